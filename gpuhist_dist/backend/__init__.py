@@ -1,0 +1,39 @@
+"""The two back ends: CUDA kernels launched by CuPy, and their Numba twins."""
+
+import functools
+
+from gpuhist_dist.backend.contract import Array, Backend, on_device, to_host
+from gpuhist_dist.errors import DeviceError
+
+__all__ = ["Array", "Backend", "gpu_problem", "on_device", "open_backend", "to_host"]
+
+
+@functools.cache
+def gpu_problem() -> str | None:
+    """Why this process cannot use a GPU, or None if it can."""
+    try:
+        import cuda.core  # noqa: F401
+        import cupy
+    except ImportError as error:
+        return (
+            f"{error.name or 'cupy'} cannot be imported; install the CUDA extra, "
+            "with pip install '.[cuda13]' or '.[cuda12]' in a clone"
+        )
+    try:
+        return None if cupy.cuda.runtime.getDeviceCount() else "CUDA finds no device"
+    except RuntimeError as error:
+        return f"CUDA reports {error}"
+
+
+def open_backend(device: str = "auto", nthread: int = 0) -> Backend:
+    """The back end for a value of the `device` parameter."""
+    if device == "cpu" or (device == "auto" and gpu_problem()):
+        from gpuhist_dist.backend.cpu.backend import CpuBackend
+
+        return CpuBackend(nthread)
+    if problem := gpu_problem():
+        raise DeviceError(f"device={device!r} needs a usable GPU, but {problem}")
+    from gpuhist_dist.backend.cuda.backend import cuda_backend
+
+    _, _, ordinal = device.partition(":")
+    return cuda_backend(int(ordinal) if ordinal else None)

@@ -1,0 +1,74 @@
+"""What a back end offers: memory, named kernels, and a way to replay them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = Any  # a NumPy or a CuPy array
+Shape = int | tuple[int, ...]
+Check = Callable[[], None]
+
+
+class Backend(AbstractContextManager["Backend"], ABC):
+    """All work happens inside `with backend:`, which may be nested.
+
+    On a GPU that selects the device and our stream, and orders it after the caller's stream.
+    """
+
+    name: str  # "cpu" or "cuda"
+    xp: ModuleType  # numpy or cupy: for integer work and copies, since their floats differ
+    # `kernels.<file>.<name>(...)` writes into its arguments and returns nothing.
+    kernels: Any
+
+    def __exit__(self, *error: object) -> None:
+        return None
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
+        return self.xp.empty(shape, dtype)
+
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
+        return self.xp.zeros(shape, dtype)
+
+    @abstractmethod
+    def clear(self, array: Array) -> None:
+        """Set a contiguous array's bytes to zero."""
+
+    @abstractmethod
+    def asarray(self, array: Array) -> Array:
+        """A host or device array in this back end's memory; copied only if it is elsewhere."""
+
+    @abstractmethod
+    def write(self, target: Array, source: NDArray[Any]) -> None:
+        """Copy a host array into a contiguous one of ours, after the work queued so far."""
+
+    @abstractmethod
+    def start_read(self, array: Array) -> Callable[[Check], NDArray[Any]]:
+        """Queue a copy to the host. The function returned waits for it, polling its argument."""
+
+    def read(self, array: Array, check: Check = lambda: None) -> NDArray[Any]:
+        return self.start_read(array)(check)
+
+    @abstractmethod
+    def wait(self, check: Check = lambda: None) -> None:
+        """Wait for all queued work, calling `check` meanwhile, which raises to give up."""
+
+    @abstractmethod
+    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        """A cheap way to repeat `work`, which must neither allocate nor wait."""
+
+    @abstractmethod
+    def free_bytes(self) -> int:
+        """How much more memory can be allocated."""
+
+
+def on_device(array: Array) -> bool:
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def to_host(array: Array) -> NDArray[Any]:
+    return array.get() if on_device(array) else np.asarray(array)

@@ -1,0 +1,1 @@
+"""Numba twins of the CUDA kernels, in files of the same names."""

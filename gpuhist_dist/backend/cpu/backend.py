@@ -1,0 +1,77 @@
+"""The CPU back end."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import numba
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend.contract import Array, Backend, Check, to_host
+from gpuhist_dist.backend.kernels import Kernels
+
+# Waking a thread takes about as long as this many simple steps of a loop.
+STEPS_WORTH_A_THREAD = 60_000
+
+
+@functools.cache
+def _helpers(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, thread_name_prefix="gpuhist")
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    xp = np
+
+    def __init__(self, nthread: int = 0) -> None:
+        self.threads: int = nthread if nthread > 0 else numba.config.NUMBA_NUM_THREADS
+        self.kernels = Kernels("gpuhist_dist.backend.cpu", self)
+
+    def parts(self, steps: int) -> int:
+        """How many threads a loop of this many simple steps deserves."""
+        return int(max(1, min(self.threads, steps // STEPS_WORTH_A_THREAD)))
+
+    def together(self, function: Callable[..., None], calls: list[tuple[Any, ...]]) -> None:
+        """Run a compiled function once for each tuple of arguments, on a thread each."""
+        others = [_helpers(self.threads - 1).submit(function, *call) for call in calls[1:]]
+        try:
+            function(*calls[0])
+        finally:
+            wait(others)
+        for other in others:
+            other.result()
+
+    def spread(self, function: Callable[..., None], count: int, *args: Any, cost: int = 1) -> None:
+        """Cover range(count) with calls `function(begin, end, *args)`; an item is `cost` steps."""
+        ranges = even_ranges(count, min(self.parts(count * cost), max(count, 1)))
+        self.together(function, [(begin, end, *args) for begin, end in ranges])
+
+    def clear(self, array: Array) -> None:
+        array.reshape(-1).view(np.uint8).fill(0)
+
+    def asarray(self, array: Array) -> Array:
+        return to_host(array)
+
+    def write(self, target: Array, source: NDArray[Any]) -> None:
+        target[...] = source
+
+    def start_read(self, array: Array) -> Callable[[Check], NDArray[Any]]:
+        copy = array.copy()
+        return lambda check: copy
+
+    def wait(self, check: Check = lambda: None) -> None:
+        check()
+
+    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        return work
+
+    def free_bytes(self) -> int:
+        return int(psutil.virtual_memory().available)
+
+
+def even_ranges(count: int, parts: int) -> list[tuple[int, int]]:
+    return list(itertools.pairwise(count * part // parts for part in range(parts + 1)))

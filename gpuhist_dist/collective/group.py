@@ -1,0 +1,71 @@
+"""The interface through which ranks sum integers and exchange a few bytes."""
+
+import json
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from gpuhist_dist.backend import Array, Backend
+
+
+class Group(ABC):
+    """Ranks that make the same calls in the same order. Every wait in it has a deadline."""
+
+    rank: int
+    size: int
+    # Whether sums are queued on the back end's stream, so that a CUDA graph can hold them.
+    capturable: bool = False
+
+    @abstractmethod
+    def allreduce(self, buffer: Array) -> None:
+        """Replace a contiguous int64 array of the back end by its wrapping sum over the ranks."""
+
+    @abstractmethod
+    def allgather(self, payload: bytes) -> list[bytes]:
+        """Every rank's payload, in rank order."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise if a peer has failed or the run was cancelled. Cheap: waits poll it."""
+
+    def reduce_scatter(self, buffer: Array) -> None:
+        """Like `allreduce`, but only this rank's 1/size of the buffer need end up summed."""
+        self.allreduce(buffer)
+
+    def gather_json(self, value: Any) -> list[Any]:
+        return [json.loads(payload) for payload in self.allgather(json.dumps(value).encode())]
+
+    def concatenate(self, backend: Backend, part: Array) -> Array:
+        """All ranks' arrays joined along the first axis, without leaving the device."""
+        if self.size == 1:
+            return part
+        lengths = self.gather_json(len(part))
+        shape = (sum(lengths), *part.shape[1:])
+        cells = int(np.prod(shape))
+        # Each byte is zero on all ranks but one, so a sum of words never carries.
+        words = backend.zeros(-(-cells * part.itemsize // 8), np.int64)
+        whole = words.view(part.dtype)[:cells].reshape(shape)
+        start = sum(lengths[: self.rank])
+        whole[start : start + len(part)] = part
+        if cells:
+            self.allreduce(words)
+            backend.wait(self.check)
+        return whole
+
+
+class Alone(Group):
+    """A group of one, which has nothing to do."""
+
+    rank = 0
+    size = 1
+    capturable = True
+
+    def allreduce(self, buffer: Array) -> None:
+        pass
+
+    def allgather(self, payload: bytes) -> list[bytes]:
+        return [payload]
+
+    def check(self) -> None:
+        pass

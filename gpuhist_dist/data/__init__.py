@@ -1,0 +1,1 @@
+"""From the rows that users hold to pages of bins."""

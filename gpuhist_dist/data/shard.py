@@ -1,0 +1,55 @@
+"""The rows that one rank holds, in the one form that training and prediction read."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuhist_dist.backend import Array
+from gpuhist_dist.model.schema import Schema
+
+
+@dataclass(frozen=True)
+class SparseBatch:
+    """CSR rows, in which an absent entry is missing. Features ascend in a row; no value is NaN."""
+
+    row_start: Array  # int64, from 0
+    features: Array  # int32
+    values: Array  # float32
+    n_features: int
+
+    def __len__(self) -> int:
+        return len(self.row_start) - 1
+
+
+# Dense rows are a float32 matrix of any strides, with NaN for missing and codes for categories.
+# Either kind may be on the host or on the device.
+Batch = Array | SparseBatch
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What goes with each row. All are float32 but `qid`, on the host or on the device."""
+
+    label: Array | None = None  # rows x targets
+    weight: Array | None = None
+    base_margin: Array | None = None  # rows x outputs
+    qid: Array | None = None  # int64; a query's rows are adjacent, and on one rank
+    label_lower_bound: Array | None = None
+    label_upper_bound: Array | None = None
+
+
+@dataclass(eq=False)
+class Shard:
+    """Consecutive rows of a data set: rank 0 holds the first, rank 1 the next, and so on.
+
+    All ranks have the same schema and the same kind of batch, also those with no rows.
+    """
+
+    schema: Schema
+    n_rows: int
+    batches: Callable[[], Iterable[Batch]]  # each call starts a new pass
+    targets: Targets = field(default_factory=Targets)
+    sparse: bool = False
+    feature_weights: tuple[float, ...] | None = None
+    # Pages kept from the last fit, or made ahead of it; see `binning.quantise`.
+    binned: Any = None

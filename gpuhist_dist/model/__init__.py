@@ -1,0 +1,1 @@
+"""Trees, their files and their descriptions. NumPy only."""

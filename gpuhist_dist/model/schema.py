@@ -1,0 +1,21 @@
+"""What a model knows about its columns."""
+
+from dataclasses import dataclass, field
+
+Categories = tuple[str, ...] | tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Schema:
+    n_features: int
+    names: tuple[str, ...] | None = None
+    types: tuple[str, ...] | None = None  # XGBoost's: "c" is categorical, any other is numeric
+    # A category's code is its position. A categorical column with no entry holds plain codes.
+    categories: dict[int, Categories] = field(default_factory=dict)
+
+    def is_categorical(self, feature: int) -> bool:
+        return self.types is not None and self.types[feature] == "c"
+
+    def column(self, feature: int) -> str:
+        """The column as an error message should name it."""
+        return f"column {self.names[feature]!r}" if self.names else f"column {feature}"

@@ -1,0 +1,239 @@
+"""Training parameters: defined, documented and validated here, once."""
+
+import ast
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from gpuhist_dist.errors import ParameterError
+
+MAX_CLASSES = 10_000
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+ALIASES = {
+    "learning_rate": "eta",
+    "lambda": "reg_lambda",
+    "alpha": "reg_alpha",
+    "min_split_loss": "gamma",
+    "random_state": "seed",
+    "n_jobs": "nthread",
+}
+GPU_TREE_METHODS = {"gpu_hist": "hist", "gpu_exact": "exact"}
+
+
+def _literal(value: Any) -> Any:
+    """XGBoost also takes lists written as text, such as "(1,0,-1)"."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return ast.literal_eval(value.strip() or "()")
+    except (ValueError, SyntaxError, RecursionError):
+        raise ValueError("Input should be a list") from None
+
+
+def _listed(value: Any) -> Any:
+    return (value,) if isinstance(value, str | int | float) else value
+
+
+def _numbers(value: Any) -> Any:
+    return _listed(_literal(value))
+
+
+Share = Annotated[float, Field(gt=0, le=1)]
+Penalty = Annotated[float, Field(ge=0, le=FLOAT32_MAX)]
+Positive = Annotated[float, Field(gt=0, le=FLOAT32_MAX)]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
+Direction = Annotated[int, Field(ge=-1, le=1)]
+
+
+class Params(BaseModel):
+    """Every parameter, under its main name. Each docstring is the text of the manual."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    objective: str = "reg:squarederror"
+    """The loss to minimise."""
+    num_class: Annotated[int, Field(ge=0, le=MAX_CLASSES)] = 0
+    """Number of classes, for the `multi:` objectives."""
+    base_score: Numbers | None = None
+    """The intercept, on the scale of predictions. Estimated from the labels when unset."""
+    eval_metric: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    """Metrics for the evaluation sets. The objective's own when unset."""
+    disable_default_eval_metric: bool = False
+    """Leave out the objective's own metric."""
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] = 0
+    """Seed of all sampling."""
+
+    booster: Literal["gbtree"] = "gbtree"
+    """Only trees are supported."""
+    multi_strategy: Literal["one_output_per_tree"] = "one_output_per_tree"
+    """Each output has its own trees."""
+    tree_method: Literal["auto", "hist", "approx", "exact"] = "auto"
+    """How splits are found; `auto` is `hist`. `gpu_hist` and `gpu_exact` are aliases."""
+    grow_policy: Literal["depthwise", "lossguide"] = "depthwise"
+    """Split the shallowest leaf first, or the one with the largest gain."""
+    eta: Penalty = 0.3
+    """Learning rate."""
+    gamma: Penalty = 0.0
+    """Least gain that a split needs."""
+    max_depth: Count = 6
+    """Greatest depth of a tree; 0 for no limit, which needs `max_leaves`."""
+    max_leaves: Count = 0
+    """Most leaves in a tree; 0 for no limit."""
+    max_bin: Annotated[int, Field(ge=2, le=65_536)] = 256
+    """Most bins for a numeric column."""
+    min_child_weight: Penalty = 1.0
+    """Least hessian sum in a leaf."""
+    max_delta_step: Penalty | None = None
+    """Bound on a leaf's weight; 0 for none. Unset means 0, or 0.7 for `count:poisson`."""
+    reg_lambda: Penalty = 1.0
+    """L2 penalty on leaf weights."""
+    reg_alpha: Penalty = 0.0
+    """L1 penalty on leaf weights."""
+    subsample: Share = 1.0
+    """Share of the rows that each tree sees."""
+    sampling_method: Literal["uniform", "gradient_based"] = "uniform"
+    """Draw rows alike, or in proportion to the size of their gradients."""
+    colsample_bytree: Share = 1.0
+    """Share of the columns that each tree sees."""
+    colsample_bylevel: Share = 1.0
+    """Share of a tree's columns that each level sees."""
+    colsample_bynode: Share = 1.0
+    """Share of a level's columns that each node sees."""
+    num_parallel_tree: Annotated[int, Field(ge=1, lt=2**31)] = 1
+    """Trees per round and output, which share the learning rate."""
+    monotone_constraints: Annotated[
+        dict[str | int, Direction] | tuple[Direction, ...], BeforeValidator(_numbers)
+    ] = ()
+    """1, 0 or -1 for each column: a list in column order, or a dict by name or index."""
+    interaction_constraints: Annotated[
+        tuple[tuple[int | str, ...], ...], BeforeValidator(_literal)
+    ] = ()
+    """Lists of the columns, by name or index, that may share a path in a tree."""
+    max_cat_to_onehot: Annotated[int, Field(ge=1, lt=2**31)] = 4
+    """A column with fewer categories than this is split one category at a time."""
+    max_cat_threshold: Annotated[int, Field(ge=1, lt=2**31)] = 64
+    """A partition splits off fewer categories than this."""
+    max_cached_hist_node: Annotated[int, Field(ge=0)] | None = None
+    """Most histograms kept for subtraction. Unset fits them to memory. Never changes the model."""
+
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|(cuda|gpu)(:\d+)?)$")] = "auto"
+    """`auto`, `cpu`, `cuda` or `cuda:N`. `cuda` without a usable GPU is an error."""
+    nthread: Annotated[int, Field(ge=-1, le=4096)] = 0
+    """CPU threads; 0 or -1 for all, which on Dask means the worker's threads."""
+    verbosity: Annotated[int, Field(ge=0, le=3)] = 1
+    """2 and above report time per phase, bytes all-reduced and peak memory."""
+    validate_parameters: bool = True
+    """Accepted for XGBoost's sake: parameters are always validated."""
+    collective: Literal["auto", "nccl", "ucx", "tcp"] = "auto"
+    """How ranks sum their histograms; `auto` is NCCL on GPUs and TCP on CPUs."""
+    data_split_mode: Literal["row", "col"] = "row"
+    """Whether each worker holds some rows, or some columns of all rows."""
+    external_memory: Literal["auto", "off", "host", "disk"] = "auto"
+    """Where pages of bins live. `auto` leaves the device only when they would not fit."""
+    page_rows: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    """Rows in a page. Unset fits pages to memory."""
+    debug_synchronize: bool = False
+    """Compare each rank's trees with rank 0's after every round."""
+    timeout: Positive = 60.0
+    """Seconds without a sign of life after which a rank counts as lost."""
+    max_restarts: Count = 3
+    """How often training starts again after losing a rank."""
+    checkpoint_dir: str | None = None
+    """A path or fsspec URL for checkpoints. The same call again resumes from them."""
+
+    @model_validator(mode="after")
+    def _trees_are_bounded(self) -> Self:
+        if not (self.max_depth or self.max_leaves):
+            raise ValueError("max_depth and max_leaves are both 0, so nothing would stop a tree")
+        return self
+
+    def updated(self, changes: "ParamsLike") -> "Params":
+        return parse_params(self.given() | main_names(changes))
+
+    def given(self) -> dict[str, Any]:
+        """The parameters that were set, rather than left at their defaults."""
+        return self.model_dump(exclude_unset=True)
+
+
+ParamsLike = Params | Mapping[str, Any] | Iterable[tuple[str, Any]] | None
+
+# These say how to run, not what to learn: none changes a model or is stored in one.
+EXECUTION_PARAMS = frozenset({
+    "device", "nthread", "verbosity", "validate_parameters", "collective", "data_split_mode",
+    "external_memory", "page_rows", "max_cached_hist_node", "debug_synchronize", "timeout",
+    "max_restarts", "checkpoint_dir",
+})  # fmt: skip
+
+
+def parse_params(given: ParamsLike) -> Params:
+    """Validate a dict or a list of pairs, as `xgboost.train` takes them."""
+    if isinstance(given, Params):
+        return given
+    try:
+        return Params(**main_names(given))
+    except ValidationError as error:
+        raise ParameterError(_explain(error)) from None
+
+
+def main_names(given: ParamsLike) -> dict[str, Any]:
+    """Resolve aliases, and drop the parameters that are None."""
+    if isinstance(given, Params):
+        return given.given()
+    values: dict[str, Any] = {}
+    spelling: dict[str, str] = {}
+    for name, value in given.items() if isinstance(given, Mapping) else given or ():
+        main = ALIASES.get(name, name)
+        if main not in Params.model_fields:
+            raise ParameterError(_unknown(str(name)))
+        if value is None:
+            continue
+        value = _plain(value)
+        if main == "eval_metric":
+            value = (*values.get(main, ()), *_listed(value))
+        elif main == "tree_method":
+            value = GPU_TREE_METHODS.get(str(value), value)
+        elif spelling.setdefault(main, name) != name and values[main] != value:
+            raise ParameterError(
+                f"{spelling[main]}={values[main]!r} and {name}={value!r} are the same parameter"
+            )
+        values[main] = value
+    return values
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return value.__fspath__() if hasattr(value, "__fspath__") else value
+
+
+def _unknown(name: str) -> str:
+    if name in ("n_estimators", "num_round", "num_boost_round"):
+        return f"{name!r} is not a parameter: pass the number of rounds as num_boost_round"
+    nearest = difflib.get_close_matches(name.lower(), [*Params.model_fields, *ALIASES], n=1)
+    hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
+    return f"unknown or unsupported parameter {name!r}{hint}"
+
+
+def _explain(error: ValidationError) -> str:
+    # A union reports each of its arms; the deepest location is the arm that the user meant.
+    fault = max(error.errors(), key=lambda fault: len(fault["loc"]))
+    reason = fault["msg"].removeprefix("Value error, ")
+    if not fault["loc"]:
+        return reason
+    if fault["loc"] == ("device",):
+        reason = "Input should be 'auto', 'cpu', 'cuda' or 'cuda:N'"
+    return f"{fault['loc'][0]}={fault['input']!r}: {reason}"

@@ -1,0 +1,72 @@
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # Numba's cache notices a change to a function's own file, but not to the helpers it calls.
+    backend = Path(__file__).parents[1] / "gpuhist_dist" / "backend"
+    helpers = [path for path in sorted(backend.glob("cpu/*.py")) if is_helper(path)]
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, [*helpers, backend / "records.py"])))
+    cache = Path(tempfile.gettempdir(), f"gpuhist-numba-{os.getuid()}", digest.hexdigest()[:16])
+    os.environ.setdefault("NUMBA_CACHE_DIR", str(cache))
+
+
+def is_helper(twin):
+    return twin.stem == "jit" or (twin.parents[1] / "cuda" / f"{twin.stem}.cuh").exists()
+
+
+def pytest_runtest_setup(item):
+    from gpuhist_dist.backend import gpu_problem
+
+    if item.get_closest_marker("gpu") and gpu_problem():
+        pytest.skip("needs a GPU")
+
+
+def make_backend(kind):
+    """A back end for the calling thread: "cpu", "emulated" or "cuda"."""
+    from gpuhist_dist.backend import open_backend
+    from tests.emulator import EmulatedBackend
+
+    return EmulatedBackend() if kind == "emulated" else open_backend(kind, nthread=2)
+
+
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+@pytest.fixture
+def cpu():
+    with make_backend("cpu") as backend:
+        yield backend
+
+
+@pytest.fixture(params=["emulated", CUDA])
+def gpu(request):
+    """The CUDA kernels, to compare with their twins on `cpu`."""
+    with make_backend(request.param) as backend:
+        yield backend
+
+
+@pytest.fixture(params=["cpu", "emulated", CUDA])
+def backend(request):
+    with make_backend(request.param) as backend:
+        yield backend
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def device(request):
+    """A value for the `device` parameter."""
+    return request.param
