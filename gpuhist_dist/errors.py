@@ -33,5 +33,9 @@ class SynchronizationError(GPUHistError):
     """`debug_synchronize` found a rank whose tree differs from rank 0's."""
 
 
+class TrainingStopped(GPUHistError):
+    """A run was asked to save its progress and stop."""
+
+
 class GPUHistWarning(UserWarning):
     """Base of all our warnings."""
