@@ -1,0 +1,63 @@
+"""Gradient-boosted trees on many GPUs, with XGBoost's interface."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gpuhist_dist.errors import (
+    CollectiveError,
+    DataError,
+    DeviceError,
+    GPUHistError,
+    GPUHistWarning,
+    ModelError,
+    ParameterError,
+    StorageError,
+    SynchronizationError,
+)
+from gpuhist_dist.version import __version__
+
+if TYPE_CHECKING:
+    from gpuhist_dist.booster import Booster
+    from gpuhist_dist.matrix import DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
+    from gpuhist_dist.training.local import train
+
+# The estimators are left out, since a star import must work without scikit-learn.
+__all__ = [
+    "Booster",
+    "CollectiveError",
+    "DMatrix",
+    "DataError",
+    "DataIter",
+    "DeviceError",
+    "ExtMemQuantileDMatrix",
+    "GPUHistError",
+    "GPUHistWarning",
+    "ModelError",
+    "ParameterError",
+    "QuantileDMatrix",
+    "StorageError",
+    "SynchronizationError",
+    "__version__",
+    "train",
+]
+
+# Names are imported at first use, so that importing the package loads no heavy library.
+_HOMES = {
+    "Booster": "booster",
+    "train": "training.local",
+    **dict.fromkeys(["DMatrix", "QuantileDMatrix", "ExtMemQuantileDMatrix", "DataIter"], "matrix"),
+    **dict.fromkeys(["plot_importance", "plot_tree", "plot_learning_curve"], "plotting"),
+}
+_MODULES = ("callback", "dask")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_HOMES, *_MODULES})

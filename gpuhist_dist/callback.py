@@ -1,0 +1,241 @@
+"""Callbacks that watch or steer training, with the names and meanings of XGBoost's.
+
+The built-in ones work everything out from the round number and the history, so a run that is
+resumed elsewhere needs none of their state.
+"""
+
+import math
+import os
+import pickle
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gpuhist_dist.errors import ParameterError
+
+__all__ = [
+    "EarlyStopping",
+    "EvaluationMonitor",
+    "LearningRateScheduler",
+    "TrainingCallback",
+    "TrainingCheckPoint",
+]
+
+# Evaluation set, then metric, then a score for each round: in `cv`, a mean and a deviation.
+History: TypeAlias = dict[str, dict[str, list[Any]]]
+
+MAXIMISED = ("auc", "pre", "map", "ndcg", "ams", "interval-regression-accuracy")
+
+
+class Seat(NamedTuple):
+    """Where a callback runs: on which rank, and how a line of text reaches the user from there."""
+
+    rank: int = 0
+    log: Callable[[str], None] = lambda line: print(line, flush=True)
+
+
+seat = ContextVar("seat", default=Seat())  # noqa: B039  (a tuple is immutable)
+
+
+class TrainingCallback:
+    """Subclass this. `epoch` counts the rounds of this call to `train`, from 0.
+
+    On a cluster each rank runs its own copy, and all stop when any of them asks to.
+    """
+
+    EvalsLog: TypeAlias = History
+
+    def before_training(self, model: Any) -> Any:
+        """Return the model."""
+        return model
+
+    def after_training(self, model: Any) -> Any:
+        """Return the model that `train` should return."""
+        return model
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
+        """Return True to stop before this round."""
+        return False
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
+        """Return True to make this round the last."""
+        return False
+
+
+class LearningRateScheduler(TrainingCallback):
+    """Set the learning rate after each round: as in XGBoost, rate `i` serves round `i + 1`."""
+
+    def __init__(self, learning_rates: Callable[[int], float] | Sequence[float]) -> None:
+        if not (callable(learning_rates) or isinstance(learning_rates, Sequence | np.ndarray)):
+            raise TypeError(
+                f"learning_rates must be a function or a sequence, not {learning_rates!r}"
+            )
+        self.learning_rates = learning_rates
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
+        rates = self.learning_rates
+        model.set_param("eta", rates(epoch) if callable(rates) else rates[epoch])
+        return False
+
+
+class EarlyStopping(TrainingCallback):
+    """Stop once a metric has not improved by more than `min_delta` for `rounds` rounds.
+
+    It watches the last metric of the last evaluation set, unless they are named. The model gets
+    `best_iteration` and `best_score`; with `save_best` it also loses the rounds after the best.
+    """
+
+    def __init__(
+        self,
+        *,
+        rounds: int,
+        metric_name: str | None = None,
+        data_name: str | None = None,
+        maximize: bool | None = None,
+        save_best: bool | None = False,
+        min_delta: float = 0.0,
+    ) -> None:
+        if rounds < 0 or not min_delta >= 0:
+            raise ParameterError(f"early stopping's {rounds=} and {min_delta=} cannot be negative")
+        self.rounds = rounds
+        self.metric_name = metric_name
+        self.data_name = data_name
+        self.maximize = maximize
+        self.save_best = save_best
+        self.min_delta = min_delta
+        self._seen = self._best = 0
+
+    def before_training(self, model: Any) -> Any:
+        self._seen = self._best = 0
+        return model
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
+        _, metrics = _choose(evals_log, self.data_name, "evaluation set")
+        metric, scores = _choose(metrics, self.metric_name, "metric")
+        rising = self.maximize
+        if rising is None:
+            rising = metric.startswith(MAXIMISED) and metric != "mape"
+        for index in range(self._seen, len(scores)):
+            new, best = _mean(scores[index]), _mean(scores[self._best])
+            better = new - self.min_delta > best if rising else best - self.min_delta > new
+            # Nothing compares better than NaN, so a first score of NaN must not stay the best.
+            if better or (math.isnan(best) and not math.isnan(new)):
+                self._best = index
+        self._seen = len(scores)
+        if self._best == len(scores) - 1:
+            model.set_attr(
+                best_iteration=str(model.num_boosted_rounds() - 1),
+                best_score=str(_mean(scores[-1])),
+            )
+        return len(scores) - 1 - self._best >= self.rounds
+
+    def after_training(self, model: Any) -> Any:
+        if not self.save_best or model.attr("best_iteration") is None:
+            return model
+        best = model[: model.best_iteration + 1]
+        best.set_attr(**model.attributes())
+        return best
+
+
+class EvaluationMonitor(TrainingCallback):
+    """Print the scores of every `period`-th round and of the last, at the client on a cluster.
+
+    A `logger` is called instead with each line, in the process of the given `rank`.
+    """
+
+    def __init__(
+        self,
+        rank: int = 0,
+        period: int = 1,
+        show_stdv: bool = False,
+        logger: Callable[[str], None] | None = None,
+    ) -> None:
+        if period < 1:
+            raise ParameterError(f"the period of the evaluation log must be positive, not {period}")
+        self.rank = rank
+        self.period = period
+        self.show_stdv = show_stdv
+        self.logger = logger
+        self._unprinted: tuple[int, History] | None = None
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
+        self._unprinted = (epoch, evals_log)
+        if epoch % self.period == 0:
+            self._print()
+        return False
+
+    def after_training(self, model: Any) -> Any:
+        self._print()
+        return model
+
+    def _print(self) -> None:
+        if self._unprinted is None:
+            return
+        (epoch, history), self._unprinted = self._unprinted, None
+        line = f"[{epoch}]" + "".join(
+            f"\t{name}-{metric}:{self._text(scores[-1])}"
+            for name, metrics in history.items()
+            for metric, scores in metrics.items()
+        )
+        if history and self.logger is None:
+            seat.get().log(line)
+        elif history and self.logger and seat.get().rank == self.rank:
+            self.logger(line + "\n")
+
+    def _text(self, score: Any) -> str:
+        spread = f"+{score[1]:.5f}" if self.show_stdv and isinstance(score, tuple) else ""
+        return f"{_mean(score):.5f}{spread}"
+
+
+class TrainingCheckPoint(TrainingCallback):
+    """Save the model as `directory/name_ROUND.ubj` every `interval` rounds, from rank 0.
+
+    To resume a run, use the `checkpoint_dir` parameter instead.
+    """
+
+    default_format = "ubj"
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        name: str = "model",
+        as_pickle: bool = False,
+        interval: int = 100,
+    ) -> None:
+        if interval < 1:
+            raise ParameterError(f"the interval between models must be positive, not {interval}")
+        self.directory = Path(directory)
+        self.name = name
+        self.as_pickle = as_pickle
+        self.interval = interval
+
+    def before_training(self, model: Any) -> Any:
+        if seat.get().rank == 0:
+            self.directory.mkdir(parents=True, exist_ok=True)
+        return model
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
+        if epoch and epoch % self.interval == 0 and seat.get().rank == 0:
+            stem = f"{self.name}_{model.num_boosted_rounds() - 1}"
+            if self.as_pickle:
+                (self.directory / f"{stem}.pkl").write_bytes(pickle.dumps(model))
+            else:
+                model.save_model(self.directory / f"{stem}.{self.default_format}")
+        return False
+
+
+def _mean(score: Any) -> float:
+    return float(score[0] if isinstance(score, tuple) else score)
+
+
+def _choose(choices: dict[str, Any], name: str | None, kind: str) -> tuple[str, Any]:
+    """The named entry, or else the last."""
+    if not choices:
+        raise ParameterError(f"early stopping needs at least one {kind}")
+    name = name or next(reversed(choices))
+    if name not in choices:
+        raise ParameterError(f"early stopping finds no {kind} {name!r} among {list(choices)}")
+    return name, choices[name]
