@@ -53,3 +53,5 @@ class Shard:
     feature_weights: tuple[float, ...] | None = None
     # Pages kept from the last fit, or made ahead of it; see `binning.quantise`.
     binned: Any = None
+    # The codes that a frame's dtypes gave to the schema's names, for models that store no names.
+    dtype_codes: dict[int, tuple[int, ...]] = field(default_factory=dict)

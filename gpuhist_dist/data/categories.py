@@ -1,0 +1,65 @@
+"""One dictionary for each categorical column, and the translation of other codes into it."""
+
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.data.limits import check_category_count
+from gpuhist_dist.errors import DataError, GPUHistWarning
+from gpuhist_dist.model.schema import Categories, Schema
+
+
+def sorted_union(dictionaries: Iterable[Categories], column: str) -> Categories:
+    names: set[str | int] = set().union(*dictionaries)
+    check_category_count(len(names), column)
+    if all(isinstance(name, int) for name in names):
+        return tuple(sorted(map(int, names)))
+    return tuple(sorted(set(map(str, names))))
+
+
+def codes_in(schema: Schema, feature: int, names: Categories) -> NDArray[np.float32]:
+    """The schema's code for each name, and NaN for those it lacks. 7 and "7" are one name."""
+    known = {str(name): code for code, name in enumerate(schema.categories[feature])}
+    codes = np.array([known.get(str(name), np.nan) for name in names], np.float32)
+    if np.isnan(codes).any():
+        warn_of_unseen(schema, feature)
+    return codes
+
+
+def warn_of_unseen(schema: Schema, feature: int) -> None:
+    # The text is the same for every partition, so that a caller can show it once.
+    warnings.warn(
+        f"{schema.column(feature)} has categories that were not seen in training; "
+        "they count as missing",
+        GPUHistWarning,
+        stacklevel=2,
+    )
+
+
+def numeric_names(schema: Schema, feature: int) -> NDArray[np.float64] | None:
+    """The names of a column's categories as numbers, unless some are words."""
+    try:
+        return np.array(schema.categories[feature], np.float64)
+    except ValueError:
+        return None
+
+
+def numbers_for_text(schema: Schema, feature: int) -> DataError:
+    return DataError(
+        f"{schema.column(feature)} holds numbers here, but text such as "
+        f"{schema.categories[feature][-1]!r} in the training data"
+    )
+
+
+def text_for_numbers(schema: Schema, feature: int, example: str | int) -> DataError:
+    if schema.is_categorical(feature):
+        return DataError(
+            f"{schema.column(feature)} holds text such as {example!r}, but the model knows its "
+            "categories only by their codes; pass the codes, or a categorical in the same order"
+        )
+    return DataError(
+        f"{schema.column(feature)} holds categories such as {example!r} here, "
+        "but numbers in the training data"
+    )

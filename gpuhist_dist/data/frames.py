@@ -1,0 +1,109 @@
+"""Frames of pandas, cuDF, Polars or Arrow: their schema, and their cells as a float32 matrix."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from gpuhist_dist.backend import Array
+from gpuhist_dist.data import categories
+from gpuhist_dist.data.arrays import array_module, to_float32
+from gpuhist_dist.data.columns import Column, Factors, read_column
+from gpuhist_dist.data.limits import check_category_count, warn_of_rounding
+from gpuhist_dist.errors import DataError
+from gpuhist_dist.model.schema import Categories, Schema
+
+
+class Frame:
+    def __init__(self, data: Any) -> None:
+        if type(data).__module__.startswith("pyarrow") and not hasattr(data, "to_batches"):
+            import pyarrow as pa
+
+            data = pa.table(data if hasattr(data, "schema") else {"0": data})
+        try:
+            frame = nw.from_native(data, allow_series=True)
+        except nw.exceptions.DuplicateError as error:
+            raise DataError(f"column names must be unique. {error}") from None
+        if isinstance(frame, nw.Series):
+            frame = frame.to_frame()
+        if isinstance(frame, nw.LazyFrame):
+            frame = frame.collect()
+        if not isinstance(frame, nw.DataFrame):
+            raise DataError(f"the data must be an array or a frame, not {type(data).__name__}")
+        self._frame, self._keys = frame, frame.columns
+        self.names = tuple(map(_name, self._keys))
+        self.shape = (len(frame), len(self._keys))
+
+    def column(self, index: int, what: str) -> Column:
+        return read_column(self._frame.get_column(self._keys[index]), what)
+
+    def dictionaries(self, schema: Schema) -> dict[int, Categories]:
+        """The sorted names in each column of text or categories. One with none is left out."""
+        found = {}
+        for feature in range(self.shape[1]):
+            what = schema.column(feature)
+            column = self.column(feature, what)
+            if column.named:
+                factors = column.factors()
+                used = factors.used()
+                check_category_count(len(used), what)
+                if used:
+                    found[feature] = categories.sorted_union([factors.names(used)], what)
+            elif not column.temporal:
+                warn_of_rounding(column.numbers(), what)
+        return found
+
+    def dtype_codes(self, schema: Schema) -> dict[int, tuple[int, ...]]:
+        """The codes that categorical dtypes give to the names in this frame's own schema."""
+        found = {}
+        for feature, names in schema.categories.items():
+            if self._is_coded(feature):
+                factors = self.column(feature, schema.column(feature)).factors()
+                used = factors.used()
+                codes = dict(zip(factors.names(used), used, strict=True))
+                found[feature] = tuple(codes[name] for name in names)
+        return found
+
+    def matrix(self, schema: Schema, sources: Sequence[int], missing: float | None) -> Array:
+        """Column `sources[f]` becomes feature `f`, with the schema's codes for its categories."""
+        cells = self._cells(schema, 0, sources[0], missing)
+        matrix = array_module(cells).empty((self.shape[0], len(sources)), np.float32, order="F")
+        for feature, source in enumerate(sources):
+            matrix[:, feature] = self._cells(schema, feature, source, missing) if feature else cells
+        return matrix
+
+    def _cells(self, schema: Schema, feature: int, source: int, missing: float | None) -> Array:
+        column = self.column(source, schema.column(feature))
+        if not column.named and feature not in schema.categories:
+            return to_float32(column.numbers(), missing)
+        factors = column.factors()
+        used = factors.used()
+        codes = np.full(len(factors.values) + 1, np.nan, np.float32)
+        if used:
+            codes[used] = self._codes(schema, feature, source, column, factors, used)
+        return array_module(factors.positions).asarray(codes)[factors.positions]
+
+    def _codes(
+        self,
+        schema: Schema,
+        feature: int,
+        source: int,
+        column: Column,
+        factors: Factors,
+        used: list[int],
+    ) -> Any:
+        if feature in schema.categories:
+            if not column.named and categories.numeric_names(schema, feature) is None:
+                raise categories.numbers_for_text(schema, feature)
+            return categories.codes_in(schema, feature, factors.names(used))
+        if schema.is_categorical(feature) and self._is_coded(source):
+            return used  # a model without names takes the dtype's own codes, as in XGBoost
+        raise categories.text_for_numbers(schema, feature, factors.names(used[:1])[0])
+
+    def _is_coded(self, index: int) -> bool:
+        return self._frame.get_column(self._keys[index]).dtype in (nw.Categorical, nw.Enum)
+
+
+def _name(key: Any) -> str:
+    return " ".join(map(str, key)) if isinstance(key, tuple) else str(key)

@@ -1,0 +1,59 @@
+"""How much data is accepted, and the warnings about columns that are probably mistakes."""
+
+import warnings
+
+from gpuhist_dist.backend import Array
+from gpuhist_dist.errors import DataError, GPUHistWarning
+from gpuhist_dist.model.schema import Schema
+
+MAX_COLUMNS = 2**24
+MAX_CATEGORIES = 65_535
+EXACT_INTEGERS = 2**24  # float32 holds every integer up to this size
+
+# A column is like an id when nearly every row has a name of its own. Few rows prove nothing.
+ID_SHARE = 0.9
+ID_LEAST_ROWS = 100
+
+
+def check_width(n_columns: int) -> None:
+    if n_columns == 0:
+        raise DataError("the data has no columns")
+    if n_columns > MAX_COLUMNS:
+        raise DataError(f"the data has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}")
+
+
+def check_category_count(count: int, column: str) -> None:
+    if count > MAX_CATEGORIES:
+        raise DataError(
+            f"{column} has at least {count:,} different values, and the limit is "
+            f"{MAX_CATEGORIES:,} categories; if it is an id or free text, leave it out"
+        )
+
+
+def warn_of_ids(schema: Schema, n_rows: int) -> None:
+    """`n_rows` counts the whole training set: a small sample of any column can look unique."""
+    for feature, names in schema.categories.items():
+        if n_rows >= ID_LEAST_ROWS and len(names) >= ID_SHARE * n_rows:
+            warnings.warn(
+                f"{schema.column(feature)} looks like an id, with {len(names):,} different values "
+                f"in {n_rows:,} rows; a model can only memorise it, so consider leaving it out",
+                GPUHistWarning,
+                stacklevel=2,
+            )
+
+
+def warn_of_rounding(values: Array, column: str) -> None:
+    """Warn if a column of integers, which may be floats with NaN, does not fit float32."""
+    if values.dtype.itemsize < 4 or values.dtype == "float32" or not len(values):
+        return
+    large = values[(values > EXACT_INTEGERS) | (values < -EXACT_INTEGERS)]
+    if not len(large) or not (abs(large.astype("float64")) < 2.0**64).all():
+        return
+    whole = values.dtype.kind != "f" or not (abs(values - values.round()) > 0).any()
+    if whole and (large.astype("float32").astype("float64") != large).any():
+        warnings.warn(
+            f"{column} holds integers too large for float32 to keep apart, so neighbours "
+            "will merge; subtract an offset, or make it a date or a category",
+            GPUHistWarning,
+            stacklevel=2,
+        )

@@ -1,0 +1,74 @@
+"""A shard's rows taken out again: some of them, in another order, or for SciPy."""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend import to_host
+from gpuhist_dist.data.arrays import array_module, concatenate
+from gpuhist_dist.data.queries import grouping_order
+from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
+from gpuhist_dist.data.sparse import stack_sparse, take_sparse_rows
+from gpuhist_dist.data.targets import take_targets
+
+if TYPE_CHECKING:
+    import scipy.sparse
+
+
+def take_rows(shard: Shard, rows: NDArray[np.int64]) -> Shard:
+    """A copy of these rows, in this order, made in one pass over the shard."""
+    order = np.argsort(rows, kind="stable")
+    ascending, pieces, start = rows[order], [], 0
+    for batch in shard.batches():
+        low, high = np.searchsorted(ascending, [start, start + len(batch)])
+        if high > low:
+            pieces.append(_take(batch, ascending[low:high] - start))
+        start += len(batch)
+    if pieces:
+        whole = stack_sparse(pieces) if shard.sparse else concatenate(pieces)
+        pieces = [whole if (ascending == rows).all() else _take(whole, np.argsort(order))]
+    return dataclasses.replace(
+        shard,
+        n_rows=len(rows),
+        batches=lambda: iter(pieces),
+        targets=take_targets(shard.targets, rows),
+        binned=None,
+    )
+
+
+def group_queries(shard: Shard) -> Shard:
+    """The shard with each query's rows adjacent; the very same one if they are already."""
+    order = None if shard.targets.qid is None else grouping_order(shard.targets.qid)
+    return shard if order is None else take_rows(shard, order)
+
+
+def _take(batch: Batch, rows: NDArray[np.int64]) -> Batch:
+    if isinstance(batch, SparseBatch):
+        return take_sparse_rows(batch, array_module(batch.values).asarray(rows))
+    return batch[array_module(batch).asarray(rows)]
+
+
+def count_present(shard: Shard) -> int:
+    return sum(
+        len(batch.values) if shard.sparse else int((batch == batch).sum())
+        for batch in shard.batches()
+    )
+
+
+def to_scipy(shard: Shard) -> "scipy.sparse.csr_matrix":
+    """The cells that are not missing, zeros included."""
+    import scipy.sparse
+
+    width = shard.schema.n_features
+    blocks = [scipy.sparse.csr_matrix((0, width), dtype=np.float32)]
+    for batch in shard.batches():
+        if isinstance(batch, SparseBatch):
+            cells = tuple(map(to_host, (batch.values, batch.features, batch.row_start)))
+        else:
+            dense = to_host(batch)
+            places = np.nonzero(~np.isnan(dense))
+            cells = (dense[places], places)
+        blocks.append(scipy.sparse.csr_matrix(cells, shape=(len(batch), width)))
+    return scipy.sparse.vstack(blocks, format="csr")

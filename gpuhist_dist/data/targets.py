@@ -1,0 +1,167 @@
+"""Labels, weights and the rest of what goes with each row: converted and checked."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuhist_dist.backend import Array, to_host
+from gpuhist_dist.data import queries
+from gpuhist_dist.data.arrays import (
+    array_module,
+    as_array,
+    as_numbers,
+    concatenate,
+    position,
+    to_float32,
+)
+from gpuhist_dist.data.shard import Targets
+from gpuhist_dist.data.sparse import is_sparse
+from gpuhist_dist.data.tables import as_frame
+from gpuhist_dist.errors import DataError
+
+FIELDS = tuple(field.name for field in dataclasses.fields(Targets))
+MATRICES = ("label", "base_margin")
+BOUNDS = ("label_lower_bound", "label_upper_bound")
+
+
+def read_targets(
+    given: Mapping[str, Any], n_rows: int, first_row: int = 0, known: Targets | None = None
+) -> Targets:
+    """Copies of the entries of `given` that are not None, laid over `known`.
+
+    `group`, the sizes of the queries, may stand for `qid`.
+    """
+    targets = known or Targets()
+    if given.get("group") is not None:
+        if given.get("qid") is not None:
+            raise DataError("give either group or qid, not both")
+        sizes = to_host(_vector(_values(given["group"], "group"), "group"))
+        targets = dataclasses.replace(targets, qid=queries.from_sizes(sizes, n_rows, first_row))
+    elif given.get("qid") is not None:
+        qid = queries.as_ids(_vector(_values(given["qid"], "qid"), "qid"), first_row)
+        targets = dataclasses.replace(targets, qid=_sized(qid, "qid", n_rows))
+    fresh = {
+        name: _floats(given[name], name, n_rows, first_row, targets.qid)
+        for name in FIELDS
+        if name != "qid" and given.get(name) is not None
+    }
+    _check_values(fresh, first_row)
+    return dataclasses.replace(targets, **fresh)
+
+
+def join_targets(parts: Sequence[Targets]) -> Targets:
+    joined = {}
+    for name in FIELDS:
+        arrays = [getattr(part, name) for part in parts]
+        if all(array is None for array in arrays):
+            continue
+        if any(array is None for array in arrays):
+            raise DataError(f"{name} is given for some parts of the data but not for others")
+        arrays = [array for array in arrays if len(array)] or arrays[:1]
+        if len({array.shape[1:] for array in arrays}) > 1:
+            raise DataError(f"{name} has more columns in some parts of the data than in others")
+        joined[name] = concatenate(arrays)
+    return Targets(**joined)
+
+
+def take_targets(targets: Targets, rows: Array) -> Targets:
+    present = {name: array for name in FIELDS if (array := getattr(targets, name)) is not None}
+    return Targets(
+        **{name: array[array_module(array).asarray(rows)] for name, array in present.items()}
+    )
+
+
+def read_feature_weights(given: Any, n_features: int) -> tuple[float, ...] | None:
+    if given is None:
+        return None
+    what = "feature_weights"
+    weights = to_host(to_float32(as_numbers(_vector(_values(given, what), what), what)))
+    if len(weights) != n_features:
+        raise DataError(f"{what} has {len(weights)} values, but there are {n_features} columns")
+    if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
+        raise DataError(
+            f"{what} must be finite and not negative, but is {weights[bad[0]]} for column {bad[0]}"
+        )
+    if not weights.any():
+        raise DataError(f"{what} are all 0, so no column could be chosen")
+    return tuple(weights.tolist())
+
+
+def _values(given: Any, name: str) -> Array:
+    if is_sparse(given):
+        return given.toarray()
+    frame = as_frame(given)
+    if frame is None:
+        return as_array(given, name)
+    if not frame.shape[1]:
+        raise DataError(f"{name} has no columns")
+    columns = []
+    for index in range(frame.shape[1]):
+        column = frame.column(index, name)
+        if column.named:
+            factors = column.factors()
+            columns.append(np.array([*factors.values, None], object)[to_host(factors.positions)])
+        else:
+            columns.append(column.numbers())
+    return columns[0] if len(columns) == 1 else array_module(columns[0]).stack(columns, axis=1)
+
+
+def _vector(values: Array, name: str) -> Array:
+    if values.ndim == 2 and values.shape[1] == 1:
+        return values[:, 0]
+    if values.ndim != 1:
+        raise DataError(f"{name} must have one dimension, but has shape {values.shape}")
+    return values
+
+
+def _sized(values: Array, name: str, n_rows: int) -> Array:
+    if len(values) != n_rows:
+        raise DataError(f"{name} has {len(values):,} rows, but the data has {n_rows:,}")
+    return values
+
+
+def _floats(given: Any, name: str, n_rows: int, first_row: int, qid: Array | None) -> Array:
+    values = _values(given, name)
+    if name not in MATRICES:
+        values = _vector(values, name)
+    elif values.ndim not in (1, 2) or values.shape[1:] == (0,):
+        raise DataError(f"{name} must be a vector or a matrix, but has shape {values.shape}")
+    values = to_float32(as_numbers(values, name, first_row), copy=True)
+    if name == "weight" and qid is not None and len(values) != n_rows:
+        return queries.spread_over_rows(values, qid)
+    if name in MATRICES and values.ndim == 1:
+        # XGBoost also takes the margins of several outputs as one flat vector.
+        flat = name == "base_margin" and 0 < n_rows < len(values) and len(values) % n_rows == 0
+        values = values.reshape(n_rows, -1) if flat else values.reshape(len(values), 1)
+    return array_module(values).ascontiguousarray(_sized(values, name, n_rows))
+
+
+def _check_values(arrays: Mapping[str, Array], first_row: int) -> None:
+    """Sums and minima find a fault cheaply: CuPy has them compiled, and all are queued at once."""
+    arrays = {name: array for name, array in arrays.items() if len(array)}
+    with np.errstate(all="ignore"):
+        sums = {name: array.sum() for name, array in arrays.items()}
+    least_weight = arrays["weight"].min() if "weight" in arrays else 0
+    for name, array in arrays.items():
+        if not math.isfinite(float(sums[name])) or (name == "weight" and float(least_weight) < 0):
+            _refuse_first_fault(name, array, first_row)
+
+
+def _refuse_first_fault(name: str, array: Array, first_row: int) -> None:
+    xp = array_module(array)
+    if name in BOUNDS:
+        bad, rule = xp.isnan(array), "a number, or infinite where there is no bound"
+    elif name == "weight":
+        bad, rule = ~xp.isfinite(array) | (array < 0), "finite and not negative"
+    else:
+        bad, rule = ~xp.isfinite(array), "a finite number within float32's range"
+    if bad.any():
+        first = int(bad.argmax())
+        value = float(array.reshape(-1)[first])
+        several = array.ndim == 2 and array.shape[1] > 1
+        place = divmod(first, array.shape[1]) if several else (first,)
+        found = "NaN (missing)" if math.isnan(value) else f"{value:g}"
+        raise DataError(f"{name} is {found} at {position(place, first_row)}, but must be {rule}")

@@ -1,0 +1,385 @@
+"""The matrices that `train` and `predict` take, with XGBoost's arguments and methods."""
+
+import dataclasses
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend import gpu_problem, open_backend, to_host
+from gpuhist_dist.collective.group import Alone
+from gpuhist_dist.data import queries
+from gpuhist_dist.data.arrays import as_array
+from gpuhist_dist.data.convert import describe, labelled, make_shard
+from gpuhist_dist.data.rows import count_present, take_rows, to_scipy
+from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.data.stream import stream_shard
+from gpuhist_dist.data.tables import as_frame
+from gpuhist_dist.data.targets import FIELDS, read_feature_weights, read_targets
+from gpuhist_dist.errors import DataError, ParameterError
+from gpuhist_dist.model.schema import Categories, Schema
+from gpuhist_dist.params import Params, parse_params
+
+if TYPE_CHECKING:
+    import scipy.sparse
+
+COLUMN_FIELDS = ("feature_names", "feature_types", "feature_weights")
+Names = Iterable[str] | None
+
+
+class DataIter(ABC):
+    """Data that comes in batches. It is gone over several times, and never held all at once.
+
+    `ExtMemQuantileDMatrix` keeps its pages on disk unless training is on a GPU and `on_host`.
+    """
+
+    def __init__(
+        self,
+        cache_prefix: str | None = None,
+        release_data: bool = True,
+        *,
+        on_host: bool = True,
+        min_cache_page_bytes: int | None = None,
+    ) -> None:
+        self.cache_prefix = cache_prefix
+        self.on_host = on_host
+        self.min_cache_page_bytes = min_cache_page_bytes
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Go back to the first batch."""
+
+    @abstractmethod
+    def next(self, input_data: Callable[..., None]) -> bool:
+        """Call `input_data(data=..., label=...)` and return True, or return False at the end."""
+
+
+def _parts(iterator: DataIter) -> Iterator[dict[str, Any]]:
+    given: list[dict[str, Any]] = []
+
+    def input_data(*, data: Any, **fields: Any) -> None:
+        if unknown := fields.keys() - {*FIELDS, *COLUMN_FIELDS, "group"}:
+            raise TypeError(f"input_data() got an unexpected argument {min(unknown)!r}")
+        given.append({"data": data, **fields})
+
+    iterator.reset()
+    while iterator.next(input_data):
+        if len(given) != 1:
+            raise DataError(f"next() must call input_data once, but did so {len(given)} times")
+        yield given.pop()
+    if given:
+        raise DataError("next() called input_data, so it must return True")
+    iterator.reset()
+
+
+def _shard_of(
+    data: Any,
+    fields: dict[str, Any],
+    schema: Schema | None,
+    missing: float | None,
+    enable_categorical: bool,
+    copy: bool,
+) -> Shard:
+    """The rows of a constructor's arguments, in `schema` if there is one."""
+    fields = {name: value for name, value in fields.items() if value is not None}
+    if isinstance(data, DataIter):
+        if beside := fields.keys() - set(COLUMN_FIELDS):
+            raise DataError(f"with a DataIter, pass {min(beside)} to input_data with each batch")
+        return stream_shard(
+            lambda: (fields | part for part in _parts(data)), schema, missing, enable_categorical
+        )
+    if isinstance(data, str | os.PathLike):
+        from gpuhist_dist.data.files.uri import read_uri
+
+        fields = read_uri(os.fspath(data)) | fields
+        data = fields.pop("data")
+    names, types = fields.get("feature_names"), fields.get("feature_types")
+    own = schema or describe(
+        data, feature_names=names, feature_types=types, enable_categorical=enable_categorical
+    )
+    shard = make_shard(
+        [{"data": data, **fields}],
+        own,
+        missing=missing,
+        feature_weights=fields.get("feature_weights"),
+        by_name=names is None,
+        copy=copy,
+    )
+    if schema is None and own.categories and (frame := as_frame(data)):
+        shard.dtype_codes = frame.dtype_codes(own)
+    return shard
+
+
+class DMatrix:
+    """A copy of some rows, with their labels and weights. Device data stays on the device.
+
+    `data` is an array, a sparse matrix, a frame, a `DataIter`, or `"FILE?format=libsvm"`.
+    """
+
+    _shard: Shard
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Names = None,
+        feature_types: Names = None,
+        nthread: int | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+        data_split_mode: int = 0,
+    ) -> None:
+        fields = _fields(locals())
+        self._shard = _shard_of(data, fields, None, missing, enable_categorical, copy=True)
+
+    @classmethod
+    def _wrap(cls, shard: Shard) -> Self:
+        matrix = cls.__new__(cls)
+        matrix._shard = shard
+        return matrix
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.num_row():,} rows and {self.num_col():,} columns>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError(f"a {type(self).__name__} cannot be pickled; send the data that made it")
+
+    def num_row(self) -> int:
+        return self._shard.n_rows
+
+    def num_col(self) -> int:
+        return self._shard.schema.n_features
+
+    def num_nonmissing(self) -> int:
+        return count_present(self._shard)
+
+    def get_data(self) -> "scipy.sparse.csr_matrix":
+        """The values that are not missing. A quantised matrix gives one value for each bin."""
+        return to_scipy(self._shard)
+
+    def get_categories(self) -> dict[str, Categories]:
+        """The names of each categorical column's codes."""
+        schema = self._shard.schema
+        names = schema.names or range(schema.n_features)
+        return {str(names[feature]): found for feature, found in schema.categories.items()}
+
+    def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
+        """A new matrix of these rows. Their queries go with them."""
+        rows = to_host(as_array(rindex, "rindex"))
+        if rows.ndim != 1 or (len(rows) and rows.dtype.kind not in "iu"):
+            raise DataError("rindex must be a list of row numbers")
+        if len(outside := rows[(rows < 0) | (rows >= self.num_row())]):
+            raise DataError(f"there is no row {outside[0]} among {self.num_row():,} rows")
+        return DMatrix._wrap(take_rows(self._shard, rows.astype(np.int64)))
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        names = self._shard.schema.names
+        return None if names is None else list(names)
+
+    @feature_names.setter
+    def feature_names(self, names: Names) -> None:
+        self._shard.schema = labelled(dataclasses.replace(self._shard.schema, names=None), names)
+
+    @property
+    def feature_types(self) -> list[str] | None:
+        types = self._shard.schema.types
+        return None if types is None else list(types)
+
+    @feature_types.setter
+    def feature_types(self, types: Names) -> None:
+        old = self._shard.schema
+        if types is None and old.categories:
+            raise DataError("a matrix with named categories cannot do without feature_types")
+        new = labelled(dataclasses.replace(old, types=None), None, types)
+        if any(old.is_categorical(f) != new.is_categorical(f) for f in range(old.n_features)):
+            self._drop_bins()
+        self._shard.schema = new
+
+    def _drop_bins(self) -> None:
+        self._shard.binned = None
+
+    def set_info(
+        self,
+        *,
+        label: Any = None,
+        weight: Any = None,
+        base_margin: Any = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_names: Names = None,
+        feature_types: Names = None,
+        feature_weights: Any = None,
+    ) -> None:
+        """Replace the fields that are not None."""
+        shard = self._shard
+        shard.targets = read_targets(_fields(locals()), shard.n_rows, known=shard.targets)
+        if weight is not None and not isinstance(self, QuantileDMatrix):
+            self._drop_bins()  # weights move the cuts
+        if feature_names is not None:
+            self.feature_names = feature_names
+        if feature_types is not None:
+            self.feature_types = feature_types
+        if feature_weights is not None:
+            shard.feature_weights = read_feature_weights(feature_weights, self.num_col())
+
+    def set_label(self, label: Any) -> None:
+        self.set_info(label=label)
+
+    def set_weight(self, weight: Any) -> None:
+        """One weight for each row or, once the queries are known, for each query."""
+        self.set_info(weight=weight)
+
+    def set_base_margin(self, margin: Any) -> None:
+        self.set_info(base_margin=margin)
+
+    def set_group(self, group: Any) -> None:
+        """The number of rows in each query."""
+        self.set_info(group=group)
+
+    def set_float_info(self, field: str, data: Any) -> None:
+        self.set_info(**{_known(field, (*FIELDS, "group", "feature_weights")): data})
+
+    set_uint_info = set_float_info_npy2d = set_float_info
+
+    def get_float_info(self, field: str) -> NDArray[Any]:
+        """A copy on the host, which is empty if the field is not set."""
+        if _known(field, (*FIELDS, "group_ptr", "feature_weights")) == "feature_weights":
+            return np.array(self._shard.feature_weights or (), np.float32)
+        if field == "group_ptr":
+            qid = self._shard.targets.qid
+            return np.empty(0, np.int64) if qid is None else queries.run_starts(qid)
+        values = getattr(self._shard.targets, field)
+        if values is None:
+            return np.empty(0, np.float32)
+        values = np.array(to_host(values))
+        return values[:, 0] if values.shape[1:] == (1,) else values
+
+    get_uint_info = get_float_info
+
+    def get_label(self) -> NDArray[np.float32]:
+        return self.get_float_info("label")
+
+    def get_weight(self) -> NDArray[np.float32]:
+        return self.get_float_info("weight")
+
+    def get_base_margin(self) -> NDArray[np.float32]:
+        return self.get_float_info("base_margin")
+
+    def get_group(self) -> NDArray[np.int64]:
+        return np.diff(self.get_uint_info("group_ptr"))
+
+
+def _fields(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those of a call's arguments that describe the rows or the columns."""
+    if arguments.get("data_split_mode"):
+        raise ParameterError("pass whole rows here, and data_split_mode='col' to train")
+    return {name: arguments.get(name) for name in (*FIELDS, *COLUMN_FIELDS, "group")}
+
+
+def _known(field: str, fields: tuple[str, ...]) -> str:
+    if field not in fields:
+        raise DataError(f"there is no field {field!r}; use one of {', '.join(fields)}")
+    return field
+
+
+class QuantileDMatrix(DMatrix):
+    """Rows binned at once, on the GPU if there is one. Only the bins are kept.
+
+    `max_bin` must be the one of training. Give an evaluation set the training set as `ref`.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Names = None,
+        feature_types: Names = None,
+        nthread: int | None = None,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+        max_quantile_batches: int | None = None,
+        data_split_mode: int = 0,
+    ) -> None:
+        fields = _fields(locals())
+        if ref is not None and not isinstance(ref, DMatrix):
+            raise DataError(f"ref must be the training matrix, not {type(ref).__name__}")
+        if max_bin is None and isinstance(ref, QuantileDMatrix):
+            max_bin = ref._params.max_bin
+        self._params: Params = parse_params(
+            {"max_bin": max_bin, "nthread": nthread, "external_memory": self._pages_in(data)}
+        )
+        schema = None if ref is None else ref._shard.schema
+        self._shard = _shard_of(data, fields, schema, missing, enable_categorical, copy=False)
+        if not self._shard.n_rows:
+            raise DataError("the data has no rows")
+        self._quantise(ref)
+
+    def _pages_in(self, data: Any) -> str:
+        return "auto"
+
+    def _quantise(self, ref: DMatrix | None) -> None:
+        from gpuhist_dist.data.binning import quantise
+
+        params = self._params
+        with open_backend(params.device, params.nthread) as backend:
+            cuts = None if ref is None else quantise(ref._shard, params, backend, Alone()).cuts
+            quantise(self._shard, params, backend, Alone(), cuts=cuts, release_raw=True)
+
+    def _drop_bins(self) -> None:
+        raise DataError("the columns are binned already: give feature_types to the constructor")
+
+
+class ExtMemQuantileDMatrix(QuantileDMatrix):
+    """A `QuantileDMatrix` whose pages of bins live in pinned host memory or on disk."""
+
+    def __init__(
+        self,
+        data: DataIter,
+        *,
+        missing: float | None = None,
+        nthread: int | None = None,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        enable_categorical: bool = True,
+        max_quantile_batches: int | None = None,
+        cache_host_ratio: float | None = None,
+    ) -> None:
+        if not isinstance(data, DataIter):
+            raise DataError(f"ExtMemQuantileDMatrix takes a DataIter, not {type(data).__name__}")
+        super().__init__(
+            data,
+            missing=missing,
+            nthread=nthread,
+            max_bin=max_bin,
+            ref=ref,
+            enable_categorical=enable_categorical,
+        )
+
+    def _pages_in(self, data: Any) -> str:
+        return "host" if getattr(data, "on_host", True) and not gpu_problem() else "disk"
