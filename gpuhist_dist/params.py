@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -28,6 +29,12 @@ ALIASES = {
     "random_state": "seed",
     "n_jobs": "nthread",
 }
+OBJECTIVES = (
+    "reg:squarederror", "reg:squaredlogerror", "reg:logistic", "reg:pseudohubererror",
+    "reg:absoluteerror", "reg:quantileerror", "reg:expectileerror", "reg:gamma", "reg:tweedie",
+    "count:poisson", "binary:logistic", "binary:logitraw", "binary:hinge", "multi:softmax",
+    "multi:softprob", "rank:pairwise", "rank:ndcg", "rank:map", "survival:aft", "survival:cox",
+)  # fmt: skip
 GPU_TREE_METHODS = {"gpu_hist": "hist", "gpu_exact": "exact"}
 
 
@@ -49,6 +56,24 @@ def _numbers(value: Any) -> Any:
     return _listed(_literal(value))
 
 
+def _objective(name: str) -> str:
+    if name == "reg:linear":
+        return "reg:squarederror"
+    if name in OBJECTIVES:
+        return name
+    nearest = difflib.get_close_matches(name.lower(), OBJECTIVES, n=1, cutoff=0.5)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(OBJECTIVES)}"
+    raise ValueError(f"unknown objective; {hint}")
+
+
+def _levels(alphas: tuple[float, ...]) -> tuple[float, ...]:
+    if len(alphas) > MAX_CLASSES or not all(0 <= alpha <= 1 for alpha in alphas):
+        raise ValueError(f"Input should be at most {MAX_CLASSES} numbers between 0 and 1")
+    if list(alphas) != sorted(alphas):
+        raise ValueError("Input should be in ascending order")
+    return alphas
+
+
 Share = Annotated[float, Field(gt=0, le=1)]
 Penalty = Annotated[float, Field(ge=0, le=FLOAT32_MAX)]
 Positive = Annotated[float, Field(gt=0, le=FLOAT32_MAX)]
@@ -64,7 +89,7 @@ class Params(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
 
-    objective: str = "reg:squarederror"
+    objective: Annotated[str, AfterValidator(_objective)] = "reg:squarederror"
     """The loss to minimise."""
     num_class: Annotated[int, Field(ge=0, le=MAX_CLASSES)] = 0
     """Number of classes, for the `multi:` objectives."""
@@ -76,6 +101,35 @@ class Params(BaseModel):
     """Leave out the objective's own metric."""
     seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] = 0
     """Seed of all sampling."""
+
+    scale_pos_weight: Penalty = 1.0
+    """Factor on the weight of rows whose label is 1."""
+    huber_slope: Positive = 1.0
+    """Residual at which `reg:pseudohubererror` and `mphe` turn from quadratic to linear."""
+    quantile_alpha: Annotated[Numbers, AfterValidator(_levels)] = ()
+    """The quantiles that `reg:quantileerror` predicts, in ascending order: one output each."""
+    expectile_alpha: Annotated[Numbers, AfterValidator(_levels)] = ()
+    """The expectiles that `reg:expectileerror` predicts, in ascending order: one output each."""
+    tweedie_variance_power: Annotated[float, Field(ge=1, lt=2)] = 1.5
+    """Variance power of `reg:tweedie`: near 1 is Poisson, and near 2 is gamma."""
+    aft_loss_distribution: Literal["normal", "logistic", "extreme"] = "normal"
+    """Distribution of the noise in log time, for `survival:aft` and `aft-nloglik`."""
+    aft_loss_distribution_scale: Positive = 1.0
+    """Scale of that noise."""
+    lambdarank_pair_method: Literal["topk", "mean"] = "topk"
+    """Pair each of a query's top documents with all others, or each document with random ones."""
+    lambdarank_num_pair_per_sample: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    """How many top documents (32 when unset), or how many random partners (1 when unset)."""
+    lambdarank_normalization: bool = True
+    """Scale a query's gradients so that queries with many pairs do not dominate."""
+    lambdarank_score_normalization: bool = True
+    """Divide a pair's weight by the distance between its scores."""
+    lambdarank_unbiased: bool = False
+    """Treat labels as clicks, and correct for the position at which each row was shown."""
+    lambdarank_bias_norm: Penalty = 1.0
+    """How strongly the estimated position bias is drawn towards none."""
+    ndcg_exp_gain: bool = True
+    """NDCG's gain is 2^label - 1, rather than the label itself."""
 
     booster: Literal["gbtree"] = "gbtree"
     """Only trees are supported."""
@@ -154,6 +208,12 @@ class Params(BaseModel):
     """How often training starts again after losing a rank."""
     checkpoint_dir: str | None = None
     """A path or fsspec URL for checkpoints. The same call again resumes from them."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _classes_imply_softmax(cls, given: dict[str, Any]) -> dict[str, Any]:
+        several = str(given.get("num_class", 0)) not in ("0", "1")
+        return {"objective": "multi:softmax"} | given if several else given
 
     @model_validator(mode="after")
     def _trees_are_bounded(self) -> Self:

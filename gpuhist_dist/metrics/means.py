@@ -1,0 +1,92 @@
+"""Metrics that are a weighted mean of a term for each row."""
+
+import math
+from typing import NamedTuple
+
+from gpuhist_dist.backend import Array
+from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.metrics.metric import Finish, Metric
+from gpuhist_dist.objectives.labels import (
+    ABOVE_MINUS_ONE,
+    FINITE,
+    NOT_NEGATIVE,
+    PROBABILITY,
+    Rule,
+    class_rule,
+)
+
+
+class Formula(NamedTuple):
+    term: str  # the name of its function in the kernels
+    rule: Rule = FINITE
+    root: bool = False
+
+
+FORMULAS = {
+    "rmse": Formula("squared", root=True),
+    "rmsle": Formula("squared_log", ABOVE_MINUS_ONE, root=True),
+    "mae": Formula("absolute"),
+    "mape": Formula("relative"),
+    "mphe": Formula("pseudo_huber"),
+    "logloss": Formula("cross_entropy", PROBABILITY),
+    "error": Formula("wrong_side", PROBABILITY),
+    "poisson-nloglik": Formula("poisson", NOT_NEGATIVE),
+    "gamma-deviance": Formula("gamma_deviance", NOT_NEGATIVE),
+    "gamma-nloglik": Formula("gamma_likelihood", NOT_NEGATIVE),
+    "tweedie-nloglik": Formula("tweedie", NOT_NEGATIVE),
+    "quantile": Formula("pinball"),
+    "expectile": Formula("asymmetric_squared"),
+}
+
+
+class PointwiseMean(Metric):
+    """With several outputs, the mean is over all of them."""
+
+    def prepare(self) -> None:
+        family, argument = self.name.family, self.name.argument
+        self._formula = FORMULAS[family]
+        if family in ("quantile", "expectile"):
+            alphas = getattr(self.params, f"{family}_alpha")
+            if not alphas:
+                raise ParameterError(f"{self.user} needs {family}_alpha")
+            column = self.labels.single(FINITE, self.user)
+            self._outputs = [(column, alpha) for alpha in alphas]
+            self.need_outputs(len(alphas))
+            return
+        self.need_outputs(self.labels.n_targets)
+        self.labels.check("label", self._formula.rule, self.user)
+        default = self.params.huber_slope if family == "mphe" else 0.5
+        setting = default if argument is None else argument
+        self._outputs = [(column, setting) for column in self.labels.columns]
+
+    def start(self, scores: Array, sums: Array) -> Finish:
+        fill = self.backend.kernels.pointwise_terms.pointwise_terms
+        for output, (column, setting) in enumerate(self._outputs):
+            fill(self._formula.term, setting, scores[output], column, self.workspace.terms)
+            self.add_terms(sums[0])
+        return self._finish
+
+    def _finish(self, sums: list[float]) -> float:
+        mean = sums[0] / (self.labels.total_weight * len(self._outputs))
+        return math.sqrt(mean) if self._formula.root else mean
+
+
+class ClassMean(Metric):
+    """`mlogloss` and `merror`."""
+
+    def prepare(self) -> None:
+        if self.params.num_class < 2:
+            binary = self.name.family.removeprefix("m")
+            raise ParameterError(f"{self.user} needs num_class; for two classes use {binary}")
+        self._classes = self.labels.single(class_rule(self.params.num_class), self.user)
+
+    def start(self, scores: Array, sums: Array) -> Finish:
+        kernels, terms = self.backend.kernels, self.workspace.terms
+        if self.name.family == "merror":
+            kernels.softmax.best_class(scores, terms)
+            kernels.pointwise_terms.pointwise_terms("different", 0, terms, self._classes, terms)
+        else:
+            kernels.softmax.true_class_score(scores, self._classes, terms)
+            kernels.pointwise_terms.pointwise_terms("surprise", 0, terms, self._classes, terms)
+        self.add_terms(sums[0])
+        return lambda sums: sums[0] / self.labels.total_weight

@@ -1,0 +1,76 @@
+"""What all metrics have in common."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuhist_dist.backend import Array
+from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.objectives.labels import Labels, Rule
+from gpuhist_dist.params import Params
+
+Finish = Callable[[list[float]], float]
+
+
+class Name(NamedTuple):
+    """A metric's name and its parts, such as "ndcg@10-": "ndcg", 10 and True."""
+
+    text: str
+    family: str
+    argument: float | None
+    minus: bool
+
+
+class Workspace:
+    """What the metrics of one evaluation set share."""
+
+    def __init__(self, params: Params, labels: Labels, n_outputs: int) -> None:
+        self.params, self.labels, self.n_outputs = params, labels, n_outputs
+
+    @functools.cached_property
+    def terms(self) -> Array:
+        """A float for each row, which a metric may use until its `start` returns."""
+        return self.labels.backend.empty(self.labels.n_rows, np.float32)
+
+
+class Metric(ABC):
+    """One metric on one evaluation set. All ranks make the same calls."""
+
+    n_sums = 1
+
+    def __init__(self, name: Name, workspace: Workspace) -> None:
+        self.name, self.workspace = name, workspace
+        self.params, self.labels = workspace.params, workspace.labels
+        self.backend, self.group = self.labels.backend, self.labels.group
+        self.user = f"the metric {name.text}"
+        self.prepare()
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Check the labels, and allocate what rounds need."""
+
+    @abstractmethod
+    def start(self, scores: Array, sums: Array) -> Finish:
+        """Queue the work on `scores` [outputs, rows], adding to `n_sums` rows of exact sums.
+
+        The function returned takes the values of those sums over all ranks.
+        """
+
+    def add_terms(self, total: Array) -> None:
+        self.backend.kernels.exact_sum.exact_sum(self.workspace.terms, self.labels.weights, total)
+
+    def need_outputs(self, count: int) -> None:
+        if self.workspace.n_outputs != count:
+            hint = "; use mlogloss, merror or auc for classes" if self.params.num_class > 1 else ""
+            raise ParameterError(
+                f"{self.user} needs {count} prediction{'s' * (count > 1)} for each row of this "
+                f"data, and the model gives {self.workspace.n_outputs}{hint}"
+            )
+
+    def single(self, rule: Rule) -> Array:
+        """The labels, for a metric of one label and one score in each row."""
+        self.need_outputs(1)
+        return self.labels.single(rule, self.user)

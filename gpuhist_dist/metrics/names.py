@@ -1,0 +1,77 @@
+"""Which metrics there are, and how their names are written."""
+
+import difflib
+import math
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.metrics.means import FORMULAS, ClassMean, PointwiseMean
+from gpuhist_dist.metrics.metric import Metric, Name, Workspace
+from gpuhist_dist.objectives import objective_for
+from gpuhist_dist.params import Params
+
+FAMILIES: dict[str, Callable[[Name, Workspace], Metric]] = {
+    **dict.fromkeys(FORMULAS, PointwiseMean),
+    "mlogloss": ClassMean,
+    "merror": ClassMean,
+}
+
+
+class Argument(NamedTuple):
+    """What may follow a family's "@"."""
+
+    words: str
+    allows: Callable[[float], bool]
+    required: bool = False
+
+
+CUT_OFF = Argument("a whole number above 0", lambda k: 1 <= k < 2**31 and k.is_integer())
+ARGUMENTS = {
+    "error": Argument("a threshold", math.isfinite),
+    "tweedie-nloglik": Argument("a power from 1 to below 2", lambda power: 1 <= power < 2, True),
+    "ams": Argument("a share from 0 to 1", lambda share: 0 <= share <= 1, True),
+    "ndcg": CUT_OFF,
+    "map": CUT_OFF,
+    "pre": CUT_OFF,
+}
+NAME = re.compile(r"(.*?)(?:@([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?))?(-)?", re.DOTALL)
+
+
+def names_for(params: Params) -> tuple[str, ...]:
+    """The built-in metrics that the parameters ask for, as the history names them."""
+    names = params.eval_metric
+    if not (names or params.disable_default_eval_metric):
+        names = (_default(params),)
+    return tuple(dict.fromkeys(parse(name).text for name in names))
+
+
+def _default(params: Params) -> str:
+    family = objective_for(params.objective, vars(params)).metric
+    if family == "tweedie-nloglik":
+        return f"{family}@{params.tweedie_variance_power:g}"
+    if family in ("ndcg", "map") and params.lambdarank_pair_method == "topk":
+        return f"{family}@{params.lambdarank_num_pair_per_sample or 32}"
+    return family
+
+
+def parse(text: str) -> Name:
+    family, number, minus = NAME.fullmatch(text).groups()  # type: ignore[union-attr]
+    stem = family.partition("@")[0]
+    if stem not in FAMILIES:
+        nearest = difflib.get_close_matches(stem.lower(), FAMILIES, n=1)
+        hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(FAMILIES)}"
+        raise ParameterError(f"eval_metric={text!r}: unknown metric; {hint}")
+    argument, value = ARGUMENTS.get(stem), None if number is None else float(number)
+    if argument is None and text != stem:
+        raise ParameterError(f"eval_metric={text!r}: nothing may follow {stem!r}")
+    if argument is not None and (
+        stem != family
+        or (minus and argument is not CUT_OFF)
+        or (argument.required if value is None else not argument.allows(value))
+    ):
+        raise ParameterError(f"eval_metric={text!r}: write {stem}@ and then {argument.words}")
+    if value is not None and argument is not CUT_OFF:
+        text = "error" if (stem, value) == ("error", 0.5) else f"{stem}@{value:g}"
+    return Name(text, stem, value, bool(minus))

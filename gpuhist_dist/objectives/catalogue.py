@@ -1,0 +1,103 @@
+"""What each objective is, apart from any data."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.model.objective_format import BLOCKS
+from gpuhist_dist.objectives import links
+from gpuhist_dist.objectives.labels import (
+    ABOVE_MINUS_ONE,
+    FINITE,
+    NOT_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    Rule,
+)
+from gpuhist_dist.objectives.links import IDENTITY, Link
+from gpuhist_dist.objectives.loss import Loss
+from gpuhist_dist.objectives.multiclass import SoftmaxLoss
+from gpuhist_dist.objectives.pointwise import ExpectileLoss, MeanLoss, PointwiseLoss
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    name: str
+    loss: type[Loss]
+    metric: str
+    formula: str = ""  # the name of its function in the kernels
+    link: Link = IDENTITY
+    rule: Rule = FINITE
+    # Its own parameters, under their names in Params: a model's `objective_params`.
+    params: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def alphas(self) -> tuple[float, ...]:
+        """The level of each output, for quantiles and expectiles."""
+        return tuple(self.params.get("quantile_alpha") or self.params.get("expectile_alpha") or ())
+
+    def base_margins(self, base_score: Sequence[float]) -> NDArray[np.float32]:
+        """The margin that each output starts from."""
+        return np.array(self.link.margins(np.array(base_score, np.float32)), np.float32)
+
+    def predictions(self, backend: Backend, margins: Array) -> Array:
+        """What `predict` gives for contiguous float32 margins [outputs, rows], in that layout.
+
+        It may be `margins` itself. `multi:softmax` gives [1, rows].
+        """
+        if self.link is IDENTITY:
+            return margins
+        if self.name == "multi:softmax":
+            classes = backend.empty((1, margins.shape[1]), np.float32)
+            backend.kernels.softmax.best_class(margins, classes[0])
+            return classes
+        out = backend.empty(margins.shape, np.float32)
+        self.link.apply(backend, margins, out)
+        return out
+
+    @property
+    def metric_link(self) -> Link:
+        """From margins to what built-in metrics are given."""
+        return IDENTITY if self.name == "survival:aft" else self.link
+
+
+LOGIT, LOG, SOFTMAX = links.Logit(), links.Log(), links.Softmax()
+_OBJECTIVES = {objective.name: objective for objective in (
+    Objective("reg:squarederror", MeanLoss, "rmse", "squared"),
+    Objective("reg:squaredlogerror", PointwiseLoss, "rmsle", "squared_log", rule=ABOVE_MINUS_ONE),
+    Objective("reg:logistic", MeanLoss, "rmse", "logistic", LOGIT, PROBABILITY),
+    Objective("reg:pseudohubererror", PointwiseLoss, "mphe", "pseudo_huber"),
+    Objective("reg:absoluteerror", Loss, "mae", "absolute"),
+    Objective("reg:quantileerror", Loss, "quantile", "pinball", links.Sorted()),
+    Objective("reg:expectileerror", ExpectileLoss, "expectile", "asymmetric_squared", links.Gaps()),
+    Objective("reg:gamma", MeanLoss, "gamma-deviance", "gamma_deviance", LOG, POSITIVE),
+    Objective("reg:tweedie", MeanLoss, "tweedie-nloglik", "tweedie", LOG, NOT_NEGATIVE),
+    Objective("count:poisson", MeanLoss, "poisson-nloglik", "poisson", LOG, NOT_NEGATIVE),
+    Objective("binary:logistic", MeanLoss, "logloss", "logistic", LOGIT, PROBABILITY),
+    Objective("binary:logitraw", MeanLoss, "logloss", "logistic", rule=PROBABILITY),
+    Objective("binary:hinge", PointwiseLoss, "error", "hinge", links.Step(), PROBABILITY),
+    Objective("multi:softmax", SoftmaxLoss, "mlogloss", link=SOFTMAX),
+    Objective("multi:softprob", SoftmaxLoss, "mlogloss", link=SOFTMAX),
+    Objective("rank:pairwise", Loss, "ndcg", "pairwise"),
+    Objective("rank:ndcg", Loss, "ndcg", "ndcg"),
+    Objective("rank:map", Loss, "map", "map"),
+    Objective("survival:aft", Loss, "aft-nloglik", link=LOG),
+    Objective("survival:cox", Loss, "cox-nloglik", link=LOG),
+)}  # fmt: skip
+
+
+def objective_for(name: str, objective_params: Mapping[str, Any]) -> Objective:
+    """`objective_params` may lack some of the objective's parameters, and hold others."""
+    _, defaults = BLOCKS[name]
+    own = {key: objective_params.get(key) for key in defaults}
+    own |= {key: default for key, default in defaults.items() if own[key] is None}
+    objective = dataclasses.replace(_OBJECTIVES[name], params=own)
+    # One quantile cannot cross itself, and older files may list theirs in any order.
+    alphas = list(objective.alphas)
+    if name == "reg:quantileerror" and (len(alphas) == 1 or alphas != sorted(alphas)):
+        return dataclasses.replace(objective, link=IDENTITY)
+    return objective

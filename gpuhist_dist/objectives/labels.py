@@ -1,0 +1,153 @@
+"""A shard's labels and weights, checked and laid out for the kernels."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.collective.group import Group
+from gpuhist_dist.collective.sums import exact_sums
+from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.errors import DataError
+from gpuhist_dist.params import FLOAT32_MAX
+
+
+class Rule(NamedTuple):
+    """The values allowed, ends included, and the words that follow "must be"."""
+
+    words: str
+    low: float = -FLOAT32_MAX
+    high: float = FLOAT32_MAX
+    whole: bool = False
+
+
+FINITE = Rule("finite")
+NOT_NEGATIVE = Rule("finite and not negative", 0)
+POSITIVE = Rule("finite and above 0", 2.0**-149)
+ABOVE_MINUS_ONE = Rule("finite and above -1", 2.0**-24 - 1)
+PROBABILITY = Rule("between 0 and 1", 0, 1)
+BINARY = Rule("0 or 1", 0, 1, whole=True)
+
+
+def class_rule(classes: int) -> Rule:
+    words = f"a whole number from 0 to {classes - 1}, as num_class is {classes}"
+    return Rule(words, 0, classes - 1, whole=True)
+
+
+class Labels:
+    """All ranks make the same calls on this, and all get the same DataError from them."""
+
+    def __init__(self, shard: Shard, backend: Backend, group: Group) -> None:
+        self.backend, self.group = backend, group
+        self.n_rows = shard.n_rows
+        self._targets = shard.targets
+        self._checked: set[tuple[str, Rule]] = set()
+        widths = {
+            field: math.prod(values.shape[1:])
+            for field, values in vars(shard.targets).items()
+            if values is not None
+        }
+        ranks = group.gather_json([shard.n_rows, widths])
+        self.row_counts: list[int] = [rows for rows, _ in ranks]
+        self.first_row = sum(self.row_counts[: group.rank])
+        self.total_rows = sum(self.row_counts)
+        if not self.total_rows:
+            raise DataError("the data has no rows")
+        # A rank with no rows may not know which columns there are.
+        self.widths: dict[str, int]
+        self.widths, *others = (widths for rows, widths in ranks if rows)
+        for other in others:
+            if differing := sorted(self.widths.items() ^ other.items()):
+                raise DataError(
+                    f"{differing[0][0]} must be given for all partitions, with as many columns"
+                )
+        self.n_targets = self.widths.get("label", 1)
+        self._fields: dict[str, Array] = {}
+        self.weights: Array | None = None
+        if "weight" in self.widths:
+            self.check("weight", NOT_NEGATIVE)
+            self.weights = self.field("weight")
+            (self.total_weight,) = exact_sums(backend, group, [(self.weights, None)])
+            if not self.total_weight:
+                raise DataError("all weights are zero")
+        else:
+            self.total_weight = float(self.total_rows)
+
+    @property
+    def unit(self) -> float:
+        """The power of two that turns weights into integers whose sum is below 2**61."""
+        return math.ldexp(1, 60 - math.frexp(self.total_weight)[1])
+
+    @functools.cached_property
+    def columns(self) -> list[Array]:
+        """Each target's labels."""
+        labels = self.field("label")
+        if self.n_targets == 1:
+            return [labels]
+        by_row = labels.reshape(self.n_rows, self.n_targets)
+        return [by_row[:, target].copy() for target in range(self.n_targets)]
+
+    def field(self, name: str, user: str = "training") -> Array:
+        """One of the shard's targets, flat and in the back end's memory."""
+        if name not in self.widths:
+            raise DataError(f"{user} needs {name}, and the data has none")
+        if name not in self._fields:
+            given = getattr(self._targets, name)
+            if not self.n_rows:
+                given = np.empty(0, np.int64 if name == "qid" else np.float32)
+            elif isinstance(given, np.ndarray):
+                # Numba would compile every loop again for a read-only array.
+                given = np.require(given, requirements="CW")
+            flat = self.backend.xp.ascontiguousarray(self.backend.asarray(given)).reshape(-1)
+            self._fields[name] = flat
+        return self._fields[name]
+
+    def check(self, name: str, rule: Rule, user: str = "", ceilings: Array | None = None) -> None:
+        """Refuse the first value of a field that breaks the rule, which `user` imposes."""
+        if (name, rule) in self._checked:
+            return
+        values, width = self.field(name, user), self.widths[name]
+        first = self.backend.asarray(np.array([len(values)], np.int64))
+        self.backend.kernels.bounds.first_outside(values, *rule[1:], ceilings, first)
+        index = int(self.backend.read(first, self.group.check)[0])
+        fault = None
+        if index < len(values):
+            (value,) = self.backend.read(values[index : index + 1])
+            row, column = divmod(index, width)
+            place = f"row {self.first_row + row}" + (f", column {column}" if width > 1 else "")
+            reason = f"for {user} it" if user and rule != FINITE else "it"
+            shown = "NaN" if np.isnan(value) else str(value)
+            fault = f"{name} is {shown} in {place}; {reason} must be {rule.words}"
+        self.raise_first(fault)
+        self._checked.add((name, rule))
+
+    def check_base_margin(self, n_outputs: int) -> None:
+        width = self.widths.get("base_margin")
+        if width is None:
+            return
+        if width != n_outputs:
+            raise DataError(f"base_margin has {width} columns, for a model of {n_outputs} outputs")
+        self.check("base_margin", FINITE)
+        del self._fields["base_margin"]
+
+    def raise_first(self, fault: str | None) -> None:
+        for message in self.group.gather_json(fault):
+            if message:
+                raise DataError(message)
+
+    def single(self, rule: Rule, user: str) -> Array:
+        """The checked labels, for something that takes only one column of them."""
+        if self.n_targets != 1:
+            raise DataError(f"{user} takes one column of labels, and the data has {self.n_targets}")
+        self.check("label", rule, user)
+        return self.columns[0]
+
+    def means(self) -> list[float]:
+        terms = [(column, self.weights) for column in self.columns]
+        return [total / self.total_weight for total in exact_sums(self.backend, self.group, terms)]
+
+    def everyones(self, part: Array) -> Array:
+        """One value for each row of all ranks, from one for each of ours."""
+        return self.group.concatenate(self.backend, part)
