@@ -30,11 +30,15 @@ History: TypeAlias = dict[str, dict[str, list[Any]]]
 MAXIMISED = ("auc", "pre", "map", "ndcg", "ams", "interval-regression-accuracy")
 
 
+def print_now(line: str) -> None:
+    print(line, flush=True)
+
+
 class Seat(NamedTuple):
     """Where a callback runs: on which rank, and how a line of text reaches the user from there."""
 
     rank: int = 0
-    log: Callable[[str], None] = lambda line: print(line, flush=True)
+    log: Callable[[str], None] = print_now
 
 
 seat = ContextVar("seat", default=Seat())  # noqa: B039  (a tuple is immutable)

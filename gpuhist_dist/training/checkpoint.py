@@ -1,0 +1,102 @@
+"""Checkpoints in a folder, local or behind an fsspec URL.
+
+`checkpoint-ROUNDS.zip` holds `model.ubj`, an ordinary model file, and `state.json`. A zip file
+carries a checksum for each, which is how a torn one is told. The last two are kept.
+"""
+
+import io
+import json
+import os
+import re
+import warnings
+import zipfile
+from contextlib import suppress
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from gpuhist_dist.booster import Booster
+from gpuhist_dist.errors import GPUHistWarning, StorageError
+from gpuhist_dist.params import Params
+from gpuhist_dist.training.progress import Progress
+
+FORMAT = 1
+NAME = re.compile(r"checkpoint-(\d+)\.zip")
+DRAFT = "checkpoint.draft"
+STATE = ("epochs", "history", "changes", "stopped", "fingerprint")
+
+
+class CheckpointStore:
+    def __init__(self, place: str) -> None:
+        self.place = place
+        try:
+            self._files, self._folder = fsspec.url_to_fs(place)
+        except (ImportError, ValueError) as error:
+            raise StorageError(f"checkpoint_dir={place!r} cannot be used: {error}") from error
+        self._good: list[str] = []  # files known to be whole, oldest first
+
+    def load(self, params: Params) -> Progress | None:
+        """The latest whole checkpoint, if there is one."""
+        try:
+            for name in self._names():
+                content = self._files.cat_file(f"{self._folder}/{name}")
+                if progress := self._decode(name, content, params):
+                    self._good = [name]
+                    return progress
+        except OSError as error:
+            raise StorageError(f"cannot read the checkpoints in {self.place}: {error}") from error
+        return None
+
+    def save(self, progress: Progress) -> None:
+        name = f"checkpoint-{progress.epochs:06}.zip"
+        content = _encode(progress)
+        draft = f"{self._folder}/{DRAFT}"
+        try:
+            self._files.makedirs(self._folder, exist_ok=True)
+            with self._files.open(draft, "wb") as file:
+                file.write(content)
+                if isinstance(self._files, LocalFileSystem):
+                    file.flush()
+                    os.fsync(file.fileno())
+            self._files.mv(draft, f"{self._folder}/{name}")
+        except Exception as error:  # each fsspec store has errors of its own
+            with suppress(Exception):
+                self._files.rm_file(draft)
+            raise StorageError(f"cannot write a checkpoint in {self.place}: {error}") from error
+        self._good = [*(good for good in self._good if good != name), name][-2:]
+        with suppress(OSError):
+            for stale in set(self._names()) - set(self._good):
+                self._files.rm_file(f"{self._folder}/{stale}")
+
+    def _names(self) -> list[str]:
+        """The checkpoints in the folder, latest first."""
+        self._files.invalidate_cache(self._folder)
+        if not self._files.exists(self._folder):
+            return []
+        paths = self._files.ls(self._folder, detail=False)
+        found = filter(None, (NAME.fullmatch(path.rpartition("/")[2]) for path in paths))
+        return [match[0] for match in sorted(found, key=lambda match: -int(match[1]))]
+
+    def _decode(self, name: str, content: bytes, params: Params) -> Progress | None:
+        try:
+            with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                state = json.loads(archive.read("state.json"))
+                if (version := state["format"]) == FORMAT:
+                    model = Booster(model_file=bytearray(archive.read("model.ubj")))
+                    return Progress(model._ensemble, params, **{key: state[key] for key in STATE})
+        except Exception as error:  # damage to a zip file's own tables can raise almost anything
+            message = f"{name} in {self.place} is damaged ({error}), and is passed over"
+            warnings.warn(message, GPUHistWarning, 2)
+            return None
+        raise StorageError(
+            f"{name} in {self.place} has format {version}, but this release reads format {FORMAT}"
+        )
+
+
+def _encode(progress: Progress) -> bytes:
+    state = {"format": FORMAT, **{key: getattr(progress, key) for key in STATE}}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("state.json", json.dumps(state))
+        archive.writestr("model.ubj", bytes(progress.booster().save_raw("ubj")))
+    return buffer.getvalue()

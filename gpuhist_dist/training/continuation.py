@@ -1,0 +1,62 @@
+"""Adding rounds to a model that exists."""
+
+from typing import Any
+
+from gpuhist_dist.booster import Booster
+from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.objectives import Loss, objective_for
+from gpuhist_dist.params import EXECUTION_PARAMS, Params, parse_params
+from gpuhist_dist.training.progress import copy_ensemble
+
+
+def starting_model(xgb_model: Any) -> Booster | None:
+    """`xgb_model` as a Booster of ours. A cluster's client calls this, since it has the file."""
+    if hasattr(xgb_model, "get_booster"):
+        xgb_model = xgb_model.get_booster()
+    if xgb_model is None or isinstance(xgb_model, Booster):
+        return xgb_model
+    if hasattr(xgb_model, "save_raw"):  # XGBoost's own
+        xgb_model = xgb_model.save_raw("ubj")
+    return Booster(model_file=xgb_model)
+
+
+def continued(params: Params, model: Booster | None) -> tuple[Params, Ensemble | None]:
+    """The parameters laid over those that the model remembers, and a copy of it to add to."""
+    if model is None:
+        return params, None
+    ensemble = copy_ensemble(model._ensemble)
+    for stale in ("best_iteration", "best_score"):
+        ensemble.attributes.pop(stale, None)
+    remembered = {
+        name: value for name, value in model._params.given().items() if name not in EXECUTION_PARAMS
+    }
+    return parse_params(stored_params(ensemble) | remembered | params.given()), ensemble
+
+
+def stored_params(ensemble: Ensemble) -> dict[str, Any]:
+    """The parameters that a model's file holds."""
+    return {
+        "objective": ensemble.objective,
+        "num_class": ensemble.num_class,
+        "num_parallel_tree": ensemble.num_parallel_tree,
+        **ensemble.objective_params,
+    }
+
+
+def adopt(ensemble: Ensemble, loss: Loss) -> None:
+    """Make this the model's loss from now on, unless that would change what its trees mean."""
+    if loss.n_outputs != ensemble.n_outputs:
+        raise ParameterError(
+            f"the model to continue has {ensemble.n_outputs} outputs, "
+            f"but these parameters and labels make {loss.n_outputs}"
+        )
+    before = objective_for(ensemble.objective, ensemble.objective_params)
+    if type(before.link) is not type(loss.objective.link):
+        raise ParameterError(
+            f"the model to continue was trained for {ensemble.objective}, "
+            f"whose margins are on another scale than those of {loss.objective.name}"
+        )
+    ensemble.objective = loss.objective.name
+    ensemble.objective_params = dict(loss.objective.params)
+    ensemble.num_parallel_tree = loss.params.num_parallel_tree

@@ -1,0 +1,114 @@
+"""Objectives and metrics that the user wrote in Python."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpuhist_dist.backend import Array, Backend, on_device
+from gpuhist_dist.collective.group import Group
+from gpuhist_dist.data.arrays import array_module, as_array, to_float32
+from gpuhist_dist.data.shard import Shard, Targets
+from gpuhist_dist.errors import DataError
+from gpuhist_dist.matrix import DMatrix
+from gpuhist_dist.objectives import Loss
+from gpuhist_dist.objectives.labels import Labels
+
+CustomObjective = Callable[[Any, DMatrix], tuple[Any, Any]]
+CustomMetric = Callable[[Any, DMatrix], Any]
+
+
+class DeviceMatrix(DMatrix):
+    """The training matrix as a custom objective sees it when the labels came on the GPU."""
+
+    def get_float_info(self, field: str) -> Array:
+        xp = array_module(self._shard.targets.label)
+        values = getattr(self._shard.targets, field, None)
+        if values is None:
+            return xp.asarray(super().get_float_info(field))
+        return xp.array(values[:, 0] if values.shape[1:] == (1,) else values)
+
+
+def call_objective(
+    function: CustomObjective, matrix: DMatrix, margins: Array, out: Array, loss: Loss
+) -> None:
+    """Fill `out`. The function works in CuPy if the labels were given on the GPU, else in NumPy."""
+    if not matrix.num_row():
+        return
+    label = matrix._shard.targets.label
+    if on_device(label):
+        given, matrix = array_module(label).array(margins), DeviceMatrix._wrap(matrix._shard)
+    else:
+        given = loss.backend.read(margins, loss.group.check)
+    result = function(_by_row(given), matrix)
+    if not (isinstance(result, tuple | list) and len(result) == 2):
+        raise TypeError("a custom objective must return a pair: the gradient and the hessian")
+    write_gradients(*result, out, loss.backend)
+
+
+def write_gradients(gradient: Any, hessian: Any, out: Array, backend: Backend) -> None:
+    outputs, rows, _ = out.shape
+    for part, (name, given) in enumerate((("gradient", gradient), ("hessian", hessian))):
+        values = to_float32(as_array(given, f"the {name}"))
+        if values.shape not in ((rows, outputs), (rows * outputs,), (rows * outputs, 1)):
+            expected = (rows, outputs) if outputs > 1 else (rows,)
+            raise DataError(f"the {name} has shape {values.shape}, but must have {expected}")
+        out[:, :, part] = backend.asarray(values).reshape(rows, outputs).T
+
+
+class CustomScorer:
+    """Gives a custom metric the predictions and targets of all ranks' rows, in NumPy."""
+
+    def __init__(self, function: CustomMetric, matrix: DMatrix, loss: Loss, raw: bool) -> None:
+        if not callable(function):
+            raise TypeError(
+                f"custom_metric must be a function; put {function!r} in the eval_metric parameter"
+            )
+        self._function, self._loss, self._raw = function, loss, raw
+        self._matrix = matrix if loss.group.size == 1 else _whole(matrix._shard, loss)
+
+    def evaluate(self, margins: Array) -> dict[str, float]:
+        backend, group = self._loss.backend, self._loss.group
+        scores = margins if self._raw else self._loss.objective.predictions(backend, margins)
+        whole = backend.read(group.concatenate(backend, scores.T), group.check)
+        result = self._function(_by_row(whole.T), self._matrix)
+        try:
+            pairs = [result] if isinstance(result[0], str) else result
+            named = {str(name): float(score) for name, score in pairs}
+        except (TypeError, ValueError, LookupError):
+            raise TypeError(
+                f"a custom metric must return (name, score) or a list of such, not {result!r}"
+            ) from None
+        return _rank_zeros(named, group)
+
+
+def _rank_zeros(scores: dict[str, float], group: Group) -> dict[str, float]:
+    """Machines may round differently, and ranks that disagreed would stop at different rounds."""
+    return dict(json.loads(group.allgather(json.dumps(scores).encode())[0]))
+
+
+def _by_row(by_output: Array) -> Array:
+    return by_output[0] if len(by_output) == 1 else by_output.T.copy()
+
+
+def _whole(shard: Shard, loss: Loss) -> DMatrix:
+    labels = Labels(shard, loss.backend, loss.group)
+    targets = {}
+    for name, width in labels.widths.items():
+        values = loss.backend.read(labels.everyones(labels.field(name)), loss.group.check)
+        targets[name] = np.reshape(values, (-1, width) if name in ("label", "base_margin") else -1)
+
+    def no_features() -> Any:
+        raise DataError("on several workers a custom metric gets labels and weights, not features")
+
+    return DMatrix._wrap(
+        dataclasses.replace(
+            shard,
+            n_rows=labels.total_rows,
+            batches=no_features,
+            targets=Targets(**targets),
+            binned=None,
+        )
+    )

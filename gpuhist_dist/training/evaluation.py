@@ -1,0 +1,87 @@
+"""Evaluation sets: their margins so far, and their scores."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuhist_dist import metrics
+from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.data.convert import conform
+from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.errors import DataError, ParameterError
+from gpuhist_dist.matrix import DMatrix
+from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.objectives import Loss, objective_for
+from gpuhist_dist.predict.margins import add_tree_margins
+from gpuhist_dist.training.custom import CustomMetric, CustomScorer
+from gpuhist_dist.training.progress import Scores
+
+
+def checked_evals(evals: Any) -> list[tuple[DMatrix, str]]:
+    pairs = list(evals or ())
+    for pair in pairs:
+        if not (
+            isinstance(pair, tuple | list)
+            and len(pair) == 2
+            and isinstance(pair[0], DMatrix)
+            and isinstance(pair[1], str)
+        ):
+            raise TypeError("evals must be a list of pairs: a gpuhist_dist DMatrix and its name")
+    names = [name for _, name in pairs]
+    if len(set(names)) < len(names):
+        raise ParameterError(f"each evaluation set needs a name of its own, but they are {names}")
+    return pairs
+
+
+def initial_margins(ensemble: Ensemble, shard: Shard, backend: Backend) -> Array:
+    """Float32 [outputs, rows] before any tree: the rows' base margin, or else the intercept."""
+    margins = backend.empty((ensemble.n_outputs, shard.n_rows), np.float32)
+    if shard.targets.base_margin is not None and shard.n_rows:
+        margins[...] = backend.asarray(shard.targets.base_margin).T
+        return margins
+    objective = objective_for(ensemble.objective, ensemble.objective_params)
+    for output, intercept in enumerate(objective.base_margins(ensemble.base_score)):
+        margins[output].fill(intercept)
+    return margins
+
+
+class EvaluationSet:
+    def __init__(
+        self,
+        matrix: DMatrix,
+        name: str,
+        ensemble: Ensemble,
+        loss: Loss,
+        margins: Array | None,
+        custom_metric: CustomMetric | None,
+        raw: bool,
+    ) -> None:
+        """`margins` are those of the same rows, if something else keeps them up to date."""
+        self.name = name
+        backend = loss.backend
+        try:
+            self.shard = conform(matrix._shard, ensemble.schema)
+            names = metrics.names_for(loss.params)
+            self._evaluator = metrics.bind(names, loss, self.shard, backend, loss.group)
+        except DataError as error:
+            raise DataError(f"in the evaluation set {name!r}, {error}") from None
+        self._custom = CustomScorer(custom_metric, matrix, loss, raw) if custom_metric else None
+        if margins is None:
+            margins = initial_margins(ensemble, self.shard, backend)
+            if ensemble.trees:
+                add_tree_margins(ensemble, self.shard, backend, margins)
+        self.margins = margins
+
+    def start(self) -> Callable[[], dict[str, float]]:
+        """Queue the built-in metrics. A custom one is computed at once."""
+        built_in = self._evaluator.start(self.margins)
+        if self._custom is None:
+            return built_in
+        custom = self._custom.evaluate(self.margins)
+        return lambda: built_in() | custom
+
+
+def start_scores(sets: Sequence[EvaluationSet]) -> Callable[[], Scores]:
+    started = [(each.name, each.start()) for each in sets]
+    return lambda: [(name, *score) for name, finish in started for score in finish().items()]
