@@ -1,0 +1,153 @@
+"""A whole model as the document that XGBoost stores in JSON or UBJSON."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuhist_dist.errors import ModelError
+from gpuhist_dist.model.category_format import read_categories, write_categories
+from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.model.json_text import float_text
+from gpuhist_dist.model.objective_format import read_objective, write_objective
+from gpuhist_dist.model.schema import Schema
+from gpuhist_dist.model.section import INT32_MAX, Section
+from gpuhist_dist.model.tree_format import read_tree, write_tree
+from gpuhist_dist.params import MAX_CLASSES
+
+FORMAT_ATTRIBUTE = "gpuhist_format"
+FORMAT_VERSION = 1
+XGBOOST_VERSION = [3, 1, 0]  # the first with category names and an intercept for each output
+MAX_TARGETS = 2**20
+
+
+def write_ensemble(ensemble: Ensemble, category_names: bool = True) -> dict[str, Any]:
+    schema = ensemble.schema
+    model = {
+        "gbtree_model_param": {
+            "num_parallel_tree": str(ensemble.num_parallel_tree),
+            "num_trees": str(len(ensemble.trees)),
+        },
+        "iteration_indptr": list(ensemble.round_starts),
+        "tree_info": list(ensemble.tree_outputs),
+        "trees": [write_tree(tree, i, schema.n_features) for i, tree in enumerate(ensemble.trees)],
+    }
+    if category_names and schema.categories:
+        model["cats"] = write_categories(schema)
+    scores = [float_text(score) for score in np.array(ensemble.base_score, np.float32).tolist()]
+    learner = {
+        "attributes": ensemble.attributes | {FORMAT_ATTRIBUTE: str(FORMAT_VERSION)},
+        "feature_names": list(schema.names or ()),
+        "feature_types": list(schema.types or ()),
+        "gradient_booster": {"model": model, "name": "gbtree"},
+        "learner_model_param": {
+            # XGBoost 3.0 silently reads a list as 0.5, so write none unless it is needed.
+            "base_score": scores[0] if len(set(scores)) == 1 else f"[{','.join(scores)}]",
+            "boost_from_average": "0",
+            "num_class": str(ensemble.num_class),
+            "num_feature": str(schema.n_features),
+            "num_target": str(ensemble.num_target),
+        },
+        "objective": write_objective(
+            ensemble.objective, ensemble.objective_params, ensemble.num_class
+        ),
+    }
+    return {"learner": learner, "version": XGBOOST_VERSION}
+
+
+def read_ensemble(document: Any) -> Ensemble:
+    top = Section(document)
+    if "learner" not in top:
+        raise ModelError("it has no 'learner', so it was not written by save_model")
+    learner = top["learner"]
+    attributes = _read_attributes(learner)
+    model = _read_booster(learner["gradient_booster"])
+    sizes = learner["learner_model_param"]
+    objective, objective_params = read_objective(learner["objective"])
+    ensemble = Ensemble(
+        schema=_read_schema(learner, model, sizes.count("num_feature", 1, INT32_MAX)),
+        objective=objective,
+        base_score=tuple(np.array(sizes.numbers_in_text("base_score"), np.float32).tolist()),
+        num_class=sizes.count("num_class", 0, MAX_CLASSES),
+        num_target=sizes.count("num_target", 1, MAX_TARGETS, default=1),
+        num_parallel_tree=model["gbtree_model_param"].count("num_parallel_tree", 1, INT32_MAX, 1),
+        objective_params=objective_params,
+        attributes=attributes,
+    )
+    _check_outputs(sizes, ensemble)
+    ensemble.base_score *= ensemble.n_outputs // len(ensemble.base_score)
+    _read_trees(model, ensemble)
+    return ensemble
+
+
+def _read_attributes(learner: Section) -> dict[str, str]:
+    if "attributes" not in learner:
+        return {}
+    stored = learner["attributes"]
+    version = stored.count(FORMAT_ATTRIBUTE, 1, INT32_MAX, default=FORMAT_VERSION)
+    if version > FORMAT_VERSION:
+        raise ModelError(
+            f"it has format version {version}, and this release reads up to {FORMAT_VERSION}; "
+            "upgrade gpuhist_dist"
+        )
+    keys = Section({"keys": list(stored.fields)}, stored.path).texts("keys")
+    return {key: stored.text(key) for key in keys if key != FORMAT_ATTRIBUTE}
+
+
+def _read_booster(booster: Section) -> Section:
+    name = booster.text("name")
+    # Later releases of XGBoost store DART as a gbtree with a weight for each tree.
+    if name == "dart" or "weight_drop" in booster or (
+        name == "gbtree" and "weight_drop" in booster["model"]
+    ):  # fmt: skip
+        raise ModelError("DART models (booster='dart') are not supported, only plain gbtree")
+    if name != "gbtree":
+        raise ModelError(f"booster={name[:60]!r} is not supported, only gbtree")
+    return booster["model"]
+
+
+def _read_schema(learner: Section, model: Section, n_features: int) -> Schema:
+    names, types = learner.texts("feature_names"), learner.texts("feature_types")
+    for key, texts in ("feature_names", names), ("feature_types", types):
+        if texts and len(texts) != n_features:
+            raise learner.fault(key, f"has {len(texts)} entries for {n_features} features")
+    if len(set(names)) < len(names):
+        raise learner.fault("feature_names", "names a feature twice")
+    categories = read_categories(model["cats"], n_features) if "cats" in model else {}
+    schema = Schema(n_features, names or None, types or None, categories)
+    for feature in categories:
+        if not schema.is_categorical(feature):
+            raise model.fault("cats", f"has categories for the numeric {schema.column(feature)}")
+    return schema
+
+
+def _check_outputs(sizes: Section, ensemble: Ensemble) -> None:
+    outputs, scores = ensemble.n_outputs, len(ensemble.base_score)
+    if ensemble.num_class > 1 and ensemble.num_target > 1:
+        raise sizes.fault("num_class", "and num_target cannot both be above 1")
+    if ensemble.objective.startswith("multi:") and not ensemble.num_class:
+        raise sizes.fault("num_class", f"is 0, but the objective is {ensemble.objective}")
+    if scores not in (1, outputs):
+        raise sizes.fault("base_score", f"has {scores} values for {outputs} outputs")
+
+
+def _read_trees(model: Section, ensemble: Ensemble) -> None:
+    stored = model.sections("trees")
+    count = model["gbtree_model_param"].count("num_trees", 0, INT32_MAX)
+    if count != len(stored):
+        raise model.fault("trees", f"has {len(stored)} entries, but num_trees is {count}")
+    # XGBoost places a tree by its id, not by its position in the list.
+    by_number = {tree.count("id", 0, count - 1): tree for tree in stored}
+    if len(by_number) < count:
+        raise model.fault("trees", "uses an id twice")
+    ensemble.trees = [read_tree(by_number[i], ensemble.schema.n_features) for i in range(count)]
+
+    outputs = model.integers("tree_info", count)
+    model.check_range("tree_info", outputs, 0, ensemble.n_outputs - 1)
+    ensemble.tree_outputs = outputs.tolist()
+    if "iteration_indptr" in model:
+        starts = model.integers("iteration_indptr").tolist()
+    else:
+        starts = list(range(0, count + 1, ensemble.n_outputs * ensemble.num_parallel_tree))
+    if starts[:1] != [0] or starts[-1] != count or starts != sorted(starts):
+        raise model.fault("iteration_indptr", f"does not divide the {count} trees into rounds")
+    ensemble.round_starts = starts

@@ -1,0 +1,139 @@
+"""A tree in XGBoost's file. What is read is checked, because kernels follow it blindly."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.errors import ModelError
+from gpuhist_dist.model.section import INT32_MAX, Section
+from gpuhist_dist.model.tree import LEAF, Tree
+
+MAX_CATEGORY_CODE = 2**24 - 1  # float32 holds every whole number up to here
+
+
+def write_tree(tree: Tree, number: int, n_features: int) -> dict[str, Any]:
+    left = np.asarray(tree.left, np.int32)
+    splits = np.flatnonzero(left != LEAF)
+    parents = np.full(len(tree), INT32_MAX, np.int32)
+    parents[left[splits]] = parents[left[splits] + 1] = splits
+    categorical = np.array(sorted(tree.categories), np.int32)
+    lists = [tree.categories[node] for node in categorical.tolist()]
+    sizes = np.array([len(codes) for codes in lists], np.int64)
+    split_type = np.zeros(len(tree), np.uint8)
+    split_type[categorical] = 1
+    return {
+        "base_weights": _finite(tree.weight),
+        "categories": np.concatenate(lists or [categorical]).astype(np.int32),
+        "categories_nodes": categorical,
+        "categories_segments": np.cumsum(sizes) - sizes,
+        "categories_sizes": sizes,
+        "default_left": (tree.missing_left & (left != LEAF)).astype(np.uint8),
+        "id": number,
+        "left_children": left,
+        "loss_changes": _finite(tree.gain),
+        "parents": parents,
+        "right_children": left + (left != LEAF),
+        "split_conditions": np.where(split_type, 0, tree.value).astype(np.float32),
+        "split_indices": np.asarray(tree.feature, np.int32),
+        "split_type": split_type,
+        "sum_hessian": _finite(tree.cover),
+        "tree_param": {
+            "num_deleted": "0",
+            "num_feature": str(n_features),
+            "num_nodes": str(len(tree)),
+            "size_leaf_vector": "1",
+        },
+    }
+
+
+def read_tree(stored: Section, n_features: int) -> Tree:
+    if stored["tree_param"].count("size_leaf_vector", 0, INT32_MAX, default=1) > 1:
+        raise ModelError(
+            "vector leaves (multi_strategy='multi_output_tree') are not supported; "
+            "train with multi_strategy='one_output_per_tree'"
+        )
+    count = stored["tree_param"].count("num_nodes", 1, INT32_MAX)
+    order, left = _layout(stored, count)
+    is_split = left != LEAF
+    feature = stored.integers("split_indices", count)[order] * is_split
+    stored.check_range("split_indices", feature, 0, n_features - 1)
+    categories = _read_categories(stored, count, order, is_split)
+    value = stored.floats("split_conditions", count)[order]
+    value[list(categories)] = 0
+    if np.isnan(value).any() or np.isinf(value[~is_split]).any():
+        raise stored.fault("split_conditions", "holds a NaN or an infinite leaf")
+    return Tree(
+        left=left.astype(np.int32),
+        feature=feature.astype(np.int32),
+        value=_finite(value),
+        missing_left=(stored.integers("default_left", count)[order] != 0) & is_split,
+        weight=_finite(stored.floats("base_weights", count)[order]),
+        gain=_finite(stored.floats("loss_changes", count)[order]),
+        cover=_finite(stored.floats("sum_hessian", count)[order]),
+        categories=categories,
+    )
+
+
+def _finite(values: NDArray[Any]) -> NDArray[np.float32]:
+    values = np.asarray(values, np.float32)
+    return values if np.isfinite(values).all() else np.nan_to_num(values)
+
+
+def _layout(stored: Section, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each of our nodes' number in the file, and its left child in our numbering."""
+    left, right = stored.integers("left_children", count), stored.integers("right_children", count)
+    splits = np.flatnonzero((left != LEAF) | (right != LEAF))
+    stored.check_range("left_children", left[splits], 0, count - 1)
+    stored.check_range("right_children", right[splits], 0, count - 1)
+    ways_in = np.bincount(np.concatenate([[0], left[splits], right[splits]]), minlength=count)
+    if ways_in.max() > 1:
+        raise ModelError(
+            f"{stored.path} is cyclic or no tree: node {ways_in.argmax()} is reached twice"
+        )
+    if ways_in.all() and ((left[splits] > splits) & (right[splits] == left[splits] + 1)).all():
+        return np.arange(count), left
+
+    # Pruning leaves deleted nodes behind, and other writers number nodes in other orders.
+    lefts, rights = left.tolist(), right.tolist()
+    order, new_left = [0], []
+    for node in order:
+        new_left.append(LEAF if lefts[node] == LEAF else len(order))
+        if lefts[node] != LEAF:
+            order.extend((lefts[node], rights[node]))
+    deleted = stored["tree_param"].count("num_deleted", 0, count, default=0)
+    if len(order) + deleted != count:
+        raise ModelError(
+            f"{stored.path} is cyclic or broken: its root reaches {len(order)} "
+            f"of its {count - deleted} nodes"
+        )
+    return np.array(order), np.array(new_left)
+
+
+def _read_categories(
+    stored: Section, count: int, order: NDArray[Any], is_split: NDArray[Any]
+) -> dict[int, NDArray[np.int32]]:
+    if "split_type" not in stored:
+        return {}
+    split_type = stored.integers("split_type", count)[order] * is_split
+    stored.check_range("split_type", split_type, 0, 1)
+    if not split_type.any():
+        return {}
+    codes, nodes = stored.integers("categories"), stored.integers("categories_nodes")
+    begins = stored.integers("categories_segments", len(nodes))
+    sizes = stored.integers("categories_sizes", len(nodes))
+    stored.check_range("categories", codes, 0, MAX_CATEGORY_CODE)
+    stored.check_range("categories_sizes", sizes, 1, len(codes))
+    stored.check_range("categories_segments", begins, 0, len(codes))
+    # Overlapping lists would let a small file ask for quadratic memory.
+    if sizes.sum() > len(codes) or (begins + sizes > len(codes)).any():
+        raise stored.fault("categories_sizes", "asks for more categories than are stored")
+    places = {node: place for place, node in enumerate(nodes.tolist())}
+    categories = {}
+    for node in np.flatnonzero(split_type).tolist():
+        place = places.get(int(order[node]))
+        if place is None:
+            raise stored.fault("categories_nodes", f"lacks the categorical node {order[node]}")
+        listed = codes[begins[place] : begins[place] + sizes[place]].astype(np.int32)
+        categories[node] = listed if (listed[1:] > listed[:-1]).all() else np.unique(listed)
+    return categories
