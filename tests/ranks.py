@@ -1,4 +1,4 @@
-"""Ranks as threads of this process, for the many quick tests of what does not depend on sharding."""
+"""Ranks as threads of this process, for quick tests of what does not depend on sharding."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor

@@ -14,6 +14,16 @@ Shape = int | tuple[int, ...]
 Check = Callable[[], None]
 
 
+class Upload:
+    """A copy under way."""
+
+    def precede_work(self) -> None:
+        """Make work queued from now on wait for the copy."""
+
+    def wait(self, check: Check) -> None:
+        """Wait until the source may be overwritten."""
+
+
 class Backend(AbstractContextManager["Backend"], ABC):
     """All work happens inside `with backend:`, which may be nested.
 
@@ -21,6 +31,7 @@ class Backend(AbstractContextManager["Backend"], ABC):
     """
 
     name: str  # "cpu" or "cuda"
+    place: str  # whose memory it uses, such as "cpu" or "cuda:0"
     xp: ModuleType  # numpy or cupy: for integer work and copies, since their floats differ
     # `kernels.<file>.<name>(...)` writes into its arguments and returns nothing.
     kernels: Any
@@ -33,6 +44,32 @@ class Backend(AbstractContextManager["Backend"], ABC):
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
         return self.xp.zeros(shape, dtype)
+
+    def for_this_thread(self) -> "Backend":
+        return self
+
+    def records(self, count: int, record: np.dtype) -> Array:
+        """Zeroed records of records.py."""
+        return self.as_records(self.zeros(count * record.itemsize // 8, np.int64), record)
+
+    def as_records(self, words: Array, record: np.dtype) -> Array:
+        return words.view(record)
+
+    def write_records(self, target: Array, source: NDArray[Any]) -> None:
+        self.write(as_words(target), as_words(source))
+
+    def staging(self, n_bytes: int) -> NDArray[np.uint8]:
+        """Host memory that `start_upload` can copy from at full speed."""
+        return np.empty(n_bytes, np.uint8)
+
+    def download(self, source: Array, target: NDArray[np.uint8]) -> None:
+        """Copy bytes to the host, and wait. Not for use while a collective is queued."""
+        target[:] = source
+
+    def start_upload(self, target: Array, staged: NDArray[np.uint8]) -> "Upload":
+        """Copy bytes once the work queued so far is done, beside whatever is queued next."""
+        target[: len(staged)] = staged
+        return Upload()
 
     @abstractmethod
     def clear(self, array: Array) -> None:
@@ -64,6 +101,10 @@ class Backend(AbstractContextManager["Backend"], ABC):
     @abstractmethod
     def free_bytes(self) -> int:
         """How much more memory can be allocated."""
+
+
+def as_words(records: Array) -> Array:
+    return records.reshape(-1).view(np.int64)
 
 
 def on_device(array: Array) -> bool:

@@ -1,20 +1,49 @@
-"""Keys for counter-based randomness.
+"""Counter-based randomness, on the host.
 
 A random number is a hash (SplitMix64) of a key and a counter, such as a global row number. It
 therefore depends on no generator's state, no thread and no placement of rows.
 """
 
+import functools
 import zlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 MASK = 2**64 - 1
+NEVER = 0x7F800000 << 24  # the lot of a feature of weight zero
+
+
+def _derive(key: Any, counter: Any) -> Any:
+    """For Python's integers and for arrays of uint64 alike."""
+    key = (key + (counter + 1) * 0x9E3779B97F4A7C15) & MASK
+    key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9 & MASK
+    key = (key ^ key >> 27) * 0x94D049BB133111EB & MASK
+    return key ^ key >> 31
 
 
 def random_key(seed: int, purpose: str, *counters: int) -> int:
     """A signed 64-bit key, for the `derive` and `uniform` of either back end."""
-    key = seed & MASK
-    for counter in (zlib.crc32(purpose.encode()), *counters):
-        key = (key + (counter + 1) * 0x9E3779B97F4A7C15) & MASK
-        key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9 & MASK
-        key = (key ^ key >> 27) * 0x94D049BB133111EB & MASK
-        key ^= key >> 31
+    key: int = functools.reduce(_derive, (zlib.crc32(purpose.encode()), *counters), seed & MASK)
     return key - 2**64 if key >> 63 else key
+
+
+def derive_keys(keys: NDArray[Any], counters: NDArray[Any]) -> NDArray[np.uint64]:
+    return _derive(keys.astype(np.uint64), counters.astype(np.uint64))
+
+
+def keep_lowest(
+    allowed: NDArray[np.bool_], keys: NDArray[Any], weights: NDArray[np.float32], wanted: int
+) -> NDArray[np.bool_]:
+    """For each key, draw `wanted` of its row of allowed features, as column_choice.cu does.
+
+    A feature's lot is a uniform number over its weight, so its chance is about in proportion.
+    """
+    features = np.arange(len(weights))
+    uniform = ((derive_keys(keys[:, None], features) >> 40) + 1).astype(np.float32) * 2.0**-24
+    with np.errstate(divide="ignore", over="ignore"):
+        lots = (uniform / weights).view(np.int32).astype(np.int64) << 24 | features
+    lots[~allowed] = NEVER
+    last = np.partition(lots, wanted - 1, axis=1)[:, wanted - 1 : wanted]
+    return (lots <= last) & (lots < NEVER)

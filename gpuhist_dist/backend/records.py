@@ -1,1 +1,195 @@
-"""The records that the tree kernels share. The CUDA structs are generated from these."""
+"""The records that the binning and tree kernels share. The CUDA structs are generated from these.
+
+Sums of gradients (g) and hessians (h) are fixed-point integers. While a tree grows, its gains,
+weights and penalties are in the units of those integers, so no scale of labels can overflow them.
+"""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from numpy import float32, float64, int32, int64, uint8, uint16, uint32
+
+from gpuhist_dist.backend.contract import Array
+
+NARROW_MISSING = 255
+WIDE_MISSING = 65_535
+GROUP_LANES = 32  # one-byte columns stored together; the last group may have half as many
+MAGNITUDE_BUCKETS = 4096  # the top 12 bits of a positive float32
+
+# Node.state. A leaf-wise tree expands some nodes on speculation, and may never accept them.
+OPEN = 0
+ACCEPTED = 1
+KEPT = 2
+
+
+def _record(**fields: type) -> np.dtype:
+    record = np.dtype(list(fields.items()), align=True)
+    assert record.itemsize % 8 == 0, "records are stored and summed as 64-bit words"
+    return record
+
+
+# What the host tells the device about one tree.
+Settings = _record(
+    row_key=int64, level_key=int64, node_key=int64,
+    reg_lambda=float64, reg_alpha=float64, gamma=float64, min_child_weight=float64,
+    max_delta_step=float64, sample_size=float64, eta=float32, subsample=float32,
+)  # fmt: skip
+
+# The settings in fixed-point units.
+Rules = _record(
+    least_h=int64,
+    weight_unit=float64, gain_unit=float64, cover_unit=float64,  # back to real units
+    g_scale=float32, h_scale=float32, reg_lambda=float32, reg_alpha=float32,
+    least_gain=float32, gamma=float32, weight_bound=float32, bounded=int32,
+)  # fmt: skip
+
+Progress = _record(
+    n_nodes=int32, n_leaves=int32, n_routed=int32, n_builds=int32, n_tasks=int32, n_free=int32,
+    cursor=int32,  # depth-wise: the first node not yet considered. Leaf-wise: the heap's size
+    done=int32,
+)  # fmt: skip
+
+Node = _record(
+    left=int32,  # 0 for none; the right child is left + 1, so right children are even
+    feature=int32,
+    bin=int32,  # the first bin that goes right; -1 for a split by categories
+    missing_left=int32,
+    threshold=float32, gain=float32, weight=float32, score=float32,
+    lower=float32, upper=float32,  # bounds on the weight
+    value=float32, cover=float32,  # set when the tree is finished
+    parent=int32, depth=int32, state=int32,
+    slot=int32,  # where its histogram is cached, or -1
+    task=int32, priority=int32,
+    key=int64,  # a hash of the path from the root
+    g=int64, h=int64, left_g=int64, left_h=int64,
+)  # fmt: skip
+
+# A node whose best split this step finds. Its histogram is build number `build`, or, where
+# `subtract_from` is a cache slot, what that leaves of its parent's.
+Task = _record(node=int32, build=int32, subtract_from=int32, keep_in=int32)
+
+Split = _record(
+    left_g=int64, left_h=int64,
+    gain=float32,  # 0 for no split
+    feature=int32,
+    bin=int32,  # for categories: where their list starts among the sorted ones
+    missing_left=int32, threshold=float32, n_categories=int32,
+)  # fmt: skip
+
+# A node's rows in a page's list. A left child's run from `anchor`, a right child's end there.
+Segment = _record(anchor=int32, count=int32)
+
+# A column of a page, as the current tree uses it.
+Column = _record(
+    first_edge=int64,
+    feature=int32,
+    source=int32,  # its lane in the stored page, where sampled columns are packed
+    part=int32, offset=int32,  # its place in a histogram
+    bins=int32,  # 0 when the tree does not use it
+    categorical=uint16, has_missing=uint16,
+)  # fmt: skip
+
+# The exact method's pieces of sorted columns, and a node's sums up to a point in one.
+Chunk = _record(begin=int64, count=int32, feature=int32, first_chunk=int32, last_chunk=int32)
+Running = _record(g=int64, h=int64, last_rank=int64)
+
+
+class Rows(NamedTuple):
+    """Raw values: CSR if `sparse`, else a strided matrix with NaN for missing."""
+
+    values: Annotated[Array, float32]
+    row_start: Annotated[Array, int64]
+    features: Annotated[Array, int32]
+    n_rows: int
+    n_features: int
+    row_stride: int
+    column_stride: int
+    sparse: int
+
+
+class Page(NamedTuple):
+    """Bins of consecutive rows. `place` gives each feature's lane, or n_lanes + its wide column."""
+
+    narrow: Annotated[Array, uint8]  # [group][row][lane]
+    by_column: Annotated[Array, uint8]  # [lane][row]: an optional copy, for routing
+    wide: Annotated[Array, uint16]  # [row][column], or the bins of a sparse page
+    row_start: Annotated[Array, int64]
+    features: Annotated[Array, int32]
+    place: Annotated[Array, int32]
+    n_rows: int
+    n_lanes: int
+    n_wide: int
+    sparse: int
+
+
+class Edges(NamedTuple):
+    """The lowest value of each bin of each feature."""
+
+    values: Annotated[Array, float32]
+    start: Annotated[Array, int64]
+    count: Annotated[Array, int32]
+
+
+class Growth(NamedTuple):
+    """A tree in the making, with the work of its current step."""
+
+    settings: Annotated[Array, Settings]
+    rules: Annotated[Array, Rules]
+    progress: Annotated[Array, Progress]
+    nodes: Annotated[Array, Node]
+    categories: Annotated[Array, uint32]  # [node][word]: a bit for each category that goes right
+    routed: Annotated[Array, int32]  # nodes whose rows move to their children
+    builds: Annotated[Array, int32]  # nodes whose histograms are built from rows
+    tasks: Annotated[Array, Task]
+    free_slots: Annotated[Array, int32]
+    heap: Annotated[Array, int64]
+    monotone: Annotated[Array, int32]  # by feature
+    allowed: Annotated[Array, uint8]  # [task][feature]; empty if all always are
+    capacity: int
+    category_words: int
+    n_slots: int
+    n_features: int
+    max_depth: int
+    max_leaves: int
+    constrained: int  # whether any feature is monotone
+    prunes_late: int  # whether gamma prunes the finished tree rather than stops its growth
+
+
+class RowLists(NamedTuple):
+    """A page's rows, grouped by node. A node's are in `even` or `odd`, by its depth."""
+
+    even: Annotated[Array, int32]
+    odd: Annotated[Array, int32]
+    segments: Annotated[Array, Segment]
+    root_is_listed: int  # otherwise the root has every row, in order
+
+
+class Histograms(NamedTuple):
+    """Pairs of sums. A histogram is cut into parts, and a rank may scan and cache just one."""
+
+    built: Annotated[Array, int64]  # [part][build][bin][g | h]
+    cache: Annotated[Array, int64]  # [slot][bin][g | h]
+    columns: Annotated[Array, Column]
+    n_columns: int
+    width: int  # builds in this step
+    part_bins: int
+    own_part: int
+
+
+class SortedColumns(NamedTuple):
+    """The values that are present, by feature and then by value, for the exact method."""
+
+    ranks: Annotated[Array, uint32]  # the values, as `float_rank` gives them
+    rows: Annotated[Array, int32]
+    chunks: Annotated[Array, Chunk]
+    running: Annotated[Array, Running]  # [chunk][task]
+    totals: Annotated[Array, Running]  # a column's, in the place of its first chunk
+
+
+class Proposals(NamedTuple):
+    """Each rank's best split of each task, laid out so that summing the buffers gathers them."""
+
+    splits: Annotated[Array, Split]  # [task][rank]
+    categories: Annotated[Array, uint32]  # [task][rank][word]
+    ranks: int
+    rank: int

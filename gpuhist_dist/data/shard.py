@@ -51,6 +51,7 @@ class Shard:
     targets: Targets = field(default_factory=Targets)
     sparse: bool = False
     feature_weights: tuple[float, ...] | None = None
+    page_folder: str | None = None  # for pages on disk; by default the temporary folder
     # Pages kept from the last fit, or made ahead of it; see `binning.quantise`.
     binned: Any = None
     # The codes that a frame's dtypes gave to the schema's names, for models that store no names.

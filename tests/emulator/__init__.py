@@ -60,6 +60,7 @@ def library(file, defines):
 class EmulatedBackend(Launcher):
     """Two multiprocessors with the 64 KiB of shared memory that a T4 has."""
 
+    place = "emulated"
     xp = np
     clear = CpuBackend.clear
     asarray = CpuBackend.asarray

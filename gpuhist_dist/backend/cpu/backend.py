@@ -24,7 +24,7 @@ def _helpers(count: int) -> ThreadPoolExecutor:
 
 
 class CpuBackend(Backend):
-    name = "cpu"
+    name = place = "cpu"
     xp = np
 
     def __init__(self, nthread: int = 0) -> None:
@@ -49,6 +49,14 @@ class CpuBackend(Backend):
         """Cover range(count) with calls `function(begin, end, *args)`; an item is `cost` steps."""
         ranges = even_ranges(count, min(self.parts(count * cost), max(count, 1)))
         self.together(function, [(begin, end, *args) for begin, end in ranges])
+
+    def tally(self, function: Callable[..., None], count: int, *args: Any, into: Array) -> None:
+        """Like `spread`, with a last argument of integers to add to: each thread has its own."""
+        ranges = even_ranges(count, self.parts(count))
+        tallies = np.zeros((len(ranges), len(into) + 16), np.int64)  # on separate cache lines
+        calls = [(*span, *args, own) for span, own in zip(ranges, tallies, strict=True)]
+        self.together(function, calls)
+        into += tallies[:, : len(into)].sum(axis=0)
 
     def clear(self, array: Array) -> None:
         array.reshape(-1).view(np.uint8).fill(0)

@@ -1,9 +1,7 @@
 """Sums of float32 terms with no rounding at all, and so in no particular order."""
 
-import numpy as np
-
 from gpuhist_dist.backend.contract import Array
-from gpuhist_dist.backend.cpu.backend import CpuBackend, even_ranges
+from gpuhist_dist.backend.cpu.backend import CpuBackend
 from gpuhist_dist.backend.cpu.jit import float_bits, i64, jit
 
 LIMBS = 32
@@ -13,12 +11,7 @@ def exact_sum(cpu: CpuBackend, terms: Array, weights: Array | None, total: Array
     """Add the terms, times their weights in float32, to the int64 words of collective/sums.py."""
     terms = terms.reshape(-1)
     factors = terms[:0] if weights is None else weights.reshape(-1)
-    ranges = even_ranges(len(terms), cpu.parts(len(terms)))
-    sums = np.zeros((len(ranges), 2 * len(total)), np.int64)  # padded onto separate cache lines
-    cpu.together(
-        _add, [(*span, terms, factors, own) for span, own in zip(ranges, sums, strict=True)]
-    )
-    total += sums.sum(axis=0)[: len(total)]
+    cpu.tally(_add, len(terms), terms, factors, into=total)
 
 
 @jit

@@ -27,6 +27,20 @@ def jit(function: Function) -> Function:
     return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
 
 
+def bare(function: Function) -> Function:
+    """For code that never allocates: without reference counts, arrays are free to pass around."""
+    options: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True}
+    return cast(
+        Function, numba.njit(nogil=True, cache=True, error_model="numpy", **options)(function)
+    )
+
+
+def helper(function: Function) -> Function:
+    """A part of `bare` code, which Python never calls."""
+    options: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(forceinline=True, error_model="numpy", **options)(function))
+
+
 def inline(function: Function) -> Function:
     """For helpers in hot loops that take arrays, whose reference counts a call would touch."""
     return cast(Function, numba.njit(inline="always", error_model="numpy")(function))

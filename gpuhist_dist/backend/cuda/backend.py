@@ -12,7 +12,7 @@ import numpy as np
 from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend.contract import Array, Check, on_device
+from gpuhist_dist.backend.contract import Array, Check, Upload, on_device
 from gpuhist_dist.backend.cuda.compiler import cached_cubin
 from gpuhist_dist.backend.cuda.launcher import Defines, Launcher
 from gpuhist_dist.backend.cuda.source import joined_source
@@ -43,6 +43,7 @@ class CudaBackend(Launcher):
 
     def __init__(self, ordinal: int) -> None:
         self.device = cupy.cuda.Device(ordinal)
+        self.place = f"cuda:{ordinal}"
         limits = self.device.attributes
         super().__init__(limits["MultiProcessorCount"], limits["MaxSharedMemoryPerBlockOptin"])
         with self.device:
@@ -69,6 +70,23 @@ class CudaBackend(Launcher):
                 f"the GPU ran out of memory ({error[1]}); use more workers, "
                 "external_memory='host', or a lower max_bin"
             ) from error[1]
+
+    def for_this_thread(self) -> "CudaBackend":
+        return cuda_backend(self.device.id)
+
+    def staging(self, n_bytes: int) -> NDArray[np.uint8]:
+        # Not from CuPy's pool, which rounds up to a power of two and never gives memory back.
+        memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(max(n_bytes, 1)), 0)
+        return np.frombuffer(memory, np.uint8, n_bytes)
+
+    def download(self, source: Array, target: NDArray[np.uint8]) -> None:
+        source.data.copy_to_host_async(target.ctypes.data, target.nbytes, self.stream)
+        self.wait()
+
+    def start_upload(self, target: Array, staged: NDArray[np.uint8]) -> Upload:
+        self.copy_stream.wait_event(self.stream.record())
+        target.data.copy_from_host_async(staged.ctypes.data, staged.nbytes, self.copy_stream)
+        return _CudaUpload(self.stream, self.copy_stream.record())
 
     def clear(self, array: Array) -> None:
         if array.nbytes:
@@ -160,6 +178,18 @@ class CudaBackend(Launcher):
             self.device.attributes["MaxSharedMemoryPerBlockOptin"] - static,
         )
         return function
+
+
+class _CudaUpload(Upload):
+    def __init__(self, stream: Any, copied: Any) -> None:
+        self._stream = stream
+        self._copied = copied
+
+    def precede_work(self) -> None:
+        self._stream.wait_event(self._copied)
+
+    def wait(self, check: Check) -> None:
+        _poll(self._copied, check)
 
 
 def _poll(event: Any, check: Check) -> None:

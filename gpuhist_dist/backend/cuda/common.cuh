@@ -5,7 +5,7 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef long long i64;
 
-#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
+#define KERNEL(...) extern "C" __global__ __launch_bounds__(__VA_ARGS__) void
 #define DEVICE __device__ __forceinline__
 #define FOR_EACH(i, count)                                             \
   for (i64 i = (i64)blockIdx.x * blockDim.x + threadIdx.x; i < (count); \

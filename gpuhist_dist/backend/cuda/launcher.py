@@ -43,6 +43,9 @@ class Launcher(Backend, ABC):
         """Blocks for a `FOR_EACH` loop over `count` items: enough to fill the device."""
         return min(-(-count // block), self.multiprocessors * (2048 // block))
 
+    def as_records(self, words: Array, record: np.dtype) -> Array:
+        return words.reshape(-1, record.itemsize // 8)
+
     def _pack(self, arg: Any) -> Any:
         if isinstance(arg, np.generic):
             return arg

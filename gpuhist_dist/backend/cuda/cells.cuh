@@ -1,0 +1,60 @@
+// Reading raw rows and pages of bins.
+#include "records.cuh"
+
+// Where a sparse row holds `feature`, or -1.
+DEVICE i64 find_entry(const i64* row_start, const int* features, i64 row, int feature) {
+  i64 begin = row_start[row];
+  int count = row_start[row + 1] - begin;
+  if (!count) return -1;
+  i64 at = begin + last_at_most(features + begin, count, feature);
+  return features[at] == feature ? at : -1;
+}
+
+DEVICE float not_a_number() { return __uint_as_float(0x7fc00000u); }
+
+DEVICE float value_at(const Rows& rows, i64 row, int feature) {
+  if (!rows.sparse) return rows.values[row * rows.row_stride + feature * rows.column_stride];
+  i64 at = find_entry(rows.row_start, rows.features, row, feature);
+  return at < 0 ? not_a_number() : rows.values[at];
+}
+
+DEVICE int group_width(i64 n_lanes, int lane) {
+  return (lane | (GROUP_LANES - 1)) < n_lanes ? GROUP_LANES : GROUP_LANES / 2;
+}
+
+DEVICE i64 narrow_index(i64 n_rows, i64 n_lanes, i64 row, int lane) {
+  return (lane & -GROUP_LANES) * n_rows + row * group_width(n_lanes, lane) + (lane & (GROUP_LANES - 1));
+}
+
+// WIDE_MISSING for a missing value of any column.
+DEVICE int bin_at(const Page& page, i64 row, int feature) {
+  if (page.sparse) {
+    i64 at = find_entry(page.row_start, page.features, row, feature);
+    return at < 0 ? WIDE_MISSING : page.wide[at];
+  }
+  int place = page.place[feature];
+  if (place >= page.n_lanes) return page.wide[row * page.n_wide + place - page.n_lanes];
+  int bin = page.narrow[narrow_index(page.n_rows, page.n_lanes, row, place)];
+  return bin == NARROW_MISSING ? WIDE_MISSING : bin;
+}
+
+DEVICE bool is_listed(const Growth& tree, int node, int category) {
+  return category < 32 * tree.category_words &&
+         tree.categories[node * tree.category_words + category / 32] >> category % 32 & 1;
+}
+
+// `feature` is the node's, as this page or these rows number it.
+DEVICE bool goes_left(const Page& page, const Growth& tree, int node, i64 row, int feature) {
+  const Node& split = tree.nodes[node];
+  int bin = bin_at(page, row, feature);
+  if (bin == WIDE_MISSING) return split.missing_left;
+  return split.bin < 0 ? !is_listed(tree, node, bin) : bin < split.bin;
+}
+
+DEVICE bool goes_left(const Rows& rows, const Growth& tree, int node, i64 row, int feature) {
+  const Node& split = tree.nodes[node];
+  float value = value_at(rows, row, feature);
+  if (value != value) return split.missing_left;
+  if (split.bin >= 0) return value < split.threshold;
+  return !(value >= 0.f && value < WIDE_MISSING && is_listed(tree, node, (int)value));
+}

@@ -1,0 +1,99 @@
+// Turning raw rows into pages of bins, and back.
+#include "cells.cuh"
+
+DEVICE int bin_of(const Edges& edges, int feature, float value) {
+  if (value != value) return WIDE_MISSING;
+  return last_at_most(edges.values + edges.start[feature], edges.count[feature], value);
+}
+
+// blockIdx.y steps through the groups. A lane searches its own column of the shared table, which
+// is its own bank. `feature_at` is -1 for a lane that only pads.
+KERNEL(256) fill_narrow(Rows rows, Edges edges, const int* feature_at, Page page, i64 first_row) {
+  __shared__ float table[256][32];
+  for (int first_lane = blockIdx.y * GROUP_LANES; first_lane < page.n_lanes; first_lane += gridDim.y * GROUP_LANES) {
+    int width = group_width(page.n_lanes, first_lane), place = first_lane + lane() % width;
+    int feature = feature_at[place], bins = feature < 0 ? 0 : edges.count[feature];
+    __syncthreads();
+    for (int bin = threadIdx.x / 32; bin < 256; bin += 8)
+      table[bin][lane()] = bin < bins ? edges.values[edges.start[feature] + bin] : infinity();
+    __syncthreads();
+    const float* column = rows.values + max(feature, 0) * rows.column_stride;
+    u8* out = page.narrow + narrow_index(page.n_rows, page.n_lanes, first_row, place);
+    int rows_at_once = 256 / width;
+    for (i64 row = (i64)blockIdx.x * 4 * rows_at_once + threadIdx.x / width; row < rows.n_rows;
+         row += (i64)gridDim.x * 4 * rows_at_once) {
+      float values[4];
+#pragma unroll
+      for (int k = 0; k < 4; k++) values[k] = column[min(row + k * rows_at_once, rows.n_rows - 1) * rows.row_stride];
+#pragma unroll
+      for (int k = 0; k < 4; k++) {
+        int bin = 0;
+#pragma unroll
+        for (int step = 128; step; step /= 2)
+          if (table[bin + step][lane()] <= values[k]) bin += step;
+        if (row + k * rows_at_once < rows.n_rows)
+          out[(row + k * rows_at_once) * width] = values[k] == values[k] && bins ? bin : NARROW_MISSING;
+      }
+    }
+  }
+}
+
+KERNEL(256) fill_wide(Rows rows, Edges edges, const int* feature_at, Page page, i64 first_row) {
+  FOR_EACH(cell, rows.n_rows * page.n_wide) {
+    int feature = feature_at[page.n_lanes + cell % page.n_wide];
+    page.wide[first_row * page.n_wide + cell] = bin_of(edges, feature, value_at(rows, cell / page.n_wide, feature));
+  }
+}
+
+// The rows' entries go to the page from `first_value` on.
+KERNEL(256) fill_sparse(Rows rows, i64 n_values, Edges edges, Page page, i64 first_row, i64 first_value) {
+  FOR_EACH(row, rows.n_rows + 1) page.row_start[first_row + row] = first_value + rows.row_start[row];
+  FOR_EACH(at, n_values) {
+    page.features[first_value + at] = rows.features[at];
+    page.wide[first_value + at] = bin_of(edges, rows.features[at], rows.values[at]);
+  }
+}
+
+KERNEL(256) copy_by_column(Page page, i64 n_narrow) {
+  FOR_EACH(row, page.n_rows)
+  for (int first = 0; first < n_narrow; first += 16) {
+    uint4 bins = *(const uint4*)(page.narrow + narrow_index(page.n_rows, page.n_lanes, row, first));
+    u32 words[4] = {bins.x, bins.y, bins.z, bins.w};
+#pragma unroll
+    for (int k = 0; k < 16; k++)
+      if (first + k < n_narrow) page.by_column[(first + k) * page.n_rows + row] = words[k / 4] >> 8 * (k % 4);
+  }
+}
+
+// Copies the lanes that a tree has sampled into fewer groups. blockIdx.y steps through half groups.
+KERNEL(256) pack_lanes(Page page, const Column* columns, u8* packed, i64 n_lanes) {
+  __shared__ i64 starts[16];
+  __shared__ int strides[16];
+  for (int first = blockIdx.y * 16; first < n_lanes; first += gridDim.y * 16) {
+    __syncthreads();
+    if (threadIdx.x < 16) {
+      int source = columns[first + threadIdx.x].source;
+      starts[threadIdx.x] = narrow_index(page.n_rows, page.n_lanes, 0, source);
+      strides[threadIdx.x] = group_width(page.n_lanes, source);
+    }
+    __syncthreads();
+    FOR_EACH(row, page.n_rows) {
+      u32 words[4] = {};
+#pragma unroll
+      for (int k = 0; k < 16; k++) words[k / 4] |= (u32)page.narrow[starts[k] + row * strides[k]] << 8 * (k % 4);
+      *(uint4*)(packed + narrow_index(page.n_rows, n_lanes, row, first)) =
+          make_uint4(words[0], words[1], words[2], words[3]);
+    }
+  }
+}
+
+// Each bin's lowest value, which every split made from these bins treats like the original.
+// `first` and `count` are in cells of the row-major matrix, or in entries of a sparse page.
+KERNEL(256) decode(Page page, Edges edges, i64 n_features, i64 first, i64 count, float* values) {
+  FOR_EACH(i, count) {
+    i64 at = first + i;
+    int feature = page.sparse ? page.features[at] : at % n_features;
+    int bin = page.sparse ? page.wide[at] : bin_at(page, at / n_features, feature);
+    values[i] = bin == WIDE_MISSING ? not_a_number() : edges.values[edges.start[feature] + bin];
+  }
+}

@@ -1,0 +1,64 @@
+"""Launches histogram.cu."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuhist_dist.backend.contract import Array
+from gpuhist_dist.backend.cuda.launcher import Launcher
+from gpuhist_dist.backend.records import GROUP_LANES, Growth, Histograms, Page, RowLists
+
+NARROW_SHARED_BYTES = 256 * 2 * GROUP_LANES * 4
+THREADS = 1024
+FLUSH_ROWS = 1536
+BATCH = 4
+
+
+class WideGroups(NamedTuple):
+    runs: list[tuple[int, int, int]]  # first column, columns, bins in shared memory or 0
+    starts: Array
+
+
+def group_wide_columns(gpu: Launcher, bins: Sequence[int]) -> WideGroups:
+    """Runs of columns that fit in shared memory together, and runs that do not even alone."""
+    room = gpu.shared_bytes // 8
+    runs: list[tuple[int, int, int]] = []
+    starts = []
+    for column, count in enumerate(bins):
+        needed = count if count <= room else 0
+        joins = bool(runs) and bool(needed) == bool(runs[-1][2]) and runs[-1][2] + needed <= room
+        first, columns, used = runs.pop() if joins else (column, 0, 0)
+        runs.append((first, columns + 1, used + needed))
+        starts.append(used)
+    return WideGroups(runs, gpu.asarray(np.array(starts, np.int32)))
+
+
+def build(
+    gpu: Launcher,
+    tree: Growth,
+    page: Page,
+    lists: RowLists,
+    pairs: Array,
+    sums: Histograms,
+    wide: WideGroups,
+) -> None:
+    args = tree, page, lists, pairs, sums
+    if page.sparse:
+        gpu.launch("histogram.build_sparse", gpu.grid(32 * page.n_rows), 256, *args)
+        return
+    if page.n_lanes:
+        grid = gpu.multiprocessors * (1024 // THREADS)
+        gpu.launch(
+            "histogram.build_narrow",
+            grid,
+            THREADS,
+            *args,
+            shared=NARROW_SHARED_BYTES,
+            THREADS=THREADS,
+            FLUSH_ROWS=FLUSH_ROWS,
+            BATCH=BATCH,
+        )
+    for first, columns, bins in wide.runs:
+        run = first, columns, wide.starts, bins
+        gpu.launch("histogram.build_wide", gpu.multiprocessors, 1024, *args, *run, shared=8 * bins)

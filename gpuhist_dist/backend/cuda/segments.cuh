@@ -1,0 +1,15 @@
+// Finding a node's rows in a page's lists.
+#include "records.cuh"
+
+struct Span {
+  const int* rows;  // null for the identity
+  int begin, count;
+  DEVICE int row(int i) const { return rows ? rows[begin + i] : i; }
+};
+
+DEVICE Span rows_of(const Growth& tree, const RowLists& lists, int node) {
+  Segment segment = lists.segments[node];
+  const int* rows = tree.nodes[node].depth & 1 ? lists.odd : lists.even;
+  return {node || lists.root_is_listed ? rows : nullptr,
+          node & 1 ? segment.anchor : segment.anchor - segment.count, segment.count};
+}

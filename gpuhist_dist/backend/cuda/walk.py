@@ -1,0 +1,40 @@
+"""Launches walk.cu."""
+
+import numpy as np
+
+from gpuhist_dist.backend.contract import Array
+from gpuhist_dist.backend.cuda.launcher import Launcher
+from gpuhist_dist.backend.records import Growth, Page, Rows
+
+
+def walk(gpu: Launcher, tree: Growth, source: Page | Rows, out: Array) -> None:
+    kernel, block = ("walk_page", 512) if isinstance(source, Page) else ("walk_rows", 256)
+    gpu.launch(f"walk.{kernel}", gpu.grid(len(out), block), block, tree, source, *_outputs(out))
+
+
+def settle_positions(gpu: Launcher, tree: Growth, positions: Array, out: Array) -> None:
+    args = tree, positions, len(out), *_outputs(out)
+    gpu.launch("walk.settle_positions", gpu.grid(len(out)), 256, *args)
+
+
+def mark_lefts(
+    gpu: Launcher,
+    tree: Growth,
+    source: Page | Rows,
+    first_row: int,
+    features: range,
+    positions: Array,
+    bits: Array,
+) -> None:
+    kernel = "walk.mark_page" if isinstance(source, Page) else "walk.mark_rows"
+    args = tree, source, first_row, features.start, len(features), positions, bits
+    gpu.launch(kernel, gpu.grid(source.n_rows), 256, *args)
+
+
+def advance_positions(gpu: Launcher, tree: Growth, bits: Array, positions: Array) -> None:
+    args = tree, bits, positions, len(positions)
+    gpu.launch("walk.advance_positions", gpu.grid(len(positions)), 256, *args)
+
+
+def _outputs(out: Array) -> tuple[Array | None, Array | None]:
+    return (out, None) if out.dtype == np.float32 else (None, out)

@@ -1,0 +1,113 @@
+"""Raw rows as kernels read them: in the back end's memory, a bounded piece at a time."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuhist_dist.backend import Array, Backend, on_device, to_host
+from gpuhist_dist.backend.records import Rows
+from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
+
+PIECE_BYTES = 256 << 20
+
+
+class Piece(NamedTuple):
+    first_row: int  # in the shard
+    batch: Batch
+    rows: Rows
+
+
+class Pieces:
+    """Passes over a shard. With `keep`, rows that take little of the memory stay for the next."""
+
+    def __init__(self, shard: Shard, backend: Backend, *, keep: bool) -> None:
+        self._shard, self._backend = shard, backend
+        free = backend.free_bytes()
+        self._piece_bytes = max(1 << 20, min(PIECE_BYTES, free // 16))
+        self._room = free // 3 if keep else 0
+        self._kept: list[Piece] | None = None
+
+    @property
+    def resident(self) -> bool:
+        """Whether further passes only read memory that stays in place."""
+        return self._kept is not None
+
+    def __iter__(self) -> Iterator[Piece]:
+        if self._kept is not None:
+            yield from self._kept
+            return
+        kept, room, first_row = [], self._room, 0
+        for whole in self._shard.batches():
+            for batch in self._in_memory(whole):
+                piece = Piece(first_row, batch, as_rows(self._backend, batch))
+                first_row += len(batch)
+                room -= batch_bytes(batch)
+                kept = [*kept, piece] if room >= 0 else []
+                yield piece
+        if room >= 0:
+            self._kept = kept
+
+    def split_at(self, every: int) -> Iterator[Piece]:
+        """The same rows, in pieces that do not cross a multiple of `every`."""
+        for piece in self:
+            first, count = piece.first_row, len(piece.batch)
+            bounds = [0, *range(every - first % every, count, every), count]
+            if len(bounds) == 2:
+                yield piece
+                continue
+            for begin, end in itertools.pairwise(bounds):
+                batch = slice_rows(piece.batch, begin, end)
+                yield Piece(first + begin, batch, as_rows(self._backend, batch))
+
+    def _in_memory(self, batch: Batch) -> Iterator[Batch]:
+        backend = self._backend
+        values = batch.values if isinstance(batch, SparseBatch) else batch
+        in_place = on_device(values) == (backend.xp is not np)
+        pieces = 1 if in_place else -(-batch_bytes(batch) // self._piece_bytes)
+        step = max(1, min(-(-len(batch) // max(pieces, 1)), 2**30))
+        for begin in range(0, len(batch), step):
+            part = batch if step >= len(batch) else slice_rows(batch, begin, begin + step)
+            if isinstance(part, SparseBatch):
+                arrays = map(backend.asarray, (part.row_start, part.features, part.values))
+                yield SparseBatch(*arrays, part.n_features)  # type: ignore[call-arg]
+            else:
+                part = backend.asarray(part)
+                yield part if min(part.strides) >= 0 else backend.xp.ascontiguousarray(part)
+
+
+def batch_bytes(batch: Batch) -> int:
+    if isinstance(batch, SparseBatch):
+        return int(batch.row_start.nbytes + batch.features.nbytes + batch.values.nbytes)
+    return int(batch.nbytes)
+
+
+def slice_rows(batch: Batch, begin: int, end: int) -> Batch:
+    if not isinstance(batch, SparseBatch):
+        return batch[begin:end]
+    row_start = batch.row_start[begin : end + 1]
+    entries = slice(int(to_host(row_start[0])), int(to_host(row_start[-1])))
+    values, features = batch.values[entries], batch.features[entries]
+    return SparseBatch(row_start - entries.start, features, values, batch.n_features)
+
+
+def as_rows(backend: Backend, batch: Batch) -> Rows:
+    if isinstance(batch, SparseBatch):
+        arrays = (_flat(array) for array in (batch.values, batch.row_start, batch.features))
+        return Rows(*arrays, len(batch), batch.n_features, 0, 0, 1)  # type: ignore[call-arg]
+    if any(stride % 4 for stride in batch.strides):
+        batch = backend.xp.ascontiguousarray(batch)
+    absent = _flat(backend.empty(0, np.int64)), _flat(backend.empty(0, np.int32))
+    strides = batch.strides[0] // 4, batch.strides[1] // 4
+    return Rows(_flat(batch), *absent, len(batch), batch.shape[1], *strides, 0)
+
+
+def _flat(array: Array) -> Array:
+    """One form for every host array, since Numba would compile once for each."""
+    if on_device(array):
+        return array
+    ends = zip(array.shape, array.strides, strict=True)
+    length = 1 + sum((count - 1) * stride // array.itemsize for count, stride in ends)
+    shape = (length if array.size else 0,)
+    return np.lib.stride_tricks.as_strided(array, shape, (array.itemsize,), writeable=False)

@@ -1,0 +1,90 @@
+"""One pass over all ranks' rows: what each column holds, and whether it can be used."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.backend.records import WIDE_MISSING
+from gpuhist_dist.collective.group import Group
+from gpuhist_dist.collective.sums import exact_sums
+from gpuhist_dist.data.pieces import Piece, Pieces
+from gpuhist_dist.errors import DataError
+from gpuhist_dist.model.schema import Schema
+
+NO_ROW = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Figures for all ranks' rows, by feature, and where this rank's lie among them."""
+
+    first_row: int
+    total_rows: int
+    categorical: NDArray[np.bool_]
+    counts: NDArray[np.int64]  # of values that are not missing
+    weight_sums: NDArray[np.int64]
+    top_codes: NDArray[np.int64]
+    own_values: int  # how many of them this rank holds
+    weights: Array | None
+    weight_scale: float  # makes the weights whole numbers, whose sums ignore order
+
+    def weights_of(self, piece: Piece) -> Array | None:
+        return _rows_of(self.weights, piece)
+
+
+def survey_columns(
+    pieces: Pieces,
+    n_rows: int,
+    schema: Schema,
+    weights: Array | None,
+    backend: Backend,
+    group: Group,
+) -> Survey:
+    row_counts = group.gather_json(n_rows)
+    first_row, total_rows = sum(row_counts[: group.rank]), sum(row_counts)
+    scale = 0.0
+    if any(group.gather_json(weights is not None)):
+        weights = backend.empty(0, np.float32) if weights is None else backend.asarray(weights)
+        weights = backend.xp.ascontiguousarray(weights)
+        (total,) = exact_sums(backend, group, [(weights, None)])
+        if not math.isfinite(total):
+            raise DataError("a row's weight or hessian is not finite")
+        scale = math.ldexp(1, 16 - math.frexp(total / max(total_rows, 1))[1])
+
+    categorical = np.array(schema.types or "q").astype(str) == "c"
+    categorical = np.broadcast_to(categorical, schema.n_features).copy()
+    start = np.zeros((4, schema.n_features), np.int64)
+    start[3] = NO_ROW
+    totals, kinds = backend.asarray(start), backend.asarray(categorical.view(np.uint8))
+    for piece in pieces:
+        row, row_weights = first_row + piece.first_row, _rows_of(weights, piece)
+        backend.kernels.sketch.survey(piece.rows, row, row_weights, scale, kinds, totals)
+        group.check()
+    ranks: Any = backend.read(group.concatenate(backend, totals[None]), group.check)
+    _refuse_bad_values(schema, ranks[:, 3].min(axis=0))
+    counts, weight_sums = ranks[:, :2].sum(axis=0)
+    own_values, top_codes = int(ranks[group.rank, 0].sum()), ranks[:, 2].max(axis=0)
+    figures = categorical, counts, weight_sums, top_codes, own_values
+    return Survey(first_row, total_rows, *figures, weights, scale)
+
+
+def _rows_of(weights: Array | None, piece: Piece) -> Array | None:
+    return None if weights is None else weights[piece.first_row :][: len(piece.batch)]
+
+
+def _refuse_bad_values(schema: Schema, first_bad: NDArray[np.int64]) -> None:
+    if first_bad.min(initial=NO_ROW) == NO_ROW:
+        return
+    feature = int(first_bad.argmin())
+    where = f"{schema.column(feature)}, row {first_bad[feature]}"
+    if schema.is_categorical(feature):
+        raise DataError(
+            f"{where}: a category's code must be a whole number from 0 to {WIDE_MISSING - 1:,}"
+        )
+    raise DataError(
+        f"{where}: the value is infinite, or too large for float32; use NaN for a missing value"
+    )

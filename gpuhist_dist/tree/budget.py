@@ -1,0 +1,55 @@
+"""How wide a step and how large a cache memory allows. Neither changes the tree."""
+
+from gpuhist_dist.backend import Backend
+from gpuhist_dist.backend.records import Split
+from gpuhist_dist.collective.group import Group
+from gpuhist_dist.errors import DeviceError
+from gpuhist_dist.params import Params
+from gpuhist_dist.tree import exact_finder
+from gpuhist_dist.tree.histogram_layout import BIN_BYTES, HistogramLayout
+from gpuhist_dist.tree.schedule import MOST_BUILDS, Shape
+
+MOST_BYTES = {"cuda": 3 << 30, "cpu": 1 << 30}
+# Above this, halving the bytes sent and dividing the scan repay a second, small collective.
+SCATTER_ABOVE_BYTES = 1 << 20
+
+
+def scanning_parts(layout: HistogramLayout, row_peers: Group) -> int:
+    wide = BIN_BYTES * layout.part_bins > SCATTER_ABOVE_BYTES
+    return row_peers.size if wide and layout.n_columns >= 8 * row_peers.size else 1
+
+
+def fit_histograms(
+    layout: HistogramLayout,
+    shape: Shape,
+    params: Params,
+    backend: Backend,
+    world: Group,
+    categories: bool,
+) -> tuple[int, int]:
+    """The most builds in a step, and the number of cache slots, which all ranks agree on."""
+    per_slot = BIN_BYTES * layout.part_bins
+    per_build = per_slot * (layout.parts + categories) + 2 * Split.itemsize * layout.n_columns
+    free = backend.free_bytes()
+    budget = min(free // 2, MOST_BYTES[backend.name])
+    wanted_builds = min(-(-shape.widest // 2), MOST_BUILDS)
+    builds = min(wanted_builds, budget // (per_build + per_slot))
+    slots = max(0, budget - builds * per_build) // per_slot
+    slots = slots if params.max_cached_hist_node is None else params.max_cached_hist_node
+    slots = min(slots, shape.useful_slots)
+    # Two siblings without a cached parent are built together.
+    builds = max(2, max(0, budget - slots * per_slot) // per_build)
+    needed = min(builds, shape.widest, MOST_BUILDS) * per_build + slots * per_slot
+    if backend.name == "cuda" and needed > free:
+        raise DeviceError(
+            f"histograms need {needed:,} bytes of GPU memory, and {free:,} are free; lower max_bin, "
+            "colsample_bytree or max_cached_hist_node, or use data_split_mode='col'"
+        )
+    all_builds, all_slots = zip(*world.gather_json([builds, slots]), strict=True)
+    return min(all_builds), min(all_slots)
+
+
+def fit_exact(n_chunks: int, backend: Backend, world: Group) -> int:
+    budget = min(backend.free_bytes() // 2, MOST_BYTES[backend.name])
+    tasks = budget // (exact_finder.BYTES_PER_CHUNK_AND_TASK * max(n_chunks, 1))
+    return int(min(world.gather_json(min(max(tasks, 2), exact_finder.MOST_TASKS))))

@@ -1,0 +1,96 @@
+"""Which features a tree, a level and a node may use, and in which direction."""
+
+import difflib
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend import Backend
+from gpuhist_dist.backend.keys import keep_lowest, random_key
+from gpuhist_dist.backend.records import Growth
+from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.model.schema import Schema
+from gpuhist_dist.params import Params
+from gpuhist_dist.tree.schedule import Step
+
+
+class FeatureChoice:
+    """The host draws a tree's features, since they shape its histograms. The device does the rest."""
+
+    def __init__(
+        self, params: Params, schema: Schema, weights: tuple[float, ...] | None, backend: Backend
+    ) -> None:
+        self._backend, self._seed = backend, params.seed
+        n_features = schema.n_features
+        self._weights = np.ones(n_features, np.float32) if weights is None else np.float32(weights)
+        self.monotone = _directions(params, schema)
+        members = _interaction_sets(params, schema)
+
+        self.per_tree = _count(params.colsample_bytree, n_features)
+        per_level = _count(params.colsample_bylevel, self.per_tree)
+        per_node = _count(params.colsample_bynode, per_level)
+        self.samples_trees = params.colsample_bytree < 1
+        counts = (
+            per_level * (params.colsample_bylevel < 1),
+            per_node * (params.colsample_bynode < 1),
+        )
+        self.varies_by_node = any(counts) or len(members) > 0
+        self.in_tree = backend.asarray(np.ones(n_features, np.uint8))
+        self._by_node = backend.asarray(self._weights), *counts, backend.asarray(members)
+
+    def draw(self, tree_number: int) -> NDArray[np.bool_] | None:
+        """None when every tree has all features."""
+        if not self.samples_trees:
+            return None
+        key = np.array([random_key(self._seed, "tree columns", tree_number)])
+        chosen = keep_lowest(
+            np.ones((1, len(self._weights)), bool), key, self._weights, self.per_tree
+        )
+        self._backend.write(self.in_tree, chosen[0].view(np.uint8))
+        return chosen[0]
+
+    def allow(self, tree: Growth, step: Step) -> None:
+        if self.varies_by_node:
+            kernels = self._backend.kernels.column_choice
+            kernels.allow_features(tree, self.in_tree, *self._by_node, step.tasks)
+
+
+def _count(share: float, among: int) -> int:
+    return max(1, int(share * among + 1e-9))
+
+
+def _directions(params: Params, schema: Schema) -> NDArray[np.int32]:
+    given = params.monotone_constraints
+    if isinstance(given, tuple) and len(given) > schema.n_features:
+        raise ParameterError(
+            f"monotone_constraints has {len(given)} entries for {schema.n_features} columns"
+        )
+    directions = np.zeros(schema.n_features, np.int32)
+    for column, direction in given.items() if isinstance(given, dict) else enumerate(given):
+        feature = _feature("monotone_constraints", column, schema)
+        if direction and schema.is_categorical(feature):
+            raise ParameterError(
+                f"monotone_constraints: {schema.column(feature)} is categorical, so it has no order"
+            )
+        directions[feature] = direction
+    return directions
+
+
+def _interaction_sets(params: Params, schema: Schema) -> NDArray[np.uint8]:
+    members = np.zeros((len(params.interaction_constraints), schema.n_features), np.uint8)
+    for member, columns in zip(members, params.interaction_constraints, strict=True):
+        member[[_feature("interaction_constraints", column, schema) for column in columns]] = 1
+    return members
+
+
+def _feature(parameter: str, column: int | str, schema: Schema) -> int:
+    names = schema.names or ()
+    if column in names:
+        return names.index(column)
+    if isinstance(column, str) and not column.isdecimal():  # JSON turns a dict's keys into text
+        nearest = difflib.get_close_matches(column, names, n=1)
+        hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
+        raise ParameterError(f"{parameter}: the data has no column named {column!r}{hint}")
+    if not 0 <= int(column) < schema.n_features:
+        raise ParameterError(f"{parameter}: there is no column {column} among {schema.n_features}")
+    return int(column)

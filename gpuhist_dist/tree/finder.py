@@ -1,0 +1,40 @@
+"""What the grower asks of a way to find splits."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend import Array
+from gpuhist_dist.backend.records import Growth
+from gpuhist_dist.tree.schedule import Step
+
+
+class Candidates(NamedTuple):
+    found: Array  # [task][n_found] splits
+    n_found: int
+    sorted_keys: Array  # [task][keys_per_task] categories, which a split may point into
+    keys_per_task: int
+
+
+class Finder(ABC):
+    candidates: Candidates
+    totals: Array  # the root's two sums, over all ranks once the root's step has absorbed
+
+    def prepare(self, features: NDArray[np.bool_] | None, output_changed: bool) -> None:  # noqa: B027
+        """The host's work before a tree, given its features if they are a sample."""
+
+    def make_room(self, capacity: int) -> None:  # noqa: B027
+        """Allow for this many nodes, keeping what is known of the present ones."""
+
+    @abstractmethod
+    def begin_tree(self, tree: Growth) -> None: ...
+
+    @abstractmethod
+    def absorb(self, tree: Growth, step: Step) -> None:
+        """Take in the rows of the step's nodes, from all ranks that share the columns."""
+
+    @abstractmethod
+    def propose(self, tree: Growth, step: Step) -> None:
+        """Fill `candidates`."""

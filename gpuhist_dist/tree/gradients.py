@@ -1,0 +1,73 @@
+"""The gradients that a tree sees: one output's, of the rows that this rank grows it on."""
+
+import numpy as np
+
+from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.backend.records import MAGNITUDE_BUCKETS
+from gpuhist_dist.collective.group import Group
+
+
+class OutputGradients:
+    """Brings an output's gradients to the one address that the recorded kernels read.
+
+    Under column split every rank needs all rows', and `peers` are the ranks that hold the rest.
+    """
+
+    def __init__(self, backend: Backend, peers: Group, gradients: Array) -> None:
+        self._backend, self._peers, self._by_output = backend, peers, list(gradients)
+        counts = peers.gather_json(gradients.shape[1])
+        first = sum(counts[: peers.rank])
+        self.own_rows = slice(first, first + gradients.shape[1])
+        self._in_place = len(gradients) == peers.size == 1
+        self.pairs = gradients[0] if self._in_place else backend.empty((sum(counts), 2), np.float32)
+        self._own, self._words = self.pairs[self.own_rows], self.pairs.reshape(-1).view(np.int64)
+
+    def select(self, output: int) -> None:
+        if self._peers.size > 1:
+            self._backend.clear(self.pairs)
+        if not self._in_place:
+            self._own[...] = self._by_output[output]
+        self._peers.allreduce(self._words)
+
+
+class AllRows:
+    """No sampling. Subclasses give the rows that they leave out a pair of zeros."""
+
+    drops_rows = False
+
+    def __init__(self, backend: Backend, group: Group, source: Array, first_row: int) -> None:
+        self._backend, self._group, self._source, self._first_row = (
+            backend,
+            group,
+            source,
+            first_row,
+        )
+        self.pairs = backend.empty(source.shape, np.float32) if self.drops_rows else source
+
+    def draw(self, settings: Array) -> None:
+        pass
+
+
+class UniformSample(AllRows):
+    drops_rows = True
+
+    def draw(self, settings: Array) -> None:
+        kernels = self._backend.kernels.row_sample
+        kernels.sample_uniformly(settings, self._source, self._first_row, self.pairs)
+
+
+class GradientSample(AllRows):
+    drops_rows = True
+
+    def __init__(self, backend: Backend, group: Group, source: Array, first_row: int) -> None:
+        super().__init__(backend, group, source, first_row)
+        self._counts = backend.empty(MAGNITUDE_BUCKETS, np.int64)
+        self._certainty = backend.empty(1, np.float32)
+
+    def draw(self, settings: Array) -> None:
+        kernels, certainty = self._backend.kernels.row_sample, self._certainty
+        self._backend.clear(self._counts)
+        kernels.count_magnitudes(self._source, self._counts)
+        self._group.allreduce(self._counts)
+        kernels.find_certainty(settings, self._counts, certainty)
+        kernels.sample_by_gradient(settings, certainty, self._source, self._first_row, self.pairs)

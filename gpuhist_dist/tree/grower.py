@@ -1,0 +1,171 @@
+"""The one grower. It tests no mode and, but for a deep tree's "done" flag, reads no buffer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend import Backend
+from gpuhist_dist.backend.contract import as_words
+from gpuhist_dist.backend.keys import random_key
+from gpuhist_dist.backend.records import Node, Progress, Proposals, Settings, Split
+from gpuhist_dist.collective.group import Group
+from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.model.tree import Tree
+from gpuhist_dist.params import Params
+from gpuhist_dist.tree.features import FeatureChoice
+from gpuhist_dist.tree.finder import Finder
+from gpuhist_dist.tree.followers import Follower, Routing
+from gpuhist_dist.tree.gradients import AllRows, OutputGradients
+from gpuhist_dist.tree.pool import NodePool
+from gpuhist_dist.tree.schedule import Schedule, Step
+from gpuhist_dist.tree.traffic import Traffic
+
+Work = Callable[[], None]
+
+
+@dataclass(eq=False)
+class Grower:
+    """Grows trees from the gradients that its caller keeps filled. `plan.make_grower` builds one."""
+
+    backend: Backend
+    row_peers: Group  # hold other rows of this rank's columns
+    proposers: Group  # scan other columns
+    total_rows: int
+    gradients: OutputGradients
+    sample: AllRows
+    features: FeatureChoice
+    routing: Routing
+    finder: Finder
+    pool: NodePool
+    schedule: Schedule
+    commit: Callable[..., None]  # the growth policy's kernel
+    traffic: Traffic
+    captures: bool  # whether a tree's work can be recorded
+    follow: Callable[[Shard], Follower]
+    figures: dict[str, int | str]
+    _recorded: dict[str, Work] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._exponents = self.backend.empty(512, np.int64)
+        words = Split.itemsize // 8 + self.pool.tree.category_words // 2
+        self._proposal_words = self.backend.empty(
+            self.schedule.tasks * self.proposers.size * words, np.int64
+        )
+        self._n_nodes = self.pool.tree.capacity
+        self.finder.make_room(self.pool.tree.capacity)
+
+    def grow(self, output: int, tree_number: int, params: Params) -> None:
+        first_of_output = tree_number % params.num_parallel_tree == 0
+        self.gradients.select(output)
+        self.finder.prepare(self.features.draw(tree_number), first_of_output)
+        self.backend.write_records(self.pool.tree.settings, self._settings(tree_number, params))
+        if not self.schedule.repeated:
+            self._replay(self._whole_tree)
+            return
+        self._replay(self._open)
+        while not self._is_done():
+            self._replay(self._go_on)
+        self._replay(self._finish)
+
+    def _whole_tree(self) -> None:
+        self._open()
+        self._finish()
+
+    def _open(self) -> None:
+        kernels, tree = self.backend.kernels.root, self.pool.tree
+        self.sample.draw(tree.settings)
+        self.backend.clear(self._exponents)
+        kernels.count_exponents(self.sample.pairs, self._exponents)
+        self.row_peers.allreduce(self._exponents)
+        kernels.begin_tree(tree, self._exponents)
+        self.routing.begin_tree()
+        self.finder.begin_tree(tree)
+        self._take(self.schedule.opening)
+
+    def _go_on(self) -> None:
+        self._take(self.schedule.repeated)
+
+    def _take(self, steps: tuple[Step, ...]) -> None:
+        kernels, tree = self.backend.kernels, self.pool.tree
+        next_widths = [step.width for step in (*steps[1:], *self.schedule.repeated, Step(0, 0))]
+        for step, next_width in zip(steps, next_widths, strict=False):
+            if not step.is_root:
+                self.routing.advance(tree)
+            self.finder.absorb(tree, step)
+            if step.is_root:
+                kernels.root.plant_root(tree, self.finder.totals)
+            self.features.allow(tree, step)
+            self.finder.propose(tree, step)
+            self.commit(tree, self._gather_proposals(step), next_width)
+
+    def _gather_proposals(self, step: Step) -> Proposals:
+        backend, tree, peers = self.backend, self.pool.tree, self.proposers
+        count = step.tasks * peers.size
+        split_words = count * Split.itemsize // 8
+        words = self._proposal_words[: split_words + count * tree.category_words // 2]
+        splits, categories = backend.as_records(words[:split_words], Split), words[split_words:]
+        proposals = Proposals(splits, categories.view(np.uint32), peers.size, peers.rank)
+        backend.kernels.commit.propose(tree, *self.finder.candidates, proposals)
+        peers.allreduce(words)
+        return proposals
+
+    def _finish(self) -> None:
+        self.routing.advance(self.pool.tree)
+        self.backend.kernels.commit.finish_tree(self.pool.tree)
+
+    def _is_done(self) -> bool:
+        words = self.backend.read(as_words(self.pool.tree.progress), self.traffic.check)
+        (progress,) = words.view(Progress)
+        self._n_nodes = int(progress["n_nodes"])
+        if not progress["done"] and self.pool.enlarge_if_crowded(self._n_nodes):
+            self.finder.make_room(self.pool.tree.capacity)
+            self._recorded.clear()
+        return bool(progress["done"])
+
+    def _replay(self, work: Work) -> None:
+        if not self.captures:
+            work()
+            return
+        if work.__name__ not in self._recorded:
+            self._recorded[work.__name__] = self.traffic.record(self.backend, work)
+        self._recorded[work.__name__]()
+
+    def _settings(self, tree_number: int, params: Params) -> NDArray[np.void]:
+        keys = (random_key(params.seed, use, tree_number) for use in ("rows", "levels", "nodes"))
+        penalties = params.reg_lambda, params.reg_alpha, params.gamma, params.min_child_weight
+        step_bound = params.max_delta_step
+        if step_bound is None:
+            step_bound = 0.7 if params.objective == "count:poisson" else 0.0
+        sample_size, eta = params.subsample * self.total_rows, params.eta / params.num_parallel_tree
+        return np.array(
+            [(*keys, *penalties, step_bound, sample_size, eta, params.subsample)], Settings
+        )
+
+    def take_tree(self) -> Callable[[], Tree]:
+        """Queue the download of the last tree. The function returned waits for it."""
+        return self.pool.start_download(self._n_nodes, self.traffic.check)
+
+    def node_count(self) -> int:
+        """A bound on the node numbers of the last tree, as `find_leaves` gives them."""
+        return self._n_nodes
+
+    def leaf_values(self) -> NDArray[np.float32]:
+        return self._read_nodes()["value"].copy()
+
+    def set_leaf_values(self, values: NDArray[np.float32]) -> None:
+        nodes = self._read_nodes()
+        nodes["value"] = values
+        self.backend.write_records(self.pool.tree.nodes[: self._n_nodes], nodes)
+
+    def _read_nodes(self) -> NDArray[np.void]:
+        words = as_words(self.pool.tree.nodes[: self._n_nodes])
+        return self.backend.read(words, self.traffic.check).view(Node)
+
+    def report(self) -> dict[str, int | str]:
+        return self.figures | self.traffic.totals()
+
+    def close(self) -> None:
+        """Drop the graphs, which a communicator cannot be destroyed before."""
+        self._recorded.clear()

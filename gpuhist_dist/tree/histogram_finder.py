@@ -1,0 +1,133 @@
+"""Finds splits from histograms of binned rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.backend.contract import as_words
+from gpuhist_dist.backend.records import Column, Growth, Histograms, RowLists, Segment, Split
+from gpuhist_dist.collective.group import Group
+from gpuhist_dist.data.binning import Binned, Pages
+from gpuhist_dist.params import Params
+from gpuhist_dist.tree.finder import Candidates, Finder
+from gpuhist_dist.tree.gradients import AllRows
+from gpuhist_dist.tree.histogram_layout import HistogramLayout
+from gpuhist_dist.tree.schedule import Schedule, Step
+
+# The root's totals travel ahead of its histogram, which must stay aligned to a cache line.
+HEADER_WORDS = 16
+
+
+class HistogramFinder(Finder):
+    """`group` has the ranks that hold other rows of the same columns.
+
+    `rebin`, if given, fills the pages anew for each output. `positions` are the rows' nodes, where
+    the pages cannot tell them.
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        backend: Backend,
+        group: Group,
+        binned: Binned,
+        pages: Pages,
+        layout: HistogramLayout,
+        schedule: Schedule,
+        sample: AllRows,
+        positions: Array | None,
+        rebin: Callable[[], None] | None,
+    ) -> None:
+        self._backend, self._group, self._binned, self._pages = backend, group, binned, pages
+        self._layout, self._sample, self._positions, self._rebin = layout, sample, positions, rebin
+        self._category_limits = params.max_cat_to_onehot, params.max_cat_threshold
+        self._has_categories = bool(binned.cuts.categorical.any())
+
+        part_words = 2 * layout.part_bins
+        self._built = backend.empty(
+            HEADER_WORDS + schedule.width * layout.parts * part_words, np.int64
+        )
+        self._cache = backend.empty(schedule.n_slots * part_words, np.int64)
+        self.totals = self._built[:2]
+        self._columns = backend.records(layout.n_columns, Column)
+        backend.write_records(self._columns, layout.columns(None))
+        keys = schedule.tasks * layout.part_bins * self._has_categories
+        found = backend.records(schedule.tasks * layout.n_columns, Split)
+        self.candidates = Candidates(
+            found, layout.n_columns, backend.empty(keys, np.int64), layout.part_bins
+        )
+
+        page = binned.layout
+        wide_bins = binned.cuts.room[page.feature_at[page.n_lanes :][: page.n_wide]]
+        self._wide_groups = backend.kernels.histogram.group_wide_columns(wide_bins.tolist())
+        longest = max((extent.n_rows for extent in binned.extents), default=0)
+        self._packed = backend.empty(longest * layout.n_lanes * layout.packs, np.uint8)
+        self._rows = backend.empty((2, len(sample.pairs)), np.int32)
+        self._segments = backend.zeros((len(binned.extents), 0), np.int64)
+
+    def make_room(self, capacity: int) -> None:
+        backend, known = self._backend, self._segments
+        self._segments = backend.zeros((len(known), capacity), np.int64)
+        if known.size:
+            self._segments[:, : known.shape[1]] = known
+        self._by_page = []
+        for (first_row, n_rows, _), segments in zip(
+            self._binned.extents, self._segments, strict=True
+        ):
+            rows = slice(first_row, first_row + n_rows)
+            lists = RowLists(
+                self._rows[0, rows],
+                self._rows[1, rows],
+                backend.as_records(as_words(segments), Segment),
+                +self._sample.drops_rows,
+            )
+            positions = None if self._positions is None else self._positions[rows]
+            self._by_page.append((lists, self._sample.pairs[rows], positions))
+
+    def prepare(self, features: NDArray[np.bool_] | None, output_changed: bool) -> None:
+        rebinned = self._rebin is not None and output_changed
+        if self._rebin is not None and output_changed:
+            self._rebin()
+        if rebinned or features is not None:
+            self._backend.write_records(self._columns, self._layout.columns(features))
+
+    def begin_tree(self, tree: Growth) -> None:
+        self._backend.clear(self._segments)
+
+    def absorb(self, tree: Growth, step: Step) -> None:
+        backend, kernels, layout = self._backend, self._backend.kernels, self._layout
+        sums = self._sums(step)
+        exchanged = self._built[: HEADER_WORDS + len(sums.built)] if step.is_root else sums.built
+        backend.clear(exchanged)
+        for (_, page), (lists, pairs, positions) in zip(self._pages(), self._by_page, strict=True):
+            if step.is_root:
+                kernels.root.list_root(tree, pairs, lists, self.totals)
+            else:
+                kernels.partition.partition(tree, page, lists, positions, step.width)
+            if layout.packs:
+                stored, narrow = page, self._packed[: page.n_rows * layout.n_lanes]
+                page = page._replace(narrow=narrow, n_lanes=layout.n_lanes)
+                if step.is_root or len(self._by_page) > 1:
+                    kernels.ellpack.pack_lanes(stored, self._columns, page)
+            kernels.histogram.build(tree, page, lists, pairs, sums, self._wide_groups)
+        if step.is_root or layout.parts == 1:
+            self._group.allreduce(exchanged)
+        else:
+            self._group.reduce_scatter(exchanged)
+
+    def propose(self, tree: Growth, step: Step) -> None:
+        kernels, sums = self._backend.kernels, self._sums(step)
+        found, _, keys, _ = self.candidates
+        kernels.scan.scan_bins(tree, sums, self._binned.edges.values, found, step.tasks)
+        if self._has_categories:
+            limits = self._category_limits
+            kernels.category_scan.scan_categories(tree, sums, *limits, keys, found, step.tasks)
+
+    def _sums(self, step: Step) -> Histograms:
+        layout = self._layout
+        words = 2 * layout.parts * step.width * layout.part_bins
+        built = self._built[HEADER_WORDS : HEADER_WORDS + words]
+        shape = layout.n_columns, step.width, layout.part_bins, self._group.rank % layout.parts
+        return Histograms(built, self._cache, self._columns, *shape)

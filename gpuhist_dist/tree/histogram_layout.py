@@ -1,0 +1,58 @@
+"""Where each column's bins lie in a histogram: only bins that exist, of features that were sampled."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend.records import Column
+from gpuhist_dist.data.binning import Binned
+from gpuhist_dist.data.pages import lanes_for
+
+BIN_BYTES = 16
+
+
+class HistogramLayout:
+    """Its sizes hold for every tree, so that buffers and graphs do; `columns` is one tree's.
+
+    A histogram has `parts` of equal size, each with whole columns, for ranks to scan one each.
+    """
+
+    def __init__(self, binned: Binned, first_feature: int, per_tree: int, parts: int) -> None:
+        self._binned, self._first_feature, self.parts = binned, first_feature, parts
+        page = binned.layout
+        self.n_lanes = lanes_for(min(per_tree, page.n_narrow))
+        # Sampled columns are packed into fewer lanes when that saves at least half a group.
+        self.packs = self.n_lanes < page.n_lanes
+        self.n_columns = len(page.feature_at) - page.n_lanes + self.n_lanes
+        self._room = binned.cuts.room + binned.cuts.room % 2  # two bins fill a 32-byte sector
+        largest = np.sort(self._room)[::-1][:per_tree]
+        self.part_bins = -(-int(largest.sum()) // parts) + (parts > 1) * int(largest.max(initial=0))
+        self.part_bins = max(2, self.part_bins + self.part_bins % 2)
+
+    def columns(self, sampled: NDArray[np.bool_] | None) -> NDArray[np.void]:
+        binned, page = self._binned, self._binned.layout
+        source = np.arange(len(page.feature_at))
+        used = page.feature_at >= 0
+        if sampled is not None:
+            used[used] = sampled[self._first_feature + page.feature_at[used]]
+        if self.packs:
+            lanes = np.argsort(~used[: page.n_lanes], kind="stable")[: self.n_lanes]
+            source = np.concatenate([lanes, source[page.n_lanes :]])
+        used = used[source]
+        features = page.feature_at[source][used]
+
+        room = self._room[features]
+        begin = np.cumsum(room) - room
+        part = begin * self.parts // max(room.sum(), 1)
+        columns = np.zeros(self.n_columns, Column)
+        columns["source"] = source
+        for field, values in {
+            "first_edge": binned.cuts.starts[features],
+            "feature": self._first_feature + features,
+            "part": part,
+            "offset": begin - begin[np.searchsorted(part, part)],
+            "bins": binned.cuts.counts[features],
+            "categorical": binned.cuts.categorical[features],
+            "has_missing": binned.has_missing[features],
+        }.items():
+            columns[field][used] = values
+        return columns

@@ -1,0 +1,226 @@
+"""Turns modes into objects, once, and refuses the combinations that cannot work."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.backend.records import Growth
+from gpuhist_dist.collective.group import Alone, Group
+from gpuhist_dist.data.binning import Binned, keeps_rows, quantise
+from gpuhist_dist.data.column_shard import exchange_columns, own_columns
+from gpuhist_dist.data.cuts import Cuts
+from gpuhist_dist.data.pieces import Pieces
+from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.data.survey import survey_columns
+from gpuhist_dist.errors import DataError, ParameterError
+from gpuhist_dist.params import Params
+from gpuhist_dist.tree import exact_finder
+from gpuhist_dist.tree.approx import Rebinner
+from gpuhist_dist.tree.budget import fit_exact, fit_histograms, scanning_parts
+from gpuhist_dist.tree.features import FeatureChoice
+from gpuhist_dist.tree.finder import Finder
+from gpuhist_dist.tree.followers import (
+    Follower,
+    Routing,
+    Sources,
+    TrackedRouting,
+    Walker,
+    from_pages,
+    from_pieces,
+)
+from gpuhist_dist.tree.gradients import AllRows, GradientSample, OutputGradients, UniformSample
+from gpuhist_dist.tree.grower import Grower
+from gpuhist_dist.tree.histogram_finder import HistogramFinder
+from gpuhist_dist.tree.histogram_layout import HistogramLayout
+from gpuhist_dist.tree.pool import NodePool
+from gpuhist_dist.tree.schedule import Schedule, Shape
+from gpuhist_dist.tree.traffic import Traffic
+
+# Steps between two looks at the "done" flag. An idle step in a graph costs less than a look.
+STEPS_IN_A_BLOCK = 3
+
+
+def make_grower(
+    params: Params, shard: Shard, backend: Backend, group: Group, gradients: Array
+) -> Grower:
+    """`gradients` is float32 [outputs, rows, 2]. Callers see only their own rows, in any mode."""
+    _refuse_impossible(params, shard)
+    plan = _Plan(params, shard, backend, Traffic(group), gradients)
+    method = plan.exact() if params.tree_method == "exact" else plan.histograms()
+    prunes_late = params.tree_method == "exact"  # as XGBoost's exact method does
+    plan.pool = NodePool(
+        backend, plan.shape, method.schedule, plan.features, method.most_categories, prunes_late
+    )
+    policies = backend.kernels.commit
+    return Grower(
+        backend=backend,
+        row_peers=plan.row_peers,
+        proposers=method.proposers,
+        total_rows=plan.total_rows,
+        gradients=plan.output,
+        sample=plan.sample,
+        features=plan.features,
+        routing=method.routing,
+        finder=method.finder,
+        pool=plan.pool,
+        schedule=method.schedule,
+        commit=policies.commit_leafwise if plan.shape.leafwise else policies.commit_depthwise,
+        traffic=plan.world,
+        captures=method.captures,
+        follow=lambda rows: method.routing if rows is shard else plan.follower(rows, method.cuts),
+        figures=method.figures,
+    )
+
+
+def _refuse_impossible(params: Params, shard: Shard) -> None:
+    method, schema = params.tree_method, shard.schema
+    if method in ("approx", "exact") and shard.binned and shard.binned.raw_released:
+        raise ParameterError(
+            f"tree_method={method!r} needs the raw values, and a quantile matrix keeps only their "
+            "bins; use a DMatrix, or tree_method='hist'"
+        )
+    if method != "exact":
+        return
+    if params.external_memory in ("host", "disk"):
+        raise ParameterError(
+            "tree_method='exact' keeps its sorted columns in memory, so it cannot work with "
+            f"external_memory={params.external_memory!r}; use tree_method='hist'"
+        )
+    if "c" in (types := schema.types or ()):
+        raise ParameterError(
+            f"tree_method='exact' cannot split on categories, and {schema.column(types.index('c'))} "
+            "is categorical; use tree_method='hist' or 'approx'"
+        )
+
+
+class _Method(NamedTuple):
+    finder: Finder
+    routing: Routing
+    schedule: Schedule
+    proposers: Group
+    captures: bool
+    figures: dict[str, int | str]
+    most_categories: int = 0
+    cuts: Cuts | None = None  # if the nodes' bin numbers hold for whole rows, in every tree
+
+
+class _Plan:
+    """What all methods share. Row and column split are two groups, of which one is of one."""
+
+    pool: NodePool
+
+    def __init__(
+        self, params: Params, shard: Shard, backend: Backend, world: Traffic, gradients: Array
+    ) -> None:
+        self.params, self.shard, self.backend, self.world = params, shard, backend, world
+        by_column = params.data_split_mode == "col" or params.tree_method == "exact"
+        self.row_peers, self.column_peers = (Alone(), world) if by_column else (world, Alone())
+        self.own_features = own_columns(shard.schema.n_features, self.column_peers)
+        self.features = FeatureChoice(params, shard.schema, shard.feature_weights, backend)
+
+        self.output = OutputGradients(backend, self.column_peers, gradients)
+        row_counts = self.row_peers.gather_json(len(self.output.pairs))
+        self.total_rows, first_row = sum(row_counts), sum(row_counts[: self.row_peers.rank])
+        if not self.total_rows:
+            raise DataError("the training data has no rows")
+        self.shape = Shape.of(params, self.total_rows)
+        sampler = UniformSample if params.sampling_method == "uniform" else GradientSample
+        sampler_type = sampler if params.subsample < 1 else AllRows
+        self.sample = sampler_type(backend, self.row_peers, self.output.pairs, first_row)
+
+    def histograms(self) -> _Method:
+        params, backend, shard = self.params, self.backend, self._own_columns()
+        rebin, whole = None, self.shard.binned
+        if params.tree_method == "approx":
+            rebin = Rebinner(shard, params, backend, self.row_peers, self.output.pairs)
+            binned: Binned = rebin.binned
+        elif shard is not self.shard and whole and whole.raw_released:
+            cuts = whole.cuts.columns(self.own_features)
+            binned = quantise(shard, params, backend, self.row_peers, cuts=cuts)
+        else:
+            binned = quantise(shard, params, backend, self.row_peers)
+            whole = binned if shard is self.shard else None
+        pages = binned.pages(backend, self.world.check)
+        routing = self._routing(from_pages(pages), tracked=self.column_peers.size > 1)
+
+        geometry = binned, self.own_features.start, self.features.per_tree
+        parts = scanning_parts(HistogramLayout(*geometry, 1), self.row_peers)
+        layout = HistogramLayout(*geometry, parts)
+        categories = binned.cuts.room[binned.cuts.categorical].max(initial=0)
+        most_categories = max(self.world.gather_json(int(categories)))
+        captures, repeats = self._capture(binned.resident)
+        fit = fit_histograms(layout, self.shape, params, backend, self.world, most_categories > 0)
+        schedule = Schedule.of(self.shape, *fit, repeats)
+        rows = self.sample, routing.positions
+        finder = HistogramFinder(
+            params, backend, self.row_peers, binned, pages, layout, schedule, *rows, rebin
+        )
+        figures: dict[str, int | str] = {
+            "pages": len(binned.extents),
+            "external_memory": binned.store.kind,
+            "bytes_of_bins": sum(map(binned.layout.n_bytes, binned.extents)),
+            "cached_histograms": schedule.n_slots,
+        }
+        proposers = self.row_peers if parts > 1 else self.column_peers
+        cuts_for_all = whole.cuts if whole and not rebin else None
+        return _Method(
+            finder, routing, schedule, proposers, captures, figures, most_categories, cuts_for_all
+        )
+
+    def exact(self) -> _Method:
+        backend, shard = self.backend, self._own_columns()
+        pieces = Pieces(shard, backend, keep=True)
+        survey = survey_columns(pieces, shard.n_rows, shard.schema, None, backend, Alone())
+        chunks = exact_finder.cut_into_chunks(survey.counts, self.own_features.start)
+        cells = exact_finder.sort_cells(pieces, survey, backend)
+        routing = self._routing(from_pieces(pieces), tracked=True)
+        captures, repeats = self._capture(pieces.resident)
+        schedule = Schedule.of(self.shape, fit_exact(len(chunks), backend, self.world), 0, repeats)
+        rows = self.sample.pairs, routing.positions, self.features.in_tree
+        finder = exact_finder.ExactFinder(backend, cells, chunks, schedule, *rows)
+        figures: dict[str, int | str] = {"sorted_values": survey.own_values}
+        return _Method(finder, routing, schedule, self.column_peers, captures, figures)
+
+    def follower(self, shard: Shard, cuts: Cuts | None) -> Follower:
+        backend, binned = self.backend, shard.binned
+        if binned and binned.raw_released:
+            if not (cuts and binned.cuts.same_as(cuts)):
+                raise DataError(
+                    "a quantile matrix for evaluation must share the training matrix's bins: "
+                    "build it with ref=dtrain and use tree_method='hist', or use a DMatrix"
+                )
+            if binned.backend.place == backend.place:
+                return Walker(
+                    backend, self._tree, from_pages(binned.pages(backend, self.world.check))
+                )
+        pieces = Pieces(shard, backend, keep=keeps_rows(self.params, backend))
+        survey_columns(pieces, shard.n_rows, shard.schema, None, backend, self.world)
+        return Walker(backend, self._tree, from_pieces(pieces))
+
+    def _tree(self) -> Growth:
+        return self.pool.tree
+
+    def _own_columns(self) -> Shard:
+        shard, backend = self.shard, self.backend
+        if self.column_peers.size == 1:
+            return shard
+        # Bad values are found while every rank can still raise the same error.
+        pieces = Pieces(shard, backend, keep=False)
+        survey = survey_columns(pieces, shard.n_rows, shard.schema, None, backend, self.world)
+        cells = survey.counts.sum() if shard.sparse else self.total_rows * shard.schema.n_features
+        fits = 8 * cells // self.world.size < backend.free_bytes() // 2
+        on_host = not (fits and keeps_rows(self.params, backend))
+        return exchange_columns(shard, backend, self.world, on_host=on_host)
+
+    def _routing(self, sources: Sources, *, tracked: bool) -> Routing:
+        tree: Callable[[], Growth] = self._tree
+        if not tracked:
+            return Routing(self.backend, tree, sources)
+        columns = self.column_peers, self.own_features
+        rows = self.total_rows, self.output.own_rows
+        return TrackedRouting(self.backend, tree, sources, *columns, *rows)
+
+    def _capture(self, resident: bool) -> tuple[bool, int]:
+        """Whether this rank records its work, and the length of a block of steps on all ranks."""
+        captures = resident and self.world.capturable and self.backend.name == "cuda"
+        return captures, STEPS_IN_A_BLOCK if all(self.world.gather_json(captures)) else 1

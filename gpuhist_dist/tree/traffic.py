@@ -1,0 +1,47 @@
+"""Counts what the grower sends between ranks, also when a recorded graph does the sending."""
+
+from collections.abc import Callable
+
+from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.collective.group import Group
+
+
+class Traffic(Group):
+    def __init__(self, group: Group) -> None:
+        self._group = group
+        self.rank, self.size, self.capturable = group.rank, group.size, group.capturable
+        self._calls = self._bytes = 0
+
+    def allreduce(self, buffer: Array) -> None:
+        self._send(self._group.allreduce, buffer)
+
+    def reduce_scatter(self, buffer: Array) -> None:
+        self._send(self._group.reduce_scatter, buffer)
+
+    def _send(self, collective: Callable[[Array], None], buffer: Array) -> None:
+        if self.size > 1:
+            self._calls += 1
+            self._bytes += buffer.nbytes
+            collective(buffer)
+
+    def allgather(self, payload: bytes) -> list[bytes]:
+        return self._group.allgather(payload)
+
+    def check(self) -> None:
+        self._group.check()
+
+    def record(self, backend: Backend, work: Callable[[], None]) -> Callable[[], None]:
+        before = self._calls, self._bytes
+        replay = backend.record(work)
+        calls, n_bytes = self._calls - before[0], self._bytes - before[1]
+        self._calls, self._bytes = before
+
+        def replay_and_count() -> None:
+            self._calls += calls
+            self._bytes += n_bytes
+            replay()
+
+        return replay_and_count
+
+    def totals(self) -> dict[str, int | str]:
+        return {"collectives": self._calls, "bytes_all-reduced": self._bytes}
