@@ -1,0 +1,39 @@
+"""The `gpuhist` command. Each command has a module, which imports what is slow only when run."""
+
+import typer
+
+from gpuhist_dist.cli import inspect, predict, train
+from gpuhist_dist.cli.terminal import plain_errors
+from gpuhist_dist.version import __version__
+
+app = typer.Typer(
+    name="gpuhist",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("train", no_args_is_help=True)(train.train)
+app.command("predict", no_args_is_help=True)(predict.predict)
+app.command("inspect", no_args_is_help=True)(inspect.inspect)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    """Gradient-boosted trees on many GPUs."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with plain_errors():
+        app(arguments, prog_name="gpuhist")

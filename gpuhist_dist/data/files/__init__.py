@@ -1,0 +1,1 @@
+"""Parquet, CSV and LIBSVM files, read in pieces as Arrow tables."""

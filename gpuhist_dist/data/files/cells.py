@@ -1,0 +1,199 @@
+"""The type of a column of text cells, decided over all of its pieces, and their conversion."""
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpuhist_dist.data.files.plan import ReadOptions
+
+_SPELLINGS = ("NA", "N/A", "#N/A", "#NA", "<NA>", "NaN", "-NaN", "NULL", "NaT")
+MISSING = (
+    *("", "?", "\\N", "None", "__HIVE_DEFAULT_PARTITION__"),
+    *sorted({case(word) for word in _SPELLINGS for case in (str, str.lower, str.upper, str.title)}),
+)
+EXAMPLES_KEPT = 20
+
+
+class Look(enum.Enum):
+    """What a cell looks like, and the pattern for it. The first that matches counts."""
+
+    DASH = r"-+|\.|\x{2013}|\x{2014}|none"  # missing, unless its column is of text
+    PADDED = r"0\d+"
+    NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)"
+    BOOLEAN = r"true|false"
+    TIME = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?"
+    CLOCK = r"\d\d?:[0-5]\d(:[0-5]\d(\.\d+)?)?"
+    ODD_TIME = (
+        r"(\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d{4}[-/.]\d\d?[-/.]\d\d?"
+        r"|\d\d?[- ][a-z]{3,9}\.?[- ]\d\d(\d\d)?|[a-z]{3,9}\.? \d\d?,? \d{4})(,?[T ]\d\d?:.*)?"
+    )
+    ODD_NUMBER = (
+        r"[-+(\x{2212}\p{Sc}\p{Zs}]*[.,]?\p{Nd}([\p{Nd}.,'\x{2019}\x{ff0e}\p{Zs}]*)(e[+-]?\d+)?"
+        r"[-)%\p{Sc}\p{Zs}]*"
+    )
+    MEASURE = r"[+-]?[\d.,]*\d\p{Zs}?[\pL°/²³]{1,12}"
+    WORD = r"(?s:.*)"
+
+
+NUMBERS = (Look.NUMBER, Look.PADDED)
+
+
+class Kind(enum.Enum):
+    NUMBER = enum.auto()
+    BOOLEAN = enum.auto()
+    TIME = enum.auto()
+    CLOCK = enum.auto()
+    TEXT = enum.auto()
+
+
+PURE_KINDS = {
+    Kind.NUMBER: NUMBERS,
+    Kind.BOOLEAN: (Look.BOOLEAN,),
+    Kind.TIME: (Look.TIME,),
+    Kind.CLOCK: (Look.CLOCK,),
+}
+
+
+@dataclass
+class Tally:
+    """How many cells have each look, and the first few different ones with their rows."""
+
+    counts: dict[Look, int] = field(default_factory=dict)
+    examples: dict[Look, dict[str, int]] = field(default_factory=dict)
+
+    def add(self, later: "Tally", first_row: int) -> None:
+        for look, count in later.counts.items():
+            self.counts[look] = self.counts.get(look, 0) + count
+            known = self.examples.setdefault(look, {})
+            for cell, row in later.examples[look].items():
+                if len(known) < EXAMPLES_KEPT:
+                    known.setdefault(cell, first_row + row)
+
+    def count(self, looks: Iterable[Look]) -> int:
+        return sum(self.counts.get(look, 0) for look in looks)
+
+    def different(self, looks: Iterable[Look]) -> int:
+        return min(EXAMPLES_KEPT, sum(len(self.examples.get(look, ())) for look in looks))
+
+    def others(self, looks: Iterable[Look]) -> list[Look]:
+        return [look for look in self.counts if look not in (*looks, Look.DASH)]
+
+    def first(self, looks: Iterable[Look]) -> tuple[int, str, Look]:
+        """The row, text and look of the first such cell."""
+        found = (
+            (row, cell, look) for look in looks for cell, row in self.examples.get(look, {}).items()
+        )
+        return min(found, key=lambda example: example[0])
+
+    def pure_kind(self) -> Kind | None:
+        return next((kind for kind, looks in PURE_KINDS.items() if not self.others(looks)), None)
+
+    def meant_kind(self) -> Kind:
+        """What a column of mixed cells was probably meant to be."""
+        numbers, times = (*NUMBERS, Look.ODD_NUMBER), (Look.TIME, Look.ODD_TIME, Look.CLOCK)
+        for kind, looks in ((Kind.TIME, times), (Kind.NUMBER, numbers)):
+            rest = self.others(looks)
+            if self.count(looks) >= self.count(rest) or self.different(looks) > self.different(
+                rest
+            ):
+                return kind
+        return Kind.TEXT
+
+
+def tally(cells: pa.ChunkedArray, options: ReadOptions) -> Tally:
+    coded = _present(cells, options).combine_chunks().dictionary_encode()
+    different = _standard(coded.dictionary, options)
+    positions = coded.indices.fill_null(len(different)).to_numpy()
+    counts = np.bincount(positions, minlength=len(different) + 1)
+    # Cells are numbered as they first occur, so a running maximum finds their first rows.
+    newest = np.maximum.accumulate(np.where(positions < len(different), positions, -1))
+    found, left = Tally(), np.arange(len(different))
+    for look in Look:
+        matches = _matching(different.take(left), look).to_numpy(zero_copy_only=False)
+        if len(chosen := left[matches]):
+            found.counts[look] = int(counts[chosen].sum())
+            shown = chosen[:EXAMPLES_KEPT]
+            rows = np.searchsorted(newest, shown).tolist()
+            found.examples[look] = dict(
+                zip(coded.dictionary.take(shown).to_pylist(), rows, strict=True)
+            )
+        if not len(left := left[~matches]):
+            break
+    return found
+
+
+def convert(
+    cells: pa.ChunkedArray, kind: Kind, options: ReadOptions, keep: Iterable[str] = ()
+) -> pa.Array:
+    """`keep` lists spellings of missing that are ordinary words in this column."""
+    cells = _present(cells, options, keep).combine_chunks()
+    if kind is Kind.TEXT:
+        return cells
+    coded = cells.dictionary_encode()
+    different = _standard(coded.dictionary, options)
+    different = pc.if_else(_matching(different, Look.DASH), None, different)
+    return CONVERTERS[kind](different).take(coded.indices)
+
+
+def _matching(cells: pa.Array, look: Look) -> pa.Array:
+    return pc.match_substring_regex(cells, f"(?i)^({look.value})$")
+
+
+def _present(
+    cells: pa.ChunkedArray, options: ReadOptions, keep: Iterable[str] = ()
+) -> pa.ChunkedArray:
+    """Trimmed, with null for every spelling of missing."""
+    if pc.any(pc.starts_with(cells, ' "')).as_py():  # quoted, after a separator and a space
+        cells = pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1")
+    cells = pc.utf8_trim_whitespace(cells).cast(pa.large_string())
+    spellings = [*(word for word in MISSING if word not in keep), *options.missing]
+    return pc.if_else(pc.is_in(cells, pa.array(spellings, pa.large_string())), None, cells)
+
+
+def _standard(cells: pa.Array, options: ReadOptions) -> pa.Array:
+    """Numbers and dates in the forms that the options name, rewritten in the usual ones."""
+    if options.date_format:
+        times = pc.strptime(cells, options.date_format, "s", error_is_null=True)
+        cells = pc.coalesce(times.cast(pa.timestamp("s")).cast(cells.type), cells)
+    if options.decimal_comma:
+        pattern = r"(?i)^[+-]?(\d{1,3}(\.\d{3})+|\d*)(,\d+)?(e[+-]?\d+)?$"
+        plain = pc.replace_substring(pc.replace_substring(cells, ".", ""), ",", ".")
+        cells = pc.if_else(pc.match_substring_regex(cells, pattern), plain, cells)
+    return cells
+
+
+def _numbers(cells: pa.Array) -> pa.Array:
+    try:
+        return cells.cast(pa.int64())  # exact, as ids and queries must be
+    except pa.ArrowInvalid:
+        return cells.cast(pa.float64())
+
+
+def _times(cells: pa.Array) -> pa.Array:
+    for pattern, standard in (
+        (r"^(.{10})$", r"\1 00:00"),
+        (r"(\.\d{6})\d+", r"\1"),
+        (r" ?(Z|UTC)$", ""),
+        (r" ([+-])", r"\1"),
+        (r"^(.{11}[^+-]*)$", r"\1Z"),  # a time with no zone counts as UTC
+    ):
+        cells = pc.replace_substring_regex(pc.utf8_upper(cells), pattern, standard)
+    return cells.cast(pa.timestamp("us", "UTC"))
+
+
+def _clock(cells: pa.Array) -> pa.Array:
+    fields = pc.extract_regex(cells, r"(?P<h>\d+):(?P<m>\d+):?(?P<s>.*)").flatten()
+    hours, minutes, seconds = (pc.utf8_lpad(part, 1, "0").cast(pa.float64()) for part in fields)
+    return pc.add(pc.add(pc.multiply(hours, 3600), pc.multiply(minutes, 60)), seconds)
+
+
+CONVERTERS = {
+    Kind.NUMBER: _numbers,
+    Kind.BOOLEAN: lambda cells: pc.equal(pc.utf8_lower(cells), "true"),
+    Kind.TIME: _times,
+    Kind.CLOCK: _clock,
+}

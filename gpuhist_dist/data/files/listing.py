@@ -1,0 +1,109 @@
+"""The files that a path, folder, glob or URL stands for, and their bytes."""
+
+import bz2
+import contextlib
+import gzip
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import IO, Any
+from urllib.parse import unquote
+
+import fsspec
+import pyarrow as pa
+
+from gpuhist_dist.errors import DataError
+
+
+def _only_member(raw: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(raw)
+    names = [name for name in archive.namelist() if not (name.endswith("/") or _hidden(name))]
+    if len(names) != 1:
+        raise zipfile.BadZipFile(f"the archive must hold one file, but holds {len(names)}")
+    return archive.open(names[0])
+
+
+UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _only_member,
+    ".zst": lambda raw: pa.input_stream(raw, "zstd"),
+    ".lz4": lambda raw: pa.input_stream(raw, "lz4"),
+}
+NOT_DATA = {".md", ".json", ".yaml", ".yml", ".crc", ".log", ".names", ".ubj", ".py", ".pdf"}
+DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+
+
+@dataclass(frozen=True)
+class File:
+    system: fsspec.AbstractFileSystem
+    path: str
+    size: int
+    keys: tuple[tuple[str, str], ...] = ()  # from folders such as month=3
+
+    @property
+    def compressed(self) -> bool:
+        return PurePosixPath(self.path).suffix.lower() in UNPACKERS
+
+    @property
+    def suffix(self) -> str:
+        """The extension, less that of any compression."""
+        path = PurePosixPath(self.path.lower())
+        return path.with_suffix("").suffix if self.compressed else path.suffix
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The unpacked bytes. A failure to read them, also within the block, names the file."""
+        unpack = UNPACKERS.get(PurePosixPath(self.path).suffix.lower(), contextlib.nullcontext)
+        try:
+            with self.system.open(self.path, "rb") as raw, unpack(raw) as stream:
+                yield stream
+        except DAMAGE as error:
+            reason = getattr(error, "strerror", None) or error
+            raise DataError(f"cannot read {self.path}: {reason}") from None
+
+
+def list_files(source: str) -> list[File]:
+    """In natural order, so that part 2 comes before part 10 as it did when they were written."""
+    try:
+        system, path = fsspec.core.url_to_fs(source)
+        if system.isfile(path):
+            return [File(system, path, system.size(path) or 0)]
+        if system.isdir(path):
+            root, found = path, system.find(path)
+        else:
+            root = re.split(r"[^/]*[*?\[]", path)[0]
+            found = [name for match in system.glob(path) for name in system.find(match)]
+        below = {name: name.removeprefix(root).lstrip("/") for name in found}
+        files = [
+            File(system, name, system.size(name), _keys(below[name]))
+            for name in sorted(below, key=_natural)
+            if not _hidden(below[name])
+        ]
+    except (OSError, ImportError, ValueError) as error:
+        raise DataError(f"cannot read {source}: {error}") from None
+    files = [file for file in files if file.size and file.suffix not in NOT_DATA]
+    if not files:
+        absent = "it holds no data files" if system.isdir(path) else "there is no such file"
+        raise DataError(f"cannot read {source}: {absent}")
+    return files
+
+
+def _hidden(relative: str) -> bool:
+    parts = PurePosixPath(relative).parts
+    return any(part.startswith((".", "_")) and "=" not in part for part in parts)
+
+
+def _keys(relative: str) -> tuple[tuple[str, str], ...]:
+    folders = (part.partition("=") for part in PurePosixPath(relative).parts[:-1])
+    return tuple((unquote(key), unquote(value)) for key, equals, value in folders if equals)
+
+
+def _natural(path: str) -> tuple[list[Any], str]:
+    pieces = re.split(r"([0-9]+)", path)
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], path

@@ -1,0 +1,46 @@
+"""XGBoost's way to name a file to a DMatrix: `train.txt?format=libsvm`."""
+
+from typing import Any
+from urllib.parse import parse_qsl
+
+import pyarrow as pa
+
+from gpuhist_dist.data.files import libsvm
+from gpuhist_dist.data.files.cells import convert, tally
+from gpuhist_dist.data.files.formats import plan_file
+from gpuhist_dist.data.files.kinds import Hint, decide_kind
+from gpuhist_dist.data.files.listing import list_files
+from gpuhist_dist.data.files.plan import ENTRIES, ReadOptions
+from gpuhist_dist.errors import DataError
+
+FORMS = "'FILE?format=libsvm' or 'FILE?format=csv&label_column=0'"
+
+
+def read_uri(uri: str) -> dict[str, Any]:
+    """The arguments of a DMatrix. As in XGBoost, a CSV file has no header and only numbers."""
+    path, _, query = uri.partition("?")
+    settings = dict(parse_qsl(query))
+    form: Any = settings.pop("format", None)
+    roles = {role: settings.pop(f"{role}_column", None) for role in ("label", "weight")}
+    if form not in ("libsvm", "csv") or settings:
+        raise DataError(f"name a file as {FORMS}, not {uri!r}; or read it into a frame")
+    options = ReadOptions(form, header=False, piece_bytes=None)
+    file, *others = list_files(path)
+    if others:
+        raise DataError(f"a DMatrix reads one file, but {path} stands for {1 + len(others)}")
+    plan = plan_file(file, options)
+    table = plan.pieces[0](plan.columns)
+
+    def numbers(name: str) -> pa.Array:
+        if name not in plan.columns:
+            raise DataError(f"{file.path} has no column {name}")
+        found = tally(table[name], options)
+        kind = decide_kind(name, found, Hint.NUMBER, lambda row: f"{path}, row {row + 1}", print)
+        return convert(table[name], kind, options)
+
+    if form == "libsvm":
+        fields = {name: numbers(name) for name in plan.columns if name != ENTRIES}
+        return {"data": libsvm.sparse_rows(table, libsvm.width(table)), **fields}
+    fields = {role: numbers(name) for role, name in roles.items() if name is not None}
+    features = {name: numbers(name) for name in plan.columns if name not in roles.values()}
+    return {"data": pa.table(features).to_pandas().to_numpy(float), **fields}

@@ -1,0 +1,149 @@
+"""What a job's labels say about its task: the classes, and the objective if none was given."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpuhist_dist.data.categories import sorted_union
+from gpuhist_dist.data.columns import Column, category_names
+from gpuhist_dist.data.frames import Frame
+from gpuhist_dist.errors import DataError
+from gpuhist_dist.jobs.source import Origin
+from gpuhist_dist.model.schema import Categories
+from gpuhist_dist.params import MAX_CLASSES, Params
+
+CLASSES_ATTRIBUTE = "gpuhist_classes"
+# Labels 0, 1, 2 and so on are taken for classes if there are few, with several rows each.
+MOST_NUMBERED_CLASSES = 20
+LEAST_ROWS_A_CLASS = 3
+
+
+@dataclass(frozen=True)
+class LabelSurvey:
+    named: bool
+    values: frozenset[Any]  # all that occur, unless there are more than there can be classes
+    labelled: int
+    unlabelled: int
+    first_unlabelled: str | None  # its file and row
+
+
+def _column(cells: pa.ChunkedArray, name: str) -> Column:
+    return Frame(pa.table([cells], [name])).column(0, f"column {name!r}")
+
+
+def survey_labels(cells: pa.ChunkedArray, name: str, origin: Origin) -> LabelSurvey:
+    column = _column(cells, name)
+    if column.named:
+        factors = column.factors()
+        values: Sequence[Any] = factors.names(factors.used()[: MAX_CLASSES + 1])
+        blank = factors.positions < 0
+    else:
+        numbers = column.numbers().astype(np.float64)
+        blank = np.isnan(numbers)
+        values = np.unique(numbers[~blank])[: MAX_CLASSES + 1].tolist()
+    first = origin.place(int(blank.argmax())) if blank.any() else None
+    count = int(blank.sum())
+    return LabelSurvey(column.named, frozenset(values), len(blank) - count, count, first)
+
+
+def merge_surveys(surveys: Sequence[LabelSurvey]) -> LabelSurvey:
+    values: set[Any] = set()
+    for survey in surveys:
+        if len(values) <= MAX_CLASSES:
+            values |= survey.values
+    return LabelSurvey(
+        any(survey.named and survey.values for survey in surveys),
+        frozenset(values),
+        sum(survey.labelled for survey in surveys),
+        sum(survey.unlabelled for survey in surveys),
+        next(filter(None, (survey.first_unlabelled for survey in surveys)), None),
+    )
+
+
+@dataclass(frozen=True)
+class Task:
+    params: Params
+    reason: str  # why this objective, if it was inferred
+    classes: Categories | None = None  # the label of each class, unless that is its number
+
+
+def choose_task(params: Params, labels: LabelSurvey, name: str, ranking: bool) -> Task:
+    reason = ""
+    if "objective" not in params.given():
+        objective, reason = _infer(labels, name, ranking, params.num_class)
+        params = params.updated({"objective": objective})
+    family, count = params.objective.partition(":")[0], len(labels.values)
+    task = Task(params, reason)
+    if family not in ("binary", "multi"):
+        if labels.named and not all(isinstance(value, int) for value in labels.values):
+            raise DataError(
+                f"{params.objective} needs numbers, but the label, column {name!r}, "
+                f"has text such as {max(map(str, labels.values))!r}"
+            )
+        return task
+    if count > MAX_CLASSES:
+        raise DataError(
+            f"the label, column {name!r}, has over {MAX_CLASSES:,} different values, "
+            "which is the limit on classes"
+        )
+    numbers = all(isinstance(value, int | float) for value in labels.values)
+    if family == "binary" and numbers and all(0 <= value <= 1 for value in labels.values):
+        return task
+    classes = sorted_union([category_names(list(labels.values))], name)
+    if numbers and not isinstance(classes[0], int):
+        return task  # fractions are no classes, and the objective will say which row has one
+    if family == "multi" and set(classes) <= set(range(params.num_class or count)):
+        return Task(params.updated({"num_class": params.num_class or max(count, 2)}), reason)
+    expected = 2 if family == "binary" else params.num_class or max(count, 2)
+    if count != expected:
+        shown = ", ".join(map(repr, classes[:5])) + (", ..." if count > 5 else "")
+        raise DataError(
+            f"{params.objective} needs {expected} classes here, but the label, column {name!r}, "
+            f"has {count}: {shown}"
+        )
+    params = params.updated({"num_class": count}) if family == "multi" else params
+    return dataclasses.replace(task, params=params, classes=classes)
+
+
+def _infer(labels: LabelSurvey, name: str, ranking: bool, num_class: int) -> tuple[str, str]:
+    values, count = labels.values, len(labels.values)
+    if ranking:
+        return "rank:ndcg", "the rows have queries"
+    if num_class:
+        return "multi:softprob", "num_class is given"
+    whole = labels.named or all(value.is_integer() for value in values)
+    if (whole and count == 2) or (labels.named and count < 2):
+        return "binary:logistic", f"column {name!r} has two values"
+    few = count <= min(MOST_NUMBERED_CLASSES, labels.labelled // LEAST_ROWS_A_CLASS)
+    numbered = few and count > 2 and values in (set(range(count)), set(range(1, count + 1)))
+    if labels.named or numbered:
+        return "multi:softprob", f"column {name!r} has {count:,} classes"
+    return "reg:squarederror", f"column {name!r} holds numbers"
+
+
+def encode_labels(
+    cells: pa.ChunkedArray, name: str, classes: Categories | None, origin: Origin
+) -> NDArray[np.float64]:
+    """Numbers, with NaN for the rows that have no label."""
+    column = _column(cells, name)
+    if classes is None and not column.named:
+        return column.numbers().astype(np.float64)
+    factors = column.factors()
+    used = factors.used()
+    known = {str(label): code for code, label in enumerate(classes or ())}
+    codes = np.full(len(factors.values) + 1, np.nan)
+    for position, label in zip(used, factors.names(used), strict=True):
+        code = label if classes is None else known.get(str(label))
+        if not isinstance(code, int):
+            row = int((factors.positions == position).argmax())
+            raise DataError(
+                f"{origin.place(row)}: column {name!r} has {label!r}, "
+                "which is not among the labels of the training data"
+            )
+        codes[position] = code
+    return codes[factors.positions]
