@@ -1,0 +1,213 @@
+"""From a training job's files to its matrices and its objective."""
+
+import functools
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpuhist_dist.data.files import libsvm
+from gpuhist_dist.data.files.kinds import Hint
+from gpuhist_dist.data.files.plan import ENTRIES
+from gpuhist_dist.data.targets import read_targets
+from gpuhist_dist.errors import DataError, ParameterError
+from gpuhist_dist.jobs import labels
+from gpuhist_dist.jobs.places import Handle, Place
+from gpuhist_dist.jobs.source import Loaded, Origin, Recipe, Source
+from gpuhist_dist.jobs.spec import TrainJob
+from gpuhist_dist.model.schema import Categories
+from gpuhist_dist.params import parse_params
+
+WORDS_THAT_CAN_BE_CLASSES = ("None",)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What each column is for."""
+
+    label: str
+    weight: str | None
+    query: str | None
+    features: tuple[str, ...]
+    sparse: bool
+
+    def columns(self) -> list[str]:
+        return [name for name in (*self.features, self.label, self.weight, self.query) if name]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    task: labels.Task
+    n_rows: int  # with a label
+    matrices: dict[str, Any]  # "train", and perhaps "valid"
+
+
+def prepare(job: TrainJob, place: Place) -> Prepared:
+    monitor = place.monitor
+    params = parse_params(job.params).updated({"checkpoint_dir": job.checkpoint_dir})
+    landmarks = [job.label] if job.label else []
+    source = Source(place, job.data, job, landmarks)
+    roles = _roles(job, source)
+    valid_source = job.valid and Source(place, job.valid, job, landmarks)
+    if valid_source and valid_source.sparse != source.sparse:
+        raise DataError(f"only one of {job.data} and {job.valid} is in the LIBSVM format")
+    data = source.load(_hints(job, source, roles))
+    found = _survey_labels(job, place, data, roles, job.data)
+    task = labels.choose_task(params, found, roles.label, roles.query is not None)
+    width = data.width if roles.sparse else len(roles.features)
+    monitor.note(f"Read {data.n_rows:,} rows with {width:,} features")
+    if task.reason:
+        monitor.note(f"Objective {task.params.objective}, since {task.reason}")
+
+    def parts(loaded: Loaded, fraction: float | None) -> list[Handle]:
+        cutter = Cutter(loaded.recipe, roles, width, task.classes, fraction, params.seed)
+        return place.map(cutter, loaded.pieces, loaded.origins)
+
+    def matrix(pairs: list[Handle], side: int) -> Any:
+        return place.matrix(place.map(operator.itemgetter(side), pairs))
+
+    pairs = parts(data, job.valid_fraction)
+    if job.valid_fraction:
+        _check_split(place, pairs, job.valid_fraction)
+    matrices = {"train": matrix(pairs, 0)}
+    if job.valid_fraction:
+        matrices["valid"] = matrix(pairs, 1)
+    if valid_source:
+        held_out = valid_source.load(data.hints)
+        _survey_labels(job, place, held_out, roles, valid_source.location)
+        matrices["valid"] = matrix(parts(held_out, None), 0)
+    return Prepared(task, found.labelled, matrices)
+
+
+def _roles(job: TrainJob, source: Source) -> Roles:
+    if source.sparse:
+        for field in ("weight", "query", "ignore", "categorical"):
+            if getattr(job, field):
+                raise ParameterError(f"{field} names columns, which a LIBSVM file does not have")
+        weight, query = (name if name in source.columns else None for name in ("weight", "qid"))
+        return Roles("label", weight, query, (ENTRIES,), sparse=True)
+    if job.label is None:
+        raise ParameterError("label: name the column to predict, as in --label COLUMN")
+    label = source.find(job.label, "the label")
+    weight = job.weight and source.find(job.weight, "the weights")
+    query = job.query and source.find(job.query, "the queries")
+    special = [name for name in (label, weight, query) if name]
+    if len(set(special)) < len(special):
+        raise ParameterError("label, weight and query must be different columns")
+    unused = {*special, *(source.find(name, "ignore") for name in job.ignore)}
+    features = tuple(name for name in source.columns if name not in unused)
+    if not features:
+        raise DataError(f"{job.data} has no columns to learn from, beside {label!r}")
+    return Roles(label, weight, query, features, sparse=False)
+
+
+def _hints(job: TrainJob, source: Source, roles: Roles) -> dict[str, Hint]:
+    hints = dict.fromkeys(roles.columns(), Hint.NONE)
+    for name in (*(source.find(name, "categorical") for name in job.categorical), roles.query):
+        if name in hints:
+            hints[name] = Hint.CATEGORY
+    if roles.weight:
+        hints[roles.weight] = Hint.NUMBER
+    return hints
+
+
+def _survey_labels(
+    job: TrainJob, place: Place, data: Loaded, roles: Roles, location: str
+) -> labels.LabelSurvey:
+    survey = functools.partial(_survey_piece, data.recipe, roles.label)
+    found = labels.merge_surveys(place.run(survey, data.pieces, data.origins))
+    if found.unlabelled and not job.drop_unlabelled:
+        raise DataError(
+            f"{found.first_unlabelled}: the label, column {roles.label!r}, is missing (NaN), as in "
+            f"{found.unlabelled:,} of {data.n_rows:,} rows; --drop-unlabelled leaves those out"
+        )
+    if not found.labelled:
+        raise DataError(f"{location} has no rows{' with a label' if data.n_rows else ''}")
+    if found.unlabelled:
+        place.monitor.note(f"Left out {found.unlabelled:,} rows of {location} that have no label")
+    return found
+
+
+def _survey_piece(recipe: Recipe, name: str, raw: pa.Table, origin: Origin) -> labels.LabelSurvey:
+    cells = recipe.column(raw, name, origin, WORDS_THAT_CAN_BE_CLASSES)
+    return labels.survey_labels(cells, name, origin)
+
+
+def _check_split(place: Place, pairs: list[Handle], fraction: float) -> None:
+    counts = np.sum(place.run(_count_sides, pairs), axis=0)
+    if not counts.all():
+        side = "validation" if counts[0] else "training"
+        raise DataError(
+            f"valid_fraction={fraction} of {counts.sum():,} rows leaves none for {side}"
+        )
+
+
+def _count_sides(pair: tuple[dict[str, Any], ...]) -> list[int]:
+    return [len(part["label"]) for part in pair]
+
+
+@dataclass(frozen=True)
+class Cutter:
+    """Makes a piece's training part and, given a fraction, its validation part."""
+
+    recipe: Recipe
+    roles: Roles
+    width: int
+    classes: Categories | None
+    fraction: float | None
+    seed: int
+
+    def __call__(self, raw: pa.Table, origin: Origin) -> tuple[dict[str, Any], ...]:
+        roles = self.roles
+        cells = self.recipe.column(raw, roles.label, origin, WORDS_THAT_CAN_BE_CLASSES)
+        targets = {"label": labels.encode_labels(cells, roles.label, self.classes, origin)}
+        kept = ~np.isnan(targets["label"])
+        for field, name in (("weight", roles.weight), ("qid", roles.query)):
+            if name:
+                targets[field] = self._target(raw, field, name, kept, origin)
+        sides = [kept]
+        if self.fraction:
+            keys = targets.get("qid", origin.row_in_all + np.arange(len(raw)))
+            held_out = _lots(keys, self.seed) < self.fraction
+            sides = [kept & ~held_out, kept & held_out]
+        table = raw if roles.sparse else self.recipe.features(raw, roles.features, origin)
+        return tuple(
+            {"data": self._rows(table, side), **{key: all_[side] for key, all_ in targets.items()}}
+            for side in sides
+        )
+
+    def _rows(self, table: pa.Table, side: NDArray[np.bool_]) -> Any:
+        table = table if side.all() else table.filter(side)
+        return libsvm.sparse_rows(table, self.width) if self.roles.sparse else table
+
+    def _target(
+        self, raw: pa.Table, field: str, name: str, kept: NDArray[np.bool_], origin: Origin
+    ) -> NDArray[Any]:
+        cells = self.recipe.column(raw, name, origin)
+        bad = cells.is_null(nan_is_null=True).to_numpy()
+        if field == "weight" and pa.types.is_primitive(cells.type):
+            bad = bad | (cells.cast(pa.float64(), safe=False).to_numpy() < 0)
+        if (bad := bad & kept).any():
+            row = int(bad.argmax())
+            need = "a weight of 0 or more" if field == "weight" else "a query id"
+            raise DataError(
+                f"{origin.place(row)}: column {name!r} has {raw[name][row].as_py()!r}, "
+                f"where it needs {need}"
+            )
+        found = getattr(read_targets({field: cells.filter(kept)}, int(kept.sum())), field)
+        values = np.zeros(len(kept), found.dtype)
+        values[kept] = found
+        return values
+
+
+def _lots(keys: NDArray[np.int64], seed: int) -> NDArray[np.float64]:
+    """A number in [0, 1) for each key, by SplitMix64, whichever piece it is in."""
+    word = np.uint64
+    mixed = (keys.view(word) + word(1)) * word(0x9E3779B97F4A7C15)
+    mixed ^= word(seed * 0xD1342543DE82EF95 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> word(shift))) * word(factor)
+    return (mixed >> word(11)) / 2.0**53
