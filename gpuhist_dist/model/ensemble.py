@@ -1,6 +1,8 @@
 """A whole model: everything that its file holds."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.model.tree import Tree
@@ -33,3 +35,37 @@ class Ensemble:
         self.trees += trees
         self.tree_outputs += outputs
         self.round_starts.append(len(self.trees))
+
+    def tree_span(self, first_round: int = 0, last_round: int | None = None) -> slice:
+        """The trees of the rounds from `first_round` up to, and without, `last_round`."""
+        starts = self.round_starts
+        return slice(starts[first_round], starts[-1 if last_round is None else last_round])
+
+    def copy(self) -> "Ensemble":
+        """One that can be changed on its own. The trees, which never change, are shared."""
+        return replace(
+            self,
+            objective_params=dict(self.objective_params),
+            trees=list(self.trees),
+            tree_outputs=list(self.tree_outputs),
+            round_starts=list(self.round_starts),
+            attributes=dict(self.attributes),
+        )
+
+    def sliced(self, rounds: Sequence[int]) -> "Ensemble":
+        part = replace(self, trees=[], tree_outputs=[], round_starts=[0]).copy()
+        for number in rounds:
+            span = self.tree_span(number, number + 1)
+            part.add_round(self.trees[span], self.tree_outputs[span])
+        for stale in ("best_iteration", "best_score"):
+            part.attributes.pop(stale, None)
+        return part
+
+    def stored_params(self) -> dict[str, Any]:
+        """The training parameters that the file holds."""
+        return {
+            "objective": self.objective,
+            "num_class": self.num_class,
+            "num_parallel_tree": self.num_parallel_tree,
+            **self.objective_params,
+        }

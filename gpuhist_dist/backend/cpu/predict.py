@@ -1,0 +1,65 @@
+"""Walks raw rows down a packed forest, for their margins or their leaves."""
+
+import numpy as np
+
+from gpuhist_dist.backend.contract import Array
+from gpuhist_dist.backend.cpu.backend import CpuBackend
+from gpuhist_dist.backend.cpu.forest import empty_tile, goes_right, mark_entries, node_at, stage
+from gpuhist_dist.backend.cpu.jit import bare, bits_float, u32, u64
+from gpuhist_dist.backend.packed import PackedForest
+from gpuhist_dist.backend.records import Rows
+
+NOTHING = np.empty((0, 0), np.float32)
+
+
+def add_margins(
+    cpu: CpuBackend, rows: Rows, forest: PackedForest, margins: Array, first_row: int
+) -> None:
+    """Add each output's trees, in order, to contiguous margins [outputs, rows] from `first_row`."""
+    cpu.spread(_walk, rows.n_rows, rows, forest, margins, first_row, NOTHING, cost=forest.steps)
+
+
+def find_leaves(cpu: CpuBackend, rows: Rows, forest: PackedForest, leaves: Array) -> None:
+    """Fill float32 [rows, trees] with the number of the node that each row ends in."""
+    cpu.spread(_walk, rows.n_rows, rows, forest, NOTHING, 0, leaves, cost=forest.steps)
+
+
+def _walk(begin: int, end: int, rows: Rows, forest: PackedForest, *results: Array) -> None:
+    tile = empty_tile(forest)
+    _walk_tiles(begin, end, rows, forest, tile, np.empty(len(tile), np.int64), *results)
+
+
+@bare
+def _walk_tiles(
+    begin: int,
+    end: int,
+    rows: Rows,
+    forest: PackedForest,
+    tile: Array,
+    at: Array,
+    margins: Array,
+    first_row: int,
+    leaves: Array,
+) -> None:
+    for first in range(begin, end, len(tile)):
+        count = min(len(tile), end - first)
+        stage(rows, forest, first, count, tile)
+        for output in range(forest.n_outputs):
+            for tree in range(forest.output_starts[output], forest.output_starts[output + 1]):
+                root = forest.roots[tree]
+                for row in range(count):
+                    at[row] = root
+                # A level at a time and with no branches, so that the rows' loads overlap.
+                for _ in range(forest.depths[tree]):
+                    for row in range(count):
+                        operand, test, jump = node_at(forest, at[row])
+                        right = goes_right(forest, operand, test, tile[row, u64(test >> 2)])
+                        at[row] += jump + (right & (jump != 0))
+                for row in range(count):
+                    if len(leaves):
+                        leaves[first + row, forest.numbers[tree]] = at[row] - root
+                    else:
+                        value = bits_float(u32(node_at(forest, at[row])[0]))
+                        margins[output, first_row + first + row] += value
+        if rows.sparse:
+            mark_entries(rows, forest, first, count, tile, False)

@@ -1,0 +1,283 @@
+"""A trained model, with the methods of XGBoost's `Booster`."""
+
+import copy
+import dataclasses
+import operator
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend import Array
+from gpuhist_dist.data.convert import conform, labelled, make_shard
+from gpuhist_dist.errors import DataError, ModelError, ParameterError
+from gpuhist_dist.matrix import DMatrix
+from gpuhist_dist.model import files
+from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.model.ensemble_format import FORMAT_ATTRIBUTE
+from gpuhist_dist.model.files import PathLike
+from gpuhist_dist.model.schema import Categories, Schema
+from gpuhist_dist.objectives import objective_for
+from gpuhist_dist.params import Params, ParamsLike, main_names, parse_params
+from gpuhist_dist.predict.predictor import Kind, Request, predict
+
+ModelSource = PathLike | bytes | bytearray | memoryview
+
+
+class Booster:
+    """Made by `train`, or from a file of ours or XGBoost's with `Booster(model_file=...)`."""
+
+    _ensemble: Ensemble
+    _params: Params
+    _history: dict[str, dict[str, list[Any]]]  # as `evals_result`; never part of the file
+
+    def __init__(
+        self,
+        params: ParamsLike = None,
+        cache: Sequence[DMatrix] | None = None,
+        model_file: "Booster | ModelSource | None" = None,
+    ) -> None:
+        self._params, self._history = Params(), {}
+        self._ensemble = Ensemble(Schema(0), self._params.objective, (0.5,))
+        if isinstance(model_file, Booster):
+            self._ensemble, self._params = model_file._ensemble.copy(), model_file._params
+            self._history = copy.deepcopy(model_file._history)
+        elif model_file is not None:
+            self.load_model(model_file)
+        self.set_param(params or {})
+
+    @classmethod
+    def _wrap(cls, ensemble: Ensemble, params: Params) -> Self:
+        booster = cls.__new__(cls)
+        booster._ensemble, booster._params, booster._history = ensemble, params, {}
+        return booster
+
+    @property
+    def _trained(self) -> Ensemble:
+        if not self._ensemble.schema.n_features:
+            raise ModelError("this Booster holds no model yet: call train, or load_model")
+        return self._ensemble
+
+    def predict(
+        self,
+        data: DMatrix,
+        *,
+        output_margin: bool = False,
+        pred_leaf: bool = False,
+        pred_contribs: bool = False,
+        approx_contribs: bool = False,
+        pred_interactions: bool = False,
+        validate_features: bool = True,
+        training: bool = False,
+        iteration_range: Sequence[int] = (0, 0),
+        strict_shape: bool = False,
+    ) -> NDArray[np.float32]:
+        """Predictions, margins, leaves or SHAP values for a matrix, as a NumPy array.
+
+        Columns are matched by name, or by position with `validate_features=False`.
+        """
+        if not isinstance(data, DMatrix):
+            raise TypeError(
+                f"predict takes a DMatrix, not {type(data).__name__}; "
+                "inplace_predict takes arrays and frames"
+            )
+        kind = _kind(output_margin, pred_leaf, pred_contribs, approx_contribs, pred_interactions)
+        shard = conform(data._shard, self._trained.schema, by_name=validate_features)
+        request = Request(kind, iteration_range, strict_shape)
+        return predict(self._ensemble, shard, self._params, request)
+
+    def inplace_predict(
+        self,
+        data: Any,
+        *,
+        iteration_range: Sequence[int] = (0, 0),
+        predict_type: str = "value",
+        missing: float | None = np.nan,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        strict_shape: bool = False,
+    ) -> Array:
+        """Predict straight from an array or a frame. Data on a GPU gives a CuPy array there."""
+        if predict_type not in ("value", "margin"):
+            raise ParameterError(f"predict_type={predict_type!r} should be 'value' or 'margin'")
+        if isinstance(data, DMatrix):
+            raise TypeError("inplace_predict takes arrays and frames; predict takes a DMatrix")
+        part = {"data": data, "base_margin": base_margin}
+        shard = make_shard([part], self._trained.schema, missing=missing, by_name=validate_features)
+        kind: Kind = "value" if predict_type == "value" else "margin"
+        request = Request(kind, iteration_range, strict_shape, keep_on_device=True)
+        return predict(self._ensemble, shard, self._params, request)
+
+    def save_model(self, fname: PathLike, *, category_names: bool = True) -> None:
+        """Write JSON if the name ends in .json, and otherwise UBJSON, all at once or not at all.
+
+        `category_names=False` keeps only the codes of categories, as treelite needs.
+        """
+        files.save(self._trained, fname, category_names)
+
+    def save_raw(self, raw_format: str = "ubj", *, category_names: bool = True) -> bytearray:
+        """The bytes of the model's file, as "ubj" or "json"."""
+        return bytearray(files.to_bytes(self._trained, raw_format, category_names))
+
+    def load_model(self, fname: ModelSource) -> None:
+        """Replace the model with that of a file or its bytes. An error leaves it as it was."""
+        if isinstance(fname, bytes | bytearray | memoryview):
+            ensemble = files.from_bytes(fname)
+        elif isinstance(fname, str | os.PathLike):
+            ensemble = files.load(fname)
+        else:
+            raise TypeError(f"a model is loaded from a path or bytes, not {type(fname).__name__}")
+        link = objective_for(ensemble.objective, ensemble.objective_params).link
+        if complaint := link.complaint(np.array(ensemble.base_score, np.float32)):
+            raise ModelError(f"the base_score of a {ensemble.objective} model must be {complaint}")
+        try:
+            self._params = self._params.updated(ensemble.stored_params())
+        except ParameterError as error:
+            raise ModelError(f"the model has a parameter that is not supported: {error}") from None
+        self._ensemble, self._history = ensemble, {}
+
+    def set_param(self, params: ParamsLike | str, value: Any = None) -> None:
+        """Change how the model runs and how it goes on training; its trees stay as they are."""
+        changes = main_names({params: value} if isinstance(params, str) else params)
+        self._params = self._params.updated(changes)
+
+    def attr(self, key: str) -> str | None:
+        return self._ensemble.attributes.get(key)
+
+    def attributes(self) -> dict[str, str]:
+        """The texts that are saved with the model."""
+        return dict(self._ensemble.attributes)
+
+    def set_attr(self, **kwargs: Any) -> None:
+        """Store each value as text; None removes its key."""
+        if FORMAT_ATTRIBUTE in kwargs:
+            raise ParameterError(f"the attribute {FORMAT_ATTRIBUTE!r} is reserved")
+        for key, value in kwargs.items():
+            if value is None:
+                self._ensemble.attributes.pop(key, None)
+            else:
+                self._ensemble.attributes[key] = str(value)
+
+    @property
+    def best_iteration(self) -> int:
+        return int(self._after_early_stopping("best_iteration"))
+
+    @best_iteration.setter
+    def best_iteration(self, iteration: int) -> None:
+        self.set_attr(best_iteration=iteration)
+
+    @property
+    def best_score(self) -> float:
+        return float(self._after_early_stopping("best_score"))
+
+    @best_score.setter
+    def best_score(self, score: float) -> None:
+        self.set_attr(best_score=score)
+
+    def _after_early_stopping(self, key: str) -> str:
+        if (value := self.attr(key)) is None:
+            raise AttributeError(f"{key} is set only by early stopping")
+        return value
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        names = self._ensemble.schema.names
+        return None if names is None else list(names)
+
+    @feature_names.setter
+    def feature_names(self, names: Sequence[str] | None) -> None:
+        unnamed = dataclasses.replace(self._trained.schema, names=None)
+        self._ensemble.schema = labelled(unnamed, names)
+
+    @property
+    def feature_types(self) -> list[str] | None:
+        types = self._ensemble.schema.types
+        return None if types is None else list(types)
+
+    @feature_types.setter
+    def feature_types(self, types: Sequence[str] | None) -> None:
+        untyped = dataclasses.replace(self._trained.schema, types=None)
+        if types is None and untyped.categories:
+            raise DataError("a model with named categories cannot do without feature_types")
+        self._ensemble.schema = labelled(untyped, None, types)
+
+    def get_categories(self) -> dict[str, Categories]:
+        """The names of each categorical column's codes."""
+        schema = self._ensemble.schema
+        names = schema.names or range(schema.n_features)
+        return {str(names[feature]): found for feature, found in schema.categories.items()}
+
+    def num_boosted_rounds(self) -> int:
+        return self._ensemble.n_rounds
+
+    def num_features(self) -> int:
+        return self._ensemble.schema.n_features
+
+    def __getitem__(self, rounds: Any) -> Self:
+        """A model of one round, or of a slice of them, with the same intercept."""
+        return self._wrap(
+            self._trained.sliced(_chosen(rounds, self._ensemble.n_rounds)), self._params
+        )
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(self.num_boosted_rounds()))
+
+    def copy(self) -> Self:
+        return type(self)(model_file=self)
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self.copy()
+
+    def reset(self) -> Self:
+        """Let go of the memory that predictions keep for speed."""
+        self._ensemble = self._ensemble.copy()
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The file and plain values, which later releases read too. A GPU becomes "auto"."""
+        params = self._params.given()
+        if self._params.device != "cpu":
+            params.pop("device", None)
+        model = bytes(self.save_raw("ubj")) if self.num_features() else None
+        attributes = self.attributes()
+        return {
+            "model": model,
+            "params": params,
+            "history": self._history,
+            "attributes": attributes,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Booster.__init__(self, model_file=state["model"])
+        self._params, self._history = parse_params(state["params"]), state["history"]
+        self._ensemble.attributes = state["attributes"]
+
+
+def _kind(margin: bool, leaf: bool, contribs: bool, approx: bool, interactions: bool) -> Kind:
+    if bool(leaf) + bool(contribs) + bool(interactions) > 1:
+        raise ParameterError("choose one of pred_leaf, pred_contribs and pred_interactions")
+    if interactions and approx:
+        raise ParameterError("approx_contribs is not supported with pred_interactions")
+    if contribs:
+        return "approximate" if approx else "contributions"
+    return "interactions" if interactions else "leaf" if leaf else "margin" if margin else "value"
+
+
+def _chosen(rounds: Any, count: int) -> Sequence[int]:
+    if rounds is ...:
+        return range(count)
+    if not isinstance(rounds, slice):
+        if not -count <= (number := operator.index(rounds)) < count:
+            raise IndexError(f"there is no round {number} among {count}")
+        return [number % count]
+    start, stop = (None if end is ... else end for end in (rounds.start, rounds.stop))
+    if (stop or 0) > count:
+        raise IndexError(f"the slice ends at {stop}, but the model has {count} rounds")
+    chosen = range(count)[start : stop or None : rounds.step]  # as in XGBoost, 0 is the end
+    if not chosen or chosen.step < 0:
+        raise ParameterError(f"{rounds} must take at least one round, in ascending order")
+    return chosen

@@ -1,0 +1,1 @@
+"""Predictions and explanations from raw rows, on either back end."""

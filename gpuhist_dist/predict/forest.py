@@ -1,0 +1,83 @@
+"""Packs trees into the form that the prediction kernels walk."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend import Backend
+from gpuhist_dist.backend.packed import PackedForest
+from gpuhist_dist.model.nodes import Nodes
+
+MISSING_RIGHT, CATEGORICAL = 1, 2
+NARROW_SLOTS, NARROW_JUMP = 2**14, 2**16
+# A bit set answers in one load, but is used only while it is not far longer than the list.
+SET_WORDS_PER_CODE = 8
+
+
+def pack_forest(nodes: Nodes, outputs: Sequence[int], n_outputs: int) -> PackedForest:
+    """A node takes 8 bytes, or 16 in a forest with very large trees or very many columns.
+
+    Nodes name a column by its slot among those that the forest tests at all.
+    """
+    feature = nodes.joined("feature", np.int64)
+    columns, slots = np.unique(feature[nodes.is_split], return_inverse=True)
+    if not len(columns):
+        columns = np.zeros(1, np.int64)
+    test = np.zeros(len(nodes), np.uint32)
+    test[nodes.is_split] = slots << 2
+    test[nodes.is_split & ~nodes.joined("missing_left", bool)] |= MISSING_RIGHT
+    jump = np.where(nodes.is_split, nodes.left - np.arange(len(nodes)), 0).astype(np.uint32)
+    operand = nodes.joined("value", np.float32).view(np.uint32)
+
+    categories = nodes.categories()
+    sets, starts = _pack_sets(list(categories.values()))
+    operand[list(categories)] = starts
+    test[list(categories)] |= CATEGORICAL
+
+    wide = len(columns) > NARROW_SLOTS or jump.max(initial=0) >= NARROW_JUMP
+    words = (operand, test, jump, jump) if wide else (operand, test | jump << 16)
+    tree_outputs = np.array(outputs, np.int64)
+    order = np.argsort(tree_outputs, kind="stable")
+    depths = nodes.tree_depths[order]
+    return PackedForest(
+        nodes=np.stack(words, axis=1).reshape(-1),
+        sets=sets,
+        columns=columns.astype(np.int32),
+        roots=nodes.roots[order].astype(np.uint32),
+        numbers=order.astype(np.int32),
+        depths=depths.astype(np.int32),
+        output_starts=np.searchsorted(tree_outputs[order], range(n_outputs + 1)).astype(np.int32),
+        n_slots=len(columns),
+        n_trees=len(order),
+        n_outputs=n_outputs,
+        steps=int(depths.sum()) + len(order),
+        wide=int(wide),
+    )
+
+
+def upload(record: Any, backend: Backend) -> Any:
+    """A named tuple with its arrays in the back end's memory."""
+    return type(record)(*(f if isinstance(f, int) else backend.asarray(f) for f in record))
+
+
+def _pack_sets(lists: list[NDArray[np.int32]]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+    """All sets of categories in one array, and where each starts. See forest.cuh."""
+    if not lists:
+        return np.empty(0, np.int32), np.empty(0, np.int64)
+    sizes = np.array([len(codes) for codes in lists])
+    codes = np.concatenate(lists, dtype=np.int64)
+    ends = np.cumsum(sizes)
+    words = codes[ends - 1] // 32 + 1
+    as_bits = words <= SET_WORDS_PER_CODE * sizes
+    lengths = np.where(as_bits, words, sizes) + 1
+    starts = np.cumsum(lengths) - lengths
+
+    in_bits = np.repeat(as_bits, sizes)
+    rank = np.arange(len(codes)) - np.repeat(ends - sizes, sizes)
+    places = np.repeat(starts + 1, sizes) + np.where(in_bits, codes // 32, rank)
+    sets = np.zeros(lengths.sum(), np.int64)
+    np.add.at(sets, places, np.where(in_bits, 1 << codes % 32, codes))
+    sets[starts] = np.where(as_bits, words, -sizes)
+    return sets.astype(np.int32), starts

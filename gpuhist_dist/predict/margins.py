@@ -1,0 +1,28 @@
+"""Adds a model's trees to margins that the caller holds."""
+
+from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.model.nodes import Nodes
+from gpuhist_dist.predict.forest import pack_forest, upload
+from gpuhist_dist.predict.pieces import pieces
+
+
+def add_tree_margins(
+    ensemble: Ensemble,
+    shard: Shard,
+    backend: Backend,
+    margins: Array,
+    first_round: int = 0,
+    last_round: int | None = None,
+) -> None:
+    """Add the rounds from `first_round` up to, and without, `last_round`, as training adds them.
+
+    `margins` is contiguous float32 [outputs, rows], and the shard has the model's schema.
+    """
+    span = ensemble.tree_span(first_round, last_round)
+    if trees := ensemble.trees[span]:
+        packed = pack_forest(Nodes(trees), ensemble.tree_outputs[span], ensemble.n_outputs)
+        forest = upload(packed, backend)
+        for first_row, rows in pieces(shard.batches(), backend):
+            backend.kernels.predict.add_margins(rows, forest, margins, first_row)

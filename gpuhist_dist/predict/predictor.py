@@ -1,0 +1,125 @@
+"""Everything that `predict` can give for a shard, in XGBoost's shapes."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from gpuhist_dist.backend import Array, Backend, on_device, open_backend
+from gpuhist_dist.backend.records import Rows
+from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
+from gpuhist_dist.errors import DataError, ParameterError
+from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.objectives import objective_for
+from gpuhist_dist.params import Params
+from gpuhist_dist.predict.pieces import pieces
+from gpuhist_dist.predict.plans import plan_for
+
+Kind = Literal["value", "margin", "leaf", "contributions", "approximate", "interactions"]
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: Kind = "value"
+    iteration_range: Sequence[int] = (0, 0)
+    strict_shape: bool = False
+    keep_on_device: bool = False  # whether rows on a device have their results there
+
+
+def predict(ensemble: Ensemble, shard: Shard, params: Params, request: Request) -> Array:
+    """The shard has the model's schema. Rows that are on a GPU are predicted there."""
+    batches = iter(shard.batches())
+    peeked = list(itertools.islice(batches, 1))
+    cells = [batch.values if isinstance(batch, SparseBatch) else batch for batch in peeked]
+    device = f"cuda:{cells[0].device.id}" if any(map(on_device, cells)) else None
+    with open_backend(device or params.device, params.nthread) as backend:
+        predictor = Predictor(ensemble, backend, request)
+        stay = request.keep_on_device and device is not None
+        return predictor.run(shard, itertools.chain(peeked, batches), stay)
+
+
+class Predictor:
+    def __init__(self, ensemble: Ensemble, backend: Backend, request: Request) -> None:
+        self.ensemble, self.backend, self.request = ensemble, backend, request
+        self.rounds = _rounds(ensemble, request.iteration_range)
+        self.span = ensemble.tree_span(self.rounds.start, self.rounds.stop)
+        self.plan = plan_for(ensemble, self.span, backend)
+        self.objective = objective_for(ensemble.objective, ensemble.objective_params)
+        self.intercepts = self.objective.base_margins(ensemble.base_score)
+
+    def run(self, shard: Shard, batches: Iterable[Batch], stay: bool = False) -> Array:
+        backend, base_margin = self.backend, shard.targets.base_margin
+        if (
+            base_margin is not None
+            and shard.n_rows
+            and base_margin.shape[1] != len(self.intercepts)
+        ):
+            raise DataError(
+                f"base_margin has {base_margin.shape[1]} columns, "
+                f"for a model of {len(self.intercepts)} outputs"
+            )
+        shape = self._row_shape()
+        width = math.prod(shape)
+        result = (backend.xp if stay else np).empty((shard.n_rows, width), np.float32)
+        for first, rows in pieces(batches, backend, self._work_bytes(width)):
+            here = slice(first, first + rows.n_rows)
+            found = self._find(rows, None if base_margin is None else base_margin[here])
+            if backend.xp is np or stay:
+                result[here] = found
+            else:
+                backend.xp.ascontiguousarray(found).get(out=result[here])
+        backend.wait()  # the caller is free to let go of the rows
+        return result.reshape(shard.n_rows, *shape)
+
+    def _row_shape(self) -> tuple[int, ...]:
+        kind, strict, outputs = self.request.kind, self.request.strict_shape, len(self.intercepts)
+        if kind == "leaf":
+            trees, parallel = len(self.plan.trees), self.ensemble.num_parallel_tree
+            if not strict:
+                return () if trees == 1 else (trees,)
+            if trees != len(self.rounds) * outputs * parallel:
+                raise ParameterError("strict_shape needs the same number of trees in every round")
+            return len(self.rounds), outputs, parallel
+        if kind == "value" and self.objective.name == "multi:softmax":
+            outputs = 1
+        leading = (outputs,) if strict or outputs > 1 else ()
+        terms = self.ensemble.schema.n_features + 1
+        return leading + (terms,) * {"value": 0, "margin": 0, "interactions": 2}.get(kind, 1)
+
+    def _work_bytes(self, width: int) -> int:
+        return 4 * (len(self.intercepts) + width)
+
+    def _find(self, rows: Rows, base_margin: Array | None) -> Array:
+        """The results as [rows, width], in any layout."""
+        backend, forest, kind = self.backend, self.plan.forest, self.request.kind
+        if kind == "leaf":
+            leaves = backend.empty((rows.n_rows, forest.n_trees), np.float32)
+            if forest.n_trees:
+                backend.kernels.predict.find_leaves(rows, forest, leaves)
+            return leaves
+        margins = backend.empty((forest.n_outputs, rows.n_rows), np.float32)
+        start = self.intercepts[None] if base_margin is None else base_margin
+        margins[...] = backend.asarray(start).T
+        if forest.n_trees:
+            backend.kernels.predict.add_margins(rows, forest, margins, 0)
+        return (self.objective.predictions(backend, margins) if kind == "value" else margins).T
+
+
+def _rounds(ensemble: Ensemble, iteration_range: Sequence[int]) -> range:
+    try:
+        first, last = map(operator.index, iteration_range)
+    except (TypeError, ValueError):
+        raise ParameterError(
+            f"iteration_range={iteration_range!r} should be two whole numbers"
+        ) from None
+    last = last or ensemble.n_rounds
+    if not 0 <= first <= last <= ensemble.n_rounds:
+        raise ParameterError(
+            f"iteration_range={iteration_range!r} is not within the {ensemble.n_rounds} rounds "
+            "of the model"
+        )
+    return range(first, last)
