@@ -6,6 +6,7 @@ from gpuhist_dist.data.shard import Shard, SparseBatch, Targets
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.model.tree import LEAF, Tree
+from gpuhist_dist.predict.predictor import Predictor, Request
 
 FLOAT_MAX = np.finfo(np.float32).max
 THRESHOLDS = np.float32([-FLOAT_MAX, -1, -0.5, 0, 0, 1e-42, 0.5, 1])
@@ -34,6 +35,17 @@ def random_tree(rng, schema, depth, stop=0.15):
     missing_left = (rng.random(count) < 0.5) & is_split
     weight, gain = np.float32(rng.normal(size=count)), np.float32(rng.random(count) * is_split)
     return Tree(left, feature, value, missing_left, weight, gain, np.float32(cover), categories)
+
+
+def chain_tree(depth, features):
+    """Each split sends a tenth of its cover to a leaf on the left."""
+    nodes = np.arange(2 * depth + 1)
+    is_split = (nodes % 2 == 0) & (nodes < 2 * depth)
+    left = np.int32(np.where(is_split, nodes + 1, LEAF))
+    value = np.float32(np.sin(nodes) * ~is_split)
+    cover = np.float32(1e6 * 0.9 ** (nodes // 2) * np.where(nodes % 2, 0.1, 1))
+    feature = np.int32(nodes // 2 % features * is_split)
+    return Tree(left, feature, value, is_split, value, np.float32(is_split), cover)
 
 
 def random_ensemble(seed=0, features=6, categorical=2, rounds=3, outputs=1, parallel=1, depth=4):
@@ -73,6 +85,12 @@ def shard_of(schema, *batches, base_margin=None):
     sparse = isinstance(batches[0], SparseBatch)
     targets = Targets(base_margin=base_margin)
     return Shard(schema, sum(map(len, batches)), lambda: iter(batches), targets, sparse)
+
+
+def run(backend, ensemble, *batches, kind="margin", base_margin=None, **options):
+    shard = shard_of(ensemble.schema, *batches, base_margin=base_margin)
+    predictor = Predictor(ensemble, backend, Request(kind, **options))
+    return predictor.run(shard, shard.batches())
 
 
 def child(tree, node, row):

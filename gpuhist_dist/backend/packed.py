@@ -20,3 +20,18 @@ class PackedForest(NamedTuple):
     n_outputs: int
     steps: int  # the most nodes that a row visits
     wide: int
+
+
+class PackedCovers(NamedTuple):
+    """What SHAP values need beyond a PackedForest. Values are in fixed-point units."""
+
+    # float32, 4 for each node. A feature's share is the product of the cover fractions of the
+    # splits on it so far. A split has the share in its left child, in its right child and before
+    # it, and the depth of the last split above it on the same feature, or -1.
+    shares: Array
+    means: Array  # float32: each node's mean leaf value
+    quadrature: Array  # float32: the points t, then 1 - t, then the weights
+    expected: Array  # float64: each output's mean margin without the intercept, in its own units
+    unit: Array  # float64, one value: what a fixed-point 1 is worth
+    n_points: int
+    depth: int

@@ -3,8 +3,10 @@
 import weakref
 
 from gpuhist_dist.backend import Backend
+from gpuhist_dist.backend.packed import PackedCovers
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.nodes import Nodes
+from gpuhist_dist.predict.covers import pack_covers
 from gpuhist_dist.predict.forest import pack_forest, upload
 
 PLANS_PER_MODEL = 4
@@ -21,6 +23,15 @@ class Plan:
         packed = pack_forest(Nodes(self.trees), self.outputs, ensemble.n_outputs)
         self.forest = upload(packed, backend)
         backend.wait()  # other threads will read it from their own streams
+        self._covers: PackedCovers | None = None
+
+    def covers(self, backend: Backend) -> PackedCovers:
+        if self._covers is None:
+            packed = pack_covers(Nodes(self.trees), self.outputs, self.forest.n_outputs)
+            covers = upload(packed, backend)
+            backend.wait()
+            self._covers = covers
+        return self._covers
 
 
 def plan_for(ensemble: Ensemble, span: slice, backend: Backend) -> Plan:

@@ -20,6 +20,7 @@ from gpuhist_dist.predict.pieces import pieces
 from gpuhist_dist.predict.plans import plan_for
 
 Kind = Literal["value", "margin", "leaf", "contributions", "approximate", "interactions"]
+EXPLANATIONS = ("contributions", "approximate", "interactions")
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,14 @@ class Predictor:
         return leading + (terms,) * {"value": 0, "margin": 0, "interactions": 2}.get(kind, 1)
 
     def _work_bytes(self, width: int) -> int:
-        return 4 * (len(self.intercepts) + width)
+        outputs, slots = len(self.intercepts), self.plan.forest.n_slots
+        if self.request.kind in EXPLANATIONS:
+            return 4 * (outputs + width + slots) + 8 * outputs * self._shap_cells()
+        return 4 * (outputs + width)
+
+    def _shap_cells(self) -> int:
+        slots = self.plan.forest.n_slots
+        return slots * (slots + 1) // 2 if self.request.kind == "interactions" else slots
 
     def _find(self, rows: Rows, base_margin: Array | None) -> Array:
         """The results as [rows, width], in any layout."""
@@ -104,9 +112,26 @@ class Predictor:
         margins = backend.empty((forest.n_outputs, rows.n_rows), np.float32)
         start = self.intercepts[None] if base_margin is None else base_margin
         margins[...] = backend.asarray(start).T
+        if kind in EXPLANATIONS:
+            return self._explain(rows, margins).reshape(rows.n_rows, -1)
         if forest.n_trees:
             backend.kernels.predict.add_margins(rows, forest, margins, 0)
         return (self.objective.predictions(backend, margins) if kind == "value" else margins).T
+
+    def _explain(self, rows: Rows, starts: Array) -> Array:
+        backend, forest, shap = self.backend, self.plan.forest, self.backend.kernels.shap
+        covers, pairs = self.plan.covers(backend), self.request.kind == "interactions"
+        values = backend.empty((forest.n_slots, rows.n_rows), np.float32)
+        shap.gather_columns(rows, forest, values)
+        sums = backend.zeros((forest.n_outputs, self._shap_cells(), rows.n_rows), np.int64)
+        if self.request.kind == "approximate":
+            shap.add_path_changes(forest, covers, values, sums)
+        else:
+            shap.add_shap(forest, covers, values, sums, pairs)
+        terms = (self.ensemble.schema.n_features + 1,) * (1 + pairs)
+        results = backend.zeros((rows.n_rows, forest.n_outputs, *terms), np.float32)
+        shap.write_shap(forest, covers, sums, starts, results)
+        return results
 
 
 def _rounds(ensemble: Ensemble, iteration_range: Sequence[int]) -> range:

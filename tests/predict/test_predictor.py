@@ -15,14 +15,9 @@ from tests.forests import (
     random_ensemble,
     random_rows,
     random_tree,
+    run,
     shard_of,
 )
-
-
-def run(backend, ensemble, *batches, kind="margin", base_margin=None, **options):
-    shard = shard_of(ensemble.schema, *batches, base_margin=base_margin)
-    predictor = Predictor(ensemble, backend, Request(kind, **options))
-    return predictor.run(shard, shard.batches())
 
 
 def check(backend, ensemble, x, *batches):
