@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from gpuhist_dist.config import config_context, get_config, set_config
 from gpuhist_dist.errors import (
     CollectiveError,
     DataError,
@@ -13,12 +14,14 @@ from gpuhist_dist.errors import (
     ParameterError,
     StorageError,
     SynchronizationError,
+    TrainingStopped,
 )
 from gpuhist_dist.version import __version__
 
 if TYPE_CHECKING:
     from gpuhist_dist.booster import Booster
     from gpuhist_dist.matrix import DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
+    from gpuhist_dist.training.cross_validation import cv
     from gpuhist_dist.training.local import train
 
 # The estimators are left out, since a star import must work without scikit-learn.
@@ -37,7 +40,12 @@ __all__ = [
     "QuantileDMatrix",
     "StorageError",
     "SynchronizationError",
+    "TrainingStopped",
     "__version__",
+    "config_context",
+    "cv",
+    "get_config",
+    "set_config",
     "train",
 ]
 
@@ -45,10 +53,16 @@ __all__ = [
 _HOMES = {
     "Booster": "booster",
     "train": "training.local",
+    "cv": "training.cross_validation",
     **dict.fromkeys(["DMatrix", "QuantileDMatrix", "ExtMemQuantileDMatrix", "DataIter"], "matrix"),
     **dict.fromkeys(["plot_importance", "plot_tree", "plot_learning_curve"], "plotting"),
+    **{
+        prefix + kind: "estimators"
+        for prefix in ("GPUHist", "XGB")
+        for kind in ("Model", "Classifier", "Regressor", "Ranker", "RFClassifier", "RFRegressor")
+    },
 }
-_MODULES = ("callback", "dask")
+_MODULES = ("callback", "core", "dask", "plotting", "sklearn")
 
 
 def __getattr__(name: str) -> Any:

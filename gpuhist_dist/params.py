@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from gpuhist_dist.config import chosen_defaults
 from gpuhist_dist.errors import ParameterError
 
 MAX_CLASSES = 10_000
@@ -244,7 +245,7 @@ def parse_params(given: ParamsLike) -> Params:
     if isinstance(given, Params):
         return given
     try:
-        return Params(**main_names(given))
+        return Params(**chosen_defaults() | main_names(given))
     except ValidationError as error:
         raise ParameterError(_explain(error)) from None
 

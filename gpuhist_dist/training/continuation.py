@@ -7,7 +7,6 @@ from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.objectives import Loss, objective_for
 from gpuhist_dist.params import EXECUTION_PARAMS, Params, parse_params
-from gpuhist_dist.training.progress import copy_ensemble
 
 
 def starting_model(xgb_model: Any) -> Booster | None:
@@ -25,23 +24,13 @@ def continued(params: Params, model: Booster | None) -> tuple[Params, Ensemble |
     """The parameters laid over those that the model remembers, and a copy of it to add to."""
     if model is None:
         return params, None
-    ensemble = copy_ensemble(model._ensemble)
+    ensemble = model._trained.copy()
     for stale in ("best_iteration", "best_score"):
         ensemble.attributes.pop(stale, None)
     remembered = {
         name: value for name, value in model._params.given().items() if name not in EXECUTION_PARAMS
     }
-    return parse_params(stored_params(ensemble) | remembered | params.given()), ensemble
-
-
-def stored_params(ensemble: Ensemble) -> dict[str, Any]:
-    """The parameters that a model's file holds."""
-    return {
-        "objective": ensemble.objective,
-        "num_class": ensemble.num_class,
-        "num_parallel_tree": ensemble.num_parallel_tree,
-        **ensemble.objective_params,
-    }
+    return parse_params(ensemble.stored_params() | remembered | params.given()), ensemble
 
 
 def adopt(ensemble: Ensemble, loss: Loss) -> None:

@@ -74,9 +74,7 @@ def run(
                 refuse_other_run(resume, marks, rounds, params.checkpoint_dir)
         progress = resume.copy() if resume else None
         ensemble = progress.ensemble if progress else start
-        trainer = Trainer(
-            params, dtrain, backend, group, evals, ensemble, obj=obj, custom_metric=custom_metric
-        )
+        trainer = Trainer(params, dtrain, backend, group, evals, ensemble, obj, custom_metric)
         with contextlib.closing(trainer):
             progress = progress or Progress(trainer.booster._ensemble, params, fingerprint=marks)
             progress.params = params

@@ -43,7 +43,7 @@ class Progress:
             name: {metric: list(scores) for metric, scores in metrics.items()}
             for name, metrics in self.history.items()
         }
-        return replace(self, ensemble=copy_ensemble(self.ensemble), history=history)
+        return replace(self, ensemble=self.ensemble.copy(), history=history)
 
     def add(self, finished: Round) -> None:
         self.ensemble.add_round(finished.trees, finished.outputs)
@@ -71,14 +71,3 @@ def add_scores(history: History, scores: Scores) -> None:
 def differences(before: Params, after: Params) -> dict[str, Any]:
     old = vars(before)
     return {name: value for name, value in vars(after).items() if value != old[name]}
-
-
-def copy_ensemble(ensemble: Ensemble) -> Ensemble:
-    """A model that can grow apart from the original. Trees never change, so they are shared."""
-    return replace(
-        ensemble,
-        trees=list(ensemble.trees),
-        tree_outputs=list(ensemble.tree_outputs),
-        round_starts=list(ensemble.round_starts),
-        attributes=dict(ensemble.attributes),
-    )

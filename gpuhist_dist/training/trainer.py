@@ -27,12 +27,13 @@ from gpuhist_dist.tree.plan import make_grower
 
 # What may change between rounds: the grower reads the first kind for each tree, and is built
 # again for the second.
-READ_EACH_TREE = {"eta", "gamma", "reg_lambda", "reg_alpha", "min_child_weight"}
+READ_EACH_TREE = {"eta", "gamma", "reg_lambda", "reg_alpha", "min_child_weight", "max_delta_step"}
 SHAPE_THE_GROWER = {
-    "max_depth", "max_leaves", "grow_policy", "max_delta_step", "subsample", "sampling_method",
+    "max_depth", "max_leaves", "grow_policy", "subsample", "sampling_method",
     "colsample_bytree", "colsample_bylevel", "colsample_bynode", "monotone_constraints",
     "interaction_constraints", "max_cat_to_onehot", "max_cat_threshold",
 }  # fmt: skip
+ADJUSTABLE = READ_EACH_TREE | SHAPE_THE_GROWER
 
 
 class Queued(NamedTuple):
@@ -57,7 +58,6 @@ class Trainer:
         group: Group,
         evals: Sequence[tuple[DMatrix, str]] = (),
         ensemble: Ensemble | None = None,
-        *,
         obj: CustomObjective | None = None,
         custom_metric: CustomMetric | None = None,
     ) -> None:
@@ -71,25 +71,24 @@ class Trainer:
                 ensemble = _new_ensemble(shard, loss)
             adopt(ensemble, loss)
             self.booster = Booster._wrap(ensemble, params)
-            self._ensemble = ensemble
             self._next_round, self._next_tree = ensemble.n_rounds, len(ensemble.trees)
             self._outputs = np.repeat(range(loss.n_outputs), params.num_parallel_tree).tolist()
             self._gradients = backend.empty((loss.n_outputs, shard.n_rows, 2), np.float32)
             self._margins = self._margins_so_far(shard)
 
             # Each distinct matrix has its margins once, however many names it goes by.
-            self._tracked = {dtrain: (shard, self._margins)}
+            self._tracked = {dtrain._shard: (shard, self._margins)}
             self._sets = []
             for matrix, name in evals:
-                _, known = self._tracked.get(matrix, (None, None))
+                _, known = self._tracked.get(matrix._shard, (None, None))
                 each = EvaluationSet(matrix, name, ensemble, loss, known, custom_metric, bool(obj))
-                self._tracked.setdefault(matrix, (each.shard, each.margins))
+                self._tracked.setdefault(matrix._shard, (each.shard, each.margins))
                 self._sets.append(each)
         with self.clock("binning"):
             self._make_grower(params)
 
     def _margins_so_far(self, shard: Shard) -> Array:
-        ensemble, backend = self._ensemble, self.backend
+        ensemble, backend = self.booster._ensemble, self.backend
         margins = initial_margins(ensemble, shard, backend)
         if self._loss.has_memory:
             for number in range(ensemble.n_rounds):
@@ -100,7 +99,7 @@ class Trainer:
         return margins
 
     def _make_grower(self, params: Params) -> None:
-        shard, _ = self._tracked[self._dtrain]
+        shard, _ = self._tracked[self._dtrain._shard]
         self._grower = make_grower(params, shard, self.backend, self.group, self._gradients)
         try:
             # Rows of the margins are cut once: slicing a device array takes microseconds.
@@ -154,8 +153,8 @@ class Trainer:
             trees = [take() for take in queued.trees]
             scores = queued.scores()
         if self._params.debug_synchronize and self.group.size > 1:
-            compare_trees(self.group, trees, len(self._ensemble.trees))
-        self._ensemble.add_round(trees, self._outputs)
+            compare_trees(self.group, trees, len(self.booster._ensemble.trees))
+        self.booster._ensemble.add_round(trees, self._outputs)
         return trees, self._outputs, scores
 
     def settle(self) -> None:

@@ -1,0 +1,14 @@
+"""scikit-learn estimators, for data in memory or on Dask."""
+
+from gpuhist_dist.estimators.base import GPUHistModel
+from gpuhist_dist.estimators.classifier import GPUHistClassifier
+from gpuhist_dist.estimators.forests import GPUHistRFClassifier, GPUHistRFRegressor
+from gpuhist_dist.estimators.ranker import GPUHistRanker
+from gpuhist_dist.estimators.regressor import GPUHistRegressor
+
+XGBModel = GPUHistModel
+XGBClassifier = GPUHistClassifier
+XGBRegressor = GPUHistRegressor
+XGBRanker = GPUHistRanker
+XGBRFClassifier = GPUHistRFClassifier
+XGBRFRegressor = GPUHistRFRegressor

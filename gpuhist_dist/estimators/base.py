@@ -1,0 +1,263 @@
+"""What all the estimators share: fitting, predicting and the model they hold."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.booster import Booster
+from gpuhist_dist.callback import History
+from gpuhist_dist.errors import DataError, GPUHistError, ParameterError
+from gpuhist_dist.estimators.engine import InMemory, is_dask
+from gpuhist_dist.estimators.functions import PlainMetrics, PlainObjective
+from gpuhist_dist.estimators.settings import Settings
+from gpuhist_dist.params import main_names, parse_params
+from gpuhist_dist.training.continuation import starting_model
+
+Rows = dict[str, Any]  # a table and what goes with it, under the names that DMatrix uses
+Rounds = tuple[int, int] | None
+FIT_NAMES = {
+    "weight": "sample_weight_eval_set",
+    "base_margin": "base_margin_eval_set",
+    "group": "eval_group",
+    "qid": "eval_qid",
+}
+
+
+class GPUHistModel(Settings):
+    """The base of the estimators. Its keywords are the training parameters, and also these:
+
+    Args:
+        n_estimators: The number of rounds, 100 unless set.
+        objective: A name, or a function `(y_true, margins) -> (gradient, hessian)`.
+        eval_metric: A name or a function `(y_true, y_pred) -> score`, or a list of them.
+        early_stopping_rounds: Stop when the last metric of the last `eval_set` has not improved
+            for this many rounds. Predictions then use the rounds up to the best.
+        callbacks: Instances of `gpuhist_dist.callback.TrainingCallback`.
+        missing: The value that marks a missing cell.
+        importance_type: What `feature_importances_` measures, "gain" unless set.
+        enable_categorical, feature_types, feature_weights: As for `DMatrix`.
+    """
+
+    _defaults: ClassVar[dict[str, Any]] = Settings._defaults
+    _Booster: Booster
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+        verbose: bool | int | None = True,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        feature_weights: Any = None,
+    ) -> Self:
+        """Train on arrays, sparse matrices or frames: in this process, or on Dask if they are.
+
+        `eval_set` lists pairs of X and y, which are scored as "validation_0", "validation_1"...
+        and printed every `verbose` rounds. `xgb_model` is a model to add to.
+        """
+        rows = {"data": X, "label": y, "weight": sample_weight, "base_margin": base_margin}
+        sets = evaluation_rows(
+            eval_set, weight=sample_weight_eval_set, base_margin=base_margin_eval_set
+        )
+        return self._fit(rows, sets, verbose, xgb_model, feature_weights)
+
+    def _fit(
+        self, rows: Rows, sets: list[Rows], verbose: Any, xgb_model: Any, feature_weights: Any
+    ) -> Self:
+        if rows["label"] is None:
+            name = type(self).__name__
+            raise DataError(f"{name} requires y to be passed, but the target y is None")
+        if feature_weights is not None and self.feature_weights is not None:
+            raise ParameterError("give feature_weights to the constructor or to fit, not to both")
+        params, functions = self._training_arguments()
+        parse_params(params)  # a misspelling should not wait for the data to be read
+        engine, start = self._engine(rows["data"]), starting_model(xgb_model)
+
+        # An evaluation set that repeats the training rows shares their matrix.
+        repeats = [all(each[name] is rows[name] for name in rows) for each in sets]
+        others = [each for each, repeat in zip(sets, repeats, strict=True) if not repeat]
+        classes = self._read_labels(engine, [rows, *others], params, start)
+        common = {
+            "missing": self.missing,
+            "enable_categorical": self.enable_categorical,
+            "feature_types": self.feature_types,
+        }
+        weights = self.feature_weights if feature_weights is None else feature_weights
+        dtrain = engine.matrix(**rows, **common, feature_weights=weights)
+        evals = [
+            (dtrain if repeats[number] else engine.matrix(**each, **common), f"validation_{number}")
+            for number, each in enumerate(sets)
+        ]
+        booster = engine.train(
+            params,
+            dtrain,
+            self.get_num_boosting_rounds(),
+            evals=evals,
+            early_stopping_rounds=self.early_stopping_rounds,
+            verbose_eval=verbose,
+            xgb_model=start,
+            callbacks=self.callbacks,
+            **functions,
+        )
+        self._keep(booster, classes)
+        return self
+
+    def _training_arguments(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The parameters, and apart from them the objective and metrics that are functions."""
+        params, functions = self.get_xgb_params(), dict[str, Any]()
+        if callable(self.objective):
+            functions["obj"] = PlainObjective(self.objective)
+            params["objective"] = self._defaults["objective"]
+        metrics = self.eval_metric
+        metrics = list(metrics) if isinstance(metrics, list | tuple) else [metrics]
+        params["eval_metric"] = [each for each in metrics if each and not callable(each)] or None
+        if custom := list(filter(callable, metrics)):
+            functions["custom_metric"] = PlainMetrics(custom)
+        return params, functions
+
+    def _engine(self, data: Any) -> InMemory:
+        if not is_dask(data):
+            return InMemory()
+        from gpuhist_dist.dask.estimators import OnCluster
+
+        return OnCluster(None)
+
+    def _read_labels(
+        self, engine: InMemory, tables: list[Rows], params: dict[str, Any], start: Booster | None
+    ) -> Any:
+        """A classifier replaces each table's labels, completes `params` and returns the classes."""
+
+    def _keep(self, booster: Booster, classes: Any = None) -> None:
+        self._Booster = booster
+        vars(self).pop("evals_result_", None)
+        if booster._history:
+            self.evals_result_ = booster._history
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Rounds = None,
+    ) -> Any:
+        """A NumPy array, or a lazy Dask collection for Dask data."""
+        return self._predict(X, output_margin, validate_features, base_margin, iteration_range)
+
+    def _predict(self, X: Any, margin: bool, validate: bool, base: Any, rounds: Rounds) -> Any:
+        return self._engine(X).predict(
+            self._placed(),
+            X,
+            predict_type="margin" if margin else "value",
+            missing=self.missing,
+            validate_features=validate,
+            base_margin=base,
+            iteration_range=self._rounds(rounds),
+        )
+
+    def apply(self, X: Any, iteration_range: Rounds = None) -> Any:
+        """The leaf that each row reaches in each tree."""
+        rounds = self._rounds(iteration_range)
+        return self._engine(X).leaves(self._placed(), X, self.missing, iteration_range=rounds)
+
+    def _placed(self) -> Booster:
+        """The model, on the device and threads that the estimator has been given since."""
+        booster = self.get_booster()
+        wanted = main_names({"device": self.device, "n_jobs": self.n_jobs})
+        if any(getattr(booster._params, name) != value for name, value in wanted.items()):
+            booster.set_param(wanted)
+        return booster
+
+    def _rounds(self, asked: Rounds) -> tuple[int, int]:
+        best = self.get_booster().attr("best_iteration")
+        first, last = asked or (0, 0)
+        return first, last or (0 if best is None else int(best) + 1)
+
+    def get_booster(self) -> Booster:
+        if not self.__sklearn_is_fitted__():
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError(f"this {type(self).__name__} needs fit or load_model first")
+        return self._Booster
+
+    def save_model(self, fname: str | os.PathLike[str]) -> None:
+        """Write the model, class labels included, in XGBoost's format. Parameters are not kept."""
+        self.get_booster().save_model(fname)
+
+    def load_model(self, fname: Any) -> None:
+        booster = Booster(model_file=fname)
+        self._keep(booster)
+        self.objective = booster._ensemble.objective
+
+    def evals_result(self) -> History:
+        if not hasattr(self, "evals_result_"):
+            raise GPUHistError("there are no scores, since fit was given no eval_set")
+        return self.evals_result_
+
+    @property
+    def best_iteration(self) -> int:
+        return self.get_booster().best_iteration
+
+    @property
+    def best_score(self) -> float:
+        return self.get_booster().best_score
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.get_booster().num_features()
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        names = self.get_booster().feature_names
+        if names is None:
+            raise AttributeError("there is no feature_names_in_, since X had no column names")
+        return np.array(names, object)
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float32]:
+        """Each column's share of the total, measured by `importance_type`."""
+        booster = self.get_booster()
+        scores = booster.get_score(importance_type=self.importance_type or "gain")
+        names = booster.feature_names or [f"f{index}" for index in range(self.n_features_in_)]
+        shares = np.array([scores.get(name, 0) for name in names], np.float64)
+        return (shares / (shares.sum() or 1)).astype(np.float32)
+
+    @property
+    def intercept_(self) -> NDArray[np.float32]:
+        return np.array(self.get_booster()._ensemble.base_score, np.float32)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_Booster")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        # Data is checked by our own readers, whose messages are not scikit-learn's.
+        tags.no_validation = True
+        return tags
+
+
+def evaluation_rows(eval_set: Sequence[tuple[Any, Any]] | None, **extras: Any) -> list[Rows]:
+    """`extras` has, for each field of a matrix, None or a value for each evaluation set."""
+    pairs = list(eval_set or ())
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise DataError("eval_set must be a list of pairs, such as [(X_valid, y_valid)]")
+    sets = [{"data": X, "label": y, **dict.fromkeys(extras)} for X, y in pairs]
+    for field, values in extras.items():
+        if values is None:
+            continue
+        if len(values) != len(sets):
+            raise DataError(f"{FIT_NAMES[field]} must have one entry for each pair of eval_set")
+        for rows, value in zip(sets, values, strict=True):
+            rows[field] = value
+    return sets

@@ -1,0 +1,24 @@
+"""The regressor."""
+
+from typing import Any, ClassVar
+
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+
+from gpuhist_dist.estimators.base import GPUHistModel
+
+
+class GPUHistRegressor(RegressorMixin, GPUHistModel):
+    """Boosted trees for one or several numeric targets. See GPUHistModel for the keywords."""
+
+    _defaults: ClassVar = GPUHistModel._defaults | {"objective": "reg:squarederror"}
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of the variance of y that the predictions explain."""
+        truth, guess, weights = self._engine(X).gather(y, self.predict(X), sample_weight)
+        return float(r2_score(truth, guess, sample_weight=weights))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
