@@ -20,6 +20,12 @@ CustomObjective = Callable[[Any, DMatrix], tuple[Any, Any]]
 CustomMetric = Callable[[Any, DMatrix], Any]
 
 
+def refuse_names(obj: Any, custom_metric: Any) -> None:
+    for function, home in ((obj, "objective"), (custom_metric, "eval_metric")):
+        if function is not None and not callable(function):
+            raise TypeError(f"{function!r} is not a function; a name goes in the {home} parameter")
+
+
 class DeviceMatrix(DMatrix):
     """The training matrix as a custom objective sees it when the labels came on the GPU."""
 
@@ -62,10 +68,6 @@ class CustomScorer:
     """Gives a custom metric the predictions and targets of all ranks' rows, in NumPy."""
 
     def __init__(self, function: CustomMetric, matrix: DMatrix, loss: Loss, raw: bool) -> None:
-        if not callable(function):
-            raise TypeError(
-                f"custom_metric must be a function; put {function!r} in the eval_metric parameter"
-            )
         self._function, self._loss, self._raw = function, loss, raw
         self._matrix = matrix if loss.group.size == 1 else _whole(matrix._shard, loss)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuhist_dist import objectives
+from gpuhist_dist import metrics, objectives
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.collective.group import Group
@@ -19,7 +19,7 @@ from gpuhist_dist.params import Params
 from gpuhist_dist.predict.margins import add_tree_margins
 from gpuhist_dist.training.clock import Clock
 from gpuhist_dist.training.continuation import adopt
-from gpuhist_dist.training.custom import CustomMetric, CustomObjective, call_objective
+from gpuhist_dist.training.custom import CustomMetric, CustomObjective, call_objective, refuse_names
 from gpuhist_dist.training.evaluation import EvaluationSet, initial_margins, start_scores
 from gpuhist_dist.training.progress import Scores, differences
 from gpuhist_dist.training.synchronize import compare_trees
@@ -61,6 +61,8 @@ class Trainer:
         obj: CustomObjective | None = None,
         custom_metric: CustomMetric | None = None,
     ) -> None:
+        refuse_names(obj, custom_metric)
+        metrics.names_for(params)  # a misspelt metric is an error even with nothing to evaluate
         self.backend, self.group = backend, group
         self.clock = Clock(backend, group, params.verbosity >= 2)
         self._params, self._dtrain, self._obj = params, dtrain, obj
