@@ -5,7 +5,7 @@ import dataclasses
 import operator
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +14,21 @@ from gpuhist_dist.backend import Array
 from gpuhist_dist.data.convert import conform, labelled, make_shard
 from gpuhist_dist.errors import DataError, ModelError, ParameterError
 from gpuhist_dist.matrix import DMatrix
-from gpuhist_dist.model import files
+from gpuhist_dist.model import dump, files
+from gpuhist_dist.model.config_format import read_config, write_config
+from gpuhist_dist.model.description import describe
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.ensemble_format import FORMAT_ATTRIBUTE
 from gpuhist_dist.model.files import PathLike
+from gpuhist_dist.model.importance import importances
+from gpuhist_dist.model.labels import FeatureLabels
 from gpuhist_dist.model.schema import Categories, Schema
 from gpuhist_dist.objectives import objective_for
 from gpuhist_dist.params import Params, ParamsLike, main_names, parse_params
 from gpuhist_dist.predict.predictor import Kind, Request, predict
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 ModelSource = PathLike | bytes | bytearray | memoryview
 
@@ -129,11 +136,18 @@ class Booster:
             ensemble = files.load(fname)
         else:
             raise TypeError(f"a model is loaded from a path or bytes, not {type(fname).__name__}")
+        self._take(ensemble)
+
+    def _take(self, ensemble: Ensemble) -> None:
+        """Hold a model that was read from a file."""
         link = objective_for(ensemble.objective, ensemble.objective_params).link
         if complaint := link.complaint(np.array(ensemble.base_score, np.float32)):
             raise ModelError(f"the base_score of a {ensemble.objective} model must be {complaint}")
+        stored = ensemble.stored_params()
+        if (alphas := stored.get("quantile_alpha")) and list(alphas) != sorted(alphas):
+            del stored["quantile_alpha"]  # older XGBoost allowed that; such a model still predicts
         try:
-            self._params = self._params.updated(ensemble.stored_params())
+            self._params = self._params.updated(stored)
         except ParameterError as error:
             raise ModelError(f"the model has a parameter that is not supported: {error}") from None
         self._ensemble, self._history = ensemble, {}
@@ -141,7 +155,34 @@ class Booster:
     def set_param(self, params: ParamsLike | str, value: Any = None) -> None:
         """Change how the model runs and how it goes on training; its trees stay as they are."""
         changes = main_names({params: value} if isinstance(params, str) else params)
-        self._params = self._params.updated(changes)
+        self._configure(self._params.updated(changes))
+
+    def save_config(self) -> str:
+        """Every parameter, as JSON in XGBoost's layout."""
+        return write_config(self._params, self._ensemble)
+
+    def load_config(self, config: str) -> None:
+        """Replace all parameters with those that `save_config`, ours or XGBoost's, gave."""
+        self._configure(read_config(config))
+
+    def _configure(self, params: Params) -> None:
+        ensemble = self._ensemble
+        known = self._params.num_class, ensemble.num_class
+        if self.num_features() and params.num_class not in known:
+            raise ParameterError(
+                f"num_class={params.num_class}, but the model has {ensemble.num_class} classes"
+            )
+        if self.num_features() and params.objective != self._params.objective:
+            old = objective_for(ensemble.objective, ensemble.objective_params)
+            new = objective_for(params.objective, vars(params))
+            if type(old.link) is not type(new.link):
+                raise ParameterError(
+                    f"a model trained for {old.name} cannot become one for {new.name}, "
+                    "whose margins are on another scale; output_margin=True gives the margins"
+                )
+            if old.name != new.name:
+                ensemble.objective, ensemble.objective_params = new.name, dict(new.params)
+        self._params = params
 
     def attr(self, key: str) -> str | None:
         return self._ensemble.attributes.get(key)
@@ -214,6 +255,63 @@ class Booster:
 
     def num_features(self) -> int:
         return self._ensemble.schema.n_features
+
+    def get_score(self, fmap: PathLike = "", importance_type: str = "weight") -> dict[str, float]:
+        """By feature: the number of splits, or their mean or total gain or cover."""
+        labels = FeatureLabels(self._trained.schema, fmap)
+        scores = importances(self._ensemble, importance_type)
+        return {labels.name(feature): score for feature, score in scores.items()}
+
+    def get_fscore(self, fmap: PathLike = "") -> dict[str, float]:
+        return self.get_score(fmap)
+
+    def get_dump(
+        self, fmap: PathLike = "", with_stats: bool = False, dump_format: str = "text"
+    ) -> list[str]:
+        """Each tree as "text", "json" or "dot". A dump cannot be loaded again."""
+        labels = FeatureLabels(self._trained.schema, fmap)
+        return dump.dump_trees(self._ensemble, labels, with_stats, dump_format)
+
+    def dump_model(
+        self,
+        fout: PathLike | TextIO,
+        fmap: PathLike = "",
+        with_stats: bool = False,
+        dump_format: str = "text",
+    ) -> None:
+        """Write `get_dump` to a path or an open text file."""
+        text = dump.joined(self.get_dump(fmap, with_stats, dump_format), dump_format)
+        if isinstance(fout, str | os.PathLike):
+            files.write_atomically(fout, text.encode())
+        else:
+            fout.write(text)
+
+    def trees_to_dataframe(self, fmap: PathLike = "") -> "pd.DataFrame":
+        """A row for each node. A leaf's value stands under Gain."""
+        return dump.node_table(self._ensemble, FeatureLabels(self._trained.schema, fmap))
+
+    def get_split_value_histogram(
+        self, feature: str, fmap: PathLike = "", bins: int | None = None, as_pandas: bool = True
+    ) -> "pd.DataFrame | NDArray[np.float64]":
+        """The upper edge and the count of each bin that holds thresholds of a feature."""
+        table = dump.threshold_histogram(self.trees_to_dataframe(fmap), feature, bins)
+        return table if as_pandas else table.to_numpy()
+
+    def describe(self) -> str:
+        """The task, the trees, the columns by importance and the training history.
+
+        Print it, or let a notebook show it as tables.
+        """
+        return describe(self._trained, self._history)
+
+    def __repr__(self) -> str:
+        model = self._ensemble
+        if not self.num_features():
+            return "<Booster with no model>"
+        return (
+            f"<Booster for {model.objective}: {model.n_rounds:,} rounds, "
+            f"{self.num_features():,} columns>"
+        )
 
     def __getitem__(self, rounds: Any) -> Self:
         """A model of one round, or of a slice of them, with the same intercept."""

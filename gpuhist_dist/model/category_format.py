@@ -1,10 +1,12 @@
 """The names of categories in XGBoost's file, under `cats`."""
 
 import itertools
+import warnings
 from typing import Any
 
 import numpy as np
 
+from gpuhist_dist.errors import GPUHistWarning, ModelError
 from gpuhist_dist.model.schema import Categories, Schema
 from gpuhist_dist.model.section import Section
 
@@ -24,12 +26,21 @@ def write_categories(schema: Schema) -> dict[str, Any]:
     }
 
 
-def read_categories(stored: Section, n_features: int) -> dict[int, Categories]:
+def read_categories(stored: Section, n_features: int, cut_short: bool) -> dict[int, Categories]:
+    """`cut_short` is for writers that count a name's characters and store that many bytes."""
     entries = stored.sections("enc")
     if entries and len(entries) != n_features:
         raise stored.fault("enc", f"has {len(entries)} entries for {n_features} features")
     categories = {}
     for feature, entry in enumerate(entries):
+        if cut_short and "offsets" in entry and _is_cut_short(entry):
+            warnings.warn(
+                f"XGBoost damaged the non-ASCII category names of column {feature} in saving them, "
+                "so only their codes are used: keep the categories in the order of training",
+                GPUHistWarning,
+                stacklevel=2,
+            )
+            continue
         names = _read_strings(entry) if "offsets" in entry else _read_integers(entry)
         if names is not None:
             if len(set(names)) < len(names):
@@ -52,6 +63,16 @@ def _write_column(names: Any) -> tuple[dict[str, Any], list[int]]:
         }
         keys = [name.translate(SIGNED_ORDER) for name in encoded]
     return entry, sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def _is_cut_short(entry: Section) -> bool:
+    if not (entry.integers("values") & 0x80).any():
+        return False
+    try:
+        names = _read_strings(entry) or ()
+    except ModelError:
+        return True
+    return len(set(names)) < len(names)
 
 
 def _read_strings(entry: Section) -> Categories | None:

@@ -17,6 +17,7 @@ from gpuhist_dist.params import MAX_CLASSES
 FORMAT_ATTRIBUTE = "gpuhist_format"
 FORMAT_VERSION = 1
 XGBOOST_VERSION = [3, 1, 0]  # the first with category names and an intercept for each output
+WHOLE_NAMES_VERSION = [3, 4, 0]  # known to store non-ASCII category names in full
 MAX_TARGETS = 2**20
 
 
@@ -64,7 +65,7 @@ def read_ensemble(document: Any) -> Ensemble:
     sizes = learner["learner_model_param"]
     objective, objective_params = read_objective(learner["objective"])
     ensemble = Ensemble(
-        schema=_read_schema(learner, model, sizes.count("num_feature", 1, INT32_MAX)),
+        schema=_read_schema(learner, model, top.integers("version", 3).tolist()),
         objective=objective,
         base_score=tuple(np.array(sizes.numbers_in_text("base_score"), np.float32).tolist()),
         num_class=sizes.count("num_class", 0, MAX_CLASSES),
@@ -105,14 +106,16 @@ def _read_booster(booster: Section) -> Section:
     return booster["model"]
 
 
-def _read_schema(learner: Section, model: Section, n_features: int) -> Schema:
+def _read_schema(learner: Section, model: Section, version: list[int]) -> Schema:
+    n_features = learner["learner_model_param"].count("num_feature", 1, INT32_MAX)
     names, types = learner.texts("feature_names"), learner.texts("feature_types")
     for key, texts in ("feature_names", names), ("feature_types", types):
         if texts and len(texts) != n_features:
             raise learner.fault(key, f"has {len(texts)} entries for {n_features} features")
     if len(set(names)) < len(names):
         raise learner.fault("feature_names", "names a feature twice")
-    categories = read_categories(model["cats"], n_features) if "cats" in model else {}
+    cut_short = version < WHOLE_NAMES_VERSION
+    categories = read_categories(model["cats"], n_features, cut_short) if "cats" in model else {}
     schema = Schema(n_features, names or None, types or None, categories)
     for feature in categories:
         if not schema.is_categorical(feature):

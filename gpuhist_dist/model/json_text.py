@@ -18,7 +18,7 @@ def encode(document: Any) -> bytes:
     return _text(document).encode()
 
 
-def decode(raw: bytes) -> Any:
+def decode(raw: bytes | str) -> Any:
     try:
         return json.loads(raw)
     except RecursionError:

@@ -1,0 +1,125 @@
+"""Parameters as JSON, in the layout of XGBoost's `save_config`, where every value is text."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from gpuhist_dist.errors import ModelError, ParameterError
+from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.model.ensemble_format import XGBOOST_VERSION
+from gpuhist_dist.model.json_text import decode, float_text
+from gpuhist_dist.model.objective_format import UNSET_PAIRS, write_objective
+from gpuhist_dist.model.section import INT32_MAX, Section
+from gpuhist_dist.params import ALIASES, Params, parse_params
+
+CONFIG_VERSION = 1
+GENERIC = ("device", "nthread", "seed", "validate_parameters")
+LEARNER = ("booster", "disable_default_eval_metric", "multi_strategy", "objective")
+TREE = (
+    "colsample_bylevel", "colsample_bynode", "colsample_bytree", "eta", "gamma", "grow_policy",
+    "interaction_constraints", "max_bin", "max_cat_threshold", "max_cat_to_onehot",
+    "max_delta_step", "max_depth", "max_leaves", "min_child_weight", "monotone_constraints",
+    "reg_alpha", "reg_lambda", "sampling_method", "subsample",
+)  # fmt: skip
+# XGBoost's record of its own workings, which says nothing of what to learn.
+BOOKKEEPING = {
+    "fail_on_invalid_gpu_id", "gpu_id", "num_trees", "predictor", "refresh_leaf", "rng_state",
+    "seed_per_iteration", "size_leaf_vector", "sparse_threshold", "updater", "updater_seq",
+    "cache_opt", "sketch_ratio",
+}  # fmt: skip
+# What XGBoost writes for a parameter that was never set.
+UNSET = {
+    "process_type": "default",
+    "max_delta_step": "0",
+    "lambdarank_num_pair_per_sample": str(UNSET_PAIRS),
+}
+
+
+def write_config(params: Params, ensemble: Ensemble) -> str:
+    texts = {name: _text(value) for name, value in vars(params).items()}
+
+    def take(*names: str) -> dict[str, str]:
+        taken = {name: texts.pop(name) for name in names}
+        return taken | {alias: taken[main] for alias, main in ALIASES.items() if main in taken}
+
+    objective = write_objective(params.objective, {}, params.num_class)
+    for key in objective.keys() - {"name"}:
+        objective[key] = {name: _text(getattr(params, name)) for name in objective[key]}
+        texts = {k: v for k, v in texts.items() if k not in objective[key] or k in TREE}
+    scores = map(float_text, np.array(ensemble.base_score, np.float32).tolist())
+    del texts["eval_metric"]
+    learner = {
+        "generic_param": take(*GENERIC),
+        "gradient_booster": {
+            "gbtree_model_param": take("num_parallel_tree")
+            | {"num_trees": str(len(ensemble.trees))},
+            "gbtree_train_param": take("tree_method"),
+            "name": "gbtree",
+            "tree_train_param": take(*TREE),
+        },
+        "learner_model_param": {
+            "base_score": f"[{','.join(scores)}]",
+            "num_class": str(ensemble.num_class),
+            "num_feature": str(ensemble.schema.n_features),
+            "num_target": str(ensemble.num_target),
+        },
+        "learner_train_param": take(*LEARNER),
+        "metrics": [{"name": name} for name in params.eval_metric],
+        "objective": objective,
+    }
+    own = {"version": CONFIG_VERSION, "given": sorted(params.given()), "param": texts}
+    config = {"gpuhist_dist": own, "learner": learner, "version": XGBOOST_VERSION}
+    return json.dumps(config, sort_keys=True)
+
+
+def read_config(config: str | bytes) -> Params:
+    """Ours or XGBoost's. Values at their defaults count as unset, unless they were given."""
+    try:
+        top = Section(decode(config))
+        pairs = _pairs(top["learner"])
+        given: tuple[str, ...] = ()
+        if "gpuhist_dist" in top:
+            own = top["gpuhist_dist"]
+            if own.count("version", 1, INT32_MAX) > CONFIG_VERSION:
+                raise ModelError("a later release wrote it; upgrade gpuhist_dist")
+            pairs += _texts(own["param"])
+            given = own.texts("given")
+    except ModelError as error:
+        raise ParameterError(f"cannot load the configuration: {error}") from None
+    pairs = [
+        (name, text)
+        for name, text in pairs
+        if text and name not in BOOKKEEPING and (name in given or UNSET.get(name) != text)
+    ]
+    values, defaults = vars(parse_params(pairs)), vars(Params())
+    return parse_params({k: v for k, v in values.items() if k in given or v != defaults[k]})
+
+
+def _pairs(learner: Section) -> list[tuple[str, str]]:
+    general = _texts(learner["learner_train_param"])
+    booster, objective = learner["gradient_booster"], learner["objective"]
+    if booster.text("name") != "gbtree":
+        raise ModelError(f"booster={booster.text('name')!r} is not supported, only gbtree")
+    blocks = [
+        learner["generic_param"],
+        booster["gbtree_model_param"],
+        booster["gbtree_train_param"],
+    ]
+    if "tree_train_param" in booster:
+        blocks.append(booster["tree_train_param"])
+    if "dart_train_param" in booster:
+        dart = booster["dart_train_param"]
+        if dart.numbers_in_text("rate_drop")[0] or dart.count("one_drop", 0, 1):
+            raise ModelError("DART (rate_drop, one_drop) is not supported")
+    blocks += [objective[key] for key in objective.fields if key != "name"]
+    metrics = [("eval_metric", metric.text("name")) for metric in learner.sections("metrics")]
+    return general + [pair for block in blocks for pair in _texts(block)] + metrics
+
+
+def _texts(block: Section) -> list[tuple[str, str]]:
+    return [(name, block.text(name)) for name in block.fields]
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else str(int(value) if isinstance(value, bool) else value)

@@ -1,0 +1,178 @@
+"""What `Booster.describe` shows, as text and as HTML."""
+
+import html
+import itertools
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.model.importance import importances
+from gpuhist_dist.model.labels import FeatureLabels, visible
+from gpuhist_dist.model.nodes import Nodes
+
+History = Mapping[str, Mapping[str, Sequence[Any]]]
+
+COLUMNS_SHOWN, ROUNDS_SHOWN, ITEMS_SHOWN = 30, 8, 4
+LONGEST_CELL, BAR_WIDTH = 70, 20
+OWN_ATTRIBUTES = {"gpuhist_classes": "Classes"}
+
+
+class Table(NamedTuple):
+    title: str
+    header: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+    numeric: Sequence[int] = ()  # the columns that are aligned to the right
+    bars: Sequence[float] = ()  # a length from 0 to 1 for each row
+    note: str = ""
+
+
+class Description(str):
+    """Plain text that a notebook shows as tables."""
+
+    _html = ""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self._html
+
+
+def describe(ensemble: Ensemble, history: History) -> Description:
+    tables = [_overview(ensemble), _columns(ensemble)]
+    if curves := learning_curves(history):
+        tables.append(_history(ensemble, curves))
+    description = Description("\n\n".join(map(_as_text, tables)))
+    description._html = f"<div>{''.join(map(_as_html, tables))}</div>"
+    return description
+
+
+def learning_curves(history: History) -> dict[tuple[str, str], list[float]]:
+    """By evaluation set and metric. Cross-validation's pairs give their mean."""
+    return {
+        (name, metric): [float(np.ravel(score)[0]) for score in scores]
+        for name, metrics in history.items()
+        for metric, scores in metrics.items()
+        if len(scores)
+    }
+
+
+def _overview(ensemble: Ensemble) -> Table:
+    schema, nodes = ensemble.schema, Nodes(ensemble.trees)
+    settings = ", ".join(f"{key}={value}" for key, value in ensemble.objective_params.items())
+    categorical = (schema.types or ()).count("c")
+    rows = [
+        ("Objective", ensemble.objective + (f" ({settings})" if settings else "")),
+        ("Outputs", f"{ensemble.n_outputs:,}"),
+        ("Intercept", _some([f"{score:.6g}" for score in ensemble.base_score])),
+        (
+            "Columns",
+            f"{schema.n_features:,}" + f" ({categorical:,} categorical)" * (categorical > 0),
+        ),
+        ("Rounds", f"{ensemble.n_rounds:,}"),
+        ("Trees", f"{len(ensemble.trees):,}"),
+    ]
+    if ensemble.trees:
+        for label, values in ("Leaves", (nodes.sizes + 1) // 2), ("Depth", nodes.tree_depths):
+            rows.append((label, f"{values.mean():,.1f} on average, {values.max():,} at most"))
+    rows += [(OWN_ATTRIBUTES.get(key, key), text) for key, text in ensemble.attributes.items()]
+    return Table("Model", (), rows)
+
+
+def _columns(ensemble: Ensemble) -> Table:
+    schema, labels = ensemble.schema, FeatureLabels(ensemble.schema)
+    gains, splits = importances(ensemble, "total_gain"), importances(ensemble, "weight")
+    gains = {feature: max(gain, 0.0) for feature, gain in gains.items()}
+    unused = (feature for feature in range(schema.n_features) if feature not in gains)
+    ranked = itertools.chain(sorted(gains, key=lambda feature: -gains[feature]), unused)
+    total, best = sum(gains.values()) or 1, max(gains.values(), default=0) or 1
+    rows: list[tuple[str, ...]] = []
+    bars = []
+    for feature in itertools.islice(ranked, COLUMNS_SHOWN):
+        kind = "category codes" if schema.is_categorical(feature) else "number"
+        if names := schema.categories.get(feature):
+            kind = f"{len(names):,} categories: {_some([reprlib.repr(name) for name in names])}"
+        gain = gains.get(feature, 0)
+        rows.append(
+            (labels.name(feature), kind, f"{splits.get(feature, 0):,.0f}", f"{gain / total:.1%}")
+        )
+        bars.append(gain / best)
+    rest = schema.n_features - len(rows)
+    note = f"and {rest:,} more; {schema.n_features - len(gains):,} are never split on" * (rest > 0)
+    return Table(
+        "Columns, by total gain", ("Name", "Type", "Splits", "Gain"), rows, (2, 3), bars, note
+    )
+
+
+def _history(ensemble: Ensemble, curves: dict[tuple[str, str], list[float]]) -> Table:
+    count = max(map(len, curves.values()))
+    first = first_round(ensemble, count)
+    shown = set(np.linspace(0, count - 1, ROUNDS_SHOWN).round().astype(int).tolist())
+    best = best_round(ensemble)
+    if best is not None and 0 <= best - first < count:
+        shown.add(best - first)
+    rows = [
+        (
+            "best: " * (first + i == best) + str(first + i),
+            *(f"{scores[i]:#.5g}" if i < len(scores) else "" for scores in curves.values()),
+        )
+        for i in sorted(shown)
+    ]
+    header = ("Round", *(f"{name}-{metric}" for name, metric in curves))
+    return Table("Training history", header, rows, range(len(header)))
+
+
+def first_round(ensemble: Ensemble, scored: int) -> int:
+    """The round of a history's first score: a continued model has earlier rounds with none."""
+    return max(0, ensemble.n_rounds - scored)
+
+
+def best_round(ensemble: Ensemble) -> int | None:
+    text = ensemble.attributes.get("best_iteration", "")
+    return int(text) if text.isdecimal() and len(text) < 12 else None
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:ITEMS_SHOWN]) + ", ..." * (len(items) > ITEMS_SHOWN)
+
+
+def _cells(table: Table) -> Iterator[list[str]]:
+    for row in filter(None, [table.header, *table.rows]):
+        cells = (visible(cell[: LONGEST_CELL + 1]) for cell in row)
+        yield [c if len(c) <= LONGEST_CELL else f"{c[: LONGEST_CELL - 3]}..." for c in cells]
+
+
+def _as_text(table: Table) -> str:
+    rows = list(_cells(table))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [table.title]
+    for row, bar in itertools.zip_longest(rows, [0.0, *table.bars], fillvalue=0.0):
+        cells = [
+            (str.rjust if i in table.numeric else str.ljust)(cell, widths[i])
+            for i, cell in enumerate(row)
+        ]
+        lines.append("  ".join(["", *cells, "#" * round(bar * BAR_WIDTH)]).rstrip())
+    return "\n".join(lines + [f"  {table.note}"] * bool(table.note))
+
+
+def _as_html(table: Table) -> str:
+    lines = []
+    for number, row in enumerate(_cells(table)):
+        tag = "th" if table.header and not number else "td"
+        cells = [
+            f'<{tag} style="text-align:{"right" if i in table.numeric else "left"}">'
+            f"{html.escape(cell)}</{tag}>"
+            for i, cell in enumerate(row)
+        ]
+        if table.bars:
+            width = 10 * table.bars[number - 1] if number else 0
+            bar = f'<div style="width:{width:.2f}em;height:0.8em;background:#3b7dbd"></div>'
+            cells.append(f"<{tag}>{bar}</{tag}>")
+        lines.append(f"<tr>{''.join(cells)}</tr>")
+    note = f"<p>{table.note}</p>" if table.note else ""
+    # Notebooks would typeset what stands between two dollar signs.
+    opening = '<table class="tex2jax_ignore mathjax_ignore">'
+    return f"<h4>{table.title}</h4>{opening}{''.join(lines)}</table>{note}"

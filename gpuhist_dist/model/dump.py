@@ -1,0 +1,187 @@
+"""Trees as XGBoost's text, JSON and Graphviz dumps, and as its table."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.model.labels import FeatureLabels, visible
+from gpuhist_dist.model.tree import LEAF, Tree
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+YES_COLOR, NO_COLOR = "#FF0000", "#0000FF"
+
+
+class Split(NamedTuple):
+    name: str
+    test: float | list[int] | None  # a threshold, codes, or None for an indicator
+    yes: int
+    no: int
+    missing: int
+
+    @property
+    def question(self) -> str:
+        if isinstance(self.test, list):
+            return f"{self.name}:{{{','.join(map(str, self.test))}}}"
+        return self.name if self.test is None else f"{self.name}<{_number(self.test)}"
+
+
+def split_at(tree: Tree, node: int, labels: FeatureLabels) -> Split | None:
+    left, feature = int(tree.left[node]), int(tree.feature[node])
+    if left == LEAF:
+        return None
+    name, kind = labels.name(feature), labels.kind(feature)
+    missing = left + (not tree.missing_left[node])
+    if node in tree.categories:
+        return Split(name, tree.categories[node].tolist(), left + 1, left, missing)
+    if kind == "i":
+        return Split(name, None, 2 * left + 1 - missing, missing, missing)
+    threshold = float(tree.value[node])
+    return Split(
+        name, math.ceil(threshold) if kind == "int" else threshold, left, left + 1, missing
+    )
+
+
+def preorder(tree: Tree, max_depth: float = math.inf) -> Iterator[tuple[int, int]]:
+    """Each node with its depth. There is no recursion, since a tree may be of any depth."""
+    waiting = [(0, 0)]
+    while waiting:
+        node, depth = waiting.pop()
+        yield node, depth
+        if (left := int(tree.left[node])) != LEAF and depth < max_depth:
+            waiting += [(left + 1, depth + 1), (left, depth + 1)]
+
+
+def dump_trees(
+    ensemble: Ensemble, labels: FeatureLabels, with_stats: bool, dump_format: str
+) -> list[str]:
+    writers: dict[str, Any] = {"text": _text, "json": _json, "dot": dot}
+    if dump_format not in writers:
+        raise ParameterError(f"dump_format={dump_format!r} should be 'text', 'json' or 'dot'")
+    return [writers[dump_format](tree, labels, with_stats) for tree in ensemble.trees]
+
+
+def joined(dumps: list[str], dump_format: str) -> str:
+    if dump_format == "json":
+        return "[\n" + ",\n".join(dumps) + "\n]"
+    return "".join(f"booster[{number}]:\n{text}" for number, text in enumerate(dumps))
+
+
+def _number(value: Any) -> str:
+    return str(value) if isinstance(value, int) else f"{value:.9g}"
+
+
+def _stats(tree: Tree, node: int, with_stats: bool) -> dict[str, str]:
+    fields = ("cover",) if tree.left[node] == LEAF else ("gain", "cover")
+    return {field: _number(getattr(tree, field)[node]) for field in fields if with_stats}
+
+
+def _text(tree: Tree, labels: FeatureLabels, with_stats: bool) -> str:
+    lines = []
+    for node, depth in preorder(tree):
+        if split := split_at(tree, node, labels):
+            line = f"[{visible(split.question)}] yes={split.yes},no={split.no}"
+            line += "" if split.test is None else f",missing={split.missing}"
+        else:
+            line = f"leaf={_number(tree.value[node])}"
+        stats = "".join(f",{key}={value}" for key, value in _stats(tree, node, with_stats).items())
+        lines.append("\t" * depth + f"{node}:{line}{stats}\n")
+    return "".join(lines)
+
+
+def _json(tree: Tree, labels: FeatureLabels, with_stats: bool) -> str:
+    text, last_depth = [], -1
+    for node, depth in preorder(tree):
+        if depth <= last_depth:
+            text.append(" ]}" * (last_depth - depth) + ",\n")
+        fields: dict[str, Any] = {"nodeid": node}
+        if split := split_at(tree, node, labels):
+            fields |= {"depth": depth, "split": json.dumps(split.name, ensure_ascii=False)}
+            if split.test is not None:
+                listed = isinstance(split.test, list)
+                fields["split_condition"] = split.test if listed else _number(split.test)
+            fields |= {"yes": split.yes, "no": split.no}
+            fields |= {} if split.test is None else {"missing": split.missing}
+        else:
+            fields["leaf"] = _number(tree.value[node])
+        fields |= _stats(tree, node, with_stats)
+        body = ", ".join(f'"{key}": {value}' for key, value in fields.items())
+        text.append("  " * (depth + 1) + "{ " + body + (', "children": [\n' if split else " }"))
+        last_depth = depth
+    return "".join(text) + " ]}" * last_depth
+
+
+def dot(
+    tree: Tree,
+    labels: FeatureLabels,
+    with_stats: bool,
+    *,
+    graph: Mapping[str, Any] | None = None,
+    split_style: Mapping[str, Any] | None = None,
+    leaf_style: Mapping[str, Any] | None = None,
+    colors: tuple[str, str] = (YES_COLOR, NO_COLOR),
+) -> str:
+    lines = [f"graph [ {_dot_attributes({'rankdir': 'TB', **(graph or {})})} ]"]
+    for node, _ in preorder(tree):
+        split = split_at(tree, node, labels)
+        label = [visible(split.question) if split else f"leaf={_number(tree.value[node])}"]
+        label += [f"{key}={value}" for key, value in _stats(tree, node, with_stats).items()]
+        style = (split_style if split else leaf_style) or {}
+        lines.append(f"{node} [ {_dot_attributes({'label': chr(10).join(label), **style})} ]")
+        if split:
+            for child, answer, color in zip(
+                (split.yes, split.no), ("yes", "no"), colors, strict=True
+            ):
+                edge = {"label": answer + ", missing" * (child == split.missing), "color": color}
+                lines.append(f"{node} -> {child} [{_dot_attributes(edge)}]")
+    return "digraph {\n" + "".join(f"    {line}\n" for line in lines) + "}"
+
+
+def _dot_attributes(attributes: Mapping[str, Any]) -> str:
+    return " ".join(
+        f"{key}={json.dumps(str(value), ensure_ascii=False)}" for key, value in attributes.items()
+    )
+
+
+def node_table(ensemble: Ensemble, labels: FeatureLabels) -> "pd.DataFrame":
+    """A row for each node. As in XGBoost, a leaf's value stands under Gain."""
+    import pandas as pd
+
+    types = {
+        "Tree": "int64", "Target": "int64", "Node": "int64", "ID": object, "Feature": object,
+        "Split": "float64", "Yes": object, "No": object, "Missing": object, "Gain": "float64",
+        "Cover": "float64", "Category": object,
+    }  # fmt: skip
+    rows = []
+    for number, (tree, output) in enumerate(
+        zip(ensemble.trees, ensemble.tree_outputs, strict=True)
+    ):
+        for node in range(len(tree)):
+            row = {"Tree": number, "Target": output, "Node": node, "ID": f"{number}-{node}"}
+            row |= {"Feature": "Leaf", "Gain": tree.value[node], "Cover": tree.cover[node]}
+            if split := split_at(tree, node, labels):
+                row |= {"Feature": split.name, "Gain": tree.gain[node]}
+                row["Category" if isinstance(split.test, list) else "Split"] = split.test
+                for key, child in zip(("Yes", "No", "Missing"), split[2:], strict=True):
+                    row[key] = f"{number}-{child}"
+            rows.append(row)
+    return pd.DataFrame(rows, columns=list(types)).astype(types)
+
+
+def threshold_histogram(nodes: "pd.DataFrame", name: str, bins: int | None) -> "pd.DataFrame":
+    import pandas as pd
+
+    splits = nodes[nodes["Feature"] == name]
+    if splits["Category"].notna().any():
+        raise ParameterError(f"{name!r} is categorical, so its splits have no thresholds")
+    # The lowest float is no value of the feature: it parts missing values from all others.
+    thresholds = splits["Split"][splits["Split"] > np.finfo(np.float32).min]
+    distinct = thresholds.nunique()
+    counts, edges = np.histogram(thresholds, max(1, min(distinct, bins or distinct)))
+    return pd.DataFrame({"SplitValue": edges[1:][counts > 0], "Count": counts[counts > 0] * 1.0})

@@ -1,0 +1,37 @@
+"""What dumps, tables and pictures call a model's features."""
+
+from pathlib import Path
+
+from gpuhist_dist.errors import DataError
+from gpuhist_dist.model.files import PathLike
+from gpuhist_dist.model.schema import Schema
+
+
+class FeatureLabels:
+    """The model's own names and types, or those of a feature map: lines of `index name type`."""
+
+    def __init__(self, schema: Schema, fmap: PathLike = "") -> None:
+        self._names = dict(enumerate(schema.names or ()))
+        self._types = dict(enumerate(schema.types or ()))
+        if fmap:
+            self._read_map(Path(fmap).expanduser())
+
+    def name(self, feature: int) -> str:
+        return self._names.get(feature, f"f{feature}")
+
+    def kind(self, feature: int) -> str:
+        return self._types.get(feature, "q")
+
+    def _read_map(self, path: Path) -> None:
+        for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
+            if not (words := line.split()):
+                continue
+            if len(words) < 3 or not words[0].isdecimal():
+                raise DataError(f"line {number} of {path} should be an index, a name and a type")
+            self._names[int(words[0])] = " ".join(words[1:-1])
+            self._types[int(words[0])] = words[-1]
+
+
+def visible(text: str) -> str:
+    """The text on one line, with nothing in it that a terminal would obey."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
