@@ -55,7 +55,9 @@ _HOMES = {
     "train": "training.local",
     "cv": "training.cross_validation",
     **dict.fromkeys(["DMatrix", "QuantileDMatrix", "ExtMemQuantileDMatrix", "DataIter"], "matrix"),
-    **dict.fromkeys(["plot_importance", "plot_tree", "plot_learning_curve"], "plotting"),
+    **dict.fromkeys(
+        ["plot_importance", "plot_tree", "plot_learning_curve", "to_graphviz"], "plotting"
+    ),
     **{
         prefix + kind: "estimators"
         for prefix in ("GPUHist", "XGB")

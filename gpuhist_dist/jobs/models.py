@@ -7,7 +7,6 @@ import fsspec
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.errors import ModelError
 from gpuhist_dist.model import files
-from gpuhist_dist.params import parse_params
 
 
 def load_booster(location: str, params: dict[str, Any] | None = None) -> Booster:
@@ -18,6 +17,7 @@ def load_booster(location: str, params: dict[str, Any] | None = None) -> Booster
     except (OSError, ImportError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ModelError(f"cannot load {location}: {reason}") from None
-    booster = Booster._wrap(files.from_bytes(raw, location), parse_params(None))
+    booster = Booster()
+    booster._take(files.from_bytes(raw, location))
     booster.set_param(params or {})
     return booster
