@@ -152,5 +152,6 @@ class _Sample:
 
 
 def _sorted(keys: Array) -> Array:
-    keys.sort()
+    if len(keys):
+        keys.sort()
     return keys

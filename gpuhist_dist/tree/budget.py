@@ -42,8 +42,8 @@ def fit_histograms(
     needed = min(builds, shape.widest, MOST_BUILDS) * per_build + slots * per_slot
     if backend.name == "cuda" and needed > free:
         raise DeviceError(
-            f"histograms need {needed:,} bytes of GPU memory, and {free:,} are free; lower max_bin, "
-            "colsample_bytree or max_cached_hist_node, or use data_split_mode='col'"
+            f"histograms need {needed:,} bytes of GPU memory, and {free:,} are free; lower "
+            "max_bin, colsample_bytree or max_cached_hist_node, or use data_split_mode='col'"
         )
     all_builds, all_slots = zip(*world.gather_json([builds, slots]), strict=True)
     return min(all_builds), min(all_slots)

@@ -15,7 +15,7 @@ from gpuhist_dist.tree.schedule import Step
 
 
 class FeatureChoice:
-    """The host draws a tree's features, since they shape its histograms. The device does the rest."""
+    """The host draws a tree's features, which shape its histograms; the device does the rest."""
 
     def __init__(
         self, params: Params, schema: Schema, weights: tuple[float, ...] | None, backend: Backend

@@ -27,7 +27,7 @@ Work = Callable[[], None]
 
 @dataclass(eq=False)
 class Grower:
-    """Grows trees from the gradients that its caller keeps filled. `plan.make_grower` builds one."""
+    """Grows trees from the gradients that its caller keeps filled. See `plan.make_grower`."""
 
     backend: Backend
     row_peers: Group  # hold other rows of this rank's columns

@@ -1,4 +1,4 @@
-"""Where each column's bins lie in a histogram: only bins that exist, of features that were sampled."""
+"""Where columns lie in a histogram, which has only the bins that exist, of sampled features."""
 
 import numpy as np
 from numpy.typing import NDArray

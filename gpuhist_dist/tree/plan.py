@@ -88,8 +88,8 @@ def _refuse_impossible(params: Params, shard: Shard) -> None:
         )
     if "c" in (types := schema.types or ()):
         raise ParameterError(
-            f"tree_method='exact' cannot split on categories, and {schema.column(types.index('c'))} "
-            "is categorical; use tree_method='hist' or 'approx'"
+            "tree_method='exact' cannot split on categories, and "
+            f"{schema.column(types.index('c'))} is categorical; use tree_method='hist' or 'approx'"
         )
 
 

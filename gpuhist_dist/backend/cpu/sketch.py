@@ -98,11 +98,9 @@ def _survey(
                 continue
             totals[0, feature] += 1
             totals[1, feature] += weight
-            if not categorical[feature]:
-                good = abs(value) <= FLOAT_MAX
-            elif good := 0 <= value < WIDE_MISSING and value == i64(value):
+            if categorical[feature] and 0 <= value < WIDE_MISSING and value == i64(value):
                 totals[2, feature] = max(totals[2, feature], i64(value))
-            if not good:
+            elif categorical[feature] or abs(value) > FLOAT_MAX:
                 totals[3, feature] = min(totals[3, feature], first_row + row)
 
 

@@ -142,5 +142,6 @@ def _mark_lefts(
 @bare
 def _advance_positions(begin: int, end: int, nodes: Array, bits: Array, positions: Array) -> None:
     for row in range(begin, end):
-        if left := nodes[positions[row]].left:
+        left = nodes[positions[row]].left
+        if left:
             positions[row] = left + 1 - (i64(bits[row >> 5]) >> (row & 31) & 1)

@@ -146,7 +146,7 @@ class CudaBackend(Launcher):
         return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
 
     def _address(self, array: Array) -> int:
-        return int(array.data.ptr)
+        return int(array.data.ptr) if array.size else 0
 
     def _start(
         self,

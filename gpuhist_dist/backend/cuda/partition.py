@@ -5,7 +5,7 @@ from gpuhist_dist.backend.cuda.launcher import Launcher
 from gpuhist_dist.backend.records import Growth, Page, RowLists
 
 THREADS = 512
-BLOCKS = 4
+BLOCKS = 3
 PHASE_ROWS = 1 << 20
 
 
