@@ -13,8 +13,8 @@ from gpuhist_dist.backend import gpu_problem, open_backend, to_host
 from gpuhist_dist.collective.group import Alone
 from gpuhist_dist.data import queries
 from gpuhist_dist.data.arrays import as_array
-from gpuhist_dist.data.convert import describe, labelled, make_shard
-from gpuhist_dist.data.rows import count_present, take_rows, to_scipy
+from gpuhist_dist.data.convert import conform, describe, labelled, make_shard
+from gpuhist_dist.data.rows import count_present, group_queries, take_rows, to_scipy
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.data.stream import stream_shard
 from gpuhist_dist.data.tables import as_frame
@@ -33,7 +33,8 @@ Names = Iterable[str] | None
 class DataIter(ABC):
     """Data that comes in batches. It is gone over several times, and never held all at once.
 
-    `ExtMemQuantileDMatrix` keeps its pages on disk unless training is on a GPU and `on_host`.
+    `ExtMemQuantileDMatrix` keeps its pages in host memory if there is a GPU and `on_host` is set,
+    and otherwise on disk, in the folder of `cache_prefix`.
     """
 
     def __init__(
@@ -88,9 +89,18 @@ def _shard_of(
     if isinstance(data, DataIter):
         if beside := fields.keys() - set(COLUMN_FIELDS):
             raise DataError(f"with a DataIter, pass {min(beside)} to input_data with each batch")
-        return stream_shard(
+        shard = stream_shard(
             lambda: (fields | part for part in _parts(data)), schema, missing, enable_categorical
         )
+        if prefix := getattr(data, "cache_prefix", None):
+            shard.page_folder = os.path.dirname(prefix) or "."  # noqa: PTH120  (Path drops a last /)
+        return shard
+    if isinstance(data, str | os.PathLike) and "?" not in os.fspath(data):
+        from gpuhist_dist.data.saved import load_shard
+
+        saved = DMatrix._wrap(load_shard(data))
+        saved.set_info(**fields)
+        return conform(saved._shard, schema) if schema else saved._shard
     if isinstance(data, str | os.PathLike):
         from gpuhist_dist.data.files.uri import read_uri
 
@@ -150,6 +160,11 @@ class DMatrix:
         matrix._shard = shard
         return matrix
 
+    def _by_query(self) -> "DMatrix":
+        """A matrix in which each query's rows are adjacent: this one, if they are."""
+        shard = group_queries(self._shard)
+        return self if shard is self._shard else DMatrix._wrap(shard)
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.num_row():,} rows and {self.num_col():,} columns>"
 
@@ -174,6 +189,23 @@ class DMatrix:
         schema = self._shard.schema
         names = schema.names or range(schema.n_features)
         return {str(names[feature]): found for feature, found in schema.categories.items()}
+
+    def get_quantile_cut(self) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
+        """Offsets into a list of edges. A column has each bin's lower edge, and then infinity."""
+        if self._shard.binned is None:
+            raise DataError("the matrix has no bins until it is trained on")
+        cuts = self._shard.binned.cuts
+        columns = [
+            np.append(cuts.edges[start : start + count], np.float32(np.inf))
+            for start, count in zip(cuts.starts, cuts.counts, strict=True)
+        ]
+        return np.cumsum([0, *map(len, columns)], dtype=np.uint64), np.concatenate(columns)
+
+    def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
+        """Write a file that `DMatrix(fname)` reads. XGBoost cannot read it, nor we XGBoost's."""
+        from gpuhist_dist.data.saved import save_shard
+
+        save_shard(self._shard, fname)
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
         """A new matrix of these rows. Their queries go with them."""
@@ -348,7 +380,10 @@ class QuantileDMatrix(DMatrix):
 
         params = self._params
         with open_backend(params.device, params.nthread) as backend:
-            cuts = None if ref is None else quantise(ref._shard, params, backend, Alone()).cuts
+            cuts = None
+            if ref is not None:  # its pages stay where they are
+                anywhere = params.updated({"external_memory": "auto"})
+                cuts = quantise(ref._shard, anywhere, backend, Alone()).cuts
             quantise(self._shard, params, backend, Alone(), cuts=cuts, release_raw=True)
 
     def _drop_bins(self) -> None:

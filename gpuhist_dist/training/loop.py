@@ -9,6 +9,7 @@ from gpuhist_dist.backend import Backend, open_backend
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import EarlyStopping, Seat, TrainingCallback, seat
 from gpuhist_dist.collective.group import Alone, Group
+from gpuhist_dist.data.limits import warn_of_ids
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.params import ParamsLike, parse_params
@@ -57,7 +58,13 @@ def run(
     params, start = continued(parse_params(params), starting_model(xgb_model))
     backend = backend or open_backend(params.device, params.nthread)
 
-    seeds, backends = zip(*group.gather_json([params.seed, backend.name]), strict=True)
+    own = [params.seed, backend.name, dtrain.num_row()]
+    seeds, backends, row_counts = zip(*group.gather_json(own), strict=True)
+    if group.rank == 0:
+        warn_of_ids(dtrain._shard.schema, sum(row_counts))
+    if group.size == 1:  # on a cluster, placing the rows has done this
+        grouped = {matrix: matrix._by_query() for matrix in {dtrain, *dict(evals)}}
+        dtrain, evals = grouped[dtrain], [(grouped[matrix], name) for matrix, name in evals]
     if seeds[0] != params.seed:
         params = params.updated({"seed": seeds[0]})
     # A GPU would idle while the host reads a round, so the next is queued first where nothing
