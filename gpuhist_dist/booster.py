@@ -54,6 +54,8 @@ class Booster:
         elif model_file is not None:
             self.load_model(model_file)
         self.set_param(params or {})
+        if cache and model_file is None:
+            self._ensemble = _stepping().blank_model(self._params, cache[0])
 
     @classmethod
     def _wrap(cls, ensemble: Ensemble, params: Params) -> Self:
@@ -183,6 +185,27 @@ class Booster:
             if old.name != new.name:
                 ensemble.objective, ensemble.objective_params = new.name, dict(new.params)
         self._params = params
+
+    def update(self, dtrain: DMatrix, iteration: int, fobj: Any = None) -> None:
+        """Add one round, with a custom objective if `fobj` is given. The model counts rounds."""
+        _stepping().update(self, dtrain, fobj)
+
+    def boost(self, dtrain: DMatrix, iteration: int, grad: Any, hess: Any) -> None:
+        """Add one round that follows these gradients and hessians."""
+        self.update(dtrain, iteration, lambda margins, matrix: (grad, hess))
+
+    def eval_set(
+        self,
+        evals: Sequence[tuple[DMatrix, str]],
+        iteration: int = 0,
+        feval: Any = None,
+        output_margin: bool = True,
+    ) -> str:
+        """The scores as a line of the training log. `feval` is a custom metric."""
+        return _stepping().eval_set(self, evals, iteration, feval, output_margin)
+
+    def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
+        return self.eval_set([(data, name)], iteration)
 
     def attr(self, key: str) -> str | None:
         return self._ensemble.attributes.get(key)
@@ -353,6 +376,13 @@ class Booster:
         Booster.__init__(self, model_file=state["model"])
         self._params, self._history = parse_params(state["params"]), state["history"]
         self._ensemble.attributes = state["attributes"]
+
+
+def _stepping() -> Any:
+    """Training is the layer above this one, which XGBoost's interface has a Booster call."""
+    from gpuhist_dist.training import stepping
+
+    return stepping
 
 
 def _kind(margin: bool, leaf: bool, contribs: bool, approx: bool, interactions: bool) -> Kind:

@@ -17,6 +17,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
+    # XGBoost's threads spin while they wait, which makes it crawl on a busy machine.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     # Numba's cache notices a change to a function's own file, but not to the helpers it calls.
     backend = Path(__file__).parents[1] / "gpuhist_dist" / "backend"
     helpers = [path for path in sorted(backend.glob("cpu/*.py")) if is_helper(path)]

@@ -107,9 +107,9 @@ def cv(
         history, kept = _boost(trainers, model, Hooks(listed, Alone()), rounds)
 
     table = {
-        f"{name}-{metric}-{figure}": [pair[column] for pair in history[name][metric][:kept]]
-        for metric in history.get("train", ())
-        for name in history
+        f"{name}-{metric}-{figure}": [pair[column] for pair in scores[metric][:kept]]
+        for name, scores in history.items()
+        for metric in scores
         for column, figure in enumerate(("mean", "std"))
     }
     if not as_pandas:

@@ -15,7 +15,7 @@ from gpuhist_dist.params import Params, ParamsLike, parse_params
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective
 from gpuhist_dist.training.evaluation import EvaluationSet, checked_evals, start_scores
 from gpuhist_dist.training.progress import Scores, differences
-from gpuhist_dist.training.trainer import ADJUSTABLE, Trainer
+from gpuhist_dist.training.trainer import ADJUSTABLE, Trainer, new_ensemble
 
 
 class Stepper:
@@ -23,16 +23,25 @@ class Stepper:
 
     def __init__(self, booster: Booster, dtrain: DMatrix, custom: bool) -> None:
         params = _params_of(booster)
-        self.objective: list[Any] = [None]  # the trainer refers to this list, not to the stepper
-        holder = self.objective
+        holder: list[Any] = [None]  # the trainer must not refer back to the stepper
+        self.objective = holder
         obj = (lambda margins, matrix: holder[0](margins, matrix)) if custom else None
+        # A built-in objective estimates the intercept in its first round, as it does in `train`.
+        model = _model(booster) if custom or booster.num_boosted_rounds() else None
         with open_backend(params.device, params.nthread) as backend:
-            self.trainer = Trainer(params, dtrain, backend, Alone(), (), _model(booster), obj)
+            self.trainer = Trainer(params, dtrain, backend, Alone(), (), model, obj)
         weakref.finalize(self, self.trainer.close)
         self.made_for: tuple[Any, ...] = ()
 
 
 _steppers: weakref.WeakKeyDictionary[Booster, Stepper] = weakref.WeakKeyDictionary()
+
+
+def blank_model(params: Params, matrix: DMatrix) -> Ensemble:
+    """A model of no trees for these columns, whose margins a first `boost` starts from."""
+    with open_backend(params.device, params.nthread) as backend:
+        loss = objectives.bind(params, matrix._shard, backend, Alone(), custom=True)
+        return new_ensemble(matrix._shard, loss)
 
 
 def update(booster: Booster, dtrain: DMatrix, objective: CustomObjective | None) -> None:
@@ -68,8 +77,8 @@ def _model(booster: Booster) -> Ensemble | None:
 
 
 def _params_of(booster: Booster) -> Params:
-    ensemble = _model(booster)
-    return parse_params((ensemble.stored_params() if ensemble else {}) | booster._params.given())
+    stored = booster._ensemble.stored_params() if booster.num_boosted_rounds() else {}
+    return parse_params(stored | booster._params.given())
 
 
 def eval_set(
@@ -91,6 +100,6 @@ def score_model(
     with open_backend(params.device, params.nthread) as backend:
         for matrix, name in checked_evals(evals):
             loss = objectives.bind(params, matrix._shard, backend, Alone(), custom=True)
-            model = ensemble or Ensemble(matrix._shard.schema, params.objective, (0.5,))
+            model = ensemble or new_ensemble(matrix._shard, loss)
             sets.append(EvaluationSet(matrix, name, model, loss, None, custom_metric, raw))
         return start_scores(sets)()

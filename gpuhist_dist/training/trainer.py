@@ -70,7 +70,7 @@ class Trainer:
             shard = conform(dtrain._shard, ensemble.schema) if ensemble else dtrain._shard
             self._loss = loss = objectives.bind(params, shard, backend, group, custom=bool(obj))
             if ensemble is None:
-                ensemble = _new_ensemble(shard, loss)
+                ensemble = new_ensemble(shard, loss)
             adopt(ensemble, loss)
             self.booster = Booster._wrap(ensemble, params)
             self._next_round, self._next_tree = ensemble.n_rounds, len(ensemble.trees)
@@ -170,7 +170,7 @@ class Trainer:
         self._grower.close()
 
 
-def _new_ensemble(shard: Shard, loss: objectives.Loss) -> Ensemble:
+def new_ensemble(shard: Shard, loss: objectives.Loss) -> Ensemble:
     return Ensemble(
         shard.schema,
         loss.objective.name,
