@@ -1,5 +1,6 @@
 """One dictionary for each categorical column, and the translation of other codes into it."""
 
+import unicodedata
 import warnings
 from collections.abc import Iterable
 
@@ -22,10 +23,18 @@ def sorted_union(dictionaries: Iterable[Categories], column: str) -> Categories:
 def codes_in(schema: Schema, feature: int, names: Categories) -> NDArray[np.float32]:
     """The schema's code for each name, and NaN for those it lacks. 7 and "7" are one name."""
     known = {str(name): code for code, name in enumerate(schema.categories[feature])}
-    codes = np.array([known.get(str(name), np.nan) for name in names], np.float32)
-    if np.isnan(codes).any():
+    codes = [known.get(str(name)) for name in names]
+    if None in codes:  # reading a CSV file tidies names that a frame would keep as they are
+        known = {tidy(name): code for name, code in known.items()} | known
+        codes = [known.get(str(name), known.get(tidy(str(name)))) for name in names]
+    if None in codes:
         warn_of_unseen(schema, feature)
-    return codes
+    return np.array(codes, np.float32)
+
+
+def tidy(name: str) -> str:
+    """One spelling for names that look the same."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ").strip()
 
 
 def warn_of_unseen(schema: Schema, feature: int) -> None:

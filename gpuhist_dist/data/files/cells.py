@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuhist_dist.data.categories import tidy
 from gpuhist_dist.data.files.plan import ReadOptions
 
 _SPELLINGS = ("NA", "N/A", "#N/A", "#NA", "<NA>", "NaN", "-NaN", "NULL", "NaT")
@@ -131,9 +132,12 @@ def convert(
 ) -> pa.Array:
     """`keep` lists spellings of missing that are ordinary words in this column."""
     cells = _present(cells, options, keep).combine_chunks()
-    if kind is Kind.TEXT:
+    if kind is Kind.TEXT and pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
         return cells
     coded = cells.dictionary_encode()
+    if kind is Kind.TEXT:
+        names = pa.array(map(tidy, coded.dictionary.to_pylist()), cells.type)
+        return names.take(coded.indices)
     different = _standard(coded.dictionary, options)
     different = pc.if_else(_matching(different, Look.DASH), None, different)
     return CONVERTERS[kind](different).take(coded.indices)

@@ -1,18 +1,20 @@
 """Where a CSV file's header is and how its cells are separated. DuckDB's sniffer does the most."""
 
 import csv
+import itertools
 import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuhist_dist.data.files.cells import MISSING
+from gpuhist_dist.data.files.cells import MISSING, Look
 from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK
 from gpuhist_dist.data.files.plan import ReadOptions
 from gpuhist_dist.errors import DataError
 
 SEPARATORS = ",;\t|"
+MOST_TITLE_LINES = 10
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Dialect:
     header: tuple[str, ...] | None
     width: int
     lines_above: int  # the header's included
-    lines_guessed: int  # those of them that only the sniffer takes for a title
+    lines_guessed: int  # those of them that merely look like a title
 
 
 def find_dialect(lines: Sequence[str], path: str, options: ReadOptions) -> Dialect:
@@ -31,22 +33,58 @@ def find_dialect(lines: Sequence[str], path: str, options: ReadOptions) -> Diale
     if not filled:
         raise DataError(f"{path} is empty")
     top = None if options.header is False else _header_line(lines, options)
-    delimiter, escape, has_header, guessed = options.delimiter, None, True, 0
-    if top is None or delimiter is None:
-        sample = [lines[number] for number in filled if number >= (top or 0)]
-        delimiter, escape, skipped, looks_headed = _sniff(sample, path, options)
-        if top is None:
-            guessed = min(skipped, len(filled) - 1)
-            top, has_header = filled[guessed], looks_headed
-    rows = csv.reader(lines[top:], delimiter=delimiter, escapechar=escape, skipinitialspace=True)
-    try:
-        first = tuple(cell.strip() for cell in next(rows))
-    except csv.Error as error:
-        raise DataError(f"cannot read the first row of {path}: {error}") from None
-    numbered_by_pandas = len(first) > 2 and first == tuple(map(str, range(len(first))))
-    if options.header is False or not (options.header or has_header or numbered_by_pandas):
-        return Dialect(delimiter, escape, None, len(first), top, guessed)
-    return Dialect(delimiter, escape, first, len(first), top + rows.line_num, guessed)
+    below_any_title = filled[min(MOST_TITLE_LINES, len(filled) // 2)] if top is None else top
+    delimiter, escape = options.delimiter, None
+    if delimiter is None:
+        sample = [lines[number] for number in filled if number >= below_any_title]
+        delimiter, escape, _ = _sniff(sample, path, options, _evident_delimiter(sample))
+
+    def first_row(start: int) -> tuple[tuple[str, ...], int]:
+        """Its cells, and the number of lines that it takes."""
+        rows = csv.reader(
+            lines[start:], delimiter=delimiter, escapechar=escape, skipinitialspace=True
+        )
+        try:
+            return tuple(cell.strip() for cell in next(rows)), rows.line_num
+        except csv.Error as error:
+            raise DataError(f"cannot read line {start + 1} of {path}: {error}") from None
+
+    has_header, title = options.header, []
+    if top is None:
+        width = len(first_row(below_any_title)[0])
+        title = list(itertools.takewhile(lambda n: _is_title(first_row(n)[0], width), filled[:-1]))
+        top = filled[len(title)]
+    elif has_header is None:
+        has_header = True
+    first, height = first_row(top)
+    if has_header is None:
+        sample = [lines[number] for number in filled if number >= top]
+        # One stray word in a first row of numbers must not turn it into names.
+        wordy = 2 * sum(map(_is_number, first)) < len(first)
+        numbered_by_pandas = len(first) > 2 and first == tuple(map(str, range(len(first))))
+        has_header = numbered_by_pandas or (wordy and _sniff(sample, path, options, delimiter)[2])
+    header = first if has_header else None
+    return Dialect(delimiter, escape, header, len(first), top + height * has_header, len(title))
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(Look.NUMBER.value, cell.replace(",", "."), re.IGNORECASE) is not None
+
+
+def _is_title(cells: Sequence[str], width: int) -> bool:
+    """A few words at the left, such as "Exported,2024-05-01", above a wider table."""
+    few = sum(map(bool, cells)) <= min(2, width // 2)
+    return few and bool(cells[0]) and not _is_number(cells[0])
+
+
+def _evident_delimiter(sample: Sequence[str]) -> str | None:
+    """Left alone, the sniffer takes a damaged file for one column, and splits at decimal commas."""
+    if len(marks := set(SEPARATORS).intersection(sample[0])) == 1:
+        return marks.pop()
+    for mark in "\t;":
+        if len(counts := {line.count(mark) for line in sample}) == 1 and counts != {0}:
+            return mark
+    return None
 
 
 def _header_line(lines: Sequence[str], options: ReadOptions) -> int | None:
@@ -65,14 +103,16 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_]+", " ", name).strip().casefold()
 
 
-def _sniff(sample: list[str], path: str, options: ReadOptions) -> tuple[str, str | None, int, bool]:
+def _sniff(
+    sample: list[str], path: str, options: ReadOptions, delimiter: str | None
+) -> tuple[str, str | None, bool]:
+    """The delimiter, the escape character, and whether the first line is a header."""
     import duckdb
 
     settings = {"nullstr": [*MISSING, *options.missing], "quote": '"', "ignore_errors": True}
-    if options.delimiter:
-        settings["delim"] = options.delimiter
+    settings |= {"skip": 0, "delim": delimiter} if delimiter else {"skip": 0}
     named = "".join(f", {name} = ${name}" for name in settings)
-    query = f"SELECT Delimiter, Escape, SkipRows, HasHeader FROM sniff_csv($path{named})"
+    query = f"SELECT Delimiter, Escape, HasHeader FROM sniff_csv($path{named})"
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as engine:
         copy = Path(folder, "sample.csv")
         copy.write_bytes("".join(line.rstrip("\r\n") + "\n" for line in sample).encode())
@@ -82,5 +122,5 @@ def _sniff(sample: list[str], path: str, options: ReadOptions) -> tuple[str, str
             raise DataError(
                 f"cannot tell how the cells of {path} are separated; name the --delimiter"
             ) from None
-    delimiter, escape, skipped, has_header = found[0]
-    return delimiter, escape if escape == "\\" else None, skipped, has_header
+    delimiter, escape, has_header = found[0]
+    return delimiter, escape if escape == "\\" else None, has_header

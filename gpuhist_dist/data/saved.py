@@ -1,0 +1,69 @@
+"""The file of `DMatrix.save_binary`: a NumPy archive of the rows, their targets and the schema."""
+
+import io
+import json
+import zipfile
+from typing import Any
+
+import numpy as np
+
+from gpuhist_dist.backend import to_host
+from gpuhist_dist.data.arrays import concatenate
+from gpuhist_dist.data.convert import describe, labelled, make_shard
+from gpuhist_dist.data.rows import to_scipy
+from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.data.targets import FIELDS
+from gpuhist_dist.errors import DataError
+from gpuhist_dist.model.files import PathLike, write_atomically
+from gpuhist_dist.model.schema import Schema
+
+VERSION = 1
+
+
+def save_shard(shard: Shard, path: PathLike) -> None:
+    schema = shard.schema
+    facts = {
+        "version": VERSION,
+        "shape": [shard.n_rows, schema.n_features],
+        "names": schema.names,
+        "types": schema.types,
+        "categories": list(schema.categories.items()),
+        "feature_weights": shard.feature_weights,
+    }
+    given = {name: getattr(shard.targets, name) for name in FIELDS}
+    arrays: dict[str, Any] = {name: to_host(one) for name, one in given.items() if one is not None}
+    if shard.sparse:
+        rows = to_scipy(shard)
+        arrays |= {"values": rows.data, "features": rows.indices, "row_start": rows.indptr}
+    else:
+        none = np.empty((0, schema.n_features), np.float32)
+        arrays["rows"] = concatenate([*map(to_host, shard.batches())] or [none])
+    content = io.BytesIO()
+    np.savez(content, gpuhist=np.frombuffer(json.dumps(facts).encode(), np.uint8), **arrays)
+    write_atomically(path, content.getvalue())
+
+
+def load_shard(path: PathLike) -> Shard:
+    try:
+        with np.lib.npyio.NpzFile(path) as archive:  # type: ignore[arg-type]
+            arrays = dict(archive)
+        facts = json.loads(arrays["gpuhist"].tobytes())
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror or error}") from None
+    except (zipfile.BadZipFile, KeyError, ValueError):
+        raise DataError(
+            f"{path} is not an intact file of our save_binary; name a text file as "
+            "'FILE?format=libsvm' or 'FILE?format=csv&label_column=0'"
+        ) from None
+    if facts["version"] != VERSION:
+        raise DataError(f"{path} has format {facts['version']}, which needs a later release")
+    data = arrays.get("rows")
+    if data is None:
+        import scipy.sparse
+
+        stored = arrays["values"], arrays["features"], arrays["row_start"]
+        data = scipy.sparse.csr_matrix(stored, tuple(facts["shape"]))
+    categories = {feature: tuple(names) for feature, names in facts["categories"]}
+    schema = Schema(describe(data).n_features, categories=categories)
+    schema = labelled(schema, facts["names"], facts["types"])
+    return make_shard([arrays | {"data": data}], schema, feature_weights=facts["feature_weights"])

@@ -1,0 +1,139 @@
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpuhist_dist as gh
+from gpuhist_dist.backend import gpu_problem
+from gpuhist_dist.cli import main
+
+RNG = np.random.default_rng(2)
+X = pd.DataFrame({"a": RNG.normal(size=200).round(3), "b, c": RNG.integers(0, 5, 200), "d": "x"})
+Y = (X["a"] + RNG.normal(size=200) > 0).astype(int)
+TRAIN = ["train", "rows.csv", "--label", "y", "--out", "model.json", "-p", "device=cpu"]
+COMMAND = [sys.executable, "-m", "gpuhist_dist.cli"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GPUHIST_TRACEBACK", raising=False)
+    X.assign(y=Y).to_csv("rows.csv", index=False)
+    return tmp_path
+
+
+@pytest.fixture
+def gpuhist(capsys):
+    def gpuhist(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main(list(arguments))
+        return ended.value.code, *capsys.readouterr()
+
+    return gpuhist
+
+
+def library_model(rounds, columns=X.columns, **params):
+    params = {"objective": "binary:logistic", **params}
+    return gh.train(params, gh.DMatrix(X[columns], Y), rounds)
+
+
+def test_train_inspect_and_predict(gpuhist, folder):
+    tuning = ["-p", "eta=1e-1", "-p", 'monotone_constraints={"a": 1}', "--ignore", '"b, c",D']
+    metrics = ["-p", "eval_metric=auc", "-p", "eval_metric=error", "--valid", "rows.csv"]
+    status, out, err = gpuhist(*TRAIN, "--rounds", "4", *tuning, *metrics)
+    assert status == 0 and "valid-auc" in out and "valid-error" in out
+    for said in ("Running on the CPU", "Objective binary:logistic", "round 4/4"):
+        assert said in err
+    booster = library_model(4, ["a"], eta=0.1, monotone_constraints={"a": 1})
+    assert (folder / "model.json").read_bytes() == booster.save_raw("json")
+
+    assert gpuhist("inspect", "model.json") == (0, f"{booster.describe()}\n", "")
+    predict = ["predict", "model.json", "rows.csv", "--out", "p.tsv", "-q", "-p", "device=cpu"]
+    assert gpuhist(*predict) == (0, "", "")
+    scores = pd.read_csv("p.tsv", sep="\t", dtype=np.float32)["prediction"]
+    np.testing.assert_array_equal(scores, booster.inplace_predict(X))
+
+
+def test_job_files_run_and_options_override_them(gpuhist, folder):
+    (folder / "jobs").mkdir()
+    (folder / "jobs/fit.yaml").write_text(
+        "data: ../rows.csv\nlabel: y\nrounds: 9\nout: model.json\n"
+        "params: {learning_rate: 0.5, max_depth: 2, device: cpu}\n"
+    )
+    assert gpuhist("train", "jobs/fit.yaml", "--rounds", "2", "-p", "eta=0.2")[0] == 0
+    expected = library_model(2, eta=0.2, max_depth=2).save_raw("json")
+    assert (folder / "jobs/model.json").read_bytes() == expected
+    (folder / "jobs/score.json").write_text(
+        '{"model": "model.json", "data": "../rows.csv", "params": {"device": "cpu"}}'
+    )
+    assert gpuhist("predict", "jobs/score.json", "--out", "p.parquet")[0] == 0
+    assert len(pd.read_parquet("p.parquet")) == len(X)
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ([*TRAIN, "-p", "max_dept=3"], "did you mean 'max_depth'"),
+        ([*TRAIN, "-p", "eta"], "-p takes NAME=VALUE"),
+        ([*TRAIN, "-p", "objective=reg:gamma"], "reg:gamma"),
+        ([*TRAIN, "--label", "\x1b[2Jz"], r"no column '\x1b[2Jz'"),
+        ([*TRAIN, "--valid", "absent\x1b.csv"], r"absent\x1b.csv: there is no such file"),
+        ([*TRAIN, "--scheduler", "nothing://at-all"], "cannot reach a Dask scheduler"),
+        (["train", "rows.csv", "--label", "y"], "--out FILE"),
+        (["train", "rows.csv", "--out", "model.json", "-p", "device=cpu"], "--label COLUMN"),
+        (["train", "absent.yaml"], "absent.yaml: No such file"),
+        (["predict", "rows.csv"], "give the data after the model"),
+        (["inspect", "rows.csv"], "cannot load rows.csv"),
+        pytest.param(
+            [*TRAIN, "-p", "device=cuda"],
+            "needs a usable GPU",
+            marks=pytest.mark.skipif(not gpu_problem(), reason="needs a machine without a GPU"),
+        ),
+    ],
+)
+def test_an_error_is_one_line_and_leaves_no_file(gpuhist, folder, arguments, message):
+    status, out, err = gpuhist(*arguments, *(["-q"] if arguments[0] == "train" else []))
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert err.startswith("error: ") and message in err
+    assert [path.name for path in folder.iterdir()] == ["rows.csv"]
+
+
+def test_a_terminal_gets_a_bar(gpuhist, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    status, _, err = gpuhist(*TRAIN, "--rounds", "3")
+    assert status == 0 and "3/3" in err and "round 3/3" not in err
+
+
+@pytest.mark.parametrize("cluster", [[], ["--workers", "1"]], ids=["in process", "on a cluster"])
+def test_sigterm_saves_and_the_same_command_resumes(gpuhist, folder, cluster):
+    command = [*TRAIN, "--checkpoint-dir", "saved", "-p", "max_depth=2"]
+    endless = [*COMMAND, *command, *cluster, "--rounds", "1000000"]
+    with subprocess.Popen(endless, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any(line.startswith("round ") for line in process.stderr)
+            process.send_signal(signal.SIGTERM)
+            last_words = process.stderr.read()
+            assert process.wait() == 128 + signal.SIGTERM
+        finally:
+            process.kill()
+    assert "Traceback" not in last_words and not (folder / "model.json").exists()
+    done = int(last_words.partition("after round ")[2].split()[0].replace(",", ""))
+    status, _, err = gpuhist(*command, "--rounds", str(done + 2))
+    assert status == 0 and f"Resuming after round {done:,}\n" in err
+    expected = library_model(done + 2, max_depth=2).save_raw("json")
+    assert (folder / "model.json").read_bytes() == expected
+
+
+def test_a_local_run_on_parquet_loads_no_slow_library():
+    X.assign(y=Y).to_parquet("rows.parquet")
+    script = (
+        "import sys, contextlib; from gpuhist_dist.cli import main\n"
+        "with contextlib.suppress(SystemExit): main(sys.argv[1:])\n"
+        "print({'distributed', 'dask', 'duckdb', 'sklearn'} & set(sys.modules))"
+    )
+    arguments = ["train", "rows.parquet", *TRAIN[2:], "--rounds", "1"]
+    printed = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
+    assert printed.startswith("Wrote model.json") and printed.endswith("set()\n")

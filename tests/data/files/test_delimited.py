@@ -1,0 +1,164 @@
+import re
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpuhist_dist.errors import DataError, GPUHistWarning
+from gpuhist_dist.jobs import source
+from gpuhist_dist.model.schema import Schema
+from tests.jobs.conftest import pieces, write  # noqa: F401
+from tests.jobs.reading import Read, read
+
+# ruff: noqa: F811
+pytestmark = pytest.mark.filterwarnings("error::gpuhist_dist.errors.GPUHistWarning")
+
+CLEAN = """\
+size,city,member,since,price
+1,Oslo,true,1970-01-02,10.5
+2,São Paulo,false,1970-01-03,20
+,Oslo,true,,30
+4.5,,false,1970-01-01,40
+"""
+EXPECTED = Read(
+    Schema(
+        4,
+        ("size", "city", "member", "since"),
+        ("float", "c", "float", "float"),
+        {1: ("Oslo", "São Paulo")},
+    ),
+    [[1, 0, 1, 86400], [2, 1, 0, 172800], [None, 0, 1, None], [4.5, None, 0, 0]],
+    [10.5, 20, 30, 40],
+)
+QUOTED = re.sub(r"([^,\n]+)", r'"\1"', CLEAN)
+SAVED_AS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.rstrip(),
+    "spaces": CLEAN.replace(",", ", "),
+    "quotes": QUOTED,
+    "spaces before quotes": QUOTED.replace(",", ", "),
+    "empty rows": CLEAN.replace("20\n", "20\n\n,,,,\n  \n") + "\n\n",
+    "title": "Prices, by city\n\n" + CLEAN,
+    "title from a spreadsheet": "Report,,,,\nTarget,price,,,\n,,,,\n" + CLEAN,
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "label in capitals": CLEAN.replace("price", " PRICE"),
+    "truth in capitals": CLEAN.replace("true", "TRUE"),
+    "decomposed accents": CLEAN.replace("ã", "a\u0303").replace(" ", "\xa0"),
+    "times": CLEAN.replace("01-02", "01-02T01:00:00+01:00").replace("01-03", "01-03 00:00"),
+    "dash for a number": CLEAN.replace("\n,", "\n-,"),
+    **{
+        f"missing as {word}": CLEAN.replace("\n,", f"\n{word},").replace(",,", f",{word},")
+        for word in ("NA", "n/a", "NaN", "null", "None", "?", "#N/A")
+    },
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_file_as_people_save_it_reads_like_the_clean_one(write, pieces, form):
+    assert read(write(SAVED_AS[form]), label="price") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "content, options",
+    [
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.replace(",", ";").replace(".", ","), {"decimal_comma": True}),
+        (re.sub(r"1970-01-(..)", r"\1/01/1970", CLEAN), {"date_format": "%d/%m/%Y"}),
+        (CLEAN.replace("\n,", "\n?!,"), {"missing": "?!"}),
+    ],
+)
+def test_an_ambiguous_file_is_refused_until_an_option_explains_it(write, pieces, content, options):
+    (option,) = options
+    with pytest.raises(DataError, match=f"data.csv.*--{option.replace('_', '-')}"):
+        read(write(content), label="price")
+    assert read(write(content), label="price", **options) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "old, new, message",
+    [
+        ("4.5", "many", r"row 4: column 'size' has 'many', which is not a number"),
+        ("4.5", '"4,500"', r"row 4: column 'size' has '4,500', which is not a plain number"),
+        ("4.5", "$4.5", r"row 4: column 'size' has '\$4.5'"),
+        ("4.5", "1e39", r"row 4: column 'size' has '1e39', which is infinite or too large"),
+        ("1970-01-03", "soon", r"row 2: column 'since' has 'soon', which is not a date"),
+        ("1970-01-03", "1970-02-30", r"column 'since'.*1970-02-30"),
+        (",30", ",", r"row 3: the label, column 'price', is missing"),
+        (",30", ",30,extra", r"line 4: there are 6 cells where the first row has 5"),
+        (",20", ',"20', r"a quote that is not closed"),
+        ("city", "size", r"2 columns named 'size'"),
+        ("price", "prize", r"no column 'price' for the label; did you mean 'prize'"),
+        (CLEAN.partition("\n")[2], "", r"has no rows"),
+        (CLEAN, "", r"is empty"),
+    ],
+)
+def test_a_fault_is_named_by_file_row_column_and_value(write, pieces, old, new, message):
+    with pytest.raises(DataError, match=f"data.csv.*{message}"):
+        read(write(CLEAN.replace(old, new)), label="price")
+
+
+def test_numbers_never_become_categories_in_silence(write):
+    mostly_unknown = "x,y\n" + "unknown,1\n" * 8 + "1,0\n2,0\n3,0\n"
+    with pytest.raises(DataError, match="'unknown', which is not a number"):
+        read(write(mostly_unknown), label="y")
+    names = read(write(mostly_unknown), label="y", categorical="x").schema.categories
+    assert names == {0: ("1", "2", "3", "unknown")}
+    with pytest.warns(GPUHistWarning, match="column 'x' has numbers with units, such as '12 kg'"):
+        read(write("x,y\n12 kg,1\n7 kg,0\n"), label="y")
+
+
+def test_categorical_numbers_keep_their_zeros_and_a_marked_number_is_missing(write):
+    path = write("zip,code,age,at,y\n02134,7.0,-999.0,1:30,1\n2134,10,5,00:00:01.5,0\n")
+    found = read(path, label="y", categorical=["zip", "CODE"], missing=-999)
+    assert found.schema.categories == {0: ("02134", "2134"), 1: (7, 10)}
+    assert found.rows == [[0, 0, None, 5400], [1, 1, 5, 1.5]]
+
+
+def test_a_column_without_a_name_is_left_out(write):
+    lines = [f"{row or ''},{line}" for row, line in enumerate(CLEAN.splitlines())]
+    with pytest.warns(GPUHistWarning, match="left out column 1, which has no name"):
+        assert read(write("\n".join(lines)), label="price") == EXPECTED
+
+
+HEADERLESS = "1\t0.5\t7.5\ta\n0\t1.5\t8.5\tb\n1\t2.5\t9.5\ta\n0\t3.5\t9.5\ta\n"
+
+
+def test_a_file_without_a_header_has_numbered_columns(write):
+    found = read(write(HEADERLESS), label=0)
+    assert (found.schema.names, found.label) == (("1", "2", "3"), [1, 0, 1, 0])
+    assert read(write("0\t1\t2\t3\n" + HEADERLESS), label=0) == found
+    assert read(write(HEADERLESS.replace(".", ",")), label=-4, decimal_comma=True) == found
+    with pytest.warns(GPUHistWarning, match="for a title"):
+        assert read(write("My data\n" + HEADERLESS), label=0) == found
+    with pytest.raises(DataError, match="row 1: column '1' has 'oops'"):
+        read(write(HEADERLESS.replace("0.5", "oops")), label=0)
+    with pytest.raises(DataError, match="seems to have no header"):
+        read(write(HEADERLESS), label="y")
+    assert read(write("a,b\nc,d\n"), label=0, header=False).label == [0, 1]
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.sampled_from(["a", "b,c", 'say "x"', "two\nlines", None]), min_size=2, max_size=9),
+    st.integers(1, 60),
+    st.permutations(["text", "x", "y"]),
+)
+def test_cuts_anywhere_in_a_file_change_nothing(tmp_path_factory, texts, piece_bytes, order):
+    path = tmp_path_factory.mktemp("cut") / "data.csv"
+    frame = pd.DataFrame({"text": texts, "x": range(len(texts)), "y": 0.5})
+    frame[order].to_csv(path, index=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(source, "PIECE_BYTES", piece_bytes)
+        found = read(path, label="y", delimiter=",")
+    feature = found.schema.names.index("text")
+    names = found.schema.categories.get(feature)
+    codes = [row[feature] for row in found.rows]
+    assert [None if code is None else names[int(code)] for code in codes] == texts
