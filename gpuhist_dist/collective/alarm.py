@@ -1,0 +1,54 @@
+"""The one place where a rank learns, from any thread, that it must stop."""
+
+import copy
+import threading
+from collections.abc import Callable
+
+from gpuhist_dist.collective.group import Alone
+from gpuhist_dist.errors import CollectiveError
+
+
+class Interrupted(CollectiveError):
+    """A group that was working has stopped, so that another attempt may well succeed."""
+
+    def __init__(self, message: str, silent: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.silent = silent  # the ranks that were no longer heard
+
+
+class Alarm:
+    """Keeps the first error that it is given, since later ones are usually its echoes."""
+
+    def __init__(self) -> None:
+        self.error: CollectiveError | None = None
+        self._lock = threading.Lock()
+        self._reactions: list[Callable[[], None]] = []
+
+    def check(self) -> None:
+        if self.error is not None:
+            # The stored error must gain no traceback, which would keep a rank's buffers alive.
+            raise copy.copy(self.error)
+
+    def trip(self, error: CollectiveError) -> None:
+        with self._lock:
+            self.error = self.error or error
+            reactions, self._reactions = self._reactions, []
+        for reaction in reactions:
+            reaction()
+
+    def on_trip(self, reaction: Callable[[], None]) -> None:
+        """Have the thread that trips the alarm call `reaction`, which must not block."""
+        with self._lock:
+            self._reactions.append(reaction)
+        if self.error is not None:
+            self.trip(self.error)
+
+
+class StoppableAlone(Alone):
+    """A group of one that can still be cancelled."""
+
+    def __init__(self, alarm: Alarm) -> None:
+        self._alarm = alarm
+
+    def check(self) -> None:
+        self._alarm.check()

@@ -1,0 +1,161 @@
+"""Sums by NCCL, queued on the back end's stream so that a CUDA graph can hold them."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import nccl
+
+from gpuhist_dist.backend import Array
+from gpuhist_dist.collective.alarm import Interrupted
+from gpuhist_dist.collective.tcp import OverTcp, TcpGroup
+from gpuhist_dist.errors import CollectiveError
+
+# NCCL connects each of its algorithms at first use, and picks among them by size.
+WARM_UP_WORDS = (1, 2**15)
+# How long an abort lets a call into NCCL finish, before taking it to be stuck on a peer.
+CALL_SECONDS = 1.0
+RELEASE_SECONDS = 3.0
+
+
+class NcclGroup(OverTcp):
+    """Stopping has an order. A kernel that waits for a dead peer ends only when the communicator
+    is aborted, and any CUDA call of the rank may block behind that kernel. But the abort returns
+    only once every graph that captured NCCL is gone, and those are the rank's to drop. So the
+    alarm starts the abort at once on a thread of its own, the rank then unwinds and drops its
+    graphs, and `close` collects the thread.
+    """
+
+    capturable = True
+
+    def __init__(self, control: TcpGroup) -> None:
+        super().__init__(control)
+        backend: Any = self.backend
+        self._device, self._stream = backend.device.id, backend.stream.ptr
+        self._communicator: Any = None
+        self._in_use = threading.Lock()
+        self._closing = threading.Lock()
+        self._aborter = threading.Thread(target=self._abort, name="gpuhist-nccl", daemon=True)
+        self.alarm.on_trip(self._start_abort)
+        try:
+            self._connect()
+        except BaseException:
+            self._start_abort()
+            raise
+
+    def allreduce(self, buffer: Array) -> None:
+        if buffer.size:
+            self._queue("allReduce", buffer.data.ptr, buffer.data.ptr, buffer.size)
+
+    def reduce_scatter(self, buffer: Array) -> None:
+        share, rest = divmod(buffer.size, self.size)
+        if rest or not share:
+            self.allreduce(buffer)
+        else:
+            start = buffer.data.ptr
+            self._queue("reduceScatter", start, start + self.rank * share * buffer.itemsize, share)
+
+    def check(self) -> None:
+        self._call("check_async_error")
+
+    def close(self) -> None:
+        self._start_abort()
+        self._aborter.join(RELEASE_SECONDS)
+
+    def _queue(self, operation: str, source: int, target: int, count: int) -> None:
+        self._call(operation, source, target, count, nccl.NCCL_INT64, nccl.NCCL_SUM, self._stream)
+
+    def _call(self, method: str, *args: int) -> None:
+        try:
+            with self._in_use:
+                self.alarm.check()
+                if self._closing.locked():
+                    raise Interrupted("the group is closed")
+                getattr(self._communicator, method)(*args)
+        except nccl.NcclError as error:
+            self.alarm.trip(Interrupted(f"NCCL failed on rank {self.rank}: {error}"))
+            self.alarm.check()
+
+    def _start_abort(self) -> None:
+        if self._closing.acquire(blocking=False):
+            self._aborter.start()
+
+    def _abort(self) -> None:
+        # No call begins from now on, so the communicator is not freed under one that is healthy.
+        if self._in_use.acquire(timeout=CALL_SECONDS):
+            self._in_use.release()
+        if self._communicator is not None:
+            with cupy.cuda.Device(self._device):
+                self._communicator.abort()
+
+    def _connect(self) -> None:
+        if self.control.network.interface:
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={self.control.network.interface}")
+        interface = os.environ.get("NCCL_SOCKET_IFNAME", "chosen by NCCL").removeprefix("=")
+        places = self.gather_json(
+            f"rank {self.rank} (host {socket.gethostname()}, interface {interface})"
+        )
+        deadline = time.monotonic() + self.control.roster.timeout
+
+        def check() -> None:
+            self.alarm.check()
+            if time.monotonic() > deadline:
+                raise _unconnected(
+                    f"{', '.join(places)} did not meet in {self.control.roster.timeout:g} s"
+                )
+
+        ones = np.ones(max(WARM_UP_WORDS) * self.size, np.int64)
+        words = self.backend.asarray(ones)
+        try:
+            unique_id = self.allgather(nccl.get_unique_id() if self.rank == 0 else b"")[0]
+            _on_a_thread(lambda: self._join(unique_id, words), check)
+        except nccl.NcclError as error:
+            raise _unconnected(f"{places[self.rank]} reports {error}") from None
+        self.backend.wait(check)
+
+    def _join(self, unique_id: bytes, words: Array) -> None:
+        with cupy.cuda.Device(self._device):
+            communicator = nccl.NcclCommunicator(self.size, unique_id, self.rank)
+            with self._in_use:
+                if self._closing.locked():
+                    communicator.abort()
+                    return
+                self._communicator = communicator
+                start, kind = words.data.ptr, (nccl.NCCL_INT64, nccl.NCCL_SUM, self._stream)
+                for share in WARM_UP_WORDS:
+                    own = start + self.rank * share * words.itemsize
+                    if not self._closing.locked():
+                        communicator.allReduce(start, start, share * self.size, *kind)
+                    if not self._closing.locked():
+                        communicator.reduceScatter(start, own, share, *kind)
+
+
+def _on_a_thread(work: Callable[[], None], check: Callable[[], None]) -> None:
+    """NCCL's set-up blocks for as long as a peer stays away, so the rank waits beside it."""
+    errors: list[Exception] = []
+
+    def run() -> None:
+        try:
+            work()
+        except Exception as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=run, name="gpuhist-nccl", daemon=True)
+    thread.start()
+    while thread.is_alive():
+        thread.join(0.05)
+        check()
+    if errors:
+        raise errors.pop()
+
+
+def _unconnected(reason: str) -> CollectiveError:
+    return CollectiveError(
+        f"NCCL could not connect: {reason}. Set NCCL_SOCKET_IFNAME on every worker to an "
+        "interface that they share (NCCL_DEBUG=WARN logs the details), or use collective='tcp'"
+    )

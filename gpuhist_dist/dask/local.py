@@ -1,0 +1,54 @@
+"""A cluster on this machine, which listens on loopback only."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster
+
+from gpuhist_dist.backend import gpu_problem
+from gpuhist_dist.errors import DeviceError
+
+LOOPBACK: dict[str, Any] = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    # The scheduler serves HTTP even without a dashboard.
+    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    "silence_logs": logging.ERROR,
+}
+
+
+def uses_gpus(device: str) -> bool:
+    """Whether `local_cluster` starts GPU workers for this value of the `device` parameter."""
+    if device in ("auto", "cpu"):
+        return device == "auto" and not gpu_problem()
+    if problem := gpu_problem():
+        raise DeviceError(f"device={device!r} needs a usable GPU, but {problem}")
+    return True
+
+
+@contextmanager
+def local_cluster(workers: int | None = None, device: str = "auto") -> Iterator[Client]:
+    """A client of one worker for each GPU or, without GPUs, of one worker with all the cores."""
+    start = _gpu_cluster if uses_gpus(device) else _cpu_cluster
+    with start(workers) as cluster, Client(cluster) as client:
+        yield client
+
+
+def _cpu_cluster(workers: int | None) -> LocalCluster:
+    workers = workers or 1
+    return LocalCluster(
+        n_workers=workers, threads_per_worker=max(1, CPU_COUNT // workers), **LOOPBACK
+    )
+
+
+def _gpu_cluster(workers: int | None) -> LocalCluster:
+    import cupy
+    from dask_cuda import LocalCUDACluster
+
+    gpus = cupy.cuda.runtime.getDeviceCount()
+    if workers and workers > gpus:
+        raise DeviceError(f"{workers} workers need a GPU each, but CUDA finds {gpus}")
+    return LocalCUDACluster(n_workers=workers, **LOOPBACK)

@@ -1,0 +1,250 @@
+"""Lazy prediction, partition by partition."""
+
+import hashlib
+import math
+import pickle
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from distributed import Client, Future, get_worker
+
+from gpuhist_dist.backend import Array, on_device, to_host
+from gpuhist_dist.booster import Booster
+from gpuhist_dist.dask.calling import client_or_default, for_caller
+from gpuhist_dist.dask.matrix import DaskDMatrix, by_rows
+from gpuhist_dist.dask.worker_side import warnings_to
+from gpuhist_dist.data.conform import match_columns
+from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
+from gpuhist_dist.matrix import DMatrix
+from gpuhist_dist.training.continuation import starting_model
+
+LARGE_MODEL_BYTES = 5_000_000
+
+
+def predict(
+    client: Client | None,
+    model: Any,
+    data: Any,
+    *,
+    output_margin: bool = False,
+    missing: float = math.nan,
+    pred_leaf: bool = False,
+    pred_contribs: bool = False,
+    approx_contribs: bool = False,
+    pred_interactions: bool = False,
+    validate_features: bool = True,
+    iteration_range: tuple[int, int] = (0, 0),
+    strict_shape: bool = False,
+) -> Any:
+    """Lazy predictions, as `xgboost.dask.predict` gives. See `Booster.predict` for the options.
+
+    `model` is a Booster, a future of one, or what `train` returned. A DataFrame gives a Series or
+    DataFrame with its index, where the result has few enough dimensions. All else gives an array.
+    """
+    options = {
+        "output_margin": output_margin,
+        "pred_leaf": pred_leaf,
+        "pred_contribs": pred_contribs,
+        "approx_contribs": approx_contribs,
+        "pred_interactions": pred_interactions,
+        "validate_features": validate_features,
+        "iteration_range": iteration_range,
+        "strict_shape": strict_shape,
+    }
+    client = client_or_default(client)
+    if not isinstance(data, DaskDMatrix):
+        request = _Request(options, missing)
+        return for_caller(client, lambda: _lazily(client, model, data, None, request))
+    collections = data._computed or data._lazy
+    request = _Request(options, data._missing, data._columns, keep_index=False)
+    rows, margin = collections["data"], collections.get("base_margin")
+    return for_caller(client, lambda: _lazily(client, model, rows, margin, request))
+
+
+def inplace_predict(
+    client: Client | None,
+    model: Any,
+    data: Any,
+    *,
+    iteration_range: tuple[int, int] = (0, 0),
+    predict_type: str = "value",
+    missing: float = math.nan,
+    validate_features: bool = True,
+    base_margin: Any = None,
+    strict_shape: bool = False,
+) -> Any:
+    """Like `predict`, with the arguments of `Booster.inplace_predict`."""
+    if predict_type not in ("value", "margin"):
+        raise ParameterError(f"predict_type must be 'value' or 'margin', not {predict_type!r}")
+    options = {
+        "output_margin": predict_type == "margin",
+        "validate_features": validate_features,
+        "iteration_range": iteration_range,
+        "strict_shape": strict_shape,
+    }
+    client, request = client_or_default(client), _Request(options, missing)
+    return for_caller(client, lambda: _lazily(client, model, data, base_margin, request))
+
+
+@dataclass(frozen=True)
+class _Request:
+    options: dict[str, Any]
+    missing: float | None
+    columns: dict[str, Any] = field(default_factory=dict)
+    keep_index: bool = True
+    # One row of the result, with no rows.
+    empty: Any = None
+
+
+def _lazily(client: Client, model: Any, data: Any, margin: Any, request: _Request) -> Any:
+    data = by_rows(data, "data")
+    is_array = isinstance(data, da.Array)
+    booster = _on_cluster(client, model)
+    names = request.columns.get("feature_names")
+    if names is None and not is_array:
+        names = list(map(str, data.columns if data.ndim == 2 else [data.name]))
+    empty = client.submit(_empty_result, booster, request, names, pure=False).result()
+    keep_index = request.keep_index and not is_array and empty.ndim <= 2
+    request = replace(request, empty=empty, keep_index=keep_index)
+    meta = _shaped_like(data._meta, empty, request)
+
+    if margin is None and keep_index:
+        return data.map_partitions(_predict, booster, None, request, meta=meta)
+    if margin is None and is_array:
+        axes = "iabc"[: empty.ndim]
+        new_axes = dict(zip(axes[1:], empty.shape[1:], strict=True))
+        arguments = (data, "ij", booster, None, request, None)
+        return da.blockwise(_predict_block, axes, *arguments, new_axes=new_axes, meta=meta)
+    return _by_partition(client, booster, data, margin, request, meta)
+
+
+def _by_partition(
+    client: Client, booster: Future, data: Any, margin: Any, request: _Request, meta: Any
+) -> Any:
+    if isinstance(data, da.Array):
+        partitions, sizes = list(data.to_delayed().ravel()), list(data.chunks[0])
+    else:
+        data = data.optimize()  # which fixes its partitions
+        partitions = data.to_delayed(optimize_graph=False)
+        sizes = [math.nan] * len(partitions)
+    margins = [None] * len(partitions)
+    if margin is not None:
+        sizes = _known(client, partitions, sizes)
+        margins = _cut_alike(client, by_rows(margin, "base_margin"), sizes)
+    results = [
+        dask.delayed(_predict)(partition, booster, rows, dask.delayed(request, traverse=False))
+        for partition, rows in zip(partitions, margins, strict=True)
+    ]
+    if request.keep_index:
+        from dask.dataframe import from_delayed
+
+        divisions = data.divisions if data.known_divisions else None
+        return from_delayed(results, meta=meta, divisions=divisions, verify_meta=False)
+    return da.concatenate(
+        [
+            da.from_delayed(result, (size, *meta.shape[1:]), meta=meta)
+            for result, size in zip(results, sizes, strict=True)
+        ]
+    )
+
+
+def _known(client: Client, partitions: list[Any], sizes: list[Any]) -> list[int]:
+    if not np.isnan(sizes).any():
+        return sizes
+    return client.gather(client.compute([partition.shape[0] for partition in partitions]))
+
+
+def _cut_alike(client: Client, margin: Any, sizes: list[int]) -> list[Any]:
+    """The margins in partitions of these sizes."""
+    if not isinstance(margin, da.Array):
+        margin = margin.optimize().to_dask_array()
+    blocks = list(margin.to_delayed().ravel())
+    own = _known(client, blocks, list(margin.chunks[0]))
+    if sum(own) != sum(sizes):
+        raise DataError(f"base_margin has {sum(own):,} rows, but the data has {sum(sizes):,}")
+    known = [
+        da.from_delayed(block, (size, *margin.shape[1:]), meta=margin._meta)
+        for block, size in zip(blocks, own, strict=True)
+    ]
+    return list(da.concatenate(known).rechunk({0: tuple(sizes)}).to_delayed().ravel())
+
+
+def _on_cluster(client: Client, model: Any) -> Future:
+    """One result for all partitions to depend on, so that Dask sends it to each worker once.
+    It is a task's, since scattered data would be lost with its worker."""
+    if isinstance(model, Future):
+        return client.submit(_as_booster, model)
+    content = pickle.dumps(_as_booster(model))
+    key = f"gpuhist-model-{hashlib.sha256(content).hexdigest()[:32]}"
+    quiet = {"distributed.admin.large-graph-warning-threshold": 2 * len(content)}
+    with dask.config.set(quiet if len(content) > LARGE_MODEL_BYTES else {}):
+        return client.submit(pickle.loads, content, key=key)
+
+
+def _as_booster(model: Any) -> Booster:
+    booster = starting_model(model["booster"] if isinstance(model, dict) else model)
+    if booster is None:
+        raise ParameterError("the model must be a Booster, or what train returned, not None")
+    return booster
+
+
+def _empty_result(booster: Booster, request: _Request, names: list[str] | None) -> Array:
+    """Also finds wrong options and absent columns before any partition is computed."""
+    schema = booster._ensemble.schema
+    if names is not None and request.options["validate_features"]:
+        match_columns(names, len(names), schema)
+    row = DMatrix(np.full((2, schema.n_features), np.nan, np.float32))
+    return to_host(booster.predict(row, **request.options | {"validate_features": False}))[:0]
+
+
+def _predict_block(blocks: list[Any], booster: Booster, request: _Request) -> Array:
+    return _predict(blocks[0], booster, None, request)
+
+
+def _predict(partition: Any, booster: Booster, margin: Any, request: _Request) -> Any:
+    if not partition.shape[0]:
+        return _shaped_like(partition, request.empty, request)
+    options = dict(request.options)
+    explains = any(options.get(f"pred_{kind}") for kind in ("leaf", "contribs", "interactions"))
+    renamed = request.columns.get("feature_names") or request.columns.get("feature_types")
+    with warnings_to(_warn):
+        if explains or renamed:
+            rows = DMatrix(
+                partition, base_margin=margin, missing=request.missing, **request.columns
+            )
+            result = booster.predict(rows, **options)
+        else:
+            result = booster.inplace_predict(
+                partition,
+                predict_type="margin" if options["output_margin"] else "value",
+                missing=request.missing,
+                base_margin=margin,
+                **{n: options[n] for n in ("iteration_range", "validate_features", "strict_shape")},
+            )
+    return _shaped_like(partition, result.reshape(-1, *request.empty.shape[1:]), request)
+
+
+def _warn(message: str) -> None:
+    # As distributed.warn does at the client, where its filters show a repeated warning once.
+    details = {"message": pickle.dumps(message), "category": pickle.dumps(GPUHistWarning)}
+    get_worker().log_event("warn", details)
+
+
+def _shaped_like(partition: Any, result: Array, request: _Request) -> Any:
+    """The result in the partition's library, and with its index if that is to be kept."""
+    library = type(partition).__module__.partition(".")[0]
+    if on_device(partition) or library in ("cudf", "cupyx"):
+        import cupy
+
+        result = cupy.asarray(result)
+    else:
+        result = to_host(result)
+    if not request.keep_index:
+        return result
+    frames = __import__("cudf" if library == "cudf" else "pandas")
+    if result.ndim == 1:
+        return frames.Series(result, index=partition.index, name="prediction")
+    return frames.DataFrame(result, index=partition.index)

@@ -1,0 +1,207 @@
+"""`train` at the client: place the rows, run the ranks, and start again after a loss."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from distributed import Client
+
+from gpuhist_dist.booster import Booster
+from gpuhist_dist.callback import TrainingCallback
+from gpuhist_dist.dask.attempt import Attempt, Setback, Unshelved
+from gpuhist_dist.dask.calling import client_or_default, for_caller
+from gpuhist_dist.dask.fit import Fit, Placed
+from gpuhist_dist.dask.matrix import DaskDMatrix, DaskQuantileDMatrix, Placement
+from gpuhist_dist.dask.settings import Settings
+from gpuhist_dist.dask.turn import Turn
+from gpuhist_dist.errors import CollectiveError, DataError, GPUHistWarning, ParameterError
+from gpuhist_dist.params import Params, ParamsLike, parse_params
+from gpuhist_dist.training.continuation import continued, starting_model
+from gpuhist_dist.training.custom import CustomMetric, CustomObjective
+from gpuhist_dist.training.journal import Journal
+from gpuhist_dist.training.loop import checked_rounds
+
+
+def train(
+    client: Client | None,
+    params: ParamsLike,
+    dtrain: DaskDMatrix,
+    num_boost_round: int = 10,
+    *,
+    evals: Sequence[tuple[DaskDMatrix, str]] | None = None,
+    obj: CustomObjective | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    xgb_model: Any = None,
+    verbose_eval: bool | int | None = True,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    custom_metric: CustomMetric | None = None,
+    coll_cfg: Any = None,
+) -> Any:
+    """Train on all the workers, as `xgboost.dask.train` does. See `gpuhist_dist.train`.
+
+    Returns `{"booster": Booster, "history": scores by evaluation set and metric}`, or for an
+    asynchronous client something to await. Callbacks and custom functions run on every worker.
+    Of XGBoost's `coll_cfg`, `timeout`, `retry` and `worker_port` are taken.
+
+    An exception in mid-run, such as KeyboardInterrupt, has the model so far as its `.booster`.
+    """
+    client = client_or_default(client)
+    params, settings = _configured(parse_params(params), coll_cfg)
+    start = starting_model(xgb_model)
+    params, _ = continued(params, start)
+    options = {
+        "obj": obj,
+        "maximize": maximize,
+        "early_stopping_rounds": early_stopping_rounds,
+        "xgb_model": start,
+        "verbose_eval": verbose_eval,
+        "callbacks": callbacks,
+        "custom_metric": custom_metric,
+    }
+    rounds = checked_rounds(num_boost_round)
+    run = _Run(client, params, settings, dtrain, list(evals or ()), rounds, options)
+    return for_caller(client, run.to_the_end)
+
+
+def _configured(params: Params, config: Any) -> tuple[Params, Settings]:
+    settings = Settings.from_config()
+    if config is None:
+        return params, settings
+    for name in ("tracker_host_ip", "tracker_port", "tracker_timeout"):
+        if getattr(config, name, None) is not None:
+            raise ParameterError(f"coll_cfg.{name} has no use here: ranks meet at the scheduler")
+    ports = getattr(config, "worker_port", None) or settings.ports
+    params = params.updated({"timeout": config.timeout, "max_restarts": config.retry})
+    return params, dataclasses.replace(settings, ports=ports)
+
+
+class _Run:
+    def __init__(
+        self,
+        client: Client,
+        params: Params,
+        settings: Settings,
+        dtrain: DaskDMatrix,
+        evals: list[tuple[DaskDMatrix, str]],
+        rounds: int,
+        options: dict[str, Any],
+    ) -> None:
+        self.client, self.params, self.settings = client, params, settings
+        self.rounds, self.options = rounds, options
+        self.dtrain = dtrain
+        self.matrices: list[DaskDMatrix] = []  # each once, and after the one that it refers to
+        self.training = self._number(dtrain, "dtrain")
+        for pair in evals:
+            if not (isinstance(pair, tuple | list) and len(pair) == 2):
+                raise ParameterError("evals must be a list of (DaskDMatrix, name) pairs")
+        self.evals = [(self._number(matrix, "each of evals"), name) for matrix, name in evals]
+        self.warned: set[str] = set()
+
+    def _number(self, matrix: Any, what: str) -> int:
+        if not isinstance(matrix, DaskDMatrix):
+            raise DataError(f"{what} must be a DaskDMatrix, not {type(matrix).__name__}")
+        if matrix._surveyed is not None:
+            raise DataError(f"with an asynchronous client, await {what} first")
+        if matrix._client is not self.client:
+            raise DataError(f"{what} was made with another client")
+        if matrix not in self.matrices:
+            if isinstance(matrix, DaskQuantileDMatrix):
+                if matrix._max_bin not in (None, self.params.max_bin):
+                    raise ParameterError(
+                        f"the matrix has max_bin={matrix._max_bin}, but training has "
+                        f"max_bin={self.params.max_bin}; give both the same"
+                    )
+                if matrix._ref is not None:
+                    self._number(matrix._ref, "ref")
+            self.matrices.append(matrix)
+        return self.matrices.index(matrix)
+
+    def to_the_end(self) -> dict[str, Any]:
+        restarts = 0
+        with Journal(self.params) as journal:
+            while True:
+                try:
+                    ensemble, params, history = self._attempt(journal)
+                    break
+                except Setback as setback:
+                    if restarts == self.params.max_restarts:
+                        raise CollectiveError(
+                            f"{setback}, and max_restarts={restarts} allows no further attempt"
+                        ) from None
+                    restarts += 1
+                    rounds = progress.epochs if (progress := journal.progress) else 0
+                    message = f"{setback}; training goes on after round {rounds}"
+                warnings.warn(message, GPUHistWarning, stacklevel=4)
+        booster = Booster._wrap(ensemble, params)
+        booster._history = history
+        return {"booster": booster, "history": history}
+
+    def _attempt(self, journal: Journal) -> Any:
+        # Rows are computed while others may have the workers: their tasks could hold a fit too.
+        needed = [matrix for matrix in self.matrices if matrix._placement is None]
+        while True:
+            with Turn(self.client, self.params.timeout, journal.check) as turn:
+                attempt = Attempt(turn, journal.record, self.warned)
+                for matrix in needed:
+                    attempt.wait_for(f for parts in matrix._partitions().values() for f in parts)
+                workers = self.dtrain._rank_order(attempt.take_workers())
+                attempt.ranks = list(workers)
+                unplaced = [m for m in self.matrices if not m._is_placed(workers, self._binning(m))]
+                if any(matrix._computed is None and matrix not in needed for matrix in unplaced):
+                    needed += unplaced
+                    continue
+                try:
+                    return self._launch(attempt, workers, unplaced, journal)
+                except BaseException as error:
+                    # Some ranks may have binned their rows and others not.
+                    for matrix in self.matrices:
+                        matrix._placement = None
+                    # Shards of an earlier fit that are gone need only be made again.
+                    if not isinstance(error, Unshelved) or unplaced == self.matrices:
+                        raise
+
+    def _launch(
+        self,
+        attempt: Attempt,
+        workers: dict[str, str],
+        unplaced: list[DaskDMatrix],
+        journal: Journal,
+    ) -> Any:
+        placements: list[Placement] = []
+        placed = []
+        for matrix in self.matrices:
+            like = self._binned_like(matrix)
+            placement = matrix._placement
+            if placement is None or matrix in unplaced:
+                placement = matrix._place(workers, self._binning(matrix), like and like._schema)
+            placements.append(placement)
+            keys = [shard.key for shard in placement.shards]
+            placed.append(Placed(keys, like and self.matrices.index(like)))
+        if self.params.verbosity >= 2:
+            rows = ", ".join(f"{count:,}" for count in placements[self.training].rows)
+            journal.record(f"rows on each rank: {rows}")
+        resume = journal.progress
+        fit = Fit(self.params, placed, self.training, self.evals, self.rounds, self.options, resume)
+        shards = [placement.shards for placement in placements]
+        return attempt.run(fit, self.params, self.settings, shards)[0]
+
+    def _binned_like(self, matrix: DaskDMatrix) -> DaskDMatrix | None:
+        """The matrix whose cuts bin this one, if its raw rows are not needed after that."""
+        params = self.params
+        if params.tree_method not in ("auto", "hist") or params.data_split_mode != "row":
+            return None
+        if isinstance(matrix, DaskQuantileDMatrix):
+            before_training = self.matrices.index(matrix) < self.training
+            like = matrix._ref or (matrix if before_training else self.dtrain)
+            return like if like is matrix else self._binned_like(like) or like
+        # A starting model's thresholds and a checkpoint's hash need the values themselves.
+        needs_values = self.options["xgb_model"] is not None or params.checkpoint_dir
+        paged = params.external_memory in ("host", "disk")
+        return matrix if matrix is self.dtrain and paged and not needs_values else None
+
+    def _binning(self, matrix: DaskDMatrix) -> Any:
+        like, params = self._binned_like(matrix), self.params
+        pages = (params.device, params.external_memory, params.page_rows)
+        return like and (like._token, params.max_bin, *pages)

@@ -1,0 +1,185 @@
+import contextlib
+import importlib.util
+import pickle
+import socket
+import ssl
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from distributed import Security
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpuhist_dist.backend import open_backend
+from gpuhist_dist.collective import mesh, pairwise
+from gpuhist_dist.collective.alarm import Alarm, Interrupted
+from gpuhist_dist.collective.mesh import Network, Roster, listen
+from gpuhist_dist.collective.tcp import TcpGroup
+from gpuhist_dist.errors import CollectiveError
+from tests.collective.groups import on_sockets, results, self_signed
+
+needs_ucx = pytest.mark.skipif(not importlib.util.find_spec("ucxx"), reason="needs UCXX")
+COLLECTIVES = ["tcp", pytest.param("ucx", marks=needs_ucx)]
+
+
+def terms(rank, length):
+    return np.random.default_rng([rank, length]).integers(-(2**63), 2**63, length)
+
+
+def check_sums(group, lengths):
+    for length in lengths:
+        total = sum(terms(rank, length) for rank in range(group.size))
+        words = terms(group.rank, length)
+        group.allreduce(words)
+        np.testing.assert_array_equal(words, total)
+        words = terms(group.rank, length)
+        group.reduce_scatter(words)
+        own = slice(length * group.rank // group.size, length * (group.rank + 1) // group.size)
+        np.testing.assert_array_equal(words[own], total[own])
+        payloads = [bytes([rank]) * (length * rank) for rank in range(group.size)]
+        assert group.allgather(payloads[group.rank]) == payloads
+
+
+def tls_network(files):
+    security = Security(require_encryption=True, **files)
+    return Network(
+        server_tls=security.get_listen_args("worker")["ssl_context"],
+        client_tls=security.get_connection_args("worker")["ssl_context"],
+    )
+
+
+@settings(max_examples=12)
+@given(st.integers(2, 5), st.lists(st.integers(0, 40) | st.integers(0, 60_000), max_size=3))
+def test_sums_wrap_and_payloads_keep_their_order(size, lengths):
+    results(size, lambda group: check_sums(group, lengths))
+
+
+@pytest.mark.parametrize("collective", COLLECTIVES)
+def test_sums_larger_than_any_socket_buffer(collective):
+    results(3, lambda group: check_sums(group, [0, 1, 3, 1_200_000, 100_001]), collective)
+
+
+def test_sums_over_tls(tmp_path):
+    def work(group):
+        assert all(isinstance(link, ssl.SSLSocket) for link in group._links.values())
+        check_sums(group, [0, 5, 600_000])
+
+    results(3, work, network=tls_network(self_signed(tmp_path)))
+
+
+@pytest.mark.parametrize("size", [2, 3, 8])
+def test_a_large_sum_sends_the_least_that_any_all_reduce_can(size):
+    words, sent = np.zeros(size * 30_000, np.int64), []
+
+    def exchange(outgoing, incoming):
+        sent.extend(part.nbytes for part in outgoing.values())
+
+    pairwise.sum_pairwise(words, 0, size, exchange, np, everywhere=True)
+    assert sum(sent) == 2 * words.nbytes * (size - 1) // size
+
+
+def test_a_slow_rank_is_not_a_dead_one():
+    def work(group):
+        if group.rank == 1:
+            time.sleep(3)
+        return group.gather_json(group.rank)
+
+    assert results(2, work, timeout=1.5) == [[0, 1], [0, 1]]
+
+
+@pytest.mark.parametrize("collective", COLLECTIVES)
+def test_a_rank_that_leaves_frees_the_others(collective):
+    def work(group):
+        group.allgather(b"")
+        if group.rank == 1:
+            raise KeyError("its own")
+        group.allreduce(np.zeros(300_000, np.int64))
+
+    errors = [future.exception() for future in on_sockets(3, work, collective)]
+    assert [type(error) for error in errors] == [Interrupted, KeyError, Interrupted]
+
+
+def test_ranks_out_of_step_fail_instead_of_mixing_their_sums():
+    futures = on_sockets(2, lambda group: group.allreduce(np.zeros(4 + group.rank, np.int64)))
+    assert all(isinstance(future.exception(), CollectiveError) for future in futures)
+    assert any("out of step" in str(future.exception()) for future in futures)
+
+
+def test_a_silent_rank_is_named():
+    listeners = [listen(Network()), listen(Network())]
+    addresses = [listener.getsockname() for listener in listeners]
+    rosters = [Roster(rank, addresses, b"secret", 1.5) for rank in range(2)]
+    with ThreadPoolExecutor(1) as pool, listeners[1]:
+        mute = pool.submit(mesh.connect, listeners[1], Network(), rosters[1], Alarm())
+        group = TcpGroup(listeners[0], Network(), rosters[0], Alarm(), open_backend("cpu"))
+    with contextlib.closing(group), pytest.raises(Interrupted, match="nothing from rank 1") as stop:
+        group.allgather(b"")
+    assert stop.value.silent == (1,)
+    for link in mute.result().values():
+        link.close()
+
+
+class Unpickled:
+    def __reduce__(self):
+        return pytest.fail, ("received bytes were unpickled",)
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_strays_and_garbage_do_not_disturb_a_group(tls, tmp_path):
+    stale = Roster(2, [], b"an earlier attempt", 1)
+    messages = [
+        b"",
+        b"GET / HTTP/1.1\r\n\r\n",
+        mesh.MAGIC + b"\1",
+        mesh.MAGIC + mesh.GREETING.pack(2, mesh.DATA, stale.proof(2, 0, mesh.DATA)),
+        pickle.dumps(Unpickled()),
+        np.random.default_rng(0).bytes(5000),
+    ]
+    with contextlib.ExitStack() as strays:
+
+        def intrude(addresses):
+            for address in addresses:
+                socket.create_connection(address).close()
+                for message in messages:
+                    strays.enter_context(socket.create_connection(address)).sendall(message)
+
+        network = tls_network(self_signed(tmp_path)) if tls else Network()
+        results(3, lambda group: check_sums(group, [7]), network=network, before=intrude)
+
+
+@pytest.mark.parametrize("fault", ["secret", "certificate"])
+def test_only_ranks_of_this_attempt_are_admitted(fault, tmp_path):
+    networks = [Network(), Network()]
+    if fault == "certificate":
+        networks = [tls_network(self_signed(tmp_path / name)) for name in "ab"]
+    listeners = list(map(listen, networks))
+    addresses = [listener.getsockname() for listener in listeners]
+
+    def join(rank):
+        roster = Roster(rank, addresses, bytes([rank * (fault == "secret")]), 1)
+        with pytest.raises(CollectiveError, match=f"rank {rank} .* could not connect with rank"):
+            TcpGroup(listeners[rank], networks[rank], roster, Alarm(), open_backend("cpu"))
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(join, range(2)))
+
+
+def test_a_full_port_range_is_named():
+    with listen(Network()) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(CollectiveError, match=f"no port from {port} to {port} is free"):
+            listen(Network(ports=[port]))
+
+
+def test_nccl_on_the_cpu_is_refused():
+    for future in on_sockets(2, lambda group: None, "nccl"):
+        assert isinstance(future.exception(), CollectiveError)
+    assert "on rank 0, it trains on the CPU" in str(future.exception())
+
+
+def test_groups_leave_no_threads():
+    results(3, lambda group: group.allgather(b""))
+    assert not [thread for thread in threading.enumerate() if thread.name == "gpuhist-heartbeat"]

@@ -1,0 +1,136 @@
+"""Real clusters on loopback, small data for them, and the one-process model to compare with."""
+
+import contextlib
+import multiprocessing.forkserver
+import os
+import signal
+import time
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+from distributed import Client, LocalCluster
+
+import gpuhist_dist as gh
+from gpuhist_dist import dask as dgh
+from gpuhist_dist.callback import TrainingCallback, seat
+from gpuhist_dist.dask.local import LOOPBACK
+
+PARAMS = {
+    "device": "cpu",
+    "max_depth": 3,
+    "max_bin": 32,
+    "subsample": 0.8,
+    "colsample_bynode": 0.7,
+    "seed": 7,
+}
+ROUNDS = 8
+
+
+def table(rows=500, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, 5)).astype(np.float32)
+    y = (X[:, 0] * X[:, 1] + X[:, 2] + rng.normal(size=rows)).astype(np.float32)
+    X[rng.random(X.shape) < 0.05] = np.nan
+    return X, y
+
+
+def chunked(array, rows):
+    return da.from_array(array, chunks=(rows, *array.shape[1:]))
+
+
+def alone(X, y, params=(), rounds=ROUNDS, fields=None, **options):
+    """The bytes and the history of an undisturbed run in this process."""
+    matrix, history = gh.DMatrix(X, y, **fields or {}), {}
+    options = {"evals": [(matrix, "train")], "verbose_eval": False} | options
+    booster = gh.train(PARAMS | dict(params), matrix, rounds, evals_result=history, **options)
+    return booster.save_raw("json"), history
+
+
+def together(client, matrix, params=(), rounds=ROUNDS, **options):
+    """The same of a run on the cluster."""
+    options = {"evals": [(matrix, "train")], "verbose_eval": False} | options
+    out = dgh.train(client, PARAMS | dict(params), matrix, rounds, **options)
+    return out["booster"].save_raw("json"), out["history"]
+
+
+@contextlib.contextmanager
+def cpu_cluster(workers, **options):
+    """Processes of one thread, as Dask-CUDA's are. A nanny replaces each one that dies."""
+    multiprocessing.forkserver.set_forkserver_preload(["tests.dask.warm"])
+    multiprocessing.forkserver.ensure_running()
+    settings = {
+        "distributed.worker.multiprocessing-method": "forkserver",
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "500ms",
+    }
+    options = LOOPBACK | {"threads_per_worker": 1, "memory_limit": 0} | options
+    with dask.config.set(settings):
+        cluster = LocalCluster(n_workers=workers, **options)
+    with cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.05)
+    return value
+
+
+def first_time(marker):
+    """True for only one caller, in whichever process."""
+    try:
+        Path(marker).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+class Strike(TrainingCallback):
+    """Sends a rank's process a signal after a round, once."""
+
+    def __init__(self, folder, rank, epoch, number=signal.SIGKILL):
+        self.rank, self.epoch, self.number = rank, epoch, number
+        self.marker = Path(folder, f"struck-{rank}-{epoch}")
+
+    def after_iteration(self, model, epoch, evals_log):
+        if (seat.get().rank, epoch) == (self.rank, self.epoch) and first_time(self.marker):
+            self.marker.write_text(str(os.getpid()))
+            time.sleep(0.3)  # for the rounds so far to reach the client
+            os.kill(os.getpid(), self.number)
+        return False
+
+
+class Dawdle(TrainingCallback):
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def after_iteration(self, model, epoch, evals_log):
+        time.sleep(self.seconds)
+        return False
+
+
+def sabotage(client, worker, module, path, call, number=signal.SIGKILL):
+    """Have a worker send itself a signal at the start of that call of a function."""
+
+    def install():
+        import importlib
+        import itertools
+
+        *owners, name = path.split(".")
+        owner = importlib.import_module(module)
+        for attribute in owners:
+            owner = getattr(owner, attribute)
+        original, calls = getattr(owner, name), itertools.count(1)
+
+        def doomed(*args, **kwargs):
+            if next(calls) == call:
+                os.kill(os.getpid(), number)
+            return original(*args, **kwargs)
+
+        setattr(owner, name, doomed)
+
+    client.run(install, workers=[worker])

@@ -1,0 +1,195 @@
+"""Real ranks under Dask-CUDA. They share one GPU and take turns on it, so the models are tiny."""
+
+import contextlib
+import importlib.util
+import os
+import signal
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, WorkerPlugin
+
+import gpuhist_dist as gh
+from gpuhist_dist import dask as dgh
+from gpuhist_dist.callback import TrainingCallback, seat
+from gpuhist_dist.dask.doctor import examine
+from gpuhist_dist.dask.local import LOOPBACK, local_cluster
+from gpuhist_dist.errors import CollectiveError, GPUHistWarning
+from tests.dask.clusters import Strike, alone, chunked, sabotage, table, together
+
+pytestmark = [pytest.mark.gpu, pytest.mark.timeout(90)]
+
+X, Y = table(2000)
+SIZES = (900, 0, 37, 1063)
+CUDA = {"device": "cuda", "timeout": 30}
+ROUNDS = 3
+
+
+def needs(*modules):
+    absent = [name for name in modules if not importlib.util.find_spec(name)]
+    return pytest.mark.skipif(bool(absent), reason=f"needs {absent}")
+
+
+class OwnHost(WorkerPlugin):
+    """NCCL refuses two ranks on one GPU of one host. Distinct host ids select its socket path."""
+
+    def setup(self, worker):
+        os.environ |= {"NCCL_HOSTID": f"host-{os.getpid()}", "NCCL_IB_DISABLE": "1"}
+
+
+@contextlib.contextmanager
+def sharing_a_gpu(workers, **options):
+    from dask_cuda import LocalCUDACluster
+
+    with LocalCUDACluster(n_workers=1, **LOOPBACK | options) as cluster, Client(cluster) as client:
+        client.register_plugin(OwnHost())
+        grow(client, workers)
+        yield client
+
+
+def grow(client, workers):
+    cluster = client.cluster
+    spec = next(iter(cluster.worker_spec.values()))
+    cluster.worker_spec |= {f"extra-{number}": spec for number in range(1, workers)}
+    cluster.scale(workers)
+    client.wait_for_workers(workers, timeout=60)
+
+
+def to_device(block):
+    import cupy
+
+    return cupy.asarray(block)
+
+
+def on_gpu(array, sizes=SIZES):
+    return chunked(array, sizes).map_blocks(to_device, meta=to_device(array[:0]))
+
+
+def check_same_bytes(client, params=(), **options):
+    params = dict(params)
+    matrix = dgh.DaskDMatrix(client, on_gpu(X), on_gpu(Y, (1000, 1000)))
+    found = together(client, matrix, params | CUDA, ROUNDS, **options)
+    assert found == alone(X, Y, params | {"collective": "auto"}, ROUNDS)
+
+
+@pytest.fixture(scope="module")
+def growing():
+    with sharing_a_gpu(1) as client:
+        yield client
+
+
+@pytest.fixture
+def three(growing):
+    grow(growing, 3)
+    return growing
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3])
+def test_nccl_ranks_give_the_bytes_of_one_cpu_process(growing, workers):
+    grow(growing, workers)
+    assert len(growing.nthreads()) == workers
+    check_same_bytes(growing, {"collective": "nccl", "debug_synchronize": True})
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"data_split_mode": "col"},
+        {"tree_method": "exact"},
+        {"tree_method": "approx"},
+        {"grow_policy": "lossguide", "max_leaves": 5, "max_depth": 0},
+        {"external_memory": "host", "page_rows": 256},
+    ],
+    ids=lambda params: next(iter(params.values())),
+)
+def test_every_method_over_nccl(three, params):
+    check_same_bytes(three, params | {"collective": "nccl"})
+
+
+@pytest.mark.parametrize("collective", ["tcp", pytest.param("ucx", marks=needs("ucxx"))])
+def test_other_collectives_give_the_same_bytes(three, collective):
+    check_same_bytes(three, {"collective": collective})
+
+
+def test_doctor_times_sums_and_checks_reduce_scatter(three):
+    report = examine(three)
+    trials = {trial.collective: trial for trial in report.trials}
+    assert trials["nccl"].problem is None and trials["tcp"].problem is None, report
+    assert all(facts["GPU"] and facts["NCCL"] for facts in report.workers.values())
+
+
+def test_predictions_stay_on_the_device(three):
+    import cupy
+
+    booster = gh.train({"device": "cuda"}, gh.DMatrix(X, Y), 2)
+    for predict in (dgh.predict, dgh.inplace_predict):
+        found = predict(three, booster, on_gpu(X))
+        assert isinstance(found, da.Array) and isinstance(found._meta, cupy.ndarray)
+        np.testing.assert_array_equal(found.compute().get(), booster.inplace_predict(X))
+
+
+class Raise(TrainingCallback):
+    def after_iteration(self, model, epoch, evals_log):
+        if seat.get().rank == 1:
+            raise KeyError("on one rank")
+        return False
+
+
+def test_an_exception_frees_ranks_that_wait_in_nccl(three):
+    with pytest.raises(KeyError, match="on one rank"):
+        check_same_bytes(three, {"collective": "nccl"}, callbacks=[Raise()])
+    check_same_bytes(three, {"collective": "nccl"})
+
+
+def test_an_nccl_rank_killed_in_mid_tree_is_recovered_from(three):
+    # A rank reads a tree straight after queueing its graph, so the kill finds all in mid-tree.
+    sabotage(three, min(three.nthreads()), "gpuhist_dist.tree.grower", "Grower.take_tree", 2)
+    with pytest.warns(GPUHistWarning, match="is gone; training goes on"):
+        check_same_bytes(three, {"collective": "nccl"})
+
+
+def test_a_frozen_nccl_rank_is_left_behind(three, tmp_path):
+    strike = Strike(tmp_path, 1, 0, signal.SIGSTOP)
+    matrix = dgh.DaskDMatrix(three, on_gpu(X), on_gpu(Y))
+    params = CUDA | {"collective": "nccl", "timeout": 10}
+    try:
+        with pytest.warns(GPUHistWarning, match="no sign of life"):
+            assert together(three, matrix, params, ROUNDS, callbacks=[strike]) == alone(
+                X, Y, rounds=ROUNDS
+            )
+    finally:
+        with contextlib.suppress(OSError):
+            os.kill(int(strike.marker.read_text()), signal.SIGKILL)
+
+
+def test_nccl_that_cannot_connect_on_one_rank_names_it():
+    # NCCL reads its settings once in a process, so this takes new workers.
+    with sharing_a_gpu(2) as client:
+        broken = max(client.nthreads())
+        client.run(lambda: os.environ.update(NCCL_SOCKET_IFNAME="absent0"), workers=[broken])
+        with pytest.raises(CollectiveError, match=r"rank \d .*absent0.*NCCL_SOCKET_IFNAME"):
+            check_same_bytes(client, {"collective": "nccl"})
+        check_same_bytes(client, {"collective": "tcp"})
+
+
+def test_local_cluster_uses_the_gpu():
+    with local_cluster(1) as client:
+        assert type(client.cluster).__name__ == "LocalCUDACluster"
+        check_same_bytes(client)
+
+
+@needs("distributed_ucxx", "rmm")
+def test_a_ucx_cluster_with_an_rmm_pool(monkeypatch):
+    def allocate_from_rmm():
+        import cupy
+        from rmm.allocators.cupy import rmm_cupy_allocator
+
+        cupy.cuda.set_allocator(rmm_cupy_allocator)
+
+    monkeypatch.setenv("UCX_NET_DEVICES", "lo")
+    with sharing_a_gpu(2, protocol="ucx", rmm_pool_size="1GB") as client:
+        client.run(allocate_from_rmm)
+        assert all(address.startswith("ucx") for address in client.nthreads())
+        for collective in ("nccl", "ucx"):
+            check_same_bytes(client, {"collective": collective})

@@ -1,0 +1,324 @@
+"""However rows are partitioned, the model is that of one process."""
+
+import asyncio
+import gc
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from distributed import Client, LocalCluster, futures_of, wait
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gpuhist_dist as gh
+from gpuhist_dist import dask as dgh
+from gpuhist_dist.dask import layout, shelf
+from gpuhist_dist.dask.local import LOOPBACK
+from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
+from tests.dask.clusters import PARAMS, ROUNDS, alone, chunked, eventually, table, together
+
+X, Y = table()
+FRAME = pd.DataFrame(X, columns=list("abcde")).assign(y=Y)
+FEATURES = list("abcde")
+
+
+def cuts_of(rows):
+    bounds = st.lists(st.integers(0, rows), max_size=5).map(lambda cuts: [0, *sorted(cuts), rows])
+    return bounds.map(lambda edges: tuple(np.diff(edges).tolist()))
+
+
+def frame_of(*parts):
+    meta = parts[0].iloc[:0]
+    return dd.from_delayed(list(map(dask.delayed, parts)), meta=meta, verify_meta=False)
+
+
+@settings(max_examples=8)
+@given(features=cuts_of(500), labels=cuts_of(500))
+def test_any_partitioning_gives_the_same_model(four_workers, features, labels):
+    matrix = dgh.DaskDMatrix(four_workers, chunked(X, features), chunked(Y, labels))
+    assert together(four_workers, matrix) == alone(X, Y)
+
+
+@pytest.mark.parametrize(
+    ("features", "labels"),
+    [((0, 250, 0, 250), (0, 250, 0, 250)), ((300, 200), (250, 250)), ((3,), (1, 2))],
+)
+def test_empty_misaligned_and_too_few_rows(client, features, labels):
+    rows, weight = sum(features), np.abs(Y)
+    collections = chunked(X[:rows], features), chunked(Y[:rows], labels)
+    matrix = dgh.DaskDMatrix(client, *collections, weight=chunked(weight[:rows], 2 + rows // 7))
+    assert together(client, matrix) == alone(X[:rows], Y[:rows], fields={"weight": weight[:rows]})
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"data_split_mode": "col"},
+        {"tree_method": "exact"},
+        {"tree_method": "approx"},
+        {"external_memory": "disk", "page_rows": 64, "debug_synchronize": True},
+    ],
+    ids=str,
+)
+def test_other_methods(client, params):
+    matrix = dgh.DaskDMatrix(client, chunked(X, 130), chunked(Y, 130))
+    assert together(client, matrix, params) == alone(X, Y, params)
+
+
+def test_ucx_gives_the_same_model(client):
+    pytest.importorskip("ucxx")
+    matrix = dgh.DaskDMatrix(client, chunked(X, 130), chunked(Y, 130))
+    assert together(client, matrix, {"collective": "ucx"}) == alone(X, Y)
+
+
+def test_lopsided_rows_on_one_worker_are_spread_evenly(client, capsys):
+    sizes, home = (440, 20, 20, 20), min(client.nthreads())
+    collections = client.persist([chunked(X, sizes), chunked(Y, sizes)], workers=[home])
+    matrix = dgh.DaskDMatrix(client, *collections)
+    assert together(client, matrix, {"verbosity": 2}) == alone(X, Y)
+    assert "rows on each rank: 125, 125, 125, 125" in capsys.readouterr().out
+    held = client.run(lambda: [kept.shard.n_rows for kept in shelf.shelved.values()])
+    assert all(125 in rows for rows in held.values())
+
+
+def test_ranks_go_where_their_rows_are():
+    homes = ["c", "c", "a", "b"]
+    assert layout.rank_order(["a", "b", "c"], [5, 5, 10, 10], homes) == ["c", "a", "b"]
+
+
+def test_one_validation_row_and_early_stopping(client):
+    valid = dgh.DaskDMatrix(client, chunked(X[:1], 1), chunked(-Y[:1], 1))
+    matrix = dgh.DaskDMatrix(client, chunked(X, 200), chunked(Y, 200))
+    found = together(client, matrix, rounds=50, evals=[(valid, "v")], early_stopping_rounds=2)
+    evals = [(gh.DMatrix(X[:1], -Y[:1]), "v")]
+    assert found == alone(X, Y, rounds=50, evals=evals, early_stopping_rounds=2)
+    assert len(found[1]["v"]["rmse"]) < 50
+
+
+def test_rows_sorted_by_class(client):
+    classes = np.repeat([0, 1, 2], [300, 198, 2])
+    params = {"objective": "multi:softprob", "num_class": 3}
+    matrix = dgh.DaskDMatrix(client, chunked(X, 125), chunked(classes, 125))
+    assert together(client, matrix, params, 2) == alone(X, classes, params, 2)
+
+
+def test_columns_of_a_parquet_folder(client, tmp_path):
+    wide = FRAME.assign(**{f"unused{number}": Y + number for number in range(8)})
+    dd.from_pandas(wide, npartitions=10).to_parquet(tmp_path, compute_kwargs={"scheduler": "sync"})
+    frame = dd.read_parquet(tmp_path)
+    assert frame[FEATURES].optimize().npartitions != frame.y.optimize().npartitions
+    matrix = dgh.DaskDMatrix(client, frame[FEATURES], frame.y)
+    assert together(client, matrix) == alone(FRAME[FEATURES], Y)
+
+
+def test_rows_stay_paired_through_an_unseeded_shuffle(client):
+    frame = dd.from_pandas(FRAME.assign(a=Y), npartitions=4)
+    frame = frame.map_partitions(lambda part: part.sample(frac=1).reset_index(drop=True))
+    matrix = dgh.DaskDMatrix(client, frame[FEATURES], frame.y)
+    _, history = together(client, matrix, {"colsample_bynode": 1, "eta": 1})
+    assert history["train"]["rmse"][-1] < Y.std() / 2
+
+
+def test_unknown_chunks_and_chunked_columns(client):
+    keep = Y > 0
+    data = da.from_array(X, chunks=(100, 2))[chunked(keep, 100)]
+    label = dd.from_pandas(FRAME, npartitions=3).query("y > 0").y.to_dask_array()
+    assert np.isnan(data.shape[0]) and np.isnan(label.shape[0])
+    assert together(client, dgh.DaskDMatrix(client, data, label)) == alone(X[keep], Y[keep])
+
+
+def test_sparse_partitions(client):
+    rows = scipy.sparse.csr_matrix(np.where(X > 0, X, 0))
+    data = chunked(np.where(X > 0, X, 0), 180).map_blocks(scipy.sparse.csr_matrix)
+    assert together(client, dgh.DaskDMatrix(client, data, chunked(Y, 100))) == alone(rows, Y)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_queries_are_regrouped(client, shuffled):
+    rng = np.random.default_rng(1)
+    qid = np.repeat(rng.integers(-(2**63), 2**63, 25), 20)
+    qid = rng.permutation(qid) if shuffled else qid
+    grades, params = (Y > 0).astype(int) + (Y > 1), {"objective": "rank:ndcg"}
+    matrix = dgh.DaskDMatrix(client, chunked(X, 52), chunked(grades, 52), qid=chunked(qid, 208))
+    order = np.argsort(pd.factorize(qid)[0], kind="stable")
+    model, history = together(client, matrix, params, 3)
+    assert (model, history) == alone(X[order], grades[order], params, 3, {"qid": qid[order]})
+    booster = gh.Booster(model_file=model)
+    found = client.compute(dgh.predict(client, booster, matrix)).result()
+    np.testing.assert_array_equal(found, booster.inplace_predict(X))
+
+
+def test_mispaired_rows_are_refused(client):
+    frame = dd.from_pandas(FRAME, npartitions=3)
+    backwards = frame_of(FRAME[:99:-1], FRAME[99::-1])
+    with pytest.raises(DataError, match="label has the same index values as data, in another"):
+        dgh.DaskDMatrix(client, frame[FEATURES], backwards.y)
+    with pytest.raises(DataError, match="label has 499 rows, but the data has 500"):
+        dgh.DaskDMatrix(client, frame[FEATURES], chunked(Y[1:], 100))
+    dgh.DaskDMatrix(client, frame[FEATURES], frame_of(FRAME[:7], FRAME[7:]).y)
+
+
+def test_wrong_arguments_are_named(client):
+    with pytest.raises(DataError, match="no rows"):
+        dgh.DaskDMatrix(client, chunked(X[:0], 1), chunked(Y[:0], 1))
+    with pytest.raises(DataError, match="label must be a Dask array"):
+        dgh.DaskDMatrix(client, chunked(X, 100), Y)
+    with pytest.raises(DataError, match="dtrain must be a DaskDMatrix, not DMatrix"):
+        dgh.train(client, {}, gh.DMatrix(X, Y))
+    with pytest.raises(ParameterError, match=r"must be a distributed\.Client"):
+        dgh.DaskDMatrix(chunked(X, 100), chunked(Y, 100))
+
+
+@pytest.mark.parametrize("form", ["own categories", "unknown categories", "strings"])
+def test_categories_that_differ_between_partitions(client, form):
+    whole = pd.DataFrame({"kind": [*"ab" * 50, *"cb" * 50, None]})
+    label = whole.kind.map({"a": 0, "b": 10, "c": 20}).fillna(5)
+    parts = [whole[:100], whole[100:]]
+    if form == "own categories":
+        orders = (["b", "a"], ["c", "b"])
+        parts = [p.astype(pd.CategoricalDtype(o)) for p, o in zip(parts, orders, strict=True)]
+    data = frame_of(*parts)
+    data = data.astype("category") if form == "unknown categories" else data
+    params = {"eta": 1, "subsample": 1, "reg_lambda": 0}
+    matrix = dgh.DaskDMatrix(client, data, dd.from_pandas(label, npartitions=2))
+    model, history = together(client, matrix, params)
+    assert (model, history) == alone(whole, label, params)
+    found = client.compute(dgh.predict(client, gh.Booster(model_file=model), data)).result()
+    np.testing.assert_allclose(found, label, atol=1e-3)
+
+
+def test_nullable_and_time_columns(client):
+    frame = pd.DataFrame(
+        {
+            "count": pd.array(np.round(X[:, 0] * 3), "Int64"),
+            "flag": pd.array(X[:, 1] > 0, "boolean"),
+            "arrow": pd.array(X[:, 2], "float[pyarrow]"),
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(500), "D"),
+        }
+    )
+    matrix = dgh.DaskDMatrix(client, dd.from_pandas(frame, npartitions=3), chunked(Y, 500))
+    assert together(client, matrix) == alone(frame, Y)
+
+
+def test_warnings_of_workers_reach_the_client_once(client):
+    dates = pd.DataFrame({"date": 20180131 + np.arange(500) % 2, "kind": "a"})
+    with pytest.warns(GPUHistWarning, match="column 'date'") as caught:
+        dgh.DaskDMatrix(client, dd.from_pandas(dates, npartitions=4), chunked(Y, 500))
+    assert len(caught) == 1
+    seen, unseen = (
+        dgh.DaskDMatrix(client, dd.from_pandas(dates[["kind"]] + end, 4), chunked(Y, 500))
+        for end in ("", "z")
+    )
+    for _ in range(2):
+        with pytest.warns(GPUHistWarning, match="column 'kind'") as caught:
+            together(client, seen, evals=[(unseen, "valid")])
+        assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("c", np.inf, "column 'c'.* row 410|row 410.*column 'c'"),
+        ("y", np.nan, "label.* row 410"),
+        ("y", 2, "label.* row 410|row 410.*label"),
+        ("w", -1, "weight.* row 410"),
+    ],
+)
+def test_a_bad_value_on_one_worker_is_named(client, column, value, message):
+    frame = FRAME.assign(y=(Y > 0) * 1.0, w=1.0)
+    frame.loc[410, column] = value
+    frame = dd.from_pandas(frame, npartitions=3)
+    matrix = dgh.DaskDMatrix(client, frame[FEATURES], frame.y, weight=frame.w)
+    with pytest.raises(DataError, match=message):
+        together(client, matrix, {"objective": "binary:logistic"})
+
+
+def bins_held(client):
+    found = client.run(lambda: [id(kept.shard.binned) for kept in shelf.shelved.values()])
+    return [each for ids in found.values() for each in ids]
+
+
+def test_bins_are_reused_and_go_with_their_matrix(client):
+    gc.collect()
+    eventually(lambda: not bins_held(client))
+    matrix = dgh.DaskDMatrix(client, chunked(X, 200), chunked(Y, 200))
+    together(client, matrix)
+    before = bins_held(client)
+    assert together(client, matrix, {"eta": 0.1}) == alone(X, Y, {"eta": 0.1})
+    assert bins_held(client) == before and len(before) == 4
+    del matrix
+    eventually(lambda: not bins_held(client))
+
+
+@pytest.mark.parametrize("quantile", [True, False])
+def test_raw_partitions_go_once_binned(client, quantile):
+    data, (Xv, yv) = chunked(X, 170) + 0, table(90, seed=1)
+    kind, params = dgh.DaskQuantileDMatrix, {}
+    if not quantile:
+        kind, params = dgh.DaskDMatrix, {"external_memory": "disk"}
+    matrix = kind(client, data, chunked(Y, 170))
+    valid = kind(client, chunked(Xv, 50), chunked(yv, 50))
+    evals = [(gh.DMatrix(Xv, yv), "valid")]
+
+    def raw_is_held():
+        return any(data.name in str(key) for keys in client.has_what().values() for key in keys)
+
+    assert raw_is_held()
+    for more in ({}, {}, {"max_bin": 8}):
+        found = together(client, matrix, params | more, evals=[(valid, "valid")])
+        assert found == alone(X, Y, more, evals=evals)
+        eventually(lambda: not raw_is_held())
+    assert together(client, matrix, {"tree_method": "approx"}) == alone(
+        X, Y, {"tree_method": "approx"}
+    )
+
+
+def test_a_quantile_matrix_keeps_to_its_max_bin_and_ref(client):
+    other = table(300, seed=2)
+    ref = dgh.DaskQuantileDMatrix(client, *(chunked(each, 100) for each in other), max_bin=32)
+    with pytest.raises(ParameterError, match="max_bin=32"):
+        together(client, ref, {"max_bin": 64})
+    matrix = dgh.DaskQuantileDMatrix(client, chunked(X, 170), chunked(Y, 170), ref=ref)
+    local = gh.QuantileDMatrix(X, Y, ref=gh.QuantileDMatrix(*other, max_bin=32))
+    assert together(client, matrix)[0] == gh.train(PARAMS, local, ROUNDS).save_raw("json")
+
+
+def test_shards_survive_a_rebalance(client):
+    data = client.persist(chunked(X, 50))
+    wait(futures_of(data))
+    matrix = dgh.DaskDMatrix(client, data, chunked(Y, 50))
+    together(client, matrix)
+    shards, workers = matrix._placement.shards, list(matrix._placement.workers)
+    # What the memory manager does to a result that it finds on two workers.
+    copy = client.submit(id, shards[0], workers=[workers[1]])
+    copy.result()
+    key, home = shards[0].key, workers[0]
+    client.run_on_scheduler(
+        lambda dask_scheduler: dask_scheduler.request_remove_replicas(home, [key], stimulus_id="x")
+    )
+    eventually(lambda: not client.run(lambda: key in shelf.shelved)[home])
+    assert together(client, matrix, {"max_restarts": 0}) == alone(X, Y)
+
+
+def test_a_run_continued_on_threads_with_an_asynchronous_client(client):
+    matrix = dgh.DaskDMatrix(client, chunked(X, 130), chunked(Y, 130))
+    first = dgh.train(client, PARAMS, matrix, 4)["booster"]
+
+    async def go_on():
+        options = LOOPBACK | {"processes": False, "protocol": "tcp", "asynchronous": True}
+        async with (
+            LocalCluster(n_workers=2, **options) as cluster,
+            Client(cluster, asynchronous=True, set_as_default=False) as other,
+        ):
+            matrix = await dgh.DaskDMatrix(other, chunked(X, 77), chunked(Y, 77))
+            out = await dgh.train(other, PARAMS, matrix, 4, xgb_model=first)
+            scores = await other.compute(await dgh.predict(other, out, matrix))
+            return out["booster"], scores
+
+    booster, scores = asyncio.run(go_on())
+    assert booster.save_raw("json") == alone(X, Y)[0]
+    np.testing.assert_array_equal(scores, booster.inplace_predict(X))
