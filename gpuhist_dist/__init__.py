@@ -64,12 +64,19 @@ _HOMES = {
         for kind in ("Model", "Classifier", "Regressor", "Ranker", "RFClassifier", "RFRegressor")
     },
 }
-_MODULES = ("callback", "core", "dask", "plotting", "sklearn")
+_MODULES = ("callback", "collective", "core", "dask", "plotting", "sklearn")
+_NOT_SUPPORTED = {
+    "RabitTracker": "train on several machines with gpuhist_dist.dask",
+    "build_info": "the command `gpuhist doctor` reports on the installation",
+    "interpret": "Booster.predict gives SHAP values, with pred_contribs=True",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return importlib.import_module(f"{__name__}.{name}")
+    if name in _NOT_SUPPORTED:
+        raise AttributeError(f"XGBoost's {name} is not supported: {_NOT_SUPPORTED[name]}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -190,9 +190,13 @@ class Booster:
         """Add one round, with a custom objective if `fobj` is given. The model counts rounds."""
         _stepping().update(self, dtrain, fobj)
 
-    def boost(self, dtrain: DMatrix, iteration: int, grad: Any, hess: Any) -> None:
-        """Add one round that follows these gradients and hessians."""
-        self.update(dtrain, iteration, lambda margins, matrix: (grad, hess))
+    def boost(
+        self, dtrain: DMatrix, iteration: int, grad: Any = None, hess: Any = None, fobj: Any = None
+    ) -> None:
+        """Add one round that follows these gradients and hessians, or those that `fobj` gives."""
+        if not (grad is None) == (hess is None) == (fobj is not None):
+            raise ParameterError("boost takes either grad and hess, or fobj")
+        self.update(dtrain, iteration, fobj or (lambda margins, matrix: (grad, hess)))
 
     def eval_set(
         self,

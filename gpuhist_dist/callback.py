@@ -8,12 +8,12 @@ import math
 import os
 import pickle
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from gpuhist_dist.collective import communicator_print, get_rank
 from gpuhist_dist.errors import ParameterError
 
 __all__ = [
@@ -28,20 +28,6 @@ __all__ = [
 History: TypeAlias = dict[str, dict[str, list[Any]]]
 
 MAXIMISED = ("auc", "pre", "map", "ndcg", "ams", "interval-regression-accuracy")
-
-
-def print_now(line: str) -> None:
-    print(line, flush=True)
-
-
-class Seat(NamedTuple):
-    """Where a callback runs: on which rank, and how a line of text reaches the user from there."""
-
-    rank: int = 0
-    log: Callable[[str], None] = print_now
-
-
-seat = ContextVar("seat", default=Seat())  # noqa: B039  (a tuple is immutable)
 
 
 class TrainingCallback:
@@ -185,8 +171,8 @@ class EvaluationMonitor(TrainingCallback):
             for metric, scores in metrics.items()
         )
         if history and self.logger is None:
-            seat.get().log(line)
-        elif history and self.logger and seat.get().rank == self.rank:
+            communicator_print(line)
+        elif history and self.logger and get_rank() == self.rank:
             self.logger(line + "\n")
 
     def _text(self, score: Any) -> str:
@@ -217,12 +203,12 @@ class TrainingCheckPoint(TrainingCallback):
         self.interval = interval
 
     def before_training(self, model: Any) -> Any:
-        if seat.get().rank == 0:
+        if get_rank() == 0:
             self.directory.mkdir(parents=True, exist_ok=True)
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
-        if epoch and epoch % self.interval == 0 and seat.get().rank == 0:
+        if epoch and epoch % self.interval == 0 and get_rank() == 0:
             stem = f"{self.name}_{model.num_boosted_rounds() - 1}"
             if self.as_pickle:
                 (self.directory / f"{stem}.pkl").write_bytes(pickle.dumps(model))

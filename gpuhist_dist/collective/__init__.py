@@ -1,1 +1,20 @@
-"""How ranks talk to each other."""
+"""How ranks talk to each other. The names here are those of `xgboost.collective`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gpuhist_dist.collective.seat import communicator_print, get_rank, get_world_size
+
+__all__ = ["Config", "communicator_print", "get_rank", "get_world_size"]
+
+
+@dataclass
+class Config:
+    """For `coll_cfg`. There is no tracker, so `dask.train` refuses the fields that name one."""
+
+    retry: int | None = None
+    timeout: int | None = None
+    tracker_host_ip: str | None = None
+    tracker_port: int | None = None
+    tracker_timeout: int | None = None
+    worker_port: Callable[[], int] | int | None = None

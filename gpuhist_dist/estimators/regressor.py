@@ -5,13 +5,18 @@ from typing import Any, ClassVar
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from gpuhist_dist.estimators.base import GPUHistModel
+from gpuhist_dist.estimators.base import GPUHistModel, Rounds
 
 
 class GPUHistRegressor(RegressorMixin, GPUHistModel):
     """Boosted trees for one or several numeric targets. See GPUHistModel for the keywords."""
 
     _defaults: ClassVar = GPUHistModel._defaults | {"objective": "reg:squarederror"}
+
+    def _predict(self, X: Any, margin: bool, validate: bool, base: Any, rounds: Rounds) -> Any:
+        predictions = super()._predict(X, margin, validate, base, rounds)
+        # scikit-learn requires double precision of a regressor with several outputs.
+        return predictions.astype(float) if predictions.ndim > 1 else predictions
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², the share of the variance of y that the predictions explain."""

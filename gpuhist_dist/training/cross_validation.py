@@ -104,14 +104,7 @@ def cv(
             )
             trainers.append(stack.enter_context(contextlib.closing(trainer)))
             model.cvfolds.append(Fold(trainer.booster, train, test))
-        history, kept = _boost(trainers, model, Hooks(listed, Alone()), rounds)
-
-    table = {
-        f"{name}-{metric}-{figure}": [pair[column] for pair in scores[metric][:kept]]
-        for name, scores in history.items()
-        for metric in scores
-        for column, figure in enumerate(("mean", "std"))
-    }
+        table = _boost(trainers, model, Hooks(listed, Alone()), rounds)
     if not as_pandas:
         return table
     import pandas as pd
@@ -124,8 +117,8 @@ def _needs_one_model(callback: TrainingCallback) -> bool:
     return bool(saves_best) or isinstance(callback, TrainingCheckPoint)
 
 
-def _boost(trainers: list[Trainer], model: Folds, hooks: Hooks, rounds: int) -> tuple[History, int]:
-    """The history, and how many of its rounds belong in the table."""
+def _boost(trainers: list[Trainer], model: Folds, hooks: Hooks, rounds: int) -> dict[str, Any]:
+    table: dict[str, list[float]] = {}
     history: History = {}
     hooks.before_training(model)
     for epoch in range(rounds):
@@ -136,12 +129,15 @@ def _boost(trainers: list[Trainer], model: Folds, hooks: Hooks, rounds: int) -> 
         for across in zip(*scores, strict=True):
             name, metric, _ = across[0]
             values = np.array([value for _, _, value in across])
-            add_scores(history, [(name, metric, (float(values.mean()), float(values.std())))])
+            mean, deviation = float(values.mean()), float(values.std())
+            add_scores(history, [(name, metric, (mean, deviation))])
+            table.setdefault(f"{name}-{metric}-mean", []).append(mean)
+            table.setdefault(f"{name}-{metric}-std", []).append(deviation)
         if hooks.stop_after(model, epoch, history):
             rounds = int(model.attr("best_iteration") or epoch) + 1
             break
     hooks.after_training(model)
-    return history, rounds
+    return {column: values[:rounds] for column, values in table.items()}
 
 
 def _splits(

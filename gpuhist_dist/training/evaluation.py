@@ -63,25 +63,30 @@ class EvaluationSet:
         try:
             self.shard = conform(matrix._shard, ensemble.schema)
             names = metrics.names_for(loss.params)
-            self._evaluator = metrics.bind(names, loss, self.shard, backend, loss.group)
+            self.evaluator = metrics.bind(names, loss, self.shard, backend, loss.group)
         except DataError as error:
             raise DataError(f"in the evaluation set {name!r}, {error}") from None
-        self._custom = CustomScorer(custom_metric, matrix, loss, raw) if custom_metric else None
+        self.custom = CustomScorer(custom_metric, matrix, loss, raw) if custom_metric else None
         if margins is None:
             margins = initial_margins(ensemble, self.shard, backend)
             if ensemble.trees:
                 add_tree_margins(ensemble, self.shard, backend, margins)
         self.margins = margins
 
-    def start(self) -> Callable[[], dict[str, float]]:
-        """Queue the built-in metrics. A custom one is computed at once."""
-        built_in = self._evaluator.start(self.margins)
-        if self._custom is None:
-            return built_in
-        custom = self._custom.evaluate(self.margins)
-        return lambda: built_in() | custom
-
 
 def start_scores(sets: Sequence[EvaluationSet]) -> Callable[[], Scores]:
-    started = [(each.name, each.start()) for each in sets]
-    return lambda: [(name, *score) for name, finish in started for score in finish().items()]
+    """Queue the built-in metrics. Custom ones are computed at once, and listed after those."""
+    started = [(each.name, each.evaluator.start(each.margins)) for each in sets]
+    custom = [
+        (each.name, *score)
+        for each in sets
+        if each.custom
+        for score in each.custom.evaluate(each.margins).items()
+    ]
+
+    def finish() -> Scores:
+        scores = [(name, *score) for name, read in started for score in read().items()]
+        # A custom metric that has the name of a built-in one takes its place.
+        return list({score[:2]: score for score in scores + custom}.values()) if custom else scores
+
+    return finish

@@ -7,8 +7,9 @@ from typing import Any
 
 from gpuhist_dist.backend import Backend, open_backend
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.callback import EarlyStopping, Seat, TrainingCallback, seat
+from gpuhist_dist.callback import EarlyStopping, TrainingCallback
 from gpuhist_dist.collective.group import Alone, Group
+from gpuhist_dist.collective.seat import Seat, seat
 from gpuhist_dist.data.limits import warn_of_ids
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.matrix import DMatrix
@@ -72,7 +73,7 @@ def run(
     ahead = set(backends) == {"cuda"} and hooks.only_look and not (obj or custom_metric)
 
     lines: list[str] = []
-    with backend, _seated(Seat(group.rank, lines.append)):
+    with backend, _seated(Seat(group.rank, group.size, lines.append)):
         marks = {}
         if params.checkpoint_dir:
             functions = [obj, custom_metric]

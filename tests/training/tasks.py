@@ -1,8 +1,11 @@
 """Small generated tasks, and ways to train on them in shards."""
 
 import itertools
+import re
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import gpuhist_dist as gh
 from gpuhist_dist.training.loop import run
@@ -46,3 +49,13 @@ def sharded(size, params, data, rounds, valid=None, make=lambda group: {}, **opt
         return run(params, part(data, group), rounds, group=group, evals=evals, **own)
 
     return on_ranks(size, work)
+
+
+def run_script(name, package, **given):
+    """The `results` of a script that was written for XGBoost, with `package` in its imports."""
+    path = Path(__file__).parents[1] / "scripts" / f"{name}.txt"
+    source = re.sub(r"(?m)^(import|from) xgboost", rf"\1 {package}", path.read_text())
+    X, y = classes(2, 900)
+    names = {"frame": pd.DataFrame(X, columns=list("abcd")), "y": y, **given}
+    exec(compile(source, path, "exec"), names)
+    return names["results"]

@@ -1,0 +1,31 @@
+"""Where the running thread sits in its group, for callbacks and custom functions to ask."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import NamedTuple
+
+
+def print_now(line: str) -> None:
+    print(line, flush=True)
+
+
+class Seat(NamedTuple):
+    rank: int = 0
+    size: int = 1
+    log: Callable[[str], None] = print_now  # how a line of text reaches the user from here
+
+
+seat = ContextVar("seat", default=Seat())  # noqa: B039  (a tuple is immutable)
+
+
+def get_rank() -> int:
+    return seat.get().rank
+
+
+def get_world_size() -> int:
+    return seat.get().size
+
+
+def communicator_print(msg: object) -> None:
+    """Add a line to the training log. On a cluster the client prints rank 0's."""
+    seat.get().log(str(msg).strip())

@@ -1,0 +1,126 @@
+import math
+import pickle
+
+import numpy as np
+import pytest
+
+import gpuhist_dist as gh
+from gpuhist_dist import callback
+from gpuhist_dist.training.loop import run
+from tests.training.tasks import SAMPLED, classes, raw, regression, sharded
+
+DATA, VALID = regression(), regression(200, seed=1)
+
+
+def train(library, rounds, callbacks, params=None, data=DATA, valid=VALID, **options):
+    dtrain = library.DMatrix(*data)
+    evals = [(dtrain, "train"), (library.DMatrix(*valid), "valid")]
+    params = {"max_depth": 3, "eta": 0.6} | (params or {})
+    options = {"evals": evals, "callbacks": callbacks, "verbose_eval": False} | options
+    return library.train(params, dtrain, rounds, **options)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"save_best": True},
+        {"metric_name": "logloss"},
+        {"metric_name": "logloss", "data_name": "train", "min_delta": 0.01},
+        {"metric_name": "logloss", "maximize": True},
+    ],
+)
+def test_early_stopping_stops_where_xgboost_does(settings):
+    xgb = pytest.importorskip("xgboost")
+    params = {"objective": "binary:logistic", "eval_metric": ["logloss", "auc"]}
+    data = classes(2), classes(2, 200, seed=1)
+    theirs, ours = (
+        train(each, 60, [each.callback.EarlyStopping(rounds=3, **settings)], params, *data)
+        for each in (xgb, gh)
+    )
+    assert ours.num_boosted_rounds() == theirs.num_boosted_rounds() < 60
+    assert ours.best_iteration == theirs.best_iteration
+    assert ours.best_score == pytest.approx(theirs.best_score, abs=1e-4)
+
+
+def stopping(name, scores, **options):
+    remaining = iter(scores)
+    options |= {"custom_metric": lambda *_: (name, next(remaining)), "early_stopping_rounds": 2}
+    dtrain = gh.DMatrix(*DATA)
+    return run(SAMPLED, dtrain, len(scores), evals=[(dtrain, "t")], **options).best_iteration
+
+
+def test_the_direction_follows_the_metrics_name():
+    for name, best in {"ndcg@3": 1, "map-": 1, "aucpr": 1, "mape": 2, "error": 2}.items():
+        assert stopping(name, [2, 3, 1]) == best
+    assert stopping("f1", [2, 3, 1], maximize=True) == 1
+
+
+def test_a_nan_score_is_never_the_best():
+    assert stopping("loss", [math.nan, 5, 4, math.nan, 4, 1]) == 2
+
+
+def test_early_stopping_can_be_used_again():
+    stop = callback.EarlyStopping(rounds=2)
+    assert raw(train(gh, 40, [stop])) == raw(train(gh, 40, [stop]))
+
+
+def test_learning_rates_apply_to_the_same_rounds_as_in_xgboost():
+    xgb = pytest.importorskip("xgboost")
+    theirs, ours = (
+        train(each, 4, [each.callback.LearningRateScheduler([0.1, 0.9, 0.02, 0.5])])
+        for each in (xgb, gh)
+    )
+    np.testing.assert_allclose(*(m.inplace_predict(DATA[0]) for m in (ours, theirs)), atol=1e-4)
+
+
+def test_a_logger_hears_every_period_and_the_last_round_on_its_rank():
+    heard = {0: [], 1: []}
+
+    def make(group):
+        return {"callbacks": [callback.EvaluationMonitor(1, 3, logger=heard[group.rank].append)]}
+
+    scores = sharded(2, SAMPLED, DATA, 5, VALID, make)[0]._history["valid"]["rmse"]
+    assert heard == {0: [], 1: [f"[{i}]\tvalid-rmse:{scores[i]:.5f}\n" for i in (0, 3, 4)]}
+
+
+@pytest.mark.parametrize("as_pickle", [False, True])
+def test_models_are_saved_under_xgboosts_names(as_pickle, tmp_path):
+    xgb = pytest.importorskip("xgboost")
+    for each in (xgb, gh):
+        folder = tmp_path / each.__name__
+        folder.mkdir()
+        saver = each.callback.TrainingCheckPoint(folder, "m", as_pickle, interval=2)
+        booster = train(each, 6, [saver], xgb_model=train(each, 1, []))
+    paths = sorted(folder.iterdir())
+    assert [path.name for path in paths] == sorted(p.name for p in (tmp_path / "xgboost").iterdir())
+    saved = pickle.loads(paths[1].read_bytes()) if as_pickle else gh.Booster(model_file=paths[1])
+    assert raw(saved) == raw(booster[:6])
+
+
+def test_a_callback_sees_the_model_of_its_round(backend):
+    seen = []
+
+    class Predicting(callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            error = np.sqrt(np.mean((model.inplace_predict(VALID[0]) - VALID[1]) ** 2))
+            seen.append((model.num_boosted_rounds(), error / evals_log["v"]["rmse"][-1]))
+
+    evals = [(gh.DMatrix(*VALID), "v")]
+    run(SAMPLED, gh.DMatrix(*DATA), 3, evals=evals, callbacks=[Predicting()], backend=backend)
+    np.testing.assert_allclose(seen, [(1, 1), (2, 1), (3, 1)], rtol=1e-5)
+
+
+def test_mistakes_are_named():
+    with pytest.raises(gh.ParameterError, match=r"no metric 'auc' among \['rmse'\]"):
+        train(gh, 3, [callback.EarlyStopping(rounds=2, metric_name="auc")])
+    with pytest.raises(gh.ParameterError, match="no evaluation set 'test'"):
+        train(gh, 3, [callback.EarlyStopping(rounds=2, data_name="test")])
+    with pytest.raises(gh.ParameterError, match="min_delta"):
+        callback.EarlyStopping(rounds=2, min_delta=-1)
+    with pytest.raises(TypeError, match="function or a sequence"):
+        callback.LearningRateScheduler(0.1)
+    for hook in ("before_training", "after_training"):
+        forgetful = type("Forgetful", (callback.TrainingCallback,), {hook: lambda *_: None})
+        with pytest.raises(TypeError, match=f"Forgetful.{hook} must return the model"):
+            train(gh, 1, [forgetful()])
