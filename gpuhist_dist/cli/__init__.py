@@ -2,7 +2,7 @@
 
 import typer
 
-from gpuhist_dist.cli import inspect, predict, train
+from gpuhist_dist.cli import doctor, inspect, predict, train
 from gpuhist_dist.cli.terminal import plain_errors
 from gpuhist_dist.version import __version__
 
@@ -17,6 +17,7 @@ app = typer.Typer(
 app.command("train", no_args_is_help=True)(train.train)
 app.command("predict", no_args_is_help=True)(predict.predict)
 app.command("inspect", no_args_is_help=True)(inspect.inspect)
+app.command("doctor")(doctor.doctor)
 
 
 def _print_version(wanted: bool) -> None:

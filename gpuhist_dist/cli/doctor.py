@@ -1,0 +1,56 @@
+"""`gpuhist doctor`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from gpuhist_dist.cli.terminal import printable
+
+if TYPE_CHECKING:
+    from gpuhist_dist.dask.doctor import Report, Trial
+
+CPU_WORKERS = 2  # the fewest that have anything to sum
+
+
+def doctor(
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler. Otherwise, this machine.")
+    ] = None,
+    timeout: Annotated[float, Option(min=1, help="Seconds to wait for each answer.")] = 30,
+) -> None:
+    """Report what each worker has, time each collective, and say how to fix what fails."""
+    from gpuhist_dist.cli.running import _connect
+    from gpuhist_dist.dask.doctor import examine
+    from gpuhist_dist.dask.local import local_cluster, uses_gpus
+
+    workers = None if scheduler or uses_gpus("auto") else CPU_WORKERS
+    with _connect(scheduler) if scheduler else local_cluster(workers) as client:
+        report = examine(client, timeout)
+    print(printable("\n".join(_lines(report))))
+    if report.problems:
+        raise Exit(1)
+
+
+def _lines(report: "Report") -> list[str]:
+    lines = []
+    for address, facts in report.workers.items():
+        lines += [f"Worker {address}"]
+        lines += [f"  {name:<14}{value or 'none'}" for name, value in facts.items()]
+    if report.trials:
+        lines += [f"All-reduce among {len(report.workers)}"]
+        lines += [f"  {trial.collective:<14}{_outcome(trial)}" for trial in report.trials]
+    lines += [f"Note: {note}" for note in report.notes]
+    lines += [f"Problem: {problem}" for problem in report.problems]
+    return lines if report.problems else [*lines, "No problem found."]
+
+
+def _outcome(trial: "Trial") -> str:
+    from gpuhist_dist.dask.doctor import LARGE_BYTES, SMALL_BYTES
+
+    if trial.seconds is None:
+        return f"not run: {trial.skipped}" if trial.skipped else "failed"
+    small, large = trial.seconds
+    return (
+        f"{SMALL_BYTES // 2**10} KiB in {small * 1e3:.2f} ms, "
+        f"{LARGE_BYTES // 2**20} MiB in {large * 1e3:.2f} ms ({LARGE_BYTES / large / 1e9:.2f} GB/s)"
+    )
