@@ -13,7 +13,7 @@ from dask.utils import key_split
 from distributed import Future, KilledWorker
 from distributed.core import clean_exception
 
-from gpuhist_dist.dask.calling import RANK_TASK
+from gpuhist_dist.dask.calling import RANK_TASK, most_workers
 from gpuhist_dist.dask.coordinator import Letter
 from gpuhist_dist.dask.matrix import PRIORITY
 from gpuhist_dist.dask.rank import Job, Summons, run_rank
@@ -40,7 +40,7 @@ class Attempt:
 
     def take_workers(self) -> dict[str, str]:
         """Wait for this client's turn. Returns each worker's address and id."""
-        self.turn.call("ask")
+        self.turn.call("ask", most_workers=most_workers.get())
         workers = self._until("granted")
         self.ranks = list(workers)
         return workers

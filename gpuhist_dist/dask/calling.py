@@ -15,6 +15,8 @@ from gpuhist_dist.errors import ParameterError, TrainingStopped
 RANK_TASK = "gpuhist-rank"
 
 _cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
+# A job that asks for some of the workers sets this, and leaves the rest to other such jobs.
+most_workers: ContextVar[int | None] = ContextVar("most_workers", default=None)
 
 
 def client_or_default(client: Any) -> Client:

@@ -31,6 +31,7 @@ class Turn:
 
     def __init__(self, client: str, timeout: float) -> None:
         self.client, self.timeout = client, timeout
+        self.most_workers: int | None = None
         self.workers: list[str] = []
         self.job = b""
         self.addresses: dict[int, Any] = {}
@@ -59,7 +60,7 @@ class Coordinator(SchedulerPlugin):
         self.scheduler = scheduler
         self.turns: dict[str, Turn] = {}
         self.waiting: list[Turn] = []
-        self.holder: Turn | None = None
+        self.holders: list[Turn] = []
         self._last_served: dict[str, int] = {}
         self._tickets = itertools.count(1)
         self._watching = False
@@ -90,7 +91,8 @@ class Coordinator(SchedulerPlugin):
 
     # Calls from the client
 
-    async def on_ask(self, turn: Turn) -> None:
+    async def on_ask(self, turn: Turn, most_workers: int | None = None) -> None:
+        turn.most_workers = most_workers
         self.waiting.append(turn)
         self._grant()
 
@@ -138,23 +140,31 @@ class Coordinator(SchedulerPlugin):
     # Sharing
 
     def _grant(self) -> None:
-        """A fit takes all the workers at once, so two can never each wait for the other's."""
-        if self.holder or not self.waiting or not self.scheduler.running:
+        """A fit takes all its workers at once, so two can never each wait for the other's."""
+        if not self.waiting or not self.scheduler.running:
             return
         # Clients take turns, so one with many fits queued does not starve another.
         turn = min(self.waiting, key=lambda turn: self._last_served.get(turn.client, 0))
+        taken = {address for holder in self.holders for address in holder.workers}
+        free = [worker for worker in self.scheduler.running if worker.address not in taken]
+        count = min(turn.most_workers or len(self.scheduler.running), len(self.scheduler.running))
+        if len(free) < count or any(one.most_workers is None for one in self.holders):
+            return
+        if self.holders and turn.most_workers is None:
+            return
         self.waiting.remove(turn)
         self._last_served[turn.client] = next(self._tickets)
-        self.holder = turn
-        workers = {worker.address: worker.server_id for worker in self.scheduler.running}
+        self.holders.append(turn)
+        workers = {worker.address: worker.server_id for worker in free[:count]}
         turn.workers = list(workers)
         turn.post(("granted", None, workers))
+        self._grant()
 
     def _step_aside(self, turn: Turn) -> None:
         if turn in self.waiting:
             self.waiting.remove(turn)
-        if self.holder is turn:
-            self.holder = None
+        if turn in self.holders:
+            self.holders.remove(turn)
             self._grant()
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
@@ -199,7 +209,7 @@ class Coordinator(SchedulerPlugin):
         for name, turn in self.turns.items():
             if not self.scheduler.running and not turn.workers:
                 signs["deserted", name] = True
-            if turn is self.holder and (turn.stopped.is_set() or not turn.met.is_set()):
+            if turn in self.holders and (turn.stopped.is_set() or not turn.met.is_set()):
                 signs["abandoned", name] = turn.polls
         return signs
 

@@ -18,6 +18,7 @@ from distributed import Client, Future, KilledWorker
 
 from gpuhist_dist import dask as distributed_training
 from gpuhist_dist.booster import Booster
+from gpuhist_dist.dask.calling import most_workers
 from gpuhist_dist.dask.worker_side import check_version, warnings_to
 from gpuhist_dist.errors import CollectiveError
 from gpuhist_dist.jobs.monitor import Monitor
@@ -119,7 +120,11 @@ class OnCluster(Place):
         return distributed_training.DaskDMatrix(self._client, **collections)
 
     def train(self, params: Params, matrix: Any, rounds: int, **options: Any) -> Booster:
-        trained = distributed_training.train(self._client, params, matrix, rounds, **options)
+        token = most_workers.set(self._workers)
+        try:
+            trained = distributed_training.train(self._client, params, matrix, rounds, **options)
+        finally:
+            most_workers.reset(token)
         return trained["booster"]
 
 

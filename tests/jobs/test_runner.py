@@ -1,5 +1,7 @@
 import json
+import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -149,11 +151,29 @@ def test_a_cluster_gives_the_same_files_and_warnings(tmp_path, pets, client, mon
     model, scores = train(tmp_path, pets, **fields), predict(tmp_path, pets, id="size")
     monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 700)
     assert train(tmp_path, pets, client, **fields) == model
-    assert train(tmp_path, pets, client, workers=1, **fields) == model
     assert predict(tmp_path, pets, client, id="size").equals(scores)
     with pytest.warns(GPUHistWarning, match="column 'coat'") as caught:
         predict(tmp_path, write(pets.read_text().replace(",a,", ",new,")), client)
     assert len(caught) == 1
+
+
+def test_jobs_that_ask_for_some_workers_run_side_by_side(tmp_path, pets, client):
+    both_running = threading.Barrier(2, timeout=120)
+
+    class Meeting(Monitor):
+        def note(self, text):
+            if text.startswith("rows on each rank"):  # said once the job has its workers
+                assert text.endswith(": 300")
+                both_running.wait()
+
+    def job(name):
+        fields = {"label": "kind", "rounds": 2, "workers": 1, "params": {"verbosity": 2}}
+        run(client, Meeting(), data=pets, out=tmp_path / name, **fields)
+        return (tmp_path / name).read_bytes()
+
+    with ThreadPoolExecutor(2) as pool:
+        models = list(pool.map(job, ["first.json", "second.json"]))
+    assert models == [train(tmp_path, pets, label="kind", rounds=2)] * 2
 
 
 def test_libsvm_with_queries_on_a_cluster(tmp_path, client, monkeypatch, write):
