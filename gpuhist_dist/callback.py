@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpuhist_dist.collective import communicator_print, get_rank
+from gpuhist_dist.collective.seat import seat
 from gpuhist_dist.errors import ParameterError
 
 __all__ = [
@@ -171,8 +171,8 @@ class EvaluationMonitor(TrainingCallback):
             for metric, scores in metrics.items()
         )
         if history and self.logger is None:
-            communicator_print(line)
-        elif history and self.logger and get_rank() == self.rank:
+            seat.get().log(line)
+        elif history and self.logger and seat.get().rank == self.rank:
             self.logger(line + "\n")
 
     def _text(self, score: Any) -> str:
@@ -203,12 +203,12 @@ class TrainingCheckPoint(TrainingCallback):
         self.interval = interval
 
     def before_training(self, model: Any) -> Any:
-        if get_rank() == 0:
+        if seat.get().rank == 0:
             self.directory.mkdir(parents=True, exist_ok=True)
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
-        if epoch and epoch % self.interval == 0 and get_rank() == 0:
+        if epoch and epoch % self.interval == 0 and seat.get().rank == 0:
             stem = f"{self.name}_{model.num_boosted_rounds() - 1}"
             if self.as_pickle:
                 (self.directory / f"{stem}.pkl").write_bytes(pickle.dumps(model))
