@@ -17,7 +17,7 @@ from gpuhist_dist.params import MAX_CLASSES
 FORMAT_ATTRIBUTE = "gpuhist_format"
 FORMAT_VERSION = 1
 XGBOOST_VERSION = [3, 1, 0]  # the first with category names and an intercept for each output
-WHOLE_NAMES_VERSION = [3, 4, 0]  # known to store non-ASCII category names in full
+WHOLE_NAMES_VERSION = [3, 4, 0]  # the first to store non-ASCII category names in full
 MAX_TARGETS = 2**20
 
 
@@ -114,7 +114,8 @@ def _read_schema(learner: Section, model: Section, version: list[int]) -> Schema
             raise learner.fault(key, f"has {len(texts)} entries for {n_features} features")
     if len(set(names)) < len(names):
         raise learner.fault("feature_names", "names a feature twice")
-    cut_short = version < WHOLE_NAMES_VERSION
+    is_ours = "attributes" in learner and FORMAT_ATTRIBUTE in learner["attributes"]
+    cut_short = version < WHOLE_NAMES_VERSION and not is_ours
     categories = read_categories(model["cats"], n_features, cut_short) if "cats" in model else {}
     schema = Schema(n_features, names or None, types or None, categories)
     for feature in categories:

@@ -89,7 +89,7 @@ class _Reader:
 
     def _typed_array(self) -> Any:
         marker = self._take(1)
-        if marker not in NUMBERS or not self._skip(b"#"):
+        if marker not in NUMBERS or self._take(1) != b"#":
             raise self._invalid()
         return self._numbers(marker, self._length())
 
