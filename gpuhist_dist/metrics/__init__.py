@@ -23,7 +23,7 @@ class Evaluator:
 
     def __init__(self, names: Sequence[str], loss: Loss, labels: Labels) -> None:
         self._backend, self._group = labels.backend, labels.group
-        workspace = Workspace(loss.params, labels, loss.n_outputs)
+        self._workspace = workspace = Workspace(loss.params, labels, loss.n_outputs)
         self._metrics = [FAMILIES[name.family](name, workspace) for name in map(parse, names)]
         ends = list(itertools.accumulate((metric.n_sums for metric in self._metrics), initial=0))
         self._spans = list(itertools.starmap(slice, itertools.pairwise(ends)))
@@ -40,6 +40,7 @@ class Evaluator:
             scores = self._scores
             self._link.apply(backend, margins, scores)
         backend.clear(self._sums)
+        self._workspace.forget_scores()
         started = [
             (metric.name.text, metric.start(scores, self._sums[span]), span)
             for metric, span in zip(self._metrics, self._spans, strict=True)

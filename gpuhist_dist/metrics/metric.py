@@ -1,6 +1,8 @@
 """What all metrics have in common."""
 
 import functools
+import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.errors import GPUHistWarning, ParameterError
 from gpuhist_dist.objectives.labels import Labels, Rule
+from gpuhist_dist.objectives.queries import Queries
 from gpuhist_dist.params import Params
 
 Finish = Callable[[list[float]], float]
@@ -29,11 +32,30 @@ class Workspace:
 
     def __init__(self, params: Params, labels: Labels, n_outputs: int) -> None:
         self.params, self.labels, self.n_outputs = params, labels, n_outputs
+        self._queries: Queries | None = None
+        self._ranked: tuple[Array, Array] | None = None
 
     @functools.cached_property
     def terms(self) -> Array:
         """A float for each row, which a metric may use until its `start` returns."""
         return self.labels.backend.empty(self.labels.n_rows, np.float32)
+
+    @property
+    def queries(self) -> Queries:
+        # Python 3.11's cached_property would hold one lock for all threads while ranks talk.
+        if self._queries is None:
+            self._queries = Queries(self.labels)
+        return self._queries
+
+    def ranked(self, scores: Array) -> tuple[Array, Array]:
+        """The scores of the queries' rows and their order, found once for all metrics."""
+        if self._ranked is None:
+            spread = self.queries.spread(scores[0])
+            self._ranked = spread, self.queries.sort(spread)
+        return self._ranked
+
+    def forget_scores(self) -> None:
+        self._ranked = None
 
 
 class Metric(ABC):
@@ -61,6 +83,10 @@ class Metric(ABC):
 
     def add_terms(self, total: Array) -> None:
         self.backend.kernels.exact_sum.exact_sum(self.workspace.terms, self.labels.weights, total)
+
+    def undefined(self, reason: str) -> float:
+        warnings.warn(f"{self.user} is NaN, because {reason}", GPUHistWarning, stacklevel=1)
+        return math.nan
 
     def need_outputs(self, count: int) -> None:
         if self.workspace.n_outputs != count:

@@ -7,15 +7,33 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.metrics.curves import CurveArea, Significance
 from gpuhist_dist.metrics.means import FORMULAS, ClassMean, PointwiseMean
 from gpuhist_dist.metrics.metric import Metric, Name, Workspace
+from gpuhist_dist.metrics.ranking import QueryArea, QueryMean
+from gpuhist_dist.metrics.survival import CoxLikelihood, IntervalMean
 from gpuhist_dist.objectives import objective_for
+from gpuhist_dist.objectives.queries import DEFAULT_TOP
 from gpuhist_dist.params import Params
+
+
+def _area(name: Name, workspace: Workspace) -> Metric:
+    return (QueryArea if "qid" in workspace.labels.widths else CurveArea)(name, workspace)
+
 
 FAMILIES: dict[str, Callable[[Name, Workspace], Metric]] = {
     **dict.fromkeys(FORMULAS, PointwiseMean),
     "mlogloss": ClassMean,
     "merror": ClassMean,
+    "auc": _area,
+    "aucpr": _area,
+    "ams": Significance,
+    "ndcg": QueryMean,
+    "map": QueryMean,
+    "pre": QueryMean,
+    "aft-nloglik": IntervalMean,
+    "interval-regression-accuracy": IntervalMean,
+    "cox-nloglik": CoxLikelihood,
 }
 
 
@@ -52,7 +70,7 @@ def _default(params: Params) -> str:
     if family == "tweedie-nloglik":
         return f"{family}@{params.tweedie_variance_power:g}"
     if family in ("ndcg", "map") and params.lambdarank_pair_method == "topk":
-        return f"{family}@{params.lambdarank_num_pair_per_sample or 32}"
+        return f"{family}@{params.lambdarank_num_pair_per_sample or DEFAULT_TOP}"
     return family
 
 

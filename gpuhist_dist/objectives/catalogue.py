@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.model.objective_format import BLOCKS
+from gpuhist_dist.model.objective_format import BLOCKS, UNSET_PAIRS
 from gpuhist_dist.objectives import links
 from gpuhist_dist.objectives.labels import (
     ABOVE_MINUS_ONE,
@@ -22,6 +22,9 @@ from gpuhist_dist.objectives.links import IDENTITY, Link
 from gpuhist_dist.objectives.loss import Loss
 from gpuhist_dist.objectives.multiclass import SoftmaxLoss
 from gpuhist_dist.objectives.pointwise import ExpectileLoss, MeanLoss, PointwiseLoss
+from gpuhist_dist.objectives.quantile import QuantileLoss
+from gpuhist_dist.objectives.ranking import RankingLoss
+from gpuhist_dist.objectives.survival import AftLoss, CoxLoss
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,8 +74,8 @@ _OBJECTIVES = {objective.name: objective for objective in (
     Objective("reg:squaredlogerror", PointwiseLoss, "rmsle", "squared_log", rule=ABOVE_MINUS_ONE),
     Objective("reg:logistic", MeanLoss, "rmse", "logistic", LOGIT, PROBABILITY),
     Objective("reg:pseudohubererror", PointwiseLoss, "mphe", "pseudo_huber"),
-    Objective("reg:absoluteerror", Loss, "mae", "absolute"),
-    Objective("reg:quantileerror", Loss, "quantile", "pinball", links.Sorted()),
+    Objective("reg:absoluteerror", QuantileLoss, "mae", "absolute"),
+    Objective("reg:quantileerror", QuantileLoss, "quantile", "pinball", links.Sorted()),
     Objective("reg:expectileerror", ExpectileLoss, "expectile", "asymmetric_squared", links.Gaps()),
     Objective("reg:gamma", MeanLoss, "gamma-deviance", "gamma_deviance", LOG, POSITIVE),
     Objective("reg:tweedie", MeanLoss, "tweedie-nloglik", "tweedie", LOG, NOT_NEGATIVE),
@@ -82,11 +85,11 @@ _OBJECTIVES = {objective.name: objective for objective in (
     Objective("binary:hinge", PointwiseLoss, "error", "hinge", links.Step(), PROBABILITY),
     Objective("multi:softmax", SoftmaxLoss, "mlogloss", link=SOFTMAX),
     Objective("multi:softprob", SoftmaxLoss, "mlogloss", link=SOFTMAX),
-    Objective("rank:pairwise", Loss, "ndcg", "pairwise"),
-    Objective("rank:ndcg", Loss, "ndcg", "ndcg"),
-    Objective("rank:map", Loss, "map", "map"),
-    Objective("survival:aft", Loss, "aft-nloglik", link=LOG),
-    Objective("survival:cox", Loss, "cox-nloglik", link=LOG),
+    Objective("rank:pairwise", RankingLoss, "ndcg", "pairwise"),
+    Objective("rank:ndcg", RankingLoss, "ndcg", "ndcg"),
+    Objective("rank:map", RankingLoss, "map", "average_precision"),
+    Objective("survival:aft", AftLoss, "aft-nloglik", link=LOG),
+    Objective("survival:cox", CoxLoss, "cox-nloglik", link=LOG),
 )}  # fmt: skip
 
 
@@ -95,6 +98,7 @@ def objective_for(name: str, objective_params: Mapping[str, Any]) -> Objective:
     _, defaults = BLOCKS[name]
     own = {key: objective_params.get(key) for key in defaults}
     own |= {key: default for key, default in defaults.items() if own[key] is None}
+    own = {key: value for key, value in own.items() if value != UNSET_PAIRS}
     objective = dataclasses.replace(_OBJECTIVES[name], params=own)
     # One quantile cannot cross itself, and older files may list theirs in any order.
     alphas = list(objective.alphas)

@@ -1,0 +1,66 @@
+"""Metrics that are a mean over queries."""
+
+import numpy as np
+
+from gpuhist_dist.backend import Array
+from gpuhist_dist.metrics.metric import Finish, Metric
+from gpuhist_dist.objectives.labels import BINARY, FINITE, PROBABILITY
+from gpuhist_dist.objectives.queries import DEFAULT_TOP, EVERY_PLACE
+
+
+class QueryMean(Metric):
+    """`ndcg`, `map` and `pre`."""
+
+    def prepare(self) -> None:
+        self.need_outputs(1)
+        params, queries = self.params, self.workspace.queries
+        # XGBoost stops at 32 places, except in the default metric for drawn pairs.
+        whole = params.lambdarank_pair_method == "mean" and not params.eval_metric
+        self._cut = int(self.name.argument or (EVERY_PLACE if whole else DEFAULT_TOP))
+        self._terms = self.backend.empty(queries.count, np.float32)
+        if self.name.family == "ndcg":
+            self._gains = queries.gains(params.ndcg_exp_gain, self.user)
+            self._ideals = queries.ideals(self._gains, queries.sort(self._gains), self._cut)
+        else:
+            self._gains = queries.labels(BINARY, self.user)
+
+    def start(self, scores: Array, sums: Array) -> Finish:
+        kernels, queries, terms = self.backend.kernels, self.workspace.queries, self._terms
+        _, order = self.workspace.ranked(scores)
+        rows, if_empty = (self._gains, order, queries.starts), float(not self.name.minus)
+        if self.name.family == "ndcg":
+            kernels.query_scores.discounted_gains(
+                *rows, queries.discounts, self._cut, self._ideals, if_empty, terms
+            )
+        else:
+            averaged = self.name.family == "map"
+            kernels.query_scores.precisions(*rows, self._cut, averaged, if_empty, terms)
+        if queries.counted:
+            kernels.exact_sum.exact_sum(terms, queries.weights, sums[0])
+        return lambda sums: sums[0] / queries.total_weight
+
+
+class QueryArea(Metric):
+    """`auc` and `aucpr` on data with queries: a plain mean over those that have an area."""
+
+    n_sums = 2
+
+    def prepare(self) -> None:
+        self.need_outputs(1)
+        queries, roc = self.workspace.queries, self.name.family == "auc"
+        self._labels = queries.labels(FINITE if roc else PROBABILITY, self.user)
+        self._by_label = queries.sort(self._labels) if roc else None
+        self._terms = self.backend.empty((2, queries.count), np.float32)
+
+    def start(self, scores: Array, sums: Array) -> Finish:
+        kernels, starts = self.backend.kernels, self.workspace.queries.starts
+        if self._by_label is not None:
+            kernels.query_scores.concordances(scores[0], self._by_label, starts, *self._terms)
+        else:
+            ranked, order = self.workspace.ranked(scores)
+            kernels.query_scores.precision_recall_areas(
+                ranked, self._labels, order, starts, *self._terms
+            )
+        for terms, total in zip(self._terms, sums, strict=True):
+            kernels.exact_sum.exact_sum(terms, None, total)
+        return lambda sums: sums[0] / sums[1] if sums[1] else self.undefined("no query has an area")

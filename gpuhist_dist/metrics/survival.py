@@ -1,0 +1,46 @@
+"""Metrics for times to an event."""
+
+import math
+
+import numpy as np
+
+from gpuhist_dist.backend import Array
+from gpuhist_dist.metrics.metric import Finish, Metric
+from gpuhist_dist.objectives.survival import RiskSets, time_bounds
+
+
+class IntervalMean(Metric):
+    """`aft-nloglik` and `interval-regression-accuracy`, whose scores are logs of times."""
+
+    def prepare(self) -> None:
+        self.need_outputs(1)
+        self._bounds = time_bounds(self.labels, self.user)
+
+    def start(self, scores: Array, sums: Array) -> Finish:
+        kernels, params = self.backend.kernels.aft, self.params
+        args = (scores[0], *self._bounds, self.workspace.terms)
+        if self.name.family == "aft-nloglik":
+            kernels.aft_terms(
+                params.aft_loss_distribution, params.aft_loss_distribution_scale, *args
+            )
+        else:
+            kernels.interval_hits(*args)
+        self.add_terms(sums[0])
+        return lambda sums: sums[0] / self.labels.total_weight
+
+
+class CoxLikelihood(Metric):
+    """The mean over the events, without weights, as in XGBoost."""
+
+    def prepare(self) -> None:
+        self.need_outputs(1)
+        self._risk = RiskSets(self.labels, self.user)
+        self._events = int(self.backend.xp.count_nonzero(self._risk.times.view(np.int32) > 0))
+
+    def start(self, scores: Array, sums: Array) -> Finish:
+        kernels, risk, terms = self.backend.kernels, self._risk, self.workspace.terms
+        at_risk = risk.hazard_at_risk(scores[0], are_margins=False)
+        times, outlasting = risk.times[risk.own], risk.outlasting[risk.own]
+        kernels.cox.cox_terms(scores[0], times, outlasting, at_risk, terms)
+        kernels.exact_sum.exact_sum(terms, None, sums[0])
+        return lambda sums: sums[0] / self._events if self._events else math.nan

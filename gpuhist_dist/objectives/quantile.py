@@ -1,0 +1,68 @@
+"""Losses whose best constant is a quantile. Their gradients shape a tree, and then each leaf is
+refitted to the exact quantile of its residuals over all ranks."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend import Array
+from gpuhist_dist.objectives.labels import Labels
+from gpuhist_dist.objectives.pointwise import PointwiseLoss
+from gpuhist_dist.params import Params
+
+# Above this many nodes, more passes over the rows are cheaper than summing 256 counts for each.
+MOST_NODES_BY_BYTE = 2048
+
+
+class QuantileLoss(PointwiseLoss):
+    def prepare(self) -> None:
+        super().prepare()
+        self._leaves = self.backend.zeros(self.labels.n_rows, np.int32)
+
+    def estimate(self) -> list[float]:
+        zeros = self.backend.zeros(self.labels.n_rows, np.float32)
+        self.backend.clear(self._leaves)
+        return [self._quantiles(output, zeros, 1)[0] for output in range(self.n_outputs)]
+
+    def refit_leaves(
+        self, grower: Any, rows: Any, margins: Array, output: int, params: Params
+    ) -> None:
+        rows.find_leaves(self._leaves)
+        steps = self._quantiles(output, margins[output], grower.node_count())
+        if params.max_delta_step:
+            steps = steps.clip(-params.max_delta_step, params.max_delta_step)
+        values = steps * (params.eta / params.num_parallel_tree)
+        grower.set_leaf_values(np.nan_to_num(values).astype(np.float32))
+
+    def _quantiles(self, output: int, margins: Array, nodes: int) -> NDArray[np.float64]:
+        column, _ = self.outputs[output]
+        alpha = self.objective.alphas[output] if self.objective.alphas else 0.5
+        return leaf_quantiles(self.labels, column, margins, self._leaves, nodes, alpha)
+
+
+def leaf_quantiles(
+    labels: Labels, column: Array, margins: Array, leaves: Array, nodes: int, alpha: float
+) -> NDArray[np.float64]:
+    """Each node's quantile of column - margins over all ranks; NaN where no weight arrives.
+
+    Without weights it lies at rank alpha * (n + 1), interpolated. With them it is the first
+    residual at which the running weight reaches alpha of the whole.
+    """
+    backend, weights = labels.backend, labels.weights
+    kernels = backend.kernels.leaf_quantiles
+    bits = 8 if nodes <= MOST_NODES_BY_BYTE else 4
+    searches = backend.zeros((nodes, 5), np.int64)
+    counts = backend.empty((nodes, 2, 2**bits), np.int64)
+    for shift in range(32 - bits, -1, -bits):
+        backend.clear(counts)
+        kernels.count_digits(
+            column, margins, weights, labels.unit, leaves, searches, shift, bits, counts
+        )
+        labels.group.allreduce(counts)
+        kernels.choose_digits(counts, alpha, weights is not None, shift, bits, searches)
+    found = backend.read(searches, labels.group.check)
+    ranks, totals = found[:, :2].astype(np.uint32), found[:, 4]
+    residuals = np.where(ranks >> 31, ranks & 0x7FFFFFFF, ~ranks).view(np.float32)
+    low, high = residuals.astype(np.float64).T
+    return np.where(totals > 0, low + alpha * (totals + 1) % 1 * (high - low), np.nan)
