@@ -16,7 +16,8 @@ LOOPBACK: dict[str, Any] = {
     "dashboard_address": None,
     # The scheduler serves HTTP even without a dashboard.
     "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    "silence_logs": logging.ERROR,
+    # A task's error reaches the caller; its worker need not print the traceback too.
+    "silence_logs": logging.CRITICAL,
 }
 
 
