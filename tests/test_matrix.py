@@ -263,3 +263,13 @@ def test_device_inputs_stay_on_the_device_and_give_the_cpu_model():
     label[5] = np.nan
     with pytest.raises(DataError, match=r"label is NaN \(missing\) at row 5"):
         gh.DMatrix(rows, label)
+
+
+@pytest.mark.gpu
+def test_torch_tensors_on_either_side():
+    torch = pytest.importorskip("torch")
+    expected = model(gh.DMatrix(X, Y), {"device": "cpu"})
+    for side in ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",):
+        data = torch.tensor(X, device=side, requires_grad=True)
+        matrix = gh.QuantileDMatrix(data, torch.tensor(Y, device=side))
+        assert model(matrix, {"device": "cuda"}) == expected

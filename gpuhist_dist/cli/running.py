@@ -1,6 +1,7 @@
 """A job run from the terminal: its cluster, its progress bar, and the signals that stop it."""
 
 import contextlib
+import logging
 import signal
 import sys
 import time
@@ -137,6 +138,7 @@ def _client_for(job: Job, scheduler: str | None, display: Display) -> Iterator["
 def _connect(address: str) -> "Client":
     from distributed import Client
 
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs what we then report
     try:
         return Client(address, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:

@@ -25,7 +25,7 @@ def array_module(array: Array) -> ModuleType:
 def as_array(data: Any, what: str) -> Array:
     """A view where the library allows one. `what` names the argument in errors."""
     if isinstance(data, np.ma.MaskedArray):
-        return data.astype(np.float64).filled(np.nan)
+        return np.ma.filled(data.astype(np.float64), np.nan)
     if isinstance(data, np.ndarray):
         return np.asarray(data)
     library = type(data).__module__.partition(".")[0]

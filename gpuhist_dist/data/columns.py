@@ -69,6 +69,8 @@ def read_column(series: nw.Series[Any], what: str) -> Column:
     if series.implementation.is_cudf():
         return _DeviceColumn(series, what)
     if not series.implementation.is_pandas_like():
+        if series.dtype in (nw.Int128, nw.UInt128):  # which Arrow lacks
+            series = series.cast(nw.Float64)
         if series.dtype == nw.Object:
             return _ArrowColumn(_arrow_array(series.to_list(), what), what)
         return _ArrowColumn(series.to_arrow(), what)

@@ -56,7 +56,7 @@ def conform(shard: Shard, schema: Schema, *, by_name: bool = True) -> Shard:
         for batch in shard.batches():
             if in_place and not recodes:
                 yield batch
-            elif shard.sparse:
+            elif isinstance(batch, SparseBatch):
                 yield _sparse(batch, sources)
             else:
                 matrix = batch[:, array_module(batch).asarray(sources)]

@@ -23,8 +23,10 @@ def as_ids(qid: Array, first_row: int) -> Array:
         raise DataError(
             f"qid is {qid[row]} at row {first_row + row}, but must be an integer or text"
         )
-    if qid.dtype.kind == "f" or pd.api.types.infer_dtype(qid) == "integer":
+    if qid.dtype.kind == "f":
         return qid.astype(np.int64)
+    if pd.api.types.infer_dtype(qid) == "integer":
+        return np.array([int(one) % 2**64 for one in qid], np.uint64).view(np.int64)
     return pd.util.hash_array(qid.astype(object)).view(np.int64)
 
 

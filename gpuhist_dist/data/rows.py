@@ -1,7 +1,7 @@
 """A shard's rows taken out again: some of them, in another order, or for SciPy."""
 
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,10 +51,13 @@ def _take(batch: Batch, rows: NDArray[np.int64]) -> Batch:
 
 
 def count_present(shard: Shard) -> int:
-    return sum(
-        len(batch.values) if shard.sparse else int((batch == batch).sum())
-        for batch in shard.batches()
-    )
+    return sum(map(_present_in, shard.batches()))
+
+
+def _present_in(batch: Batch) -> int:
+    if isinstance(batch, SparseBatch):
+        return len(batch.values)
+    return batch.size - int(array_module(batch).isnan(batch).sum())
 
 
 def to_scipy(shard: Shard) -> "scipy.sparse.csr_matrix":
@@ -65,7 +68,7 @@ def to_scipy(shard: Shard) -> "scipy.sparse.csr_matrix":
     blocks = [scipy.sparse.csr_matrix((0, width), dtype=np.float32)]
     for batch in shard.batches():
         if isinstance(batch, SparseBatch):
-            cells = tuple(map(to_host, (batch.values, batch.features, batch.row_start)))
+            cells: Any = tuple(map(to_host, (batch.values, batch.features, batch.row_start)))
         else:
             dense = to_host(batch)
             places = np.nonzero(~np.isnan(dense))

@@ -87,8 +87,8 @@ def _roles(job: TrainJob, source: Source) -> Roles:
         for field in ("weight", "query", "ignore", "categorical"):
             if getattr(job, field):
                 raise ParameterError(f"{field} names columns, which a LIBSVM file does not have")
-        weight, query = (name if name in source.columns else None for name in ("weight", "qid"))
-        return Roles("label", weight, query, (ENTRIES,), sparse=True)
+        own = {name: name for name in source.columns}
+        return Roles("label", own.get("weight"), own.get("qid"), (ENTRIES,), sparse=True)
     if job.label is None:
         raise ParameterError("label: name the column to predict, as in --label COLUMN")
     label = source.find(job.label, "the label")
@@ -203,7 +203,7 @@ class Cutter:
         return values
 
 
-def _lots(keys: NDArray[np.int64], seed: int) -> NDArray[np.float64]:
+def _lots(keys: NDArray[Any], seed: int) -> NDArray[np.float64]:
     """A number in [0, 1) for each key, by SplitMix64, whichever piece it is in."""
     word = np.uint64
     mixed = (keys.view(word) + word(1)) * word(0x9E3779B97F4A7C15)

@@ -54,6 +54,11 @@ class Recipe:
         self, raw: pa.Table, name: str, origin: Origin, keep: Collection[str] = ()
     ) -> pa.ChunkedArray:
         cells = raw[name]
+        if pa.types.is_nested(cells.type):
+            raise DataError(
+                f"{origin.path}: column {name!r} must hold numbers, times or text, "
+                f"but has type {cells.type}; leave it out with --ignore"
+            )
         if name in self.kinds:
             try:
                 cells = pa.chunked_array([convert(cells, self.kinds[name], self.options, keep)])
@@ -168,7 +173,7 @@ class Source:
             paths += [file.path] * len(plan.pieces)
         text = [name for name, there in zip(names, own, strict=True) if plan.is_text(there)]
         pieces = self._place.map(_call, reads)
-        unsure = [name for name in text if hints[name] is not Hint.TEXT]
+        unsure = {name: hints[name] for name in text if hints[name] is not Hint.TEXT}
         survey = functools.partial(_survey, unsure, self.sparse, self._options)
         surveys = self._place.run(survey, pieces)
 
@@ -245,7 +250,7 @@ def _read(piece: Piece, own: list[str], names: list[str]) -> pa.Table:
     return piece(list(dict.fromkeys(own))).select(own).rename_columns(names)
 
 
-def _survey(text: list[str], sparse: bool, options: ReadOptions, raw: pa.Table) -> _Survey:
-    tallies = {name: tally(raw[name], options) for name in text}
+def _survey(text: dict[str, Hint], sparse: bool, options: ReadOptions, raw: pa.Table) -> _Survey:
+    tallies = {name: tally(raw[name], options, text[name] is Hint.CATEGORY) for name in text}
     width = libsvm.width(raw) if sparse and ENTRIES in raw.column_names else 0
     return _Survey(len(raw), tallies, raw.schema, width)

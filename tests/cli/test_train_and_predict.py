@@ -101,6 +101,14 @@ def test_an_error_is_one_line_and_leaves_no_file(gpuhist, folder, arguments, mes
     assert [path.name for path in folder.iterdir()] == ["rows.csv"]
 
 
+def test_an_error_on_a_worker_is_one_line_too(capfd, folder):
+    X.assign(y=Y, a=np.inf).to_csv("rows.csv", index=False)
+    with pytest.raises(SystemExit, match="1"):
+        main([*TRAIN, "--workers", "1", "-q"])
+    (line,) = capfd.readouterr().err.splitlines()
+    assert line.startswith(f"error: {folder}/rows.csv, row 1: column 'a' has 'inf'")
+
+
 def test_a_terminal_gets_a_bar(gpuhist, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     status, _, err = gpuhist(*TRAIN, "--rounds", "3")

@@ -106,6 +106,13 @@ def test_a_validation_fraction_does_not_depend_on_the_pieces_and_keeps_queries_w
     assert not set(np.mod(train, 50)) & set(np.mod(valid, 50))
 
 
+def test_query_ids_keep_all_their_64_bits(write, pieces):
+    ids = [2**53, 2**53 + 1, 2**64 - 2, 2**64 - 1, 2**64 - 1]
+    path = write("x,q,y\n" + "".join(f"1,{query},0\n" for query in ids))
+    train = prepared(path, label="y", query="q").matrices["train"]
+    assert train.get_group().tolist() == [1, 1, 1, 2]
+
+
 def test_large_integers_in_a_file_are_warned_of(write):
     with pytest.warns(GPUHistWarning, match="column 'day' holds integers too large"):
         read(write("day,y\n20180131,0\n20180132,1\n"), label="y")

@@ -1,5 +1,6 @@
 """The type of a column of text cells, decided over all of its pieces, and their conversion."""
 
+import contextlib
 import enum
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ MISSING = (
     *sorted({case(word) for word in _SPELLINGS for case in (str, str.lower, str.upper, str.title)}),
 )
 EXAMPLES_KEPT = 20
+PROBED_CELLS = 200
+WHOLE_TYPES = (pa.int64(), pa.uint64())  # exact, as ids and queries must be
 
 
 class Look(enum.Enum):
@@ -105,8 +108,33 @@ class Tally:
         return Kind.TEXT
 
 
-def tally(cells: pa.ChunkedArray, options: ReadOptions) -> Tally:
-    coded = _present(cells, options).combine_chunks().dictionary_encode()
+def tally(cells: pa.ChunkedArray, options: ReadOptions, names: bool = False) -> Tally:
+    """With `names`, every number is looked at, since 007 is then not 7."""
+    present = _present(cells, options).combine_chunks()
+    found = _tally(present[:PROBED_CELLS], options)
+    if len(present) <= PROBED_CELLS:
+        return found
+    # Matching patterns against many different numbers is slow, and parsing them is not.
+    many = not names and found.different([Look.NUMBER]) == EXAMPLES_KEPT
+    if many and _parsed(present, pa.float64(), options) is not None:
+        found.counts[Look.NUMBER] = len(present) - present.null_count - found.count([Look.PADDED])
+        return found
+    return _tally(present, options)
+
+
+def _parsed(cells: pa.Array, kind: pa.DataType, options: ReadOptions) -> pa.Array | None:
+    """The cells as numbers of this type, if all are written in the plainest way."""
+    if options.decimal_comma or options.date_format:
+        return None
+    try:
+        cells[:PROBED_CELLS].cast(kind)  # a cast that fails still goes over all its cells
+        return cells.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _tally(present: pa.Array, options: ReadOptions) -> Tally:
+    coded = present.dictionary_encode()
     different = _standard(coded.dictionary, options)
     positions = coded.indices.fill_null(len(different)).to_numpy()
     counts = np.bincount(positions, minlength=len(different) + 1)
@@ -134,6 +162,9 @@ def convert(
     cells = _present(cells, options, keep).combine_chunks()
     if kind is Kind.TEXT and pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
         return cells
+    for plain in (*WHOLE_TYPES, pa.float64()) if kind is Kind.NUMBER else ():
+        if (numbers := _parsed(cells, plain, options)) is not None:
+            return numbers
     coded = cells.dictionary_encode()
     if kind is Kind.TEXT:
         names = pa.array(map(tidy, coded.dictionary.to_pylist()), cells.type)
@@ -171,10 +202,10 @@ def _standard(cells: pa.Array, options: ReadOptions) -> pa.Array:
 
 
 def _numbers(cells: pa.Array) -> pa.Array:
-    try:
-        return cells.cast(pa.int64())  # exact, as ids and queries must be
-    except pa.ArrowInvalid:
-        return cells.cast(pa.float64())
+    for kind in WHOLE_TYPES:
+        with contextlib.suppress(pa.ArrowInvalid):
+            return cells.cast(kind)
+    return cells.cast(pa.float64())
 
 
 def _times(cells: pa.Array) -> pa.Array:

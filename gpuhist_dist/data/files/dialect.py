@@ -119,6 +119,8 @@ def _sniff(
         try:
             found = engine.execute(query, {"path": str(copy), **settings}).fetchall()
         except duckdb.Error:
+            if delimiter:  # the reader will say what is wrong, and on which line
+                return delimiter, None, True
             raise DataError(
                 f"cannot tell how the cells of {path} are separated; name the --delimiter"
             ) from None

@@ -115,6 +115,18 @@ def test_numbers_never_become_categories_in_silence(write):
         read(write("x,y\n12 kg,1\n7 kg,0\n"), label="y")
 
 
+def test_the_type_of_a_long_column_is_decided_by_its_last_cell_too(write):
+    def ending_in(cell):
+        return write("x,y\n" + "".join(f"{row},0.5\n" for row in range(1000)) + f"{cell},1\n")
+
+    for cell, value in [("0.25", 0.25), ("+1e2", 100), ("NA", None), ("-", None)]:
+        assert read(ending_in(cell), label="y").rows[-2:] == [[999], [value]]
+    for cell in ("word", "0x10"):
+        with pytest.raises(DataError, match=f"row 1,001: column 'x' has '{cell}'"):
+            read(ending_in(cell), label="y")
+    assert read(ending_in("007"), label="y", categorical="x").schema.categories[0][1] == "007"
+
+
 def test_categorical_numbers_keep_their_zeros_and_a_marked_number_is_missing(write):
     path = write("zip,code,age,at,y\n02134,7.0,-999.0,1:30,1\n2134,10,5,00:00:01.5,0\n")
     found = read(path, label="y", categorical=["zip", "CODE"], missing=-999)

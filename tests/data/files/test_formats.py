@@ -99,6 +99,8 @@ def test_files_that_cannot_be_read(write, tmp_path):
             read(location, label="y")
     with pytest.raises(DataError, match=r"cannot read .*cut\.parquet"):
         read(write(FRAME.to_parquet()[:-20], "cut.parquet"), label="y")
+    with pytest.raises(DataError, match=r"column 'x' must hold numbers.*--ignore"):
+        read(write(FRAME.assign(x=[[1]] * 12).to_parquet(), "lists.parquet"), label="y")
 
 
 def test_libsvm(write, pieces):
