@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gpuhist_dist.booster import Booster
 from gpuhist_dist.collective.seat import seat
 from gpuhist_dist.errors import ParameterError
 
@@ -67,7 +68,12 @@ class LearningRateScheduler(TrainingCallback):
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
         rates = self.learning_rates
-        model.set_param("eta", rates(epoch) if callable(rates) else rates[epoch])
+        rate = rates(epoch) if callable(rates) else rates[epoch]
+        if isinstance(model, Booster) and isinstance(rate, float) and 0 <= rate <= 1:
+            # Validating all the parameters again would leave a GPU idle in every round.
+            model._params = model._params.model_copy(update={"eta": float(rate)})
+        else:
+            model.set_param("eta", rate)
         return False
 
 

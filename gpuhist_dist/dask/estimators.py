@@ -61,6 +61,10 @@ class OnCluster(InMemory):
         return labels.map_partitions(encode, meta=encode(labels._meta))
 
     def by_rows(self, function: Callable[[Any], Any], predictions: Any) -> Any:
+        """A Series keeps its index if it stays one value a row. All else becomes an array."""
+        if not isinstance(predictions, da.Array) and function(np.zeros(1)).ndim == 1:
+            on_series = functools.partial(_on_series, function)
+            return predictions.map_partitions(on_series, meta=on_series(predictions._meta))
         scores = _as_array(predictions)
         on_block = functools.partial(_on_block, function)
         meta = on_block(scores._meta.reshape(0, *scores.shape[1:]))
@@ -87,6 +91,10 @@ def _encode(known: NDArray[Any], partition: Any) -> Any:
     return type(partition)(codes, index=partition.index) if hasattr(partition, "index") else codes
 
 
+def _on_series(function: Callable[[Any], Any], scores: Any) -> Any:
+    return type(scores)(function(scores.to_numpy()), index=scores.index, name=scores.name)
+
+
 def _on_block(function: Callable[[Any], Any], scores: Any) -> Any:
     """Numbers go back to where the scores were; a GPU array cannot hold text."""
     result = function(to_host(scores))
@@ -95,8 +103,9 @@ def _on_block(function: Callable[[Any], Any], scores: Any) -> Any:
 
 def _awaitable(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
-    def call(self: "DaskModel", *arguments: Any, **options: Any) -> Any:
-        return for_caller(self.client, lambda: method(self, *arguments, **options))
+    def call(self: "DaskModel", X: Any, *arguments: Any, **options: Any) -> Any:
+        work = functools.partial(method, self, X, *arguments, **options)
+        return for_caller(self.client, work) if is_dask(X) else work()
 
     return call
 

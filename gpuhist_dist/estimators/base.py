@@ -137,9 +137,7 @@ class GPUHistModel(Settings):
 
     def _keep(self, booster: Booster, classes: Any = None) -> None:
         self._Booster = booster
-        vars(self).pop("evals_result_", None)
-        if booster._history:
-            self.evals_result_ = booster._history
+        self.evals_result_ = booster._history
 
     def predict(
         self,
@@ -199,7 +197,7 @@ class GPUHistModel(Settings):
         self.objective = booster._ensemble.objective
 
     def evals_result(self) -> History:
-        if not hasattr(self, "evals_result_"):
+        if not self.get_booster()._history:
             raise GPUHistError("there are no scores, since fit was given no eval_set")
         return self.evals_result_
 

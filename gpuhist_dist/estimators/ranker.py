@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
-import narwhals as nw
 import numpy as np
 
 from gpuhist_dist.errors import DataError
@@ -75,9 +74,12 @@ class GPUHistRanker(GPUHistModel):
 
 def _split(X: Any) -> tuple[Any, Any]:
     """X without its column of query ids, and that column if it has one."""
-    if "qid" not in list(getattr(X, "column_names", getattr(X, "columns", ()))):
+    arrow = hasattr(type(X), "column_names")
+    names = list(X.column_names if arrow else getattr(X, "columns", ()))
+    if "qid" not in names:
         return X, None
-    return nw.from_native(X).drop("qid").to_native(), X["qid"]
+    names.remove("qid")
+    return X.select(names) if arrow else X[names], X["qid"]
 
 
 def _with_queries(rows: Rows, arguments: str) -> Rows:

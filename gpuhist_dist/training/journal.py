@@ -64,6 +64,7 @@ class Journal:
             [],
         )
         self._next_save = 0.0
+        self._began = False
 
     @property
     def progress(self) -> Progress | None:
@@ -85,6 +86,7 @@ class Journal:
             self._record = (event, [])
             if fresh:  # A store that cannot be written is an error now, not a surprise later.
                 self.save()
+            self._began = True
             self._watcher.on_start(event)
         else:
             self._record[1].append(event)
@@ -121,12 +123,23 @@ class Journal:
         return self
 
     def __exit__(self, kind: object, error: Any, traceback: object) -> None:
-        # With no new round there is nothing to save, and a refused checkpoint stays untouched.
-        start, rounds = self._record
-        saved = self._try_to_save() if rounds else False
-        if error is None or start is None or not (rounds or isinstance(error, TrainingStopped)):
+        # A checkpoint that the run has not accepted is not this run's to write or to hand over.
+        if not self._began:
             return
-        progress = self.progress or start
+        if isinstance(error, TrainingStopped) and self._watcher.stopping:
+            try:
+                self.save()
+            except StorageError as failure:  # TrainingStopped would say that the run is safe
+                self._attach(failure, saved=False)
+                raise
+            self._attach(error, saved=self._store is not None)
+        else:
+            self._attach(error, saved=self._try_to_save())
+
+    def _attach(self, error: Any, saved: bool) -> None:
+        progress = None if error is None else self.progress
+        if progress is None or not (progress.epochs or isinstance(error, TrainingStopped)):
+            return
         with contextlib.suppress(AttributeError):  # an exception class may be frozen
             error.booster, error.history = progress.booster(), progress.history
             error.add_note(

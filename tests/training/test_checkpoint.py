@@ -151,8 +151,9 @@ def test_a_failed_write_keeps_the_earlier_ones_and_the_run(tmp_path, monkeypatch
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.warns(gh.GPUHistWarning, match="No space left"):
         assert_undisturbed(train(tmp_path)[0])
-        stopped = stop_after(1, tmp_path)
-    assert "resumes" not in stopped.__notes__[0]
+        with pytest.raises(gh.StorageError, match="No space left") as caught:
+            train(tmp_path, stop_after=1)
+    assert caught.value.booster.num_boosted_rounds() == 4
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

@@ -217,6 +217,15 @@ def test_ctrl_c_keeps_the_model_so_far():
     assert ".booster" in caught.value.__notes__[0]
 
 
+def test_the_model_is_kept_when_a_second_attempt_fails_before_its_first_round():
+    params = parse_params(SAMPLED)
+    with pytest.raises(gh.CollectiveError) as caught, Journal(params) as journal:
+        expected = run(params, gh.DMatrix(*DATA), 3, emit=journal.record)
+        journal.record(journal.progress)
+        raise gh.CollectiveError("a rank is gone")
+    assert raw(caught.value.booster) == raw(expected)
+
+
 def test_verbosity_two_reports_time_traffic_and_memory():
     lines = []
     make = lambda group: {"emit": lines.append} if group.rank == 0 else {}  # noqa: E731

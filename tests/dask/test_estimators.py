@@ -1,0 +1,126 @@
+"""The estimators, and a script written for `xgboost.dask`, on a real cluster."""
+
+import asyncio
+import pickle
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client
+from sklearn.base import clone
+from sklearn.metrics import mean_absolute_error
+
+import gpuhist_dist as gh
+from gpuhist_dist import dask as dgh
+from tests.dask.clusters import chunked, cpu_cluster
+from tests.training.tasks import SAMPLED, classes, raw, regression, run_script
+
+X, Y = regression()
+GRADES = classes(3)[1]
+FRAME = pd.DataFrame(X, columns=list("abcd"))
+SETTINGS = SAMPLED | {"n_estimators": 3}
+
+
+@pytest.fixture(scope="module")
+def two_workers():
+    with cpu_cluster(2) as client:
+        yield client
+
+
+@pytest.fixture
+def client(two_workers):
+    with two_workers.as_current():
+        yield two_workers
+
+
+def same_model(first, second):
+    return raw(first.get_booster()) == raw(second.get_booster())
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels"),
+    [
+        (gh.XGBClassifier, ["cat", "dog", "eel"]),
+        (dgh.DaskXGBClassifier, [1, 2, 2]),
+        (dgh.DaskXGBClassifier, ["no", "yes", "yes"]),
+    ],
+)
+def test_classes_sorted_onto_different_workers(kind, labels, client):
+    table = FRAME.assign(y=np.array(labels)[GRADES]).sort_values("y", ignore_index=True)
+    lazy, columns = dd.from_pandas(table, npartitions=4), list(FRAME)
+    expected = gh.XGBClassifier(**SETTINGS).fit(table[columns], table.y)
+    fitted = kind(**SETTINGS).fit(lazy[columns], lazy.y)
+    assert same_model(fitted, expected) and fitted.classes_.tolist() == sorted(set(labels))
+    for rows in (lazy[columns], chunked(table[columns].to_numpy(), 150)):
+        for method in ("predict", "predict_proba"):
+            found, wanted = getattr(fitted, method)(rows), getattr(expected, method)(table)
+            assert found.shape[1:] == wanted.shape[1:]
+            np.testing.assert_array_equal(found.compute(), wanted)
+    if len(fitted.classes_) == 2:
+        backwards = table[::-1]
+        found = fitted.predict(dd.from_pandas(backwards[columns], npartitions=3, sort=False))
+        assert found.compute().index.equals(backwards.index)
+    assert fitted.score(lazy[columns], lazy.y) == expected.score(table, table.y)
+
+
+def test_a_regressor_stops_early_on_a_metric_of_scikit_learns(client):
+    settings = SETTINGS | {"eta": 1, "eval_metric": mean_absolute_error, "early_stopping_rounds": 1}
+    expected = gh.XGBRegressor(**settings).set_params(n_estimators=30)
+    expected.fit(X, Y, eval_set=[regression(seed=1)], verbose=False)
+    valid = tuple(chunked(array, 90) for array in regression(seed=1))
+    fitted = dgh.DaskXGBRegressor(**settings).set_params(n_estimators=30)
+    fitted.fit(chunked(X, 70), chunked(Y, 300), eval_set=[valid], verbose=False)
+    assert same_model(fitted, expected) and fitted.evals_result() == expected.evals_result()
+    assert fitted.best_iteration < 28
+    np.testing.assert_array_equal(fitted.apply(chunked(X, 70)).compute(), expected.apply(X))
+    assert fitted.score(chunked(X, 70), chunked(Y, 300)) == expected.score(X, Y)
+
+
+def test_a_ranker_finds_its_queries_in_a_column(client):
+    table = FRAME.assign(qid=np.arange(400) // 20)
+    lazy = dd.from_pandas(table.assign(y=GRADES), npartitions=3)
+    expected = gh.XGBRanker(**SETTINGS).fit(table, GRADES)
+    fitted = dgh.DaskXGBRanker(**SETTINGS).fit(lazy[list(table)], lazy.y)
+    assert same_model(fitted, expected)
+    assert fitted.score(lazy[list(table)], lazy.y) == expected.score(table, GRADES)
+
+
+def test_a_forest_keeps_its_client_in_a_clone_but_not_in_a_pickle(two_workers):
+    forest = dgh.DaskXGBRFClassifier(n_estimators=2, device="cpu")
+    forest.client = two_workers
+    labels = np.column_stack([GRADES == 0, GRADES == 2])
+    fitted = clone(forest).fit(chunked(X, 100), chunked(labels, 100))
+    expected = gh.XGBRFClassifier(n_estimators=2, device="cpu").fit(X, labels).predict(X)
+    np.testing.assert_array_equal(
+        two_workers.compute(fitted.predict(chunked(X, 99))).result(), expected
+    )
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict(X), expected)
+
+
+def test_an_asynchronous_client_awaits_each_call(two_workers):
+    async def work():
+        address = two_workers.scheduler.address
+        async with Client(address, asynchronous=True, set_as_default=False) as client:
+            model = dgh.DaskXGBClassifier(**SETTINGS)
+            model.client = client
+            await model.fit(chunked(X, 100), chunked(GRADES + 1, 100))
+            return await client.compute(await model.predict(chunked(X, 100)))
+
+    expected = gh.XGBClassifier(**SETTINGS).fit(X, GRADES + 1).predict(X)
+    np.testing.assert_array_equal(asyncio.run(work()), expected)
+
+
+def test_a_script_for_xgboost_dask_gives_xgboosts_results(client):
+    xgb = pytest.importorskip("xgboost")
+    results = run_script("cluster", "gpuhist_dist", client=client)
+    # XGBoost's own ranks listen on every interface, so its one-process model is the reference.
+    rows, y = classes(2, 900)
+    theirs = xgb.XGBClassifier(n_estimators=5, max_depth=2)
+    theirs.fit(rows, y, eval_set=[(rows, y)], verbose=False)
+    for name in ("frame", "in place", "estimator"):
+        np.testing.assert_allclose(results[name], theirs.predict_proba(rows)[:, 1], atol=1e-4)
+    for name in ("history", "estimator's history"):
+        losses = theirs.evals_result()["validation_0"]["logloss"]
+        np.testing.assert_allclose(results[name], losses, atol=1e-4)
+    np.testing.assert_array_equal(results["classes"], theirs.predict(rows))
