@@ -43,6 +43,8 @@ def make_backend(kind):
     from gpuhist_dist.backend import open_backend
     from tests.emulator import EmulatedBackend
 
+    if kind == "emulated, 227 KiB":
+        return EmulatedBackend(shared_bytes=227 * 1024)
     return EmulatedBackend() if kind == "emulated" else open_backend(kind, nthread=2)
 
 
