@@ -141,14 +141,14 @@ def plot_tree(
     height = (max(map(len, lines)) * 1.2 + 1.2) * FONT_POINTS / 72
     needed = columns * (width + (0 if downward else 0.9)), rows * (height + 0.6 * downward)
     ax = ax or _axes(needed[0] + 0.2, needed[1] + 0.2)
-    room = ax.get_window_extent().size / ax.figure.dpi
+    room = np.array(ax.get_window_extent().size) / ax.figure.dpi
     font = FONT_POINTS * min(1.3, *(room / needed))
 
     centred: dict[str, Any] = {"ha": "center", "va": "center", **LITERAL}
     for node, place in places.items():
         fill = "#eef3e4" if tree.left[node] == LEAF else "#e8eff7"
         box = {"boxstyle": "round,pad=0.35", "facecolor": fill, "edgecolor": GREY, "linewidth": 0.6}
-        ax.text(*place, texts[node], fontsize=font, bbox=box, **centred)
+        ax.text(place[0], place[1], texts[node], fontsize=font, bbox=box, **centred)
         split = dump.split_at(tree, node, labels)
         if split is None or split.yes not in places:
             continue
@@ -156,8 +156,8 @@ def plot_tree(
             ax.plot(*zip(place, places[child], strict=True), color=color, linewidth=0.9)
             answer += ", missing" * (child == split.missing)
             blank = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
-            middle = np.average([place, places[child]], axis=0, weights=[0.45, 0.55])
-            ax.text(*middle, answer, fontsize=0.85 * font, color=color, bbox=blank, **centred)
+            x, y = np.average([place, places[child]], axis=0, weights=[0.45, 0.55])
+            ax.text(x, y, answer, fontsize=0.85 * font, color=color, bbox=blank, **centred)
     ax.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
     ax.set_axis_off()
     return ax

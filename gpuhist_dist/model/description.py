@@ -23,7 +23,7 @@ OWN_ATTRIBUTES = {"gpuhist_classes": "Classes"}
 class Table(NamedTuple):
     title: str
     header: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
     numeric: Sequence[int] = ()  # the columns that are aligned to the right
     bars: Sequence[float] = ()  # a length from 0 to 1 for each row
     note: str = ""
@@ -149,7 +149,7 @@ def _as_text(table: Table) -> str:
     rows = list(_cells(table))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [table.title]
-    for row, bar in itertools.zip_longest(rows, [0.0, *table.bars], fillvalue=0.0):
+    for row, bar in zip(rows, [0, *table.bars] if table.bars else [0] * len(rows), strict=True):
         cells = [
             (str.rjust if i in table.numeric else str.ljust)(cell, widths[i])
             for i, cell in enumerate(row)

@@ -1,6 +1,9 @@
 """How much a model makes of each feature."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.model.ensemble import Ensemble
@@ -18,7 +21,7 @@ def importances(ensemble: Ensemble, importance_type: str) -> dict[int, float]:
     nodes = Nodes(ensemble.trees)
     tested = nodes.joined("feature", np.int64)[nodes.is_split]
     features, places, counts = np.unique(tested, return_inverse=True, return_counts=True)
-    scores = counts.astype(np.float64)
+    scores: NDArray[Any] = counts.astype(np.float64)
     if importance_type != "weight":
         field = importance_type.removeprefix("total_")
         totals = np.bincount(places, nodes.joined(field, np.float64)[nodes.is_split])

@@ -62,3 +62,15 @@ def test_our_first_format_is_still_read_and_written(suffix):
     expected = np.load(io.BytesIO(saved_by("3.4")["categories.json.npy"]))
     np.testing.assert_allclose(booster.inplace_predict(frame()), expected, rtol=1e-6)
     assert booster.save_raw(suffix) == path.read_bytes()
+
+
+def test_our_first_configuration_is_still_read():
+    booster = Booster()
+    booster.load_config((FOLDER / "config-1.json").read_text())
+    assert booster._params.given() == {
+        "objective": "reg:tweedie",
+        "eta": 0.3,
+        "max_depth": 4,
+        "collective": "tcp",
+        "eval_metric": ("mae",),
+    }

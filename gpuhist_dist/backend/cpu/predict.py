@@ -5,7 +5,7 @@ import numpy as np
 from gpuhist_dist.backend.contract import Array
 from gpuhist_dist.backend.cpu.backend import CpuBackend
 from gpuhist_dist.backend.cpu.forest import empty_tile, goes_right, mark_entries, node_at, stage
-from gpuhist_dist.backend.cpu.jit import bare, bits_float, u32, u64
+from gpuhist_dist.backend.cpu.jit import bare, bits_float, helper, u32, u64
 from gpuhist_dist.backend.packed import PackedForest
 from gpuhist_dist.backend.records import Rows
 
@@ -49,12 +49,12 @@ def _walk_tiles(
                 root = forest.roots[tree]
                 for row in range(count):
                     at[row] = root
-                # A level at a time and with no branches, so that the rows' loads overlap.
                 for _ in range(forest.depths[tree]):
-                    for row in range(count):
-                        operand, test, jump = node_at(forest, at[row])
-                        right = goes_right(forest, operand, test, tile[row, u64(test >> 2)])
-                        at[row] += jump + (right & (jump != 0))
+                    # Written twice so that the common kind of forest gets a loop with no tests.
+                    if forest.wide or len(forest.sets):
+                        _step(forest, tile, at, count, 3)
+                    else:
+                        _step(forest, tile, at, count, 1)
                 for row in range(count):
                     if len(leaves):
                         leaves[first + row, forest.numbers[tree]] = at[row] - root
@@ -63,3 +63,12 @@ def _walk_tiles(
                         margins[output, first_row + first + row] += value
         if rows.sparse:
             mark_entries(rows, forest, first, count, tile, False)
+
+
+@helper
+def _step(forest: PackedForest, tile: Array, at: Array, count: int, flags: int) -> None:
+    """One level for all rows, with no branch on their values, so that their loads overlap."""
+    for row in range(count):
+        operand, test, jump = node_at(forest, at[row])
+        right = goes_right(forest, operand, test & flags, tile[row, u64(test >> 2)])
+        at[row] += jump + (right & (jump != 0))

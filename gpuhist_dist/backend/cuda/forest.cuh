@@ -39,7 +39,10 @@ DEVICE bool has_category(const int* set, float value) {
 }
 
 DEVICE bool goes_right(PackedNode node, const int* sets, float value) {
-  bool right = value >= __uint_as_float(node.operand);
-  if (CATEGORICAL && node.test & 2) right = has_category(sets + node.operand, value);
-  return right | ((value != value) & node.test);
+  bool missing_right = node.test & 1;
+  if (CATEGORICAL && node.test & 2)
+    return value != value ? missing_right : has_category(sets + node.operand, value);
+  float threshold = __uint_as_float(node.operand);
+  // No short circuits: they would compile to branches, on which a warp's rows disagree.
+  return (value >= threshold) | (missing_right & (value != value));
 }

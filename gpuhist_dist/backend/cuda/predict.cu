@@ -26,8 +26,8 @@ DEVICE void stage(const Rows& rows, const PackedForest& forest, i64 first, int c
       int slot = (cell >> tile_bits & ~patch) | (cell & patch);
       places[k] = slot < slots ? slot << tile_bits | row : -1;
       // Clamped rather than skipped, so that no branch comes between the loads.
-      i64 column = forest.columns[min(slot, slots - 1)];
-      values[k] = rows.values[(first + min(row, count - 1)) * rows.row_stride + column * rows.column_stride];
+      i64 column = __ldg(forest.columns + min(slot, slots - 1));
+      values[k] = __ldg(rows.values + (first + min(row, count - 1)) * rows.row_stride + column * rows.column_stride);
     }
 #pragma unroll
     for (int k = 0; k < LOADS_IN_FLIGHT; k++)
@@ -53,16 +53,17 @@ DEVICE void descend(const PackedForest& forest, Read read, u32 (&at)[IN_FLIGHT],
 #pragma unroll
     for (int k = 0; k < IN_FLIGHT; k++) {
       u32 jump = jump_of(node[k]);
-      at[k] += jump + (goes_right(node[k], forest.sets, read(slot_of(node[k]))) & (jump != 0));
+      bool right = goes_right(node[k], forest.sets, read(node[k]));
+      at[k] += jump + min(jump, (u32)right);
     }
   }
 }
 
 // With `leaves`, writes [row][tree] there. Otherwise adds to margins[output * stride + row].
-KERNEL(THREADS) walk_forest(Rows rows, PackedForest forest, i64 tile_bits, i64 across, float* margins,
+KERNEL(THREADS) walk_forest(Rows rows, PackedForest forest, i64 tile_size, i64 across, float* margins,
                             i64 stride, float* leaves) {
   extern __shared__ float shared[];
-  const int bits = tile_bits, tile_rows = 1 << bits, teams = THREADS >> bits;
+  const int tile_rows = tile_size, bits = __ffs(tile_rows) - 1, teams = THREADS >> bits;
   const int own = threadIdx.x & (tile_rows - 1), team = threadIdx.x >> bits;
   float* found = shared;  // [tree of this pass][row]
   float* tile = shared + (teams > 1) * THREADS * IN_FLIGHT;
@@ -75,8 +76,10 @@ KERNEL(THREADS) walk_forest(Rows rows, PackedForest forest, i64 tile_bits, i64 a
       stage(rows, forest, first, count, bits, across, tile);
       __syncthreads();
     }
-    auto read = [&](u32 slot) {
-      return STAGED ? tile[(slot << bits) + own] : value_at(rows, row, forest.columns[slot]);
+    // Bit operations are what limits the walk, so the address takes one mask and one multiply-add.
+    auto read = [&](PackedNode node) {
+      if (STAGED) return *(const float*)((const char*)(tile + own) + (test_of(node) & ~3) * tile_rows);
+      return value_at(rows, row, forest.columns[slot_of(node)]);
     };
     bool adds = !leaves && !team && own < count;
 

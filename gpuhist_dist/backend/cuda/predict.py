@@ -7,6 +7,7 @@ from gpuhist_dist.backend.records import Rows
 
 THREAD_BITS, IN_FLIGHT = 10, 4
 THREADS = 1 << THREAD_BITS
+SECTOR_BITS = 3  # a sector of global memory holds 8 values
 TEAM_BYTES = 4 * THREADS * IN_FLIGHT
 # Shared memory comes out of the L1 cache, which has to keep the trees being walked.
 CACHE_SHARE = 1 / 4
@@ -42,7 +43,7 @@ def _walk(
         "predict.walk_forest",
         min(-(-rows.n_rows >> tile_bits), BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors),
         THREADS,
-        *(rows, forest, tile_bits, 3 * by_row, margins, stride, leaves),
+        *(rows, forest, 1 << tile_bits, SECTOR_BITS * by_row, margins, stride, leaves),
         shared=TEAM_BYTES * (tile_bits < THREAD_BITS) + staged * (4 * forest.n_slots << tile_bits),
         STAGED=int(staged),
         WIDE=forest.wide,
