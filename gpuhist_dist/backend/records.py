@@ -13,7 +13,9 @@ from gpuhist_dist.backend.contract import Array
 
 NARROW_MISSING = 255
 WIDE_MISSING = 65_535
-GROUP_LANES = 32  # one-byte columns stored together; the last group may have half as many
+# One-byte columns stored together: what a GPU fetches at once. The last group may have 32 or 16.
+GROUP_LANES = 64
+CURSOR_WORDS = 16  # a cache line, so that atomics on one cursor hold up nothing else
 MAGNITUDE_BUCKETS = 4096  # the top 12 bits of a positive float32
 
 # Node.state. A leaf-wise tree expands some nodes on speculation, and may never accept them.
@@ -111,13 +113,14 @@ class Page(NamedTuple):
     """Bins of consecutive rows. `place` gives each feature's lane, or n_lanes + its wide column."""
 
     narrow: Annotated[Array, uint8]  # [group][row][lane]
-    by_column: Annotated[Array, uint8]  # [lane][row]: an optional copy, for routing
+    by_column: Annotated[Array, uint8]  # [lane][row]: the first n_copied again, for routing
     wide: Annotated[Array, uint16]  # [row][column], or the bins of a sparse page
     row_start: Annotated[Array, int64]
     features: Annotated[Array, int32]
     place: Annotated[Array, int32]
     n_rows: int
     n_lanes: int
+    n_copied: int
     n_wide: int
     sparse: int
 
@@ -161,6 +164,7 @@ class RowLists(NamedTuple):
     even: Annotated[Array, int32]
     odd: Annotated[Array, int32]
     segments: Annotated[Array, Segment]
+    cursors: Annotated[Array, int64]  # zero between steps; CURSOR_WORDS for each routed node
     root_is_listed: int  # otherwise the root has every row, in order
 
 
@@ -174,6 +178,7 @@ class Histograms(NamedTuple):
     width: int  # builds in this step
     part_bins: int
     own_part: int
+    untouched: int  # whether `built` is still all zeros
 
 
 class SortedColumns(NamedTuple):

@@ -71,7 +71,7 @@ class Binned:
                     first_value += len(rows.values)
                 else:
                     kernels.fill_dense(rows, self.edges, feature_at, page, first_row)
-            if len(page.by_column):
+            if page.n_copied:
                 kernels.copy_by_column(page)
 
         self.extents = []

@@ -28,7 +28,7 @@ class Layout:
     n_narrow: int
     n_wide: int
     sparse: bool
-    by_column: bool = False
+    n_copied: int = 0  # lanes that are also stored by column
 
     @classmethod
     def of(cls, cuts: Cuts, sparse: bool) -> "Layout":
@@ -55,7 +55,9 @@ class Layout:
         for size, dtype in zip(self._sizes(extent), DTYPES, strict=True):
             arrays.append(block[at : at + size].view(dtype))
             at += _aligned(size)
-        return Page._make([*arrays, places, extent.n_rows, self.n_lanes, self.n_wide, +self.sparse])
+        return Page._make(
+            [*arrays, places, extent.n_rows, self.n_lanes, self.n_copied, self.n_wide, +self.sparse]
+        )
 
     def _sizes(self, extent: Extent) -> tuple[int, ...]:
         _, rows, values = extent
@@ -63,7 +65,7 @@ class Layout:
             return 0, 0, 2 * values, 8 * (rows + 1), 4 * values
         return (
             rows * self.n_lanes,
-            rows * self.n_narrow * self.by_column,
+            rows * self.n_copied,
             2 * rows * self.n_wide,
             0,
             0,
@@ -71,7 +73,8 @@ class Layout:
 
 
 def lanes_for(n_narrow: int) -> int:
-    return _aligned(n_narrow, GROUP_LANES // 2)
+    rest = n_narrow % GROUP_LANES
+    return n_narrow - rest + min(width for width in (0, 16, 32, GROUP_LANES) if width >= rest)
 
 
 def _aligned(size: int, step: int = ALIGNMENT) -> int:

@@ -14,9 +14,9 @@ MOST_PAGE_ROWS = 1 << 30  # row lists hold 32-bit numbers
 STREAMED_PAGE_BYTES = 256 << 20
 # The share of free memory that pages and rows may take; histograms and the tree need the rest.
 USABLE = 0.8
-# The column-major copy speeds routing most where a row is short or the page fits in the L2 cache.
-MOST_COPIED_LANES = 64
-ALWAYS_COPIED_BYTES = 128 << 20
+# A column-major copy speeds routing, which matters less the longer a row is.
+MOST_COPIED_LANES = 48
+WHOLLY_COPIED_BYTES = 128 << 20
 
 
 def bytes_per_row(params: Params) -> int:
@@ -47,9 +47,9 @@ def plan_pages(
         )
 
     if kind == "off":
-        copied = dataclasses.replace(layout, by_column=True)
-        worthwhile = layout.n_lanes <= MOST_COPIED_LANES or n_bytes <= ALWAYS_COPIED_BYTES
-        layout = copied if worthwhile and copied.n_bytes(whole) <= room else layout
+        lanes = layout.n_narrow if n_bytes <= WHOLLY_COPIED_BYTES else MOST_COPIED_LANES
+        copied = dataclasses.replace(layout, n_copied=min(layout.n_narrow, lanes))
+        layout = copied if copied.n_bytes(whole) <= room else layout
         return layout, Resident(), min(params.page_rows or MOST_PAGE_ROWS, MOST_PAGE_ROWS)
     page_bytes = max(min(STREAMED_PAGE_BYTES, room // 6), 1 << 20)
     page_rows = params.page_rows or max(1, whole.n_rows * page_bytes // max(n_bytes, 1))

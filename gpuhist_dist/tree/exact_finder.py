@@ -80,7 +80,7 @@ class ExactFinder(Finder):
         self.totals = backend.empty(2, np.int64)
         no_keys, no_rows = backend.empty(0, np.int64), backend.empty(0, np.int32)
         self.candidates = Candidates(backend.records(places, Split), len(chunks), no_keys, 0)
-        self._no_lists = RowLists(no_rows, no_rows, backend.records(0, Segment), 0)
+        self._no_lists = RowLists(no_rows, no_rows, backend.records(0, Segment), no_keys, 0)
 
     def begin_tree(self, tree: Growth) -> None:
         self._backend.clear(self.totals)

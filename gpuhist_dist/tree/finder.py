@@ -20,7 +20,7 @@ class Candidates(NamedTuple):
 
 class Finder(ABC):
     candidates: Candidates
-    totals: Array  # the root's two sums, over all ranks once the root's step has absorbed
+    totals: Array  # pairs that add up to the root's sums, once its step has absorbed
 
     def prepare(self, features: NDArray[np.bool_] | None, output_changed: bool) -> None:  # noqa: B027
         """The host's work before a tree, given its features if they are a sample."""

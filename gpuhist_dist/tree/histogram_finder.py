@@ -7,7 +7,15 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.contract import as_words
-from gpuhist_dist.backend.records import Column, Growth, Histograms, RowLists, Segment, Split
+from gpuhist_dist.backend.records import (
+    CURSOR_WORDS,
+    Column,
+    Growth,
+    Histograms,
+    RowLists,
+    Segment,
+    Split,
+)
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning import Binned, Pages
 from gpuhist_dist.params import Params
@@ -50,9 +58,15 @@ class HistogramFinder(Finder):
             HEADER_WORDS + schedule.width * layout.parts * part_words, np.int64
         )
         self._cache = backend.empty(schedule.n_slots * part_words, np.int64)
-        self.totals = self._built[:2]
         self._columns = backend.records(layout.n_columns, Column)
-        backend.write_records(self._columns, layout.columns(None))
+        columns = layout.columns(None)
+        backend.write_records(self._columns, columns)
+        self.totals = self._own_totals = self._built[:2]
+        # The bins of a column with no missing value add up to the totals, which saves a pass.
+        complete = columns[(columns["bins"] > 0) & (columns["has_missing"] == 0)][:1]
+        if len(complete) and not (sample.drops_rows or rebin or params.colsample_bytree < 1):
+            first = complete["part"][0] * part_words + 2 * complete["offset"][0] + HEADER_WORDS
+            self.totals, self._own_totals = self._built[first:][: 2 * complete["bins"][0]], None
         keys = schedule.tasks * layout.part_bins * self._has_categories
         found = backend.records(schedule.tasks * layout.n_columns, Split)
         self.candidates = Candidates(
@@ -65,6 +79,7 @@ class HistogramFinder(Finder):
         longest = max((extent.n_rows for extent in binned.extents), default=0)
         self._packed = backend.empty(longest * layout.n_lanes * layout.packs, np.uint8)
         self._rows = backend.empty((2, len(sample.pairs)), np.int32)
+        self._cursors = backend.zeros(schedule.width * CURSOR_WORDS, np.int64)
         self._segments = backend.zeros((len(binned.extents), 0), np.int64)
 
     def make_room(self, capacity: int) -> None:
@@ -81,6 +96,7 @@ class HistogramFinder(Finder):
                 self._rows[0, rows],
                 self._rows[1, rows],
                 backend.as_records(as_words(segments), Segment),
+                self._cursors,
                 +self._sample.drops_rows,
             )
             positions = None if self._positions is None else self._positions[rows]
@@ -103,7 +119,7 @@ class HistogramFinder(Finder):
         backend.clear(exchanged)
         for (_, page), (lists, pairs, positions) in zip(self._pages(), self._by_page, strict=True):
             if step.is_root:
-                kernels.root.list_root(tree, pairs, lists, self.totals)
+                kernels.root.list_root(tree, pairs, lists, self._own_totals)
             else:
                 kernels.partition.partition(tree, page, lists, positions, step.width)
             if layout.packs:
@@ -112,6 +128,7 @@ class HistogramFinder(Finder):
                 if step.is_root or len(self._by_page) > 1:
                     kernels.ellpack.pack_lanes(stored, self._columns, page)
             kernels.histogram.build(tree, page, lists, pairs, sums, self._wide_groups)
+            sums = sums._replace(untouched=0)
         if step.is_root or layout.parts == 1:
             self._group.allreduce(exchanged)
         else:
@@ -130,4 +147,4 @@ class HistogramFinder(Finder):
         words = 2 * layout.parts * step.width * layout.part_bins
         built = self._built[HEADER_WORDS : HEADER_WORDS + words]
         shape = layout.n_columns, step.width, layout.part_bins, self._group.rank % layout.parts
-        return Histograms(built, self._cache, self._columns, *shape)
+        return Histograms(built, self._cache, self._columns, *shape, untouched=1)

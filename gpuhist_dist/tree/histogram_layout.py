@@ -20,7 +20,7 @@ class HistogramLayout:
         self._binned, self._first_feature, self.parts = binned, first_feature, parts
         page = binned.layout
         self.n_lanes = lanes_for(min(per_tree, page.n_narrow))
-        # Sampled columns are packed into fewer lanes when that saves at least half a group.
+        # Sampled columns are packed into fewer lanes when that makes a row shorter.
         self.packs = self.n_lanes < page.n_lanes
         self.n_columns = len(page.feature_at) - page.n_lanes + self.n_lanes
         self._room = binned.cuts.room + binned.cuts.room % 2  # two bins fill a 32-byte sector

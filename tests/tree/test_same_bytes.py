@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.conftest import CUDA
+from tests.conftest import CUDA, make_backend
 from tests.tree.growing import grow, make_data, predict
 
 
@@ -15,7 +15,7 @@ def draw_case(seed, most_rows):
         return options[rng.integers(len(options))]
 
     method = pick("hist", "hist", "hist", "approx", "exact")
-    columns, rows = pick(1, 5, 16, 17, 40, 70), pick(3, 50, most_rows // 3, most_rows)
+    columns, rows = pick(1, 5, 16, 17, 40, 70, 90), pick(3, 50, most_rows // 3, most_rows)
     sizes = () if method == "exact" else pick((), (), (2, 9), (3, 300))[:columns]
     data = make_data(seed, rows, columns, pick(None, None, 2, 20), pick(0, 0.1, 0.8), sizes)
     data.sparse = pick(False, False, True)
@@ -49,6 +49,33 @@ def draw_case(seed, most_rows):
     }
     splits = np.sort(rng.integers(rows + 1, size=pick(0, 1, 2))).tolist()
     return data, params, placement, {"splits": splits, "batch_rows": rows // pick(1, 4) + 1}
+
+
+@pytest.mark.parametrize("columns", [40, 80, 100])
+def test_with_shared_memory_for_two_tables(columns, monkeypatch):
+    monkeypatch.setattr("gpuhist_dist.backend.cuda.histogram.CACHED_BYTES", 0)
+    data = overflowing(rows=9000, columns=columns, levels=3)
+    expected = grow(data, {"max_depth": 3}, rounds=1).as_bytes()
+    assert grow(data, {"max_depth": 3}, "emulated, 227 KiB", 1).as_bytes() == expected
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shared_bytes", [64 * 1024, None])
+@pytest.mark.parametrize(("rows", "columns"), [(2_200_000, 13), (2_200_000, 28), (700_000, 100)])
+def test_pages_large_enough_for_every_path(rows, columns, shared_bytes, monkeypatch):
+    """With the device's own shared memory, and with no more than a T4 has."""
+    if shared_bytes:
+        monkeypatch.setattr(make_backend("cuda"), "shared_bytes", shared_bytes)
+    data, params = overflowing(rows=rows, columns=columns, missing=0.01), {"max_depth": 8}
+    assert grow(data, params, "cuda").as_bytes() == grow(data, params).as_bytes()
+
+
+def overflowing(**shape):
+    """Rows of huge weight make 32-bit shared cells overflow, upwards and downwards."""
+    data = make_data(**shape)
+    data.weight = np.where(np.arange(len(data.y)) % 400, 1, 1500).astype(np.float32)
+    data.y[data.weight > 1] = np.where(data.x[data.weight > 1, 0] > -1, 3, -3)
+    return data
 
 
 def check(seed, kind, most_rows):
@@ -100,8 +127,5 @@ def test_on_the_gpu_too(seed):
     ],
 )
 def test_extremes(kind, params, shape):
-    """Rows of huge weight make 32-bit shared cells overflow, upwards and downwards."""
-    data = make_data(**shape)
-    data.weight = np.where(np.arange(len(data.y)) % 400, 1, 1500).astype(np.float32)
-    data.y[np.flatnonzero(data.weight > 1)] = np.sign(np.nan_to_num(data.x[data.weight > 1, 0]) + 1)
+    data = overflowing(**shape)
     assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()

@@ -52,7 +52,7 @@ def value_at(rows: Rows, row: int, feature: int) -> float:
 
 @helper
 def group_width(n_lanes: int, lane: int) -> int:
-    return GROUP_LANES if (lane | (GROUP_LANES - 1)) < n_lanes else GROUP_LANES // 2
+    return min(n_lanes - (lane & -GROUP_LANES), GROUP_LANES)
 
 
 @helper

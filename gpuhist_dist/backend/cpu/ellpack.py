@@ -36,7 +36,7 @@ def fill_sparse(
 
 
 def copy_by_column(cpu: CpuBackend, page: Page) -> None:
-    by_column = page.by_column.reshape(-1, page.n_rows)
+    by_column = page.by_column.reshape(page.n_copied, page.n_rows)
     for first in range(0, len(by_column), GROUP_LANES):
         lanes = by_column[first : first + GROUP_LANES]
         group = page.narrow[first * page.n_rows : (first + GROUP_LANES) * page.n_rows]

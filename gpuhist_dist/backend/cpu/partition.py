@@ -47,7 +47,7 @@ def _partition(
         general = len(positions) or page.sparse or first_right < 0
         place = page.n_lanes if general else i64(page.place[feature])
         bins, start, stride = page.by_column, place * page.n_rows, 1
-        if not len(bins):
+        if place >= page.n_copied:
             start = narrow_index(page.n_rows, page.n_lanes, i64(0), place)
             bins, stride = page.narrow, group_width(page.n_lanes, place)
 

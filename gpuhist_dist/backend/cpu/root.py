@@ -49,15 +49,18 @@ def begin_tree(cpu: CpuBackend, tree: Growth, counts: Array) -> None:
     _fill(tree.progress, n_nodes=1, n_leaves=1, n_builds=1, n_tasks=1, n_free=max(slot, 0))
 
 
-def list_root(cpu: CpuBackend, tree: Growth, pairs: Array, lists: RowLists, totals: Array) -> None:
-    cpu.tally(_add_pairs, len(pairs), tree.rules, pairs, into=totals)
+def list_root(
+    cpu: CpuBackend, tree: Growth, pairs: Array, lists: RowLists, totals: Array | None
+) -> None:
+    if totals is not None:
+        cpu.tally(_add_pairs, len(pairs), tree.rules, pairs, into=totals)
     if len(lists.segments):
         listed = _list_rows(tree.rules, pairs, lists.even) if lists.root_is_listed else len(pairs)
         lists.segments[0] = len(pairs), listed
 
 
 def plant_root(cpu: CpuBackend, tree: Growth, totals: Array) -> None:
-    _plant_root(tree.rules, tree.nodes, totals)
+    _plant_root(tree.rules, tree.nodes, totals.reshape(-1, 2).sum(axis=0))
 
 
 def _fill(records: Array, **fields: float) -> None:

@@ -19,7 +19,7 @@ DEVICE float value_at(const Rows& rows, i64 row, int feature) {
 }
 
 DEVICE int group_width(i64 n_lanes, int lane) {
-  return (lane | (GROUP_LANES - 1)) < n_lanes ? GROUP_LANES : GROUP_LANES / 2;
+  return min((int)n_lanes - (lane & -GROUP_LANES), GROUP_LANES);
 }
 
 DEVICE i64 narrow_index(i64 n_rows, i64 n_lanes, i64 row, int lane) {

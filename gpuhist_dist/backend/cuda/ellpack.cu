@@ -6,12 +6,12 @@ DEVICE int bin_of(const Edges& edges, int feature, float value) {
   return last_at_most(edges.values + edges.start[feature], edges.count[feature], value);
 }
 
-// blockIdx.y steps through the groups. A lane searches its own column of the shared table, which
+// blockIdx.y steps through the lanes, 32 at a time. A lane searches its own column of the shared table, which
 // is its own bank. `feature_at` is -1 for a lane that only pads.
 KERNEL(256) fill_narrow(Rows rows, Edges edges, const int* feature_at, Page page, i64 first_row) {
   __shared__ float table[256][32];
-  for (int first_lane = blockIdx.y * GROUP_LANES; first_lane < page.n_lanes; first_lane += gridDim.y * GROUP_LANES) {
-    int width = group_width(page.n_lanes, first_lane), place = first_lane + lane() % width;
+  for (int first_lane = blockIdx.y * 32; first_lane < page.n_lanes; first_lane += gridDim.y * 32) {
+    int stride = group_width(page.n_lanes, first_lane), width = min(stride, 32), place = first_lane + lane() % width;
     int feature = feature_at[place], bins = feature < 0 ? 0 : edges.count[feature];
     __syncthreads();
     for (int bin = threadIdx.x / 32; bin < 256; bin += 8)
@@ -32,7 +32,7 @@ KERNEL(256) fill_narrow(Rows rows, Edges edges, const int* feature_at, Page page
         for (int step = 128; step; step /= 2)
           if (table[bin + step][lane()] <= values[k]) bin += step;
         if (row + k * rows_at_once < rows.n_rows)
-          out[(row + k * rows_at_once) * width] = values[k] == values[k] && bins ? bin : NARROW_MISSING;
+          out[(row + k * rows_at_once) * stride] = values[k] == values[k] && bins ? bin : NARROW_MISSING;
       }
     }
   }
@@ -54,18 +54,18 @@ KERNEL(256) fill_sparse(Rows rows, i64 n_values, Edges edges, Page page, i64 fir
   }
 }
 
-KERNEL(256) copy_by_column(Page page, i64 n_narrow) {
+KERNEL(256) copy_by_column(Page page) {
   FOR_EACH(row, page.n_rows)
-  for (int first = 0; first < n_narrow; first += 16) {
+  for (int first = 0; first < page.n_copied; first += 16) {
     uint4 bins = *(const uint4*)(page.narrow + narrow_index(page.n_rows, page.n_lanes, row, first));
     u32 words[4] = {bins.x, bins.y, bins.z, bins.w};
 #pragma unroll
     for (int k = 0; k < 16; k++)
-      if (first + k < n_narrow) page.by_column[(first + k) * page.n_rows + row] = words[k / 4] >> 8 * (k % 4);
+      if (first + k < page.n_copied) page.by_column[(first + k) * page.n_rows + row] = words[k / 4] >> 8 * (k % 4);
   }
 }
 
-// Copies the lanes that a tree has sampled into fewer groups. blockIdx.y steps through half groups.
+// Copies the lanes that a tree has sampled into fewer groups. blockIdx.y steps through 16 lanes at a time.
 KERNEL(256) pack_lanes(Page page, const Column* columns, u8* packed, i64 n_lanes) {
   __shared__ i64 starts[16];
   __shared__ int strides[16];

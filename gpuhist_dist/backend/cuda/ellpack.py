@@ -2,7 +2,7 @@
 
 from gpuhist_dist.backend.contract import Array
 from gpuhist_dist.backend.cuda.launcher import Launcher
-from gpuhist_dist.backend.records import GROUP_LANES, Edges, Page, Rows
+from gpuhist_dist.backend.records import Edges, Page, Rows
 
 MOST_BLOCKS_IN_Y = 1024
 
@@ -11,7 +11,7 @@ def fill_dense(
     gpu: Launcher, rows: Rows, edges: Edges, feature_at: Array, page: Page, first_row: int
 ) -> None:
     args = rows, edges, feature_at, page, first_row
-    if groups := min(-(-page.n_lanes // GROUP_LANES), MOST_BLOCKS_IN_Y):
+    if groups := min(-(-page.n_lanes // 32), MOST_BLOCKS_IN_Y):
         across = min(-(-rows.n_rows // 512), max(1, 6 * gpu.multiprocessors // groups))
         gpu.launch("ellpack.fill_narrow", (across, groups), 256, *args)
     gpu.launch("ellpack.fill_wide", gpu.grid(rows.n_rows * page.n_wide), 256, *args)
@@ -26,8 +26,7 @@ def fill_sparse(
 
 
 def copy_by_column(gpu: Launcher, page: Page) -> None:
-    n_narrow = len(page.by_column) // page.n_rows
-    gpu.launch("ellpack.copy_by_column", gpu.grid(page.n_rows), 256, page, n_narrow)
+    gpu.launch("ellpack.copy_by_column", gpu.grid(page.n_rows), 256, page)
 
 
 def pack_lanes(gpu: Launcher, page: Page, columns: Array, packed: Page) -> None:

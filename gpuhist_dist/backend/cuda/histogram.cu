@@ -6,15 +6,14 @@
 #include "gain.cuh"
 #include "segments.cuh"
 
-#ifndef THREADS
+#ifndef TABLES
+#define TABLES 2
 #define THREADS 1024
+#define PHASE_ROWS 131072
 #endif
-#ifndef BATCH
-#define BATCH 4
-#endif
-#ifndef FLUSH_ROWS
-#define FLUSH_ROWS 1536  // emptying the shared histogram takes as long as this many rows
-#endif
+constexpr int TABLE_CELLS = 256 * 2 * 32;
+constexpr int FLUSH_ROWS = 2048;  // emptying the shared histogram takes as long as this many rows
+constexpr int BATCH = 4;          // bins between two tests for overflow
 
 DEVICE i64* first_cell(const Histograms& sums, const Column& column, int build) {
   return sums.built + 2 * ((column.part * sums.width + build) * sums.part_bins + column.offset);
@@ -75,34 +74,73 @@ struct Danger {
 
 DEVICE i64 carried(int value) { return value < 0 ? -(1ll << 32) : 1ll << 32; }
 
+// A thread's way through its block's share [first, last) of a node's rows. The block takes not one
+// run of them but the same part of each phase, so that all blocks move through the page together,
+// and the memory that one fetches for a row is still in the L2 cache when others want its neighbours.
+template <int STEP>
+struct Sweep {
+  const int* rows;
+  int count, stride, length, skip, rest, at, offset, turns, direction;
+
+  DEVICE Sweep(const Span& span, int phases, int first, int last, int thread) : count(span.count) {
+    stride = (count + phases - 1) / phases;
+    int begin = (first + phases - 1) / phases;
+    length = (last + phases - 1) / phases - begin;
+    turns = (length * phases + STEP - 1) / STEP;
+    length = max(length, 1);
+    offset = thread % length, at = min(thread / length, phases) * stride + begin + offset;
+    rest = STEP % length, skip = min(STEP / length, phases) * stride + rest;
+    direction = span.descending ? -1 : 1;
+    rows = span.rows ? span.rows + span.begin + (span.descending ? count - 1 : 0) : nullptr;
+  }
+
+  // -1 past the end.
+  DEVICE int next_row() {
+    int row = (u32)at >= count ? -1 : rows ? rows[at * direction] : at;
+    at = min((u32)at + skip, 1u << 30), offset += rest;
+    if (offset >= length) offset -= length, at += stride - length;
+    return row;
+  }
+};
+
 // The shared histogram is [bin][g | h][lane of the page], so a lane of the page is a bank. A thread
 // holds 16 bins of a row and visits them in an order of its own, such that a warp's 32 atomics
-// always fall in 32 different banks, whatever the data. A full group takes two threads a row; a
-// half group takes one, and keeps two copies of its histogram.
-template <int PAIRED>
+// always fall in 32 different banks, whatever the data. A slice of 16 << SHIFT lanes takes
+// 1 << SHIFT threads a row. One of 16 keeps two copies of its histogram; one of 64, two tables.
+template <int SHIFT>
 DEVICE void add_rows(int* cells, const Growth& tree, const Page& page, const float2* pairs,
                      const Histograms& sums, int first_lane, int build, Span span, int first, int last) {
-  constexpr int STEP = THREADS >> PAIRED, LANE_MASK = PAIRED ? 31 : 15;
+  constexpr int STEP = THREADS >> SHIFT, LANES = 16 << SHIFT;
   const float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
-  const int turn = lane() >> PAIRED & 15, bank = PAIRED ? turn + 16 * (lane() & 1) : lane();
-  const u32 byte_order = 0x3210 ^ (turn & 3) * 0x1111;
-  const uint4* row_bins = (const uint4*)(page.narrow + first_lane * page.n_rows) + (PAIRED & lane());
+  const int quarter = lane() % (1 << SHIFT), table = quarter / 2, turn = (lane() >> SHIFT) % 16 + 8 * table;
+  const int bank = SHIFT ? turn + 16 * (quarter % 2) : lane();
+  const u32 byte_order = 0x3210 ^ (turn & 3) * 0x1111, stride = group_width(page.n_lanes, first_lane) / 16;
+  const uint4* row_bins = (const uint4*)(page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, first_lane)) + quarter;
 
   // Row numbers are fetched two rounds ahead, and their bins and gradients one.
-  int i = first + (threadIdx.x >> PAIRED), row = span.row(min(i, last - 1));
-  uint4 next_bins = row_bins[(i64)row << PAIRED];
-  float2 next_pair = pairs[row];
-  row = span.row(min(i + STEP, last - 1));
+  const int phases = span.rows ? max(min((int)page.n_rows / PHASE_ROWS, span.count / 256), 1) : 1;
+  Sweep<STEP> sweep(span, phases, first, last, threadIdx.x >> SHIFT);
+  uint4 next_bins = {};
+  float2 next_pair;
+  auto fetch = [&](int row) {
+    next_pair = make_float2(0.f, 0.f);
+    if (row >= 0) next_bins = row_bins[(u64)(u32)row * stride], next_pair = pairs[row];
+  };
+  int turns = sweep.turns;
+  bool has_carried = false;
+  fetch(sweep.next_row());
+  int row = sweep.next_row();
 #pragma unroll 1
-  for (; i < last; i += STEP) {
+  for (; turns > 0; turns--) {
     uint4 bins = next_bins;
     if (turn & 4) bins = make_uint4(bins.y, bins.x, bins.w, bins.z);
     if (turn & 8) bins = make_uint4(bins.z, bins.w, bins.x, bins.y);
     const u32 words[4] = {__byte_perm(bins.x, 0, byte_order), __byte_perm(bins.y, 0, byte_order),
                           __byte_perm(bins.z, 0, byte_order), __byte_perm(bins.w, 0, byte_order)};
     const int2 pair = fixed_point(next_pair, g_scale, h_scale);
-    next_bins = row_bins[(i64)row << PAIRED], next_pair = pairs[row];
-    row = span.row(min(i + 2 * STEP, last - 1));
+    fetch(row);
+    row = sweep.next_row();
+    if (!__any_sync(ALL_LANES, pair.x | pair.y)) continue;  // also rejoins lanes that had to carry
 
     const Danger g(pair.x), h(pair.y);
     u32 overflows = 0;  // a bit for each of the row's 32 additions
@@ -111,8 +149,8 @@ DEVICE void add_rows(int* cells, const Growth& tree, const Page& page, const flo
       u32 g_distance[BATCH], h_distance[BATCH], g_nearest = ~0u, h_nearest = ~0u;
 #pragma unroll
       for (int k = 0, c = batch; k < BATCH; k++, c++) {
-        // One instruction puts the bin in byte 1 of the address and the bank in byte 0.
-        int* cell = (int*)((char*)cells + (__byte_perm(words[c / 4], 4 * bank, 0x5504 | c % 4 << 4) ^ 4 * c));
+        // One instruction makes the address of three bytes: bank, bin and table.
+        int* cell = (int*)((char*)cells + (__byte_perm(words[c / 4], 4 * bank | table << 16, 0x7604 | c % 4 << 4) ^ 4 * c));
         g_distance[k] = g.distance(atomicAdd(cell, pair.x));
         h_distance[k] = h.distance(atomicAdd(cell + 32, pair.y));
         g_nearest = min(g_nearest, g_distance[k]), h_nearest = min(h_nearest, h_distance[k]);
@@ -124,39 +162,49 @@ DEVICE void add_rows(int* cells, const Growth& tree, const Page& page, const flo
       }
     }
     for (; overflows; overflows &= overflows - 1) {
+      has_carried = true;
       int side = (__ffs(overflows) - 1) % 2, c = (__ffs(overflows) - 1) / 2;
       int bin = (c < 8 ? c < 4 ? words[0] : words[1] : c < 12 ? words[2] : words[3]) >> c % 4 * 8 & 255;
-      const Column& column = sums.columns[first_lane + ((bank ^ c) & LANE_MASK)];
+      const Column& column = sums.columns[first_lane + (32 * table + (bank ^ c)) % LANES];
       if (bin < column.bins) atomic_add(first_cell(sums, column, build) + 2 * bin + side, carried(side ? pair.y : pair.x));
     }
   }
 
   // Four lanes empty two bins of one column, which is one 32-byte sector of the global sums.
-  const int own_bank = threadIdx.x / 4 % 32;
-  const Column column = sums.columns[first_lane + (own_bank & LANE_MASK)];
+  constexpr int OWNERS = 4 * (LANES < 32 ? 32 : LANES);
+  const int place = threadIdx.x % OWNERS / 4;
+  const Column column = sums.columns[first_lane + place % LANES];
   i64* out = first_cell(sums, column, build);
-  __syncthreads();
+  int* own = cells + place / 32 * TABLE_CELLS + place % 32;
+  // Where nothing else adds to these sums, storing whole sectors saves reading them first.
+  const bool sole = !__syncthreads_or(has_carried) && SHIFT && sums.untouched && last - first == span.count;
 #pragma unroll 4
-  for (int cell = threadIdx.x / 128 * 4 + threadIdx.x % 4; cell < 2 * column.bins; cell += THREADS / 32)
-    if (int sum = cells[cell * 32 + own_bank]) atomic_add(out + cell, sum), cells[cell * 32 + own_bank] = 0;
+  for (int cell = threadIdx.x / OWNERS * 4 + threadIdx.x % 4; cell < 2 * (column.bins + column.bins % 2); cell += THREADS / OWNERS * 4) {
+    int sum = cell < 2 * column.bins ? own[cell * 32] : 0;
+    own[cell * 32] = 0;
+    if (sole) out[cell] = sum;
+    else if (sum) atomic_add(out + cell, sum);
+  }
   __syncthreads();
 }
 
+// A block takes a slice of 32 * TABLES lanes at a time.
 KERNEL(THREADS, 1024 / THREADS) build_narrow(Growth tree, Page page, RowLists lists, const float2* pairs, Histograms sums) {
   extern __shared__ __align__(16) int cells[];
   const Queue queue(tree, lists, FLUSH_ROWS);
-  // The unit of work is one row of a half group.
+  // The unit of work is 16 lanes of one row.
   i64 units = queue.length * (page.n_lanes / 16);
-  i64 share = max((units + gridDim.x - 1) / gridDim.x + 1, 1024ll) & -2;
+  i64 share = max((units + gridDim.x - 1) / gridDim.x + 3, 1024ll) & -4;
   for (i64 at = blockIdx.x * share, end = min(units, at + share); at < end;) {
-    const int first_lane = at / (2 * queue.length) * GROUP_LANES;
-    const int paired = group_width(page.n_lanes, first_lane) == GROUP_LANES;
-    const i64 origin = first_lane / 16 * queue.length, stop = min(end, origin + (queue.length << paired));
-    FOR_BLOCK(i, 256 * 16) ((int4*)cells)[i] = make_int4(0, 0, 0, 0);
+    const int first_lane = at / (2 * TABLES * queue.length) * 32 * TABLES;
+    const int shift = min(group_width(page.n_lanes, first_lane) / 32, TABLES);
+    const i64 origin = first_lane / 16 * queue.length, stop = min(end, origin + (queue.length << shift));
+    FOR_BLOCK(i, TABLES * TABLE_CELLS / 4) ((int4*)cells)[i] = make_int4(0, 0, 0, 0);
     __syncthreads();
-    queue.visit((at - origin) >> paired, (stop - origin) >> paired, [&](int build, Span span, int first, int last) {
-      if (paired) add_rows<1>(cells, tree, page, pairs, sums, first_lane, build, span, first, last);
-      else add_rows<0>(cells, tree, page, pairs, sums, first_lane, build, span, first, last);
+    queue.visit((at - origin) >> shift, (stop - origin) >> shift, [&](int build, Span span, int first, int last) {
+      if (shift == 0) add_rows<0>(cells, tree, page, pairs, sums, first_lane, build, span, first, last);
+      else if (shift == 1) add_rows<1>(cells, tree, page, pairs, sums, first_lane, build, span, first, last);
+      else if (TABLES == 2) add_rows<2>(cells, tree, page, pairs, sums, first_lane, build, span, first, last);
     });
     at = stop;
   }

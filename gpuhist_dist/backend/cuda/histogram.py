@@ -7,12 +7,12 @@ import numpy as np
 
 from gpuhist_dist.backend.contract import Array
 from gpuhist_dist.backend.cuda.launcher import Launcher
-from gpuhist_dist.backend.records import GROUP_LANES, Growth, Histograms, Page, RowLists
+from gpuhist_dist.backend.records import Growth, Histograms, Page, RowLists
 
-NARROW_SHARED_BYTES = 256 * 2 * GROUP_LANES * 4
+TABLE_BYTES = 256 * 2 * 32 * 4
 THREADS = 1024
-FLUSH_ROWS = 1536
-BATCH = 4
+PHASE_ROWS = 1 << 17
+CACHED_BYTES = 64 << 20
 
 
 class WideGroups(NamedTuple):
@@ -48,16 +48,19 @@ def build(
         gpu.launch("histogram.build_sparse", gpu.grid(32 * page.n_rows), 256, *args)
         return
     if page.n_lanes:
-        grid = gpu.multiprocessors * (1024 // THREADS)
+        # Two tables halve the fetches from memory, but take twice as long to empty.
+        fetches = page.n_lanes > 32 and len(page.narrow) > CACHED_BYTES
+        tables = 2 if fetches and gpu.shared_bytes >= 2 * TABLE_BYTES else 1
+        grid, shared = gpu.multiprocessors, tables * TABLE_BYTES
         gpu.launch(
             "histogram.build_narrow",
             grid,
             THREADS,
             *args,
-            shared=NARROW_SHARED_BYTES,
+            shared=shared,
+            TABLES=tables,
             THREADS=THREADS,
-            FLUSH_ROWS=FLUSH_ROWS,
-            BATCH=BATCH,
+            PHASE_ROWS=PHASE_ROWS,
         )
     for first, columns, bins in wide.runs:
         run = first, columns, wide.starts, bins

@@ -8,7 +8,7 @@ KERNEL(512) count_exponents(const float2* pairs, i64 n_rows, i64* counts) {
   __syncthreads();
 #pragma unroll 4
   FOR_EACH(row, n_rows) {
-    float2 pair = pairs[row];
+    float2 pair = pairs[n_rows - 1 - row];  // the last to be written are still in the L2 cache
     atomicAdd(local + (__float_as_uint(pair.x) >> 23 & 255), 1u);
     atomicAdd(local + 256 + (__float_as_uint(pair.y) >> 23 & 255), 1u);
   }
@@ -70,7 +70,7 @@ KERNEL(32) begin_tree(Growth tree, const i64* counts) {
 }
 
 // Sums a page's gradients, and gives its root segment every row or, if `root_is_listed`, those with
-// a gradient or hessian.
+// a gradient or hessian. `totals` may be null if nothing is listed.
 KERNEL(256) list_root(Growth tree, const float2* pairs, i64 n_rows, RowLists lists, i64* totals) {
   __shared__ int claimed;
   constexpr int EACH = 8;
@@ -80,6 +80,7 @@ KERNEL(256) list_root(Growth tree, const float2* pairs, i64 n_rows, RowLists lis
     lists.segments->anchor = n_rows;
     if (!lists.root_is_listed) lists.segments->count = n_rows;
   }
+  if (!totals) return;
   for (i64 tile = (i64)blockIdx.x * 256 * EACH; tile < n_rows; tile += (i64)gridDim.x * 256 * EACH) {
     i64 first = tile + threadIdx.x / 32 * 32 * EACH + lane();
     float2 loaded[EACH];
@@ -109,9 +110,14 @@ KERNEL(256) list_root(Growth tree, const float2* pairs, i64 n_rows, RowLists lis
   if (!threadIdx.x) atomic_add(totals, whole.g), atomic_add(totals + 1, whole.h);
 }
 
-KERNEL(32) plant_root(Growth tree, const i64* totals) {
-  if (threadIdx.x) return;
+// The root's sums are those of these pairs.
+KERNEL(32) plant_root(Growth tree, const Sums* totals, i64 count) {
+  Sums sums = {0, 0};
+#pragma unroll 8
+  for (int i = lane(); i < count; i += 32) sums = sums + totals[i];
+  sums = {warp_sum(sums.g), warp_sum(sums.h)};
+  if (lane()) return;
   Node root = tree.nodes[0];
-  set_sums(*tree.rules, root, {totals[0], totals[1]});
+  set_sums(*tree.rules, root, sums);
   tree.nodes[0] = root;
 }

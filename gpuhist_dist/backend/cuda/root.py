@@ -14,10 +14,12 @@ def begin_tree(gpu: Launcher, tree: Growth, counts: Array) -> None:
     gpu.launch("root.begin_tree", 1, 32, tree, counts)
 
 
-def list_root(gpu: Launcher, tree: Growth, pairs: Array, lists: RowLists, totals: Array) -> None:
-    grid = gpu.grid(-(-len(pairs) // 8))
+def list_root(
+    gpu: Launcher, tree: Growth, pairs: Array, lists: RowLists, totals: Array | None
+) -> None:
+    grid = 1 if totals is None else gpu.grid(-(-len(pairs) // 8))
     gpu.launch("root.list_root", grid, 256, tree, pairs, len(pairs), lists, totals)
 
 
 def plant_root(gpu: Launcher, tree: Growth, totals: Array) -> None:
-    gpu.launch("root.plant_root", 1, 32, tree, totals)
+    gpu.launch("root.plant_root", 1, 32, tree, totals, len(totals) // 2)

@@ -4,7 +4,7 @@ from gpuhist_dist.backend.contract import Array
 from gpuhist_dist.backend.cuda.launcher import Launcher
 from gpuhist_dist.backend.records import Growth, Histograms
 
-EACH = 4
+EACH = 2
 
 
 def scan_bins(

@@ -1,45 +1,76 @@
 // Takes rows, in their own order, through the tree that was just grown.
 #include "cells.cuh"
 
-constexpr int STAGED = 2048, MISSING_LEFT = 1 << 8, GENERAL = 1 << 9, PLACE_SHIFT = 10;
+constexpr int STAGED = 8192, STOP = 0;
 
-// A node in eight bytes: its left child, then a leaf's value or a one-byte column's test.
-DEVICE int2 compact(const Page& page, const Node& node) {
-  if (!node.left) return make_int2(0, __float_as_int(node.value));
-  int place = page.sparse || node.bin < 0 ? page.n_lanes : page.place[node.feature];
-  if (place >= page.n_lanes || place >> (31 - PLACE_SHIFT)) return make_int2(node.left, GENERAL);
-  return make_int2(node.left, place << PLACE_SHIFT | node.missing_left * MISSING_LEFT | node.bin);
+// Takes a row from `node` to its leaf, whatever the splits.
+template <class Source>
+DEVICE int descend(const Growth& tree, const Source& source, i64 row, int node) {
+  while (int left = tree.nodes[node].left) node = left + !goes_left(source, tree, node, row, tree.nodes[node].feature);
+  return node;
 }
 
-// Each of these adds the leaf's value to `margins`, or, without them, writes its number.
-KERNEL(512) walk_page(Growth tree, Page page, float* margins, int* leaves) {
-  __shared__ int2 staged[STAGED];
-  FOR_BLOCK(node, min(tree.progress->n_nodes, STAGED)) staged[node] = compact(page, tree.nodes[node]);
-  __syncthreads();
-  FOR_EACH(row, page.n_rows) {
-    float margin = margins ? margins[row] : 0.f;
-    int node = 0;
-    int2 test = staged[0];
-    while (test.x) {
-      bool left;
-      if (test.y & GENERAL) {
-        left = goes_left(page, tree, node, row, tree.nodes[node].feature);
-      } else {
-        int bin = page.narrow[narrow_index(page.n_rows, page.n_lanes, row, test.y >> PLACE_SHIFT)];
-        left = bin == NARROW_MISSING ? test.y & MISSING_LEFT : bin < (test.y & 255);
-      }
-      node = test.x + !left;
-      test = node < STAGED ? staged[node] : compact(page, tree.nodes[node]);
+// A split on a one-byte column, in one word and its lane. A row goes right if its bin plus the
+// turn, as a byte, reaches the limit: a turn of one wraps the missing bin round to the left.
+// A leaf is STOP with its value; any other node is STOP with NaN, and `descend` takes over.
+DEVICE int2 stage(const Page& page, const Node& node) {
+  if (!node.left) return make_int2(STOP, __float_as_int(node.value));
+  int place = page.sparse || node.bin < 0 ? page.n_lanes : page.place[node.feature];
+  if (place >= page.n_lanes || node.left + 1 >= STAGED) return make_int2(STOP, __float_as_int(not_a_number()));
+  return make_int2(node.left << 16 | (node.bin + node.missing_left) << 8 | node.missing_left, place);
+}
+
+// The walkers add each row's leaf value to `margins`, or, without them, write the leaf's number.
+template <bool ONE_GROUP, int ROWS_AT_ONCE>
+DEVICE void walk_staged(const Growth& tree, const int2* staged, const Page& page, float* margins, int* leaves) {
+  for (i64 first = (i64)blockIdx.x * blockDim.x * ROWS_AT_ONCE + threadIdx.x; first < page.n_rows;
+       first += (i64)gridDim.x * blockDim.x * ROWS_AT_ONCE) {
+    int row[ROWS_AT_ONCE], node[ROWS_AT_ONCE] = {};
+    int2 test[ROWS_AT_ONCE];
+    float margin[ROWS_AT_ONCE];
+    const u8* bins[ROWS_AT_ONCE];
+#pragma unroll
+    for (int k = 0; k < ROWS_AT_ONCE; k++) {
+      row[k] = min(first + k * blockDim.x, page.n_rows - 1);
+      bins[k] = page.narrow + row[k] * page.n_lanes, test[k] = staged[0];
+      margin[k] = margins ? margins[row[k]] : 0.f;
     }
-    if (margins) margins[row] = margin + __int_as_float(test.y);
-    else leaves[row] = node;
+    for (int going = test[0].x; going;) {
+      u32 bin[ROWS_AT_ONCE];
+#pragma unroll
+      for (int k = 0; k < ROWS_AT_ONCE; k++)
+        if (test[k].x)
+          bin[k] = ONE_GROUP ? bins[k][(u32)test[k].y] : page.narrow[narrow_index(page.n_rows, page.n_lanes, row[k], test[k].y)];
+      going = 0;
+#pragma unroll
+      for (int k = 0; k < ROWS_AT_ONCE; k++) {
+        if (test[k].x) node[k] = (test[k].x >> 16) + ((u8)(bin[k] + test[k].x) >= (u8)(test[k].x >> 8));
+        test[k] = staged[node[k]], going |= test[k].x;
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < ROWS_AT_ONCE; k++) {
+      if (first + k * blockDim.x >= page.n_rows) break;
+      float value = __int_as_float(test[k].y);
+      if (value != value) node[k] = descend(tree, page, row[k], node[k]), value = tree.nodes[node[k]].value;
+      if (margins) margins[row[k]] = margin[k] + value;
+      else leaves[row[k]] = node[k];
+    }
   }
+}
+
+KERNEL(512) walk_page(Growth tree, Page page, float* margins, int* leaves) {
+  extern __shared__ int2 staged[];
+  FOR_BLOCK(node, min(tree.progress->n_nodes, STAGED)) staged[node] = stage(page, tree.nodes[node]);
+  __syncthreads();
+  // Two long rows a thread would not stay in the L1 cache.
+  if (page.n_lanes <= 32) walk_staged<true, 2>(tree, staged, page, margins, leaves);
+  else walk_staged<false, 1>(tree, staged, page, margins, leaves);
 }
 
 KERNEL(256) walk_rows(Growth tree, Rows rows, float* margins, int* leaves) {
   FOR_EACH(row, rows.n_rows) {
-    int node = 0;
-    while (int left = tree.nodes[node].left) node = left + !goes_left(rows, tree, node, row, tree.nodes[node].feature);
+    int node = descend(tree, rows, row, 0);
     if (margins) margins[row] += tree.nodes[node].value;
     else leaves[row] = node;
   }

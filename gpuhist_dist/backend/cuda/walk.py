@@ -6,10 +6,18 @@ from gpuhist_dist.backend.contract import Array
 from gpuhist_dist.backend.cuda.launcher import Launcher
 from gpuhist_dist.backend.records import Growth, Page, Rows
 
+STAGED = 8192
+
 
 def walk(gpu: Launcher, tree: Growth, source: Page | Rows, out: Array) -> None:
-    kernel, block = ("walk_page", 512) if isinstance(source, Page) else ("walk_rows", 256)
-    gpu.launch(f"walk.{kernel}", gpu.grid(len(out), block), block, tree, source, *_outputs(out))
+    args = tree, source, *_outputs(out)
+    if isinstance(source, Rows):
+        gpu.launch("walk.walk_rows", gpu.grid(len(out)), 256, *args)
+        return
+    # Each block stages the tree first, so a short page is better off with few.
+    grid = min(-(-len(out) // 2048), 12 * gpu.multiprocessors)
+    shared = 8 * min(tree.capacity, STAGED)
+    gpu.launch("walk.walk_page", grid, 512, *args, shared=shared)
 
 
 def settle_positions(gpu: Launcher, tree: Growth, positions: Array, out: Array) -> None:
