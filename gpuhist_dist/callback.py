@@ -68,6 +68,8 @@ class LearningRateScheduler(TrainingCallback):
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
         rates = self.learning_rates
+        if not callable(rates) and epoch >= len(rates):
+            raise ParameterError(f"there are {len(rates)} learning rates; each round needs one")
         rate = rates(epoch) if callable(rates) else rates[epoch]
         if isinstance(model, Booster) and isinstance(rate, float) and 0 <= rate <= 1:
             # Validating all the parameters again would leave a GPU idle in every round.
@@ -230,7 +232,7 @@ def _mean(score: Any) -> float:
 def _choose(choices: dict[str, Any], name: str | None, kind: str) -> tuple[str, Any]:
     """The named entry, or else the last."""
     if not choices:
-        raise ParameterError(f"early stopping needs at least one {kind}")
+        raise ParameterError("early stopping needs an evaluation set and a metric")
     name = name or next(reversed(choices))
     if name not in choices:
         raise ParameterError(f"early stopping finds no {kind} {name!r} among {list(choices)}")

@@ -118,6 +118,8 @@ def test_mistakes_are_named():
         train(gh, 3, [callback.EarlyStopping(rounds=2, data_name="test")])
     with pytest.raises(gh.ParameterError, match="min_delta"):
         callback.EarlyStopping(rounds=2, min_delta=-1)
+    with pytest.raises(gh.ParameterError, match="there are 2 learning rates"):
+        train(gh, 3, [callback.LearningRateScheduler([0.1, 0.2])])
     with pytest.raises(TypeError, match="function or a sequence"):
         callback.LearningRateScheduler(0.1)
     for hook in ("before_training", "after_training"):
