@@ -1,5 +1,6 @@
 import hashlib
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -43,6 +44,8 @@ def make_backend(kind):
     from gpuhist_dist.backend import open_backend
     from tests.emulator import EmulatedBackend
 
+    if kind.startswith("emulated") and not shutil.which("g++"):
+        pytest.skip("the kernel emulator needs g++")
     if kind == "emulated, 227 KiB":
         return EmulatedBackend(shared_bytes=227 * 1024)
     return EmulatedBackend() if kind == "emulated" else open_backend(kind, nthread=2)

@@ -1,0 +1,43 @@
+# Each target installs what it needs into .venv, or into the folder that VENV names.
+VENV ?= .venv
+PYTHON ?= python3
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+
+# 12 or 13, by the NVIDIA driver, and empty without one. `make demo CUDA=` keeps to the CPU.
+CUDA := $(shell $(PYTHON) deploy/cuda_version.py)
+comma := ,
+DEMO_EXTRAS = demo$(if $(CUDA),$(comma)cuda$(CUDA))
+TEST_EXTRAS = $(if $(CUDA),test-tools$(comma)cuda$(CUDA)$(comma)ucx$(CUDA),test)
+
+.PHONY: help demo test lint format
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
+
+demo: $(VENV)/has-$(DEMO_EXTRAS) ## Train and score a model of flight delays on a local cluster
+	$(BIN)/python examples/flights.py
+
+# One thread each, since XGBoost's spin while they wait. A file's tests share their clusters.
+test: $(VENV)/has-$(TEST_EXTRAS) ## Run the tests; ARGS go to pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n logical --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: $(VENV)/has-lint ## Check style, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/has-lint ## Format the code
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+	    || { echo "This needs Python 3.11 or later: make PYTHON=/path/to/python ..."; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+# A file that stands for the package, installed with the extras in its name.
+$(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[$*]'
+	@touch $@
