@@ -9,6 +9,7 @@ from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.collective.sums import SUM_WORDS, sum_value
 from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.errors import DataError
 from gpuhist_dist.metrics.metric import Workspace
 from gpuhist_dist.metrics.names import FAMILIES, names_for, parse
 from gpuhist_dist.objectives import Loss
@@ -36,6 +37,11 @@ class Evaluator:
     def start(self, margins: Array) -> Callable[[], dict[str, float]]:
         """Queue the work. The function returned waits for it, and may be called rounds later."""
         backend, group, scores = self._backend, self._group, margins
+        if len(margins) != self._workspace.n_outputs:
+            raise DataError(
+                f"the model has {len(margins)} outputs, "
+                f"but these labels and parameters call for {self._workspace.n_outputs}"
+            )
         if self._scores is not None:
             scores = self._scores
             self._link.apply(backend, margins, scores)

@@ -56,7 +56,11 @@ def write_objective(name: str, params: Mapping[str, Any], num_class: int) -> dic
     block = {param: _text(params.get(param), default) for param, default in defaults.items()}
     if key == SOFTMAX[0]:
         block["num_class"] = str(num_class)
-    return {"name": name, key: block} if key else {"name": name}
+    stored: dict[str, Any] = {"name": name, key: block} if key else {"name": name}
+    if params.get("lambdarank_unbiased"):
+        # XGBoost insists on its position biases. We keep none: they follow from the trees.
+        stored |= {"ti+": [], "tj-": []}
+    return stored
 
 
 def read_objective(stored: Section) -> tuple[str, dict[str, Any]]:

@@ -99,7 +99,7 @@ class Labels:
                 given = np.empty(0, np.int64 if name == "qid" else np.float32)
             elif isinstance(given, np.ndarray):
                 # Numba would compile every loop again for a read-only array.
-                given = np.require(given, requirements="CW")
+                given = np.require(given, requirements=["C", "W"])
             flat = self.backend.xp.ascontiguousarray(self.backend.asarray(given)).reshape(-1)
             self._fields[name] = flat
         return self._fields[name]

@@ -1,6 +1,7 @@
 """Losses whose best constant is a quantile. Their gradients shape a tree, and then each leaf is
 refitted to the exact quantile of its residuals over all ranks."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from gpuhist_dist.backend import Array
 from gpuhist_dist.objectives.labels import Labels
 from gpuhist_dist.objectives.pointwise import PointwiseLoss
 from gpuhist_dist.params import Params
+
+Doubles = NDArray[np.float64]
 
 # Above this many nodes, more passes over the rows are cheaper than summing 256 counts for each.
 MOST_NODES_BY_BYTE = 2048
@@ -23,28 +26,38 @@ class QuantileLoss(PointwiseLoss):
     def estimate(self) -> list[float]:
         zeros = self.backend.zeros(self.labels.n_rows, np.float32)
         self.backend.clear(self._leaves)
-        return [self._quantiles(output, zeros, 1)[0] for output in range(self.n_outputs)]
+        return [self._quantiles(output, zeros, 1)[0][0] for output in range(self.n_outputs)]
 
     def refit_leaves(
         self, grower: Any, rows: Any, margins: Array, output: int, params: Params
     ) -> None:
         rows.find_leaves(self._leaves)
-        steps = self._quantiles(output, margins[output], grower.node_count())
+        steps, weights = self._quantiles(output, margins[output], grower.node_count())
+        directions = params.monotone_constraints
+        if any(directions.values() if isinstance(directions, dict) else directions):
+            grown = np.where(weights > 0, grower.leaf_values(), 0).astype(np.float64)
+            steps = _stretched(grown, steps, weights)
         if params.max_delta_step:
             steps = steps.clip(-params.max_delta_step, params.max_delta_step)
         values = steps * (params.eta / params.num_parallel_tree)
-        grower.set_leaf_values(np.nan_to_num(values).astype(np.float32))
+        grower.set_leaf_values(values.astype(np.float32))
 
-    def _quantiles(self, output: int, margins: Array, nodes: int) -> NDArray[np.float64]:
+    def _quantiles(self, output: int, margins: Array, nodes: int) -> tuple[Doubles, Doubles]:
         column, _ = self.outputs[output]
         alpha = self.objective.alphas[output] if self.objective.alphas else 0.5
         return leaf_quantiles(self.labels, column, margins, self._leaves, nodes, alpha)
 
 
+def _stretched(grown: Doubles, quantiles: Doubles, weights: Doubles) -> Doubles:
+    """The multiple of the grown leaves, and so as monotone, that lies nearest the quantiles."""
+    spread = math.fsum(weights * grown * grown)
+    return grown * (max(math.fsum(weights * grown * quantiles), 0) / spread if spread else 0)
+
+
 def leaf_quantiles(
     labels: Labels, column: Array, margins: Array, leaves: Array, nodes: int, alpha: float
-) -> NDArray[np.float64]:
-    """Each node's quantile of column - margins over all ranks; NaN where no weight arrives.
+) -> tuple[Doubles, Doubles]:
+    """Each node's quantile of column - margins over all ranks, or 0, and its relative weight.
 
     Without weights it lies at rank alpha * (n + 1), interpolated. With them it is the first
     residual at which the running weight reaches alpha of the whole.
@@ -64,5 +77,5 @@ def leaf_quantiles(
     found = backend.read(searches, labels.group.check)
     ranks, totals = found[:, :2].astype(np.uint32), found[:, 4]
     residuals = np.where(ranks >> 31, ranks & 0x7FFFFFFF, ~ranks).view(np.float32)
-    low, high = residuals.astype(np.float64).T
-    return np.where(totals > 0, low + alpha * (totals + 1) % 1 * (high - low), np.nan)
+    low, high = np.where(totals > 0, residuals.T, 0).astype(np.float64)
+    return low + alpha * (totals + 1) % 1 * (high - low), totals.astype(np.float64)

@@ -28,17 +28,25 @@ VARIANTS = [
     {"objective": "reg:tweedie", "tweedie_variance_power": 1.2},
     {"objective": "count:poisson", "max_delta_step": 0.3},
     {"objective": "survival:aft", "aft_loss_distribution": "logistic"},
-    {"objective": "survival:aft", "aft_loss_distribution": "extreme", "aft_loss_distribution_scale": 3},
+    {
+        "objective": "survival:aft",
+        "aft_loss_distribution": "extreme",
+        "aft_loss_distribution_scale": 3,
+    },
     {"objective": "rank:ndcg", "lambdarank_num_pair_per_sample": 5, "ndcg_exp_gain": False},
     {"objective": "rank:ndcg", "lambdarank_normalization": False},
     {"objective": "rank:pairwise", "lambdarank_score_normalization": False},
-]  # fmt: skip
+]
 OURS_ALONE = [
-    {"objective": "rank:ndcg", "lambdarank_pair_method": "mean", "lambdarank_num_pair_per_sample": 3},
+    {
+        "objective": "rank:ndcg",
+        "lambdarank_pair_method": "mean",
+        "lambdarank_num_pair_per_sample": 3,
+    },
     {"objective": "rank:map", "lambdarank_pair_method": "mean", "lambdarank_unbiased": True},
     {"objective": "rank:ndcg", "lambdarank_unbiased": True},
     {"objective": "rank:ndcg", "lambdarank_unbiased": True, "qid": False},
-]  # fmt: skip
+]
 
 
 def cases(listed):
