@@ -143,7 +143,7 @@ def test_an_iterator_that_changes_between_passes_is_refused():
 
 @pytest.mark.parametrize("kind", [gh.DMatrix, gh.QuantileDMatrix])
 def test_bad_rows_are_refused_before_the_first_round(kind):
-    frame = pd.DataFrame(X, columns=list("abcd"))
+    frame = pd.DataFrame(X.copy(), columns=list("abcd"))
     frame.loc[17, "c"] = np.inf
     with pytest.raises(DataError, match=r"(?=.*column 'c')(?=.*row 17)"):
         model(kind(frame, Y))

@@ -130,9 +130,15 @@ def _client_for(job: Job, scheduler: str | None, display: Display) -> Iterator["
     from gpuhist_dist.dask.local import local_cluster
 
     with local_cluster(job.workers, device) as client:
+        client.run(_ignore_interrupts)
         kind = "GPUs, in a LocalCUDACluster" if on_gpus else "the CPU, in a local cluster"
         display.note(f"Running on {kind} of {_workers(len(client.nthreads()))}")
         yield client
+
+
+def _ignore_interrupts() -> None:
+    """A terminal sends Ctrl-C to the workers too, but it is for this process to stop them."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _connect(address: str) -> "Client":

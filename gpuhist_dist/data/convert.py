@@ -12,7 +12,7 @@ from typing import Any
 from gpuhist_dist.data.arrays import as_matrix, float32_batches, to_float32
 from gpuhist_dist.data.categories import sorted_union
 from gpuhist_dist.data.conform import conform, match_columns
-from gpuhist_dist.data.limits import check_width, warn_of_rounding
+from gpuhist_dist.data.limits import check_width, has_large_integers, warn_of_rounding
 from gpuhist_dist.data.shard import Batch, Shard
 from gpuhist_dist.data.sparse import is_sparse, sparse_batch, sparse_shape
 from gpuhist_dist.data.tables import as_frame
@@ -39,7 +39,7 @@ def describe(
         width = sparse_shape(data)[1] if matrix is None else matrix.shape[1]
         check_width(width)
         schema = labelled(Schema(width), feature_names, feature_types)
-        if matrix is not None and matrix.dtype.kind in "iu" and matrix.itemsize > 2:
+        if matrix is not None and has_large_integers(matrix):
             for feature in range(width):
                 warn_of_rounding(matrix[:, feature], schema.column(feature))
         return schema

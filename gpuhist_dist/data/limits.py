@@ -42,6 +42,12 @@ def warn_of_ids(schema: Schema, n_rows: int) -> None:
             )
 
 
+def has_large_integers(matrix: Array) -> bool:
+    if matrix.dtype.kind not in "iu" or matrix.itemsize < 4 or not matrix.size:
+        return False
+    return max(int(matrix.max()), -int(matrix.min())) > EXACT_INTEGERS
+
+
 def warn_of_rounding(values: Array, column: str) -> None:
     """Warn if a column of integers, which may be floats with NaN, does not fit float32."""
     if values.dtype.itemsize < 4 or values.dtype == "float32" or not len(values):

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -115,16 +116,18 @@ def test_a_terminal_gets_a_bar(gpuhist, monkeypatch):
     assert status == 0 and "3/3" in err and "round 3/3" not in err
 
 
-@pytest.mark.parametrize("cluster", [[], ["--workers", "1"]], ids=["in process", "on a cluster"])
-def test_sigterm_saves_and_the_same_command_resumes(gpuhist, folder, cluster):
+@pytest.mark.parametrize(
+    "stop, cluster", [(signal.SIGTERM, []), (signal.SIGINT, ["--workers", "1"])]
+)
+def test_a_signal_saves_and_the_same_command_resumes(gpuhist, folder, stop, cluster):
     command = [*TRAIN, "--checkpoint-dir", "saved", "-p", "max_depth=2"]
     endless = [*COMMAND, *command, *cluster, "--rounds", "1000000"]
-    with subprocess.Popen(endless, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(endless, stderr=subprocess.PIPE, text=True, process_group=0) as process:
         try:
             assert any(line.startswith("round ") for line in process.stderr)
-            process.send_signal(signal.SIGTERM)
+            os.killpg(process.pid, stop)  # its own group, as a terminal or Slurm would
             last_words = process.stderr.read()
-            assert process.wait() == 128 + signal.SIGTERM
+            assert process.wait() == 128 + stop
         finally:
             process.kill()
     assert "Traceback" not in last_words and not (folder / "model.json").exists()

@@ -229,6 +229,8 @@ def test_sparse_columns_are_matched_by_name_too():
 def test_integers_that_float32_merges_are_warned_of(dtype):
     with pytest.warns(GPUHistWarning, match="column 'day' holds integers too large"):
         describe(pd.DataFrame({"day": [20180131, 20180132]}, dtype=dtype))
+    with pytest.warns(GPUHistWarning, match="column 1 holds integers too large"):
+        describe(np.array([[1, -20180131]]))
     with warnings.catch_warnings(action="error"):
         describe(pd.DataFrame({"exact": [2**30, 5], "fraction": [20180131.5, 20180133]}))
 

@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +11,7 @@ import pytest
 import scipy.sparse
 
 import gpuhist_dist as gh
+from gpuhist_dist.cli import main
 from gpuhist_dist.errors import DataError, GPUHistWarning, StorageError, TrainingStopped
 from gpuhist_dist.jobs.monitor import Monitor
 from gpuhist_dist.jobs.runner import run_job
@@ -176,6 +179,15 @@ def test_jobs_that_ask_for_some_workers_run_side_by_side(tmp_path, pets, client)
     assert models == [train(tmp_path, pets, label="kind", rounds=2)] * 2
 
 
+def test_the_command_line_on_a_scheduler(tmp_path, pets, client, capsys):
+    out, address = tmp_path / "remote.json", client.scheduler.address
+    arguments = f"train {pets} --label kind --rounds 3 --out {out} --scheduler {address}"
+    with pytest.raises(SystemExit, match="0"):
+        main(arguments.split())
+    assert "which has 2 workers" in capsys.readouterr().err
+    assert out.read_bytes() == train(tmp_path, pets, label="kind")
+
+
 def test_libsvm_with_queries_on_a_cluster(tmp_path, client, monkeypatch, write):
     X = scipy.sparse.random(120, 6, 0.5, "csr", random_state=0).ceil()
     label, qid = RNG.integers(0, 3, 120), np.arange(120) // 8
@@ -218,6 +230,23 @@ def test_flights_give_one_model_from_csv_parquet_and_pandas(tmp_path, client, mo
     for data in (csv, parquet):
         for where in (None, client):
             assert train(tmp_path, data, where, **FLIGHTS_JOB) == expected
+
+
+def test_a_killed_worker_has_its_files_read_again(tmp_path, pets, client, monkeypatch):
+    class Killer(Monitor):
+        victim = min(client.run(os.getpid).values())
+
+        def advance(self, done, total, scores):
+            if self.victim:
+                os.kill(self.victim, signal.SIGKILL)
+                self.victim = None
+
+    fields = {"label": "size", "rounds": 150, "valid_fraction": 0.2}
+    expected = train(tmp_path, pets, **fields)
+    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 700)
+    with pytest.warns(GPUHistWarning, match="training goes on"):
+        assert train(tmp_path, pets, client, Killer(), **fields) == expected
+    client.wait_for_workers(2)
 
 
 @pytest.mark.gpu
