@@ -1,4 +1,4 @@
-"""Times the other tree methods and memory modes on a GPU: python -m benchmarks.methods [NAME ...]."""
+"""Times other methods and memory modes on a GPU: python -m benchmarks.methods [NAME ...]."""
 
 import os
 import sys
@@ -36,7 +36,7 @@ def approx() -> str:
 
 
 def categorical() -> str:
-    """10M x 28, where 8 columns have 3 to 10,000 categories, shuffled so that order says nothing."""
+    """10M x 28, where 8 columns have 3 to 10,000 categories, in no useful order."""
     sizes, load = [3, 10, 30, 100, 200, 300, 1000, 10_000], Workload(10_000_000, 28, 2)
 
     def draw(rows: int, seed: int) -> tuple[cp.ndarray, cp.ndarray]:
@@ -116,8 +116,8 @@ def paged() -> str:
     n_bytes = batches * x.size
     rate = (depth + 1) * n_bytes / ((six - one) / 5)  # a pass a level, and one for the margins
     return (
-        f"{n_bytes / cap:.0f} times the cap: {200 * (six - one):.0f} ms a round, {rate / 1e9:.1f} GB/s, "
-        f"{rate / copy_rate:.0%} of the pinned copy rate of {copy_rate / 1e9:.1f} GB/s"
+        f"{n_bytes / cap:.0f} times the cap: {200 * (six - one):.0f} ms a round, "
+        f"{rate / 1e9:.1f} GB/s, {rate / copy_rate:.0%} of the pinned copy rate of {copy_rate / 1e9:.1f} GB/s"
     )
 
 

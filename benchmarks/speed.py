@@ -49,20 +49,38 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
             whole = seconds(lambda fit=from_host: fit(1), options.host_input)
             figures["host set-up ms"] = 1e3 * whole - figures["round ms"]
         result[key] = figures
+    result["ours"]["estimate MiB"] = estimated_mib(load.params, x, y)
     return result | {"xgboost version": xgboost.__version__}
+
+
+def estimated_mib(params: dict[str, Any], x: Any, y: Any) -> float:
+    from gpuhist_dist import QuantileDMatrix
+    from gpuhist_dist.backend import open_backend
+    from gpuhist_dist.collective.group import Alone
+    from gpuhist_dist.params import parse_params
+    from gpuhist_dist.tree.plan import make_grower
+
+    with open_backend() as backend:
+        gradients, shard = backend.empty((1, len(y), 2), "float32"), QuantileDMatrix(x, y)._shard
+        report = make_grower(parse_params(params), shard, backend, Alone(), gradients).report()
+    return int(report["estimated_peak_bytes"]) / 2**20
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def table_row(result: dict[str, Any]) -> str:
     ours, theirs = result["ours"], result["xgboost"]
     cells = [
-        f"{ours[key]:,.{2 if ours[key] < 100 else 0}f} / {theirs[key]:,.{1 if theirs[key] < 100 else 0}f}"
-        f" ({theirs[key] / ours[key]:.1f}x)"
+        f"{figure(ours[key])} / {figure(theirs[key])} ({theirs[key] / ours[key]:.1f}x)"
         if key in ours
         else ""
         for key in MEASURES
     ]
+    estimate = f"{ours['peak MiB'] / ours['estimate MiB'] - 1:+.0%}" if "peak MiB" in ours else ""
     loss = f"{ours['loss']:.4f} ({ours['loss'] / theirs['loss'] - 1:+.2%})"
-    return f"| {' | '.join([result['workload'], *cells, loss])} |"
+    return f"| {' | '.join([result['workload'], *cells, estimate, loss])} |"
 
 
 def main() -> None:
@@ -77,7 +95,9 @@ def main() -> None:
     if unknown := set(options.workloads) - set(LOADS):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
 
-    print(f"Ours / XGBoost's\n| workload | {' | '.join(MEASURES)} | loss |\n{'|---' * 7}|")
+    print(
+        f"Ours / XGBoost's\n| workload | {' | '.join(MEASURES)} | to estimate | loss |\n{'|---' * 8}|"
+    )
     results, context = [], multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
         for name in options.workloads or LOADS:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -57,6 +57,16 @@ class Backend(AbstractContextManager["Backend"], ABC):
 
     def write_records(self, target: Array, source: NDArray[Any]) -> None:
         self.write(as_words(target), as_words(source))
+
+    def beside(self) -> AbstractContextManager[None]:
+        """Work queued in here follows all work so far, and runs beside what follows, until `join`.
+
+        Only for this interface's own calls: `xp` knows nothing of it.
+        """
+        return nullcontext()
+
+    def join(self) -> None:
+        """Make work queued from now on wait for what was queued `beside`."""
 
     def staging(self, n_bytes: int) -> NDArray[np.uint8]:
         """Host memory that `start_upload` can copy from at full speed."""

@@ -169,15 +169,20 @@ class RowLists(NamedTuple):
 
 
 class Histograms(NamedTuple):
-    """Pairs of sums. A histogram is cut into parts, and a rank may scan and cache just one."""
+    """Pairs of sums. A histogram is cut into parts, and a rank may scan and cache just one.
 
-    built: Annotated[Array, int64]  # [part][build][bin][g | h]
+    A step's builds come in waves of `width`. Building takes one wave, and scanning all.
+    """
+
+    built: Annotated[Array, int64]  # [wave][part][build][bin][g | h]
     cache: Annotated[Array, int64]  # [slot][bin][g | h]
     columns: Annotated[Array, Column]
     n_columns: int
-    width: int  # builds in this step
+    width: int
+    parts: int
     part_bins: int
     own_part: int
+    first_build: int
     untouched: int  # whether `built` is still all zeros
 
 

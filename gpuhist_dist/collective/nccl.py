@@ -35,8 +35,8 @@ class NcclGroup(OverTcp):
 
     def __init__(self, control: TcpGroup) -> None:
         super().__init__(control)
-        backend: Any = self.backend
-        self._device, self._stream = backend.device.id, backend.stream.ptr
+        self._gpu: Any = self.backend
+        self._device = self._gpu.device.id
         self._communicator: Any = None
         self._in_use = threading.Lock()
         self._closing = threading.Lock()
@@ -68,7 +68,8 @@ class NcclGroup(OverTcp):
         self._aborter.join(RELEASE_SECONDS)
 
     def _queue(self, operation: str, source: int, target: int, count: int) -> None:
-        self._call(operation, source, target, count, nccl.NCCL_INT64, nccl.NCCL_SUM, self._stream)
+        stream = self._gpu.stream.ptr  # looked up each time: `beside` changes it
+        self._call(operation, source, target, count, nccl.NCCL_INT64, nccl.NCCL_SUM, stream)
 
     def _call(self, method: str, *args: int) -> None:
         try:
@@ -126,7 +127,8 @@ class NcclGroup(OverTcp):
                     communicator.abort()
                     return
                 self._communicator = communicator
-                start, kind = words.data.ptr, (nccl.NCCL_INT64, nccl.NCCL_SUM, self._stream)
+                start = words.data.ptr
+                kind = nccl.NCCL_INT64, nccl.NCCL_SUM, self._gpu.stream.ptr
                 for share in WARM_UP_WORDS:
                     own = start + self.rank * share * words.itemsize
                     if not self._closing.locked():

@@ -3,11 +3,13 @@
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.backend.records import Split
 from gpuhist_dist.collective.group import Group
+from gpuhist_dist.data.binning import Binned
+from gpuhist_dist.data.paging import bytes_per_row
 from gpuhist_dist.errors import DeviceError
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree import exact_finder
 from gpuhist_dist.tree.histogram_layout import BIN_BYTES, HistogramLayout
-from gpuhist_dist.tree.schedule import MOST_BUILDS, Shape
+from gpuhist_dist.tree.schedule import MOST_BUILDS, Schedule, Shape
 
 MOST_BYTES = {"cuda": 3 << 30, "cpu": 1 << 30}
 # Above this, halving the bytes sent and dividing the scan repay a second, small collective.
@@ -29,7 +31,7 @@ def fit_histograms(
 ) -> tuple[int, int]:
     """The most builds in a step, and the number of cache slots, which all ranks agree on."""
     per_slot = BIN_BYTES * layout.part_bins
-    per_build = per_slot * (layout.parts + categories) + 2 * Split.itemsize * layout.n_columns
+    per_build = _bytes_per_build(layout, categories)
     free = backend.free_bytes()
     budget = min(free // 2, MOST_BYTES[backend.name])
     wanted_builds = min(-(-shape.widest // 2), MOST_BUILDS)
@@ -47,6 +49,27 @@ def fit_histograms(
         )
     all_builds, all_slots = zip(*world.gather_json([builds, slots]), strict=True)
     return min(all_builds), min(all_slots)
+
+
+def _bytes_per_build(layout: HistogramLayout, categories: bool) -> int:
+    """Its sums, and the sorted categories and the candidates of two tasks."""
+    sums = BIN_BYTES * layout.part_bins * (layout.parts + categories)
+    return sums + 2 * Split.itemsize * layout.n_columns
+
+
+def estimate_peak(
+    binned: Binned, layout: HistogramLayout, schedule: Schedule, params: Params
+) -> int:
+    """The device memory that a fit takes on this rank, beyond its input."""
+    pages = sorted(map(binned.layout.n_bytes, binned.extents))
+    n_rows = sum(extent.n_rows for extent in binned.extents)
+    rows = (
+        n_rows * bytes_per_row(params)
+        + min(n_rows, binned.page_rows) * layout.n_lanes * layout.packs
+    )
+    histograms = schedule.width * _bytes_per_build(layout, bool(binned.cuts.categorical.any()))
+    histograms += schedule.n_slots * BIN_BYTES * layout.part_bins
+    return sum(pages if binned.resident else pages[-2:]) + rows + histograms
 
 
 def fit_exact(n_chunks: int, backend: Backend, world: Group) -> int:

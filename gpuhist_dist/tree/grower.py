@@ -23,6 +23,7 @@ from gpuhist_dist.tree.schedule import Schedule, Step
 from gpuhist_dist.tree.traffic import Traffic
 
 Work = Callable[[], None]
+SIDE_READ = True
 
 
 @dataclass(eq=False)
@@ -58,6 +59,7 @@ class Grower:
 
     def grow(self, output: int, tree_number: int, params: Params) -> None:
         first_of_output = tree_number % params.num_parallel_tree == 0
+        self.backend.join()  # the last tree may still be on its way to the host
         self.gradients.select(output)
         self.finder.prepare(self.features.draw(tree_number), first_of_output)
         self.backend.write_records(self.pool.tree.settings, self._settings(tree_number, params))
@@ -145,7 +147,10 @@ class Grower:
 
     def take_tree(self) -> Callable[[], Tree]:
         """Queue the download of the last tree. The function returned waits for it."""
-        return self.pool.start_download(self._n_nodes, self.traffic.check)
+        if not SIDE_READ:
+            return self.pool.start_download(self._n_nodes, self.traffic.check)
+        with self.backend.beside():
+            return self.pool.start_download(self._n_nodes, self.traffic.check)
 
     def node_count(self) -> int:
         """A bound on the node numbers of the last tree, as `find_leaves` gives them."""
@@ -169,3 +174,4 @@ class Grower:
     def close(self) -> None:
         """Drop the graphs, which a communicator cannot be destroyed before."""
         self._recorded.clear()
+        self.backend.join()

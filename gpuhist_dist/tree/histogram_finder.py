@@ -1,6 +1,7 @@
 """Finds splits from histograms of binned rows."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from gpuhist_dist.backend.records import (
     Column,
     Growth,
     Histograms,
+    Page,
     RowLists,
     Segment,
     Split,
@@ -26,6 +28,7 @@ from gpuhist_dist.tree.schedule import Schedule, Step
 
 # The root's totals travel ahead of its histogram, which must stay aligned to a cache line.
 HEADER_WORDS = 16
+SIDE_CLEAR = True
 
 
 class HistogramFinder(Finder):
@@ -103,36 +106,63 @@ class HistogramFinder(Finder):
             self._by_page.append((lists, self._sample.pairs[rows], positions))
 
     def prepare(self, features: NDArray[np.bool_] | None, output_changed: bool) -> None:
-        rebinned = self._rebin is not None and output_changed
-        if self._rebin is not None and output_changed:
-            self._rebin()
-        if rebinned or features is not None:
+        rebin = self._rebin if output_changed else None
+        if rebin:
+            rebin()
+        if rebin or features is not None:
             self._backend.write_records(self._columns, self._layout.columns(features))
 
     def begin_tree(self, tree: Growth) -> None:
         self._backend.clear(self._segments)
 
     def absorb(self, tree: Growth, step: Step) -> None:
-        backend, kernels, layout = self._backend, self._backend.kernels, self._layout
-        sums = self._sums(step)
-        exchanged = self._built[: HEADER_WORDS + len(sums.built)] if step.is_root else sums.built
-        backend.clear(exchanged)
-        for (_, page), (lists, pairs, positions) in zip(self._pages(), self._by_page, strict=True):
-            if step.is_root:
-                kernels.root.list_root(tree, pairs, lists, self._own_totals)
-            else:
-                kernels.partition.partition(tree, page, lists, positions, step.width)
-            if layout.packs:
-                stored, narrow = page, self._packed[: page.n_rows * layout.n_lanes]
-                page = page._replace(narrow=narrow, n_lanes=layout.n_lanes)
-                if step.is_root or len(self._by_page) > 1:
-                    kernels.ellpack.pack_lanes(stored, self._columns, page)
-            kernels.histogram.build(tree, page, lists, pairs, sums, self._wide_groups)
-            sums = sums._replace(untouched=0)
-        if step.is_root or layout.parts == 1:
-            self._group.allreduce(exchanged)
+        backend, layout, sums = self._backend, self._layout, self._sums(step)
+        words = 2 * layout.parts * sums.width * layout.part_bins
+        waves = [
+            sums._replace(built=sums.built[at : at + words], first_build=at // words * sums.width)
+            for at in range(0, len(sums.built), words)
+        ]
+        with_header = self._built[: HEADER_WORDS + len(sums.built)]
+        if step.is_root or not SIDE_CLEAR:
+            backend.clear(with_header)
         else:
-            self._group.reduce_scatter(exchanged)
+            with backend.beside():
+                backend.clear(with_header)
+        for number, (_, stored) in enumerate(self._pages()):
+            page = self._route(tree, step, number, stored)
+            lists, pairs, _ = self._by_page[number]
+            backend.join()
+            for wave in waves:
+                wave = wave._replace(untouched=int(number == 0))
+                backend.kernels.histogram.build(tree, page, lists, pairs, wave, self._wide_groups)
+                if number + 1 == len(self._by_page) and len(waves) > 1:
+                    with backend.beside() if self._group.capturable else nullcontext():
+                        self._exchange(wave.built)
+        backend.join()
+        if step.is_root:
+            self._group.allreduce(with_header)
+        elif len(waves) == 1 or not self._by_page:
+            for wave in waves:
+                self._exchange(wave.built)
+
+    def _route(self, tree: Growth, step: Step, number: int, page: Page) -> Page:
+        """List the page's rows by node, and return it as the histograms read it."""
+        kernels, layout = self._backend.kernels, self._layout
+        lists, pairs, positions = self._by_page[number]
+        if step.is_root:
+            kernels.root.list_root(tree, pairs, lists, self._own_totals)
+        else:
+            kernels.partition.partition(tree, page, lists, positions, step.width)
+        if not layout.packs:
+            return page
+        narrow = self._packed[: page.n_rows * layout.n_lanes]
+        packed = page._replace(narrow=narrow, n_lanes=layout.n_lanes)
+        if step.is_root or len(self._by_page) > 1:
+            kernels.ellpack.pack_lanes(page, self._columns, packed)
+        return packed
+
+    def _exchange(self, built: Array) -> None:
+        (self._group.allreduce if self._layout.parts == 1 else self._group.reduce_scatter)(built)
 
     def propose(self, tree: Growth, step: Step) -> None:
         kernels, sums = self._backend.kernels, self._sums(step)
@@ -144,7 +174,17 @@ class HistogramFinder(Finder):
 
     def _sums(self, step: Step) -> Histograms:
         layout = self._layout
+        waves = layout.waves(step.width)
         words = 2 * layout.parts * step.width * layout.part_bins
-        built = self._built[HEADER_WORDS : HEADER_WORDS + words]
-        shape = layout.n_columns, step.width, layout.part_bins, self._group.rank % layout.parts
-        return Histograms(built, self._cache, self._columns, *shape, untouched=1)
+        return Histograms(
+            built=self._built[HEADER_WORDS : HEADER_WORDS + words],
+            cache=self._cache,
+            columns=self._columns,
+            n_columns=layout.n_columns,
+            width=step.width // waves,
+            parts=layout.parts,
+            part_bins=layout.part_bins,
+            own_part=self._group.rank % layout.parts,
+            first_build=0,
+            untouched=1,
+        )

@@ -8,6 +8,8 @@ from gpuhist_dist.data.binning import Binned
 from gpuhist_dist.data.pages import lanes_for
 
 BIN_BYTES = 16
+MOST_WAVES = 4
+LEAST_WAVE_BYTES = 8 << 20  # enough to make a collective's latency negligible
 
 
 class HistogramLayout:
@@ -27,6 +29,18 @@ class HistogramLayout:
         largest = np.sort(self._room)[::-1][:per_tree]
         self.part_bins = -(-int(largest.sum()) // parts) + (parts > 1) * int(largest.max(initial=0))
         self.part_bins = max(2, self.part_bins + self.part_bins % 2)
+
+    def waves(self, width: int) -> int:
+        """In how many equal runs a step's builds go, each sent while the next is built."""
+        n_bytes = BIN_BYTES * self.parts * self.part_bins * width if self.parts > 1 else 0
+        return max(
+            (
+                n
+                for n in range(2, MOST_WAVES + 1)
+                if width % n == 0 and n_bytes >= n * LEAST_WAVE_BYTES
+            ),
+            default=1,
+        )
 
     def columns(self, sampled: NDArray[np.bool_] | None) -> NDArray[np.void]:
         binned, page = self._binned, self._binned.layout

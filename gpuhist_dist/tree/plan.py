@@ -16,7 +16,7 @@ from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree import exact_finder
 from gpuhist_dist.tree.approx import Rebinner
-from gpuhist_dist.tree.budget import fit_exact, fit_histograms, scanning_parts
+from gpuhist_dist.tree.budget import estimate_peak, fit_exact, fit_histograms, scanning_parts
 from gpuhist_dist.tree.features import FeatureChoice
 from gpuhist_dist.tree.finder import Finder
 from gpuhist_dist.tree.followers import (
@@ -160,6 +160,7 @@ class _Plan:
             "external_memory": binned.store.kind,
             "bytes_of_bins": sum(map(binned.layout.n_bytes, binned.extents)),
             "cached_histograms": schedule.n_slots,
+            "estimated_peak_bytes": estimate_peak(binned, layout, schedule, params),
         }
         proposers = self.row_peers if parts > 1 else self.column_peers
         cuts_for_all = whole.cuts if whole and not rebin else None

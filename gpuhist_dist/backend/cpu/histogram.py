@@ -73,8 +73,8 @@ def _build_narrow(
     local: Array,
 ) -> None:
     g_scale, h_scale = tree.rules[0].g_scale, tree.rules[0].h_scale
-    n_builds = i64(tree.progress[0].n_builds)
-    total = count_rows(lists, tree.builds, n_builds)
+    builds = tree.builds[: tree.progress[0].n_builds][sums.first_build :][: sums.width]
+    total = count_rows(lists, builds, len(builds))
     for first_lane in range(0, page.n_lanes, GROUP_LANES):
         width, origin = group_width(page.n_lanes, first_lane), first_lane * page.n_rows
         used = 0
@@ -83,8 +83,8 @@ def _build_narrow(
         # Threads share the groups out, and the rows of a group that lies across two of them.
         mine_begin = (total * page.n_lanes * part // parts - total * first_lane) // width
         mine_end = (total * page.n_lanes * (part + 1) // parts - total * first_lane) // width
-        for build in range(n_builds):
-            rows, begin, count, listed = rows_of(tree, lists, i64(tree.builds[build]))
+        for build in range(len(builds)):
+            rows, begin, count, listed = rows_of(tree, lists, i64(builds[build]))
             first, last = max(mine_begin, 0), min(mine_end, count)
             mine_begin -= count
             mine_end -= count
@@ -120,8 +120,9 @@ def _build_wide(
     g_scale, h_scale = tree.rules[0].g_scale, tree.rules[0].h_scale
     n_columns = sums.n_columns if page.sparse else page.n_wide
     first, last = n_columns * part // parts, n_columns * (part + 1) // parts
-    for build in range(tree.progress[0].n_builds):
-        rows, begin, count, listed = rows_of(tree, lists, i64(tree.builds[build]))
+    builds = tree.builds[: tree.progress[0].n_builds][sums.first_build :][: sums.width]
+    for build in range(len(builds)):
+        rows, begin, count, listed = rows_of(tree, lists, i64(builds[build]))
         for i in range(count):
             row = i64(rows[begin + i]) if listed else i
             g, h = fixed_point(pairs[2 * row], pairs[2 * row + 1], g_scale, h_scale)

@@ -10,7 +10,8 @@ from gpuhist_dist.backend.records import Histograms
 @helper
 def fetch_bins(sums: Histograms, task: Record, column: Record, bins: Array) -> tuple[int, int]:
     """Copy the column's pairs into `bins`, cache them if the task says so, and return their sum."""
-    built = 2 * ((column.part * sums.width + task.build) * sums.part_bins + column.offset)
+    part = task.build // sums.width * sums.parts + column.part
+    built = 2 * ((part * sums.width + task.build % sums.width) * sums.part_bins + column.offset)
     words = 2 * column.bins
     if task.subtract_from < 0:
         for word in range(words):

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import cupy
@@ -48,7 +48,9 @@ class CudaBackend(Launcher):
         super().__init__(limits["MultiProcessorCount"], limits["MaxSharedMemoryPerBlockOptin"])
         with self.device:
             self.stream = cupy.cuda.Stream(non_blocking=True)
+            self._side_stream = cupy.cuda.Stream(non_blocking=True)
             self.copy_stream = cupy.cuda.Stream(non_blocking=True)
+        self._side_work: Any = None
         self._functions: dict[tuple[str, str, Defines], Any] = {}
         self._scopes: list[contextlib.ExitStack] = []
 
@@ -64,6 +66,7 @@ class CudaBackend(Launcher):
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.join()
         self._scopes.pop().close()
         if isinstance(error[1], cupy.cuda.memory.OutOfMemoryError):
             raise DeviceError(
@@ -73,6 +76,21 @@ class CudaBackend(Launcher):
 
     def for_this_thread(self) -> "CudaBackend":
         return cuda_backend(self.device.id)
+
+    @contextlib.contextmanager
+    def beside(self) -> Iterator[None]:
+        main, self.stream = self.stream, self._side_stream
+        try:
+            self.stream.wait_event(main.record())
+            yield
+            self._side_work = self.stream.record()
+        finally:
+            self.stream = main
+
+    def join(self) -> None:
+        if self._side_work is not None:
+            self.stream.wait_event(self._side_work)
+            self._side_work = None
 
     def staging(self, n_bytes: int) -> NDArray[np.uint8]:
         # Not from CuPy's pool, which rounds up to a power of two and never gives memory back.
@@ -129,14 +147,17 @@ class CudaBackend(Launcher):
         return finish
 
     def wait(self, check: Check = lambda: None) -> None:
+        self.join()
         _poll(self.stream.record(), check)
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        self.join()
         # Relaxed, because kernels are compiled and loaded at their first launch.
         self.stream.begin_capture(runtime.streamCaptureModeRelaxed)
         try:
             work()
         finally:
+            self.join()
             graph = self.stream.end_capture()
         return lambda: graph.launch(self.stream)
 

@@ -8,10 +8,8 @@
 
 #ifndef TABLES
 #define TABLES 2
-#define THREADS 1024
-#define PHASE_ROWS 131072
 #endif
-constexpr int TABLE_CELLS = 256 * 2 * 32;
+constexpr int THREADS = 1024, TABLE_CELLS = 256 * 2 * 32, PHASE_ROWS = 1 << 17;
 constexpr int FLUSH_ROWS = 2048;  // emptying the shared histogram takes as long as this many rows
 constexpr int BATCH = 4;          // bins between two tests for overflow
 
@@ -24,17 +22,19 @@ DEVICE i64* first_cell(const Histograms& sums, const Column& column, int build) 
 struct Queue {
   const Growth& tree;
   const RowLists& lists;
+  const int* builds;
   int overhead, n_builds;
   i64 length = 0;
 
-  DEVICE Queue(const Growth& tree, const RowLists& lists, int overhead)
-      : tree(tree), lists(lists), overhead(overhead), n_builds(tree.progress->n_builds) {
+  DEVICE Queue(const Growth& tree, const RowLists& lists, const Histograms& sums, int overhead)
+      : tree(tree), lists(lists), builds(tree.builds + sums.first_build), overhead(overhead),
+        n_builds(min(tree.progress->n_builds - sums.first_build, sums.width)) {
     for (int build = lane(); build < n_builds; build += 32) length += cost(build);
     length = warp_sum(length);
   }
 
   DEVICE i64 cost(int build) const {
-    i64 rows = build < n_builds ? lists.segments[tree.builds[build]].count : 0;
+    i64 rows = build < n_builds ? lists.segments[builds[build]].count : 0;
     return rows ? rows + overhead : 0;
   }
 
@@ -49,7 +49,7 @@ struct Queue {
       if (passed) start = __shfl_sync(ALL_LANES, through_lane, passed - 1);
     }
     for (; start < end && build < n_builds; build++) {
-      Span span = rows_of(tree, lists, tree.builds[build]);
+      Span span = rows_of(tree, lists, builds[build]);
       if (!span.count) continue;
       i64 first = max(begin - start - overhead, 0ll), last = min(end - start - overhead, (i64)span.count);
       if (first < last) work(build, span, (int)first, (int)last);
@@ -189,9 +189,9 @@ DEVICE void add_rows(int* cells, const Growth& tree, const Page& page, const flo
 }
 
 // A block takes a slice of 32 * TABLES lanes at a time.
-KERNEL(THREADS, 1024 / THREADS) build_narrow(Growth tree, Page page, RowLists lists, const float2* pairs, Histograms sums) {
+KERNEL(THREADS, 1) build_narrow(Growth tree, Page page, RowLists lists, const float2* pairs, Histograms sums) {
   extern __shared__ __align__(16) int cells[];
-  const Queue queue(tree, lists, FLUSH_ROWS);
+  const Queue queue(tree, lists, sums, FLUSH_ROWS);
   // The unit of work is 16 lanes of one row.
   i64 units = queue.length * (page.n_lanes / 16);
   i64 share = max((units + gridDim.x - 1) / gridDim.x + 3, 1024ll) & -4;
@@ -222,7 +222,7 @@ KERNEL(1024) build_wide(Growth tree, Page page, RowLists lists, const float2* pa
   const int per_row = min(n_columns, 32ll), rows_at_once = 1024 / per_row;
   FOR_BLOCK(i, 2 * shared_bins) cells[i] = 0;
   __syncthreads();
-  Queue(tree, lists, 256).visit_share([&](int build, Span span, int first, int last) {
+  Queue(tree, lists, sums, 256).visit_share([&](int build, Span span, int first, int last) {
     bool in_shared = shared_bins && (last - first) * n_columns > shared_bins / 2;
     for (int c = threadIdx.x % per_row; c < n_columns && threadIdx.x < rows_at_once * per_row; c += per_row) {
       if (!columns[c].bins) continue;
@@ -255,7 +255,7 @@ KERNEL(1024) build_wide(Growth tree, Page page, RowLists lists, const float2* pa
 
 KERNEL(256) build_sparse(Growth tree, Page page, RowLists lists, const float2* pairs, Histograms sums) {
   const float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
-  Queue(tree, lists, 0).visit_share([&](int build, Span span, int first, int last) {
+  Queue(tree, lists, sums, 0).visit_share([&](int build, Span span, int first, int last) {
     for (int i = first + threadIdx.x / 32; i < last; i += 8) {
       int row = span.row(i);
       int2 pair = fixed_point(pairs[row], g_scale, h_scale);

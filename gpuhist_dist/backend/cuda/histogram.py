@@ -10,8 +10,6 @@ from gpuhist_dist.backend.cuda.launcher import Launcher
 from gpuhist_dist.backend.records import Growth, Histograms, Page, RowLists
 
 TABLE_BYTES = 256 * 2 * 32 * 4
-THREADS = 1024
-PHASE_ROWS = 1 << 17
 CACHED_BYTES = 64 << 20
 
 
@@ -47,21 +45,14 @@ def build(
     if page.sparse:
         gpu.launch("histogram.build_sparse", gpu.grid(32 * page.n_rows), 256, *args)
         return
+    # A block fills a multiprocessor, and NCCL needs some to send the wave before this one.
+    grid = gpu.multiprocessors - (gpu.multiprocessors // 4 if sums.first_build else 0)
     if page.n_lanes:
         # Two tables halve the fetches from memory, but take twice as long to empty.
         fetches = page.n_lanes > 32 and len(page.narrow) > CACHED_BYTES
         tables = 2 if fetches and gpu.shared_bytes >= 2 * TABLE_BYTES else 1
-        grid, shared = gpu.multiprocessors, tables * TABLE_BYTES
-        gpu.launch(
-            "histogram.build_narrow",
-            grid,
-            THREADS,
-            *args,
-            shared=shared,
-            TABLES=tables,
-            THREADS=THREADS,
-            PHASE_ROWS=PHASE_ROWS,
-        )
+        shared = tables * TABLE_BYTES
+        gpu.launch("histogram.build_narrow", grid, 1024, *args, shared=shared, TABLES=tables)
     for first, columns, bins in wide.runs:
         run = first, columns, wide.starts, bins
-        gpu.launch("histogram.build_wide", gpu.multiprocessors, 1024, *args, *run, shared=8 * bins)
+        gpu.launch("histogram.build_wide", grid, 1024, *args, *run, shared=8 * bins)

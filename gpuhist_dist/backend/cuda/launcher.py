@@ -30,8 +30,8 @@ class Launcher(Backend, ABC):
     ) -> None:
         """Start "file.name", compiled with the given macros.
 
-        An array becomes a pointer, None or an empty one null, an int or bool an i64, a float a double, a
-        NumPy scalar itself, and a named tuple of records.py its struct.
+        An array becomes a pointer, None or an empty one null, an int or bool an i64, a float a
+        double, a NumPy scalar itself, and a named tuple of records.py its struct.
         """
         file, name = kernel.split(".")
         blocks = grid if isinstance(grid, tuple) else (grid, 1)

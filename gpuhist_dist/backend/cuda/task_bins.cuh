@@ -7,7 +7,8 @@ struct TaskBins {
 
   DEVICE TaskBins(const Histograms& sums, const Task& task, const Column& column) {
     longlong2* cache = (longlong2*)sums.cache + column.offset;
-    built = (const longlong2*)sums.built + (column.part * sums.width + task.build) * sums.part_bins + column.offset;
+    int width = sums.width, part = task.build / width * (int)sums.parts + column.part;
+    built = (const longlong2*)sums.built + (part * width + task.build % width) * sums.part_bins + column.offset;
     parent = task.subtract_from < 0 ? nullptr : cache + task.subtract_from * sums.part_bins;
     kept = task.keep_in < 0 ? nullptr : cache + task.keep_in * sums.part_bins;
   }

@@ -20,27 +20,47 @@ DEVICE int2 stage(const Page& page, const Node& node) {
   return make_int2(node.left << 16 | (node.bin + node.missing_left) << 8 | node.missing_left, place);
 }
 
+// Where a walker finds its row's bins: in one short group, in a copy in its own bank of shared
+// memory (long rows would push each other out of the L1 cache), or anywhere in the page.
+enum Reach { SHORT_ROW, COPIED_ROW, ANY_ROW };
+
 // The walkers add each row's leaf value to `margins`, or, without them, write the leaf's number.
-template <bool ONE_GROUP, int ROWS_AT_ONCE>
-DEVICE void walk_staged(const Growth& tree, const int2* staged, const Page& page, float* margins, int* leaves) {
+template <Reach REACH>
+DEVICE void walk_staged(const Growth& tree, const int2* staged, u32* copy, const Page& page, float* margins, int* leaves) {
+  constexpr int ROWS_AT_ONCE = REACH == SHORT_ROW ? 2 : 1;
   for (i64 first = (i64)blockIdx.x * blockDim.x * ROWS_AT_ONCE + threadIdx.x; first < page.n_rows;
        first += (i64)gridDim.x * blockDim.x * ROWS_AT_ONCE) {
     int row[ROWS_AT_ONCE], node[ROWS_AT_ONCE] = {};
     int2 test[ROWS_AT_ONCE];
     float margin[ROWS_AT_ONCE];
-    const u8* bins[ROWS_AT_ONCE];
 #pragma unroll
     for (int k = 0; k < ROWS_AT_ONCE; k++) {
-      row[k] = min(first + k * blockDim.x, page.n_rows - 1);
-      bins[k] = page.narrow + row[k] * page.n_lanes, test[k] = staged[0];
+      row[k] = min(first + k * blockDim.x, page.n_rows - 1), test[k] = staged[0];
       margin[k] = margins ? margins[row[k]] : 0.f;
+    }
+    for (int group = 0; REACH == COPIED_ROW && group < page.n_lanes; group += GROUP_LANES) {
+      const uint4* source = (const uint4*)(page.narrow + narrow_index(page.n_rows, page.n_lanes, row[0], group));
+      uint4 quarters[4];
+#pragma unroll
+      for (int q = 0; q < 4; q++) quarters[q] = source[group + 16 * q < page.n_lanes ? q : 0];
+#pragma unroll
+      for (int q = 0; q < 4; q++) {
+        if (group + 16 * q >= page.n_lanes) break;
+        u32* out = copy + (group / 4 + 4 * q) * blockDim.x;
+        out[0] = quarters[q].x, out[blockDim.x] = quarters[q].y;
+        out[2 * blockDim.x] = quarters[q].z, out[3 * blockDim.x] = quarters[q].w;
+      }
     }
     for (int going = test[0].x; going;) {
       u32 bin[ROWS_AT_ONCE];
 #pragma unroll
-      for (int k = 0; k < ROWS_AT_ONCE; k++)
-        if (test[k].x)
-          bin[k] = ONE_GROUP ? bins[k][(u32)test[k].y] : page.narrow[narrow_index(page.n_rows, page.n_lanes, row[k], test[k].y)];
+      for (int k = 0; k < ROWS_AT_ONCE; k++) {
+        const u32 place = test[k].y;
+        if (!test[k].x) continue;
+        if (REACH == SHORT_ROW) bin[k] = (page.narrow + row[k] * page.n_lanes)[place];
+        if (REACH == COPIED_ROW) bin[k] = copy[place / 4 * blockDim.x] >> place % 4 * 8;
+        if (REACH == ANY_ROW) bin[k] = page.narrow[narrow_index(page.n_rows, page.n_lanes, row[k], place)];
+      }
       going = 0;
 #pragma unroll
       for (int k = 0; k < ROWS_AT_ONCE; k++) {
@@ -59,13 +79,14 @@ DEVICE void walk_staged(const Growth& tree, const int2* staged, const Page& page
   }
 }
 
-KERNEL(512) walk_page(Growth tree, Page page, float* margins, int* leaves) {
+KERNEL(512, 3) walk_page(Growth tree, Page page, float* margins, int* leaves, i64 copies_rows) {
   extern __shared__ int2 staged[];
   FOR_BLOCK(node, min(tree.progress->n_nodes, STAGED)) staged[node] = stage(page, tree.nodes[node]);
   __syncthreads();
-  // Two long rows a thread would not stay in the L1 cache.
-  if (page.n_lanes <= 32) walk_staged<true, 2>(tree, staged, page, margins, leaves);
-  else walk_staged<false, 1>(tree, staged, page, margins, leaves);
+  u32* copy = (u32*)(staged + min(tree.capacity, (i64)STAGED)) + threadIdx.x;
+  if (copies_rows) walk_staged<COPIED_ROW>(tree, staged, copy, page, margins, leaves);
+  else if (page.n_lanes <= 32) walk_staged<SHORT_ROW>(tree, staged, copy, page, margins, leaves);
+  else walk_staged<ANY_ROW>(tree, staged, copy, page, margins, leaves);
 }
 
 KERNEL(256) walk_rows(Growth tree, Rows rows, float* margins, int* leaves) {

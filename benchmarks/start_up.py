@@ -1,0 +1,61 @@
+"""What a new process pays before it trains at speed: python -m benchmarks.start_up.
+
+On a CPU it also times training beside XGBoost with two threads, and a whole `gpuhist train`.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xgboost
+
+import gpuhist_dist as gh
+from benchmarks.timing import ON_GPU, Fit, hardware, seconds
+from benchmarks.workloads import WORKLOADS, generate
+
+HIGGS = WORKLOADS["higgs"]
+FIRST_FIT = """
+import numpy as np, gpuhist_dist as gh
+from benchmarks.timing import Fit, seconds, xp
+from benchmarks.workloads import WORKLOADS, generate
+load = WORKLOADS["higgs"]
+fit = Fit(gh, load.params, *map(xp.asarray, generate(np, load, 20_000, 0)))
+print(seconds(lambda: fit(2)) - seconds(lambda: fit(2)))
+"""
+
+
+def first_fits(folder: str) -> None:
+    caches = ("XDG_CACHE_HOME", "CUPY_CACHE_DIR", "NUMBA_CACHE_DIR", "CUDA_CACHE_PATH")
+    environment = os.environ | dict.fromkeys(caches, folder)
+    for state in ("empty", "filled"):
+        extra = float(subprocess.check_output([sys.executable, "-c", FIRST_FIT], env=environment))
+        print(f"First fit, caches {state}: {extra:.1f} s more than the second")
+
+
+def on_two_threads(folder: str) -> None:
+    x, y = generate(np, HIGGS, 300_000, 0)
+    times = []
+    for library in (gh, xgboost):
+        fit = Fit(library, HIGGS.params | {"nthread": 2}, x, y)
+        fit(1)
+        times.append(seconds(lambda fit=fit: fit(100), 3))
+    print(f"300k x 28, 100 rounds: {times[0]:.2f} s, XGBoost {times[1]:.2f} s")
+
+    table = Path(folder, "small.csv")
+    pd.DataFrame(x[:5000]).add_prefix("x").assign(y=y[:5000]).to_csv(table, index=False)
+    command = [Path(sys.executable).with_name("gpuhist"), "train", table, "--label", "y"]
+    command += ["--out", Path(folder, "model.json")]
+    took = seconds(lambda: subprocess.run(command, check=True, capture_output=True), 3)
+    print(f"gpuhist train on 5,000 rows of CSV: {took:.1f} s")
+
+
+if __name__ == "__main__":
+    print(f"{hardware()}, XGBoost {xgboost.__version__}")
+    with tempfile.TemporaryDirectory() as scratch:
+        first_fits(scratch)
+        if not ON_GPU:
+            on_two_threads(scratch)
