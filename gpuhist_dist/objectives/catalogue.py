@@ -22,7 +22,7 @@ from gpuhist_dist.objectives.links import IDENTITY, Link
 from gpuhist_dist.objectives.loss import Loss
 from gpuhist_dist.objectives.multiclass import SoftmaxLoss
 from gpuhist_dist.objectives.pointwise import ExpectileLoss, MeanLoss, PointwiseLoss
-from gpuhist_dist.objectives.quantile import QuantileLoss
+from gpuhist_dist.objectives.quantile import AbsoluteLoss, QuantileLoss
 from gpuhist_dist.objectives.ranking import RankingLoss
 from gpuhist_dist.objectives.survival import AftLoss, CoxLoss
 
@@ -74,7 +74,7 @@ _OBJECTIVES = {objective.name: objective for objective in (
     Objective("reg:squaredlogerror", PointwiseLoss, "rmsle", "squared_log", rule=ABOVE_MINUS_ONE),
     Objective("reg:logistic", MeanLoss, "rmse", "logistic", LOGIT, PROBABILITY),
     Objective("reg:pseudohubererror", PointwiseLoss, "mphe", "pseudo_huber"),
-    Objective("reg:absoluteerror", QuantileLoss, "mae", "absolute"),
+    Objective("reg:absoluteerror", AbsoluteLoss, "mae", "absolute"),
     Objective("reg:quantileerror", QuantileLoss, "quantile", "pinball", links.Sorted()),
     Objective("reg:expectileerror", ExpectileLoss, "expectile", "asymmetric_squared", links.Gaps()),
     Objective("reg:gamma", MeanLoss, "gamma-deviance", "gamma_deviance", LOG, POSITIVE),

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.objectives.labels import Labels
+from gpuhist_dist.collective.sums import exact_sums
+from gpuhist_dist.objectives.labels import POSITIVE, Labels
 from gpuhist_dist.objectives.pointwise import PointwiseLoss
 from gpuhist_dist.params import Params
 
@@ -46,6 +47,22 @@ class QuantileLoss(PointwiseLoss):
         column, _ = self.outputs[output]
         alpha = self.objective.alphas[output] if self.objective.alphas else 0.5
         return leaf_quantiles(self.labels, column, margins, self._leaves, nodes, alpha)
+
+
+class AbsoluteLoss(QuantileLoss):
+    """A bare sign would let the rows that are nearly right choose the splits as much as any, so
+    it is softened over the width of a typical residual, as in XGBoost 3.4."""
+
+    def gradients(self, margins: Array, out: Array, round: int) -> None:
+        labels, fill = self.labels, self.backend.kernels.pointwise_terms.pointwise_terms
+        roots = [pairs.reshape(2 * labels.n_rows)[: labels.n_rows] for pairs in out]
+        for output, column in enumerate(labels.columns):
+            fill("root_absolute", 0, margins[output], column, roots[output])
+        sums = exact_sums(self.backend, self.group, [(own, labels.weights) for own in roots])
+        means = [total / labels.total_weight for total in sums]
+        widths = [max(mean * mean, POSITIVE.low) for mean in means]
+        self.outputs = list(zip(labels.columns, widths, strict=True))
+        super().gradients(margins, out, round)
 
 
 def _stretched(grown: Doubles, quantiles: Doubles, weights: Doubles) -> Doubles:

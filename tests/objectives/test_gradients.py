@@ -110,13 +110,27 @@ def test_the_lists_of_objectives_agree():
     assert set(OBJECTIVES) == set(BLOCKS) == {case["objective"] for case in PLAIN + VARIANTS}
 
 
-@cases(PLAIN + VARIANTS)
+@cases([case for case in PLAIN + VARIANTS if case["objective"] != "reg:absoluteerror"])
 @pytest.mark.filterwarnings("ignore:.*updater")
 def test_gradients_match_xgboost(case, cpu):
-    skip_where_xgboost_differs(case["objective"], ("reg:absoluteerror", "reg:quantileerror"))
+    skip_where_xgboost_differs(case["objective"], ("reg:quantileerror",))
     params, targets, margins = problem(case, weighted=True)
     _, ours = gradients_of(params, targets, margins, cpu)
     np.testing.assert_allclose(ours, xgboost_gradients(params, targets, margins), 2e-5, 2e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*updater")
+def test_the_absolute_errors_gradient_is_xgboosts_without_its_unit(cpu):
+    xgboost = pytest.importorskip("xgboost")
+    params, targets, margins = problem({"objective": "reg:absoluteerror"}, weighted=True)
+    gradients, hessians = gradients_of(params, targets, margins, cpu)[1][0].T
+    theirs = xgboost_gradients(params, targets, margins)[0, :, 0]
+    np.testing.assert_array_equal(hessians, targets["weight"])
+    np.testing.assert_array_equal(np.sign(gradients), np.sign(theirs))
+    if xgboost.__version__ >= "3.4":
+        roots = np.sqrt(np.abs(margins[0] - targets["label"]))
+        width = np.average(roots, weights=targets["weight"]) ** 2
+        np.testing.assert_allclose(gradients * width, theirs, 2e-5, 2e-6)
 
 
 @pytest.mark.filterwarnings("ignore:.*updater")

@@ -78,3 +78,14 @@ def test_refitted_leaves_keep_monotone_constraints(constraints, device):
     predicted = gh.train(params | {"device": device}, gh.DMatrix(x, labels), 30).inplace_predict(x)
     assert (np.diff(predicted) >= 0).all()
     assert np.abs(predicted - labels).mean() < np.abs(1000 * x[:, 0] - labels).mean()
+
+
+@pytest.mark.parametrize("scale", [0, 2.0**-40, 2.0**40])
+def test_the_absolute_error_does_not_care_for_the_labels_unit(scale, device):
+    x = np.random.default_rng(0).normal(size=(500, 2))
+    params = {"objective": "reg:absoluteerror", "device": device}
+    plain, scaled = (
+        gh.train(params, gh.DMatrix(x, x.prod(axis=1) * unit), 5).inplace_predict(x)
+        for unit in (1, scale)
+    )
+    np.testing.assert_array_equal(scaled, plain * np.float32(scale))

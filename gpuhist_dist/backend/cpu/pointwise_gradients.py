@@ -6,7 +6,16 @@ import numpy as np
 
 from gpuhist_dist.backend.contract import Array
 from gpuhist_dist.backend.cpu.backend import CpuBackend
-from gpuhist_dist.backend.cpu.elementary import ONE, TWO, ZERO, at_least, exp32, log1p32, sigmoid32
+from gpuhist_dist.backend.cpu.elementary import (
+    ONE,
+    TWO,
+    ZERO,
+    at_least,
+    at_most,
+    exp32,
+    log1p32,
+    sigmoid32,
+)
 from gpuhist_dist.backend.cpu.jit import f32, helper
 from gpuhist_dist.backend.cpu.specialise import specialised
 
@@ -84,8 +93,9 @@ def pseudo_huber(margin: float, label: float, slope: float) -> Pair:
 
 
 @helper
-def absolute(margin: float, label: float, _: float) -> Pair:
-    return ONE if margin > label else -ONE if margin < label else ZERO, ONE
+def absolute(margin: float, label: float, width: float) -> Pair:
+    ratio = at_most(at_least((margin - label) / width, f32(-1e9)), f32(1e9))
+    return ratio / np.sqrt(ONE + ratio * ratio), ONE
 
 
 @helper

@@ -47,6 +47,11 @@ def absolute(score: float, label: float, _: float) -> float:
 
 
 @helper
+def root_absolute(score: float, label: float, _: float) -> float:
+    return np.sqrt(abs(label - score))
+
+
+@helper
 def relative(score: float, label: float, _: float) -> float:
     return abs((label - score) / label)
 

@@ -39,8 +39,10 @@ DEVICE float2 pseudo_huber(float margin, float label, float slope) {
   return make_float2(residual / root, 1.f / (square * root));
 }
 
-DEVICE float2 absolute(float margin, float label, float) {
-  return make_float2(margin > label ? 1.f : margin < label ? -1.f : 0.f, 1.f);
+// The residual's sign, softened where the residual is within about `width` of zero.
+DEVICE float2 absolute(float margin, float label, float width) {
+  float ratio = at_most(at_least((margin - label) / width, -1e9f), 1e9f);
+  return make_float2(ratio / sqrtf(1.f + ratio * ratio), 1.f);
 }
 
 DEVICE float2 pinball(float margin, float label, float alpha) {

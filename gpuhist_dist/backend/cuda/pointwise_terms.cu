@@ -9,6 +9,7 @@ constexpr float LEAST_PROBABILITY = 1e-16f;
 
 DEVICE float squared(float score, float label, float) { return (label - score) * (label - score); }
 DEVICE float absolute(float score, float label, float) { return fabsf(label - score); }
+DEVICE float root_absolute(float score, float label, float) { return sqrtf(fabsf(label - score)); }
 DEVICE float relative(float score, float label, float) { return fabsf((label - score) / label); }
 DEVICE float wrong_side(float score, float label, float threshold) { return score > threshold ? 1.f - label : label; }
 DEVICE float different(float score, float label, float) { return score == label ? 0.f : 1.f; }
