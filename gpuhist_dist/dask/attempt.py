@@ -1,6 +1,5 @@
 """One attempt to run a job on all the workers, and the verdict if it fails."""
 
-import concurrent.futures
 import pickle
 import secrets
 import warnings
@@ -11,7 +10,7 @@ from typing import Any
 import cloudpickle
 from dask.utils import key_split
 from distributed import Future, KilledWorker
-from distributed.core import clean_exception
+from distributed.core import clean_exception, error_message
 
 from gpuhist_dist.dask.calling import RANK_TASK, most_workers
 from gpuhist_dist.dask.coordinator import Letter
@@ -86,9 +85,13 @@ class Attempt:
             )
             for rank, worker in enumerate(self.ranks)
         ]
-        turn.report_when_settled(tasks, "returned")
-        while len(self._results) < size:
-            self._until("done")
+        try:
+            turn.report_when_settled(tasks, "returned")
+            while len(self._results) < size:
+                self._until("done")
+        finally:
+            for task in tasks:
+                task.release()
         return [self._results[rank] for rank in range(size)]
 
     def _until(self, wanted: str) -> Any:
@@ -167,23 +170,25 @@ class Attempt:
         return f"worker {worker} (rank {self.ranks.index(worker)}) {reason}"
 
     def _raised(self, rank: int, pickled: bytes) -> BaseException:
-        _, error, _ = clean_exception(pickled)
-        assert error is not None
+        error = _unpickled(pickled)
         error.add_note(f"Raised on rank {rank}, worker {self.ranks[rank]}.")
         return error
 
 
 def _failure_of(future: Future) -> BaseException:
-    try:
-        future.result()
-    except concurrent.futures.CancelledError:
+    if future.cancelled():
         return DataError(
             "some of the data is lost, and Dask cannot recompute it: it was scattered to a "
             "worker that is gone, or was cancelled. Read data from files, or replicate it"
         )
-    except KilledWorker as error:
-        ours = key_split(error.task).startswith("gpuhist")
-        return Setback(f"worker {error.last_worker.address} is gone") if ours else error
-    except Exception as error:
-        return error
-    return Setback("a task failed, and then ran again")
+    error = future.exception()
+    if isinstance(error, KilledWorker) and key_split(error.task).startswith("gpuhist"):
+        return Setback(f"worker {error.last_worker.address} is gone")
+    # Raising Dask's own object would tie our frames, and the futures in them, to the client.
+    return _unpickled(error_message(error)["exception"].data)
+
+
+def _unpickled(pickled: bytes) -> BaseException:
+    _, error, _ = clean_exception(pickled)
+    assert error is not None
+    return error

@@ -226,9 +226,9 @@ class Coordinator(SchedulerPlugin):
                 for turn in overdue:
                     if subject in turn.workers and not turn.met.is_set():
                         turn.stop(("paused", subject, None))
-            elif (turn := self.turns.get(subject)) in overdue:  # type: ignore[assignment]
-                turn.stop((state, None, None))
-                self._step_aside(turn)
+            elif (stalled := self.turns.get(subject)) and stalled in overdue:
+                stalled.stop((state, None, None))
+                self._step_aside(stalled)
 
     async def _evict(self, address: str, reason: str, restart: bool = False) -> None:
         """Dask recomputes a worker's data only once it has given the worker up."""

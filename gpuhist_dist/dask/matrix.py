@@ -78,7 +78,8 @@ class DaskDMatrix:
         feature_weights: Any = None,
         enable_categorical: bool = True,
     ) -> None:
-        given = locals()
+        given = dict(locals())
+        self._client = client_or_default(client)
         if group is not None:
             raise DataError("group cannot be used on Dask: give each row's query as qid")
         self._lazy = {
@@ -92,7 +93,6 @@ class DaskDMatrix:
             "feature_types": _listed(feature_types),
             "enable_categorical": enable_categorical,
         }
-        self._client = client_or_default(client)
         self._token = uuid.uuid4().hex
         self._computed: dict[str, Any] | None = None
         self._placement: Placement | None = None
@@ -144,7 +144,11 @@ class DaskDMatrix:
             )
             for name, parts in partitions.items()
         }
-        self._surveys: dict[str, list[Survey]] = self._client.gather(futures)
+        try:
+            self._surveys: dict[str, list[Survey]] = self._client.gather(futures)
+        finally:  # or a failed one's exception would keep this frame, and so the partitions
+            for future in itertools.chain(*futures.values()):
+                future.release()
         self._sizes = {name: [s.rows for s in found] for name, found in self._surveys.items()}
         check_pairing(self._surveys)
         found = [part for part in self._surveys["data"] if part.rows]
@@ -177,9 +181,15 @@ class DaskDMatrix:
             and all(shard.status == "finished" for shard in placement.shards)
         )
 
+    def _unplace(self) -> None:
+        """Free the shards now, even if a traceback still refers to them."""
+        placement, self._placement = self._placement, None
+        for shard in placement.shards if placement else ():
+            shard.release()
+
     def _place(self, workers: dict[str, str], binning: Any, schema: Any = None) -> Placement:
         """Give each worker its even share of consecutive rows."""
-        self._placement = None
+        self._unplace()
         cutter = _Cutter(self._client, self._partitions(), self._surveys)
         bounds, ids = layout.even_bounds(self.num_row(), len(workers)), None
         if self._queries:

@@ -1,6 +1,7 @@
 """Lazy prediction, partition by partition."""
 
 import hashlib
+import itertools
 import math
 import pickle
 from dataclasses import dataclass, field, replace
@@ -9,14 +10,19 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 from distributed import Client, Future, get_worker
 
 from gpuhist_dist.backend import Array, on_device, to_host
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.dask.calling import client_or_default, for_caller
+from gpuhist_dist.dask.layout import segments
 from gpuhist_dist.dask.matrix import DaskDMatrix, by_rows
+from gpuhist_dist.dask.survey import take
 from gpuhist_dist.dask.worker_side import warnings_to
+from gpuhist_dist.data.arrays import concatenate
 from gpuhist_dist.data.conform import match_columns
+from gpuhist_dist.data.targets import read_targets
 from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.training.continuation import starting_model
@@ -102,17 +108,18 @@ class _Request:
 def _lazily(client: Client, model: Any, data: Any, margin: Any, request: _Request) -> Any:
     data = by_rows(data, "data")
     is_array = isinstance(data, da.Array)
-    booster = _on_cluster(client, model)
+    future = _on_cluster(client, model)
+    booster = Delayed(future.key, {future.key: future})
     names = request.columns.get("feature_names")
     if names is None and not is_array:
         names = list(map(str, data.columns if data.ndim == 2 else [data.name]))
-    empty = client.submit(_empty_result, booster, request, names, pure=False).result()
+    empty = client.submit(_empty_result, future, request, names, pure=False).result()
     keep_index = request.keep_index and not is_array and empty.ndim <= 2
     request = replace(request, empty=empty, keep_index=keep_index)
     meta = _shaped_like(data._meta, empty, request)
 
     if margin is None and keep_index:
-        return data.map_partitions(_predict, booster, None, request, meta=meta)
+        return data.map_partitions(_predict, booster, request, meta=meta)
     if margin is None and is_array:
         axes = "iabc"[: empty.ndim]
         new_axes = dict(zip(axes[1:], empty.shape[1:], strict=True))
@@ -122,20 +129,16 @@ def _lazily(client: Client, model: Any, data: Any, margin: Any, request: _Reques
 
 
 def _by_partition(
-    client: Client, booster: Future, data: Any, margin: Any, request: _Request, meta: Any
+    client: Client, booster: Delayed, data: Any, margin: Any, request: _Request, meta: Any
 ) -> Any:
-    if isinstance(data, da.Array):
-        partitions, sizes = list(data.to_delayed().ravel()), list(data.chunks[0])
-    else:
-        data = data.optimize()  # which fixes its partitions
-        partitions = data.to_delayed(optimize_graph=False)
-        sizes = [math.nan] * len(partitions)
-    margins = [None] * len(partitions)
+    data, partitions, sizes = _partitions(data)
+    margins: list[list[Delayed]] = [[]] * len(partitions)
     if margin is not None:
         sizes = _known(client, partitions, sizes)
         margins = _cut_alike(client, by_rows(margin, "base_margin"), sizes)
+    shared = dask.delayed(request, traverse=False)
     results = [
-        dask.delayed(_predict)(partition, booster, rows, dask.delayed(request, traverse=False))
+        dask.delayed(_predict)(partition, booster, shared, *rows)
         for partition, rows in zip(partitions, margins, strict=True)
     ]
     if request.keep_index:
@@ -151,25 +154,41 @@ def _by_partition(
     )
 
 
+def _partitions(collection: Any) -> tuple[Any, list[Delayed], list[Any]]:
+    """The collection with its partitions fixed, those, and their sizes, which may be NaN."""
+    if isinstance(collection, da.Array):
+        blocks = list(collection.to_delayed(optimize_graph=False).ravel())
+        return collection, blocks, list(collection.chunks[0])
+    frame = collection.optimize()
+    return frame, frame.to_delayed(optimize_graph=False), [math.nan] * frame.npartitions
+
+
 def _known(client: Client, partitions: list[Any], sizes: list[Any]) -> list[int]:
     if not np.isnan(sizes).any():
         return sizes
     return client.gather(client.compute([partition.shape[0] for partition in partitions]))
 
 
-def _cut_alike(client: Client, margin: Any, sizes: list[int]) -> list[Any]:
-    """The margins in partitions of these sizes."""
-    if not isinstance(margin, da.Array):
-        margin = margin.optimize().to_dask_array()
-    blocks = list(margin.to_delayed().ravel())
-    own = _known(client, blocks, list(margin.chunks[0]))
+def _cut_alike(client: Client, margin: Any, sizes: list[int]) -> list[list[Delayed]]:
+    """For each partition of these sizes, the pieces that make up its margins."""
+    _, blocks, own = _partitions(margin)
+    own = _known(client, blocks, own)
     if sum(own) != sum(sizes):
         raise DataError(f"base_margin has {sum(own):,} rows, but the data has {sum(sizes):,}")
-    known = [
-        da.from_delayed(block, (size, *margin.shape[1:]), meta=margin._meta)
-        for block, size in zip(blocks, own, strict=True)
+    return [
+        [
+            dask.delayed(_margins)(blocks[index], begin, end)
+            for segment in segments({"margin": own}, *rows)
+            for index, begin, end in segment.values()
+        ]
+        for rows in itertools.pairwise(np.cumsum([0, *sizes]))
     ]
-    return list(da.concatenate(known).rechunk({0: tuple(sizes)}).to_delayed().ravel())
+
+
+def _margins(partition: Any, begin: int, end: int) -> Array:
+    return read_targets(
+        {"base_margin": take(partition, slice(begin, end))}, end - begin
+    ).base_margin
 
 
 def _on_cluster(client: Client, model: Any) -> Future:
@@ -201,13 +220,13 @@ def _empty_result(booster: Booster, request: _Request, names: list[str] | None) 
 
 
 def _predict_block(blocks: list[Any], booster: Booster, request: _Request) -> Array:
-    return _predict(blocks[0], booster, None, request)
+    return _predict(blocks[0], booster, request)
 
 
-def _predict(partition: Any, booster: Booster, margin: Any, request: _Request) -> Any:
+def _predict(partition: Any, booster: Booster, request: _Request, *margins: Array) -> Any:
     if not partition.shape[0]:
         return _shaped_like(partition, request.empty, request)
-    options = dict(request.options)
+    options, margin = request.options, concatenate(margins) if margins else None
     explains = any(options.get(f"pred_{kind}") for kind in ("leaf", "contribs", "interactions"))
     renamed = request.columns.get("feature_names") or request.columns.get("feature_types")
     with warnings_to(_warn):

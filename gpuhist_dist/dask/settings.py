@@ -49,7 +49,7 @@ def network_of(worker: Worker, clients: Settings) -> tuple[Network, str]:
         host = called = "127.0.0.1"
     else:
         host = get_address_host(worker.listen_address)
-        called = get_address_host(worker.contact_address)
+        called = get_address_host(worker.contact_address or worker.address)
     interface = interface or _loopback_name(host)
     server_tls = client_tls = None
     if worker.address.startswith(("tls:", "wss:")):

@@ -157,7 +157,7 @@ class _Run:
                 except BaseException as error:
                     # Some ranks may have binned their rows and others not.
                     for matrix in self.matrices:
-                        matrix._placement = None
+                        matrix._unplace()
                     # Shards of an earlier fit that are gone need only be made again.
                     if not isinstance(error, Unshelved) or unplaced == self.matrices:
                         raise

@@ -14,7 +14,8 @@ from distributed import Client, LocalCluster
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
-from gpuhist_dist.callback import TrainingCallback, seat
+from gpuhist_dist.callback import TrainingCallback
+from gpuhist_dist.collective import get_rank
 from gpuhist_dist.dask.local import LOOPBACK
 
 PARAMS = {
@@ -26,6 +27,8 @@ PARAMS = {
     "seed": 7,
 }
 ROUNDS = 8
+# Or a local cluster would give up on a worker that happens to be dead again 15 s after a kill.
+PATIENT = {"distributed.deploy.lost-worker-timeout": "1h"}
 
 
 def table(rows=500, seed=0):
@@ -62,13 +65,16 @@ def cpu_cluster(workers, **options):
     multiprocessing.forkserver.ensure_running()
     settings = {
         "distributed.worker.multiprocessing-method": "forkserver",
+        **PATIENT,
         "distributed.worker.profile.enabled": False,
         "distributed.admin.tick.interval": "500ms",
     }
     options = LOOPBACK | {"threads_per_worker": 1, "memory_limit": 0} | options
-    with dask.config.set(settings):
-        cluster = LocalCluster(n_workers=workers, **options)
-    with cluster, Client(cluster, set_as_default=False) as client:
+    with (
+        dask.config.set(settings),
+        LocalCluster(n_workers=workers, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
         yield client
 
 
@@ -97,7 +103,7 @@ class Strike(TrainingCallback):
         self.marker = Path(folder, f"struck-{rank}-{epoch}")
 
     def after_iteration(self, model, epoch, evals_log):
-        if (seat.get().rank, epoch) == (self.rank, self.epoch) and first_time(self.marker):
+        if (get_rank(), epoch) == (self.rank, self.epoch) and first_time(self.marker):
             self.marker.write_text(str(os.getpid()))
             time.sleep(0.3)  # for the rounds so far to reach the client
             os.kill(os.getpid(), self.number)
@@ -110,6 +116,18 @@ class Dawdle(TrainingCallback):
 
     def after_iteration(self, model, epoch, evals_log):
         time.sleep(self.seconds)
+        return False
+
+
+class Gate(TrainingCallback):
+    """Holds every rank after its second round, until a file exists."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def after_iteration(self, model, epoch, evals_log):
+        if epoch == 1:
+            eventually(self.path.exists)
         return False
 
 

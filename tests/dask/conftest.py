@@ -11,6 +11,6 @@ def four_workers():
 
 @pytest.fixture
 def client(four_workers):
-    four_workers.wait_for_workers(4, timeout=120)
+    four_workers.wait_for_workers(4, timeout=60)
     with four_workers.as_current():
         yield four_workers

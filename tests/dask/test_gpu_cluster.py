@@ -1,10 +1,16 @@
 """Real ranks under Dask-CUDA. They share one GPU and take turns on it, so the models are tiny."""
 
 import contextlib
+import gc
 import importlib.util
 import os
+import pickle
+import re
 import signal
+import subprocess
+import sys
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -12,11 +18,13 @@ from distributed import Client, WorkerPlugin
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
-from gpuhist_dist.callback import TrainingCallback, seat
+from gpuhist_dist.callback import TrainingCallback
+from gpuhist_dist.collective import get_rank
 from gpuhist_dist.dask.doctor import examine
 from gpuhist_dist.dask.local import LOOPBACK, local_cluster
-from gpuhist_dist.errors import CollectiveError, GPUHistWarning
-from tests.dask.clusters import Strike, alone, chunked, sabotage, table, together
+from gpuhist_dist.errors import CollectiveError, DeviceError, GPUHistWarning
+from gpuhist_dist.training.journal import Watcher
+from tests.dask.clusters import PATIENT, Strike, alone, chunked, sabotage, table, together
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(90)]
 
@@ -42,7 +50,11 @@ class OwnHost(WorkerPlugin):
 def sharing_a_gpu(workers, **options):
     from dask_cuda import LocalCUDACluster
 
-    with LocalCUDACluster(n_workers=1, **LOOPBACK | options) as cluster, Client(cluster) as client:
+    with (
+        dask.config.set(PATIENT),
+        LocalCUDACluster(n_workers=1, **LOOPBACK | options) as cluster,
+        Client(cluster) as client,
+    ):
         client.register_plugin(OwnHost())
         grow(client, workers)
         yield client
@@ -131,7 +143,7 @@ def test_predictions_stay_on_the_device(three):
 
 class Raise(TrainingCallback):
     def after_iteration(self, model, epoch, evals_log):
-        if seat.get().rank == 1:
+        if get_rank() == 1:
             raise KeyError("on one rank")
         return False
 
@@ -173,10 +185,66 @@ def test_nccl_that_cannot_connect_on_one_rank_names_it():
         check_same_bytes(client, {"collective": "tcp"})
 
 
-def test_local_cluster_uses_the_gpu():
+@pytest.fixture(scope="module")
+def one():
     with local_cluster(1) as client:
         assert type(client.cluster).__name__ == "LocalCUDACluster"
-        check_same_bytes(client)
+        yield client
+
+
+def device_bytes():
+    import cupy
+
+    gc.collect()
+    return cupy.get_default_memory_pool().total_bytes()
+
+
+def test_many_fits_leave_device_memory_flat(one):
+    data, label = one.persist([on_gpu(X), on_gpu(Y)])
+    held = []
+    for _ in range(2):
+        for _ in range(30):
+            dgh.train(one, CUDA, dgh.DaskDMatrix(one, data, label), 2)
+        held += one.run(device_bytes).values()
+    assert held[1] <= 1.25 * held[0]
+
+
+def test_too_little_gpu_memory_is_paged_or_refused(one):
+    def limit(megabytes):
+        import cupy
+
+        pool = cupy.get_default_memory_pool()
+        gc.collect()
+        pool.free_all_blocks()
+        pool.set_limit(megabytes and pool.total_bytes() + megabytes * 2**20)
+
+    rows = da.random.default_rng(0).random((3_000_000, 96), np.float32, chunks=(500_000, 96))
+    matrix, lines = dgh.DaskDMatrix(one, rows, rows[:, 0]), []
+    try:
+        one.run(limit, 300)
+        with Watcher(log=lines.append):
+            paged = together(one, matrix, CUDA | {"verbosity": 2}, 1, evals=[])
+        assert re.search(r"external.memory\W+host", " ".join(lines)), lines
+        with pytest.raises(DeviceError, match="external_memory='host'"):
+            together(one, matrix, CUDA | {"external_memory": "off"}, 1, evals=[])
+    finally:
+        one.run(limit, 0)
+    assert together(one, matrix, CUDA | {"external_memory": "off"}, 1, evals=[]) == paged
+
+
+WITHOUT_CUPY = """
+import pickle, sys
+sys.modules["cupy"] = sys.modules["distributed"] = None
+booster, rows = pickle.load(sys.stdin.buffer)
+pickle.dump(booster.inplace_predict(rows), sys.stdout.buffer)
+"""
+
+
+def test_a_model_from_a_gpu_predicts_without_cupy(one):
+    booster = dgh.train(one, CUDA, dgh.DaskDMatrix(one, on_gpu(X), on_gpu(Y)), 2)["booster"]
+    command, sent = [sys.executable, "-c", WITHOUT_CUPY], pickle.dumps((booster, X))
+    received = subprocess.run(command, input=sent, stdout=subprocess.PIPE, check=True).stdout
+    np.testing.assert_array_equal(pickle.loads(received), booster.inplace_predict(X))
 
 
 @needs("distributed_ucxx", "rmm")

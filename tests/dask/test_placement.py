@@ -66,7 +66,8 @@ def test_empty_misaligned_and_too_few_rows(client, features, labels):
 )
 def test_other_methods(client, params):
     matrix = dgh.DaskDMatrix(client, chunked(X, 130), chunked(Y, 130))
-    assert together(client, matrix, params) == alone(X, Y, params)
+    expected = alone(X, Y, params)  # first, so that one process compiles its kernels, not four
+    assert together(client, matrix, params) == expected
 
 
 def test_ucx_gives_the_same_model(client):
@@ -103,7 +104,7 @@ def test_rows_sorted_by_class(client):
     classes = np.repeat([0, 1, 2], [300, 198, 2])
     params = {"objective": "multi:softprob", "num_class": 3}
     matrix = dgh.DaskDMatrix(client, chunked(X, 125), chunked(classes, 125))
-    assert together(client, matrix, params, 2) == alone(X, classes, params, 2)
+    assert alone(X, classes, params, 2) == together(client, matrix, params, 2)
 
 
 def test_columns_of_a_parquet_folder(client, tmp_path):
@@ -134,7 +135,7 @@ def test_unknown_chunks_and_chunked_columns(client):
 def test_sparse_partitions(client):
     rows = scipy.sparse.csr_matrix(np.where(X > 0, X, 0))
     data = chunked(np.where(X > 0, X, 0), 180).map_blocks(scipy.sparse.csr_matrix)
-    assert together(client, dgh.DaskDMatrix(client, data, chunked(Y, 100))) == alone(rows, Y)
+    assert alone(rows, Y) == together(client, dgh.DaskDMatrix(client, data, chunked(Y, 100)))
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
@@ -145,8 +146,8 @@ def test_queries_are_regrouped(client, shuffled):
     grades, params = (Y > 0).astype(int) + (Y > 1), {"objective": "rank:ndcg"}
     matrix = dgh.DaskDMatrix(client, chunked(X, 52), chunked(grades, 52), qid=chunked(qid, 208))
     order = np.argsort(pd.factorize(qid)[0], kind="stable")
-    model, history = together(client, matrix, params, 3)
-    assert (model, history) == alone(X[order], grades[order], params, 3, {"qid": qid[order]})
+    model, history = alone(X[order], grades[order], params, 3, {"qid": qid[order]})
+    assert together(client, matrix, params, 3) == (model, history)
     booster = gh.Booster(model_file=model)
     found = client.compute(dgh.predict(client, booster, matrix)).result()
     np.testing.assert_array_equal(found, booster.inplace_predict(X))

@@ -1,0 +1,100 @@
+"""Run in namespaces of its own by test_hosts.py: three hosts on a bridge, which train over TLS."""
+
+import json
+import ssl
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+from distributed import Client, LocalCluster, Security
+
+from gpuhist_dist import dask as dgh
+from gpuhist_dist.errors import GPUHistWarning
+from gpuhist_dist.training.journal import Watcher
+from tests.collective.groups import self_signed
+from tests.dask.clusters import Gate, alone, chunked, table, together
+
+HUB = "10.77.0.254"
+HOSTS = {f"host{number}": f"10.77.0.{number}" for number in (1, 2, 3)}
+
+
+def ip(command):
+    subprocess.run(["ip", *command.split()], check=True)
+
+
+def wire():
+    subprocess.run(["mount", "-t", "tmpfs", "none", "/run"], check=True)
+    for command in ("link set lo up", "link add hub type bridge", "link set hub up"):
+        ip(command)
+    ip(f"addr add {HUB}/24 dev hub")
+    for host, address in HOSTS.items():
+        ip(f"netns add {host}")
+        ip(f"link add {host} type veth peer name eth0 netns {host}")
+        ip(f"link set {host} master hub up")
+        for command in (f"addr add {address}/24 dev eth0", "link set eth0 up", "link set lo up"):
+            ip(f"-n {host} {command}")
+
+
+def start_worker(host, scheduler, files):
+    command = f"ip netns exec {host} {sys.executable} -m distributed.cli.dask_worker {scheduler}"
+    command += f" --host {HOSTS[host]} --name {host} --no-nanny --no-dashboard --nthreads 1"
+    command += f" --tls-ca-file {files['tls_ca_file']} --tls-cert {files['tls_worker_cert']}"
+    subprocess.Popen([*command.split(), "--tls-key", files["tls_worker_key"]], stdout=sys.stderr)
+
+
+def sum_of_squares(margins, dtrain):
+    """Squared error, from a rank that first makes sure its peers are reached over TLS."""
+    import gc
+
+    import numpy as np
+
+    from gpuhist_dist.collective.tcp import TcpGroup
+
+    (group,) = (each for each in gc.get_objects() if type(each) is TcpGroup)
+    assert len(group._links) == 2
+    assert all(isinstance(link, ssl.SSLSocket) and link.cipher() for link in group._links.values())
+    return margins - dtrain.get_label(), np.ones_like(margins)
+
+
+def main(folder):
+    wire()
+    files, (X, y) = self_signed(folder), table()
+    expected, security = alone(X, y), Security(require_encryption=True, **files)
+    cluster = LocalCluster(
+        n_workers=0, host=HUB, protocol="tls", security=security, dashboard_address=None
+    )
+    for host in HOSTS:
+        start_worker(host, cluster.scheduler_address, files)
+    client = Client(cluster, security=security)
+    client.wait_for_workers(3, timeout=120)
+    matrix = dgh.DaskDMatrix(client, chunked(X, 90), chunked(y, 110))
+
+    def fit(name, cut):
+        def after(finished):
+            if finished.epoch == 0:
+                ip(cut)
+                (folder / name).touch()
+
+        with warnings.catch_warnings(record=True) as caught, Watcher(after):
+            warnings.simplefilter("always")
+            found = together(client, matrix, {"timeout": 5}, callbacks=[Gate(folder / name)])
+        messages = [str(each.message) for each in caught if each.category is GPUHistWarning]
+        return {"same": found == expected, "warnings": messages, "left": len(client.nthreads())}
+
+    together(client, matrix, rounds=1, obj=sum_of_squares)
+    report = {"whole": together(client, matrix) == expected}
+    # Packets from one host to another vanish, while both still reach the scheduler.
+    vanish = f"-n host1 neigh replace {HOSTS['host2']} lladdr 02:00:00:00:00:99 dev eth0"
+    report["between two"] = fit("between", vanish)
+    report["to one"] = fit("to", "link set host3 down")
+    (folder / "report.json").write_text(json.dumps(report))
+
+
+if __name__ == "__main__":
+    import os
+
+    from tests.dask import hosts  # so that workers can import what is sent to them
+
+    hosts.main(Path(sys.argv[1]))
+    os._exit(0)  # the workers end with the namespace

@@ -1,0 +1,63 @@
+import importlib.util
+
+import dask
+import psutil
+import pytest
+
+from gpuhist_dist import version
+from gpuhist_dist.backend import gpu_problem
+from gpuhist_dist.cli import main
+from gpuhist_dist.dask.local import local_cluster
+from gpuhist_dist.errors import DeviceError
+
+
+def doctor(client, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(["doctor", "--scheduler", client.scheduler.address])
+    return stop.value.code, capsys.readouterr().out
+
+
+@pytest.mark.skipif(not gpu_problem(), reason="these workers would share one GPU")
+def test_a_healthy_cluster(client, capsys):
+    status, said = doctor(client, capsys)
+    assert status == 0 and said.endswith("No problem found.\n")
+    assert all(f"Worker {address}" in said for address in client.nthreads())
+    assert "tcp           8 KiB in" in said and "nccl          not run: it needs a GPU" in said
+    assert ("ucx           8 KiB in" in said) == bool(importlib.util.find_spec("ucxx"))
+
+
+def test_a_collective_that_fails_says_how_to_fix_it(client, capsys):
+    with dask.config.set({"gpuhist.interface": "absent0"}):
+        status, said = doctor(client, capsys)
+    assert status == 1 and "tcp           failed" in said
+    assert "Problem: gpuhist.interface is 'absent0'" in said
+
+
+def test_another_release_is_a_problem(client, capsys):
+    def claim(release):
+        version.__version__ = release
+
+    odd = min(client.nthreads())
+    client.run(claim, "0.0.1", workers=[odd])
+    try:
+        status, said = doctor(client, capsys)
+    finally:
+        client.run(claim, version.__version__)
+    assert status == 1 and f"worker {odd} has 0.0.1" in said and "same release everywhere" in said
+
+
+def test_a_local_cluster_listens_on_loopback_only():
+    def listening(process):
+        return {link.laddr for link in process.net_connections() if link.status == "LISTEN"}
+
+    before = listening(psutil.Process())
+    with local_cluster(device="cpu") as client:
+        (worker,) = client.run(lambda: psutil.Process().pid).values()
+        addresses = listening(psutil.Process()) - before | listening(psutil.Process(worker))
+    assert {address.ip for address in addresses} == {"127.0.0.1"}
+
+
+@pytest.mark.skipif(not gpu_problem(), reason="needs a machine without a GPU")
+def test_a_local_cluster_never_falls_back_quietly():
+    with pytest.raises(DeviceError, match="needs a usable GPU"), local_cluster(device="cuda"):
+        pass
