@@ -10,6 +10,7 @@ import numpy as np
 import xgboost
 
 import gpuhist_dist as gh
+from benchmarks.kernel_times import kernel_times
 from benchmarks.timing import MIB, Fit, hardware, peak_mib, release_memory, seconds
 from benchmarks.workloads import WORKLOADS, Workload, generate
 
@@ -117,7 +118,7 @@ def paged() -> str:
     rate = (depth + 1) * n_bytes / ((six - one) / 5)  # a pass a level, and one for the margins
     return (
         f"{n_bytes / cap:.0f} times the cap: {200 * (six - one):.0f} ms a round, "
-        f"{rate / 1e9:.1f} GB/s, {rate / copy_rate:.0%} of the pinned copy rate of {copy_rate / 1e9:.1f} GB/s"
+        f"{rate / 1e9:.1f} GB/s, {rate / copy_rate:.0%} of pinned copies at {copy_rate / 1e9:.1f} GB/s"
     )
 
 
@@ -128,8 +129,10 @@ def sampling() -> str:
     for change in ({}, {"subsample": 0.25}, {"colsample_bytree": 0.3}):
         fit = Fit(gh, load.params | change, *data)
         fit(1)
-        times.append(f"{change or 'all'}: {fit.round_and_setup_ms(30, REPEATS)[0]:.2f} ms")
-    return ", ".join(times)
+        building = sum(kernel_times(fit.params, gh.QuantileDMatrix(*data))["build_narrow"]) / 1e3
+        per_round = fit.round_and_setup_ms(30, REPEATS)[0]
+        times.append(f"{change or 'all'}: {per_round:.2f} ms, of which histograms {building:.2f}")
+    return "; ".join(times)
 
 
 def huge() -> str:

@@ -54,7 +54,7 @@ def main() -> None:
     gpus = cp.cuda.runtime.getDeviceCount()
     sizes = sorted({gpus, *(2**power for power in range(gpus.bit_length()))})
     print(
-        f"{hardware()}\n| workload | workers | ours, s | xgboost.dask, s | speed-up |\n{'|---' * 5}|"
+        f"{hardware()}\n| workload | workers | ours, s | xgboost.dask, s | ratio |\n{'|---' * 5}|"
     )
     for size in [0] if options.scheduler else sizes:
         with contextlib.ExitStack() as stack:

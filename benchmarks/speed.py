@@ -96,7 +96,7 @@ def main() -> None:
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
 
     print(
-        f"Ours / XGBoost's\n| workload | {' | '.join(MEASURES)} | to estimate | loss |\n{'|---' * 8}|"
+        f"Ours / XGBoost's\n| name | {' | '.join(MEASURES)} | to estimate | loss |\n{'|---' * 8}|"
     )
     results, context = [], multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:

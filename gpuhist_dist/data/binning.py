@@ -136,20 +136,23 @@ def quantise(
                 f"max_bin={binned.cuts.max_bin}; give both the same"
             )
         cuts, release_raw = cuts or binned.cuts, True
+        if params.external_memory == "auto" and not binned.resident:
+            params = params.updated({"external_memory": binned.store.kind})
     row_counts = group.gather_json(shard.n_rows)
     placement = sum(row_counts[: group.rank]), sum(row_counts)
     usable = bool(binned and _serves(binned, params, backend, placement, cuts))
     if not all(group.gather_json(usable)):
-        shard.binned = binned = None
+        if not (binned and binned.raw_released):  # or else they are all that is left of the rows
+            shard.binned = binned = None
         pieces = Pieces(shard, backend, keep=keeps_rows(params, backend))
         weights = None if cuts else shard.targets.weight
         survey = survey_columns(pieces, shard.n_rows, shard.schema, weights, backend, group)
         cuts = cuts or find_cuts(pieces, survey, params.max_bin, backend, group)
-        shard.binned = bin_rows(shard, pieces, survey, cuts, params, backend)
-    binned = shard.binned
+        binned = bin_rows(shard, pieces, survey, cuts, params, backend)
     assert binned is not None
     if release_raw:
         binned.raw_released, shard.batches = True, binned.decoded
+    shard.binned = binned  # last, since a fit on another thread may be looking
     return binned
 
 

@@ -2,6 +2,7 @@
 
 Whether a cell is in the sample depends only on its global row number, its weight and its column's
 totals. The sample is the same size for every column, so a mostly missing one keeps its resolution.
+A row of weight zero gives no edge, as if it were not there.
 """
 
 from collections.abc import Callable, Iterator
@@ -146,7 +147,8 @@ class _Sample:
 
         def emit(keys: Array, count: Array) -> None:
             for piece in self._pieces:
-                backend.kernels.sketch.find_strays(piece.rows, table, marks, keys, count)
+                rows = piece.rows, self._survey.weights_of(piece)
+                backend.kernels.sketch.find_strays(*rows, table, marks, keys, count)
 
         return self._group.concatenate(backend, collect_keys(backend, 1 << 18, emit))
 

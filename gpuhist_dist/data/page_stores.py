@@ -77,8 +77,9 @@ class OnDisk(PageStore):
 
     kind = "disk"
 
-    def __init__(self, folder: str | None) -> None:
-        self._folder = folder or tempfile.gettempdir()
+    def __init__(self, folder: str | None, expected_bytes: int) -> None:
+        self._folder, self._expected_bytes = folder or tempfile.gettempdir(), expected_bytes
+        self._setting = "cache_prefix" if folder else "TMPDIR"
         self._sizes: list[int] = []
         self._lock = threading.Lock()
         try:
@@ -133,8 +134,8 @@ class OnDisk(PageStore):
 
     def _failure(self, error: OSError) -> StorageError:
         return StorageError(
-            f"cannot write pages to {self._folder}: {error.strerror}. They need at least "
-            f"{sum(self._sizes):,} bytes; free some space, or name another folder in TMPDIR"
+            f"cannot write pages to {self._folder}: {error.strerror}. They need about "
+            f"{self._expected_bytes:,} bytes; make room, or name another folder in {self._setting}"
         )
 
 

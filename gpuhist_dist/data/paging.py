@@ -53,4 +53,5 @@ def plan_pages(
         return layout, Resident(), min(params.page_rows or MOST_PAGE_ROWS, MOST_PAGE_ROWS)
     page_bytes = max(min(STREAMED_PAGE_BYTES, room // 6), 1 << 20)
     page_rows = params.page_rows or max(1, whole.n_rows * page_bytes // max(n_bytes, 1))
-    return layout, OnHost() if kind == "host" else OnDisk(folder), min(page_rows, MOST_PAGE_ROWS)
+    store = OnHost() if kind == "host" else OnDisk(folder, n_bytes)
+    return layout, store, min(page_rows, MOST_PAGE_ROWS)

@@ -11,9 +11,11 @@ from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.data.survey import Survey, survey_columns
 from gpuhist_dist.params import Params
 
+MAGNITUDE = np.uint32(0x7FFFFFFF)
+
 
 class Rebinner:
-    """Owns its pages, and refills them in place: their layout does not depend on the weights."""
+    """Owns its pages, and refills them in place: their layout does not depend on the hessians."""
 
     def __init__(
         self, shard: Shard, params: Params, backend: Backend, group: Group, pairs: Array
@@ -26,13 +28,21 @@ class Rebinner:
         )
         self._hessian_bits = pairs.view(np.uint32)[:, 1]
         self._pieces = Pieces(shard, backend, keep=keeps_rows(params, backend))
-        self.binned = bin_rows(shard, self._pieces, *self._cuts(None), params, backend)
+        weights = shard.targets.weight
+        if weights is not None:
+            weights = backend.xp.ascontiguousarray(backend.asarray(weights))
+        self._counted = None if weights is None else (weights.view(np.uint32) & MAGNITUDE) != 0
+        self.binned = bin_rows(shard, self._pieces, *self._cuts(weights), params, backend)
 
     def __call__(self) -> None:
         backend, binned = self._backend, self.binned
         backend.wait(self._group.check)  # the copies below block, and would not notice a lost peer
-        # The absolute value is taken in integers, because CuPy would flush denormals.
-        _, binned.cuts = self._cuts((self._hessian_bits & np.uint32(0x7FFFFFFF)).view(np.float32))
+        # The layout holds only if the same rows count every time, so no other hessian may be zero.
+        # This is done in integers, because CuPy would flush denormals.
+        bits = backend.xp.maximum(self._hessian_bits & MAGNITUDE, np.uint32(1))
+        if self._counted is not None:
+            bits *= self._counted
+        _, binned.cuts = self._cuts(bits.view(np.float32))
         backend.write(binned.edges.values, binned.cuts.edges)
         backend.write(binned.edges.count, binned.cuts.counts)
         binned.fill(self._pieces, backend, self._shard.n_rows)

@@ -23,7 +23,6 @@ from gpuhist_dist.tree.schedule import Schedule, Step
 from gpuhist_dist.tree.traffic import Traffic
 
 Work = Callable[[], None]
-SIDE_READ = True
 
 
 @dataclass(eq=False)
@@ -147,8 +146,6 @@ class Grower:
 
     def take_tree(self) -> Callable[[], Tree]:
         """Queue the download of the last tree. The function returned waits for it."""
-        if not SIDE_READ:
-            return self.pool.start_download(self._n_nodes, self.traffic.check)
         with self.backend.beside():
             return self.pool.start_download(self._n_nodes, self.traffic.check)
 

@@ -28,7 +28,6 @@ from gpuhist_dist.tree.schedule import Schedule, Step
 
 # The root's totals travel ahead of its histogram, which must stay aligned to a cache line.
 HEADER_WORDS = 16
-SIDE_CLEAR = True
 
 
 class HistogramFinder(Finder):
@@ -123,15 +122,10 @@ class HistogramFinder(Finder):
             for at in range(0, len(sums.built), words)
         ]
         with_header = self._built[: HEADER_WORDS + len(sums.built)]
-        if step.is_root or not SIDE_CLEAR:
-            backend.clear(with_header)
-        else:
-            with backend.beside():
-                backend.clear(with_header)
+        backend.clear(with_header)
         for number, (_, stored) in enumerate(self._pages()):
             page = self._route(tree, step, number, stored)
             lists, pairs, _ = self._by_page[number]
-            backend.join()
             for wave in waves:
                 wave = wave._replace(untouched=int(number == 0))
                 backend.kernels.histogram.build(tree, page, lists, pairs, wave, self._wide_groups)

@@ -10,8 +10,10 @@ DEPTH = 5
 
 
 def traffic(data, params):
-    report = grow(data, {"max_depth": DEPTH} | params, rounds=1, splits=[200]).report
-    return report["collectives"], report["bytes_all-reduced"]
+    """Collectives and bytes for the second tree alone."""
+    params = {"max_depth": DEPTH} | params
+    one, two = (grow(data, params, rounds=rounds, splits=[200]).report for rounds in (1, 2))
+    return [two[figure] - one[figure] for figure in ("collectives", "bytes_all-reduced")]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +49,6 @@ def test_only_bins_that_exist_of_sampled_features_are_sent():
 def test_wide_data_is_scattered_in_waves_to_the_same_tree(kind, params, shape, splits, monkeypatch):
     data, params = make_data(columns=26, levels=12, **shape), {"max_depth": DEPTH} | params
     expected = grow(data, params)
-    plain = grow(data, params, splits=splits).report
     monkeypatch.setattr("gpuhist_dist.tree.budget.SCATTER_ABOVE_BYTES", 0)
     monkeypatch.setattr("gpuhist_dist.tree.histogram_layout.LEAST_WAVE_BYTES", 1)
     scattered = []
@@ -61,4 +62,4 @@ def test_wide_data_is_scattered_in_waves_to_the_same_tree(kind, params, shape, s
     monkeypatch.setattr("tests.ranks.ThreadGroup.reduce_scatter", keep_own_part_only)
     grown = grow(data, params, kind, splits=splits)
     assert grown.as_bytes() == expected.as_bytes()
-    assert len(scattered) / (len(splits) + 1) > plain["collectives"]
+    assert len(scattered) / (len(splits) + 1) > 2 * (DEPTH - 1), "no step had several waves"

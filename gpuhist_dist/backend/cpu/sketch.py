@@ -49,9 +49,16 @@ def draw_cells(
 
 
 def find_strays(
-    cpu: CpuBackend, rows: Rows, edges: Edges, doubted: Array, keys: Array, count: Array
+    cpu: CpuBackend,
+    rows: Rows,
+    weights: Array | None,
+    edges: Edges,
+    doubted: Array,
+    keys: Array,
+    count: Array,
 ) -> None:
-    cpu.spread(_find_strays, rows.n_rows, rows, edges, doubted, keys, count, cost=8)
+    args = rows, _readable(weights), edges, doubted, keys, count
+    cpu.spread(_find_strays, rows.n_rows, *args, cost=8)
 
 
 def divide_keys(
@@ -77,6 +84,11 @@ def _readable(weights: Array | None) -> Array:
 @helper
 def _whole_weight(weights: Array, row: int, scale: float) -> int:
     return i64(np.rint(f64(weights[row]) * scale)) if len(weights) else 0
+
+
+@helper
+def _weightless(weights: Array, row: int) -> bool:
+    return len(weights) > 0 and weights[row] == 0
 
 
 @bare
@@ -122,7 +134,7 @@ def _draw_cells(
     for row in range(begin, end):
         weight = f64(_whole_weight(weights, row, weight_scale))
         luck = f64(uniform(key, first_row + row))
-        if weight * rates[-1, 0] + rates[-1, 1] + luck < 1:
+        if _weightless(weights, row) or weight * rates[-1, 0] + rates[-1, 1] + luck < 1:
             continue
         at = 0
         for writing in range(2):  # the first pass counts, so that a row claims its space at once
@@ -143,9 +155,18 @@ def _draw_cells(
 
 @bare
 def _find_strays(
-    begin: int, end: int, rows: Rows, edges: Edges, doubted: Array, keys: Array, count: Array
+    begin: int,
+    end: int,
+    rows: Rows,
+    weights: Array,
+    edges: Edges,
+    doubted: Array,
+    keys: Array,
+    count: Array,
 ) -> None:
     for row in range(begin, end):
+        if _weightless(weights, row):
+            continue
         for i in range(row_length(rows, row)):
             feature, value = row_cell(rows, row, i)
             if value != value or not doubted[feature]:

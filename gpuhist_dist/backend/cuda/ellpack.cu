@@ -65,24 +65,28 @@ KERNEL(256) copy_by_column(Page page) {
   }
 }
 
-// Copies the lanes that a tree has sampled into fewer groups. blockIdx.y steps through 16 lanes at a time.
+// Copies the lanes that a tree has sampled into fewer groups, through which blockIdx.y steps. A
+// thread writes the same four lanes of many rows, so a warp reads only a few rows at once.
 KERNEL(256) pack_lanes(Page page, const Column* columns, u8* packed, i64 n_lanes) {
-  __shared__ i64 starts[16];
-  __shared__ int strides[16];
-  for (int first = blockIdx.y * 16; first < n_lanes; first += gridDim.y * 16) {
-    __syncthreads();
-    if (threadIdx.x < 16) {
-      int source = columns[first + threadIdx.x].source;
-      starts[threadIdx.x] = narrow_index(page.n_rows, page.n_lanes, 0, source);
-      strides[threadIdx.x] = group_width(page.n_lanes, source);
-    }
-    __syncthreads();
-    FOR_EACH(row, page.n_rows) {
-      u32 words[4] = {};
+  for (int group = blockIdx.y * GROUP_LANES; group < n_lanes; group += gridDim.y * GROUP_LANES) {
+    const int words = group_width(n_lanes, group) / 4, first = group + threadIdx.x % words * 4;
+    const u8* sources[4];
+    u32 strides[4];
 #pragma unroll
-      for (int k = 0; k < 16; k++) words[k / 4] |= (u32)page.narrow[starts[k] + row * strides[k]] << 8 * (k % 4);
-      *(uint4*)(packed + narrow_index(page.n_rows, n_lanes, row, first)) =
-          make_uint4(words[0], words[1], words[2], words[3]);
+    for (int k = 0; k < 4; k++) {
+      int source = columns[first + k].source;
+      sources[k] = page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, source);
+      strides[k] = group_width(page.n_lanes, source);
+    }
+    u32* out = (u32*)(packed + narrow_index(page.n_rows, n_lanes, 0, first));
+    const u32 step = gridDim.x * 256 / words, last = page.n_rows - 1;
+    for (u32 row = (blockIdx.x * 256 + threadIdx.x) / words; row <= last; row += 4 * step) {
+      u32 word[4] = {};
+#pragma unroll
+      for (int i = 0; i < 16; i++) word[i / 4] |= sources[i % 4][(u64)min(row + i / 4 * step, last) * strides[i % 4]] << i % 4 * 8;
+#pragma unroll
+      for (int i = 0; i < 4; i++)
+        if (row + i * step <= last) out[(u64)(row + i * step) * words] = word[i];
     }
   }
 }

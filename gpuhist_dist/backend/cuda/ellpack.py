@@ -2,7 +2,7 @@
 
 from gpuhist_dist.backend.contract import Array
 from gpuhist_dist.backend.cuda.launcher import Launcher
-from gpuhist_dist.backend.records import Edges, Page, Rows
+from gpuhist_dist.backend.records import GROUP_LANES, Edges, Page, Rows
 
 MOST_BLOCKS_IN_Y = 1024
 
@@ -30,8 +30,8 @@ def copy_by_column(gpu: Launcher, page: Page) -> None:
 
 
 def pack_lanes(gpu: Launcher, page: Page, columns: Array, packed: Page) -> None:
-    halves = min(packed.n_lanes // 16, MOST_BLOCKS_IN_Y)
-    grid = -(-gpu.grid(page.n_rows * halves) // halves), halves
+    groups = min(-(-packed.n_lanes // GROUP_LANES), MOST_BLOCKS_IN_Y)
+    grid = -(-gpu.grid(4 * page.n_rows * groups) // groups), groups
     gpu.launch("ellpack.pack_lanes", grid, 256, page, columns, packed.narrow, packed.n_lanes)
 
 

@@ -2,9 +2,7 @@
 // the arg-max in one pass. A warp has one column, and a lane a few adjacent bins at a time.
 #include "task_bins.cuh"
 
-#ifndef EACH
-#define EACH 4
-#endif
+constexpr int EACH = 2;  // one 32-byte sector
 
 // Both tasks of a split are in one block, since they read the same build.
 KERNEL(128) scan_bins(Growth tree, Histograms sums, const float* edges, Split* found) {

@@ -4,11 +4,9 @@ from gpuhist_dist.backend.contract import Array
 from gpuhist_dist.backend.cuda.launcher import Launcher
 from gpuhist_dist.backend.records import Growth, Histograms
 
-EACH = 2
-
 
 def scan_bins(
     gpu: Launcher, tree: Growth, sums: Histograms, edges: Array, found: Array, tasks: int
 ) -> None:
     grid = -(-sums.n_columns // 2), -(-tasks // 2)
-    gpu.launch("scan.scan_bins", grid, 128, tree, sums, edges, found, EACH=EACH)
+    gpu.launch("scan.scan_bins", grid, 128, tree, sums, edges, found)

@@ -7,6 +7,8 @@ DEVICE i64 whole_weight(const float* weights, i64 row, double scale) {
   return weights ? __double2ll_rn(weights[row] * scale) : 0;
 }
 
+DEVICE bool weightless(const float* weights, i64 row) { return weights && weights[row] == 0.f; }
+
 struct Survey {
   i64 count = 0, weight = 0, top_code = 0, first_bad = 0x7fffffffffffffffll;
 
@@ -92,7 +94,8 @@ KERNEL(256) draw_cells(Rows rows, i64 first_row, const float* weights, double we
     i64 first = block * rows_per_warp, mine = min(first + lane(), rows.n_rows - 1);
     double my_weight = whole_weight(weights, mine, weight_scale), my_luck = uniform(key, first_row + mine);
     const double* top = rates + 2 * rows.n_features;
-    bool drawn = lane() < rows_per_warp && first + lane() == mine && my_weight * top[0] + top[1] + my_luck >= 1;
+    bool drawn = lane() < rows_per_warp && first + lane() == mine && !weightless(weights, mine) &&
+                 my_weight * top[0] + top[1] + my_luck >= 1;
     for (u32 pending = __ballot_sync(ALL_LANES, drawn); pending; pending &= pending - 1) {
       int owner = __ffs(pending) - 1;
       double weight = __shfl_sync(ALL_LANES, my_weight, owner), luck = __shfl_sync(ALL_LANES, my_luck, owner);
@@ -106,10 +109,11 @@ KERNEL(256) draw_cells(Rows rows, i64 first_row, const float* weights, double we
 }
 
 // Emits the cells of the `doubted` features whose values are not among their edges.
-KERNEL(256) find_strays(Rows rows, Edges edges, const u8* doubted, i64* keys, i64 capacity, i64* count) {
+KERNEL(256) find_strays(Rows rows, const float* weights, Edges edges, const u8* doubted, i64* keys,
+                        i64 capacity, i64* count) {
   FOR_EACH_WARP(row, rows.n_rows)
   emit_row(rows, row, 0, keys, nullptr, capacity, count, [&](int feature, float value) {
-    if (!doubted[feature]) return 0;
+    if (!doubted[feature] || weightless(weights, row)) return 0;
     const float* known = edges.values + edges.start[feature];
     int n_known = edges.count[feature];
     return int(!n_known || known[last_at_most(known, n_known, value)] != value);

@@ -42,9 +42,15 @@ def draw_cells(
 
 
 def find_strays(
-    gpu: Launcher, rows: Rows, edges: Edges, doubted: Array, keys: Array, count: Array
+    gpu: Launcher,
+    rows: Rows,
+    weights: Array | None,
+    edges: Edges,
+    doubted: Array,
+    keys: Array,
+    count: Array,
 ) -> None:
-    args = rows, edges, doubted, keys, len(keys), count
+    args = rows, weights, edges, doubted, keys, len(keys), count
     gpu.launch("sketch.find_strays", gpu.grid(32 * rows.n_rows), 256, *args)
 
 

@@ -35,7 +35,8 @@ DEVICE void walk_staged(const Growth& tree, const int2* staged, u32* copy, const
     float margin[ROWS_AT_ONCE];
 #pragma unroll
     for (int k = 0; k < ROWS_AT_ONCE; k++) {
-      row[k] = min(first + k * blockDim.x, page.n_rows - 1), test[k] = staged[0];
+      // Backwards, to begin and end with the rows that the kernels around this one have in the L2 cache.
+      row[k] = max(page.n_rows - 1 - first - k * blockDim.x, 0ll), test[k] = staged[0];
       margin[k] = margins ? margins[row[k]] : 0.f;
     }
     for (int group = 0; REACH == COPIED_ROW && group < page.n_lanes; group += GROUP_LANES) {

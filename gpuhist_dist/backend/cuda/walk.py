@@ -7,7 +7,6 @@ from gpuhist_dist.backend.cuda.launcher import Launcher
 from gpuhist_dist.backend.records import Growth, Page, Rows
 
 STAGED = 8192
-LEAST_COPIED = 64
 
 
 def walk(gpu: Launcher, tree: Growth, source: Page | Rows, out: Array) -> None:
@@ -16,7 +15,7 @@ def walk(gpu: Launcher, tree: Growth, source: Page | Rows, out: Array) -> None:
         gpu.launch("walk.walk_rows", gpu.grid(len(out)), 256, *args)
         return
     shared, rows_bytes = 8 * min(tree.capacity, STAGED), 512 * source.n_lanes
-    copies = LEAST_COPIED <= source.n_lanes <= 128 and shared + rows_bytes <= gpu.shared_bytes
+    copies = 32 < source.n_lanes <= 128 and shared + rows_bytes <= gpu.shared_bytes
     # Each block stages the tree first, so a short page or a large tree is better off with few.
     grid = min(-(-len(out) // 1024), (3 if shared > 8192 or copies else 12) * gpu.multiprocessors)
     gpu.launch("walk.walk_page", grid, 512, *args, copies, shared=shared + copies * rows_bytes)
