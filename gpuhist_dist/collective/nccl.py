@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import cupy
 import numpy as np
@@ -35,7 +35,7 @@ class NcclGroup(OverTcp):
 
     def __init__(self, control: TcpGroup) -> None:
         super().__init__(control)
-        self._gpu: Any = self.backend
+        self._gpu = cast(Any, self.backend)
         self._device = self._gpu.device.id
         self._communicator: Any = None
         self._in_use = threading.Lock()

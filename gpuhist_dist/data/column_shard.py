@@ -26,8 +26,8 @@ def exchange_columns(shard: Shard, backend: Backend, group: Group, *, on_host: b
         pieces = iter(_small_batches(shard, backend) if sender == group.rank else ())
         while any(group.gather_json((batch := next(pieces, None)) is not None)):
             if shard.sparse:
-                arrays = _sparse_columns(batch, features, backend, group)
-                batches.append(SparseBatch(*map(keep, arrays), len(features)))  # type: ignore[call-arg]
+                starts, own, values = map(keep, _sparse_columns(batch, features, backend, group))
+                batches.append(SparseBatch(starts, own, values, len(features)))
             else:
                 nothing = backend.empty((0, shard.schema.n_features), np.float32)
                 rows = group.concatenate(backend, nothing if batch is None else batch)

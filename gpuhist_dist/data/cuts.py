@@ -48,11 +48,9 @@ class Cuts:
         return self is other or all(np.array_equal(ours, theirs) for ours, theirs in arrays)
 
     def columns(self, features: range) -> "Cuts":
-        starts, counts, room, categorical = (
-            array[features.start : features.stop]
-            for array in (self.starts, self.counts, self.room, self.categorical)
-        )
-        return Cuts(self.edges, starts, counts, room, categorical, self.max_bin)
+        own = slice(features.start, features.stop)
+        by_feature = self.starts[own], self.counts[own], self.room[own], self.categorical[own]
+        return Cuts(self.edges, *by_feature, self.max_bin)
 
 
 def find_cuts(pieces: Pieces, survey: Survey, max_bin: int, backend: Backend, group: Group) -> Cuts:

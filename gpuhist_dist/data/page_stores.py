@@ -86,7 +86,7 @@ class OnDisk(PageStore):
             self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         except OSError as error:
             raise self._failure(error) from error
-        self._remove = weakref.finalize(self, self._file.raw.close)  # type: ignore[attr-defined]
+        self._remove = weakref.finalize(self, self._file.raw.close)
 
     def write(
         self, backend: Backend, number: int, n_bytes: int, fill: Callable[[Array], None]

@@ -38,13 +38,16 @@ class Pieces:
         if self._kept is not None:
             yield from self._kept
             return
-        kept, room, first_row = [], self._room, 0
+        kept: list[Piece] = []
+        room, first_row = self._room, 0
         for whole in self._shard.batches():
             for batch in self._in_memory(whole):
                 piece = Piece(first_row, batch, as_rows(self._backend, batch))
                 first_row += len(batch)
                 room -= batch_bytes(batch)
-                kept = [*kept, piece] if room >= 0 else []
+                kept.append(piece)
+                if room < 0:
+                    kept.clear()
                 yield piece
         if room >= 0:
             self._kept = kept

@@ -22,7 +22,7 @@ class FeatureChoice:
     ) -> None:
         self._backend, self._seed = backend, params.seed
         n_features = schema.n_features
-        self._weights = np.ones(n_features, np.float32) if weights is None else np.float32(weights)
+        self._weights = np.array(weights or [1] * n_features, np.float32)
         self.monotone = _directions(params, schema)
         members = _interaction_sets(params, schema)
 

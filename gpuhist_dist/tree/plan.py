@@ -114,7 +114,8 @@ class _Plan:
     ) -> None:
         self.params, self.shard, self.backend, self.world = params, shard, backend, world
         by_column = params.data_split_mode == "col" or params.tree_method == "exact"
-        self.row_peers, self.column_peers = (Alone(), world) if by_column else (world, Alone())
+        self.row_peers: Group = Alone() if by_column else world
+        self.column_peers: Group = world if by_column else Alone()
         self.own_features = own_columns(shard.schema.n_features, self.column_peers)
         self.features = FeatureChoice(params, shard.schema, shard.feature_weights, backend)
 

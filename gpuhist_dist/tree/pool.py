@@ -77,7 +77,7 @@ def stored_tree(pool: NDArray[np.void], bits: NDArray[np.uint32] | None) -> Tree
     """Numbers the nodes level by level, whatever the order in which they were made."""
     lefts, levels = pool["left"], [np.zeros(1, np.int32)]
     while len(children := lefts[levels[-1]]) and len(children := children[children != 0]):
-        levels.append((children[:, None] + np.int32([0, 1])).ravel())
+        levels.append((children[:, None] + np.arange(2, dtype=np.int32)).ravel())
     order = np.concatenate(levels)
     nodes = pool.take(order)
     if not (np.isfinite(nodes["cover"][0]) and np.isfinite(nodes["value"]).all()):

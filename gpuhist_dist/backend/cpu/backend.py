@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend.contract import Array, Backend, Check, to_host
 from gpuhist_dist.backend.kernels import Kernels
 
+CORES: int = vars(numba.config)["NUMBA_NUM_THREADS"]
 # Waking a thread takes about as long as this many simple steps of a loop.
 STEPS_WORTH_A_THREAD = 60_000
 
@@ -28,7 +29,7 @@ class CpuBackend(Backend):
     xp = np
 
     def __init__(self, nthread: int = 0) -> None:
-        self.threads: int = nthread if nthread > 0 else numba.config.NUMBA_NUM_THREADS
+        self.threads: int = nthread if nthread > 0 else CORES
         self.kernels = Kernels("gpuhist_dist.backend.cpu", self)
 
     def parts(self, steps: int) -> int:

@@ -7,7 +7,7 @@ from numba.extending import overload
 
 from gpuhist_dist.backend.contract import Array
 from gpuhist_dist.backend.cpu.common import last_at_most
-from gpuhist_dist.backend.cpu.jit import f32, helper, i64
+from gpuhist_dist.backend.cpu.jit import HELPER_OPTIONS, f32, helper, i64
 from gpuhist_dist.backend.records import (
     GROUP_LANES,
     NARROW_MISSING,
@@ -86,7 +86,7 @@ def goes_left(source: Page | Rows, tree: Growth, node: int, row: int, feature: i
     raise NotImplementedError
 
 
-@overload(goes_left, strict=False, jit_options={"_nrt": False, "forceinline": True})
+@overload(goes_left, strict=False, jit_options=HELPER_OPTIONS)
 def _goes_left(source: Any, tree: Any, node: Any, row: Any, feature: Any) -> Any:
     return _bin_goes_left if source.instance_class is Page else _value_goes_left
 

@@ -27,18 +27,18 @@ def jit(function: Function) -> Function:
     return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
 
 
+BARE_OPTIONS: Any = {"_nrt": False, "error_model": "numpy"}
+HELPER_OPTIONS: Any = BARE_OPTIONS | {"forceinline": True}
+
+
 def bare(function: Function) -> Function:
     """For code that never allocates: without reference counts, arrays are free to pass around."""
-    options: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True}
-    return cast(
-        Function, numba.njit(nogil=True, cache=True, error_model="numpy", **options)(function)
-    )
+    return cast(Function, numba.njit(nogil=True, cache=True, **BARE_OPTIONS)(function))
 
 
 def helper(function: Function) -> Function:
     """A part of `bare` code, which Python never calls."""
-    options: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
-    return cast(Function, numba.njit(forceinline=True, error_model="numpy", **options)(function))
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **HELPER_OPTIONS)(function))
 
 
 def inline(function: Function) -> Function:
