@@ -118,7 +118,7 @@ def paged() -> str:
     rate = (depth + 1) * n_bytes / ((six - one) / 5)  # a pass a level, and one for the margins
     return (
         f"{n_bytes / cap:.0f} times the cap: {200 * (six - one):.0f} ms a round, "
-        f"{rate / 1e9:.1f} GB/s, {rate / copy_rate:.0%} of pinned copies at {copy_rate / 1e9:.1f} GB/s"
+        f"{rate / 1e9:.1f} GB/s, {rate / copy_rate:.0%} of pinned at {copy_rate / 1e9:.1f} GB/s"
     )
 
 

@@ -119,6 +119,14 @@ def test_every_method_over_nccl(three, params):
     check_same_bytes(three, params | {"collective": "nccl"})
 
 
+def test_wide_data_is_scattered_in_waves_inside_the_graph(three):
+    wide = np.random.default_rng(0).normal(size=(len(Y), 300)).astype(np.float32)
+    matrix, params = dgh.DaskDMatrix(three, on_gpu(wide), on_gpu(Y)), {"max_depth": 7}
+    params |= {"colsample_bytree": 1, "min_child_weight": 0}
+    found = together(three, matrix, params | CUDA | {"collective": "nccl"}, 2)
+    assert found == alone(wide, Y, params, 2)
+
+
 @pytest.mark.parametrize("collective", ["tcp", pytest.param("ucx", marks=needs("ucxx"))])
 def test_other_collectives_give_the_same_bytes(three, collective):
     check_same_bytes(three, {"collective": collective})
