@@ -38,6 +38,7 @@ MIB = 2**20
 
 class Cost(NamedTuple):
     seconds: float
+    cpu_seconds: float  # of the workers and the client; other load on the machine moves it less
     worker_bytes: int  # the peak of all workers together, above what they held when idle
     client_bytes: int  # the peak of the client, with the scheduler that runs in it
 
@@ -88,18 +89,24 @@ def resident(processes: list[psutil.Process]) -> int:
     return sum(process.memory_info().rss for process in processes)
 
 
+def cpu_time(processes: list[psutil.Process]) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
 def measure(data: Path, warm_up: Path, workers: int | None) -> Cost:
     fields = {"label": "y", "rounds": ROUNDS, "out": str(data.parent / "model.json")}
     with local_cluster(workers) as client:
         for _ in range(3):  # until every worker has probably loaded the readers and the kernels
             run_job(parse_job({"data": str(warm_up), **fields}), client)
         processes = [psutil.Process(pid) for pid in client.run(process_id).values()]
-        idle = resident(processes)
+        everyone = [*processes, psutil.Process()]
+        idle, used = resident(processes), cpu_time(everyone)
         with peaks([processes, [psutil.Process()]]) as highest:
             began = time.perf_counter()
             run_job(parse_job({"data": str(data), **fields}), client)
             seconds = time.perf_counter() - began
-    return Cost(seconds, highest[0] - idle, highest[1])
+        used = cpu_time(everyone) - used
+    return Cost(seconds, used, highest[0] - idle, highest[1])
 
 
 def process_id() -> int:
@@ -112,7 +119,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
     within = True
-    print("format         rows  seconds  workers MiB  client MiB")
+    print("format         rows  seconds    CPU s  workers MiB  client MiB")
     for form in ("csv", "parquet"):
         costs = []
         for times in (1, 10):
@@ -125,11 +132,11 @@ def main() -> None:
                 cost = fresh.submit(measure, data, warm_up, options.workers).result()
             costs.append(cost)
             print(
-                f"{form:8} {options.rows * times:10,} {cost.seconds:8.1f} "
+                f"{form:8} {options.rows * times:10,} {cost.seconds:8.1f} {cost.cpu_seconds:8.1f} "
                 f"{cost.worker_bytes / MIB:12.0f} {cost.client_bytes / MIB:11.0f}"
             )
-        duration, workers, client = np.divide(costs[1], costs[0])
-        print(f"{form:8}     growth {duration:7.1f}x {workers:11.1f}x {client:10.2f}x", flush=True)
+        duration, cpu, workers, client = np.divide(costs[1], costs[0])
+        print(f"{form:8}     growth {duration:7.1f}x {cpu:7.1f}x {workers:11.1f}x {client:10.2f}x")
         within &= max(duration, workers) <= MOST_GROWTH and client <= MOST_CLIENT_GROWTH
     raise SystemExit(0 if within else 1)
 
