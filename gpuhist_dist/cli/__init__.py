@@ -2,7 +2,7 @@
 
 import typer
 
-from gpuhist_dist.cli import doctor, inspect, predict, train
+from gpuhist_dist.cli import doctor, inspect, jobs, predict, serve, submit, train
 from gpuhist_dist.cli.terminal import plain_errors
 from gpuhist_dist.version import __version__
 
@@ -18,6 +18,9 @@ app.command("train", no_args_is_help=True)(train.train)
 app.command("predict", no_args_is_help=True)(predict.predict)
 app.command("inspect", no_args_is_help=True)(inspect.inspect)
 app.command("doctor")(doctor.doctor)
+app.command("serve", no_args_is_help=True)(serve.serve)
+app.command("submit", no_args_is_help=True)(submit.submit)
+app.add_typer(jobs.app, name="jobs")
 
 
 def _print_version(wanted: bool) -> None:

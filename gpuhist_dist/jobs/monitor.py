@@ -1,5 +1,6 @@
 """How the caller of a job follows it, and stops it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -30,6 +31,9 @@ class Monitor:
 
     _stopping = False
     _watcher: "Watcher | None" = None
+
+    def approve(self, location: str, paths: Sequence[str]) -> None:
+        """The files that a location stands for, before any is opened. Raise to refuse them."""
 
     def note(self, text: str) -> None:
         """A line for the user, such as the objective that was inferred."""

@@ -118,6 +118,7 @@ class Source:
     def __init__(self, place: Place, location: str, job: Job, landmarks: Sequence[str]) -> None:
         self._place, self.location = place, location
         self._files = list_files(location)
+        place.monitor.approve(location, [file.path for file in self._files])
         self._options = ReadOptions(
             job.format,
             job.header,

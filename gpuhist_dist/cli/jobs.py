@@ -1,0 +1,176 @@
+"""`gpuhist jobs`."""
+
+import io
+import json
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from gpuhist_dist.cli import remote
+from gpuhist_dist.cli.options import text
+from gpuhist_dist.cli.remote import (
+    DEFAULT_URL,
+    AsJson,
+    CaCert,
+    Follow,
+    TokenFile,
+    Url,
+    connected,
+    one_line,
+    print_json,
+)
+from gpuhist_dist.errors import ParameterError
+
+NAME_WIDTH = 40
+IMPORTANCES_SHOWN = 5
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See the service's jobs.")
+Id = Annotated[str, Argument(metavar="ID", help="As gpuhist submit printed it.")]
+
+
+@app.command("list")
+def list_jobs(
+    state: Annotated[
+        str | None, text("Only queued, running, succeeded, failed or cancelled.", "STATE")
+    ] = None,
+    limit: Annotated[int, Option(min=0, metavar="N", help="How many; 0 for all.")] = 50,
+    as_json: AsJson = False,
+    url: Url = DEFAULT_URL,
+    token_file: TokenFile = None,
+    ca_cert: CaCert = None,
+) -> None:
+    """List jobs, newest first."""
+    with connected(url, token_file, ca_cert) as service:
+        jobs = service.jobs(state, limit or None)
+    if as_json:
+        print_json(jobs)
+        return
+    rows = [["ID", "NAME", "STATE", "PROGRESS", "SUBMITTED", "METRICS"]]
+    for job in jobs:
+        name = one_line(job["name"] or "")[:NAME_WIDTH]
+        when, scores = remote.local_time(job["submitted_at"]), remote.metrics_text(job["metrics"])
+        rows.append([job["id"], name, job["state"], remote.progress_text(job["progress"]), when])
+        rows[-1].append(one_line(scores))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@app.command()
+def show(
+    job: Id,
+    as_json: AsJson = False,
+    url: Url = DEFAULT_URL,
+    token_file: TokenFile = None,
+    ca_cert: CaCert = None,
+) -> None:
+    """Describe one job."""
+    with connected(url, token_file, ca_cert) as service:
+        found = service.job(job)
+    if as_json:
+        print_json(found)
+        return
+    for label, value in _facts(found).items():
+        if value not in (None, ""):
+            print(f"{label:<12}{one_line(value)}")
+
+
+def _facts(job: dict[str, Any]) -> dict[str, Any]:
+    result = job["result"] or {}
+    important = result.get("importances", [])[:IMPORTANCES_SHOWN]
+    return {
+        **{field: job[field] for field in ("id", "name", "kind", "state", "error")},
+        "progress": remote.progress_text(job["progress"]),
+        "metrics": remote.metrics_text(job["metrics"]),
+        **{field: job[field] for field in ("workers", "restarts")},
+        **{at: remote.local_time(job[f"{at}_at"]) for at in ("submitted", "started", "finished")},
+        **{field: result.get(field) for field in ("objective", "rows", "out")},
+        "importances": ", ".join(f"{one['feature']} {one['share']:.0%}" for one in important),
+        "job": json.dumps(job["job"], ensure_ascii=False),
+    }
+
+
+@app.command()
+def logs(
+    job: Id,
+    follow: Follow = False,
+    as_json: AsJson = False,
+    url: Url = DEFAULT_URL,
+    token_file: TokenFile = None,
+    ca_cert: CaCert = None,
+) -> None:
+    """Print what has happened to a job, one event a line."""
+    with connected(url, token_file, ca_cert) as service:
+        for event in service.events(job, follow):
+            print(json.dumps(event) if as_json else remote.event_text(event), flush=True)
+
+
+@app.command()
+def cancel(
+    job: Id,
+    as_json: AsJson = False,
+    url: Url = DEFAULT_URL,
+    token_file: TokenFile = None,
+    ca_cert: CaCert = None,
+) -> None:
+    """Cancel a job, and wait until it has stopped."""
+    with connected(url, token_file, ca_cert) as service:
+        service.cancel(job)
+        for _ in service.events(job, follow=True):
+            pass
+        found = service.job(job)
+    if as_json:
+        print_json(found)
+    else:
+        print(f"{found['id']} {found['state']}")
+
+
+@app.command()
+def download(
+    job: Id,
+    out: Annotated[
+        str | None, text("ID.json or ID.csv when unset. A model is UBJSON for .ubj.", "FILE")
+    ] = None,
+    as_json: AsJson = False,
+    url: Url = DEFAULT_URL,
+    token_file: TokenFile = None,
+    ca_cert: CaCert = None,
+) -> None:
+    """Fetch a job's model, or its predictions."""
+    from gpuhist_dist.booster import Booster
+    from gpuhist_dist.jobs.output import Destination
+
+    with connected(url, token_file, ca_cert) as service:
+        found = service.job(job)
+        what, suffix = ("model", ".json") if found["kind"] == "train" else ("predictions", ".csv")
+        destination = Destination(out or job + suffix)
+        if what == "predictions" and destination.suffix in (".parquet", ".tsv"):
+            raise ParameterError("predictions are downloaded as CSV; end --out in .csv")
+        with destination.open() as file:
+            if what == "model" and destination.suffix == ".ubj":
+                service.download(job, what, held := io.BytesIO())
+                file.write(Booster(model_file=bytearray(held.getvalue())).save_raw("ubj"))
+            else:
+                service.download(job, what, file)
+    if as_json:
+        print_json({"id": found["id"], "out": destination.location})
+    else:
+        print(one_line(f"Wrote {destination.location}"))
+
+
+@app.command()
+def delete(
+    job: Id,
+    as_json: AsJson = False,
+    url: Url = DEFAULT_URL,
+    token_file: TokenFile = None,
+    ca_cert: CaCert = None,
+) -> None:
+    """Have the service forget a finished job and its model."""
+    with connected(url, token_file, ca_cert) as service:
+        service.delete(job)
+    if as_json:
+        print_json({"id": job, "deleted": True})
+    else:
+        print(f"{job} deleted")

@@ -1,0 +1,98 @@
+"""What is checked before a job is accepted, beyond its own fields."""
+
+import glob
+import json
+import os
+import re
+from pathlib import PurePosixPath
+from typing import Any
+
+from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.jobs.spec import Job, PredictJob, TrainJob, parse_job, read_document
+from gpuhist_dist.service.folder import MODEL, StateFolder
+from gpuhist_dist.service.roots import Roots
+from gpuhist_dist.service.store import NoSuchJob, Store
+
+TRAINED_HERE = "job://"
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
+
+
+def read_fields(body: bytes) -> dict[str, Any]:
+    """A request's job, as the JSON that is stored."""
+    document = read_document(body)
+    try:
+        text = json.dumps(document, ensure_ascii=False, allow_nan=False).encode()
+    except (TypeError, ValueError):  # such as a date, infinity or half a surrogate pair
+        raise ParameterError(
+            f"{_unfit_field(document)} must be plain text or finite numbers; put quotes around a date"
+        ) from None
+    job = parse_job(json.loads(text))
+    stated = job.model_fields_set | {"kind", "rounds"}
+    return job.model_dump(mode="json", include=stated, exclude_none=True)
+
+
+def _unfit_field(document: Any) -> str:
+    for field, value in document.items() if isinstance(document, dict) else ():
+        try:
+            json.dumps({field: value}, ensure_ascii=False, allow_nan=False).encode()
+        except (TypeError, ValueError):
+            return f"{ascii(str(field))[1:-1]}: its values"
+    return "a job's values"
+
+
+def confined(job: Job, roots: Roots, folder: StateFolder) -> Job:
+    """The job with the locations to use. Done again when it starts, since links can change."""
+    changes: dict[str, Any] = {}
+    for field, location in job.locations().items():
+        if field == "model" and (trainer := _trainer(job)):
+            changes[field] = str(folder.of(trainer) / MODEL)
+        elif field.startswith("params."):
+            own = {field.removeprefix("params."): roots.confine(location, field)}
+            changes["params"] = changes.get("params", job.params) | own
+        else:
+            changes[field] = roots.confine(location, field)
+    return job.model_copy(update=changes)
+
+
+def _trainer(job: Job) -> str | None:
+    if isinstance(job, PredictJob) and job.model.startswith(TRAINED_HERE):
+        return job.model.removeprefix(TRAINED_HERE)
+    return None
+
+
+def admit(fields: dict[str, Any], roots: Roots, folder: StateFolder, store: Store) -> None:
+    """Refuse now what would otherwise fail after a wait in the queue."""
+    given = parse_job(fields)
+    if (trainer := _trainer(given)) is not None:
+        try:
+            source = store.get(trainer)
+        except NoSuchJob as error:
+            raise ParameterError(f"model: {error}") from None
+        if (source.kind, source.state) != ("train", "succeeded"):
+            raise ParameterError(f"model: job {trainer} is not a training job that has succeeded")
+    job = confined(given, roots, folder)
+    for field, path in job.locations().items():
+        if "://" not in path and (fault := _fault(field, path)):
+            raise ParameterError(f"{field}: {path!r} {fault}")
+    if isinstance(job, TrainJob):
+        _check_training(job)
+    elif job.out and PurePosixPath(job.out).suffix.lower() not in TABLE_SUFFIXES:
+        raise ParameterError("out: predictions go in a file that ends in .csv, .tsv or .parquet")
+
+
+def _fault(field: str, path: str) -> str | None:
+    # Unlike Path's methods, these take a name that is too long for one that is not there.
+    exists, is_folder = os.path.exists, os.path.isdir
+    if field in ("data", "valid", "model"):
+        return None if exists(path) or glob.has_magic(path) else "does not exist"
+    if field != "out":
+        return None
+    if is_folder(path):
+        return "is a folder"
+    return None if is_folder(PurePosixPath(path).parent) else "is in a folder that does not exist"
+
+
+def _check_training(job: TrainJob) -> None:
+    sparse = job.format == "libsvm" or re.search(r"\.(lib)?svm(\.\w+)?$", job.data.lower())
+    if job.label is None and not sparse:
+        raise ParameterError("label: name the column to predict, or set format to libsvm")

@@ -1,0 +1,18 @@
+"""What the service's child processes have in common."""
+
+import multiprocessing
+import os
+import threading
+
+
+def live_and_die_with_parent() -> None:
+    """A killed service must leave nothing that holds a GPU or writes a checkpoint."""
+    os.setsid()  # Ctrl-C is for the service, which stops its children in order
+    threading.Thread(target=_await_parent, daemon=True).start()
+
+
+def _await_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,162 @@
+"""The service as the `submit` and `jobs` commands see it."""
+
+import json
+import ssl
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import quote
+
+import httpx
+
+from gpuhist_dist.errors import GPUHistError, ParameterError
+from gpuhist_dist.service.records import FINISHED
+
+ANSWER_SECONDS = 60
+RETRY_SECONDS = 0.5
+# How long a service that was there may stay away, as for a restart, before a command gives up.
+PATIENCE_SECONDS = 120
+PAGE = 500
+
+Json = dict[str, Any]
+
+
+class Unreachable(GPUHistError):
+    pass
+
+
+class ServiceClient:
+    def __init__(self, url: str, token: str, ca_cert: Path | None = None) -> None:
+        self.url = url
+        if not url.startswith(("http://", "https://")):
+            raise ParameterError(f"the service's URL must begin with http:// or https://: {url}")
+        self._http = httpx.Client(
+            base_url=url,
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=ANSWER_SECONDS,
+            verify=ssl.create_default_context(cafile=ca_cert),
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """A response whose body is yet to be read."""
+        try:
+            response = self._http.send(
+                self._http.build_request(method, path, **options), stream=True
+            )
+            if response.is_success:
+                return response
+            response.read()
+        except httpx.TransportError as error:
+            raise self._unreachable(error) from error
+        if response.status_code == 401:
+            raise GPUHistError(f"the service at {self.url} does not accept this token")
+        if response.headers.get("content-type") == "application/json":
+            raise GPUHistError(response.json().get("detail", response.text))
+        kind = Unreachable if response.is_server_error else GPUHistError
+        raise kind(f"{self.url} answered {response.status_code} {response.reason_phrase}")
+
+    def _unreachable(self, error: Exception) -> Unreachable:
+        return Unreachable(f"cannot reach the service at {self.url}: {error}")
+
+    def _json(self, method: str, path: str, **options: Any) -> Any:
+        try:
+            return json.loads(self._send(method, path, **options).read() or "null")
+        except httpx.TransportError as error:
+            raise self._unreachable(error) from error
+
+    def submit(self, fields: Json, key: str | None = None) -> Json:
+        """If the answer is lost the request is repeated, and its key keeps it to one job."""
+        headers = {"Idempotency-Key": key or uuid.uuid4().hex, "Content-Type": "application/json"}
+        body = json.dumps(fields, default=str)
+
+        def post() -> Json:
+            return self._json("POST", "/v1/jobs", content=body, headers=headers)
+
+        try:
+            return post()
+        except Unreachable as error:
+            if isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout):
+                raise
+        return _patiently(post)
+
+    def job(self, job: str) -> Json:
+        return self._json("GET", _path(job))
+
+    def jobs(self, state: str | None = None, limit: int | None = None) -> list[Json]:
+        found: list[Json] = []
+        query = {"limit": min(limit or PAGE, PAGE)} | ({"state": state} if state else {})
+        while True:
+            page = self._json("GET", "/v1/jobs", params=query)
+            found += page["jobs"]
+            if page["next"] is None or (limit and len(found) >= limit):
+                return found[:limit]
+            query["cursor"] = page["next"]
+
+    def cancel(self, job: str) -> Json:
+        return self._json("POST", f"{_path(job)}/cancel")
+
+    def delete(self, job: str) -> None:
+        self._json("DELETE", _path(job))
+
+    def download(self, job: str, what: str, file: IO[bytes]) -> None:
+        try:
+            file.writelines(self._send("GET", f"{_path(job)}/{what}").iter_bytes())
+        except httpx.TransportError as error:
+            raise self._unreachable(error) from error
+
+    def events(self, job: str, follow: bool) -> Iterator[Json]:
+        """When following, this outlasts a restart of the service, and repeats no event."""
+        last = "0"
+
+        def connect() -> httpx.Response:
+            headers, query = {"Last-Event-ID": last}, {"follow": follow}
+            return self._send("GET", f"{_path(job)}/events", headers=headers, params=query)
+
+        response = connect()
+        while True:
+            try:
+                for last, event in _parse(response.iter_lines()):  # noqa: B007
+                    yield event
+                    if event["event"] == "state" and event["state"] in FINISHED:
+                        return
+            except httpx.TransportError as error:
+                if not follow:
+                    raise self._unreachable(error) from error
+            finally:
+                response.close()
+            if not follow:
+                return
+            time.sleep(RETRY_SECONDS)
+            response = _patiently(connect)
+
+
+def _path(job: str) -> str:
+    if not job.strip("."):
+        raise ParameterError(f"there is no job {job!r}")
+    return f"/v1/jobs/{quote(job, safe='')}"
+
+
+def _parse(lines: Iterator[str]) -> Iterator[tuple[str, Json]]:
+    fields: dict[str, str] = {}
+    for line in lines:
+        name, _, value = line.partition(": ")
+        if line:
+            fields[name] = value
+        elif "data" in fields:
+            yield fields["id"], {"event": fields["event"], **json.loads(fields.pop("data"))}
+
+
+def _patiently(request: Callable[[], Any]) -> Any:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            return request()
+        except Unreachable:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(RETRY_SECONDS)

@@ -1,0 +1,50 @@
+"""The parts of the OpenAPI description that FastAPI cannot find out for itself."""
+
+from typing import Any
+
+from gpuhist_dist.jobs.spec import MAX_JOB_BYTES, PredictJob, TrainJob
+from gpuhist_dist.service.gate import OPEN_PATHS
+from gpuhist_dist.service.records import Problem
+
+MEANINGS = {
+    401: "The token is missing or wrong.",
+    404: "There is no such job.",
+    409: "The request does not suit the job's state, or its key was used for another job.",
+    413: f"The body is over {MAX_JOB_BYTES:,} bytes.",
+    422: "The request is not valid. `detail` names the field.",
+    429: "The queue is full.",
+    503: "The job store cannot be used at present.",
+}
+JOB_TYPES = (TrainJob, PredictJob)
+_JOB = {"anyOf": [{"$ref": f"#/components/schemas/{kind.__name__}"} for kind in JOB_TYPES]}
+JOB_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/json": {"schema": _JOB}, "application/yaml": {"schema": _JOB}},
+    }
+}
+
+
+def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    schema = {"$ref": f"#/components/schemas/{Problem.__name__}"}
+    return {
+        status: {
+            "description": MEANINGS[status],
+            "content": {"application/json": {"schema": schema}},
+        }
+        for status in (401, 422, 503, *statuses)
+    }
+
+
+def content(media_type: str, meaning: str) -> dict[int | str, dict[str, Any]]:
+    return {200: {"description": meaning, "content": {media_type: {}}}}
+
+
+def complete(description: dict[str, Any]) -> None:
+    components = description["components"]
+    for kind in (*JOB_TYPES, Problem):
+        components["schemas"][kind.__name__] = kind.model_json_schema()
+    components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for path, operations in description["paths"].items():
+        for operation in operations.values():
+            operation["security"] = [] if path in OPEN_PATHS else [{"token": []}]

@@ -1,0 +1,80 @@
+"use strict";
+
+// Users' text only ever reaches the page as a child given to these, which makes it a text node.
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+const element = (tag, attributes, ...children) =>
+  fill(document.createElement(tag), attributes, children);
+const shape = (tag, attributes, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+const count = (number) => number.toLocaleString("en");
+const score = (value) => (value == null ? "–" : String(Number(value.toPrecision(5))));
+
+// About `wanted` round numbers that cover the range.
+function ticks(low, high, wanted, leastStep = 0) {
+  const rough = Math.max((high - low || Math.abs(high) || 1) / wanted, leastStep);
+  const unit = 10 ** Math.floor(Math.log10(rough));
+  const step = unit * [1, 2, 5, 10].find((factor) => unit * factor >= rough);
+  const first = Math.floor(low / step);
+  const length = Math.max(Math.ceil(high / step) - first, 1) + 1;
+  return Array.from({ length }, (_, index) => (first + index) * step);
+}
+
+// One metric. `curves` is a list of [data set, a score for each round].
+function chart(metric, curves, width) {
+  const [height, left, right, top, bottom] = [300, 58, 20, 12, 26];
+  const rounds = Math.max(...curves.map(([, scores]) => scores.length));
+  const known = curves.flatMap(([, scores]) => scores).filter((value) => value != null);
+  const extreme = (pick) => known.reduce((a, b) => pick(a, b), known[0] ?? 0);
+  const levels = ticks(extreme(Math.min), extreme(Math.max), 6);
+  const [low, high] = [levels[0], levels.at(-1)];
+  const x = (round) => left + (round / rounds) * (width - left - right);
+  const y = (value) => top + ((high - value) / (high - low)) * (height - top - bottom);
+
+  const svg = shape("svg", { width, height, role: "img", "aria-label": `${metric} by round` });
+  for (const level of levels) {
+    svg.append(
+      shape("line", { x1: left, x2: width - right, y1: y(level), y2: y(level) }),
+      shape("text", { x: left - 8, y: y(level) + 4, "text-anchor": "end" }, score(level)),
+    );
+  }
+  for (const round of ticks(0, rounds, width / 90, 1).filter((round) => round <= rounds)) {
+    svg.append(shape("text", { x: x(round), y: height - 6, "text-anchor": "middle" }, count(round)));
+  }
+  const stride = Math.ceil(rounds / (2 * width));
+  for (const [name, scores] of curves) {
+    let [d, drawing] = ["", false];
+    scores.forEach((value, index) => {
+      if (index % stride && index < scores.length - 1) return;
+      const point = `${x(index + 1).toFixed(1)},${y(value).toFixed(1)}`;
+      if (value != null) d += drawing ? `L${point}` : `M${point}h0`;
+      drawing = value != null;
+    });
+    svg.append(shape("path", { d, class: name }));
+  }
+
+  const caption = element("figcaption", {});
+  const cursor = shape("line", { class: "cursor", y1: top, y2: height - bottom });
+  const point = (round) => {
+    fill(cursor, { x1: x(round), x2: x(round), visibility: round < rounds ? "visible" : "hidden" }, []);
+    caption.replaceChildren(
+      element("b", {}, metric),
+      ...curves.map(([name, scores]) =>
+        element("span", { class: name }, `● ${name} ${score(scores[round - 1])}`),
+      ),
+      element("span", { class: "quiet" }, `round ${count(round)}`),
+    );
+  };
+  svg.append(cursor);
+  svg.onpointermove = ({ offsetX }) => {
+    const round = Math.round(((offsetX - left) / (width - left - right)) * rounds);
+    point(Math.min(Math.max(round, 1), rounds));
+  };
+  svg.onpointerleave = () => point(rounds);
+  point(rounds);
+  return element("figure", {}, caption, svg);
+}

@@ -1,0 +1,87 @@
+"""What the service tells of its jobs. These classes are the bodies of its responses."""
+
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, get_args
+
+from pydantic import BaseModel, ConfigDict
+
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+STATES: tuple[State, ...] = get_args(State)
+FINISHED = STATES[2:]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Progress(_Record):
+    """Rounds of a training job, or rows of a prediction job."""
+
+    done: int
+    total: int | None
+
+
+class Importance(_Record):
+    feature: str
+    share: float
+    """Of the total gain of all splits."""
+
+
+class Result(_Record):
+    file: str | None
+    """The name of the model or the predictions, if the service holds them for download."""
+    out: str | None
+    """Where the job asked for its result to be written."""
+    rows: int
+    rounds: int
+    objective: str
+    importances: list[Importance]
+    """The columns that matter most, in falling order."""
+
+
+class JobSummary(_Record):
+    id: str
+    name: str | None
+    kind: Literal["train", "predict"]
+    state: State
+    cancel_requested: bool
+    submitted_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    progress: Progress
+    metrics: dict[str, dict[str, float | None]]
+    """The latest scores, by data set and metric. One that is not finite is null."""
+    workers: int | None
+    """How many workers the job was last given."""
+    restarts: int
+    """How often it went on after losing a worker, the scheduler or the service."""
+    error: str | None
+
+
+class JobDetail(JobSummary):
+    job: dict[str, Any]
+    """The job as it was accepted."""
+    result: Result | None
+
+
+class JobPage(_Record):
+    jobs: list[JobSummary]
+    """Newest first."""
+    next: int | None
+    """The `cursor` of the next page, if there is one."""
+
+
+class Health(_Record):
+    status: Literal["ok"] = "ok"
+    cluster: Literal["ready", "waiting"]
+    """Jobs are accepted in both cases."""
+
+
+class Problem(_Record):
+    detail: str
+
+
+class Event(NamedTuple):
+    number: int
+    kind: str
+    data: str  # one line of JSON

@@ -1,0 +1,153 @@
+"""Real services, each a process on loopback, and small data for them."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+TOKEN = "a-token-for-the-tests"
+FINISHED = ("succeeded", "failed", "cancelled")
+PARAMS = {"max_depth": 3, "max_bin": 32, "subsample": 0.8, "seed": 7, "device": "cpu"}
+JOB = {"data": "rows.parquet", "label": "y", "rounds": 5, "params": PARAMS}
+ENDLESS = JOB | {"rounds": 10**6, "params": PARAMS | {"max_depth": 1}}
+COMMAND = [sys.executable, "-m", "gpuhist_dist.cli"]
+PROJECT = Path(__file__).parents[2]
+
+
+def table(rows=600, names="abcd"):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(len(names), rows)).astype(np.float32)
+    y = (2 * X[0] + X[1] * X[2] + rng.normal(size=rows)).astype(np.float32)
+    return pa.table({**dict(zip(names, X, strict=True)), "y": y})
+
+
+def data_root(folder):
+    root = folder / "data"
+    root.mkdir()
+    pq.write_table(table(), root / "rows.parquet")
+    return root
+
+
+def trees(model):
+    return json.loads(model)["learner"]["gradient_booster"]
+
+
+def eventually(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.1)
+    return value
+
+
+def is_gone(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+class Server:
+    def __init__(self, folder, root, *options, token=TOKEN, verify=True):
+        self.state, self.log, self.root = folder / "state", folder / "service.log", root
+        self.options, self.token, self.verify = options, token, verify
+        self.port = 0
+
+    def command(self):
+        places = ["--state", self.state, "--data-root", self.root, "--port", self.port]
+        return [*COMMAND, "serve", *map(str, (*places, *self.options))]
+
+    def start(self):
+        """On the same port as the last time."""
+        environment = os.environ | {"GPUHIST_TOKEN": self.token or ""}
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                self.command(), stdout=subprocess.PIPE, stderr=log, env=environment, cwd=PROJECT
+            )
+        with self.process.stdout as output:
+            line = output.readline().decode()
+        assert line.startswith("Serving on "), self.log.read_text()
+        self.url = line.split()[-1]
+        self.port = int(self.url.rpartition(":")[2])
+        token = self.token or (self.state / "token").read_text().strip()
+        self.http = httpx.Client(
+            base_url=self.url,
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=180,
+            verify=self.verify,
+            trust_env=False,
+        )
+        return self
+
+    def family(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def end(self, kill=False):
+        """Signal the service alone. Its descendants must follow by themselves."""
+        family = self.family()
+        self.process.kill() if kill else self.process.terminate()
+        try:
+            status = self.process.wait(90)
+            eventually(lambda: all(map(is_gone, family)), 60)
+        finally:
+            self.http.close()
+            self.process.kill()
+            for process in family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+        return status
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *error):
+        if self.process.poll() is None:
+            self.end()
+        print(self.log.read_text())
+
+    def submit(self, job=JOB, **changes):
+        response = self.http.post("/v1/jobs", json=job | changes)
+        assert response.status_code == 201, response.text
+        return response.json()["id"]
+
+    def job(self, job):
+        return self.http.get(f"/v1/jobs/{job}").raise_for_status().json()
+
+    def when(self, job, condition):
+        def reached():
+            found = self.job(job)
+            assert condition(found) or found["state"] not in FINISHED, found
+            return condition(found) and found
+
+        return eventually(reached)
+
+    def past(self, job, rounds):
+        return self.when(job, lambda found: found["progress"]["done"] > rounds)
+
+    def finished(self, job):
+        return self.when(job, lambda found: found["state"] in FINISHED)
+
+    def model(self, job):
+        found = self.finished(job)
+        assert found["state"] == "succeeded", found
+        return self.http.get(f"/v1/jobs/{job}/model").raise_for_status().content
+
+    def cancel(self, job):
+        self.http.post(f"/v1/jobs/{job}/cancel").raise_for_status()
+        return self.finished(job)
+
+    def events(self, job, kind):
+        text = self.http.get(f"/v1/jobs/{job}/events?follow=false").text
+        blocks = (block.split("\n") for block in text.split("\n\n") if block)
+        return [json.loads(data[6:]) for _, name, data in blocks if name == f"event: {kind}"]
+
+    def notes(self, job):
+        return "\n".join(event["text"] for event in self.events(job, "log"))
