@@ -1,0 +1,54 @@
+"""The examples, run as their first lines say. tests/deploy runs the multi-node one."""
+
+import re
+import runpy
+import shutil
+import sys
+
+import pytest
+
+from gpuhist_dist import Booster
+from gpuhist_dist.cli import main
+from gpuhist_dist.data import binning
+from tests.deploy.programs import ROOT, run
+from tests.flights import flights_path
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    flights_path()
+    folder = tmp_path_factory.mktemp("examples")
+    run(sys.executable, EXAMPLES / "save_flights.py", folder / "data", "--every", 10)
+    return folder
+
+
+def test_the_job_file(folder):
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", shutil.copy(EXAMPLES / "job.yaml", folder), "-p", "device=cpu"])
+    model = Booster(model_file=folder / "data" / "model.json")
+    assert model.num_features() == 8 and model.best_score > 0.62
+
+
+def test_the_search_bins_once(folder, monkeypatch, capsys):
+    searches, find_cuts = [], binning.find_cuts
+    monkeypatch.setattr(binning, "find_cuts", lambda *a: searches.append(1) or find_cuts(*a))
+    monkeypatch.setattr(sys, "argv", ["", str(folder / "data"), "--trials=3", "--rounds=15"])
+    runpy.run_path(str(EXAMPLES / "search.py"), run_name="__main__")
+    *trials, best = map(float, re.findall(r"AUC ([\d.]+)", capsys.readouterr().out))
+    assert len(set(trials)) == 3 and best == max(trials) > 0.62
+    assert len(searches) == 1
+
+
+def test_the_local_cuda_cluster(device):
+    options = ["--device", device, "--rows", 20_000, "--rounds", 40]
+    said = run(sys.executable, EXAMPLES / "local_cuda_cluster.py", *options)
+    assert float(re.search(r"explains ([\d.]+)%", said)[1]) > 85
+
+
+def test_the_demo():
+    flights_path()
+    said = run(sys.executable, EXAMPLES / "flights.py", "--rounds", 5)
+    safest, riskiest = map(int, re.findall(r"(\d+)% were late", said))
+    assert riskiest > 3 * safest
