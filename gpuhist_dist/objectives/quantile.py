@@ -23,6 +23,12 @@ class QuantileLoss(PointwiseLoss):
     def prepare(self) -> None:
         super().prepare()
         self._leaves = self.backend.zeros(self.labels.n_rows, np.int32)
+        self._before_forest: Array | None = None
+
+    def gradients(self, margins: Array, out: Array, round: int) -> None:
+        super().gradients(margins, out, round)
+        # A forest's trees are all fitted to the same residuals, while each one moves the margins.
+        self._before_forest = margins.copy() if self.params.num_parallel_tree > 1 else None
 
     def estimate(self) -> list[float]:
         zeros = self.backend.zeros(self.labels.n_rows, np.float32)
@@ -33,6 +39,7 @@ class QuantileLoss(PointwiseLoss):
         self, grower: Any, rows: Any, margins: Array, output: int, params: Params
     ) -> None:
         rows.find_leaves(self._leaves)
+        margins = margins if self._before_forest is None else self._before_forest
         steps, weights = self._quantiles(output, margins[output], grower.node_count())
         directions = params.monotone_constraints
         if any(directions.values() if isinstance(directions, dict) else directions):
