@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MASK = 2**64 - 1
+ONE_BITS = 0x3F800000
 NEVER = 0x7F800000 << 24  # the lot of a feature of weight zero
 
 
@@ -38,12 +39,16 @@ def keep_lowest(
 ) -> NDArray[np.bool_]:
     """For each key, draw `wanted` of its row of allowed features, as column_choice.cu does.
 
-    A feature's lot is a uniform number over its weight, so its chance is about in proportion.
+    A feature's lot is an exponential number over its weight, so it is lowest in proportion to that.
     """
     features = np.arange(len(weights))
-    uniform = ((derive_keys(keys[:, None], features) >> 40) + 1).astype(np.float32) * 2.0**-24
+    uniform = (derive_keys(keys[:, None], features) >> 40).astype(np.float32) * 2.0**-24
+    # -log2(1 - uniform) to 3%: the float's exponent, and a parabola between powers of two.
+    steps = ONE_BITS + 1 - (1 - uniform).view(np.int32)
+    part = (steps & 0x7FFFFF).astype(np.float32) * 2.0**-23
+    exponential = (steps >> 23).astype(np.float32) + part * (0.7 + 0.3 * part)
     with np.errstate(divide="ignore", over="ignore"):
-        lots = (uniform / weights).view(np.int32).astype(np.int64) << 24 | features
+        lots = (exponential / weights).view(np.int32).astype(np.int64) << 24 | features
     lots[~allowed] = NEVER
     last = np.partition(lots, wanted - 1, axis=1)[:, wanted - 1 : wanted]
     return (lots <= last) & (lots < NEVER)

@@ -5,9 +5,12 @@
 
 constexpr i64 NEVER = 0x7f800000ll << 24;  // the lot of a feature of weight zero
 
-// The lowest lots win. The feature's number makes them all differ.
+// The lowest lots win; see backend/keys.py. The feature's number makes them all differ.
 DEVICE i64 lot(i64 key, int feature, const float* weights) {
-  return (i64)__float_as_uint((uniform(key, feature) + 0x1p-24f) / weights[feature]) << 24 | feature;
+  u32 steps = 0x3f800001u - __float_as_uint(1.f - uniform(key, feature));
+  float part = (float)(steps & 0x7fffff) * 0x1p-23f;
+  float exponential = (float)(steps >> 23) + part * (0.7f + 0.3f * part);
+  return (i64)__float_as_uint(exponential / weights[feature]) << 24 | feature;
 }
 
 // Bisects for the value below which lie the `wanted` lowest lots of the features still allowed.
