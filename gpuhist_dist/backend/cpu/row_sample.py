@@ -43,7 +43,8 @@ def _sample_uniformly(
     for row in range(begin, end):
         kept = uniform(key, first_row + row) < share
         for side in range(2):
-            sampled[row, side] = pairs[row, side] if kept else f32(0)
+            # A product, so that a gradient that is not finite shows even in a row left out.
+            sampled[row, side] = pairs[row, side] * (f32(1) if kept else f32(0))
 
 
 @bare

@@ -9,7 +9,12 @@ KERNEL(256) sample_uniformly(const Settings* settings, const float2* pairs, i64 
                              float2* sampled) {
   i64 key = settings->row_key;
   float share = settings->subsample;
-  FOR_EACH(row, n_rows) sampled[row] = uniform(key, first_row + row) < share ? pairs[row] : make_float2(0.f, 0.f);
+  FOR_EACH(row, n_rows) {
+    // A product, so that a gradient that is not finite shows even in a row left out.
+    float kept = uniform(key, first_row + row) < share ? 1.f : 0.f;
+    float2 pair = pairs[row];
+    sampled[row] = make_float2(pair.x * kept, pair.y * kept);
+  }
 }
 
 KERNEL(256) count_magnitudes(const float2* pairs, i64 n_rows, i64* counts) {
