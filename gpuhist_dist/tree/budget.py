@@ -37,7 +37,8 @@ def fit_histograms(
     wanted_builds = min(-(-shape.widest // 2), MOST_BUILDS)
     builds = min(wanted_builds, budget // (per_build + per_slot))
     slots = max(0, budget - builds * per_build) // per_slot
-    slots = slots if params.max_cached_hist_node is None else params.max_cached_hist_node
+    if params.max_cached_hist_node is not None:
+        slots = min(slots, params.max_cached_hist_node)
     slots = min(slots, shape.useful_slots)
     # Two siblings without a cached parent are built together.
     builds = max(2, max(0, budget - slots * per_slot) // per_build)
@@ -45,7 +46,7 @@ def fit_histograms(
     if backend.name == "cuda" and needed > free:
         raise DeviceError(
             f"histograms need {needed:,} bytes of GPU memory, and {free:,} are free; lower "
-            "max_bin, colsample_bytree or max_cached_hist_node, or use data_split_mode='col'"
+            "max_bin or colsample_bytree, or use data_split_mode='col'"
         )
     all_builds, all_slots = zip(*world.gather_json([builds, slots]), strict=True)
     return min(all_builds), min(all_slots)

@@ -1,5 +1,6 @@
 """The one grower. It tests no mode and, but for a deep tree's "done" flag, reads no buffer."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -48,6 +49,7 @@ class Grower:
     _recorded: dict[str, Work] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self._grown = itertools.count()
         self._exponents = self.backend.empty(512, np.int64)
         words = Split.itemsize // 8 + self.pool.tree.category_words // 2
         self._proposal_words = self.backend.empty(
@@ -57,7 +59,8 @@ class Grower:
         self.finder.make_room(self.pool.tree.capacity)
 
     def grow(self, output: int, tree_number: int, params: Params) -> None:
-        first_of_output = tree_number % params.num_parallel_tree == 0
+        # Not by `tree_number`, since the model may have begun with forests of another size.
+        first_of_output = next(self._grown) % params.num_parallel_tree == 0
         self.backend.join()  # the last tree may still be on its way to the host
         self.gradients.select(output)
         self.finder.prepare(self.features.draw(tree_number), first_of_output)
