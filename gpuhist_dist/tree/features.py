@@ -66,11 +66,16 @@ def _directions(params: Params, schema: Schema) -> NDArray[np.int32]:
             f"monotone_constraints has {len(given)} entries for {schema.n_features} columns"
         )
     directions = np.zeros(schema.n_features, np.int32)
+    seen: dict[int, int] = {}
     for column, direction in given.items() if isinstance(given, dict) else enumerate(given):
         feature = _feature("monotone_constraints", column, schema)
         if direction and schema.is_categorical(feature):
             raise ParameterError(
                 f"monotone_constraints: {schema.column(feature)} is categorical, so it has no order"
+            )
+        if seen.setdefault(feature, direction) != direction:
+            raise ParameterError(
+                f"monotone_constraints: {schema.column(feature)} is given two directions"
             )
         directions[feature] = direction
     return directions
