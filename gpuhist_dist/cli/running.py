@@ -144,7 +144,8 @@ def _ignore_interrupts() -> None:
 def _connect(address: str) -> "Client":
     from distributed import Client
 
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs what we then report
+    for logger in ("distributed", "distributed.client"):  # they log what we then report
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
     try:
         return Client(address, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:
