@@ -216,7 +216,8 @@ def _empty_result(booster: Booster, request: _Request, names: list[str] | None) 
     if names is not None and request.options["validate_features"]:
         match_columns(names, len(names), schema)
     row = DMatrix(np.full((2, schema.n_features), np.nan, np.float32))
-    return to_host(booster.predict(row, **request.options | {"validate_features": False}))[:0]
+    options: dict[str, Any] = request.options | {"validate_features": False}
+    return to_host(booster.predict(row, **options))[:0]
 
 
 def _predict_block(blocks: list[Any], booster: Booster, request: _Request) -> Array:

@@ -178,7 +178,7 @@ class _Run:
                 placement = matrix._place(workers, self._binning(matrix), like and like._schema)
             placements.append(placement)
             keys = [shard.key for shard in placement.shards]
-            placed.append(Placed(keys, like and self.matrices.index(like)))
+            placed.append(Placed(keys, self.matrices.index(like) if like else None))
         if self.params.verbosity >= 2:
             rows = ", ".join(f"{count:,}" for count in placements[self.training].rows)
             journal.record(f"rows on each rank: {rows}")

@@ -65,6 +65,7 @@ class Turn:
                 letter = self._letters.get(timeout=CHECK_SECONDS)
                 if letter[0] == "unreachable":
                     raise self._no_scheduler()
+                self._check_all()  # a closing client cancels futures, which looks like lost data
                 return letter
 
     def _check_all(self) -> None:
@@ -112,7 +113,7 @@ class Turn:
     async def _await_futures(self, futures: list[Future], kind: str) -> None:
         async def settled(future: Future) -> Future:
             # distributed.wait would use the default client's loop, which may be another.
-            await future._state.wait()
+            await future._state.wait()  # type: ignore[union-attr]
             return future
 
         waits = [asyncio.ensure_future(settled(future)) for future in futures]

@@ -14,7 +14,7 @@ PRIVATE = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--
 def test_three_hosts_train_over_tls_and_survive_cut_links(tmp_path):
     if not (shutil.which("unshare") and shutil.which("ip")):
         pytest.skip("needs unshare and ip")
-    wiring = "ip link add hub type bridge && ip link add a type veth peer name b"
+    wiring = "ip link add hub type bridge && ip link add one type veth peer name two"
     probe = subprocess.run([*PRIVATE, "sh", "-c", wiring], capture_output=True, text=True)
     if probe.returncode:
         pytest.skip(f"cannot make network namespaces: {probe.stderr.strip()}")

@@ -205,8 +205,9 @@ def test_fits_started_from_tasks_on_one_thread_workers(client):
 
 
 def test_cancelling_the_task_that_started_a_fit(client):
+    together(client, matrix_on(client), rounds=0)  # which installs the coordinator
     task = client.submit(fit_in_a_task, 0, **FOREVER)
-    eventually(lambda: (turn := coordinator_of(client).holder) and turn.met.is_set())
+    eventually(lambda: any(turn.met.is_set() for turn in coordinator_of(client).holders))
     task.cancel()
     eventually(lambda: not coordinator_of(client).turns, 5)
     assert_workers_are_free(client)
@@ -304,5 +305,5 @@ def test_three_hundred_fits_leak_nothing():
         before = fits(30)
         growth = fits(270) - before
         coordinator = coordinator_of(client)
-        assert not coordinator.turns and not coordinator.waiting and coordinator.holder is None
+        assert not coordinator.turns and not coordinator.waiting and not coordinator.holders
     assert (growth <= [16 * 2**20, 6, 2, 0]).all(), growth
