@@ -78,12 +78,17 @@ KERNEL(THREADS, 4) partition(Growth tree, Page page, RowLists lists, const int* 
     }
     __syncthreads();
     int* out = (split.depth & 1 ? lists.even : lists.odd) + span.begin;
+    // Nothing reads the rows of a child whose histogram is derived and whose own children are final.
+    const Task *tasks = tree.tasks + 2 * i;
+    const bool wants_left = tasks[0].subtract_from < 0 || tasks[0].keep_in >= 0;
+    const bool wants_right = tasks[1].subtract_from < 0 || tasks[1].keep_in >= 0;
+    const u32 wanted = (wants_left ? lefts : 0) | (wants_right ? ~lefts : 0);
     int left_at = warp_lefts[warp], right_at = span.count - 1 - warp_rights[warp] - lane();
 #pragma unroll
     for (int k = 0; k < EACH; k++) {
       u32 to_left = __ballot_sync(ALL_LANES, lefts >> k & 1);
       int rank = __popc(to_left & lanes_below());
-      if (row[k] >= 0) out[(lefts >> k & 1 ? left_at : right_at) + rank] = row[k];
+      if (row[k] >= 0 && wanted >> k & 1) out[(lefts >> k & 1 ? left_at : right_at) + rank] = row[k];
       left_at += __popc(to_left), right_at -= 32 - __popc(to_left);
     }
     __syncwarp();
