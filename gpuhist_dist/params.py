@@ -45,7 +45,7 @@ def _literal(value: Any) -> Any:
         return value
     try:
         return ast.literal_eval(value.strip() or "()")
-    except (ValueError, SyntaxError, RecursionError):
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         raise ValueError("Input should be a list") from None
 
 
