@@ -8,10 +8,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-import cupy as cp
-
 import gpuhist_dist as gh
-from benchmarks.timing import hardware, release_memory, seconds
+from benchmarks.timing import hardware, release_memory, seconds, xp
 from benchmarks.workloads import WORKLOADS, generate
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.collective.group import Group
@@ -54,7 +52,7 @@ class Mirror(Group):
         return [payload] * self.size
 
     def concatenate(self, backend: Backend, part: Array) -> Array:
-        return cp.concatenate([part] * self.size)
+        return xp.concatenate([part] * self.size)
 
     def check(self) -> None:
         pass
@@ -81,7 +79,7 @@ def one_rank(params: dict[str, Any], matrix: gh.DMatrix, size: int) -> tuple[flo
 def project(name: str) -> None:
     load, rows = WORKLOADS[name], {"one rank, measured": [], "MB a tree": []}
     rows |= {link: [] for link in LINKS}
-    x, y = generate(cp, load, load.rows, 0)
+    x, y = generate(xp, load, load.rows, 0)
     for size in SIZES:
         share = slice(load.rows // size)
         compute, group = one_rank(load.params, gh.DMatrix(x[share], y[share]), size)

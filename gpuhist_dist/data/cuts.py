@@ -20,7 +20,9 @@ from gpuhist_dist.data.survey import Survey
 
 SAMPLE_PER_BIN = 128
 LARGEST_SAMPLE = 1 << 21
-MOST_KEYS_AT_ONCE = 1 << 25
+# Each run of keys takes a pass over the rows, which costs little unless they are streamed.
+MOST_KEYS_AT_ONCE = 1 << 23
+MOST_KEYS_WHEN_STREAMING = 1 << 25
 # Some of a weighted sample is drawn evenly, so that a few huge weights cannot hide the other rows.
 EVEN_SHARE = 1 / 16
 LOWEST = np.finfo(np.float32).min
@@ -51,6 +53,10 @@ class Cuts:
         own = slice(features.start, features.stop)
         by_feature = self.starts[own], self.counts[own], self.room[own], self.categorical[own]
         return Cuts(self.edges, *by_feature, self.max_bin)
+
+
+def sample_size(max_bin: int) -> int:
+    return min(SAMPLE_PER_BIN * max(max_bin, 256), LARGEST_SAMPLE)
 
 
 def find_cuts(pieces: Pieces, survey: Survey, max_bin: int, backend: Backend, group: Group) -> Cuts:
@@ -104,7 +110,7 @@ class _Sample:
         self, pieces: Pieces, survey: Survey, max_bin: int, backend: Backend, group: Group
     ) -> None:
         self._pieces, self._survey, self._backend, self._group = pieces, survey, backend, group
-        size = min(SAMPLE_PER_BIN * max(max_bin, 256), LARGEST_SAMPLE)
+        size = sample_size(max_bin)
         counts = np.where(survey.categorical, 0, survey.counts)
         weighted = survey.weight_sums > 0
         # A weight shows as repeats of a key, so even a short column needs several keys a row.
@@ -119,8 +125,9 @@ class _Sample:
 
     def runs(self) -> Iterator[range]:
         """Runs of features whose samples fit in memory together."""
-        free = min(self._group.gather_json(self._backend.free_bytes()))
-        passes = np.cumsum(self._sizes) // min(MOST_KEYS_AT_ONCE, max(free // 64, 1 << 16))
+        most = MOST_KEYS_AT_ONCE if self._pieces.resident else MOST_KEYS_WHEN_STREAMING
+        most = min(most, max(self._backend.free_bytes() // 64, 1 << 16))
+        passes = np.cumsum(self._sizes) // min(self._group.gather_json(most))
         bounds = [0, *(np.flatnonzero(np.diff(passes)) + 1).tolist(), len(passes)]
         return map(range, bounds, bounds[1:])
 

@@ -4,6 +4,7 @@ from gpuhist_dist.backend import Backend
 from gpuhist_dist.backend.records import Split
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning import Binned
+from gpuhist_dist.data.cuts import MOST_KEYS_AT_ONCE, sample_size
 from gpuhist_dist.data.paging import bytes_per_row
 from gpuhist_dist.errors import DeviceError
 from gpuhist_dist.params import Params
@@ -70,7 +71,9 @@ def estimate_peak(
     )
     histograms = schedule.width * _bytes_per_build(layout, bool(binned.cuts.categorical.any()))
     histograms += schedule.n_slots * BIN_BYTES * layout.part_bins
-    return sum(pages if binned.resident else pages[-2:]) + rows + histograms
+    sampled = min(binned.placement[1], sample_size(params.max_bin)) * len(binned.cuts.counts)
+    keys = 8 * min(sampled, MOST_KEYS_AT_ONCE)  # freed, but the allocator keeps them
+    return sum(pages if binned.resident else pages[-2:]) + rows + histograms + keys
 
 
 def fit_exact(n_chunks: int, backend: Backend, world: Group) -> int:

@@ -1,4 +1,4 @@
-"""Counts what the grower sends between ranks, also when a recorded graph does the sending."""
+"""Counts the sums that trees take between ranks, also when a recorded graph does the sending."""
 
 from collections.abc import Callable
 
@@ -26,6 +26,9 @@ class Traffic(Group):
 
     def allgather(self, payload: bytes) -> list[bytes]:
         return self._group.allgather(payload)
+
+    def concatenate(self, backend: Backend, part: Array) -> Array:
+        return self._group.concatenate(backend, part)
 
     def check(self) -> None:
         self._group.check()

@@ -10,7 +10,7 @@ THREADS = 1 << THREAD_BITS
 SECTOR_BITS = 3  # a sector of global memory holds 8 values
 TEAM_BYTES = 4 * THREADS * IN_FLIGHT
 # Shared memory comes out of the L1 cache, which has to keep the trees being walked.
-CACHE_SHARE = 1 / 4
+CACHE_SHARE = 1 / 16
 # Read in place, a value costs a 32-byte sector; staged, a row costs 4 bytes for each column.
 COLUMNS_WORTH_A_STEP = 8
 BLOCKS_PER_MULTIPROCESSOR = 128  # in turn: many short blocks end more evenly than a few long ones
