@@ -1,6 +1,7 @@
 # Each target installs what it needs into .venv, or into the folder that VENV names.
 VENV ?= .venv
 PYTHON ?= python3
+PYTHONS ?= python3.11 python3.13
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 
@@ -10,7 +11,14 @@ comma := ,
 DEMO_EXTRAS = demo$(if $(CUDA),$(comma)cuda$(CUDA))
 TEST_EXTRAS = $(if $(CUDA),test-tools$(comma)cuda$(CUDA)$(comma)ucx$(CUDA),test)
 
-.PHONY: help demo test lint format
+APT := DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends
+CONDA ?= micromamba
+TOOLS := $(abspath $(VENV))/tools
+CHECK := PATH="$(TOOLS)/bin:$$PATH" $(BIN)/python -m pytest -m deployment
+# Runs what follows in a network that has only loopback.
+PRIVATELY := tests/deploy/loopback env
+
+.PHONY: help demo test lint format test-packaging test-slurm test-kubernetes test-docker
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
@@ -31,6 +39,27 @@ lint: $(VENV)/has-lint ## Check style, types and layers
 format: $(VENV)/has-lint ## Format the code
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+test-packaging: $(VENV)/has-$(TEST_EXTRAS) ## Install cleanly on each of PYTHONS, and train
+	PYTHONS="$(PYTHONS)" $(CHECK) tests/test_packaging.py $(ARGS)
+
+# The next three need root on Debian; the last two also micromamba, or CONDA=conda.
+test-slurm: $(VENV)/has-$(TEST_EXTRAS) $(VENV)/has-slurm ## Train under a real Slurm
+	apt-get update -qq && $(APT) iproute2 munge openssl shellcheck slurm-wlm
+	$(PRIVATELY) $(CHECK) tests/deploy/test_slurm.py $(ARGS)
+
+test-kubernetes: $(VENV)/has-$(TEST_EXTRAS) $(TOOLS) ## Install the chart on a real API server
+	apt-get update -qq && $(APT) iproute2 openssl
+	$(INSTALL) dask-kubernetes
+	$(PRIVATELY) $(CHECK) tests/deploy/test_kubernetes.py $(ARGS)
+
+test-docker: $(VENV)/has-$(TEST_EXTRAS) $(TOOLS) ## Build both images, and train in one
+	apt-get update -qq && $(APT) buildah debootstrap iproute2
+	$(CHECK) tests/deploy/test_docker.py $(ARGS)
+
+$(TOOLS): | $(BIN)/pip
+	$(CONDA) create --yes --prefix $@ --override-channels --channel conda-forge \
+	    docker-compose etcd kubernetes-client kubernetes-helm kubernetes-server
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
