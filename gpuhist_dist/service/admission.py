@@ -9,6 +9,8 @@ from typing import Any
 
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.jobs.spec import Job, PredictJob, TrainJob, parse_job, read_document
+from gpuhist_dist.metrics import names as metric_names
+from gpuhist_dist.params import parse_params
 from gpuhist_dist.service.folder import MODEL, StateFolder
 from gpuhist_dist.service.roots import Roots
 from gpuhist_dist.service.store import NoSuchJob, Store
@@ -23,9 +25,8 @@ def read_fields(body: bytes) -> dict[str, Any]:
     try:
         text = json.dumps(document, ensure_ascii=False, allow_nan=False).encode()
     except (TypeError, ValueError):  # such as a date, infinity or half a surrogate pair
-        raise ParameterError(
-            f"{_unfit_field(document)} must be plain text or finite numbers; put quotes around a date"
-        ) from None
+        need = "must be plain text or finite numbers; put quotes around a date"
+        raise ParameterError(f"{_unfit_field(document)} {need}") from None
     job = parse_job(json.loads(text))
     stated = job.model_fields_set | {"kind", "rounds"}
     return job.model_dump(mode="json", include=stated, exclude_none=True)
@@ -93,6 +94,11 @@ def _fault(field: str, path: str) -> str | None:
 
 
 def _check_training(job: TrainJob) -> None:
+    for metric in parse_params(job.params).eval_metric:
+        try:
+            metric_names.parse(metric)
+        except ParameterError as error:
+            raise ParameterError(f"params: {error}") from None
     sparse = job.format == "libsvm" or re.search(r"\.(lib)?svm(\.\w+)?$", job.data.lower())
     if job.label is None and not sparse:
         raise ParameterError("label: name the column to predict, or set format to libsvm")

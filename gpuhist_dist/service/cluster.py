@@ -46,7 +46,7 @@ def sight(client: "Client") -> Sighting | None:
 
 
 class Cluster:
-    """`latest` is None while there is no scheduler. `failure` is set if a local one never starts."""
+    """`latest` is None while there is no scheduler. `failure` is set if ours never starts."""
 
     def __init__(self, scheduler: str | None, workers: int | None) -> None:
         self._scheduler, self._workers = scheduler, workers

@@ -1,4 +1,4 @@
-"""The queue at work: jobs start in order of submission, as many at once as there are workers for."""
+"""The queue at work: jobs start in order of submission, side by side where they fit."""
 
 import logging
 import threading

@@ -56,7 +56,7 @@ class Roots:
             return
         for path in map(Path, paths):
             if not self._holds(path):
-                # Named no further than the link, since the names beyond it are not the job's to see.
+                # Named no further than the link, since names beyond it are not the job's to see.
                 while not self._holds(path.parent) and path != path.parent:
                     path = path.parent
                 raise ParameterError(f"{str(path)!r} leads outside the data roots")

@@ -160,7 +160,7 @@ class Store:
 
     def counts(self) -> dict[State, int]:
         found = self._read("SELECT state, count(*) FROM jobs GROUP BY state")
-        return dict.fromkeys(STATES, 0) | {state: count for state, count in found}
+        return dict.fromkeys(STATES, 0) | {row[0]: row[1] for row in found}
 
     def repeated(self, key: str | None, fields: dict[str, Any]) -> JobDetail | None:
         """The job that an earlier request with this idempotency key made."""
@@ -229,7 +229,7 @@ class Store:
             self._writer.execute("UPDATE jobs SET restarts = restarts + 1 WHERE id = ?", (job,))
 
     def advance(self, job: str, done: int, total: int, first: int, history: dict[str, Any]) -> None:
-        """`history` holds the scores of the rounds from `first` on, and replaces any told before."""
+        """`history` holds the scores from round `first` on, and replaces any told before."""
         latest = {
             name: {metric: scores[-1] for metric, scores in metrics.items() if scores}
             for name, metrics in history.items()

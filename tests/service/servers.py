@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -86,6 +87,9 @@ class Server:
             trust_env=False,
         )
         return self
+
+    def scheduler(self):
+        return re.findall(r"tcp://127\.0\.0\.1:\d+", self.log.read_text())[-1]
 
     def family(self):
         return psutil.Process(self.process.pid).children(recursive=True)

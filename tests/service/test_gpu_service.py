@@ -32,6 +32,7 @@ def test_the_service_trains_the_cpus_trees_on_a_gpu(tmp_path):
         assert "the LocalCUDACluster at tcp://127.0.0.1:" in server.log.read_text()
 
         scoring = {"model": f"job://{job}", "data": "large.parquet", "params": {"device": "cuda"}}
-        assert server.finished(job := server.submit(scoring))["error"] is None
+        job = server.submit(scoring)
+        assert server.finished(job)["error"] is None
         scores = csv.read_csv(io.BytesIO(server.http.get(f"/v1/jobs/{job}/predictions").content))
         np.testing.assert_allclose(scores["prediction"], expected.predict(matrix), rtol=1e-6)
