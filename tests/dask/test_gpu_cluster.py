@@ -18,6 +18,7 @@ from distributed import Client, WorkerPlugin
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
+from gpuhist_dist.backend import open_backend
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
 from gpuhist_dist.dask.doctor import examine
@@ -263,9 +264,16 @@ def test_a_ucx_cluster_with_an_rmm_pool(monkeypatch):
 
         cupy.cuda.set_allocator(rmm_cupy_allocator)
 
+    def rmm_pool_counted():
+        import cupy
+
+        return open_backend("cuda").free_bytes() - cupy.cuda.runtime.memGetInfo()[0]
+
     monkeypatch.setenv("UCX_NET_DEVICES", "lo")
     with sharing_a_gpu(2, protocol="ucx", rmm_pool_size="1GB") as client:
         client.run(allocate_from_rmm)
+        for worker, counted in client.run(rmm_pool_counted).items():
+            assert counted > 4e8, f"{worker} takes its pool of 1 GB for memory in use"
         assert all(address.startswith("ucx") for address in client.nthreads())
         for collective in ("nccl", "ucx"):
             check_same_bytes(client, {"collective": collective})

@@ -163,7 +163,7 @@ class CudaBackend(Launcher):
 
     def free_bytes(self) -> int:
         pool = cupy.get_default_memory_pool()
-        free = runtime.memGetInfo()[0] + pool.free_bytes()
+        free = runtime.memGetInfo()[0] + pool.free_bytes() + _rmm_pool_bytes() // 2
         return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
 
     def _address(self, array: Array) -> int:
@@ -199,6 +199,18 @@ class CudaBackend(Launcher):
             self.device.attributes["MaxSharedMemoryPerBlockOptin"] - static,
         )
         return function
+
+
+def _rmm_pool_bytes() -> int:
+    """The size of the RMM pool that CuPy draws from, if any. RMM does not tell how much is free."""
+    if getattr(cupy.cuda.get_allocator(), "__name__", "") != "rmm_cupy_allocator":
+        return 0
+    import rmm
+
+    resource = rmm.mr.get_current_device_resource()
+    while not hasattr(resource, "pool_size") and hasattr(resource, "get_upstream"):
+        resource = resource.get_upstream()
+    return int(resource.pool_size()) if hasattr(resource, "pool_size") else 0
 
 
 class _CudaUpload(Upload):
