@@ -11,7 +11,7 @@ from gpuhist_dist.booster import Booster
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.convert import conform
 from gpuhist_dist.data.shard import Shard
-from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.tree import Tree
@@ -106,12 +106,18 @@ class Trainer:
         try:
             # Rows of the margins are cut once: slicing a device array takes microseconds.
             self._followers: list[tuple[Any, list[Array]]] = [
-                (self._grower.follow(shard), list(margins))
-                for shard, margins in self._tracked.values()
+                (self._follow(shard), list(margins)) for shard, margins in self._tracked.values()
             ]
         except BaseException:
             self.close()
             raise
+
+    def _follow(self, shard: Shard) -> Any:
+        try:
+            return self._grower.follow(shard)
+        except DataError as error:
+            name = next(each.name for each in self._sets if each.shard is shard)
+            raise DataError(f"in the evaluation set {name!r}, {error}") from None
 
     def _follow_changes(self, params: Params) -> None:
         changed = differences(self._params, params).keys() - READ_EACH_TREE

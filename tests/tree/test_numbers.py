@@ -140,6 +140,15 @@ def test_gradients_that_overflow_float32_are_named(device, more):
         fit({"device": device, "base_score": 0} | more, train)
 
 
+def test_infinity_in_an_evaluation_set_is_not_blamed_on_the_training_rows(device):
+    data = make_data()
+    train = gh.DMatrix(data.x, data.y)
+    data.x[3, 2] = np.inf
+    evals = [(train, "train"), (gh.DMatrix(data.x, data.y), "later")]
+    with pytest.raises(DataError, match="evaluation set 'later', column 2, row 3"):
+        fit({"device": device}, train, evals=evals)
+
+
 @pytest.mark.gpu
 def test_more_cells_than_32_bits_can_count():
     import cupy
