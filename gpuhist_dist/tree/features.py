@@ -22,7 +22,9 @@ class FeatureChoice:
     ) -> None:
         self._backend, self._seed = backend, params.seed
         n_features = schema.n_features
-        self._weights = np.array(weights or [1] * n_features, np.float32)
+        weights = weights or (1.0,) * n_features
+        # Lots are divided by these, and would overflow if all were tiny.
+        self._weights = np.divide(weights, max(weights) or 1).astype(np.float32)
         self.monotone = _directions(params, schema)
         members = _interaction_sets(params, schema)
 

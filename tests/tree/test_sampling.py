@@ -116,9 +116,10 @@ def test_the_chances_over_many_draws(weights):
     np.testing.assert_allclose(drawn.mean(axis=0), np.divide(weights, sum(weights)), atol=0.005)
 
 
-def test_features_of_weight_zero_do_not_fill_up_a_sample(device):
+@pytest.mark.parametrize("weights", [(1, 1e-9), (1e-42, 1e-43)])
+def test_features_of_weight_zero_do_not_fill_up_a_sample(device, weights):
     params = {"device": device, "colsample_bytree": 0.8, "colsample_bynode": 0.9}
-    forest = forest_of_noise(params, 10, 5, [0, 1, 0, 0, 1e-9, 0, 0, 0, 0, 0])
+    forest = forest_of_noise(params, 10, 5, [0, weights[0], 0, 0, weights[1], 0, 0, 0, 0, 0])
     assert {node.feature for tree in forest for node in tree} == {1, 4}
 
 
