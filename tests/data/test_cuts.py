@@ -155,7 +155,7 @@ def in_a_record(x):
 
 
 STRIDED = {
-    "by column": np.asfortranarray,
+    "by column": lambda x: x.T.copy().T,
     "every other": lambda x: x.repeat(2, axis=0).repeat(3, axis=1)[::2, ::3],
     "reversed": lambda x: x[::-1, ::-1],
     "broadcast": lambda x: np.broadcast_to(x[:, :1], x.shape),
@@ -171,6 +171,17 @@ def test_any_strides(backend, layout):
     plain = edges_of(Data(x.copy("C"), x[:, 0]).shard(), backend)
     np.testing.assert_array_equal(edges, plain)
     assert_decodes_to_edges(shard, x, edges)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layout", ["every other", "reversed", "broadcast", "by column"])
+def test_any_strides_on_the_device(layout):
+    x = np.random.default_rng(0).normal(size=(300, 5)).astype(np.float32)
+    with make_backend("cuda") as backend:
+        view = STRIDED[layout](backend.asarray(x))
+        edges = edges_of(shard := Data(view, x[:, 0]).shard(), backend)
+        assert_decodes_to_edges(shard, STRIDED[layout](x), edges)
+    assert [len(column) for column in edges] == [255] * 5
 
 
 @pytest.mark.parametrize("sparse", [False, True])

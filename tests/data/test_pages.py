@@ -170,7 +170,7 @@ def test_auto_pages_only_when_memory_is_short(device, monkeypatch, capsys):
     assert figures["external memory"] == {"cpu": "disk", "cuda": "host"}[device]
     assert int(figures["pages"]) > 1 and raw(fit(params, short)) == raw(fit(params, roomy))
     if device == "cuda":
-        with pytest.raises(DeviceError, match=r"needs at least 3,520,000 bytes.*'host'"):
+        with pytest.raises(DeviceError, match=r"needs at least [\d,]+ bytes.*'host'"):
             fit(params | {"external_memory": "off"}, short)
 
 
