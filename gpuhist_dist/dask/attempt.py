@@ -67,6 +67,7 @@ class Attempt:
             params.device,
             params.nthread,
             params.collective,
+            shares_cluster=most_workers.get() is not None,
         )
         turn.call("launch", job=cloudpickle.dumps(job))
         if size > 1:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import cloudpickle
-from distributed import Worker, get_worker
+from distributed import Worker, get_worker, rejoin, secede
 from distributed.core import error_message
 
 from gpuhist_dist.backend import Backend, open_backend
@@ -41,6 +41,7 @@ class Summons:
     device: str
     nthread: int
     collective: str
+    shares_cluster: bool  # other jobs run on the other workers
 
 
 class Job(Protocol):
@@ -53,6 +54,10 @@ def run_rank(version: str, summons: bytes, rank: int, *shards: None) -> None:
     details: Summons = pickle.loads(summons)
     line = _Line(get_worker(), details, rank)
     with contextlib.ExitStack() as stack:
+        if details.shares_cluster:
+            # Another job's rows may lie on this worker, and its tasks must not wait for this fit.
+            secede()
+            stack.callback(rejoin)  # this thread's back end, with its memory, is used again
         stack.enter_context(contextlib.closing(line))
         stack.enter_context(warnings_to(lambda text: line.send("warning", text)))
         # The outcome is posted before the connections close, so a cause precedes its echoes.
