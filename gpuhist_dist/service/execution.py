@@ -33,6 +33,7 @@ from gpuhist_dist.service.roots import Roots
 BATCH_SECONDS = 0.25
 IMPORTANCES_KEPT = 50
 LONGEST_TEXT = 4000
+STOPPED = Verdict("interrupted", "the job's process was asked to stop")
 
 
 class Reporter(Monitor):
@@ -42,6 +43,10 @@ class Reporter(Monitor):
         self._unsent: tuple[int, int, int, dict[str, Any]] | None = None
         self._started = False
         threading.Thread(target=self._flush_regularly, daemon=True).start()
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping
 
     def send(self, message: Any) -> None:
         with self._lock:
@@ -100,9 +105,11 @@ def execute(order: Order, service: Connection) -> None:
         with warnings_to(reporter.warn):
             verdict = Verdict("succeeded", _run(order, client, reporter))
     except TrainingStopped:
-        verdict = Verdict("interrupted", "the job's process was asked to stop")
+        verdict = STOPPED
     except Exception as error:
-        verdict = _blame(error, order, client)
+        # The checkpoint is saved, so a request to stop need not wait for a silent scheduler.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        verdict = STOPPED if reporter.stopping else _blame(error, order, client)
     reporter.send(verdict)
     if client and verdict.kind != "interrupted":
         client.close()

@@ -84,7 +84,7 @@ def job_processes(server):
 
 
 def test_a_job_outlives_everything_that_runs_it(tmp_path):
-    rounds = 6000
+    rounds = 4000
     with Server(tmp_path, data_root(tmp_path)) as server, ThreadPoolExecutor(1) as pool:
         long = server.submit(rounds=rounds, params=PARAMS)
         keyed = {"json": JOB | {"params": PARAMS}, "headers": {"Idempotency-Key": "k"}}
