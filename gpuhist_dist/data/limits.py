@@ -1,10 +1,11 @@
 """How much data is accepted, and the warnings about columns that are probably mistakes."""
 
+import re
 import warnings
 
 from gpuhist_dist.backend import Array
 from gpuhist_dist.errors import DataError, GPUHistWarning
-from gpuhist_dist.model.schema import Schema
+from gpuhist_dist.model.schema import Categories, Schema
 
 MAX_COLUMNS = 2**24
 MAX_CATEGORIES = 65_535
@@ -13,6 +14,11 @@ EXACT_INTEGERS = 2**24  # float32 holds every integer up to this size
 # A column is like an id when nearly every row has a name of its own. Few rows prove nothing.
 ID_SHARE = 0.9
 ID_LEAST_ROWS = 100
+
+# Text is like a column of numbers when nearly all of its different values are.
+NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?\s*")
+NUMBERS_SHARE = 0.9
+LEAST_NUMBERS = 10
 
 
 def check_width(n_columns: int) -> None:
@@ -40,6 +46,21 @@ def warn_of_ids(schema: Schema, n_rows: int) -> None:
                 GPUHistWarning,
                 stacklevel=2,
             )
+
+
+def warn_of_numbers_as_text(names: Categories, column: str) -> None:
+    """One stray word makes pandas and Dask read a whole column as text. Digits alone are codes."""
+    texts = list(map(str, names))
+    words = [text for text in texts if not NUMBER.fullmatch(text)]
+    numeric = len(texts) - len(words) >= max(LEAST_NUMBERS, NUMBERS_SHARE * len(texts))
+    if numeric and not all(map(str.isdigit, texts)):
+        stray = f", and {words[0][:80]!r}" if words else ""
+        warnings.warn(
+            f"{column} holds numbers stored as text{stray}, and is taken as categories; "
+            "convert it to numbers or, if they are names, to a categorical dtype",
+            GPUHistWarning,
+            stacklevel=2,
+        )
 
 
 def has_large_integers(matrix: Array) -> bool:
