@@ -4,6 +4,7 @@ Narwhals hides which library a frame is from. Host columns are then read through
 cuDF's stay on the device.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +27,12 @@ class Factors:
 
     values: Sequence[Any]
     positions: Array
+    value_type: object = None  # as pandas or Arrow gives it
+
+    def integer_type(self) -> str | None:
+        """NumPy's name for the type of the values, if they are integers."""
+        found = re.match(r"u?int\d+", str(self.value_type).lower())
+        return found[0] if found else None
 
     def used(self) -> list[int]:
         """The positions that occur. A dtype may list more, which must not change a model."""
@@ -78,7 +85,8 @@ def read_column(series: nw.Series[Any], what: str) -> Column:
     if hasattr(native.dtype, "fill_value"):
         native = native.sparse.to_dense()
     if hasattr(native.dtype, "categories"):
-        return _CodedColumn(Factors(native.dtype.categories.tolist(), native.array.codes))
+        listed = native.dtype.categories
+        return _CodedColumn(Factors(listed.tolist(), native.array.codes, listed.dtype))
     if isinstance(native.dtype, np.dtype) and native.dtype.kind in "biuf":
         return _PlainColumn(native.to_numpy(), what)
     if hasattr(native.dtype, "freq") and hasattr(native.array, "to_timestamp"):
@@ -157,7 +165,7 @@ class _ArrowColumn(Column):
         blank = pc.is_null(coded.dictionary, nan_is_null=True).to_numpy(zero_copy_only=False)
         if blank.any():
             positions = np.where(blank[positions], -1, positions)
-        return Factors(_ArrowValues(coded.dictionary), positions)
+        return Factors(_ArrowValues(coded.dictionary), positions, coded.dictionary.type)
 
 
 class _ArrowValues(Sequence[Any]):
@@ -199,4 +207,5 @@ class _DeviceColumn(Column):
     def factors(self) -> Factors:
         coded = self._series.to_native().astype("category").cat
         positions = coded.codes.astype("int32").fillna(-1).to_cupy()
-        return Factors(_ArrowValues(coded.categories.to_arrow()), positions)
+        listed = coded.categories.to_arrow()
+        return Factors(_ArrowValues(listed), positions, listed.type)

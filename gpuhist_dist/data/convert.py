@@ -47,7 +47,7 @@ def describe(
     width = frame.shape[1]
     check_width(width)
     schema = labelled(Schema(width), frame.names if feature_names is None else feature_names)
-    categories = frame.dictionaries(schema)
+    categories, integer_types = frame.dictionaries(schema)
     if categories and not enable_categorical:
         raise DataError(
             f"{schema.column(min(categories))} holds text or categories, "
@@ -55,7 +55,8 @@ def describe(
         )
     # Every numeric dtype is "float", so that a model does not depend on how numbers were stored.
     types = tuple("c" if feature in categories else "float" for feature in range(width))
-    return labelled(Schema(width, schema.names, types, categories), None, feature_types)
+    schema = Schema(width, schema.names, types, categories, integer_types)
+    return labelled(schema, None, feature_types)
 
 
 def labelled(
@@ -118,7 +119,12 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
     types = first.types and tuple(
         "c" if feature in categories else kind for feature, kind in enumerate(first.types)
     )
-    return Schema(first.n_features, first.names, types, categories)
+    integer_types = {}
+    for feature in named:
+        found = {part.integer_types.get(feature) for part in schemas if feature in part.categories}
+        if len(found) == 1 and (shared := found.pop()):
+            integer_types[feature] = shared
+    return Schema(first.n_features, first.names, types, categories, integer_types)
 
 
 def _odd(first: Schema, other: Schema) -> str:

@@ -38,9 +38,9 @@ class Frame:
     def column(self, index: int, what: str) -> Column:
         return read_column(self._frame.get_column(self._keys[index]), what)
 
-    def dictionaries(self, schema: Schema) -> dict[int, Categories]:
-        """The sorted names in each column of text or categories. One with none is left out."""
-        found = {}
+    def dictionaries(self, schema: Schema) -> tuple[dict[int, Categories], dict[int, str]]:
+        """The sorted names in each column that has any, and the type of integer names."""
+        found, integer_types = {}, {}
         for feature in range(self.shape[1]):
             what = schema.column(feature)
             column = self.column(feature, what)
@@ -50,9 +50,11 @@ class Frame:
                 check_category_count(len(used), what)
                 if used:
                     found[feature] = categories.sorted_union([factors.names(used)], what)
+                    if integer_type := factors.integer_type():
+                        integer_types[feature] = integer_type
             elif not column.temporal:
                 warn_of_rounding(column.numbers(), what)
-        return found
+        return found, integer_types
 
     def dtype_codes(self, schema: Schema) -> dict[int, tuple[int, ...]]:
         """The codes that categorical dtypes give to the names in this frame's own schema."""

@@ -28,6 +28,7 @@ def save_shard(shard: Shard, path: PathLike) -> None:
         "names": schema.names,
         "types": schema.types,
         "categories": list(schema.categories.items()),
+        "integer_types": list(schema.integer_types.items()),
         "feature_weights": shard.feature_weights,
     }
     given = {name: getattr(shard.targets, name) for name in FIELDS}
@@ -64,6 +65,7 @@ def load_shard(path: PathLike) -> Shard:
         stored = arrays["values"], arrays["features"], arrays["row_start"]
         data = scipy.sparse.csr_matrix(stored, tuple(facts["shape"]))
     categories = {feature: tuple(names) for feature, names in facts["categories"]}
-    schema = Schema(describe(data).n_features, categories=categories)
+    integer_types = dict(facts.get("integer_types", ()))
+    schema = Schema(describe(data).n_features, None, None, categories, integer_types)
     schema = labelled(schema, facts["names"], facts["types"])
     return make_shard([arrays | {"data": data}], schema, feature_weights=facts["feature_weights"])

@@ -10,15 +10,19 @@ from gpuhist_dist.errors import GPUHistWarning, ModelError
 from gpuhist_dist.model.schema import Categories, Schema
 from gpuhist_dist.model.section import Section
 
-# XGBoost numbers i8, u8, i16 ... u64 from 9, and stores unsigned values in the signed type.
-FIRST_INTEGER, INT64, UINT64 = 9, 15, 16
+# XGBoost numbers these from 9, and stores those that UBJSON lacks in the signed type.
+INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+FIRST_INTEGER = 9
 # Flipping the top bit puts unsigned bytes in the order of XGBoost's signed ones.
 SIGNED_ORDER = bytes(byte ^ 0x80 for byte in range(256))
 
 
 def write_categories(schema: Schema) -> dict[str, Any]:
-    columns = [schema.categories.get(feature) for feature in range(schema.n_features)]
-    entries, orders = zip(*map(_write_column, columns), strict=True)
+    columns = [
+        _write_column(schema.categories.get(feature), schema.integer_types.get(feature, "int64"))
+        for feature in range(schema.n_features)
+    ]
+    entries, orders = zip(*columns, strict=True)
     return {
         "enc": list(entries),
         "feature_segments": np.cumsum([0, *map(len, orders)]).astype(np.int32),
@@ -26,12 +30,17 @@ def write_categories(schema: Schema) -> dict[str, Any]:
     }
 
 
-def read_categories(stored: Section, n_features: int, cut_short: bool) -> dict[int, Categories]:
-    """`cut_short` is for writers that count a name's characters and store that many bytes."""
+def read_categories(
+    stored: Section, n_features: int, cut_short: bool
+) -> tuple[dict[int, Categories], dict[int, str]]:
+    """The names, and the types of those that are integers.
+
+    `cut_short` is for writers that count a name's characters and store that many bytes.
+    """
     entries = stored.sections("enc")
     if entries and len(entries) != n_features:
         raise stored.fault("enc", f"has {len(entries)} entries for {n_features} features")
-    categories = {}
+    categories, integer_types = {}, {}
     for feature, entry in enumerate(entries):
         if cut_short and "offsets" in entry and _is_cut_short(entry):
             warnings.warn(
@@ -41,20 +50,27 @@ def read_categories(stored: Section, n_features: int, cut_short: bool) -> dict[i
                 stacklevel=2,
             )
             continue
-        names = _read_strings(entry) if "offsets" in entry else _read_integers(entry)
+        if "offsets" in entry:
+            names = _read_strings(entry)
+        else:
+            number = entry.count("type", FIRST_INTEGER, FIRST_INTEGER + len(INTEGER_TYPES) - 1)
+            integer_types[feature] = INTEGER_TYPES[number - FIRST_INTEGER]
+            names = tuple(entry.integers("values").astype(integer_types[feature]).tolist())
         if names is not None:
             if len(set(names)) < len(names):
                 raise entry.fault("values", "names a category twice")
             categories[feature] = names
-    return categories
+    return categories, integer_types
 
 
-def _write_column(names: Any) -> tuple[dict[str, Any], list[int]]:
+def _write_column(names: Any, integer_type: str) -> tuple[dict[str, Any], list[int]]:
     if names is None:
         return {"offsets": np.empty(0, np.int32), "values": np.empty(0, np.int8)}, []
     if names and not isinstance(names[0], str):
-        kind, dtype = (UINT64, np.uint64) if max(names) >= 2**63 else (INT64, np.int64)
-        entry, keys = {"type": kind, "values": np.array(names, dtype).view(np.int64)}, names
+        stored = integer_type if integer_type == "uint8" else integer_type.removeprefix("u")
+        values = np.array(names, integer_type).view(stored)
+        number = FIRST_INTEGER + INTEGER_TYPES.index(integer_type)
+        entry, keys = {"type": number, "values": values}, names
     else:
         encoded = [name.encode() for name in names]
         entry = {
@@ -88,8 +104,3 @@ def _read_strings(entry: Section) -> Categories | None:
         return tuple(text[a:b].decode() for a, b in itertools.pairwise(offsets.tolist()))
     except UnicodeDecodeError:
         raise entry.fault("values", "is not UTF-8") from None
-
-
-def _read_integers(entry: Section) -> Categories:
-    width, unsigned = divmod(entry.count("type", FIRST_INTEGER, UINT64) - FIRST_INTEGER, 2)
-    return tuple(entry.integers("values").astype(f"{'iu'[unsigned]}{2**width}").tolist())

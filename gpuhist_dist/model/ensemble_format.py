@@ -116,9 +116,9 @@ def _read_schema(learner: Section, model: Section, version: list[int]) -> Schema
         raise learner.fault("feature_names", "names a feature twice")
     is_ours = "attributes" in learner and FORMAT_ATTRIBUTE in learner["attributes"]
     cut_short = version < WHOLE_NAMES_VERSION and not is_ours
-    categories = read_categories(model["cats"], n_features, cut_short) if "cats" in model else {}
-    schema = Schema(n_features, names or None, types or None, categories)
-    for feature in categories:
+    named = read_categories(model["cats"], n_features, cut_short) if "cats" in model else ({}, {})
+    schema = Schema(n_features, names or None, types or None, *named)
+    for feature in schema.categories:
         if not schema.is_categorical(feature):
             raise model.fault("cats", f"has categories for the numeric {schema.column(feature)}")
     return schema

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuhist_dist as gh
+from gpuhist_dist.data.convert import describe, merge_schemas
 from gpuhist_dist.model import files
 from gpuhist_dist.model.objective_format import BLOCKS
 from tests.forests import naive_margins, random_ensemble, random_rows
@@ -74,6 +75,33 @@ def test_xgboost_recodes_categories_by_our_names(trained, table, raw_format):
     assert_array_equal(found, trained.inplace_predict(table[0]))
 
 
+@pytest.mark.parametrize(
+    "dtype", [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32)]
+)
+def test_integer_categories_keep_the_type_that_xgboost_insists_on(dtype, tmp_path):
+    names = np.array([np.iinfo(dtype).max, 7, np.iinfo(dtype).min] * 9, dtype)
+    frame, y = pd.DataFrame({"code": pd.Categorical(names)}), np.arange(27) % 3
+    gh.DMatrix(frame, y).save_binary(tmp_path / "rows")
+    ours = gh.train({}, gh.DMatrix(tmp_path / "rows"), 1)
+    expected = ours.inplace_predict(frame)
+    assert len(set(expected)) == 3
+    for raw_format in "json", "ubj":
+        reloaded = gh.Booster(model_file=ours.save_raw(raw_format))
+        assert reloaded.save_raw() == ours.save_raw()
+        if RELEASE >= (3, 4) or dtype.startswith("int"):  # before, it cannot load unsigned ones
+            theirs = in_xgboost(reloaded, raw_format)
+            assert_array_equal(theirs.inplace_predict(frame), expected)
+            assert gh.Booster(model_file=theirs.save_raw(raw_format)).save_raw() == ours.save_raw()
+
+
+def test_parts_keep_the_type_of_integer_categories_unless_they_disagree():
+    def merged(*parts):
+        return merge_schemas([describe(pd.DataFrame({"code": pd.Categorical(p)})) for p in parts])
+
+    assert merged(np.int16([1]), [], pd.array([2], "Int16")).integer_types == {0: "int16"}
+    assert merged(np.int8([1]), np.int16([300])).integer_types == {}
+
+
 def test_treelite_reads_the_codes_only_export(trained, table, tmp_path):
     treelite = pytest.importorskip("treelite")
     frame, names = table[0], trained.get_categories()
@@ -106,6 +134,26 @@ def test_shap_explains_our_file_as_we_do(table):
     assert_allclose(explainer.expected_value, found[0, -1], atol=1e-5)
     explainer.model.model_type = "internal"  # shap's own algorithm rather than XGBoost's
     assert_allclose(explainer.shap_values(x, check_additivity=False), found[:, :-1], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("params", "targets"),
+    [
+        ({"objective": "multi:softprob", "num_class": 3, "num_parallel_tree": 2}, 1),
+        ({"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]}, 1),
+        ({"num_parallel_tree": 3}, 2),
+    ],
+    ids=["classes", "quantiles", "targets"],
+)
+def test_treelite_and_shap_read_forests_of_several_outputs(params, targets):
+    treelite, shap = pytest.importorskip("treelite"), pytest.importorskip("shap")
+    x = np.random.default_rng(0).normal(size=(200, 2)).astype(np.float32)
+    data = gh.DMatrix(x, np.digitize(x[:, :targets], [-0.5, 1]))
+    ours = gh.train(params | {"max_depth": 2, "subsample": 0.7}, data, 2)
+    found = treelite.gtil.predict(treelite.frontend.from_xgboost(in_xgboost(ours)), x)
+    assert_allclose(found.squeeze(), ours.predict(data), atol=1e-5)
+    values = shap.TreeExplainer(in_xgboost(ours)).shap_values(x).transpose(0, 2, 1)
+    assert_allclose(values, ours.predict(data, pred_contribs=True)[..., :-1], atol=1e-5)
 
 
 MODES = [
