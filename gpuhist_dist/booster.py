@@ -72,7 +72,6 @@ class Booster:
     def predict(
         self,
         data: DMatrix,
-        *,
         output_margin: bool = False,
         pred_leaf: bool = False,
         pred_contribs: bool = False,
@@ -100,7 +99,6 @@ class Booster:
     def inplace_predict(
         self,
         data: Any,
-        *,
         iteration_range: Sequence[int] = (0, 0),
         predict_type: str = "value",
         missing: float | None = np.nan,

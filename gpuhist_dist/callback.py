@@ -88,7 +88,6 @@ class EarlyStopping(TrainingCallback):
 
     def __init__(
         self,
-        *,
         rounds: int,
         metric_name: str | None = None,
         data_name: str | None = None,

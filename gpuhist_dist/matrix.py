@@ -135,7 +135,6 @@ class DMatrix:
         self,
         data: Any,
         label: Any = None,
-        *,
         weight: Any = None,
         base_margin: Any = None,
         missing: float | None = None,
@@ -245,7 +244,6 @@ class DMatrix:
 
     def set_info(
         self,
-        *,
         label: Any = None,
         weight: Any = None,
         base_margin: Any = None,
@@ -339,7 +337,6 @@ class QuantileDMatrix(DMatrix):
         self,
         data: Any,
         label: Any = None,
-        *,
         weight: Any = None,
         base_margin: Any = None,
         missing: float | None = None,
@@ -396,7 +393,6 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
     def __init__(
         self,
         data: DataIter,
-        *,
         missing: float | None = None,
         nthread: int | None = None,
         max_bin: int | None = None,

@@ -28,16 +28,16 @@ def train(
     params: ParamsLike,
     dtrain: DaskDMatrix,
     num_boost_round: int = 10,
-    *,
     evals: Sequence[tuple[DaskDMatrix, str]] | None = None,
     obj: CustomObjective | None = None,
-    maximize: bool | None = None,
     early_stopping_rounds: int | None = None,
     xgb_model: Any = None,
     verbose_eval: bool | int | None = True,
     callbacks: Sequence[TrainingCallback] | None = None,
     custom_metric: CustomMetric | None = None,
     coll_cfg: Any = None,
+    *,
+    maximize: bool | None = None,
 ) -> Any:
     """Train on all the workers, as `xgboost.dask.train` does. See `gpuhist_dist.train`.
 

@@ -20,7 +20,6 @@ class GPUHistRanker(GPUHistModel):
         self,
         X: Any,
         y: Any,
-        *,
         group: Any = None,
         qid: Any = None,
         sample_weight: Any = None,

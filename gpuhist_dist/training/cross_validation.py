@@ -55,7 +55,6 @@ def cv(
     params: ParamsLike,
     dtrain: DMatrix,
     num_boost_round: int = 10,
-    *,
     nfold: int = 3,
     stratified: bool = False,
     folds: Any = None,

@@ -16,7 +16,6 @@ def train(
     params: ParamsLike,
     dtrain: DMatrix,
     num_boost_round: int = 10,
-    *,
     evals: Sequence[tuple[DMatrix, str]] | None = None,
     obj: CustomObjective | None = None,
     maximize: bool | None = None,
