@@ -48,7 +48,6 @@ class GPUHistModel(Settings):
         self,
         X: Any,
         y: Any,
-        *,
         sample_weight: Any = None,
         base_margin: Any = None,
         eval_set: Sequence[tuple[Any, Any]] | None = None,
@@ -137,12 +136,10 @@ class GPUHistModel(Settings):
 
     def _keep(self, booster: Booster, classes: Any = None) -> None:
         self._Booster = booster
-        self.evals_result_ = booster._history
 
     def predict(
         self,
         X: Any,
-        *,
         output_margin: bool = False,
         validate_features: bool = True,
         base_margin: Any = None,
@@ -200,6 +197,12 @@ class GPUHistModel(Settings):
         if not self.get_booster()._history:
             raise GPUHistError("there are no scores, since fit was given no eval_set")
         return self.evals_result_
+
+    @property
+    def evals_result_(self) -> History:
+        if not (history := self.get_booster()._history):
+            raise AttributeError("there is no evals_result_, since fit was given no eval_set")
+        return history
 
     @property
     def best_iteration(self) -> int:

@@ -78,9 +78,16 @@ def encode(labels: Any, classes: NDArray[Any]) -> Any:
     return array_module(values).asarray(codes.astype(np.float32).reshape(values.shape))
 
 
+def is_classifier(booster: Booster) -> bool:
+    """A classifier may be given any objective, and then a note in the model tells what it is."""
+    by_objective = booster._ensemble.objective.startswith(("binary:", "multi:", "reg:logistic"))
+    xgboosts_note = booster.attr("scikit_learn") or ""
+    return by_objective or booster.attr(ATTRIBUTE) is not None or '"classifier"' in xgboosts_note
+
+
 def store(booster: Booster, classes: NDArray[Any]) -> None:
     """Plain codes need no note, so that such a model is the very one that `train` makes."""
-    if not are_codes(classes):
+    if not (are_codes(classes) and is_classifier(booster)):
         booster.set_attr(**{ATTRIBUTE: json.dumps(classes.tolist(), ensure_ascii=False)})
 
 

@@ -15,8 +15,6 @@ from gpuhist_dist.estimators import classes as labels
 from gpuhist_dist.estimators.base import GPUHistModel, Rounds, Rows
 from gpuhist_dist.estimators.engine import InMemory
 
-BINARY = ("binary:", "reg:logistic")
-
 
 class GPUHistClassifier(ClassifierMixin, GPUHistModel):
     """Boosted trees for classes, whose labels may be any whole numbers or text.
@@ -57,8 +55,8 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
     def _keep(self, booster: Booster, classes: Any = None) -> None:
         if classes is not None:
             labels.store(booster, classes)
-        elif not (objective := booster._ensemble.objective).startswith((*BINARY, "multi:")):
-            raise ModelError(f"a classifier cannot load a model of {objective}")
+        elif not labels.is_classifier(booster):
+            raise ModelError(f"a classifier cannot load a model of {booster._ensemble.objective}")
         self.classes_ = labels.stored(booster) if classes is None else classes
         self.n_classes_ = len(self.classes_)
         super()._keep(booster)
@@ -66,7 +64,6 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
     def predict(
         self,
         X: Any,
-        *,
         output_margin: bool = False,
         validate_features: bool = True,
         base_margin: Any = None,

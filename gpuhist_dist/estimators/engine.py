@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import to_host
@@ -37,7 +38,9 @@ class InMemory:
         return classes.distinct(labels)
 
     def encode(self, labels: Any, known: NDArray[Any]) -> Any:
-        return classes.encode(labels, known)
+        codes = classes.encode(labels, known)
+        # The index is kept, since it can show that the labels are in another order than the rows.
+        return pd.Series(codes, labels.index) if isinstance(labels, pd.Series) else codes
 
     def by_rows(self, function: Callable[[Any], Any], predictions: Any) -> Any:
         return function(predictions)

@@ -252,3 +252,14 @@ def test_device_data_gives_the_same_classifier():
         fitted = gh.XGBClassifier(n_estimators=3).fit(cupy.asarray(X), cupy.asarray(y))
         assert raw(fitted.get_booster()) == raw(expected.get_booster())
         assert fitted.score(cupy.asarray(X), cupy.asarray(y)) == expected.score(X, y)
+
+
+def test_a_classifier_loads_what_a_classifier_saved_whatever_the_objective(tmp_path):
+    xgboost = pytest.importorskip("xgboost")
+    for library in gh, xgboost:
+        model = library.XGBClassifier(objective="reg:squarederror", n_estimators=2, n_jobs=1)
+        model.fit(X, GRADES % 2).save_model(tmp_path / "model.json")
+        loaded = gh.XGBClassifier()
+        loaded.load_model(tmp_path / "model.json")
+        np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+        assert not hasattr(loaded, "evals_result_")
