@@ -30,7 +30,6 @@ LOWEST = float(np.finfo(np.float32).min)
 
 def plot_importance(
     booster: Any,
-    *,
     ax: "Axes | None" = None,
     height: float = 0.6,
     xlim: tuple[float, float] | None = None,
@@ -83,10 +82,10 @@ def plot_learning_curve(
     if metric not in metrics:
         raise ParameterError(f"metric={metric!r} is not in the history, which has {metrics}")
     ax = ax or _axes(7, 4.2)
+    first = 0 if model is None else first_round(model._ensemble, curves)
     lines = {}
     for (name, scored), scores in curves.items():
         if scored == metric:
-            first = 0 if model is None else first_round(model._ensemble, len(scores))
             rounds = range(first, first + len(scores))
             (lines[visible(name)],) = ax.plot(
                 rounds, scores, marker="." if len(scores) < 30 else ""
@@ -104,7 +103,6 @@ def plot_learning_curve(
 
 def plot_tree(
     booster: Any,
-    *,
     fmap: PathLike = "",
     num_trees: int | None = None,
     rankdir: str | None = None,
@@ -165,7 +163,6 @@ def plot_tree(
 
 def to_graphviz(
     booster: Any,
-    *,
     fmap: PathLike = "",
     num_trees: int | None = None,
     rankdir: str | None = None,

@@ -14,9 +14,11 @@ from gpuhist_dist.model.labels import FeatureLabels, visible
 from gpuhist_dist.model.nodes import Nodes
 
 History = Mapping[str, Mapping[str, Sequence[Any]]]
+Curves = dict[tuple[str, str], list[float]]
 
 COLUMNS_SHOWN, ROUNDS_SHOWN, ITEMS_SHOWN = 30, 8, 4
 LONGEST_CELL, BAR_WIDTH = 70, 20
+PADDING = "padding:0.2em 0.6em"  # not every notebook has styles for tables
 OWN_ATTRIBUTES = {"gpuhist_classes": "Classes"}
 
 
@@ -50,7 +52,7 @@ def describe(ensemble: Ensemble, history: History) -> Description:
     return description
 
 
-def learning_curves(history: History) -> dict[tuple[str, str], list[float]]:
+def learning_curves(history: History) -> Curves:
     """By evaluation set and metric. Cross-validation's pairs give their mean."""
     return {
         (name, metric): [float(np.ravel(score)[0]) for score in scores]
@@ -107,9 +109,9 @@ def _columns(ensemble: Ensemble) -> Table:
     )
 
 
-def _history(ensemble: Ensemble, curves: dict[tuple[str, str], list[float]]) -> Table:
+def _history(ensemble: Ensemble, curves: Curves) -> Table:
     count = max(map(len, curves.values()))
-    first = first_round(ensemble, count)
+    first = first_round(ensemble, curves)
     shown = set(np.linspace(0, count - 1, ROUNDS_SHOWN).round().astype(int).tolist())
     best = best_round(ensemble)
     if best is not None and 0 <= best - first < count:
@@ -125,9 +127,14 @@ def _history(ensemble: Ensemble, curves: dict[tuple[str, str], list[float]]) -> 
     return Table("Training history", header, rows, range(len(header)))
 
 
-def first_round(ensemble: Ensemble, scored: int) -> int:
+def first_round(ensemble: Ensemble, curves: Curves) -> int:
     """The round of a history's first score: a continued model has earlier rounds with none."""
-    return max(0, ensemble.n_rounds - scored)
+    best, score = best_round(ensemble), ensemble.attributes.get("best_score")
+    if best == ensemble.n_rounds - 1:  # `save_best` may have dropped rounds that were scored
+        for scores in reversed(curves.values()):
+            if score in (texts := list(map(str, scores))):
+                return max(0, best - texts.index(score))
+    return max(0, ensemble.n_rounds - max(map(len, curves.values())))
 
 
 def best_round(ensemble: Ensemble) -> int | None:
@@ -163,7 +170,7 @@ def _as_html(table: Table) -> str:
     for number, row in enumerate(_cells(table)):
         tag = "th" if table.header and not number else "td"
         cells = [
-            f'<{tag} style="text-align:{"right" if i in table.numeric else "left"}">'
+            f'<{tag} style="{PADDING};text-align:{"right" if i in table.numeric else "left"}">'
             f"{html.escape(cell)}</{tag}>"
             for i, cell in enumerate(row)
         ]

@@ -29,6 +29,22 @@ def test_a_description_has_columns_importances_and_history():
     assert "history" not in gh.Booster(model_file=model.save_raw()).describe()
 
 
+def test_rounds_keep_their_numbers_when_a_continued_model_is_cut_to_its_best():
+    x = np.arange(40.0).reshape(-1, 1)
+    data, opposite = gh.DMatrix(x, x), gh.DMatrix(x, -x)
+    model = gh.train(
+        {},
+        data,
+        9,
+        [(opposite, "valid")],
+        xgb_model=gh.train({}, data, 5),
+        callbacks=[gh.callback.EarlyStopping(2, save_best=True)],
+        verbose_eval=False,
+    )
+    rows = lines(model.describe())[-3:]
+    assert rows[0] == f"best: 5 {model.best_score:#.5g}" and rows[2].startswith("7 ")
+
+
 def test_a_wide_model_without_trees_is_described_briefly():
     model = random_ensemble(rounds=0)
     model.schema = Schema(2**31 - 1)
