@@ -8,9 +8,17 @@ from gpuhist_dist.cli.terminal import printable
 
 
 def inspect(
-    model: Annotated[str, Argument(metavar="MODEL", help="A model's file, ours or XGBoost's.")],
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A model's file, ours or XGBoost's, or a checkpoint.")
+    ],
 ) -> None:
-    """Describe a model: its task, its trees and the columns that matter most."""
+    """Describe a model: its task, its trees, its columns and, from a checkpoint, its history."""
     from gpuhist_dist.jobs.models import load_booster
+    from gpuhist_dist.training.checkpoint import NAME, CheckpointStore
 
-    print(printable(load_booster(model).describe()))
+    folder, _, name = model.rpartition("/")
+    if NAME.fullmatch(name):
+        booster = CheckpointStore(folder or ".").booster(name)
+    else:
+        booster = load_booster(model)
+    print(printable(booster.describe()))

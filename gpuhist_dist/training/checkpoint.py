@@ -47,6 +47,16 @@ class CheckpointStore:
             raise StorageError(f"cannot read the checkpoints in {self.place}: {error}") from error
         return None
 
+    def booster(self, name: str) -> Booster:
+        """The model in one checkpoint, with its history."""
+        try:
+            progress = self._decode(name, self._files.cat_file(f"{self._folder}/{name}"), Params())
+        except OSError as error:
+            raise StorageError(f"cannot read {name} in {self.place}: {error}") from error
+        if progress is None:
+            raise StorageError(f"{name} in {self.place} holds no usable model")
+        return progress.booster()
+
     def save(self, progress: Progress) -> None:
         name = f"checkpoint-{progress.epochs:06}.zip"
         content = _encode(progress)

@@ -58,6 +58,20 @@ def test_train_inspect_and_predict(gpuhist, folder):
     np.testing.assert_array_equal(scores, booster.inplace_predict(X))
 
 
+def test_inspect_shows_the_history_in_a_checkpoint(gpuhist, folder):
+    rows = gh.DMatrix(X, Y)
+    booster = gh.train({"checkpoint_dir": "run"}, rows, 2, [(rows, "all")], verbose_eval=False)
+    status, out, _ = gpuhist("inspect", "run/checkpoint-000002.zip")
+    assert (status, out) == (0, f"{booster.describe()}\n") and "all-rmse" in out
+    (folder / "checkpoint-000003.zip").write_bytes(b"PK")
+    for name, words in (
+        ("checkpoint-000003.zip", "no usable"),
+        ("checkpoint-4.zip", "cannot read"),
+    ):
+        status, _, err = gpuhist("inspect", name)
+        assert status == 1 and words in err
+
+
 def test_job_files_run_and_options_override_them(gpuhist, folder):
     (folder / "jobs").mkdir()
     (folder / "jobs/fit.yaml").write_text(
