@@ -17,7 +17,8 @@ xgb = pytest.importorskip("xgboost")
 
 @pytest.mark.parametrize("script", ["native", "scikit_learn"])
 def test_a_script_gives_the_same_results(script, tmp_path):
-    theirs, ours = (run_script(script, each.__name__, folder=tmp_path) for each in (xgb, gh))
+    with xgb.config_context(verbosity=1):  # any earlier training leaves its own behind in XGBoost
+        theirs, ours = (run_script(script, each.__name__, folder=tmp_path) for each in (xgb, gh))
     for name, expected in theirs.items():
         assert np.shape(ours[name]) == np.shape(expected), name
         np.testing.assert_allclose(ours[name], expected, atol=2e-4, err_msg=name)
@@ -25,8 +26,13 @@ def test_a_script_gives_the_same_results(script, tmp_path):
 
 def gaps(theirs, ours):
     """The arguments of theirs that cannot be given to ours in the same way."""
+    # XGBoost wraps many functions so that they take keyword arguments by position too.
+    wrapper = theirs.__init__ if inspect.isclass(theirs) else theirs
+    lenient = hasattr(wrapper, "__wrapped__") and not hasattr(theirs, "get_booster")
     ours = list(inspect.signature(ours).parameters.values())
     for place, wanted in enumerate(inspect.signature(theirs).parameters.values()):
+        if wanted.kind == wanted.KEYWORD_ONLY and lenient:
+            wanted = wanted.replace(kind=wanted.POSITIONAL_OR_KEYWORD)
         if wanted.kind == wanted.KEYWORD_ONLY:
             found = wanted.name in [each.name for each in ours]
         else:
@@ -57,6 +63,15 @@ def test_whatever_xgboost_has_is_here_or_in_the_migration_page():
     assert compared > 200
     page = (Path(__file__).parents[1] / "docs" / "migrating.md").read_text()
     assert {name for name in missing if not re.search(rf"`(\w+\.)?{name}`", page)} == set()
+
+
+def test_arguments_by_position_as_in_xgboosts_introduction(capsys):
+    rows = gh.DMatrix(*regression())
+    booster = gh.train({"max_depth": 2}, rows, 2, [(rows, "train")])
+    assert "[1]\ttrain-rmse:" in capsys.readouterr().out
+    for function in (gh.train, gh.cv, gh.DMatrix, gh.QuantileDMatrix, booster.predict):
+        theirs = getattr(xgb.Booster() if inspect.ismethod(function) else xgb, function.__name__)
+        assert list(gaps(theirs, function)) == []
 
 
 def test_importing_the_package_loads_nothing_heavy():
