@@ -15,7 +15,7 @@ from gpuhist_dist.dask.worker_side import check_version, warnings_to
 from gpuhist_dist.data.convert import describe
 from gpuhist_dist.data.queries import run_starts
 from gpuhist_dist.data.sparse import is_sparse
-from gpuhist_dist.data.targets import read_targets
+from gpuhist_dist.data.targets import mispaired, read_targets
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
 
@@ -100,10 +100,7 @@ def check_pairing(surveys: dict[str, list[Survey]]) -> None:
     first = next(iter(indexes), "")
     for name, (values, order) in indexes.items():
         if values == indexes[first][0] and order != indexes[first][1]:
-            raise DataError(
-                f"{name} has the same index values as {first}, in another order, so rows would "
-                "be mispaired; take both from one frame, or sort both by their index"
-            )
+            raise mispaired(name, first)
 
 
 def _whole_index(parts: Sequence[Survey]) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from gpuhist_dist.backend import Array
 from gpuhist_dist.data import categories
 from gpuhist_dist.data.arrays import array_module, to_float32
 from gpuhist_dist.data.columns import Column, Factors, read_column
-from gpuhist_dist.data.limits import check_category_count, warn_of_rounding
+from gpuhist_dist.data.limits import check_category_count, warn_of_numbers_as_text, warn_of_rounding
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Categories, Schema
 
@@ -50,6 +50,8 @@ class Frame:
                 check_category_count(len(used), what)
                 if used:
                     found[feature] = categories.sorted_union([factors.names(used)], what)
+                    if not self._is_coded(feature):
+                        warn_of_numbers_as_text(found[feature], what)
                     if integer_type := factors.integer_type():
                         integer_types[feature] = integer_type
             elif not column.temporal:

@@ -35,6 +35,8 @@ def read_targets(
     `group`, the sizes of the queries, may stand for `qid`.
     """
     targets = known or Targets()
+    for name in FIELDS:
+        _check_pairing(given.get("data"), given.get(name), name)
     if given.get("group") is not None:
         if given.get("qid") is not None:
             raise DataError("give either group or qid, not both")
@@ -50,6 +52,21 @@ def read_targets(
     }
     _check_values(fresh, first_row)
     return dataclasses.replace(targets, **fresh)
+
+
+def mispaired(name: str, other: str) -> DataError:
+    return DataError(
+        f"{name} has the same index values as {other}, in another order, so rows would "
+        "be mispaired; take both from one frame, or sort both by their index"
+    )
+
+
+def _check_pairing(data: Any, values: Any, name: str) -> None:
+    if not (hasattr(data, "iloc") and hasattr(values, "iloc")) or data.index.equals(values.index):
+        return
+    rows, others = data.index.value_counts(), values.index.value_counts()
+    if len(rows) == len(others) and rows.equals(others.reindex(rows.index)):
+        raise mispaired(name, "data")
 
 
 def join_targets(parts: Sequence[Targets]) -> Targets:
