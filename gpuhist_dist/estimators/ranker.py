@@ -16,7 +16,7 @@ class GPUHistRanker(GPUHistModel):
 
     _defaults: ClassVar = GPUHistModel._defaults | {"objective": "rank:ndcg"}
 
-    def fit(
+    def fit(  # type: ignore[override]  # XGBoost puts the queries before the weights
         self,
         X: Any,
         y: Any,
