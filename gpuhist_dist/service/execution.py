@@ -135,7 +135,7 @@ def _run(order: Order, client: Client, reporter: Reporter) -> tuple[Result, dict
     home.mkdir(exist_ok=True)
     if isinstance(job, TrainJob):
         outcome, importances = _train(job, order, client, reporter)
-        file = MODEL
+        file: str | None = MODEL
     else:
         own = job.model_copy(update={"out": job.out or str(home / PREDICTIONS)})
         outcome, importances = run_job(own, client, reporter), []

@@ -89,7 +89,7 @@ class Server:
         return self
 
     def scheduler(self):
-        return re.findall(r"tcp://127\.0\.0\.1:\d+", self.log.read_text())[-1]
+        return eventually(lambda: re.findall(r"tcp://127\.0\.0\.1:\d+", self.log.read_text()))[-1]
 
     def family(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -1,0 +1,20 @@
+"""A busy cluster hands results over slowly, which must not fail a job."""
+
+import time
+
+from distributed import Client
+
+from gpuhist_dist.jobs.cluster import CHECK_SECONDS, OnCluster
+from gpuhist_dist.jobs.monitor import Monitor
+
+
+class SlowToSend:
+    def __reduce__(self):
+        time.sleep(3 * CHECK_SECONDS)
+        return str, ("arrived",)
+
+
+def test_a_result_may_take_longer_to_fetch_than_the_wait_between_checks(server):
+    with Client(server.scheduler(), set_as_default=False) as client:
+        place = OnCluster(Monitor(), client, None, timeout=60)
+        assert place.run(lambda _: SlowToSend(), [0]) == ["arrived"]
