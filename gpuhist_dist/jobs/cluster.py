@@ -1,5 +1,7 @@
 """A job's work on a Dask cluster. Dask keeps how each handle was made, and remakes a lost one."""
 
+import asyncio
+import collections
 import concurrent.futures
 import functools
 import pickle
@@ -27,6 +29,7 @@ from gpuhist_dist.params import Params
 from gpuhist_dist.version import __version__
 
 CHECK_SECONDS = 0.2
+CALLS_AHEAD_A_THREAD = 2
 
 
 class _Done(NamedTuple):
@@ -74,17 +77,30 @@ class OnCluster(Place):
                     self.warn(message)
             yield done.value
 
+    def stream(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> Iterator[Any]:
+        ahead = CALLS_AHEAD_A_THREAD * max(1, self._threads())
+        running: collections.deque[Handle] = collections.deque()
+        for call in zip(*arguments, strict=True):
+            running += self.map(function, *([argument] for argument in call))
+            if len(running) == ahead:
+                yield from self.results([running.popleft()])
+        yield from self.results(running)
+
+    def _threads(self) -> int:
+        by_worker = self._client.sync(self._client.scheduler.ncores, callback_timeout=self._timeout)
+        return sum(by_worker.values())
+
     def _wait(self, handle: Future) -> _Done:
         last_worker_seen = time.monotonic()
+        # Not `handle.result(timeout)`, which abandons a transfer that takes longer than that.
+        loop = self._client.loop.asyncio_loop  # type: ignore[union-attr]
+        fetching = asyncio.run_coroutine_threadsafe(handle._result(), loop)
         try:
             while True:
                 self.monitor.check()
-                try:
-                    return handle.result(CHECK_SECONDS)
-                except TimeoutError:
-                    if handle.status == "error":
-                        raise
-                if self._client.sync(self._client.scheduler.ncores, callback_timeout=self._timeout):
+                if concurrent.futures.wait([fetching], CHECK_SECONDS).done:
+                    return fetching.result()
+                if self._threads():
                     last_worker_seen = time.monotonic()
                 elif time.monotonic() - last_worker_seen > self._timeout:
                     raise CollectiveError(f"the cluster has had no workers for {self._timeout:g} s")
@@ -97,6 +113,8 @@ class OnCluster(Place):
             if handle.status == "error":
                 raise
             raise CollectiveError("the client is closed, or the scheduler is gone") from None
+        finally:
+            fetching.cancel()
 
     def share(self, value: Any) -> Handle:
         # As a task rather than scattered, so that it outlives the worker that gets it first.

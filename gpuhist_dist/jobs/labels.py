@@ -15,12 +15,14 @@ from gpuhist_dist.data.frames import Frame
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.jobs.source import Origin
 from gpuhist_dist.model.schema import Categories
+from gpuhist_dist.objectives import objective_for
 from gpuhist_dist.params import MAX_CLASSES, Params
 
 CLASSES_ATTRIBUTE = "gpuhist_classes"
 # Labels 0, 1, 2 and so on are taken for classes if there are few, with several rows each.
 MOST_NUMBERED_CLASSES = 20
 LEAST_ROWS_A_CLASS = 3
+CLASSES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -101,10 +103,9 @@ def choose_task(params: Params, labels: LabelSurvey, name: str, ranking: bool) -
         return Task(params.updated({"num_class": params.num_class or max(count, 2)}), reason)
     expected = 2 if family == "binary" else params.num_class or max(count, 2)
     if count != expected:
-        shown = ", ".join(map(repr, classes[:5])) + (", ..." if count > 5 else "")
         raise DataError(
             f"{params.objective} needs {expected} classes here, but the label, column {name!r}, "
-            f"has {count}: {shown}"
+            f"has {count}: {_some(classes)}"
         )
     params = params.updated({"num_class": count}) if family == "multi" else params
     return dataclasses.replace(task, params=params, classes=classes)
@@ -117,20 +118,41 @@ def _infer(labels: LabelSurvey, name: str, ranking: bool, num_class: int) -> tup
     if num_class:
         return "multi:softprob", "num_class is given"
     whole = labels.named or all(value.is_integer() for value in values)
+    listed = _some(sorted(category_names(list(values))))
     if (whole and count == 2) or (labels.named and count < 2):
-        return "binary:logistic", f"column {name!r} has two values"
+        return "binary:logistic", f"column {name!r} has two values: {listed}"
     few = count <= min(MOST_NUMBERED_CLASSES, labels.labelled // LEAST_ROWS_A_CLASS)
     numbered = few and count > 2 and values in (set(range(count)), set(range(1, count + 1)))
     if labels.named or numbered:
-        return "multi:softprob", f"column {name!r} has {count:,} classes"
+        return "multi:softprob", f"column {name!r} has {count:,} classes: {listed}"
     return "reg:squarederror", f"column {name!r} holds numbers"
 
 
+def _some(classes: Sequence[Any]) -> str:
+    shown = ", ".join(map(repr, classes[:CLASSES_SHOWN]))
+    return shown + ", ..." * (len(classes) > CLASSES_SHOWN)
+
+
 def encode_labels(
-    cells: pa.ChunkedArray, name: str, classes: Categories | None, origin: Origin
+    cells: pa.ChunkedArray, name: str, task: Task, origin: Origin
 ) -> NDArray[np.float64]:
     """Numbers, with NaN for the rows that have no label."""
-    column = _column(cells, name)
+    numbers = _numbers(_column(cells, name), name, task.classes, origin)
+    # The objective checks them too, but knows neither the file nor the rows that were left out.
+    objective = objective_for(task.params.objective, vars(task.params))
+    rule, stored = objective.rule, numbers.astype(np.float32)
+    if (bad := (stored < rule.low) | (stored > rule.high)).any():
+        row = int(bad.argmax())
+        raise DataError(
+            f"{origin.place(row)}: the label, column {name!r}, is {numbers[row]:g}; "
+            f"for {objective.name} it must be {rule.words}"
+        )
+    return numbers
+
+
+def _numbers(
+    column: Column, name: str, classes: Categories | None, origin: Origin
+) -> NDArray[np.float64]:
     if classes is None and not column.named:
         return column.numbers().astype(np.float64)
     factors = column.factors()

@@ -92,6 +92,11 @@ class Destination:
 
 
 def _inert(table: pa.Table) -> pa.Table:
+    for field in table.schema:
+        if pa.types.is_nested(field.type):
+            raise ParameterError(
+                f"column {field.name!r} has type {field.type}, which only a .parquet file can hold"
+            )
     columns = [_as_text(cells) if "string" in str(cells.type) else cells for cells in table.columns]
     return pa.table(columns, _as_text(pa.array(table.column_names)).to_pylist())
 

@@ -31,6 +31,10 @@ class Place(ABC):
         """The values one by one, in order."""
 
     @abstractmethod
+    def stream(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> Iterator[Any]:
+        """As `run`, but only a few calls ahead of the caller, so that values do not pile up."""
+
+    @abstractmethod
     def share(self, value: Any) -> Handle:
         """A handle to a large value that many calls need. Each worker gets it once."""
 
@@ -49,11 +53,12 @@ class Here(Place):
     """This process, where a handle is the value itself."""
 
     def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Handle]:
-        values = []
+        return list(self.stream(function, *arguments))
+
+    def stream(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> Iterator[Any]:
         for call in zip(*arguments, strict=True):
             self.monitor.check()
-            values.append(function(*call))
-        return values
+            yield function(*call)
 
     def results(self, handles: Sequence[Handle]) -> Iterator[Any]:
         return iter(handles)

@@ -20,7 +20,7 @@ from gpuhist_dist.jobs.models import load_booster
 from gpuhist_dist.jobs.monitor import Outcome
 from gpuhist_dist.jobs.output import Destination
 from gpuhist_dist.jobs.places import Place
-from gpuhist_dist.jobs.source import Origin, Recipe, Source
+from gpuhist_dist.jobs.source import Origin, Read, Recipe, Source
 from gpuhist_dist.jobs.spec import PredictJob
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model.schema import Schema
@@ -40,19 +40,16 @@ def predict_job(job: PredictJob, place: Place, destination: Destination) -> Outc
     ids = list(dict.fromkeys(source.find(name, "id") for name in job.id))
     features = [ENTRIES] if source.sparse else _feature_columns(source, schema, ids)
     hints = {name: _hint(schema, feature) for feature, name in enumerate(features)}
-    data = source.load(
-        hints | {ID + name: Hint.TEXT for name in ids}, {ID + name: name for name in ids}
-    )
+    aliases = {ID + name: name for name in ids}
+    data = source.load(hints | dict.fromkeys(aliases, Hint.TEXT), aliases, keep=False)
     scorer = Scorer(data.recipe, tuple(features), tuple(ids), source.sparse, job.output)
     models = [place.share(booster)] * len(data.pieces)
-    handles = place.map(scorer, models, data.pieces, data.origins)
     n_rows = data.n_rows
-    del data
 
     def tables() -> Iterator[pa.Table]:
         done = 0
         place.monitor.start(done, n_rows, {})
-        for table in place.results(handles):
+        for table in place.stream(scorer, models, data.pieces, data.origins):
             yield table
             done += len(table)
             place.monitor.advance(done, n_rows, {})
@@ -65,17 +62,28 @@ def predict_job(job: PredictJob, place: Place, destination: Destination) -> Outc
 def _feature_columns(source: Source, schema: Schema, ids: list[str]) -> list[str]:
     """By name where the model and the file both have names, and otherwise by position."""
     others = [name for name in source.columns if name not in ids]
-    if not (source.named and schema.names):
-        for columns in (list(source.columns), others):
-            if len(columns) == schema.n_features:
-                return columns
+    names = list(schema.names or ())
+    if source.named and names:
+        return names
     # Training on a file without a header numbered the columns, the label's among them.
-    if schema.names and (source.named or all(map(str.isdigit, schema.names))):
-        return list(schema.names)
-    lacking = "the model does not name its columns" if source.named else "it has no header"
+    numbered = bool(names) and all(map(str.isdigit, names))
+    for columns in (list(source.columns), others):
+        lacking = schema.n_features - len(columns)
+        if not 0 <= lacking <= len(source.blank):
+            continue
+        columns = [*columns, *source.blank[:lacking]]
+        if numbered and columns != names and names[-1] in source.blank[lacking:]:
+            raise DataError(
+                f"every row of {source.location} ends in a separator, so it is unclear whether "
+                "the label's column is there; remove the separator, or write NA after it"
+            )
+        return columns
+    if numbered:
+        return names
+    reason = "the model does not name its columns" if source.named else "it has no header"
     raise DataError(
         f"{source.location} has {len(others)} columns and the model {schema.n_features}, "
-        f"and they cannot be matched by name, since {lacking}"
+        f"and they cannot be matched by name, since {reason}"
     )
 
 
@@ -89,7 +97,7 @@ def _hint(schema: Schema, feature: int) -> Hint:
 
 @dataclass(frozen=True)
 class Scorer:
-    """Makes the output rows of one piece."""
+    """Reads one piece and makes its output rows."""
 
     recipe: Recipe
     features: tuple[str, ...]
@@ -97,8 +105,8 @@ class Scorer:
     sparse: bool
     output: str
 
-    def __call__(self, booster: Booster, raw: pa.Table, origin: Origin) -> pa.Table:
-        schema = booster._ensemble.schema
+    def __call__(self, booster: Booster, read: Read, origin: Origin) -> pa.Table:
+        raw, schema = read(), booster._ensemble.schema
         if self.sparse:
             rows = libsvm.sparse_rows(raw, schema.n_features)
         else:

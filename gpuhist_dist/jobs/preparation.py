@@ -18,7 +18,6 @@ from gpuhist_dist.jobs import labels
 from gpuhist_dist.jobs.places import Handle, Place
 from gpuhist_dist.jobs.source import Loaded, Origin, Recipe, Source
 from gpuhist_dist.jobs.spec import TrainJob
-from gpuhist_dist.model.schema import Categories
 from gpuhist_dist.params import parse_params
 
 WORDS_THAT_CAN_BE_CLASSES = ("None",)
@@ -51,9 +50,12 @@ def prepare(job: TrainJob, place: Place) -> Prepared:
     landmarks = [job.label] if job.label else []
     source = Source(place, job.data, job, landmarks)
     roles = _roles(job, source)
+    source.warn_of_later_columns()
     valid_source = job.valid and Source(place, job.valid, job, landmarks)
     if valid_source and valid_source.sparse != source.sparse:
         raise DataError(f"only one of {job.data} and {job.valid} is in the LIBSVM format")
+    if valid_source:
+        source.check_as_wide(valid_source)
     data = source.load(_hints(job, source, roles))
     found = _survey_labels(job, place, data, roles, job.data)
     task = labels.choose_task(params, found, roles.label, roles.query is not None)
@@ -63,7 +65,7 @@ def prepare(job: TrainJob, place: Place) -> Prepared:
         monitor.note(f"Objective {task.params.objective}, since {task.reason}")
 
     def parts(loaded: Loaded, fraction: float | None) -> list[Handle]:
-        cutter = Cutter(loaded.recipe, roles, width, task.classes, fraction, params.seed)
+        cutter = Cutter(loaded.recipe, roles, width, task, fraction)
         return place.map(cutter, loaded.pieces, loaded.origins)
 
     def matrix(pairs: list[Handle], side: int) -> Any:
@@ -121,8 +123,9 @@ def _survey_labels(
     found = labels.merge_surveys(place.run(survey, data.pieces, data.origins))
     if found.unlabelled and not job.drop_unlabelled:
         raise DataError(
-            f"{found.first_unlabelled}: the label, column {roles.label!r}, is missing (NaN), as in "
-            f"{found.unlabelled:,} of {data.n_rows:,} rows; --drop-unlabelled leaves those out"
+            f"{found.first_unlabelled}: the label, column {roles.label!r}, is missing, as in "
+            f"{found.unlabelled:,} of {data.n_rows:,} rows; add --drop-unlabelled to leave those "
+            "rows out (in a job file, drop_unlabelled: true)"
         )
     if not found.labelled:
         raise DataError(f"{location} has no rows{' with a label' if data.n_rows else ''}")
@@ -156,14 +159,13 @@ class Cutter:
     recipe: Recipe
     roles: Roles
     width: int
-    classes: Categories | None
+    task: labels.Task
     fraction: float | None
-    seed: int
 
     def __call__(self, raw: pa.Table, origin: Origin) -> tuple[dict[str, Any], ...]:
         roles = self.roles
         cells = self.recipe.column(raw, roles.label, origin, WORDS_THAT_CAN_BE_CLASSES)
-        targets = {"label": labels.encode_labels(cells, roles.label, self.classes, origin)}
+        targets = {"label": labels.encode_labels(cells, roles.label, self.task, origin)}
         kept = ~np.isnan(targets["label"])
         for field, name in (("weight", roles.weight), ("qid", roles.query)):
             if name:
@@ -171,7 +173,7 @@ class Cutter:
         sides = [kept]
         if self.fraction:
             keys = targets.get("qid", origin.row_in_all + np.arange(len(raw)))
-            held_out = _lots(keys, self.seed) < self.fraction
+            held_out = _lots(keys, self.task.params.seed) < self.fraction
             sides = [kept & ~held_out, kept & held_out]
         table = raw if roles.sparse else self.recipe.features(raw, roles.features, origin)
         return tuple(

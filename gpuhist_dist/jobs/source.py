@@ -4,8 +4,9 @@ import bisect
 import dataclasses
 import difflib
 import functools
+import operator
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,8 @@ from gpuhist_dist.jobs.spec import Job
 NAMES_SHOWN = 12
 POSITION = re.compile(r"-?[0-9]{1,9}")
 FLOAT32_OVERFLOW = float(np.finfo(np.float32).max) * (1 + 2**-25)
+
+Read = Callable[[], pa.Table]
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ def _plain(kind: pa.DataType) -> pa.DataType:
 
 @dataclass(frozen=True)
 class Loaded:
-    pieces: list[Handle]  # Arrow tables, as they were read
+    pieces: list[Handle]  # Arrow tables, as they were read; or, if not kept, what reads each
     origins: list[Origin]
     n_rows: int
     recipe: Recipe
@@ -109,6 +112,7 @@ class _Survey:
     n_rows: int
     tallies: dict[str, Tally]
     schema: pa.Schema
+    blank: frozenset[str]  # columns without values, whose type says nothing
     width: int
 
 
@@ -132,7 +136,10 @@ class Source:
         )
         self._plans = self._plan()
         first = self._plans[0]
-        self.columns, self.named, self.sparse = first.columns, first.named, first.format == "libsvm"
+        self.named, self.sparse = first.named, first.format == "libsvm"
+        filled = {name for plan in self._plans for name in plan.columns if name not in plan.blank}
+        self.columns = tuple(name for name in first.columns if name in filled)
+        self.blank = tuple(name for name in first.columns if name not in filled)
         check_width(len(self.columns))
         for file, plan in zip(self._files, self._plans, strict=True):
             if plan.format != first.format:
@@ -140,32 +147,70 @@ class Source:
                     f"{self._files[0].path} is {first.format} but {file.path} is {plan.format}; "
                     "choose one kind with a glob"
                 )
-        for note in [note for plan in self._plans for note in plan.notes][:NAMES_SHOWN]:
+            if not (self.named or plan.named):
+                self._check_as_wide(file.path, plan)
+        notes = [note for plan in self._plans for note in plan.notes][:NAMES_SHOWN]
+        if self.blank:
+            notes.append(
+                f"{location}: every row ends in a separator, so its last column is taken to be "
+                f"column {len(self.columns) - 1}"
+            )
+        for note in notes:
             place.warn(note)
+
+    def warn_of_later_columns(self) -> None:
+        """The first file decides which columns there are."""
+        known = set(map(fold, (*self.columns, *self.blank)))
+        for file, plan in zip(self._files, self._plans, strict=True):
+            for name in plan.columns:
+                if fold(name) not in known and name not in plan.blank:
+                    known.add(fold(name))
+                    self._place.warn(
+                        f"{file.path}: left out column {name!r}, which {self._files[0].path} lacks"
+                    )
 
     def _plan(self) -> list[FilePlan]:
         return self._place.run(functools.partial(plan_file, options=self._options), self._files)
+
+    def check_as_wide(self, other: "Source") -> None:
+        """Columns without names are matched by position, which one more or fewer would shift."""
+        if not (self.named or other.named):
+            for file, plan in zip(other._files, other._plans, strict=True):
+                self._check_as_wide(file.path, plan)
+
+    def _check_as_wide(self, path: str, plan: FilePlan) -> None:
+        first = self._plans[0]
+        for one, other in ((first, plan), (plan, first)):
+            if set(one.columns) - set(one.blank) - set(other.columns):
+                raise DataError(
+                    f"{self._files[0].path} has {len(first.columns)} columns but {path} has "
+                    f"{len(plan.columns)}, and there is no header to match them by"
+                )
 
     def find(self, reference: str, role: str) -> str:
         """The column that a user means by a name or a position."""
         if name := _match(reference, self.columns):
             return name
-        if POSITION.fullmatch(reference) and -len(self.columns) <= int(reference) < len(
-            self.columns
-        ):
+        width = len(self.columns)
+        if POSITION.fullmatch(reference) and -width <= int(reference) < width:
             return self.columns[int(reference)]
         raise _no_column(self._files[0].path, self._plans[0], reference, role)
 
-    def load(self, hints: Mapping[str, Hint], aliases: Mapping[str, str] | None = None) -> Loaded:
-        """Read the columns named in `hints`. `aliases` gives the files' own names for some."""
+    def load(
+        self, hints: Mapping[str, Hint], aliases: Mapping[str, str] | None = None, keep: bool = True
+    ) -> Loaded:
+        """Read the columns named in `hints`. `aliases` gives the files' own names for some.
+
+        Without `keep`, each piece is let go once it is surveyed, and must be read again.
+        """
         try:
-            return self._load(hints, aliases or {})
+            return self._load(hints, aliases or {}, keep)
         except PerhapsCutInQuotes:
             self._options = dataclasses.replace(self._options, piece_bytes=None)
             self._plans = self._plan()
-            return self._load(hints, aliases or {})
+            return self._load(hints, aliases or {}, keep)
 
-    def _load(self, hints: Mapping[str, Hint], aliases: Mapping[str, str]) -> Loaded:
+    def _load(self, hints: Mapping[str, Hint], aliases: Mapping[str, str], keep: bool) -> Loaded:
         names = list(hints)
         reads, paths = [], []
         for file, plan in zip(self._files, self._plans, strict=True):
@@ -173,11 +218,12 @@ class Source:
             reads += [functools.partial(_read, piece, own, names) for piece in plan.pieces]
             paths += [file.path] * len(plan.pieces)
         text = [name for name, there in zip(names, own, strict=True) if plan.is_text(there)]
-        pieces = self._place.map(_call, reads)
+        pieces = self._place.map(operator.call, reads) if keep else reads
         unsure = {name: hints[name] for name in text if hints[name] is not Hint.TEXT}
         survey = functools.partial(_survey, unsure, self.sparse, self._options)
         surveys = self._place.run(survey, pieces)
 
+        _check_types([name for name in names if hints[name] is Hint.NONE], paths, surveys)
         tallies = {name: Tally() for name in text}
         origins: list[Origin] = []
         n_rows = file_start = 0
@@ -203,12 +249,30 @@ class Source:
         return Loaded(pieces, origins, n_rows, recipe, alike, max(s.width for s in surveys))
 
 
+def _is_text(kind: pa.DataType) -> bool:
+    return "string" in str(_plain(kind))
+
+
+def _check_types(names: Sequence[str], paths: Sequence[str], surveys: Sequence[_Survey]) -> None:
+    """One Parquet file that stores a column as text must not turn its numbers into names."""
+    for name in names:
+        stored: dict[str, str] = {}
+        for path, survey in zip(paths, surveys, strict=True):
+            if name not in survey.blank:
+                kind = _plain(survey.schema.field(name).type)
+                family = "times" if pa.types.is_temporal(kind) else "numbers"
+                stored.setdefault("text" if _is_text(kind) else family, path)
+        if len(stored) > 1:
+            found = " but ".join(f"{family} in {path}" for family, path in stored.items())
+            raise DataError(
+                f"column {name!r} holds {found}; store it alike in all files or, "
+                "if it holds names, list it in --categorical"
+            )
+
+
 def _hint_after(name: str, hint: Hint, kinds: dict[str, Kind], surveys: list[_Survey]) -> Hint:
     types = {survey.schema.field(name).type for survey in surveys}
-    if name in kinds:
-        text = kinds[name] is Kind.TEXT
-    else:
-        text = any("string" in str(_plain(kind)) for kind in types)
+    text = kinds[name] is Kind.TEXT if name in kinds else any(map(_is_text, types))
     coded = hint is Hint.CATEGORY or any(map(pa.types.is_dictionary, types))
     return Hint.TEXT if text else Hint.CATEGORY if coded else Hint.NUMBER
 
@@ -243,15 +307,15 @@ def _no_column(path: str, plan: FilePlan, name: str, role: str) -> DataError:
     return DataError(f"{path} has no column {name!r}{role and f' for {role}'}; {hint}")
 
 
-def _call(read: functools.partial[pa.Table]) -> pa.Table:
-    return read()
-
-
 def _read(piece: Piece, own: list[str], names: list[str]) -> pa.Table:
     return piece(list(dict.fromkeys(own))).select(own).rename_columns(names)
 
 
-def _survey(text: dict[str, Hint], sparse: bool, options: ReadOptions, raw: pa.Table) -> _Survey:
+def _survey(
+    text: dict[str, Hint], sparse: bool, options: ReadOptions, piece: pa.Table | Read
+) -> _Survey:
+    raw = piece() if callable(piece) else piece
     tallies = {name: tally(raw[name], options, text[name] is Hint.CATEGORY) for name in text}
     width = libsvm.width(raw) if sparse and ENTRIES in raw.column_names else 0
-    return _Survey(len(raw), tallies, raw.schema, width)
+    blank = frozenset(name for name in raw.column_names if raw[name].null_count == len(raw))
+    return _Survey(len(raw), tallies, raw.schema, blank, width)

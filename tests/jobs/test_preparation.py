@@ -51,9 +51,20 @@ def test_labels_that_cannot_be_used(write, labels, given, message):
         prepared(labelled(write, labels), label="y", params={"objective": given})
 
 
+def test_an_impossible_label_is_named_by_its_row_in_the_file(write, pieces):
+    path, params = labelled(write, ["NA", 3, 0, "NA", -1]), {"objective": "count:poisson"}
+    with pytest.raises(DataError, match=r"data\.csv, row 5: the label, column 'y', is -1; for"):
+        prepared(path, label="y", drop_unlabelled=True, params=params)
+
+
+def test_the_inferred_classes_are_shown(write):
+    task = prepared(labelled(write, ["yes", "no", "Yes"]), label="y").task
+    assert task.reason == "column 'y' has 3 classes: 'Yes', 'no', 'yes'"
+
+
 def test_rows_without_a_label_are_left_out_only_when_asked(write):
     path = write("x,w,y\n1,2,5\n2,,NA\n3,4,7.5\n")
-    with pytest.raises(DataError, match=r"row 2: the label.*1 of 3 rows; --drop-unlabelled"):
+    with pytest.raises(DataError, match=r"row 2: the label.*1 of 3 rows; add --drop-unlabelled to"):
         prepared(path, label="y", weight="w")
     train = prepared(path, label="y", weight="w", drop_unlabelled=True).matrices["train"]
     assert (contents(train).rows, train.get_weight().tolist()) == ([[1], [3]], [2, 4])

@@ -12,7 +12,13 @@ import scipy.sparse
 
 import gpuhist_dist as gh
 from gpuhist_dist.cli import main
-from gpuhist_dist.errors import DataError, GPUHistWarning, StorageError, TrainingStopped
+from gpuhist_dist.errors import (
+    DataError,
+    GPUHistWarning,
+    ParameterError,
+    StorageError,
+    TrainingStopped,
+)
 from gpuhist_dist.jobs.monitor import Monitor
 from gpuhist_dist.jobs.runner import run_job
 from gpuhist_dist.jobs.spec import parse_job
@@ -93,6 +99,52 @@ def test_files_without_a_header_predict_with_or_without_their_label(tmp_path, wr
     expected = booster.inplace_predict(rows[[1, 2]])
     for path in (labelled, write(rows[[1, 2]].to_csv(header=False, index=False), "bare.csv")):
         np.testing.assert_array_equal(predict(tmp_path, path)["prediction"], expected)
+
+
+def test_a_trailing_separator_never_shifts_the_columns(tmp_path, write):
+    rows = pd.DataFrame(RNG.normal(size=(50, 3)).round(2))
+
+    def saved(frame, end):
+        return write(frame.to_csv(header=False, index=False, lineterminator=end))
+
+    train(tmp_path, saved(rows, "\n"), label=0)
+    with pytest.warns(GPUHistWarning), pytest.raises(DataError, match="write NA after it"):
+        predict(tmp_path, saved(rows[[1, 2]], ",\n"))
+    booster = gh.Booster(model_file=bytearray(train(tmp_path, saved(rows, "\n"), label=-1)))
+    features = rows[[0, 1]]
+    gap = features.where(np.tile([True, False], (50, 1)))
+    for written, meant in [(rows, features), (features, features), (rows[[0]], gap)]:
+        with pytest.warns(GPUHistWarning, match="every row ends in a separator"):
+            scores = predict(tmp_path, saved(written, ",\n"))["prediction"]
+        np.testing.assert_array_equal(scores, booster.inplace_predict(meant))
+
+
+def test_an_id_that_csv_cannot_hold_is_named(tmp_path, pets, write):
+    train(tmp_path, pets, label="kind")
+    rows = write(PETS.assign(tags=[[1]] * len(PETS)).to_parquet(), "rows.parquet")
+    with pytest.raises(ParameterError, match=r"column 'tags' .* only a \.parquet file"):
+        run(data=rows, model=tmp_path / "model.json", out=tmp_path / "o.csv", id="tags")
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_prediction_reads_pieces_only_as_they_are_written(
+    tmp_path, pets, client, monkeypatch, on_cluster
+):
+    """The file changes once the first piece is written: only pieces read later can show it."""
+    train(tmp_path, pets, label="kind")
+    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 60)
+    lines = ["size,coat,key", *["1.5,a,old"] * 12 * (2 + sum(client.nthreads().values()))]
+    rows = tmp_path / "rows.csv"
+    rows.write_text("\n".join(lines + lines[1:]))
+
+    class Editor(Monitor):
+        def advance(self, done, total, scores):
+            (draft := tmp_path / "draft").write_text(rows.read_text().replace("old", "new"))
+            draft.replace(rows)
+
+    where = client if on_cluster else None
+    keys = predict(tmp_path, rows, where, monitor=Editor(), id="key")["key"].tolist()
+    assert keys[0] == "old" and keys.count("new") >= len(keys) // 2
 
 
 def test_names_with_spaces_in_a_library_model_match_those_read_from_a_file(tmp_path, write):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from gpuhist_dist.data.files.dialect import Dialect, find_dialect
+from gpuhist_dist.data.files.dialect import Dialect, filled_width, find_dialect
 from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK, Span, spans
 from gpuhist_dist.data.files.listing import File
 from gpuhist_dist.data.files.plan import FilePlan, ReadOptions
@@ -38,7 +38,9 @@ def plan_delimited(file: File, lines: list[str], options: ReadOptions) -> FilePl
     pieces = (
         functools.partial(_read, span, dialect, names) for span in spans(file, options, above)
     )
-    return FilePlan("csv", columns, tuple(pieces), dialect.header is not None, tuple(notes))
+    named = dialect.header is not None
+    blank = () if named else columns[filled_width(file, dialect, options.encoding) :]
+    return FilePlan("csv", columns, tuple(pieces), named, tuple(notes), blank=blank)
 
 
 def _read(span: Span, dialect: Dialect, names: Sequence[str], wanted: Sequence[str]) -> pa.Table:

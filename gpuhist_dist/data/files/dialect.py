@@ -1,6 +1,7 @@
 """Where a CSV file's header is and how its cells are separated. DuckDB's sniffer does the most."""
 
 import csv
+import io
 import itertools
 import re
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from gpuhist_dist.data.files.cells import MISSING, Look
 from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK
+from gpuhist_dist.data.files.listing import File
 from gpuhist_dist.data.files.plan import ReadOptions
 from gpuhist_dist.errors import DataError
 
@@ -65,6 +67,22 @@ def find_dialect(lines: Sequence[str], path: str, options: ReadOptions) -> Diale
         has_header = numbered_by_pandas or (wordy and _sniff(sample, path, options, delimiter)[2])
     header = first if has_header else None
     return Dialect(delimiter, escape, header, len(first), top + height * has_header, len(title))
+
+
+def filled_width(file: File, dialect: Dialect, encoding: str) -> int:
+    """The width less the separators that end every row. It reads on only while there are some."""
+    width = 0
+    with file.open() as stream:
+        text = io.TextIOWrapper(stream, encoding, newline="")
+        lines = itertools.islice(text, dialect.lines_above, None)
+        try:
+            for row in csv.reader(lines, delimiter=dialect.delimiter, escapechar=dialect.escape):
+                width = max([width, *(n for n, cell in enumerate(row, 1) if cell.strip())])
+                if width >= dialect.width:
+                    break
+        except (csv.Error, UnicodeError):  # the reader will say what is wrong, and where
+            return dialect.width
+    return width
 
 
 def _is_number(cell: str) -> bool:

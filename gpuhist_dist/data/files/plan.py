@@ -39,6 +39,7 @@ class FilePlan:
     named: bool = True  # False if the columns are only numbered
     notes: tuple[str, ...] = ()
     keys: tuple[str, ...] = ()  # the columns that come from the names of folders
+    blank: tuple[str, ...] = ()  # numbered columns that only trailing separators make
 
     def is_text(self, column: str) -> bool:
         """Whether a column is read as text that has yet to be given a type."""

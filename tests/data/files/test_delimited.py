@@ -157,6 +157,30 @@ def test_a_file_without_a_header_has_numbered_columns(write):
     assert read(write("a,b\nc,d\n"), label=0, header=False).label == [0, 1]
 
 
+@pytest.mark.parametrize("ending", ["\t", "\t\t \r"])
+@pytest.mark.parametrize("label", [0, -1])
+def test_separators_that_end_every_row_make_no_column(write, pieces, ending, label):
+    clean = read(write(HEADERLESS), label=label)
+    with pytest.warns(GPUHistWarning, match="its last column is taken to be column 3"):
+        assert read(write(HEADERLESS.replace("\n", ending + "\n")), label=label) == clean
+
+
+def test_a_last_column_with_a_single_value_is_kept(write, tmp_path):
+    blank, last = HEADERLESS.replace("\n", "\t\n") * 200, "1\t2\t3\ta\t77\n"
+    found = read(write(blank + last), label=0)
+    assert [row[-1] for row in found.rows[-2:]] == [None, 77]
+    write(blank, "parts/1.csv"), write(last, "parts/2.csv")
+    assert read(tmp_path / "parts", label=0, header=False) == found
+
+
+def test_files_without_a_header_must_be_equally_wide(write, tmp_path):
+    narrow = write(HEADERLESS, "parts/1.csv")
+    wide = write(re.sub(r"(?m)^(?=.)", "1\t", HEADERLESS), "parts/2.csv")
+    for data, valid in [(tmp_path / "parts", None), (narrow, str(wide))]:
+        with pytest.raises(DataError, match=r"1\.csv has 4 columns but .*2\.csv has 5"):
+            read(data, label=0, valid=valid)
+
+
 @settings(max_examples=25)
 @given(
     st.lists(st.sampled_from(["a", "b,c", 'say "x"', "two\nlines", None]), min_size=2, max_size=9),

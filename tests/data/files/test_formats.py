@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from gpuhist_dist.errors import DataError
+from gpuhist_dist.errors import DataError, GPUHistWarning
 from tests.jobs.conftest import pieces, write  # noqa: F401
 from tests.jobs.reading import contents, prepared, read
 
@@ -75,6 +75,25 @@ def test_folders_and_globs_are_read_in_natural_order(write, tmp_path, expected):
     write("x,y\n1,2\n", "parts/part.12.csv")
     with pytest.raises(DataError, match=r"part\.12\.csv has no column 'kind'"):
         read(tmp_path / "parts", label="y", delimiter=",")
+
+
+def test_a_column_that_the_first_file_lacks_is_warned_of(write, tmp_path):
+    write(FRAME.drop(columns="x").to_parquet(), "parts/1.parquet")
+    write(FRAME.to_parquet(), "parts/2.parquet")
+    with pytest.warns(GPUHistWarning, match=r"2\.parquet: left out column 'x', which .*1\.parq"):
+        read(tmp_path / "parts", label="y")
+
+
+@pytest.mark.parametrize(
+    "other, family", [(FRAME["month"].astype(str), "text"), (FRAME["at"], "times")]
+)
+def test_files_must_agree_on_what_a_column_holds(write, tmp_path, other, family):
+    write(FRAME.to_parquet(), "parts/1.parquet")
+    write(FRAME.assign(month=other.where([False] * 12)).to_parquet(), "parts/2.parquet")
+    assert "month" in read(tmp_path / "parts", label="y").schema.names
+    write(FRAME.assign(month=other).to_parquet(), "parts/3.parquet")
+    with pytest.raises(DataError, match=rf"'month' holds numbers in .*1\.parquet but {family} in"):
+        read(tmp_path / "parts", label="y")
 
 
 def test_the_keys_of_a_partitioned_folder_are_columns(tmp_path, expected):
