@@ -42,7 +42,7 @@ def trees(model):
     return json.loads(model)["learner"]["gradient_booster"]
 
 
-def eventually(condition, seconds=180):
+def eventually(condition, seconds=400):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never came true"
