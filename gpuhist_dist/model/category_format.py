@@ -19,7 +19,7 @@ SIGNED_ORDER = bytes(byte ^ 0x80 for byte in range(256))
 
 def write_categories(schema: Schema) -> dict[str, Any]:
     columns = [
-        _write_column(schema.categories.get(feature), schema.integer_types.get(feature, "int64"))
+        _write_column(schema.categories.get(feature), schema.integer_types.get(feature))
         for feature in range(schema.n_features)
     ]
     entries, orders = zip(*columns, strict=True)
@@ -63,10 +63,11 @@ def read_categories(
     return categories, integer_types
 
 
-def _write_column(names: Any, integer_type: str) -> tuple[dict[str, Any], list[int]]:
+def _write_column(names: Any, integer_type: str | None) -> tuple[dict[str, Any], list[int]]:
     if names is None:
         return {"offsets": np.empty(0, np.int32), "values": np.empty(0, np.int8)}, []
     if names and not isinstance(names[0], str):
+        integer_type = integer_type or ("uint64" if max(names) >= 2**63 else "int64")
         stored = integer_type if integer_type == "uint8" else integer_type.removeprefix("u")
         values = np.array(names, integer_type).view(stored)
         number = FIRST_INTEGER + INTEGER_TYPES.index(integer_type)
