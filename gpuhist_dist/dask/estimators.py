@@ -32,7 +32,8 @@ class OnCluster(InMemory):
         )
 
     def train(self, *arguments: Any, **options: Any) -> Booster:
-        return training.train(self.client, *arguments, coll_cfg=self.coll_cfg, **options)["booster"]
+        options["coll_cfg"] = self.coll_cfg
+        return training.train(self.client, *arguments, **options)["booster"]
 
     def predict(self, booster: Booster, data: Any, **options: Any) -> Any:
         result = prediction.inplace_predict(self.client, booster, data, **options)
