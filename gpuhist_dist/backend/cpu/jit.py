@@ -38,7 +38,8 @@ def bare(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """A part of `bare` code, which Python never calls."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **HELPER_OPTIONS)(function))
+    options: Any = HELPER_OPTIONS | {"no_cpython_wrapper": True}
+    return cast(Function, numba.njit(**options)(function))
 
 
 def inline(function: Function) -> Function:
