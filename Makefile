@@ -18,7 +18,7 @@ CHECK := PATH="$(TOOLS)/bin:$$PATH" $(BIN)/python -m pytest -m deployment
 # Runs what follows in a network that has only loopback.
 PRIVATELY := tests/deploy/loopback env
 
-.PHONY: help demo test lint format test-packaging test-slurm test-kubernetes test-docker
+.PHONY: help demo test test-sanitized lint format test-packaging test-slurm test-kubernetes test-docker
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
@@ -39,6 +39,13 @@ lint: $(VENV)/has-lint ## Check style, types and layers
 format: $(VENV)/has-lint ## Format the code
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+# CuPy's and Thrust's own kernels are left out. Without its pool, CuPy's arrays have true bounds.
+SANITIZER = compute-sanitizer --target-processes all --error-exitcode 1 --report-api-errors no \
+    $(foreach name,cupy cub thrust,--kernel-name-exclude kns=$(name))
+test-sanitized: $(VENV)/has-$(TEST_EXTRAS) ## Run every kernel under memcheck and racecheck, on a GPU
+	for tool in memcheck racecheck; do $(SANITIZER) --tool $$tool $(BIN)/python -m pytest -m gpu \
+	    -p tests.unpooled $(or $(ARGS),tests/backend/test_every_kernel.py) || exit; done
 
 test-packaging: $(VENV)/has-$(TEST_EXTRAS) ## Install cleanly on each of PYTHONS, and train
 	PYTHONS="$(PYTHONS)" $(CHECK) tests/test_packaging.py $(ARGS)

@@ -38,6 +38,7 @@ from gpuhist_dist.tree.traffic import Traffic
 
 # Steps between two looks at the "done" flag. An idle step in a graph costs less than a look.
 STEPS_IN_A_BLOCK = 3
+MOST_ROWS = 2**32  # 64-bit sums of 31-bit terms
 
 
 def make_grower(
@@ -124,6 +125,9 @@ class _Plan:
         self.total_rows, first_row = sum(row_counts), sum(row_counts[: self.row_peers.rank])
         if not self.total_rows:
             raise DataError("the training data has no rows")
+        most_rows = 2**31 - 1 if params.tree_method == "exact" else MOST_ROWS
+        if self.total_rows > most_rows:
+            raise DataError(f"the data has {self.total_rows:,} rows; the limit is {most_rows:,}")
         self.shape = Shape.of(params, self.total_rows)
         sampler = UniformSample if params.sampling_method == "uniform" else GradientSample
         sampler_type = sampler if params.subsample < 1 else AllRows
