@@ -56,10 +56,10 @@ def test_no_request_gives_a_server_error(server, known, mode):
 
     for found in description.get_all_operations():
         operation = found.ok()
-        # Where any text is a valid id and there is nothing else to send, no request is invalid.
+        # The health check takes nothing, not even a token, so no request for it is invalid.
         if mode.is_positive or operation.query or operation.headers:
             send(operation)
-    assert len(tried) == (10 if mode.is_positive else 3)
+    assert len(tried) == (10 if mode.is_positive else 9)
 
 
 VALUES = st.recursive(
