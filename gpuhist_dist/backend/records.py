@@ -16,6 +16,9 @@ WIDE_MISSING = 65_535
 # One-byte columns stored together: what a GPU fetches at once. The last group may have 32 or 16.
 GROUP_LANES = 64
 CURSOR_WORDS = 16  # a cache line, so that atomics on one cursor hold up nothing else
+# Partitioning by level keeps a row's task in a byte, in whole tiles of rows.
+MOST_LEVEL_SPLITS = 128
+PARTITION_TILE = 4096
 MAGNITUDE_BUCKETS = 4096  # the top 12 bits of a positive float32
 
 # Node.state. A leaf-wise tree expands some nodes on speculation, and may never accept them.
@@ -165,6 +168,7 @@ class RowLists(NamedTuple):
     odd: Annotated[Array, int32]
     segments: Annotated[Array, Segment]
     cursors: Annotated[Array, int64]  # zero between steps; CURSOR_WORDS for each routed node
+    tasks: Annotated[Array, uint8]  # by row, if only the nodes that are built need lists
     root_is_listed: int  # otherwise the root has every row, in order
 
 

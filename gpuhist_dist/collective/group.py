@@ -36,17 +36,21 @@ class Group(ABC):
     def gather_json(self, value: Any) -> list[Any]:
         return [json.loads(payload) for payload in self.allgather(json.dumps(value).encode())]
 
+    def locate(self, n_rows: int) -> tuple[int, int]:
+        """Where this rank's rows begin among all ranks', and how many those are."""
+        counts = self.gather_json(n_rows)
+        return sum(counts[: self.rank]), sum(counts)
+
     def concatenate(self, backend: Backend, part: Array) -> Array:
         """All ranks' arrays joined along the first axis, without leaving the device."""
         if self.size == 1:
             return part
-        lengths = self.gather_json(len(part))
-        shape = (sum(lengths), *part.shape[1:])
+        start, length = self.locate(len(part))
+        shape = (length, *part.shape[1:])
         cells = int(np.prod(shape))
         # Each byte is zero on all ranks but one, so a sum of words never carries.
         words = backend.zeros(-(-cells * part.itemsize // 8), np.int64)
         whole = words.view(part.dtype)[:cells].reshape(shape)
-        start = sum(lengths[: self.rank])
         whole[start : start + len(part)] = part
         if cells:
             self.allreduce(words)

@@ -138,8 +138,7 @@ def quantise(
         cuts, release_raw = cuts or binned.cuts, True
         if params.external_memory == "auto" and not binned.resident:
             params = params.updated({"external_memory": binned.store.kind})
-    row_counts = group.gather_json(shard.n_rows)
-    placement = sum(row_counts[: group.rank]), sum(row_counts)
+    placement = group.locate(shard.n_rows)
     usable = bool(binned and _serves(binned, params, backend, placement, cuts))
     if not all(group.gather_json(usable)):
         if not (binned and binned.raw_released):  # or else they are all that is left of the rows
@@ -167,10 +166,8 @@ def bin_rows(
     whole = Extent(0, shard.n_rows, survey.own_values)
     layout = Layout.of(cuts, shard.sparse)
     layout, store, page_rows = plan_pages(layout, whole, params, backend, shard.page_folder)
-    has_missing, placement = (
-        survey.counts < survey.total_rows,
-        (survey.first_row, survey.total_rows),
-    )
+    has_missing = survey.counts < survey.total_rows
+    placement = survey.first_row, survey.total_rows
     binned = Binned(
         backend, cuts, cuts.on(backend), layout, store, page_rows, has_missing, placement
     )

@@ -19,10 +19,10 @@ MOST_COPIED_LANES = 48
 WHOLLY_COPIED_BYTES = 128 << 20
 
 
-def bytes_per_row(params: Params) -> int:
+def bytes_per_row(params: Params, by_level: bool = False) -> int:
     """What training holds for each row beside its bins, whether or not those are paged."""
     outputs = max(params.num_class, 1)
-    label, row_lists, margin_and_gradients = 4, 8, 12 * outputs
+    label, row_lists, margin_and_gradients = 4, 5 if by_level else 8, 12 * outputs
     return label + row_lists + margin_and_gradients + 8 * (outputs > 1) + 8 * (params.subsample < 1)
 
 

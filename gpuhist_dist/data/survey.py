@@ -44,8 +44,7 @@ def survey_columns(
     backend: Backend,
     group: Group,
 ) -> Survey:
-    row_counts = group.gather_json(n_rows)
-    first_row, total_rows = sum(row_counts[: group.rank]), sum(row_counts)
+    first_row, total_rows = group.locate(n_rows)
     scale = 0.0
     if any(group.gather_json(weights is not None)):
         weights = backend.empty(0, np.float32) if weights is None else backend.asarray(weights)

@@ -60,13 +60,13 @@ def _bytes_per_build(layout: HistogramLayout, categories: bool) -> int:
 
 
 def estimate_peak(
-    binned: Binned, layout: HistogramLayout, schedule: Schedule, params: Params
+    binned: Binned, layout: HistogramLayout, schedule: Schedule, params: Params, by_level: bool
 ) -> int:
     """The device memory that a fit takes on this rank, beyond its input."""
     pages = sorted(map(binned.layout.n_bytes, binned.extents))
     n_rows = sum(extent.n_rows for extent in binned.extents)
     rows = (
-        n_rows * bytes_per_row(params)
+        n_rows * bytes_per_row(params, by_level)
         + min(n_rows, binned.page_rows) * layout.n_lanes * layout.packs
     )
     histograms = schedule.width * _bytes_per_build(layout, bool(binned.cuts.categorical.any()))

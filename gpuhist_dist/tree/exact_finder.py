@@ -80,7 +80,8 @@ class ExactFinder(Finder):
         self.totals = backend.empty(2, np.int64)
         no_keys, no_rows = backend.empty(0, np.int64), backend.empty(0, np.int32)
         self.candidates = Candidates(backend.records(places, Split), len(chunks), no_keys, 0)
-        self._no_lists = RowLists(no_rows, no_rows, backend.records(0, Segment), no_keys, 0)
+        no_segments, no_tasks = backend.records(0, Segment), backend.empty(0, np.uint8)
+        self._no_lists = RowLists(no_rows, no_rows, no_segments, no_keys, no_tasks, 0)
 
     def begin_tree(self, tree: Growth) -> None:
         self._backend.clear(self.totals)

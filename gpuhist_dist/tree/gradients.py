@@ -15,11 +15,10 @@ class OutputGradients:
 
     def __init__(self, backend: Backend, peers: Group, gradients: Array) -> None:
         self._backend, self._peers, self._by_output = backend, peers, list(gradients)
-        counts = peers.gather_json(gradients.shape[1])
-        first = sum(counts[: peers.rank])
+        first, total = peers.locate(gradients.shape[1])
         self.own_rows = slice(first, first + gradients.shape[1])
         self._in_place = len(gradients) == peers.size == 1
-        self.pairs = gradients[0] if self._in_place else backend.empty((sum(counts), 2), np.float32)
+        self.pairs = gradients[0] if self._in_place else backend.empty((total, 2), np.float32)
         self._own, self._words = self.pairs[self.own_rows], self.pairs.reshape(-1).view(np.int64)
 
     def select(self, output: int) -> None:
@@ -36,12 +35,8 @@ class AllRows:
     drops_rows = False
 
     def __init__(self, backend: Backend, group: Group, source: Array, first_row: int) -> None:
-        self._backend, self._group, self._source, self._first_row = (
-            backend,
-            group,
-            source,
-            first_row,
-        )
+        self._backend, self._group = backend, group
+        self._source, self._first_row = source, first_row
         self.pairs = backend.empty(source.shape, np.float32) if self.drops_rows else source
 
     def draw(self, settings: Array) -> None:

@@ -10,6 +10,7 @@ from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.contract import as_words
 from gpuhist_dist.backend.records import (
     CURSOR_WORDS,
+    PARTITION_TILE,
     Column,
     Growth,
     Histograms,
@@ -34,7 +35,7 @@ class HistogramFinder(Finder):
     """`group` has the ranks that hold other rows of the same columns.
 
     `rebin`, if given, fills the pages anew for each output. `positions` are the rows' nodes, where
-    the pages cannot tell them.
+    the pages cannot tell them. With `by_level`, only the nodes that are built get lists of rows.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class HistogramFinder(Finder):
         sample: AllRows,
         positions: Array | None,
         rebin: Callable[[], None] | None,
+        by_level: bool,
     ) -> None:
         self._backend, self._group, self._binned, self._pages = backend, group, binned, pages
         self._layout, self._sample, self._positions, self._rebin = layout, sample, positions, rebin
@@ -80,7 +82,12 @@ class HistogramFinder(Finder):
         self._wide_groups = backend.kernels.histogram.group_wide_columns(wide_bins.tolist())
         longest = max((extent.n_rows for extent in binned.extents), default=0)
         self._packed = backend.empty(longest * layout.n_lanes * layout.packs, np.uint8)
-        self._rows = backend.empty((2, len(sample.pairs)), np.int32)
+        # Each level's lists then replace the last one's.
+        self._rows = backend.empty((1 if by_level else 2, len(sample.pairs)), np.int32)
+        self._row_tasks = [
+            backend.empty(-(-extent.n_rows // PARTITION_TILE) * PARTITION_TILE * by_level, np.uint8)
+            for extent in binned.extents
+        ]
         self._cursors = backend.zeros(schedule.width * CURSOR_WORDS, np.int64)
         self._segments = backend.zeros((len(binned.extents), 0), np.int64)
 
@@ -90,15 +97,16 @@ class HistogramFinder(Finder):
         if known.size:
             self._segments[:, : known.shape[1]] = known
         self._by_page = []
-        for (first_row, n_rows, _), segments in zip(
-            self._binned.extents, self._segments, strict=True
+        for (first_row, n_rows, _), segments, row_tasks in zip(
+            self._binned.extents, self._segments, self._row_tasks, strict=True
         ):
             rows = slice(first_row, first_row + n_rows)
             lists = RowLists(
                 self._rows[0, rows],
-                self._rows[1, rows],
+                self._rows[-1, rows],
                 backend.as_records(as_words(segments), Segment),
                 self._cursors,
+                row_tasks,
                 +self._sample.drops_rows,
             )
             positions = None if self._positions is None else self._positions[rows]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.backend.records import Growth
+from gpuhist_dist.backend.records import MOST_LEVEL_SPLITS, Growth
 from gpuhist_dist.collective.group import Alone, Group
 from gpuhist_dist.data.binning import Binned, keeps_rows, quantise
 from gpuhist_dist.data.column_shard import exchange_columns, own_columns
@@ -121,8 +121,7 @@ class _Plan:
         self.features = FeatureChoice(params, shard.schema, shard.feature_weights, backend)
 
         self.output = OutputGradients(backend, self.column_peers, gradients)
-        row_counts = self.row_peers.gather_json(len(self.output.pairs))
-        self.total_rows, first_row = sum(row_counts), sum(row_counts[: self.row_peers.rank])
+        first_row, self.total_rows = self.row_peers.locate(len(self.output.pairs))
         if not self.total_rows:
             raise DataError("the training data has no rows")
         most_rows = 2**31 - 1 if params.tree_method == "exact" else MOST_ROWS
@@ -157,15 +156,16 @@ class _Plan:
         fit = fit_histograms(layout, self.shape, params, backend, self.world, most_categories > 0)
         schedule = Schedule.of(self.shape, *fit, repeats)
         rows = self.sample, routing.positions
+        by_level = routing.positions is None and self._partitions_by_level(binned, schedule)
         finder = HistogramFinder(
-            params, backend, self.row_peers, binned, pages, layout, schedule, *rows, rebin
+            params, backend, self.row_peers, binned, pages, layout, schedule, *rows, rebin, by_level
         )
         figures: dict[str, int | str] = {
             "pages": len(binned.extents),
             "external_memory": binned.store.kind,
             "bytes_of_bins": sum(map(binned.layout.n_bytes, binned.extents)),
             "cached_histograms": schedule.n_slots,
-            "estimated_peak_bytes": estimate_peak(binned, layout, schedule, params),
+            "estimated_peak_bytes": estimate_peak(binned, layout, schedule, params, by_level),
         }
         proposers = self.row_peers if parts > 1 else self.column_peers
         cuts_for_all = whole.cuts if whole and not rebin else None
@@ -225,6 +225,15 @@ class _Plan:
         columns = self.column_peers, self.own_features
         rows = self.total_rows, self.output.own_rows
         return TrackedRouting(self.backend, tree, sources, *columns, *rows)
+
+    def _partitions_by_level(self, binned: Binned, schedule: Schedule) -> bool:
+        """Whether each step moves all rows, by thresholds on columns that are stored in one run."""
+        return (
+            self.backend.name == "cuda"
+            and not (self.sample.drops_rows or schedule.repeated or binned.cuts.categorical.any())
+            and binned.layout.n_copied == len(binned.cuts.counts)
+            and 2 ** (self.shape.max_depth - 2) <= MOST_LEVEL_SPLITS
+        )
 
     def _capture(self, resident: bool) -> tuple[bool, int]:
         """Whether this rank records its work, and the length of a block of steps on all ranks."""

@@ -70,6 +70,22 @@ def test_pages_large_enough_for_every_path(rows, columns, shared_bytes, monkeypa
     assert grow(data, params, "cuda").as_bytes() == grow(data, params).as_bytes()
 
 
+@pytest.mark.parametrize("kind", ["emulated", CUDA])
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"max_depth": 9},
+        {"max_depth": 10, "max_leaves": 256},
+        {"max_depth": 5, "max_leaves": 20, "max_cached_hist_node": 1},
+        {"max_depth": 5, "gamma": 60, "page_rows": 4097},
+    ],
+    ids=["widest", "too wide for a byte", "both children built", "early leaves on pages"],
+)
+def test_whole_levels_over_many_tiles(kind, params):
+    data = make_data(rows=40_000, columns=3, levels=30, missing=0.1)
+    assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()
+
+
 def overflowing(**shape):
     """Rows of huge weight make 32-bit shared cells overflow, upwards and downwards."""
     data = make_data(**shape)
