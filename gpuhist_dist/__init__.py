@@ -1,6 +1,7 @@
 """Gradient-boosted trees on many GPUs, with XGBoost's interface."""
 
 import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from gpuhist_dist.config import config_context, get_config, set_config
@@ -14,13 +15,13 @@ from gpuhist_dist.errors import (
     ParameterError,
     StorageError,
     SynchronizationError,
-    TrainingStopped,
 )
 from gpuhist_dist.version import __version__
 
 if TYPE_CHECKING:
     from gpuhist_dist.booster import Booster
     from gpuhist_dist.matrix import DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
+    from gpuhist_dist.plotting import plot_importance, plot_learning_curve, plot_tree, to_graphviz
     from gpuhist_dist.training.cross_validation import cv
     from gpuhist_dist.training.local import train
 
@@ -40,12 +41,15 @@ __all__ = [
     "QuantileDMatrix",
     "StorageError",
     "SynchronizationError",
-    "TrainingStopped",
     "__version__",
     "config_context",
     "cv",
     "get_config",
+    "plot_importance",
+    "plot_learning_curve",
+    "plot_tree",
     "set_config",
+    "to_graphviz",
     "train",
 ]
 
@@ -83,4 +87,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
+    # help() reads every name, and would end at one that needs scikit-learn.
+    if not importlib.util.find_spec("sklearn"):
+        return sorted({*__all__, *_MODULES} - {"sklearn"})
     return sorted({*__all__, *_HOMES, *_MODULES})

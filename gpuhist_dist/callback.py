@@ -16,6 +16,7 @@ import numpy as np
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.collective.seat import seat
 from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.params import checked_count
 
 __all__ = [
     "EarlyStopping",
@@ -74,6 +75,8 @@ class LearningRateScheduler(TrainingCallback):
         if isinstance(model, Booster) and isinstance(rate, float) and 0 <= rate <= 1:
             # Validating all the parameters again would leave a GPU idle in every round.
             model._params = model._params.model_copy(update={"eta": float(rate)})
+        elif rate is None:
+            raise ParameterError(f"the learning rate for epoch {epoch} is None")
         else:
             model.set_param("eta", rate)
         return False
@@ -95,9 +98,9 @@ class EarlyStopping(TrainingCallback):
         save_best: bool | None = False,
         min_delta: float = 0.0,
     ) -> None:
-        if rounds < 0 or not min_delta >= 0:
-            raise ParameterError(f"early stopping's {rounds=} and {min_delta=} cannot be negative")
-        self.rounds = rounds
+        if not min_delta >= 0:
+            raise ParameterError(f"early stopping's min_delta must be 0 or more, not {min_delta}")
+        self.rounds = checked_count(rounds, "early stopping's rounds")
         self.metric_name = metric_name
         self.data_name = data_name
         self.maximize = maximize
@@ -150,10 +153,8 @@ class EvaluationMonitor(TrainingCallback):
         show_stdv: bool = False,
         logger: Callable[[str], None] | None = None,
     ) -> None:
-        if period < 1:
-            raise ParameterError(f"the period of the evaluation log must be positive, not {period}")
         self.rank = rank
-        self.period = period
+        self.period = checked_count(period, "the period of the evaluation log", least=1)
         self.show_stdv = show_stdv
         self.logger = logger
         self._unprinted: tuple[int, History] | None = None
@@ -202,12 +203,10 @@ class TrainingCheckPoint(TrainingCallback):
         as_pickle: bool = False,
         interval: int = 100,
     ) -> None:
-        if interval < 1:
-            raise ParameterError(f"the interval between models must be positive, not {interval}")
         self.directory = Path(directory)
         self.name = name
         self.as_pickle = as_pickle
-        self.interval = interval
+        self.interval = checked_count(interval, "the interval between models", least=1)
 
     def before_training(self, model: Any) -> Any:
         if seat.get().rank == 0:

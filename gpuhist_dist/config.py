@@ -18,6 +18,7 @@ def chosen_defaults() -> dict[str, Any]:
 
 
 def get_config() -> dict[str, Any]:
+    """The global settings of this thread."""
     return USUAL | chosen_defaults()
 
 

@@ -34,7 +34,7 @@ class SynchronizationError(GPUHistError):
 
 
 class TrainingStopped(GPUHistError):
-    """A run was asked to save its progress and stop."""
+    """A job was asked to save its progress and stop. Callers of the library never see this."""
 
 
 class GPUHistWarning(UserWarning):

@@ -37,6 +37,20 @@ OBJECTIVES = (
     "multi:softprob", "rank:pairwise", "rank:ndcg", "rank:map", "survival:aft", "survival:cox",
 )  # fmt: skip
 GPU_TREE_METHODS = {"gpu_hist": "hist", "gpu_exact": "exact"}
+# Names that XGBoost scripts have among their parameters, and what to do with each here.
+ADVICE = {
+    name: advice
+    for names, advice in {
+        "n_estimators num_round num_boost_round": "pass the number of rounds as num_boost_round",
+        "early_stopping_rounds callbacks": "pass it to train",
+        "missing enable_categorical feature_types feature_weights": "pass it to the DMatrix",
+        "gpu_id predictor": "use device",
+        "silent": "use verbosity",
+        "updater": "use tree_method",
+        "use_label_encoder": "leave it out, since classes may have any labels",
+    }.items()
+    for name in names.split()
+}
 
 
 def _literal(value: Any) -> Any:
@@ -250,21 +264,34 @@ def parse_params(given: ParamsLike) -> Params:
         raise ParameterError(_explain(error)) from None
 
 
+def checked_count(value: Any, what: str, least: int = 0) -> int:
+    """For the arguments that are not among the parameters, such as a number of rounds."""
+    number = _plain(value)
+    if isinstance(number, int | float) and number >= least and number % 1 == 0:
+        return int(number)
+    raise ParameterError(f"{what} must be a whole number, {least} or more, not {value!r}")
+
+
 def main_names(given: ParamsLike) -> dict[str, Any]:
     """Resolve aliases, and drop the parameters that are None."""
     if isinstance(given, Params):
         return given.given()
     values: dict[str, Any] = {}
     spelling: dict[str, str] = {}
-    for name, value in given.items() if isinstance(given, Mapping) else given or ():
+    for name, value in _pairs(given):
         main = ALIASES.get(name, name)
+        # An XGBoost estimator's repr, which people paste, lists its dropped names as None.
+        if value is None and (main in Params.model_fields or main in ADVICE):
+            continue
         if main not in Params.model_fields:
             raise ParameterError(_unknown(str(name)))
-        if value is None:
-            continue
         value = _plain(value)
+        if callable(value) and main in ("objective", "eval_metric"):
+            raise ParameterError(
+                f"{name} takes names: give train a function as obj or custom_metric"
+            )
         if main == "eval_metric":
-            value = (*values.get(main, ()), *_listed(value))
+            value = (*values.get(main, ()), *listed_metrics(value))
         elif main == "tree_method":
             value = GPU_TREE_METHODS.get(str(value), value)
         elif spelling.setdefault(main, name) != name and values[main] != value:
@@ -275,6 +302,23 @@ def main_names(given: ParamsLike) -> dict[str, Any]:
     return values
 
 
+def _pairs(given: Any) -> list[tuple[Any, Any]]:
+    listed = given.items() if isinstance(given, Mapping) else () if given is None else given
+    try:
+        return [(name, value) for name, value in listed]
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"params must be a dict or a list of pairs, not {type(given).__name__}"
+        ) from None
+
+
+def listed_metrics(value: Any) -> list[Any]:
+    # Early stopping watches the last, and a set's own order differs from process to process.
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
@@ -282,8 +326,8 @@ def _plain(value: Any) -> Any:
 
 
 def _unknown(name: str) -> str:
-    if name in ("n_estimators", "num_round", "num_boost_round"):
-        return f"{name!r} is not a parameter: pass the number of rounds as num_boost_round"
+    if name in ADVICE:
+        return f"{name!r} is not a parameter: {ADVICE[name]}"
     nearest = difflib.get_close_matches(name.lower(), [*Params.model_fields, *ALIASES], n=1)
     hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
     return f"unknown or unsupported parameter {name!r}{hint}"

@@ -120,6 +120,12 @@ def test_mistakes_are_named():
         callback.EarlyStopping(rounds=2, min_delta=-1)
     with pytest.raises(gh.ParameterError, match="there are 2 learning rates"):
         train(gh, 3, [callback.LearningRateScheduler([0.1, 0.2])])
+    with pytest.raises(gh.ParameterError, match="epoch 0 is None"):
+        train(gh, 3, [callback.LearningRateScheduler(lambda epoch: None)])
+    with pytest.raises(gh.ParameterError, match="period of the evaluation log"):
+        train(gh, 3, [], verbose_eval="yes")
+    with pytest.raises(gh.ParameterError, match="interval between models"):
+        callback.TrainingCheckPoint("models", interval=0)
     with pytest.raises(TypeError, match="function or a sequence"):
         callback.LearningRateScheduler(0.1)
     for hook in ("before_training", "after_training"):

@@ -13,7 +13,8 @@ from gpuhist_dist.errors import DataError, GPUHistError, ParameterError
 from gpuhist_dist.estimators.engine import InMemory, is_dask
 from gpuhist_dist.estimators.functions import PlainMetrics, PlainObjective
 from gpuhist_dist.estimators.settings import Settings
-from gpuhist_dist.params import main_names, parse_params
+from gpuhist_dist.matrix import DMatrix
+from gpuhist_dist.params import listed_metrics, main_names, parse_params
 from gpuhist_dist.training.continuation import starting_model
 
 Rows = dict[str, Any]  # a table and what goes with it, under the names that DMatrix uses
@@ -77,7 +78,8 @@ class GPUHistModel(Settings):
         if feature_weights is not None and self.feature_weights is not None:
             raise ParameterError("give feature_weights to the constructor or to fit, not to both")
         params, functions = self._training_arguments()
-        parse_params(params)  # a misspelling should not wait for the data to be read
+        # A misspelling should not wait for the data to be read.
+        params["num_class"] = parse_params(params).num_class or None
         engine, start = self._engine(rows["data"]), starting_model(xgb_model)
 
         # An evaluation set that repeats the training rows shares their matrix.
@@ -114,9 +116,8 @@ class GPUHistModel(Settings):
         params, functions = self.get_xgb_params(), dict[str, Any]()
         if callable(self.objective):
             functions["obj"] = PlainObjective(self.objective)
-            params["objective"] = self._defaults["objective"]
-        metrics = self.eval_metric
-        metrics = list(metrics) if isinstance(metrics, list | tuple) else [metrics]
+        params["objective"] = params.get("objective") or self._defaults["objective"]
+        metrics = listed_metrics(self.eval_metric)
         params["eval_metric"] = [each for each in metrics if each and not callable(each)] or None
         if custom := list(filter(callable, metrics)):
             functions["custom_metric"] = PlainMetrics(custom)
@@ -149,6 +150,10 @@ class GPUHistModel(Settings):
         return self._predict(X, output_margin, validate_features, base_margin, iteration_range)
 
     def _predict(self, X: Any, margin: bool, validate: bool, base: Any, rounds: Rounds) -> Any:
+        if isinstance(X, DMatrix):
+            raise TypeError(
+                "an estimator takes arrays and frames; its get_booster() takes a DMatrix"
+            )
         return self._engine(X).predict(
             self._placed(),
             X,
@@ -174,7 +179,9 @@ class GPUHistModel(Settings):
 
     def _rounds(self, asked: Rounds) -> tuple[int, int]:
         best = self.get_booster().attr("best_iteration")
-        first, last = asked or (0, 0)
+        if asked is not None and np.shape(asked) != (2,):
+            raise ParameterError(f"iteration_range={asked!r} should be a pair, such as (0, 10)")
+        first, last = (0, 0) if asked is None else asked
         return first, last or (0 if best is None else int(best) + 1)
 
     def get_booster(self) -> Booster:
@@ -251,7 +258,7 @@ class GPUHistModel(Settings):
 def evaluation_rows(eval_set: Sequence[tuple[Any, Any]] | None, **extras: Any) -> list[Rows]:
     """`extras` has, for each field of a matrix, None or a value for each evaluation set."""
     pairs = list(eval_set or ())
-    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+    if not all(isinstance(p, tuple | list) and len(p) == 2 and p[1] is not None for p in pairs):
         raise DataError("eval_set must be a list of pairs, such as [(X_valid, y_valid)]")
     sets = [{"data": X, "label": y, **dict.fromkeys(extras)} for X, y in pairs]
     for field, values in extras.items():

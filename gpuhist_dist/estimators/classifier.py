@@ -37,7 +37,7 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
         if shape[1:] not in ((), (1,)) and classes.tolist() != [0, 1]:
             raise DataError("a y of several columns must hold only 0 and 1: one label in each")
 
-        objective = params["objective"] or "binary:logistic"
+        objective = params["objective"]
         if len(classes) > 2 and not objective.startswith("multi:"):
             objective = "multi:softprob"
         count = params["num_class"] or len(classes)

@@ -31,8 +31,11 @@ class PlainMetrics:
     """With queries, each function scores one query at a time, and a query of one row scores 1."""
 
     def __init__(self, functions: list[Callable[..., Any]]) -> None:
+        names = list(map(_name, functions))
+        if len(set(names)) < len(names):
+            raise ParameterError(f"each function in eval_metric needs a name of its own: {names}")
         self.functions = functions
-        self.__name__ = ", ".join(map(_name, functions))
+        self.__name__ = ", ".join(names)
 
     def __call__(self, predictions: Any, matrix: DMatrix) -> list[tuple[str, float]]:
         return [(_name(each), _score(each, predictions, matrix)) for each in self.functions]

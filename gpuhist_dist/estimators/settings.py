@@ -58,7 +58,12 @@ class Settings(BaseEstimator):
         ]
         signature = inspect.Signature([this, *named, others.replace(name="kwargs")])
         __init__.__signature__ = signature  # type: ignore[attr-defined]
+        __init__.__qualname__ = f"{cls.__qualname__}.__init__"
         cls.__init__ = __init__  # type: ignore[method-assign]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from an earlier release lacks the parameters that were added since.
+        super().__setstate__(self._defaults | state)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         ours = {name: getattr(self, name) for name in self._defaults}

@@ -16,7 +16,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.errors import GPUHistWarning, StorageError
+from gpuhist_dist.errors import GPUHistWarning, ModelError, StorageError
 from gpuhist_dist.params import Params
 from gpuhist_dist.training.progress import Progress
 
@@ -94,17 +94,23 @@ class CheckpointStore:
                 if (version := state["format"]) == FORMAT:
                     model = Booster(model_file=bytearray(archive.read("model.ubj")))
                     return Progress(model._ensemble, params, **{key: state[key] for key in STATE})
+        except ModelError as error:  # its checksum was right: it is whole, and must not be replaced
+            raise StorageError(f"{name} in {self.place} cannot be used: {error}") from None
         except Exception as error:  # damage to a zip file's own tables can raise almost anything
             message = f"{name} in {self.place} is damaged ({error}), and is passed over"
             warnings.warn(message, GPUHistWarning, 2)
             return None
         raise StorageError(
-            f"{name} in {self.place} has format {version}, but this release reads format {FORMAT}"
+            f"{name} in {self.place} has format {version}, but this release reads format {FORMAT}; "
+            "upgrade gpuhist_dist"
         )
 
 
 def _encode(progress: Progress) -> bytes:
     state = {"format": FORMAT, **{key: getattr(progress, key) for key in STATE}}
+    # JSON would turn a dict's column numbers into names. A parameter may be written as text.
+    changes = progress.changes.items()
+    state["changes"] = {name: repr(new) if isinstance(new, dict) else new for name, new in changes}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("state.json", json.dumps(state))

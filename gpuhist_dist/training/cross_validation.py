@@ -14,7 +14,7 @@ from gpuhist_dist.callback import EarlyStopping, History, TrainingCallback, Trai
 from gpuhist_dist.collective.group import Alone
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.matrix import DMatrix, QuantileDMatrix
-from gpuhist_dist.params import ParamsLike, parse_params
+from gpuhist_dist.params import ParamsLike, checked_count, parse_params
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective
 from gpuhist_dist.training.hooks import Hooks, all_callbacks
 from gpuhist_dist.training.loop import checked_rounds
@@ -143,6 +143,7 @@ def _splits(
     matrix: DMatrix, nfold: int, stratified: bool, folds: Any, shuffle: bool, seed: int
 ) -> list[Split]:
     """The same folds as XGBoost draws from this seed."""
+    nfold = nfold if folds is not None else checked_count(nfold, "nfold", least=2)
     sizes = matrix.get_group()
     query = np.repeat(np.arange(len(sizes)), sizes) if len(sizes) else None
     if folds is None and stratified:
@@ -154,16 +155,27 @@ def _splits(
     if hasattr(folds, "split"):
         folds = folds.split(np.empty((matrix.num_row(), 0)), matrix.get_label(), query)
     if folds is not None:
-        if not (splits := [(np.asarray(train), np.asarray(test)) for train, test in folds]):
-            raise ParameterError("folds is empty")
-        return splits
+        return _given_splits(folds)
 
     count, unit = (matrix.num_row(), "rows") if query is None else (len(sizes), "queries")
-    if not 2 <= nfold <= count:
-        raise ParameterError(f"nfold={nfold}, but must be from 2 to the number of {unit}, {count}")
+    if nfold > count:
+        raise ParameterError(f"nfold={nfold}, but there are only {count} {unit}")
     order = np.random.RandomState(seed).permutation(count) if shuffle else np.arange(count)
     fold = np.empty(count, np.int64)
     for number, members in enumerate(np.array_split(order, nfold)):
         fold[members] = number
     fold = fold if query is None else fold[query]
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(nfold)]
+
+
+def _given_splits(folds: Any) -> list[Split]:
+    try:
+        splits = [(np.asarray(train), np.asarray(test)) for train, test in folds]
+    except (TypeError, ValueError):
+        splits = []
+    if not splits or any(rows.dtype.kind not in "iu" for split in splits for rows in split):
+        raise ParameterError(
+            "folds must be a splitter, or pairs of row numbers to train on and to test on; "
+            "a number of folds is nfold"
+        )
+    return splits

@@ -24,6 +24,8 @@ def all_callbacks(
     show_stdv: bool = False,
 ) -> list[TrainingCallback]:
     """The caller's callbacks, then those that the arguments of `train` stand for."""
+    if isinstance(callbacks, TrainingCallback):
+        raise TypeError(f"callbacks must be a list: [{type(callbacks).__name__}(...)]")
     listed = list(callbacks or ())
     for callback in listed:
         if not isinstance(callback, TrainingCallback):
@@ -33,7 +35,7 @@ def all_callbacks(
             )
     listed = list({id(callback): callback for callback in listed}.values())
     if verbose_eval:
-        listed.append(EvaluationMonitor(period=int(verbose_eval), show_stdv=show_stdv))
+        listed.append(EvaluationMonitor(period=verbose_eval, show_stdv=show_stdv))
     if early_stopping_rounds:
         listed.append(EarlyStopping(rounds=early_stopping_rounds, maximize=maximize))
     return listed

@@ -1,7 +1,6 @@
 """The boosting loop. Every rank runs it; a local run is a group of one."""
 
 import contextlib
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from gpuhist_dist.collective.seat import Seat, seat
 from gpuhist_dist.data.limits import warn_of_ids
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.matrix import DMatrix
-from gpuhist_dist.params import ParamsLike, parse_params
+from gpuhist_dist.params import ParamsLike, checked_count, parse_params
 from gpuhist_dist.training.continuation import continued, starting_model
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective
 from gpuhist_dist.training.evaluation import checked_evals
@@ -55,7 +54,9 @@ def run(
     rounds = checked_rounds(num_boost_round)
     hooks = Hooks(all_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize), group)
     if not evals and any(isinstance(callback, EarlyStopping) for callback in hooks.callbacks):
-        raise ParameterError("early stopping needs at least one evaluation set in `evals`")
+        raise ParameterError(
+            "early stopping needs an evaluation set: in evals, or in fit's eval_set"
+        )
     params, start = continued(parse_params(params), starting_model(xgb_model))
     backend = backend or open_backend(params.device, params.nthread)
 
@@ -136,10 +137,7 @@ def _boost(
 
 
 def checked_rounds(num_boost_round: Any) -> int:
-    with contextlib.suppress(TypeError):
-        if (rounds := operator.index(num_boost_round)) >= 0:
-            return rounds
-    raise ParameterError(f"the number of rounds must be 0 or more, not {num_boost_round!r}")
+    return checked_count(num_boost_round, "the number of rounds")
 
 
 @contextlib.contextmanager

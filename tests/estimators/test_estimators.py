@@ -1,5 +1,6 @@
 import functools
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -204,6 +205,35 @@ def test_the_ranker_takes_queries_in_three_ways():
         ranker.fit(X, GRADES, qid=QID, eval_set=[(X[:20], GRADES[:20])])
 
 
+def test_none_stands_for_an_estimators_own_objective():
+    plain, unset = (gh.XGBRanker(n_estimators=1, **own) for own in ({}, {"objective": None}))
+    assert len({raw(each.fit(X, GRADES, qid=QID).get_booster()) for each in (plain, unset)}) == 1
+
+
+def test_parameters_as_read_from_a_text_file():
+    typed = gh.XGBClassifier(n_estimators=2, max_depth=2, num_class=3).fit(X, GRADES)
+    loose = gh.XGBClassifier(n_estimators=2.0, max_depth="2", num_class="3").fit(X, GRADES)
+    assert raw(loose.get_booster()) == raw(typed.get_booster())
+
+
+def test_mistakes_in_predicting_are_named():
+    fitted = gh.XGBClassifier(n_estimators=2).fit(X, GRADES)
+    with pytest.raises(TypeError, match="get_booster"):
+        fitted.predict(gh.DMatrix(X))
+    with pytest.raises(gh.ParameterError, match="should be a pair"):
+        fitted.predict(X, iteration_range=2)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_the_first_releases_pickle_still_predicts_and_fits():
+    fitted = pickle.loads(Path(__file__).with_name("classifier-1.pickle").read_bytes())
+    x, y = np.arange(20.0)[:, None], ["low"] * 10 + ["high"] * 10
+    assert fitted.predict(x).tolist() == y and fitted.get_params()["max_depth"] == 1
+    assert len(fitted.evals_result()["validation_0"]["logloss"]) == 2
+    del fitted.page_rows  # as a parameter that a later release has added
+    assert clone(pickle.loads(pickle.dumps(fitted))).fit(x, y).predict(x).tolist() == y
+
+
 def test_a_forest_is_one_round_of_different_trees():
     booster = gh.XGBRFClassifier(n_estimators=4).fit(X, GRADES).get_booster()
     assert booster.num_boosted_rounds() == 1
@@ -229,6 +259,9 @@ def test_a_subclass_may_add_parameters():
         (gh.XGBRegressor(), Y, {"eval_set": (X, Y)}, "list of pairs"),
         (gh.XGBRegressor(), Y, {"sample_weight_eval_set": [Y]}, "one entry for each"),
         (gh.XGBRFRegressor(early_stopping_rounds=2), Y, {}, "does not apply"),
+        (gh.XGBRegressor(eval_metric=[lambda t, p: 1, lambda t, p: 2]), Y, {}, "name of its own"),
+        (gh.XGBClassifier(use_label_encoder=False), GRADES, {}, "leave it out"),
+        (gh.XGBClassifier(), GRADES, {"eval_set": [(X, None)]}, "list of pairs"),
         (gh.XGBClassifier(), Y, {}, "continuous"),
         (gh.XGBClassifier(), ["a", None] * 200, {}, "NaN"),
         (gh.XGBClassifier(), ["a"] * 400, {}, "only one class"),

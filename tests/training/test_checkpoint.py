@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import gpuhist_dist as gh
 from gpuhist_dist.collective.group import Alone
+from gpuhist_dist.errors import TrainingStopped
 from gpuhist_dist.params import parse_params
 from gpuhist_dist.training import fingerprint, journal
 from gpuhist_dist.training.checkpoint import CheckpointStore
@@ -46,7 +47,7 @@ def train(place, rounds=30, data=DATA, valid=VALID, params=None, **options):
 
 
 def stop_after(rounds, place, **options):
-    with pytest.raises(gh.TrainingStopped) as caught:
+    with pytest.raises(TrainingStopped) as caught:
         train(place, stop_after=rounds, **options)
     return caught.value
 
@@ -184,6 +185,34 @@ def test_a_later_format_is_refused_rather_than_overwritten(tmp_path):
         archive.writestr("state.json", json.dumps({"format": 2}))
     with pytest.raises(gh.StorageError, match="has format 2"):
         train(tmp_path)
+
+
+def test_a_later_releases_model_is_refused_rather_than_overwritten(tmp_path):
+    stop_after(1, tmp_path)
+    path = tmp_path / "checkpoint-000001.zip"
+    with zipfile.ZipFile(path) as archive:
+        state = archive.read("state.json")
+        model = json.loads(raw(gh.Booster(model_file=archive.read("model.ubj"))))
+    model["learner"]["attributes"]["gpuhist_format"] = "99"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("state.json", state)
+        archive.writestr("model.ubj", json.dumps(model))
+    before = path.read_bytes()
+    with pytest.raises(gh.StorageError, match="upgrade"):
+        train(tmp_path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"monotone_constraints": {0: -1}}, {"interaction_constraints": [[0], [1, 2]], "eta": 0.1}],
+)
+def test_what_a_callback_has_set_carries_over(change, tmp_path):
+    callback = gh.callback.TrainingCallback()
+    callback.after_iteration = lambda model, epoch, log: epoch == 0 and model.set_param(change)
+    stop_after(2, tmp_path, callbacks=[callback])
+    resumed, whole = (train(place, 4, callbacks=[callback])[0] for place in (tmp_path, None))
+    assert raw(resumed) == raw(whole) != raw(train(None, 4)[0])
 
 
 @settings(max_examples=15)

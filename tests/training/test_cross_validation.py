@@ -59,8 +59,12 @@ def test_queries_stay_whole(folds):
 
 def test_what_cannot_work_is_refused(tmp_path):
     matrix = gh.DMatrix(*DATA)
-    with pytest.raises(gh.ParameterError, match="nfold=1"):
-        gh.cv({}, matrix, nfold=1)
+    for nfold in (1, 2.5, 901):
+        with pytest.raises(gh.ParameterError, match=f"nfold.*{nfold}"):
+            gh.cv({}, matrix, nfold=nfold)
+    for folds in (3, [], [(DATA[1] > 0, DATA[1] <= 0)], [(range(9), [])]):
+        with pytest.raises(gh.ParameterError, match="folds must be a splitter"):
+            gh.cv({}, matrix, folds=folds)
     with pytest.raises(gh.ParameterError, match="checkpoint_dir"):
         gh.cv({"checkpoint_dir": tmp_path}, matrix)
     with pytest.raises(gh.ParameterError, match="save_best"):

@@ -261,6 +261,8 @@ def test_no_rounds_gives_the_intercept():
         ({"rounds": -1}, gh.ParameterError, "number of rounds"),
         ({"rounds": 2.5}, gh.ParameterError, "number of rounds"),
         ({"early_stopping_rounds": 2}, gh.ParameterError, "evaluation set"),
+        ({"early_stopping_rounds": "2"}, gh.ParameterError, "early stopping's rounds"),
+        ({"callbacks": TrainingCallback()}, TypeError, "must be a list"),
         ({"evals": valid()[0]}, TypeError, "list of pairs"),
         ({"evals": [DATA]}, TypeError, "list of pairs"),
         ({"evals": valid() * 2}, gh.ParameterError, "name of its own"),
