@@ -1,7 +1,7 @@
 """Raw rows as kernels read them: in the back end's memory, a bounded piece at a time."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from gpuhist_dist.backend.records import Rows
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
 
 PIECE_BYTES = 256 << 20
+MOST_PIECE_ROWS = 1 << 30  # kernels number a piece's rows in 32 bits
 
 
 class Piece(NamedTuple):
@@ -25,7 +26,7 @@ class Pieces:
     def __init__(self, shard: Shard, backend: Backend, *, keep: bool) -> None:
         self._shard, self._backend = shard, backend
         free = backend.free_bytes()
-        self._piece_bytes = max(1 << 20, min(PIECE_BYTES, free // 16))
+        self._piece_bytes = max(1 << 20, free // 16)
         self._room = free // 3 if keep else 0
         self._kept: list[Piece] | None = None
 
@@ -39,16 +40,13 @@ class Pieces:
             yield from self._kept
             return
         kept: list[Piece] = []
-        room, first_row = self._room, 0
-        for whole in self._shard.batches():
-            for batch in self._in_memory(whole):
-                piece = Piece(first_row, batch, as_rows(self._backend, batch))
-                first_row += len(batch)
-                room -= batch_bytes(batch)
-                kept.append(piece)
-                if room < 0:
-                    kept.clear()
-                yield piece
+        room = self._room
+        for piece in cut(self._shard.batches(), self._backend, room=self._piece_bytes):
+            room -= batch_bytes(piece.batch)
+            kept.append(piece)
+            if room < 0:
+                kept.clear()
+            yield piece
         if room >= 0:
             self._kept = kept
 
@@ -64,20 +62,48 @@ class Pieces:
                 batch = slice_rows(piece.batch, begin, end)
                 yield Piece(first + begin, batch, as_rows(self._backend, batch))
 
-    def _in_memory(self, batch: Batch) -> Iterator[Batch]:
-        backend = self._backend
+
+def cut(
+    batches: Iterable[Batch], backend: Backend, *, work_bytes: int = 0, room: int | None = None
+) -> Iterator[Piece]:
+    """Batches of any size and place, as pieces in the back end's memory.
+
+    Neither what is copied nor the caller's `work_bytes` for each row go beyond PIECE_BYTES, or
+    beyond `room`.
+    """
+    limit, offset = min(room or PIECE_BYTES, PIECE_BYTES), 0
+    most_rows = limit // work_bytes if work_bytes else MOST_PIECE_ROWS
+    for batch in batches:
         values = batch.values if isinstance(batch, SparseBatch) else batch
-        in_place = on_device(values) == (backend.xp is not np)
-        pieces = 1 if in_place else -(-batch_bytes(batch) // self._piece_bytes)
-        step = max(1, min(-(-len(batch) // max(pieces, 1)), 2**30))
-        for begin in range(0, len(batch), step):
-            part = batch if step >= len(batch) else slice_rows(batch, begin, begin + step)
-            if isinstance(part, SparseBatch):
-                arrays = map(backend.asarray, (part.row_start, part.features, part.values))
-                yield SparseBatch(*arrays, part.n_features)  # type: ignore[call-arg]
-            else:
-                part = backend.asarray(part)
-                yield part if min(part.strides) >= 0 else backend.xp.ascontiguousarray(part)
+        copied = on_device(values) != (backend.name == "cuda") or _is_backwards(batch)
+        begin = 0
+        while begin < len(batch):
+            end = min(len(batch), begin + most_rows)
+            end = max(begin + 1, min(end, _fitting(batch, begin, limit)) if copied else end)
+            part = batch if end - begin == len(batch) else slice_rows(batch, begin, end)
+            part = _moved(part, backend)
+            yield Piece(offset + begin, part, as_rows(backend, part))
+            begin = end
+        offset += len(batch)
+
+
+def _is_backwards(batch: Batch) -> bool:
+    return not isinstance(batch, SparseBatch) and min(batch.strides) < 0
+
+
+def _fitting(batch: Batch, begin: int, limit: int) -> int:
+    """The end of the rows from `begin` that fit into `limit` bytes."""
+    if not isinstance(batch, SparseBatch):
+        return begin + limit // (4 * max(batch.shape[1], 1))
+    starts = batch.row_start
+    return int(starts.searchsorted(starts[begin : begin + 1] + limit // 8, "right")[0]) - 1
+
+
+def _moved(batch: Batch, backend: Backend) -> Batch:
+    if not isinstance(batch, SparseBatch):
+        return backend.asarray(batch.copy() if _is_backwards(batch) else batch)
+    starts, features, values = map(backend.asarray, (batch.row_start, batch.features, batch.values))
+    return SparseBatch(starts, features, values, batch.n_features)
 
 
 def batch_bytes(batch: Batch) -> int:

@@ -1,11 +1,11 @@
 """Adds a model's trees to margins that the caller holds."""
 
 from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.data.pieces import cut
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.nodes import Nodes
 from gpuhist_dist.predict.forest import pack_forest, upload
-from gpuhist_dist.predict.pieces import pieces
 
 
 def add_tree_margins(
@@ -24,5 +24,5 @@ def add_tree_margins(
     if trees := ensemble.trees[span]:
         packed = pack_forest(Nodes(trees), ensemble.tree_outputs[span], ensemble.n_outputs)
         forest = upload(packed, backend)
-        for first_row, rows in pieces(shard.batches(), backend):
+        for first_row, _, rows in cut(shard.batches(), backend):
             backend.kernels.predict.add_margins(rows, forest, margins, first_row)

@@ -11,12 +11,12 @@ import numpy as np
 
 from gpuhist_dist.backend import Array, Backend, on_device, open_backend
 from gpuhist_dist.backend.records import Rows
+from gpuhist_dist.data.pieces import cut
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.objectives import objective_for
 from gpuhist_dist.params import Params
-from gpuhist_dist.predict.pieces import pieces
 from gpuhist_dist.predict.plans import plan_for
 
 Kind = Literal["value", "margin", "leaf", "contributions", "approximate", "interactions"]
@@ -66,7 +66,7 @@ class Predictor:
         shape = self._row_shape()
         width = math.prod(shape)
         result = (backend.xp if stay else np).empty((shard.n_rows, width), np.float32)
-        for first, rows in pieces(batches, backend, self._work_bytes(width)):
+        for first, _, rows in cut(batches, backend, work_bytes=self._work_bytes(width)):
             here = slice(first, first + rows.n_rows)
             found = self._find(rows, None if base_margin is None else base_margin[here])
             if backend.xp is np or stay:

@@ -70,9 +70,8 @@ def refuse_other_run(saved: Progress, marks: dict[str, str], rounds: int, place:
 
 def data_digest(shard: Shard, group: Group) -> str:
     """Each cell is hashed with its global row and column; the hashes add up in any order."""
-    counts = group.gather_json(shard.n_rows)
-    row = first = sum(counts[: group.rank])
-    sums = {"features": 0}
+    first, total_rows = group.locate(shard.n_rows)
+    row, sums = first, {"features": 0}
     for batch in shard.batches():
         sums["features"] += _batch_sum(batch, row, shard.schema.n_features)
         row += len(batch)
@@ -90,7 +89,7 @@ def data_digest(shard: Shard, group: Group) -> str:
     schema = shard.schema
     categorical = [f for f in range(schema.n_features) if schema.is_categorical(f)]
     columns = [schema.n_features, schema.names, categorical, sorted(schema.categories.items())]
-    return _digest([sum(counts), columns, shard.feature_weights, totals])
+    return _digest([total_rows, columns, shard.feature_weights, totals])
 
 
 def _batch_sum(batch: Any, first_row: int, width: int) -> int:

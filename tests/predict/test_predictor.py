@@ -3,8 +3,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuhist_dist.backend import to_host
+from gpuhist_dist.data import pieces
 from gpuhist_dist.errors import DataError, ParameterError
-from gpuhist_dist.predict import forest, pieces
+from gpuhist_dist.predict import forest
 from gpuhist_dist.predict.margins import add_tree_margins
 from gpuhist_dist.predict.plans import plan_for
 from gpuhist_dist.predict.predictor import Predictor, Request
@@ -62,7 +63,7 @@ def test_batches_are_cut_into_bounded_pieces(backend, layout, monkeypatch):
     x[[0, 70, 149]] = np.nan
     check(backend, ensemble, x, layout(x[:100]), layout(x[:0]), layout(x[100:]))
     if backend.name == "cuda":
-        sizes = [rows.values.nbytes for _, rows in pieces.pieces([layout(x)], backend)]
+        sizes = [piece.rows.values.nbytes for piece in pieces.cut([layout(x)], backend)]
         assert len(sizes) > 5 and max(sizes) <= 600
 
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gpuhist_dist.data import pieces
 from gpuhist_dist.errors import ModelError
 from gpuhist_dist.model.tree import LEAF
-from gpuhist_dist.predict import covers, forest, pieces
+from gpuhist_dist.predict import covers, forest
 from tests.forests import (
     as_sparse,
     chain_tree,
