@@ -1,8 +1,9 @@
 """An objective together with one rank's training rows."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array
 from gpuhist_dist.collective.sums import exact_sums
@@ -12,6 +13,18 @@ from gpuhist_dist.params import Params
 
 if TYPE_CHECKING:
     from gpuhist_dist.objectives.catalogue import Objective
+
+
+class GrownTree(Protocol):
+    """What refitting asks of the grower."""
+
+    def node_count(self) -> int: ...
+    def leaf_values(self) -> NDArray[np.float32]: ...
+    def set_leaf_values(self, values: NDArray[np.float32]) -> None: ...
+
+
+class TrainingRows(Protocol):
+    def find_leaves(self, leaves: Array) -> None: ...
 
 
 class Loss:
@@ -45,9 +58,9 @@ class Loss:
         raise NotImplementedError("a custom objective computes its own gradients")
 
     def refit_leaves(
-        self, grower: Any, rows: Any, margins: Array, output: int, params: Params
+        self, grower: GrownTree, rows: TrainingRows, margins: Array, output: int, params: Params
     ) -> None:
-        """Call between `grower.grow` and `add_leaf_values`; `rows` follows the training shard."""
+        """Call between `grower.grow` and `add_leaf_values`."""
 
     def intercept(self) -> tuple[float, ...]:
         """The model's base_score, one float32 value per output: as given, or else estimated."""

@@ -2,7 +2,6 @@
 refitted to the exact quantile of its residuals over all ranks."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend import Array
 from gpuhist_dist.collective.sums import exact_sums
 from gpuhist_dist.objectives.labels import POSITIVE, Labels
+from gpuhist_dist.objectives.loss import GrownTree, TrainingRows
 from gpuhist_dist.objectives.pointwise import PointwiseLoss
 from gpuhist_dist.params import Params
 
@@ -36,7 +36,7 @@ class QuantileLoss(PointwiseLoss):
         return [self._quantiles(output, zeros, 1)[0][0] for output in range(self.n_outputs)]
 
     def refit_leaves(
-        self, grower: Any, rows: Any, margins: Array, output: int, params: Params
+        self, grower: GrownTree, rows: TrainingRows, margins: Array, output: int, params: Params
     ) -> None:
         rows.find_leaves(self._leaves)
         margins = margins if self._before_forest is None else self._before_forest

@@ -1,7 +1,7 @@
 """One rank's state between rounds: margins, gradients, the grower and the evaluation sets."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from gpuhist_dist.training.custom import CustomMetric, CustomObjective, call_obj
 from gpuhist_dist.training.evaluation import EvaluationSet, initial_margins, start_scores
 from gpuhist_dist.training.progress import Scores, differences
 from gpuhist_dist.training.synchronize import compare_trees
+from gpuhist_dist.tree.followers import Follower
 from gpuhist_dist.tree.plan import make_grower
 
 # What may change between rounds: the grower reads the first kind for each tree, and is built
@@ -105,14 +106,14 @@ class Trainer:
         self._grower = make_grower(params, shard, self.backend, self.group, self._gradients)
         try:
             # Rows of the margins are cut once: slicing a device array takes microseconds.
-            self._followers: list[tuple[Any, list[Array]]] = [
+            self._followers: list[tuple[Follower, list[Array]]] = [
                 (self._follow(shard), list(margins)) for shard, margins in self._tracked.values()
             ]
         except BaseException:
             self.close()
             raise
 
-    def _follow(self, shard: Shard) -> Any:
+    def _follow(self, shard: Shard) -> Follower:
         try:
             return self._grower.follow(shard)
         except DataError as error:

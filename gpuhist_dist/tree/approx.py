@@ -20,12 +20,8 @@ class Rebinner:
     def __init__(
         self, shard: Shard, params: Params, backend: Backend, group: Group, pairs: Array
     ) -> None:
-        self._shard, self._max_bin, self._backend, self._group = (
-            shard,
-            params.max_bin,
-            backend,
-            group,
-        )
+        self._shard, self._max_bin = shard, params.max_bin
+        self._backend, self._group = backend, group
         self._hessian_bits = pairs.view(np.uint32)[:, 1]
         self._pieces = Pieces(shard, backend, keep=keeps_rows(params, backend))
         weights = shard.targets.weight

@@ -65,12 +65,8 @@ class ExactFinder(Finder):
         positions: Array,
         in_tree: Array,
     ) -> None:
-        self._backend, self._pairs, self._positions, self._in_tree = (
-            backend,
-            pairs,
-            positions,
-            in_tree,
-        )
+        self._backend, self._pairs = backend, pairs
+        self._positions, self._in_tree = positions, in_tree
         table = backend.records(len(chunks), Chunk)
         backend.write_records(table, chunks)
         places = schedule.tasks * len(chunks)

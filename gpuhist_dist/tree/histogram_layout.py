@@ -33,14 +33,8 @@ class HistogramLayout:
     def waves(self, width: int) -> int:
         """In how many equal runs a step's builds go, each sent while the next is built."""
         n_bytes = BIN_BYTES * self.parts * self.part_bins * width if self.parts > 1 else 0
-        return max(
-            (
-                n
-                for n in range(2, MOST_WAVES + 1)
-                if width % n == 0 and n_bytes >= n * LEAST_WAVE_BYTES
-            ),
-            default=1,
-        )
+        most = min(MOST_WAVES, n_bytes // LEAST_WAVE_BYTES)
+        return max((n for n in range(2, most + 1) if width % n == 0), default=1)
 
     def columns(self, sampled: NDArray[np.bool_] | None) -> NDArray[np.void]:
         binned, page = self._binned, self._binned.layout
