@@ -14,6 +14,7 @@ MOST_PAGE_ROWS = 1 << 30  # row lists hold 32-bit numbers
 STREAMED_PAGE_BYTES = 256 << 20
 # The share of free memory that pages and rows may take; histograms and the tree need the rest.
 USABLE = 0.8
+TRIVIAL_BYTES = 64 << 20  # less than importing Dask to ask would take
 # A column-major copy speeds routing, which matters less the longer a row is.
 MOST_COPIED_LANES = 48
 WHOLLY_COPIED_BYTES = 128 << 20
@@ -34,8 +35,10 @@ def plan_pages(
     room = int(USABLE * free) - for_rows
     kind = params.external_memory
     if kind == "auto":
-        fits_host = backend.name == "cuda" and n_bytes < USABLE * psutil.virtual_memory().available
-        kind = "off" if n_bytes <= room else "host" if fits_host else "disk"
+        if backend.name == "cuda":
+            kind = "off" if n_bytes <= room else "host" if _fits_host(n_bytes) else "disk"
+        else:
+            kind = "off" if n_bytes <= room and _fits_host(n_bytes + for_rows) else "disk"
     elif kind == "host" and backend.name == "cpu":
         kind = "off"
     needed = for_rows + (n_bytes if kind == "off" else 0)
@@ -55,3 +58,13 @@ def plan_pages(
     page_rows = params.page_rows or max(1, whole.n_rows * page_bytes // max(n_bytes, 1))
     store = OnHost() if kind == "host" else OnDisk(folder, n_bytes)
     return layout, store, min(page_rows, MOST_PAGE_ROWS)
+
+
+def _fits_host(n_bytes: int) -> bool:
+    """In a container too, whose limit the machine's free memory does not show."""
+    if n_bytes < TRIVIAL_BYTES:
+        return True
+    from distributed.system import memory_limit
+
+    allowed = memory_limit() - psutil.Process().memory_info().rss
+    return bool(n_bytes < USABLE * min(psutil.virtual_memory().available, allowed))

@@ -174,6 +174,21 @@ def test_auto_pages_only_when_memory_is_short(device, monkeypatch, capsys):
             fit(params | {"external_memory": "off"}, short)
 
 
+def test_auto_keeps_within_a_limit_on_the_process(device, monkeypatch, capsys):
+    data = make_data(rows=40_000, columns=64, levels=5)
+    monkeypatch.setattr("gpuhist_dist.data.paging.TRIVIAL_BYTES", 0)
+    if device == "cuda":
+        monkeypatch.setattr(type(make_backend(device)), "free_bytes", lambda self: 3 << 20)
+
+    def place():
+        params = {"device": device, "max_depth": 2}
+        return figures_of(params, gh.DMatrix(data.x, data.y), capsys)["external memory"]
+
+    assert place() == {"cpu": "off", "cuda": "host"}[device]
+    monkeypatch.setattr("distributed.system.memory_limit", lambda: 1 << 20)
+    assert place() == "disk"
+
+
 @pytest.mark.parametrize("method", ["hist", "approx"])
 def test_page_files_go_with_their_matrix(device, folder, method):
     train, during = matrix(), []
