@@ -15,10 +15,10 @@ from gpuhist_dist.data.convert import conform, labelled, make_shard
 from gpuhist_dist.errors import DataError, ModelError, ParameterError
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model import dump, files
+from gpuhist_dist.model.attributes import RESERVED
 from gpuhist_dist.model.config_format import read_config, write_config
 from gpuhist_dist.model.description import describe
 from gpuhist_dist.model.ensemble import Ensemble
-from gpuhist_dist.model.ensemble_format import FORMAT_ATTRIBUTE
 from gpuhist_dist.model.files import PathLike
 from gpuhist_dist.model.importance import importances
 from gpuhist_dist.model.labels import FeatureLabels
@@ -218,8 +218,8 @@ class Booster:
 
     def set_attr(self, **kwargs: Any) -> None:
         """Store each value as text; None removes its key."""
-        if FORMAT_ATTRIBUTE in kwargs:
-            raise ParameterError(f"the attribute {FORMAT_ATTRIBUTE!r} is reserved")
+        if reserved := kwargs.keys() & RESERVED:
+            raise ParameterError(f"the attribute {min(reserved)!r} is reserved")
         for key, value in kwargs.items():
             if value is None:
                 self._ensemble.attributes.pop(key, None)
@@ -271,9 +271,7 @@ class Booster:
 
     def get_categories(self) -> dict[str, Categories]:
         """The names of each categorical column's codes."""
-        schema = self._ensemble.schema
-        names = schema.names or range(schema.n_features)
-        return {str(names[feature]): found for feature, found in schema.categories.items()}
+        return self._ensemble.schema.categories_by_name()
 
     def num_boosted_rounds(self) -> int:
         return self._ensemble.n_rounds

@@ -185,9 +185,7 @@ class DMatrix:
 
     def get_categories(self) -> dict[str, Categories]:
         """The names of each categorical column's codes."""
-        schema = self._shard.schema
-        names = schema.names or range(schema.n_features)
-        return {str(names[feature]): found for feature, found in schema.categories.items()}
+        return self._shard.schema.categories_by_name()
 
     def get_quantile_cut(self) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
         """Offsets into a list of edges. A column has each bin's lower edge, and then infinity."""

@@ -217,7 +217,17 @@ def test_save_binary_keeps_everything(tmp_path, data):
 def test_a_matrix_saved_by_the_first_release_still_loads():
     matrix = gh.DMatrix(Path(__file__).with_name("data") / "matrix-v1.buffer")
     assert (matrix.get_categories(), matrix.get_label().tolist()) == ({"c": ("a", "b")}, [1, 0])
-    assert matrix.get_data().toarray().tolist() == [[1.5, 1], [2, 0]]
+    assert matrix.get_data().toarray().tolist() == [[1.5, 1, 86400], [2, 0, 0]]
+    assert (matrix._shard.schema.times, matrix._shard.dtype_codes) == ({2: "date"}, {1: (1, 0)})
+
+
+@pytest.mark.parametrize(
+    "facts, message", [(b'{"version": 2}', "version 2, .* upgrade"), (b'{"version": 1}', "intact")]
+)
+def test_a_later_or_damaged_matrix_is_refused(tmp_path, facts, message):
+    np.savez(tmp_path / "rows.npz", gpuhist=np.frombuffer(facts, np.uint8))
+    with pytest.raises(DataError, match=message):
+        gh.DMatrix(tmp_path / "rows.npz")
 
 
 def test_pages_on_disk_go_to_the_folder_of_the_prefix(tmp_path):

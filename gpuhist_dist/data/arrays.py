@@ -106,6 +106,11 @@ def seconds(times: Array) -> Array:
     return np.where(np.isnat(microseconds), np.nan, microseconds.view(np.int64) / 1e6)
 
 
+def has_values(numbers: Array) -> bool:
+    """Whether any is not missing. A blank column's type says nothing of what it would hold."""
+    return not array_module(numbers).isnan(numbers).all()
+
+
 def marks_missing(missing: float | None) -> bool:
     """Whether `missing` is a value that has to be looked for, as NaN need not be."""
     return missing is not None and not math.isnan(missing)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.data.limits import check_category_count
-from gpuhist_dist.errors import DataError, GPUHistWarning
+from gpuhist_dist.errors import GPUHistWarning
 from gpuhist_dist.model.schema import Categories, Schema
 
 
@@ -53,22 +53,3 @@ def numeric_names(schema: Schema, feature: int) -> NDArray[np.float64] | None:
         return np.array(schema.categories[feature], np.float64)
     except ValueError:
         return None
-
-
-def numbers_for_text(schema: Schema, feature: int) -> DataError:
-    return DataError(
-        f"{schema.column(feature)} holds numbers here, but text such as "
-        f"{schema.categories[feature][-1]!r} in the training data"
-    )
-
-
-def text_for_numbers(schema: Schema, feature: int, example: str | int) -> DataError:
-    if schema.is_categorical(feature):
-        return DataError(
-            f"{schema.column(feature)} holds text such as {example!r}, but the model knows its "
-            "categories only by their codes; pass the codes, or a categorical in the same order"
-        )
-    return DataError(
-        f"{schema.column(feature)} holds categories such as {example!r} here, "
-        "but numbers in the training data"
-    )

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from gpuhist_dist.backend import Array, to_host
 from gpuhist_dist.data.arrays import array_module, seconds
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.model.schema import Categories
+from gpuhist_dist.model.schema import Categories, TimeKind
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _category_name(value: Any) -> Any:
 
 class Column(ABC):
     named: bool  # whether it holds text or categories, rather than numbers or times
-    temporal: bool = False
+    time: TimeKind | None = None
 
     @abstractmethod
     def numbers(self) -> Array:
@@ -105,6 +105,12 @@ def _arrow_array(cells: Any, what: str) -> pa.Array:
         ) from error
 
 
+def time_kind(kind: pa.DataType) -> TimeKind | None:
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return "date"
+    return "duration" if pa.types.is_duration(kind) or pa.types.is_time(kind) else None
+
+
 class _CodedColumn(Column):
     named = True
 
@@ -138,15 +144,15 @@ class _ArrowColumn(Column):
         text = (types.is_string, types.is_large_string, types.is_string_view, types.is_binary)
         numbers = (types.is_integer, types.is_floating, types.is_boolean, types.is_decimal)
         self.named = any(test(kind) for test in (*text, types.is_large_binary, types.is_dictionary))
-        self.temporal = types.is_temporal(kind) and not types.is_interval(kind)
-        if not (self.named or self.temporal or any(t(kind) for t in (*numbers, types.is_null))):
+        self.time = time_kind(kind)
+        if not (self.named or self.time or any(t(kind) for t in (*numbers, types.is_null))):
             raise DataError(f"{what} must hold numbers, times or text, but has type {kind}")
 
     def numbers(self) -> Array:
         cells, kind = self._cells, self._cells.type
         if pa.types.is_time(kind):
             cells = cells.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
-        if self.temporal:
+        if self.time:
             return seconds(cells.to_numpy(zero_copy_only=False))
         if pa.types.is_decimal(kind):
             cells = cells.cast(pa.string())  # the direct cast does not round to the nearest
@@ -187,14 +193,15 @@ class _DeviceColumn(Column):
     def __init__(self, series: nw.Series[Any], what: str) -> None:
         self._series, kind = series, series.dtype
         self.named = kind in (nw.String, nw.Categorical, nw.Enum)
-        self.temporal = kind.is_temporal()
-        if not (self.named or self.temporal or kind.is_numeric() or kind == nw.Boolean):
+        if kind.is_temporal():
+            self.time = "duration" if kind == nw.Duration else "date"
+        if not (self.named or self.time or kind.is_numeric() or kind == nw.Boolean):
             raise DataError(f"{what} must hold numbers, times or text, but has type {kind}")
 
     def numbers(self) -> Array:
         native = self._series.to_native()
-        if self.temporal:
-            unit = "timedelta64[us]" if self._series.dtype == nw.Duration else "datetime64[us]"
+        if self.time:
+            unit = "timedelta64[us]" if self.time == "duration" else "datetime64[us]"
             if getattr(self._series.dtype, "time_zone", None):
                 native = native.dt.tz_convert(None)
             return (

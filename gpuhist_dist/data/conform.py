@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.data import categories
-from gpuhist_dist.data.arrays import array_module
+from gpuhist_dist.data import categories, mismatches
+from gpuhist_dist.data.arrays import array_module, has_values
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
 from gpuhist_dist.data.sparse import entry_rows, keep_entries
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.model.schema import Schema
+from gpuhist_dist.model.schema import Schema, TimeKind
 
 Recode = Callable[[Array], Array]
 NAMES_SHOWN = 5
@@ -44,10 +44,11 @@ def conform(shard: Shard, schema: Schema, *, by_name: bool = True) -> Shard:
     if own == schema:
         return shard
     sources = match_columns(own.names if by_name else None, own.n_features, schema, shard.sparse)
-    candidates = range(schema.n_features) if own.categories else schema.categories
+    plain = not (own.categories or own.times)
+    candidates = {*schema.categories, *schema.times} if plain else range(schema.n_features)
     recodes = {
         feature: recode
-        for feature in candidates
+        for feature in sorted(candidates)
         if (recode := _recoder(shard, sources[feature], schema, feature))
     }
     in_place = sources == range(own.n_features)
@@ -86,18 +87,29 @@ def _recoder(shard: Shard, source: int, schema: Schema, feature: int) -> Recode 
     own = shard.schema
     names = own.categories.get(source)
     if names is None:
-        # An array says nothing of its types, and is taken to hold the codes.
-        holds_codes = shard.sparse or own.types is None or own.is_categorical(source)
-        return (
-            None if holds_codes or feature not in schema.categories else _by_value(schema, feature)
-        )
+        # An array says nothing of its types, and is taken to hold the codes and the seconds.
+        if shard.sparse or own.types is None or own.is_categorical(source):
+            return None
+        if feature in schema.categories:
+            return _by_value(schema, feature)
+        time = own.times.get(source)
+        return None if time == schema.times.get(feature) else _only_blank(schema, feature, time)
     if feature in schema.categories:
         if names == schema.categories[feature]:
             return None
         return _by_code(categories.codes_in(schema, feature, names))
     if schema.is_categorical(feature) and source in shard.dtype_codes:
         return _by_code(np.array(shard.dtype_codes[source], np.float32))
-    raise categories.text_for_numbers(schema, feature, names[0])
+    raise mismatches.text_for_numbers(schema, feature, names[0])
+
+
+def _only_blank(schema: Schema, feature: int, found: TimeKind | None) -> Recode:
+    def recode(cells: Array) -> Array:
+        if has_values(cells):
+            raise mismatches.other_time(schema, feature, found)
+        return cells
+
+    return recode
 
 
 def _by_code(codes: Array) -> Recode:
@@ -122,7 +134,7 @@ def _by_value(schema: Schema, feature: int) -> Recode:
         if not present.any():
             return cells
         if names is None:
-            raise categories.numbers_for_text(schema, feature)
+            raise mismatches.numbers_for_text(schema, feature)
         keys, codes = np.unique(names.astype(np.float32), return_index=True)
         if len(keys) < len(names):
             raise DataError(

@@ -47,15 +47,12 @@ def describe(
     width = frame.shape[1]
     check_width(width)
     schema = labelled(Schema(width), frame.names if feature_names is None else feature_names)
-    categories, integer_types = frame.dictionaries(schema)
-    if categories and not enable_categorical:
+    schema = frame.described(schema)
+    if schema.categories and not enable_categorical:
         raise DataError(
-            f"{schema.column(min(categories))} holds text or categories, "
+            f"{schema.column(min(schema.categories))} holds text or categories, "
             "which needs enable_categorical=True"
         )
-    # Every numeric dtype is "float", so that a model does not depend on how numbers were stored.
-    types = tuple("c" if feature in categories else "float" for feature in range(width))
-    schema = Schema(width, schema.names, types, categories, integer_types)
     return labelled(schema, None, feature_types)
 
 
@@ -124,7 +121,8 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
         found = {part.integer_types.get(feature) for part in schemas if feature in part.categories}
         if len(found) == 1 and (shared := found.pop()):
             integer_types[feature] = shared
-    return Schema(first.n_features, first.names, types, categories, integer_types)
+    times = {feature: kind for part in schemas for feature, kind in part.times.items()}
+    return Schema(first.n_features, first.names, types, categories, integer_types, times)
 
 
 def _odd(first: Schema, other: Schema) -> str:

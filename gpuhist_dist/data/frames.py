@@ -7,12 +7,12 @@ import narwhals as nw
 import numpy as np
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.data import categories
-from gpuhist_dist.data.arrays import array_module, to_float32
+from gpuhist_dist.data import categories, mismatches
+from gpuhist_dist.data.arrays import array_module, has_values, to_float32
 from gpuhist_dist.data.columns import Column, Factors, read_column
 from gpuhist_dist.data.limits import check_category_count, warn_of_numbers_as_text, warn_of_rounding
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.model.schema import Categories, Schema
+from gpuhist_dist.model.schema import Schema
 
 
 class Frame:
@@ -38,9 +38,9 @@ class Frame:
     def column(self, index: int, what: str) -> Column:
         return read_column(self._frame.get_column(self._keys[index]), what)
 
-    def dictionaries(self, schema: Schema) -> tuple[dict[int, Categories], dict[int, str]]:
-        """The sorted names in each column that has any, and the type of integer names."""
-        found, integer_types = {}, {}
+    def described(self, schema: Schema) -> Schema:
+        """The schema with what each column holds: numbers, times, or which names."""
+        found, integer_types, times = {}, {}, {}
         for feature in range(self.shape[1]):
             what = schema.column(feature)
             column = self.column(feature, what)
@@ -54,9 +54,13 @@ class Frame:
                         warn_of_numbers_as_text(found[feature], what)
                     if integer_type := factors.integer_type():
                         integer_types[feature] = integer_type
-            elif not column.temporal:
+            elif not column.time:
                 warn_of_rounding(column.numbers(), what)
-        return found, integer_types
+            elif has_values(column.numbers()):
+                times[feature] = column.time
+        # Every numeric dtype is "float", so that how numbers were stored changes no model.
+        types = tuple("c" if feature in found else "float" for feature in range(self.shape[1]))
+        return Schema(schema.n_features, schema.names, types, found, integer_types, times)
 
     def dtype_codes(self, schema: Schema) -> dict[int, tuple[int, ...]]:
         """The codes that categorical dtypes give to the names in this frame's own schema."""
@@ -80,7 +84,10 @@ class Frame:
     def _cells(self, schema: Schema, feature: int, source: int, missing: float | None) -> Array:
         column = self.column(source, schema.column(feature))
         if not column.named and feature not in schema.categories:
-            return to_float32(column.numbers(), missing)
+            numbers = to_float32(column.numbers(), missing)
+            if column.time != schema.times.get(feature) and has_values(numbers):
+                raise mismatches.other_time(schema, feature, column.time)
+            return numbers
         factors = column.factors()
         used = factors.used()
         codes = np.full(len(factors.values) + 1, np.nan, np.float32)
@@ -99,11 +106,11 @@ class Frame:
     ) -> Any:
         if feature in schema.categories:
             if not column.named and categories.numeric_names(schema, feature) is None:
-                raise categories.numbers_for_text(schema, feature)
+                raise mismatches.numbers_for_text(schema, feature)
             return categories.codes_in(schema, feature, factors.names(used))
         if schema.is_categorical(feature) and self._is_coded(source):
             return used  # a model without names takes the dtype's own codes, as in XGBoost
-        raise categories.text_for_numbers(schema, feature, factors.names(used[:1])[0])
+        raise mismatches.text_for_numbers(schema, feature, factors.names(used[:1])[0])
 
     def _is_coded(self, index: int) -> bool:
         return self._frame.get_column(self._keys[index]).dtype in (nw.Categorical, nw.Enum)

@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ def save_shard(shard: Shard, path: PathLike) -> None:
         "types": schema.types,
         "categories": list(schema.categories.items()),
         "integer_types": list(schema.integer_types.items()),
+        "times": list(schema.times.items()),
+        "dtype_codes": list(shard.dtype_codes.items()),
         "feature_weights": shard.feature_weights,
     }
     given = {name: getattr(shard.targets, name) for name in FIELDS}
@@ -46,26 +49,37 @@ def save_shard(shard: Shard, path: PathLike) -> None:
 
 def load_shard(path: PathLike) -> Shard:
     try:
-        with np.lib.npyio.NpzFile(path) as archive:  # type: ignore[arg-type]
-            arrays = dict(archive)
-        facts = json.loads(arrays["gpuhist"].tobytes())
+        with np.lib.npyio.NpzFile(Path(path).expanduser()) as archive:  # type: ignore[arg-type]
+            facts = json.loads(archive["gpuhist"].tobytes())
+            if facts["version"] <= VERSION:
+                return _shard(facts, dict(archive))
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror or error}") from None
-    except (zipfile.BadZipFile, KeyError, ValueError):
+    except (zipfile.BadZipFile, KeyError, TypeError, ValueError):
         raise DataError(
             f"{path} is not an intact file of our save_binary; name a text file as "
             "'FILE?format=libsvm' or 'FILE?format=csv&label_column=0'"
         ) from None
-    if facts["version"] != VERSION:
-        raise DataError(f"{path} has format {facts['version']}, which needs a later release")
+    raise DataError(
+        f"{path} has format version {facts['version']}, and this release reads up to {VERSION}; "
+        "upgrade gpuhist_dist"
+    )
+
+
+def _shard(facts: dict[str, Any], arrays: dict[str, Any]) -> Shard:
     data = arrays.get("rows")
     if data is None:
         import scipy.sparse
 
         stored = arrays["values"], arrays["features"], arrays["row_start"]
         data = scipy.sparse.csr_matrix(stored, tuple(facts["shape"]))
-    categories = {feature: tuple(names) for feature, names in facts["categories"]}
-    integer_types = dict(facts.get("integer_types", ()))
-    schema = Schema(describe(data).n_features, None, None, categories, integer_types)
+    schema = Schema(
+        describe(data).n_features,
+        categories={feature: tuple(names) for feature, names in facts["categories"]},
+        integer_types=dict(facts["integer_types"]),
+        times=dict(facts["times"]),
+    )
     schema = labelled(schema, facts["names"], facts["types"])
-    return make_shard([arrays | {"data": data}], schema, feature_weights=facts["feature_weights"])
+    shard = make_shard([arrays | {"data": data}], schema, feature_weights=facts["feature_weights"])
+    shard.dtype_codes = {feature: tuple(codes) for feature, codes in facts["dtype_codes"]}
+    return shard

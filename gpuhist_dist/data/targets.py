@@ -27,6 +27,14 @@ MATRICES = ("label", "base_margin")
 BOUNDS = ("label_lower_bound", "label_upper_bound")
 
 
+class TargetError(DataError):
+    """A label or weight that a loss or a metric refuses. A job finds its file and row by these."""
+
+    def __init__(self, message: str, field: str = "", value: str = "") -> None:
+        super().__init__(message)
+        self.field, self.value, self.reason = field, value, message.partition("; ")[2]
+
+
 def read_targets(
     given: Mapping[str, Any], n_rows: int, first_row: int = 0, known: Targets | None = None
 ) -> Targets:

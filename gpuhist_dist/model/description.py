@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuhist_dist.model import attributes
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.importance import importances
 from gpuhist_dist.model.labels import FeatureLabels, visible
@@ -19,7 +20,7 @@ Curves = dict[tuple[str, str], list[float]]
 COLUMNS_SHOWN, ROUNDS_SHOWN, ITEMS_SHOWN = 30, 8, 4
 LONGEST_CELL, BAR_WIDTH = 70, 20
 PADDING = "padding:0.2em 0.6em"  # not every notebook has styles for tables
-OWN_ATTRIBUTES = {"gpuhist_classes": "Classes"}
+OWN_ATTRIBUTES = {attributes.CLASSES: "Classes", attributes.FILE_COLUMNS: "Training file"}
 
 
 class Table(NamedTuple):
@@ -94,7 +95,9 @@ def _columns(ensemble: Ensemble) -> Table:
     rows: list[tuple[str, ...]] = []
     bars = []
     for feature in itertools.islice(ranked, COLUMNS_SHOWN):
-        kind = "category codes" if schema.is_categorical(feature) else "number"
+        kind: str = schema.times.get(feature, "number")
+        if schema.is_categorical(feature):
+            kind = "category codes"
         if names := schema.categories.get(feature):
             kind = f"{len(names):,} categories: {_some([reprlib.repr(name) for name in names])}"
         gain = gains.get(feature, 0)

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from gpuhist_dist.errors import ModelError
+from gpuhist_dist.model import attributes
 from gpuhist_dist.model.category_format import read_categories, write_categories
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.json_text import float_text
 from gpuhist_dist.model.objective_format import read_objective, write_objective
-from gpuhist_dist.model.schema import Schema
+from gpuhist_dist.model.schema import Schema, TimeKind
 from gpuhist_dist.model.section import INT32_MAX, Section
 from gpuhist_dist.model.tree_format import read_tree, write_tree
 from gpuhist_dist.params import MAX_CLASSES
 
-FORMAT_ATTRIBUTE = "gpuhist_format"
 FORMAT_VERSION = 1
 XGBOOST_VERSION = [3, 1, 0]  # the first with category names and an intercept for each output
 WHOLE_NAMES_VERSION = [3, 4, 0]  # the first to store non-ASCII category names in full
@@ -35,8 +35,11 @@ def write_ensemble(ensemble: Ensemble, category_names: bool = True) -> dict[str,
     if category_names and schema.categories:
         model["cats"] = write_categories(schema)
     scores = [float_text(score) for score in np.array(ensemble.base_score, np.float32).tolist()]
+    reserved = {attributes.FORMAT: str(FORMAT_VERSION)}
+    if schema.times:
+        reserved[attributes.TIMES] = attributes.encode(dict(sorted(schema.times.items())))
     learner = {
-        "attributes": ensemble.attributes | {FORMAT_ATTRIBUTE: str(FORMAT_VERSION)},
+        "attributes": ensemble.attributes | reserved,
         "feature_names": list(schema.names or ()),
         "feature_types": list(schema.types or ()),
         "gradient_booster": {"model": model, "name": "gbtree"},
@@ -60,19 +63,19 @@ def read_ensemble(document: Any) -> Ensemble:
     if "learner" not in top:
         raise ModelError("it has no 'learner', so it was not written by save_model")
     learner = top["learner"]
-    attributes = _read_attributes(learner)
+    texts = _read_attributes(learner)
     model = _read_booster(learner["gradient_booster"])
     sizes = learner["learner_model_param"]
     objective, objective_params = read_objective(learner["objective"])
     ensemble = Ensemble(
-        schema=_read_schema(learner, model, top.integers("version", 3).tolist()),
+        schema=_read_schema(learner, model, texts, top.integers("version", 3).tolist()),
         objective=objective,
         base_score=tuple(np.array(sizes.numbers_in_text("base_score"), np.float32).tolist()),
         num_class=sizes.count("num_class", 0, MAX_CLASSES),
         num_target=sizes.count("num_target", 1, MAX_TARGETS, default=1),
         num_parallel_tree=model["gbtree_model_param"].count("num_parallel_tree", 1, INT32_MAX, 1),
         objective_params=objective_params,
-        attributes=attributes,
+        attributes={key: text for key, text in texts.items() if key not in attributes.RESERVED},
     )
     _check_outputs(sizes, ensemble)
     ensemble.base_score *= ensemble.n_outputs // len(ensemble.base_score)
@@ -84,14 +87,14 @@ def _read_attributes(learner: Section) -> dict[str, str]:
     if "attributes" not in learner:
         return {}
     stored = learner["attributes"]
-    version = stored.count(FORMAT_ATTRIBUTE, 1, INT32_MAX, default=FORMAT_VERSION)
+    version = stored.count(attributes.FORMAT, 1, INT32_MAX, default=FORMAT_VERSION)
     if version > FORMAT_VERSION:
         raise ModelError(
             f"it has format version {version}, and this release reads up to {FORMAT_VERSION}; "
             "upgrade gpuhist_dist"
         )
     keys = Section({"keys": list(stored.fields)}, stored.path).texts("keys")
-    return {key: stored.text(key) for key in keys if key != FORMAT_ATTRIBUTE}
+    return {key: stored.text(key) for key in keys}
 
 
 def _read_booster(booster: Section) -> Section:
@@ -106,22 +109,34 @@ def _read_booster(booster: Section) -> Section:
     return booster["model"]
 
 
-def _read_schema(learner: Section, model: Section, version: list[int]) -> Schema:
+def _read_schema(
+    learner: Section, model: Section, texts: dict[str, str], version: list[int]
+) -> Schema:
     n_features = learner["learner_model_param"].count("num_feature", 1, INT32_MAX)
     names, types = learner.texts("feature_names"), learner.texts("feature_types")
-    for key, texts in ("feature_names", names), ("feature_types", types):
-        if texts and len(texts) != n_features:
-            raise learner.fault(key, f"has {len(texts)} entries for {n_features} features")
+    for key, listed in ("feature_names", names), ("feature_types", types):
+        if listed and len(listed) != n_features:
+            raise learner.fault(key, f"has {len(listed)} entries for {n_features} features")
     if len(set(names)) < len(names):
         raise learner.fault("feature_names", "names a feature twice")
-    is_ours = "attributes" in learner and FORMAT_ATTRIBUTE in learner["attributes"]
-    cut_short = version < WHOLE_NAMES_VERSION and not is_ours
+    cut_short = version < WHOLE_NAMES_VERSION and attributes.FORMAT not in texts
     named = read_categories(model["cats"], n_features, cut_short) if "cats" in model else ({}, {})
-    schema = Schema(n_features, names or None, types or None, *named)
+    schema = Schema(
+        n_features, names or None, types or None, *named, _read_times(texts, n_features)
+    )
     for feature in schema.categories:
         if not schema.is_categorical(feature):
             raise model.fault("cats", f"has categories for the numeric {schema.column(feature)}")
     return schema
+
+
+def _read_times(texts: dict[str, str], n_features: int) -> dict[int, TimeKind]:
+    if attributes.TIMES not in texts:
+        return {}
+    times = attributes.decode(attributes.TIMES, texts[attributes.TIMES], dict[int, TimeKind])
+    if not all(0 <= feature < n_features for feature in times):
+        raise ModelError(f"the attribute {attributes.TIMES} is not for {n_features} features")
+    return times
 
 
 def _check_outputs(sizes: Section, ensemble: Ensemble) -> None:

@@ -1,8 +1,11 @@
 """What a model knows about its columns."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 Categories = tuple[str, ...] | tuple[int, ...]
+# Both become seconds: a date or a timestamp since 1970, and a time of day since midnight.
+TimeKind = Literal["date", "duration"]
 
 
 @dataclass(frozen=True)
@@ -15,9 +18,14 @@ class Schema:
     # The type of integer names, 64 bits where there is no entry. Only XGBoost minds: it refuses
     # a frame whose categories have another type than those in the model's file.
     integer_types: dict[int, str] = field(default_factory=dict, compare=False)
+    times: dict[int, TimeKind] = field(default_factory=dict)
 
     def is_categorical(self, feature: int) -> bool:
         return self.types is not None and self.types[feature] == "c"
+
+    def categories_by_name(self) -> dict[str, Categories]:
+        names = self.names or range(self.n_features)
+        return {str(names[feature]): found for feature, found in self.categories.items()}
 
     def column(self, feature: int) -> str:
         """The column as an error message should name it."""

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import gpuhist_dist as gh
+from gpuhist_dist.data.convert import describe, make_shard, merge_schemas
 from gpuhist_dist.errors import DataError, GPUHistWarning
 
 pytestmark = pytest.mark.filterwarnings("error::gpuhist_dist.errors.GPUHistWarning")
@@ -35,3 +36,57 @@ def test_numbers_stored_as_text_are_warned_of(last, said):
         gh.DMatrix(frame)
     for names in (digits, frame.astype("category")):
         assert gh.DMatrix(names).feature_types == ["c"]
+
+
+TIMES = pd.DataFrame(
+    {
+        "day": pd.date_range("2024-01-01", periods=20),
+        "wait": pd.to_timedelta(np.arange(20) % 7, "min"),
+        "size": np.arange(20.0) % 3,
+    }
+)
+
+
+@pytest.fixture(scope="module")
+def timed():
+    booster = gh.train({}, gh.DMatrix(TIMES, np.arange(20) + np.arange(20) % 7), 3)
+    return gh.Booster(model_file=booster.save_raw())
+
+
+@pytest.fixture(params=["inplace_predict", "predict"])
+def score(request, timed):
+    if request.param == "predict":
+        return lambda rows: timed.predict(gh.DMatrix(rows))
+    return timed.inplace_predict
+
+
+@pytest.mark.parametrize(
+    "column, cells, message",
+    [
+        ("day", 45_292, "holds numbers here, but dates in the training data"),
+        ("day", "2024-01-01", "holds categories such as '2024-01-01' here, but dates"),
+        ("day", TIMES["wait"], "holds durations or times of day here, but dates"),
+        ("wait", 0.25, "holds numbers here, but durations"),
+        ("size", TIMES["day"], "holds dates here, but numbers"),
+    ],
+    ids=range(5),
+)
+def test_a_column_cannot_change_its_kind_after_training(score, column, cells, message):
+    with pytest.raises(DataError, match=f"column '{column}' {message}"):
+        score(TIMES.assign(**{column: cells}))
+
+
+def test_an_array_holds_seconds_and_a_blank_column_has_no_kind(score):
+    seconds = gh.DMatrix(TIMES).get_data().toarray()
+    np.testing.assert_array_equal(score(seconds), score(TIMES))
+    seconds[:, [0, 2]] = np.nan
+    np.testing.assert_array_equal(score(TIMES.assign(day=np.nan, size=pd.NaT)), score(seconds))
+
+
+def test_parts_and_evaluation_sets_cannot_change_it_either():
+    serial = TIMES.assign(day=45_292)
+    with pytest.raises(DataError, match="column 'day' holds numbers here"):
+        gh.train({}, gh.DMatrix(TIMES, TIMES["size"]), 1, [(gh.DMatrix(serial, [0] * 20), "v")])
+    schema = merge_schemas([describe(serial), describe(TIMES)])
+    with pytest.raises(DataError, match="column 'day' holds numbers here"):
+        make_shard([{"data": serial}, {"data": TIMES}], schema)

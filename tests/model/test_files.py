@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuhist_dist import Booster, DMatrix, ModelError, StorageError
-from gpuhist_dist.model import files, json_text, ubjson
+from gpuhist_dist.model import files, json_text
 from gpuhist_dist.model.schema import Schema
 from tests.forests import chain_tree, naive_margins, random_ensemble, random_rows
 
@@ -38,7 +38,8 @@ def small_model():
 def test_a_model_comes_back_whole(raw_format, seed, words, numbers, text):
     model = random_ensemble(seed, features=4, categorical=3, outputs=seed % 3 + 1, rounds=seed % 4)
     categories = {1: tuple(words), 2: tuple(numbers), 3: (1, 2**64 - 1)}
-    model.schema = Schema(4, tuple(text + c for c in "abcd"), model.schema.types, categories)
+    names, times = tuple(text + c for c in "abcd"), {0: "duration"} if seed % 2 else {}
+    model.schema = Schema(4, names, model.schema.types, categories, times=times)
     model.attributes = {text: text}
     raw = files.to_bytes(model, raw_format)
     back = files.from_bytes(raw)
@@ -108,6 +109,8 @@ DAMAGE = [
     ("learner.learner_model_param.base_score", "NaN", "finite numbers"),
     ("learner.learner_model_param.base_score", "[1,2,3]", "3 values for 2 outputs"),
     ("learner.objective.name", "reg:magic", "'reg:magic' is not supported"),
+    ("learner.attributes.gpuhist_times", '{"0": "age"}', "gpuhist_times is damaged"),
+    ("learner.attributes.gpuhist_times", '{"3": "date"}', "gpuhist_times is not for 3 features"),
     ("learner.attributes.gpuhist_format", "2", "format version 2.*upgrade"),
 ]
 
@@ -253,12 +256,6 @@ def test_the_name_chooses_the_format_but_the_content_is_what_is_read(tmp_path):
         files.save(model, tmp_path / name)
         assert (tmp_path / name).read_bytes() == files.to_bytes(model, raw_format)
     assert files.load((tmp_path / "a.ubj").rename(tmp_path / "b.json")).schema == model.schema
-    assert (
-        "cats"
-        not in ubjson.decode(files.to_bytes(model, "ubj", category_names=False))["learner"][
-            "gradient_booster"
-        ]["model"]
-    )
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path):

@@ -94,6 +94,14 @@ def test_integer_categories_keep_the_type_that_xgboost_insists_on(dtype, tmp_pat
             assert gh.Booster(model_file=theirs.save_raw(raw_format)).save_raw() == ours.save_raw()
 
 
+def test_xgboost_takes_dates_as_seconds_and_keeps_our_note_of_them():
+    frame = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=30)})
+    ours = gh.train({}, gh.DMatrix(frame, np.arange(30)), 2)
+    theirs, seconds = in_xgboost(ours), (frame - pd.Timestamp(0)) / pd.Timedelta(1, "s")
+    assert_array_equal(theirs.inplace_predict(seconds), ours.inplace_predict(frame))
+    assert gh.Booster(model_file=theirs.save_raw()).save_raw() == ours.save_raw()
+
+
 def test_parts_keep_the_type_of_integer_categories_unless_they_disagree():
     def merged(*parts):
         return merge_schemas([describe(pd.DataFrame({"code": pd.Categorical(p)})) for p in parts])

@@ -4,6 +4,7 @@ import tarfile
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from gpuhist_dist import Booster, DMatrix, GPUHistWarning, ModelError
@@ -60,7 +61,8 @@ def test_our_first_format_is_still_read_and_written(suffix):
     path = FOLDER / f"format-1.{suffix}"
     booster = Booster(model_file=path)
     expected = np.load(io.BytesIO(saved_by("3.4")["categories.json.npy"]))
-    np.testing.assert_allclose(booster.inplace_predict(frame()), expected, rtol=1e-6)
+    rows = frame().assign(size=pd.to_timedelta(frame()["size"], "s"))
+    np.testing.assert_allclose(booster.inplace_predict(rows), expected, rtol=1e-6)
     assert booster.save_raw(suffix) == path.read_bytes()
 
 
