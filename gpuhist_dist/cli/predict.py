@@ -20,6 +20,9 @@ def predict(
     ] = None,
     out: Annotated[str | None, text("A .csv, .tsv or .parquet file to write.", "FILE")] = None,
     id: Annotated[list[str] | None, text("Columns to copy into the output.", "A,B")] = None,
+    ignore: Annotated[
+        list[str] | None, text("Columns that are no features, in a file without a header.", "A,B")
+    ] = None,
     output: Annotated[str | None, text("prediction, margin or contributions.", "KIND")] = None,
     param: options.Param = None,
     format: options.Format = None,

@@ -13,16 +13,15 @@ from gpuhist_dist.data.categories import sorted_union
 from gpuhist_dist.data.columns import Column, category_names
 from gpuhist_dist.data.frames import Frame
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.jobs.source import Origin
+from gpuhist_dist.jobs.recipe import Origin
 from gpuhist_dist.model.schema import Categories
-from gpuhist_dist.objectives import objective_for
 from gpuhist_dist.params import MAX_CLASSES, Params
 
-CLASSES_ATTRIBUTE = "gpuhist_classes"
 # Labels 0, 1, 2 and so on are taken for classes if there are few, with several rows each.
 MOST_NUMBERED_CLASSES = 20
 LEAST_ROWS_A_CLASS = 3
 CLASSES_SHOWN = 5
+WORDS_THAT_CAN_BE_CLASSES = ("None",)
 
 
 @dataclass(frozen=True)
@@ -134,25 +133,10 @@ def _some(classes: Sequence[Any]) -> str:
 
 
 def encode_labels(
-    cells: pa.ChunkedArray, name: str, task: Task, origin: Origin
+    cells: pa.ChunkedArray, name: str, classes: Categories | None, origin: Origin
 ) -> NDArray[np.float64]:
     """Numbers, with NaN for the rows that have no label."""
-    numbers = _numbers(_column(cells, name), name, task.classes, origin)
-    # The objective checks them too, but knows neither the file nor the rows that were left out.
-    objective = objective_for(task.params.objective, vars(task.params))
-    rule, stored = objective.rule, numbers.astype(np.float32)
-    if (bad := (stored < rule.low) | (stored > rule.high)).any():
-        row = int(bad.argmax())
-        raise DataError(
-            f"{origin.place(row)}: the label, column {name!r}, is {numbers[row]:g}; "
-            f"for {objective.name} it must be {rule.words}"
-        )
-    return numbers
-
-
-def _numbers(
-    column: Column, name: str, classes: Categories | None, origin: Origin
-) -> NDArray[np.float64]:
+    column = _column(cells, name)
     if classes is None and not column.named:
         return column.numbers().astype(np.float64)
     factors = column.factors()

@@ -1,6 +1,5 @@
 """A prediction job: from a model and files to a file of predictions."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,21 +7,24 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.data.convert import make_shard
 from gpuhist_dist.data.files import libsvm
-from gpuhist_dist.data.files.kinds import Hint
+from gpuhist_dist.data.files.kinds import QUANTITIES, Hint
 from gpuhist_dist.data.files.plan import ENTRIES
-from gpuhist_dist.errors import DataError, ParameterError
-from gpuhist_dist.jobs.labels import CLASSES_ATTRIBUTE
+from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.jobs import matching
 from gpuhist_dist.jobs.models import load_booster
 from gpuhist_dist.jobs.monitor import Outcome
 from gpuhist_dist.jobs.output import Destination
 from gpuhist_dist.jobs.places import Place
-from gpuhist_dist.jobs.source import Origin, Read, Recipe, Source
+from gpuhist_dist.jobs.recipe import Origin, Read, Recipe
+from gpuhist_dist.jobs.source import Source
 from gpuhist_dist.jobs.spec import PredictJob
 from gpuhist_dist.matrix import DMatrix
+from gpuhist_dist.model import attributes
 from gpuhist_dist.model.schema import Schema
 
 ID = "\0id "  # an id is read apart, as it is written, since its column may be a feature too
@@ -33,64 +35,42 @@ LANDMARKS = 50
 def predict_job(job: PredictJob, place: Place, destination: Destination) -> Outcome:
     destination.check_table_format()
     booster = load_booster(job.model, job.params)
-    schema = booster._ensemble.schema
+    model, schema = booster._ensemble, booster._ensemble.schema
     source = Source(place, job.data, job, [*(schema.names or ())[:LANDMARKS], *job.id])
-    if source.sparse and job.id:
-        raise ParameterError("id names columns, which a LIBSVM file does not have")
+    source.check_named_fields(job, "id", "ignore")
     ids = list(dict.fromkeys(source.find(name, "id") for name in job.id))
-    features = [ENTRIES] if source.sparse else _feature_columns(source, schema, ids)
+    ranges = None
+    if source.sparse:
+        features = [ENTRIES]
+    elif matching.by_name(job, source, model):
+        features = matching.named_features(job, source, model)
+    else:
+        features = matching.features_by_position(job, source, model, ids)
+        place.monitor.note(f"The features, by position, are columns {matching.listed(features)}")
+        ranges = matching.threshold_ranges(model)
     hints = {name: _hint(schema, feature) for feature, name in enumerate(features)}
     aliases = {ID + name: name for name in ids}
     data = source.load(hints | dict.fromkeys(aliases, Hint.TEXT), aliases, keep=False)
-    scorer = Scorer(data.recipe, tuple(features), tuple(ids), source.sparse, job.output)
-    models = [place.share(booster)] * len(data.pieces)
+    scorer = Scorer(data.recipe, tuple(features), tuple(ids), source.sparse, job.output, ranges)
+    models = [place.share(booster)] * len(data.reads)
     n_rows = data.n_rows
 
     def tables() -> Iterator[pa.Table]:
         done = 0
         place.monitor.start(done, n_rows, {})
-        for table in place.stream(scorer, models, data.pieces, data.origins):
+        for table in place.stream(scorer, models, data.reads, data.origins):
             yield table
             done += len(table)
             place.monitor.advance(done, n_rows, {})
 
     destination.write_tables(tables())
-    ensemble = booster._ensemble
-    return Outcome(destination.location, n_rows, ensemble.objective, ensemble.n_rounds)
-
-
-def _feature_columns(source: Source, schema: Schema, ids: list[str]) -> list[str]:
-    """By name where the model and the file both have names, and otherwise by position."""
-    others = [name for name in source.columns if name not in ids]
-    names = list(schema.names or ())
-    if source.named and names:
-        return names
-    # Training on a file without a header numbered the columns, the label's among them.
-    numbered = bool(names) and all(map(str.isdigit, names))
-    for columns in (list(source.columns), others):
-        lacking = schema.n_features - len(columns)
-        if not 0 <= lacking <= len(source.blank):
-            continue
-        columns = [*columns, *source.blank[:lacking]]
-        if numbered and columns != names and names[-1] in source.blank[lacking:]:
-            raise DataError(
-                f"every row of {source.location} ends in a separator, so it is unclear whether "
-                "the label's column is there; remove the separator, or write NA after it"
-            )
-        return columns
-    if numbered:
-        return names
-    reason = "the model does not name its columns" if source.named else "it has no header"
-    raise DataError(
-        f"{source.location} has {len(others)} columns and the model {schema.n_features}, "
-        f"and they cannot be matched by name, since {reason}"
-    )
+    return Outcome(destination.location, n_rows, model.objective, model.n_rounds)
 
 
 def _hint(schema: Schema, feature: int) -> Hint:
     names = schema.categories.get(feature)
     if names is None:
-        return Hint.NUMBER
+        return QUANTITIES[schema.times.get(feature)]
     numbers = all(PLAIN_NUMBER.fullmatch(str(name)) for name in names)
     return Hint.CATEGORY if numbers else Hint.TEXT
 
@@ -104,6 +84,7 @@ class Scorer:
     ids: tuple[str, ...]
     sparse: bool
     output: str
+    ranges: NDArray[np.float32] | None  # of the thresholds, for columns matched by position
 
     def __call__(self, booster: Booster, read: Read, origin: Origin) -> pa.Table:
         raw, schema = read(), booster._ensemble.schema
@@ -111,8 +92,12 @@ class Scorer:
             rows = libsvm.sparse_rows(raw, schema.n_features)
         else:
             rows = self.recipe.features(raw, self.features, origin)
+        shard = make_shard([{"data": rows}], schema, by_name=False)
+        if self.ranges is not None:
+            for batch in shard.batches():
+                matching.warn_of_shift(batch, self.ranges, origin.path)
         scores = booster.predict(
-            DMatrix._wrap(make_shard([{"data": rows}], schema, by_name=False)),
+            DMatrix._wrap(shard),
             output_margin=self.output == "margin",
             pred_contribs=self.output == "contributions",
             strict_shape=True,
@@ -126,8 +111,7 @@ class Scorer:
 
 def _named(booster: Booster, scores: Any, output: str) -> dict[str, Any]:
     ensemble = booster._ensemble
-    stored = booster.attr(CLASSES_ATTRIBUTE)
-    classes = json.loads(stored) if stored else list(range(ensemble.num_class))
+    classes = attributes.classes(ensemble) or list(range(ensemble.num_class))
     outputs = classes if ensemble.num_class else range(ensemble.n_outputs)
     endings = [f"_{name}" for name in outputs] if ensemble.n_outputs > 1 else [""]
     if output == "contributions":

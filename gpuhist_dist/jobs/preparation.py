@@ -1,5 +1,6 @@
 """From a training job's files to its matrices and its objective."""
 
+import dataclasses
 import functools
 import operator
 from dataclasses import dataclass
@@ -7,34 +8,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from gpuhist_dist.data.files import libsvm
 from gpuhist_dist.data.files.kinds import Hint
 from gpuhist_dist.data.files.plan import ENTRIES
-from gpuhist_dist.data.targets import read_targets
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.jobs import labels
+from gpuhist_dist.jobs.cutter import Cutter, Roles
+from gpuhist_dist.jobs.matching import FileColumns
 from gpuhist_dist.jobs.places import Handle, Place
-from gpuhist_dist.jobs.source import Loaded, Origin, Recipe, Source
+from gpuhist_dist.jobs.recipe import Origin, Recipe
+from gpuhist_dist.jobs.source import Loaded, Source
 from gpuhist_dist.jobs.spec import TrainJob
+from gpuhist_dist.model import attributes
 from gpuhist_dist.params import parse_params
-
-WORDS_THAT_CAN_BE_CLASSES = ("None",)
-
-
-@dataclass(frozen=True)
-class Roles:
-    """What each column is for."""
-
-    label: str
-    weight: str | None
-    query: str | None
-    features: tuple[str, ...]
-    sparse: bool
-
-    def columns(self) -> list[str]:
-        return [name for name in (*self.features, self.label, self.weight, self.query) if name]
 
 
 @dataclass(frozen=True)
@@ -42,6 +28,8 @@ class Prepared:
     task: labels.Task
     n_rows: int  # with a label
     matrices: dict[str, Any]  # "train", and perhaps "valid"
+    attributes: dict[str, str]  # what prediction from files must know of these
+    files: list[tuple[Cutter, Loaded]]  # to find a row again; they hold no pieces
 
 
 def prepare(job: TrainJob, place: Place) -> Prepared:
@@ -64,8 +52,11 @@ def prepare(job: TrainJob, place: Place) -> Prepared:
     if task.reason:
         monitor.note(f"Objective {task.params.objective}, since {task.reason}")
 
+    files = []
+
     def parts(loaded: Loaded, fraction: float | None) -> list[Handle]:
         cutter = Cutter(loaded.recipe, roles, width, task, fraction)
+        files.append((cutter, dataclasses.replace(loaded, pieces=[])))
         return place.map(cutter, loaded.pieces, loaded.origins)
 
     def matrix(pairs: list[Handle], side: int) -> Any:
@@ -81,14 +72,20 @@ def prepare(job: TrainJob, place: Place) -> Prepared:
         held_out = valid_source.load(data.hints)
         _survey_labels(job, place, held_out, roles, valid_source.location)
         matrices["valid"] = matrix(parts(held_out, None), 0)
-    return Prepared(task, found.labelled, matrices)
+    return Prepared(task, found.labelled, matrices, _attributes(task, source, roles), files)
+
+
+def _attributes(task: labels.Task, source: Source, roles: Roles) -> dict[str, str]:
+    facts: dict[str, Any] = {attributes.CLASSES: task.classes} if task.classes else {}
+    if not source.named:
+        file = FileColumns(len(source.columns), source.columns.index(roles.label))
+        facts[attributes.FILE_COLUMNS] = dataclasses.asdict(file)
+    return {key: attributes.encode(value) for key, value in facts.items()}
 
 
 def _roles(job: TrainJob, source: Source) -> Roles:
+    source.check_named_fields(job, "weight", "query", "ignore", "categorical")
     if source.sparse:
-        for field in ("weight", "query", "ignore", "categorical"):
-            if getattr(job, field):
-                raise ParameterError(f"{field} names columns, which a LIBSVM file does not have")
         own = {name: name for name in source.columns}
         return Roles("label", own.get("weight"), own.get("qid"), (ENTRIES,), sparse=True)
     if job.label is None:
@@ -135,7 +132,7 @@ def _survey_labels(
 
 
 def _survey_piece(recipe: Recipe, name: str, raw: pa.Table, origin: Origin) -> labels.LabelSurvey:
-    cells = recipe.column(raw, name, origin, WORDS_THAT_CAN_BE_CLASSES)
+    cells = recipe.column(raw, name, origin, labels.WORDS_THAT_CAN_BE_CLASSES)
     return labels.survey_labels(cells, name, origin)
 
 
@@ -150,66 +147,3 @@ def _check_split(place: Place, pairs: list[Handle], fraction: float) -> None:
 
 def _count_sides(pair: tuple[dict[str, Any], ...]) -> list[int]:
     return [len(part["label"]) for part in pair]
-
-
-@dataclass(frozen=True)
-class Cutter:
-    """Makes a piece's training part and, given a fraction, its validation part."""
-
-    recipe: Recipe
-    roles: Roles
-    width: int
-    task: labels.Task
-    fraction: float | None
-
-    def __call__(self, raw: pa.Table, origin: Origin) -> tuple[dict[str, Any], ...]:
-        roles = self.roles
-        cells = self.recipe.column(raw, roles.label, origin, WORDS_THAT_CAN_BE_CLASSES)
-        targets = {"label": labels.encode_labels(cells, roles.label, self.task, origin)}
-        kept = ~np.isnan(targets["label"])
-        for field, name in (("weight", roles.weight), ("qid", roles.query)):
-            if name:
-                targets[field] = self._target(raw, field, name, kept, origin)
-        sides = [kept]
-        if self.fraction:
-            keys = targets.get("qid", origin.row_in_all + np.arange(len(raw)))
-            held_out = _lots(keys, self.task.params.seed) < self.fraction
-            sides = [kept & ~held_out, kept & held_out]
-        table = raw if roles.sparse else self.recipe.features(raw, roles.features, origin)
-        return tuple(
-            {"data": self._rows(table, side), **{key: all_[side] for key, all_ in targets.items()}}
-            for side in sides
-        )
-
-    def _rows(self, table: pa.Table, side: NDArray[np.bool_]) -> Any:
-        table = table if side.all() else table.filter(side)
-        return libsvm.sparse_rows(table, self.width) if self.roles.sparse else table
-
-    def _target(
-        self, raw: pa.Table, field: str, name: str, kept: NDArray[np.bool_], origin: Origin
-    ) -> NDArray[Any]:
-        cells = self.recipe.column(raw, name, origin)
-        bad = cells.is_null(nan_is_null=True).to_numpy()
-        if field == "weight" and pa.types.is_primitive(cells.type):
-            bad = bad | (cells.cast(pa.float64(), safe=False).to_numpy() < 0)
-        if (bad := bad & kept).any():
-            row = int(bad.argmax())
-            need = "a weight of 0 or more" if field == "weight" else "a query id"
-            raise DataError(
-                f"{origin.place(row)}: column {name!r} has {raw[name][row].as_py()!r}, "
-                f"where it needs {need}"
-            )
-        found = getattr(read_targets({field: cells.filter(kept)}, int(kept.sum())), field)
-        values = np.zeros(len(kept), found.dtype)
-        values[kept] = found
-        return values
-
-
-def _lots(keys: NDArray[Any], seed: int) -> NDArray[np.float64]:
-    """A number in [0, 1) for each key, by SplitMix64, whichever piece it is in."""
-    word = np.uint64
-    mixed = (keys.view(word) + word(1)) * word(0x9E3779B97F4A7C15)
-    mixed ^= word(seed * 0xD1342543DE82EF95 % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> word(shift))) * word(factor)
-    return (mixed >> word(11)) / 2.0**53

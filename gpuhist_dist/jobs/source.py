@@ -1,119 +1,41 @@
 """A job's data files, read where the work is done. Only names and counts reach the caller."""
 
-import bisect
 import dataclasses
 import difflib
 import functools
 import operator
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from gpuhist_dist.data.files import libsvm
-from gpuhist_dist.data.files.cells import Kind, Tally, convert, tally
 from gpuhist_dist.data.files.delimited import PerhapsCutInQuotes
 from gpuhist_dist.data.files.dialect import fold
 from gpuhist_dist.data.files.formats import plan_file
-from gpuhist_dist.data.files.kinds import Hint, decide_kind
+from gpuhist_dist.data.files.kinds import Hint
 from gpuhist_dist.data.files.listing import list_files
-from gpuhist_dist.data.files.plan import ENTRIES, PIECE_BYTES, FilePlan, Piece, ReadOptions
+from gpuhist_dist.data.files.plan import PIECE_BYTES, FilePlan, Piece, ReadOptions
 from gpuhist_dist.data.limits import check_width
-from gpuhist_dist.errors import DataError
+from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.jobs.places import Handle, Place
+from gpuhist_dist.jobs.recipe import Origin, Read, Recipe
 from gpuhist_dist.jobs.spec import Job
+from gpuhist_dist.jobs.survey import Survey, survey_piece
 
 NAMES_SHOWN = 12
 POSITION = re.compile(r"-?[0-9]{1,9}")
-FLOAT32_OVERFLOW = float(np.finfo(np.float32).max) * (1 + 2**-25)
-
-Read = Callable[[], pa.Table]
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a piece's rows come from."""
-
-    path: str
-    row_in_file: int
-    row_in_all: int
-
-    def place(self, row: int) -> str:
-        return f"{self.path}, row {self.row_in_file + row + 1:,}"
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How the columns of a piece, as it was read, get their types."""
-
-    options: ReadOptions
-    kinds: dict[str, Kind]  # of the columns that were read as text
-    categorical: frozenset[str]
-
-    def column(
-        self, raw: pa.Table, name: str, origin: Origin, keep: Collection[str] = ()
-    ) -> pa.ChunkedArray:
-        cells = raw[name]
-        if pa.types.is_nested(cells.type):
-            raise DataError(
-                f"{origin.path}: column {name!r} must hold numbers, times or text, "
-                f"but has type {cells.type}; leave it out with --ignore"
-            )
-        if name in self.kinds:
-            try:
-                cells = pa.chunked_array([convert(cells, self.kinds[name], self.options, keep)])
-            except pa.ArrowInvalid as error:  # such as the 30th of February
-                raise DataError(f"{origin.path}: column {name!r}: {error}") from None
-        cells = self._blanked(cells)
-        if name in self.categorical or self.kinds.get(name) is Kind.TEXT:
-            return cells if pa.types.is_null(cells.type) else cells.dictionary_encode()
-        if pa.types.is_floating(cells.type):
-            huge = pc.greater_equal(pc.abs(cells.cast(pa.float64())), FLOAT32_OVERFLOW)
-            if (row := pc.index(huge, True).as_py()) >= 0:
-                raise DataError(
-                    f"{origin.place(row)}: column {name!r} has {raw[name][row].as_py()!r}, which "
-                    "is infinite or too large for float32; use --missing if it means missing"
-                )
-        return cells
-
-    def _blanked(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
-        """The job's own marks of missing, however a number is written or stored."""
-        for mark in self.options.missing:
-            try:
-                matches = pc.equal(cells, pa.scalar(mark).cast(_plain(cells.type)))
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                continue  # the column cannot hold such a value
-            cells = pc.if_else(matches, None, cells)
-        return cells
-
-    def features(self, raw: pa.Table, names: Sequence[str], origin: Origin) -> pa.Table:
-        return pa.table({name: self.column(raw, name, origin) for name in names})
-
-
-def _plain(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 @dataclass(frozen=True)
 class Loaded:
-    pieces: list[Handle]  # Arrow tables, as they were read; or, if not kept, what reads each
+    pieces: list[Handle]  # Arrow tables, as they were read, if they were kept
+    reads: list[Read]  # each reads a piece again
     origins: list[Origin]
     n_rows: int
     recipe: Recipe
     hints: dict[str, Hint]  # with which other files are read alike
     width: int  # of LIBSVM rows
-
-
-@dataclass(frozen=True)
-class _Survey:
-    n_rows: int
-    tallies: dict[str, Tally]
-    schema: pa.Schema
-    blank: frozenset[str]  # columns without values, whose type says nothing
-    width: int
 
 
 class Source:
@@ -136,7 +58,7 @@ class Source:
         )
         self._plans = self._plan()
         first = self._plans[0]
-        self.named, self.sparse = first.named, first.format == "libsvm"
+        self.named, self.format, self.sparse = first.named, first.format, first.format == "libsvm"
         filled = {name for plan in self._plans for name in plan.columns if name not in plan.blank}
         self.columns = tuple(name for name in first.columns if name in filled)
         self.blank = tuple(name for name in first.columns if name not in filled)
@@ -187,6 +109,11 @@ class Source:
                     f"{len(plan.columns)}, and there is no header to match them by"
                 )
 
+    def check_named_fields(self, job: Job, *fields: str) -> None:
+        for field in fields:
+            if self.sparse and getattr(job, field):
+                raise ParameterError(f"{field} names columns, which a LIBSVM file does not have")
+
     def find(self, reference: str, role: str) -> str:
         """The column that a user means by a name or a position."""
         if name := _match(reference, self.columns):
@@ -212,69 +139,20 @@ class Source:
 
     def _load(self, hints: Mapping[str, Hint], aliases: Mapping[str, str], keep: bool) -> Loaded:
         names = list(hints)
-        reads, paths = [], []
+        reads: list[Read] = []
+        paths = []
         for file, plan in zip(self._files, self._plans, strict=True):
             own = _own_names([aliases.get(name, name) for name in names], file.path, plan)
             reads += [functools.partial(_read, piece, own, names) for piece in plan.pieces]
             paths += [file.path] * len(plan.pieces)
-        text = [name for name, there in zip(names, own, strict=True) if plan.is_text(there)]
-        pieces = self._place.map(operator.call, reads) if keep else reads
-        unsure = {name: hints[name] for name in text if hints[name] is not Hint.TEXT}
-        survey = functools.partial(_survey, unsure, self.sparse, self._options)
-        surveys = self._place.run(survey, pieces)
-
-        _check_types([name for name in names if hints[name] is Hint.NONE], paths, surveys)
-        tallies = {name: Tally() for name in text}
-        origins: list[Origin] = []
-        n_rows = file_start = 0
-        for path, found in zip(paths, surveys, strict=True):
-            if origins and origins[-1].path != path:
-                file_start = n_rows
-            origins.append(Origin(path, n_rows - file_start, n_rows))
-            for name, counted in found.tallies.items():
-                tallies[name].add(counted, n_rows)
-            n_rows += found.n_rows
-
-        def place_of(row: int) -> str:
-            origin = origins[bisect.bisect(origins, row, key=lambda one: one.row_in_all) - 1]
-            return origin.place(row - origin.row_in_all)
-
-        kinds = {
-            name: decide_kind(name, tallies[name], hints[name], place_of, self._place.warn)
-            for name in text
-        }
-        categorical = frozenset(name for name in names if hints[name] is Hint.CATEGORY)
-        alike = {name: _hint_after(name, hints[name], kinds, surveys) for name in names}
-        recipe = Recipe(self._options, kinds, categorical)
-        return Loaded(pieces, origins, n_rows, recipe, alike, max(s.width for s in surveys))
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return "string" in str(_plain(kind))
-
-
-def _check_types(names: Sequence[str], paths: Sequence[str], surveys: Sequence[_Survey]) -> None:
-    """One Parquet file that stores a column as text must not turn its numbers into names."""
-    for name in names:
-        stored: dict[str, str] = {}
-        for path, survey in zip(paths, surveys, strict=True):
-            if name not in survey.blank:
-                kind = _plain(survey.schema.field(name).type)
-                family = "times" if pa.types.is_temporal(kind) else "numbers"
-                stored.setdefault("text" if _is_text(kind) else family, path)
-        if len(stored) > 1:
-            found = " but ".join(f"{family} in {path}" for family, path in stored.items())
-            raise DataError(
-                f"column {name!r} holds {found}; store it alike in all files or, "
-                "if it holds names, list it in --categorical"
-            )
-
-
-def _hint_after(name: str, hint: Hint, kinds: dict[str, Kind], surveys: list[_Survey]) -> Hint:
-    types = {survey.schema.field(name).type for survey in surveys}
-    text = kinds[name] is Kind.TEXT if name in kinds else any(map(_is_text, types))
-    coded = hint is Hint.CATEGORY or any(map(pa.types.is_dictionary, types))
-    return Hint.TEXT if text else Hint.CATEGORY if coded else Hint.NUMBER
+        text = {n: hints[n] for n, there in zip(names, own, strict=True) if plan.is_text(there)}
+        pieces = self._place.map(operator.call, reads) if keep else []
+        look = functools.partial(survey_piece, text, self.sparse, self._options)
+        survey = Survey(paths, self._place.run(look, pieces or reads))
+        kinds = survey.kinds(hints, self._place.warn)
+        alike = {name: survey.holds(name, hints[name], kinds.get(name)) for name in names}
+        recipe = Recipe(self._options, hints, kinds)
+        return Loaded(pieces, reads, survey.origins, survey.n_rows, recipe, alike, survey.width)
 
 
 def _match(name: str, columns: Collection[str]) -> str | None:
@@ -309,13 +187,3 @@ def _no_column(path: str, plan: FilePlan, name: str, role: str) -> DataError:
 
 def _read(piece: Piece, own: list[str], names: list[str]) -> pa.Table:
     return piece(list(dict.fromkeys(own))).select(own).rename_columns(names)
-
-
-def _survey(
-    text: dict[str, Hint], sparse: bool, options: ReadOptions, piece: pa.Table | Read
-) -> _Survey:
-    raw = piece() if callable(piece) else piece
-    tallies = {name: tally(raw[name], options, text[name] is Hint.CATEGORY) for name in text}
-    width = libsvm.width(raw) if sparse and ENTRIES in raw.column_names else 0
-    blank = frozenset(name for name in raw.column_names if raw[name].null_count == len(raw))
-    return _Survey(len(raw), tallies, raw.schema, blank, width)

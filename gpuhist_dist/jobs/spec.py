@@ -140,6 +140,8 @@ class PredictJob(_Job):
     """The model's file."""
     id: Texts = ()
     """Columns to copy into the predictions."""
+    ignore: Texts = ()
+    """Columns that are no features, for a file whose columns are matched by position."""
     output: Literal["prediction", "margin", "contributions"] = "prediction"
     """What to write for each row."""
 

@@ -10,6 +10,7 @@ from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.collective.sums import exact_sums
 from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.data.targets import TargetError
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.params import FLOAT32_MAX
 
@@ -119,7 +120,7 @@ class Labels:
             place = f"row {self.first_row + row}" + (f", column {column}" if width > 1 else "")
             reason = f"for {user} it" if user and rule != FINITE else "it"
             shown = "NaN" if np.isnan(value) else str(value)
-            fault = f"{name} is {shown} in {place}; {reason} must be {rule.words}"
+            fault = f"{name} is {shown} in {place}; {reason} must be {rule.words}", name, shown
         self.raise_first(fault)
         self._checked.add((name, rule))
 
@@ -132,10 +133,11 @@ class Labels:
         self.check("base_margin", FINITE)
         del self._fields["base_margin"]
 
-    def raise_first(self, fault: str | None) -> None:
-        for message in self.group.gather_json(fault):
-            if message:
-                raise DataError(message)
+    def raise_first(self, fault: tuple[str, ...] | None) -> None:
+        """`fault` holds the arguments of a TargetError."""
+        for found in self.group.gather_json(fault):
+            if found:
+                raise TargetError(*found)
 
     def single(self, rule: Rule, user: str) -> Array:
         """The checked labels, for something that takes only one column of them."""

@@ -47,10 +47,9 @@ class Queries:
         inside = np.setdiff1d(run_starts(by_row), starts)
         fault = None
         if len(inside):
-            fault = (
-                f"weight changes within a query, in row {self.first_row + inside[0]}; "
-                "ranking takes one weight for each query"
-            ) + (", and data without qid is one query" if self.shared else "")
+            finding = f"weight changes within a query, in row {self.first_row + inside[0]}"
+            aside = ", and data without qid is one query" if self.shared else ""
+            fault = f"{finding}; ranking takes one weight for each query{aside}", "weight"
         self._labels.raise_first(fault)
         self.weights = weights = by_row[self.starts[:-1]]
         terms = [(weights if self.counted else weights[:0], None)]

@@ -65,7 +65,8 @@ class EvaluationSet:
             names = metrics.names_for(loss.params)
             self.evaluator = metrics.bind(names, loss, self.shard, backend, loss.group)
         except DataError as error:
-            raise DataError(f"in the evaluation set {name!r}, {error}") from None
+            error.args = (f"in the evaluation set {name!r}, {error}",)
+            raise
         self.custom = CustomScorer(custom_metric, matrix, loss, raw) if custom_metric else None
         if margins is None:
             margins = initial_margins(ensemble, self.shard, backend)

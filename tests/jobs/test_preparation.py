@@ -51,12 +51,6 @@ def test_labels_that_cannot_be_used(write, labels, given, message):
         prepared(labelled(write, labels), label="y", params={"objective": given})
 
 
-def test_an_impossible_label_is_named_by_its_row_in_the_file(write, pieces):
-    path, params = labelled(write, ["NA", 3, 0, "NA", -1]), {"objective": "count:poisson"}
-    with pytest.raises(DataError, match=r"data\.csv, row 5: the label, column 'y', is -1; for"):
-        prepared(path, label="y", drop_unlabelled=True, params=params)
-
-
 def test_the_inferred_classes_are_shown(write):
     task = prepared(labelled(write, ["yes", "no", "Yes"]), label="y").task
     assert task.reason == "column 'y' has 3 classes: 'Yes', 'no', 'yes'"

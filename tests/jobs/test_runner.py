@@ -20,30 +20,13 @@ from gpuhist_dist.errors import (
     TrainingStopped,
 )
 from gpuhist_dist.jobs.monitor import Monitor
-from gpuhist_dist.jobs.runner import run_job
-from gpuhist_dist.jobs.spec import parse_job
 from tests.flights import flights_path
+from tests.jobs.running import predict, run, train
 
 RNG = np.random.default_rng(1)
 PETS = pd.DataFrame({"size": RNG.normal(size=300).round(2), "coat": RNG.choice(list("abc"), 300)})
 KINDS = pd.Series(np.array(["=cat", "dog", "eel"])[(PETS["size"] > 0) + 1 * (PETS["coat"] == "a")])
 LEAKS = ["dep_time", "dep_delay", "arr_time", "air_time"]
-
-
-def run(client=None, monitor=None, **fields):
-    fields = {name: str(v) if hasattr(v, "exists") else v for name, v in fields.items()}
-    return run_job(parse_job(fields), client, monitor)
-
-
-def train(tmp_path, data, client=None, monitor=None, **fields):
-    run(client, monitor, data=data, out=tmp_path / "model.json", **{"rounds": 3, **fields})
-    return (tmp_path / "model.json").read_bytes()
-
-
-def predict(tmp_path, data, client=None, **fields):
-    out = tmp_path / "scores.parquet"
-    run(client, data=data, model=tmp_path / "model.json", out=out, **fields)
-    return pd.read_parquet(out)
 
 
 @pytest.fixture(scope="module")
@@ -90,33 +73,6 @@ def test_margins_contributions_and_no_rows(tmp_path, pets, write):
     assert list(terms) == ["contribution_coat", "bias"]
     np.testing.assert_allclose(terms.sum(axis=1), margins, atol=1e-5)
     assert predict(tmp_path, write("coat,other\n")).to_dict("list") == {"prediction": []}
-
-
-def test_files_without_a_header_predict_with_or_without_their_label(tmp_path, write):
-    rows = pd.DataFrame(RNG.normal(size=(50, 3)).round(2))
-    labelled = write(rows.to_csv(header=False, index=False))
-    booster = gh.Booster(model_file=bytearray(train(tmp_path, labelled, label=0)))
-    expected = booster.inplace_predict(rows[[1, 2]])
-    for path in (labelled, write(rows[[1, 2]].to_csv(header=False, index=False), "bare.csv")):
-        np.testing.assert_array_equal(predict(tmp_path, path)["prediction"], expected)
-
-
-def test_a_trailing_separator_never_shifts_the_columns(tmp_path, write):
-    rows = pd.DataFrame(RNG.normal(size=(50, 3)).round(2))
-
-    def saved(frame, end):
-        return write(frame.to_csv(header=False, index=False, lineterminator=end))
-
-    train(tmp_path, saved(rows, "\n"), label=0)
-    with pytest.warns(GPUHistWarning), pytest.raises(DataError, match="write NA after it"):
-        predict(tmp_path, saved(rows[[1, 2]], ",\n"))
-    booster = gh.Booster(model_file=bytearray(train(tmp_path, saved(rows, "\n"), label=-1)))
-    features = rows[[0, 1]]
-    gap = features.where(np.tile([True, False], (50, 1)))
-    for written, meant in [(rows, features), (features, features), (rows[[0]], gap)]:
-        with pytest.warns(GPUHistWarning, match="every row ends in a separator"):
-            scores = predict(tmp_path, saved(written, ",\n"))["prediction"]
-        np.testing.assert_array_equal(scores, booster.inplace_predict(meant))
 
 
 def test_an_id_that_csv_cannot_hold_is_named(tmp_path, pets, write):
@@ -189,6 +145,30 @@ def test_a_failure_half_way_leaves_the_earlier_output(tmp_path, pets, client, mo
     with pytest.raises(DataError, match="row 301: column 'size' has 'inf'"):
         run(client, data=bad, model=tmp_path / "model.json", out=earlier)
     assert earlier.read_text() == "earlier" and set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    "column, params, message",
+    [
+        ("y", {}, "the label, column 'y', is 40; for rank:ndcg it must be a whole number"),
+        ("y", {"objective": "rank:map"}, "the label, column 'y', is 40; for rank:map"),
+        ("y", {"objective": "reg:logistic"}, "the label, column 'y', is 40; for reg:logistic"),
+        ("y", {"objective": "rank:pairwise", "eval_metric": "map"}, "the label, .* metric map"),
+        ("w", {}, "the weight, column 'w', is 40; ranking takes one weight for each query"),
+    ],
+    ids=range(5),
+)
+def test_what_training_refuses_is_named_by_its_row_in_the_file(
+    tmp_path, write, client, monkeypatch, column, params, message
+):
+    """Training sees other row numbers: one row has no label, and the queries are scattered."""
+    frame = pd.DataFrame({"x": range(8), "q": [1, 2] * 4, "w": 1, "y": [None, *[1, 0] * 3, 1]})
+    frame.loc[6, column] = 40
+    fields = {"label": "y", "query": "q", "weight": "w", "drop_unlabelled": True, "params": params}
+    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 30)
+    for where in [None] if params else [None, client]:
+        with pytest.raises(DataError, match=rf"data\.csv, row 7: {message}"):
+            train(tmp_path, write(frame.to_csv(index=False)), where, **fields)
 
 
 def test_an_output_that_cannot_be_written_is_refused_first(tmp_path, pets):

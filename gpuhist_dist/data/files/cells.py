@@ -1,6 +1,7 @@
 """The type of a column of text cells, decided over all of its pieces, and their conversion."""
 
 import contextlib
+import datetime
 import enum
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -60,6 +61,11 @@ PURE_KINDS = {
     Kind.TIME: (Look.TIME,),
     Kind.CLOCK: (Look.CLOCK,),
 }
+ATTEMPTS = {
+    Kind.TIME: (Look.TIME, Look.ODD_TIME),
+    Kind.CLOCK: (Look.CLOCK,),
+    Kind.NUMBER: (*NUMBERS, Look.ODD_NUMBER),
+}
 
 
 @dataclass
@@ -93,17 +99,15 @@ class Tally:
         )
         return min(found, key=lambda example: example[0])
 
-    def pure_kind(self) -> Kind | None:
-        return next((kind for kind, looks in PURE_KINDS.items() if not self.others(looks)), None)
+    def pure_kind(self, among: Iterable[Kind]) -> Kind | None:
+        return next((kind for kind in among if not self.others(PURE_KINDS[kind])), None)
 
     def meant_kind(self) -> Kind:
         """What a column of mixed cells was probably meant to be."""
-        numbers, times = (*NUMBERS, Look.ODD_NUMBER), (Look.TIME, Look.ODD_TIME, Look.CLOCK)
-        for kind, looks in ((Kind.TIME, times), (Kind.NUMBER, numbers)):
+        for kind, looks in ATTEMPTS.items():
             rest = self.others(looks)
-            if self.count(looks) >= self.count(rest) or self.different(looks) > self.different(
-                rest
-            ):
+            more_varied = self.different(looks) > self.different(rest)
+            if more_varied or self.count(looks) >= self.count(rest):
                 return kind
         return Kind.TEXT
 
@@ -192,13 +196,24 @@ def _present(
 def _standard(cells: pa.Array, options: ReadOptions) -> pa.Array:
     """Numbers and dates in the forms that the options name, rewritten in the usual ones."""
     if options.date_format:
-        times = pc.strptime(cells, options.date_format, "s", error_is_null=True)
-        cells = pc.coalesce(times.cast(pa.timestamp("s")).cast(cells.type), cells)
+        cells = pc.coalesce(_dates(cells, options.date_format).cast(cells.type), cells)
     if options.decimal_comma:
-        pattern = r"(?i)^[+-]?(\d{1,3}(\.\d{3})+|\d*)(,\d+)?(e[+-]?\d+)?$"
+        pattern = r"(?i)^[+-]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d+)?(e[+-]?\d+)?$"
         plain = pc.replace_substring(pc.replace_substring(cells, ".", ""), ",", ".")
-        cells = pc.if_else(pc.match_substring_regex(cells, pattern), plain, cells)
+        # A decimal point must now look as odd as a decimal comma otherwise does.
+        odd = pc.if_else(
+            _matching(cells, Look.NUMBER), pc.replace_substring(cells, ".", ","), cells
+        )
+        cells = pc.if_else(pc.match_substring_regex(cells, pattern), plain, odd)
     return cells
+
+
+def _dates(cells: pa.Array, form: str) -> pa.Array:
+    """Null where a cell has another form. To strptime, 24 is a year and 2024111 a %Y%m%d."""
+    times = pc.strptime(cells, form, "s", error_is_null=True).cast(pa.timestamp("s"))
+    short = pc.less(pc.utf8_length(cells), len(datetime.date(2000, 1, 1).strftime(form)))
+    wrong = pc.or_(pc.less(pc.year(times), 1000), pc.and_(pc.utf8_is_digit(cells), short))
+    return pc.if_else(wrong, None, times)
 
 
 def _numbers(cells: pa.Array) -> pa.Array:
@@ -223,7 +238,8 @@ def _times(cells: pa.Array) -> pa.Array:
 def _clock(cells: pa.Array) -> pa.Array:
     fields = pc.extract_regex(cells, r"(?P<h>\d+):(?P<m>\d+):?(?P<s>.*)").flatten()
     hours, minutes, seconds = (pc.utf8_lpad(part, 1, "0").cast(pa.float64()) for part in fields)
-    return pc.add(pc.add(pc.multiply(hours, 3600), pc.multiply(minutes, 60)), seconds)
+    seconds = pc.add(pc.add(pc.multiply(hours, 3600), pc.multiply(minutes, 60)), seconds)
+    return pc.round(pc.multiply(seconds, 1e6)).cast(pa.int64()).cast(pa.duration("us"))
 
 
 CONVERTERS = {

@@ -32,8 +32,11 @@ def plan_delimited(file: File, lines: list[str], options: ReadOptions) -> FilePl
     notes = []
     if dialect.lines_guessed:
         notes.append(f"{file.path}: took the first {dialect.lines_guessed} lines for a title")
-    if unnamed := [str(place + 1) for place, name in enumerate(names) if not name]:
-        notes.append(f"{file.path}: left out column {', '.join(unnamed)}, which has no name")
+    notes += [
+        f"{file.path}: left out a column that has no name, in cell {cell} of the header"
+        for cell, name in enumerate(names, 1)
+        if not name
+    ]
     above = "".join(lines[: dialect.lines_above])
     pieces = (
         functools.partial(_read, span, dialect, names) for span in spans(file, options, above)

@@ -35,7 +35,7 @@ def read_uri(uri: str) -> dict[str, Any]:
         if name not in plan.columns:
             raise DataError(f"{file.path} has no column {name}")
         found = tally(table[name], options)
-        kind = decide_kind(name, found, Hint.NUMBER, lambda row: f"{path}, row {row + 1}", print)
+        kind = decide_kind(name, found, Hint.NUMBER, lambda row: f"{path}, row {row + 1:,}")
         return convert(table[name], kind, options)
 
     if form == "libsvm":

@@ -27,6 +27,7 @@ EXPECTED = Read(
         ("size", "city", "member", "since"),
         ("float", "c", "float", "float"),
         {1: ("Oslo", "São Paulo")},
+        times={3: "date"},
     ),
     [[1, 0, 1, 86400], [2, 1, 0, 172800], [None, 0, 1, None], [4.5, None, 0, 0]],
     [10.5, 20, 30, 40],
@@ -90,7 +91,7 @@ def test_an_ambiguous_file_is_refused_until_an_option_explains_it(write, pieces,
         ("4.5", "$4.5", r"row 4: column 'size' has '\$4.5'"),
         ("4.5", "1e39", r"row 4: column 'size' has '1e39', which is infinite or too large"),
         ("1970-01-03", "soon", r"row 2: column 'since' has 'soon', which is not a date"),
-        ("1970-01-03", "1970-02-30", r"column 'since'.*1970-02-30"),
+        ("1970-01-03", "1970-02-30", r"row 2: column 'since' has '1970-02-30', which is not a"),
         (",30", ",", r"row 3: the label, column 'price', is missing"),
         (",30", ",30,extra", r"line 4: there are 6 cells where the first row has 5"),
         (",20", ',"20', r"a quote that is not closed"),
@@ -103,6 +104,23 @@ def test_an_ambiguous_file_is_refused_until_an_option_explains_it(write, pieces,
 def test_a_fault_is_named_by_file_row_column_and_value(write, pieces, old, new, message):
     with pytest.raises(DataError, match=f"data.csv.*{message}"):
         read(write(CLEAN.replace(old, new)), label="price")
+
+
+@pytest.mark.parametrize(
+    "cells, options, message",
+    [
+        ('"1,5" 1.234 1.5', {"decimal_comma": True}, "row 3: .* '1.5', which has a decimal point"),
+        ('"1,5" 0.125', {"decimal_comma": True}, "row 2: .* '0.125', which has a decimal point"),
+        ("1/2/2024 1/2/24", {"date_format": "%d/%m/%Y"}, "row 2: .* '1/2/24', which is not a date"),
+        ("20240131 2024111", {"date_format": "%Y%m%d"}, "row 2: .* '2024111', which is a number"),
+        ("10:30 11:45 noon", {}, "row 3: .* 'noon', which is not a time"),
+    ],
+)
+def test_a_cell_in_another_form_than_its_column_is_refused(write, cells, options, message):
+    with pytest.raises(DataError, match=message):
+        read(
+            write("x,y\n" + "".join(f"{cell},1\n" for cell in cells.split())), label="y", **options
+        )
 
 
 def test_numbers_never_become_categories_in_silence(write):
@@ -136,7 +154,7 @@ def test_categorical_numbers_keep_their_zeros_and_a_marked_number_is_missing(wri
 
 def test_a_column_without_a_name_is_left_out(write):
     lines = [f"{row or ''},{line}" for row, line in enumerate(CLEAN.splitlines())]
-    with pytest.warns(GPUHistWarning, match="left out column 1, which has no name"):
+    with pytest.warns(GPUHistWarning, match="has no name, in cell 1 of the header"):
         assert read(write("\n".join(lines)), label="price") == EXPECTED
 
 

@@ -85,7 +85,7 @@ def test_a_column_that_the_first_file_lacks_is_warned_of(write, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "other, family", [(FRAME["month"].astype(str), "text"), (FRAME["at"], "times")]
+    "other, family", [(FRAME["month"].astype(str), "text"), (FRAME["at"], "dates")]
 )
 def test_files_must_agree_on_what_a_column_holds(write, tmp_path, other, family):
     write(FRAME.to_parquet(), "parts/1.parquet")
