@@ -8,15 +8,16 @@ Wickham, from US Bureau of Transportation Statistics records).
 
 import argparse
 import importlib.util
+import os
 import time
 from pathlib import Path
 
 import dask
 import dask.dataframe as dd
-from distributed import Client
+from distributed import Client, LocalCluster
+from distributed.diagnostics import nvml
 
 from gpuhist_dist import dask as dgh
-from gpuhist_dist.dask.local import local_cluster, uses_gpus
 
 # Only what is known before departure. The text columns need no encoding.
 FEATURES = [
@@ -26,6 +27,17 @@ FEATURES = [
 LATE_MINUTES = 15
 FIRST_HELD_OUT_DAY = 25
 PARAMS = {"objective": "binary:logistic", "eval_metric": ["auc", "logloss"], "eta": 0.1}
+# Dask would otherwise serve its status pages to the whole network.
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+
+
+def start_cluster(workers: int | None) -> LocalCluster:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
+    if importlib.util.find_spec("dask_cuda") and not hidden and nvml.device_get_count():
+        from dask_cuda import LocalCUDACluster
+
+        return LocalCUDACluster(n_workers=workers, **LOOPBACK)
+    return LocalCluster(n_workers=workers or 2, **LOOPBACK)
 
 
 def read_flights() -> dd.DataFrame:
@@ -68,10 +80,8 @@ def main() -> None:
     parser.add_argument("--workers", type=int, help="one for each GPU, or 2 on the CPU")
     parser.add_argument("--out", type=Path, help="where to save the model")
     options = parser.parse_args()
-    gpus = uses_gpus("auto")
-    with local_cluster(options.workers or (None if gpus else 2)) as client:
-        kind = "LocalCUDACluster" if gpus else "LocalCluster, on the CPU"
-        print(f"Started a {kind}; workers: {len(client.nthreads())}")
+    with start_cluster(options.workers) as cluster, Client(cluster) as client:
+        print(f"Started a {type(cluster).__name__}; workers: {len(client.nthreads())}")
         train_and_score(client, options.rounds, options.out)
 
 

@@ -1,6 +1,8 @@
 """Train on all the GPUs of this machine, with rows that are made there and never leave them.
 
-python examples/local_cuda_cluster.py
+    python examples/local_cuda_cluster.py
+
+With `--device cpu` it does the same on a LocalCluster.
 """
 
 import argparse

@@ -10,7 +10,7 @@ import pytest
 from gpuhist_dist import Booster
 from gpuhist_dist.cli import main
 from gpuhist_dist.data import binning
-from tests.deploy.programs import ROOT, run
+from tests.deploy.programs import ROOT, environment, run
 from tests.flights import flights_path
 
 EXAMPLES = ROOT / "examples"
@@ -47,8 +47,10 @@ def test_the_local_cuda_cluster(device):
     assert float(re.search(r"explains ([\d.]+)%", said)[1]) > 85
 
 
-def test_the_demo():
+def test_the_demo(device):
     flights_path()
-    said = run(sys.executable, EXAMPLES / "flights.py", "--rounds", 5)
+    env = environment(CUDA_VISIBLE_DEVICES="") if device == "cpu" else None
+    said = run(sys.executable, EXAMPLES / "flights.py", "--rounds", 5, env=env)
+    assert ("LocalCUDACluster" in said) == (device == "cuda")
     safest, riskiest = map(int, re.findall(r"(\d+)% were late", said))
     assert riskiest > 3 * safest
