@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import resource
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -38,8 +37,7 @@ class Clock:
 
     def report(self, figures: Mapping[str, Any]) -> list[str]:
         """Lines about this rank, ending with the grower's own figures."""
-        unit = 1 if sys.platform == "darwin" else 1024
-        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         rows = {f"time in {phase}": f"{took:.3f} s" for phase, took in self._seconds.items()}
         rows["peak host memory of the process"] = f"{resident / MIB:,.0f} MiB"
         if self._backend.name == "cuda":

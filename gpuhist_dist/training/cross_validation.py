@@ -149,7 +149,10 @@ def _splits(
     if folds is None and stratified:
         if query is not None:
             raise ParameterError("stratified folds would cut queries apart")
-        from sklearn.model_selection import StratifiedKFold
+        try:
+            from sklearn.model_selection import StratifiedKFold
+        except ImportError as error:
+            raise ImportError("stratified folds need pip install scikit-learn") from error
 
         folds = StratifiedKFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)
     if hasattr(folds, "split"):

@@ -1,14 +1,12 @@
 """Objectives and metrics that the user wrote in Python."""
 
 import dataclasses
-import json
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpuhist_dist.backend import Array, Backend, on_device
-from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.arrays import array_module, as_array, to_float32
 from gpuhist_dist.data.shard import Shard, Targets
 from gpuhist_dist.errors import DataError
@@ -83,12 +81,8 @@ class CustomScorer:
             raise TypeError(
                 f"a custom metric must return (name, score) or a list of such, not {result!r}"
             ) from None
-        return _rank_zeros(named, group)
-
-
-def _rank_zeros(scores: dict[str, float], group: Group) -> dict[str, float]:
-    """Machines may round differently, and ranks that disagreed would stop at different rounds."""
-    return dict(json.loads(group.allgather(json.dumps(scores).encode())[0]))
+        # Machines may round differently, and ranks that disagreed would stop at different rounds.
+        return group.gather_json(named)[0]
 
 
 def _by_row(by_output: Array) -> Array:

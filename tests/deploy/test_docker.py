@@ -72,10 +72,10 @@ def inside(images, tmp_path):
     with running(ROOT / "tests/deploy/loopback", "sleep", "infinity") as network:
         until(lambda: any(child.name() == "sleep" for child in network.children(recursive=True)))
 
-        def command(container, *words, env=()):
+        def command(container, *words, env=(), options=()):
             variables = [f"--env={name}={value}" for name, value in dict(env).items()]
             enter = ["nsenter", f"--net=/proc/{network.pid}/ns/net", *images.buildah, "run"]
-            return [*enter, *volumes, *variables, container, "--", *words]
+            return [*enter, *options, *volumes, *variables, container, "--", *words]
 
         yield command
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -112,6 +112,15 @@ def test_the_image_serves_as_it_stands(images, cpu_container, inside):
     assert "refused" in attempt(*check).stderr
     with running(*inside(cpu_container, *config["Cmd"])):
         until(lambda: attempt(*check).returncode == 0)
+
+
+def test_any_user_trains_a_job_file(cpu_container, inside, tmp_path):
+    """As `docker run --user` does, with a number that the image has no account for."""
+    job = write_job(tmp_path / "data")
+    shutil.chown(job.parent, 4321)
+    train = ["gpuhist", "train", "job.yaml"]
+    run(*inside(cpu_container, *train, env={"HOME": "/"}, options=["--user=4321"]))
+    assert job.with_name("model.json").read_bytes() == undisturbed_model(job)
 
 
 def test_composes_commands_train_a_job(cpu_container, inside, tmp_path):
