@@ -63,8 +63,8 @@ _HOMES = {
         ["plot_importance", "plot_tree", "plot_learning_curve", "to_graphviz"], "plotting"
     ),
     **{
-        prefix + kind: "estimators"
-        for prefix in ("GPUHist", "XGB")
+        prefix + kind: home
+        for prefix, home in (("GPUHist", "estimators"), ("XGB", "sklearn"))
         for kind in ("Model", "Classifier", "Regressor", "Ranker", "RFClassifier", "RFRegressor")
     },
 }

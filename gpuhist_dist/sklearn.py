@@ -1,13 +1,11 @@
-"""The names that scripts import from `xgboost.sklearn`."""
+"""The estimators under the names of `xgboost.sklearn`.
 
-from gpuhist_dist.estimators import (
-    XGBClassifier,
-    XGBModel,
-    XGBRanker,
-    XGBRegressor,
-    XGBRFClassifier,
-    XGBRFRegressor,
-)
+They are classes rather than aliases, since `make_pipeline` names a step after its class, and
+scripts refer to it as in "xgbclassifier__max_depth".
+"""
+
+from gpuhist_dist import estimators
+from gpuhist_dist.estimators import GPUHistModel as XGBModel
 
 __all__ = [
     "XGBClassifier",
@@ -17,3 +15,23 @@ __all__ = [
     "XGBRanker",
     "XGBRegressor",
 ]
+
+
+class XGBClassifier(estimators.GPUHistClassifier):
+    """GPUHistClassifier, under XGBoost's name."""
+
+
+class XGBRegressor(estimators.GPUHistRegressor):
+    """GPUHistRegressor, under XGBoost's name."""
+
+
+class XGBRanker(estimators.GPUHistRanker):
+    """GPUHistRanker, under XGBoost's name."""
+
+
+class XGBRFClassifier(estimators.GPUHistRFClassifier, XGBClassifier):
+    """GPUHistRFClassifier, under XGBoost's name."""
+
+
+class XGBRFRegressor(estimators.GPUHistRFRegressor, XGBRegressor):
+    """GPUHistRFRegressor, under XGBoost's name."""

@@ -6,9 +6,11 @@ from gpuhist_dist.estimators.forests import GPUHistRFClassifier, GPUHistRFRegres
 from gpuhist_dist.estimators.ranker import GPUHistRanker
 from gpuhist_dist.estimators.regressor import GPUHistRegressor
 
-XGBModel = GPUHistModel
-XGBClassifier = GPUHistClassifier
-XGBRegressor = GPUHistRegressor
-XGBRanker = GPUHistRanker
-XGBRFClassifier = GPUHistRFClassifier
-XGBRFRegressor = GPUHistRFRegressor
+__all__ = [
+    "GPUHistClassifier",
+    "GPUHistModel",
+    "GPUHistRFClassifier",
+    "GPUHistRFRegressor",
+    "GPUHistRanker",
+    "GPUHistRegressor",
+]

@@ -12,9 +12,8 @@ from gpuhist_dist.booster import Booster
 from gpuhist_dist.data.arrays import array_module, as_array
 from gpuhist_dist.data.sparse import is_sparse
 from gpuhist_dist.errors import DataError, ModelError
+from gpuhist_dist.model.attributes import CLASSES as ATTRIBUTE
 from gpuhist_dist.params import MAX_CLASSES
-
-ATTRIBUTE = "gpuhist_classes"
 
 
 def on_host(values: Any) -> Any:

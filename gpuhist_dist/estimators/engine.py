@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import to_host
 from gpuhist_dist.booster import Booster
+from gpuhist_dist.data.arguments import shard_of
 from gpuhist_dist.estimators import classes
-from gpuhist_dist.matrix import DMatrix, _shard_of
+from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.training.local import train
 
 
@@ -23,7 +24,7 @@ class InMemory:
 
     def matrix(self, data: Any, missing: float, enable_categorical: bool, **fields: Any) -> Any:
         # The matrix ends with the fit, so it can read the caller's arrays instead of a copy.
-        return DMatrix._wrap(_shard_of(data, fields, None, missing, enable_categorical, copy=False))
+        return DMatrix._wrap(shard_of(data, fields, None, missing, enable_categorical, copy=False))
 
     def train(self, *arguments: Any, **options: Any) -> Booster:
         return train(*arguments, **options)

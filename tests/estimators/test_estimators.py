@@ -166,6 +166,18 @@ def test_pipelines_and_searches():
     assert cross_val_score(gh.GPUHistRegressor(n_estimators=9, max_depth=2), X, Y).min() > 0.5
 
 
+def test_xgboosts_names_give_xgboosts_steps_and_family():
+    xgb = pytest.importorskip("xgboost")
+    names = gh.sklearn.__all__
+    for name in set(names) - {"XGBModel"}:
+        ours, own = getattr(gh, name), getattr(gh, name.replace("XGB", "GPUHist"))
+        assert list(make_pipeline(ours()).named_steps) == [name.lower()]
+        assert ours().get_params() == own().get_params()
+        for base in names:
+            expected = issubclass(getattr(xgb, name), getattr(xgb, base))
+            assert issubclass(ours, getattr(gh, base)) == expected
+
+
 def test_functions_in_scikit_learns_form():
     def squared(y_true, y_pred, sample_weight):
         return (y_pred - y_true) * sample_weight, sample_weight
@@ -226,7 +238,8 @@ def test_mistakes_in_predicting_are_named():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_the_first_releases_pickle_still_predicts_and_fits():
-    fitted = pickle.loads(Path(__file__).with_name("classifier-1.pickle").read_bytes())
+    fitted, kinds = pickle.loads(Path(__file__).with_name("classifier-1.pickle").read_bytes())
+    assert kinds == [getattr(gh, kind.__name__) for kind in kinds] and len(kinds) == 10
     x, y = np.arange(20.0)[:, None], ["low"] * 10 + ["high"] * 10
     assert fitted.predict(x).tolist() == y and fitted.get_params()["max_depth"] == 1
     assert len(fitted.evals_result()["validation_0"]["logloss"]) == 2
@@ -248,7 +261,7 @@ def test_a_subclass_may_add_parameters():
 
     twin = clone(Shifted(shift=2, n_estimators=2, eta=0.1).set_params(shift=3))
     assert (twin.shift, twin.fit(X, Y).get_booster().num_boosted_rounds()) == (3, 2)
-    assert repr(gh.XGBRegressor(max_depth=2)) == "GPUHistRegressor(max_depth=2)"
+    assert repr(gh.XGBRegressor(max_depth=2)) == "XGBRegressor(max_depth=2)"
 
 
 @pytest.mark.parametrize(
