@@ -1,8 +1,6 @@
 """A trained model, with the methods of XGBoost's `Booster`."""
 
 import copy
-import dataclasses
-import operator
 import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self, TextIO
@@ -11,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.data.convert import conform, labelled, make_shard
-from gpuhist_dist.errors import DataError, ModelError, ParameterError
+from gpuhist_dist.data.convert import conform, make_shard, renamed, retyped
+from gpuhist_dist.errors import ModelError, ParameterError
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model import dump, files
 from gpuhist_dist.model.attributes import RESERVED
@@ -25,12 +23,13 @@ from gpuhist_dist.model.labels import FeatureLabels
 from gpuhist_dist.model.schema import Categories, Schema
 from gpuhist_dist.objectives import objective_for
 from gpuhist_dist.params import Params, ParamsLike, main_names, parse_params
-from gpuhist_dist.predict.predictor import Kind, Request, predict
+from gpuhist_dist.predict.predictor import Kind, Request, kind_for, predict
 
 if TYPE_CHECKING:
     import pandas as pd
 
 ModelSource = PathLike | bytes | bytearray | memoryview
+PICKLE_VERSION = 1
 
 
 class Booster:
@@ -91,7 +90,7 @@ class Booster:
                 f"predict takes a DMatrix, not {type(data).__name__}; "
                 "inplace_predict takes arrays and frames"
             )
-        kind = _kind(output_margin, pred_leaf, pred_contribs, approx_contribs, pred_interactions)
+        kind = kind_for(output_margin, pred_leaf, pred_contribs, approx_contribs, pred_interactions)
         shard = conform(data._shard, self._trained.schema, by_name=validate_features)
         request = Request(kind, iteration_range, strict_shape)
         return predict(self._ensemble, shard, self._params, request)
@@ -254,8 +253,7 @@ class Booster:
 
     @feature_names.setter
     def feature_names(self, names: Sequence[str] | None) -> None:
-        unnamed = dataclasses.replace(self._trained.schema, names=None)
-        self._ensemble.schema = labelled(unnamed, names)
+        self._ensemble.schema = renamed(self._trained.schema, names)
 
     @property
     def feature_types(self) -> list[str] | None:
@@ -264,10 +262,7 @@ class Booster:
 
     @feature_types.setter
     def feature_types(self, types: Sequence[str] | None) -> None:
-        untyped = dataclasses.replace(self._trained.schema, types=None)
-        if types is None and untyped.categories:
-            raise DataError("a model with named categories cannot do without feature_types")
-        self._ensemble.schema = labelled(untyped, None, types)
+        self._ensemble.schema = retyped(self._trained.schema, types)
 
     def get_categories(self) -> dict[str, Categories]:
         """The names of each categorical column's codes."""
@@ -338,9 +333,7 @@ class Booster:
 
     def __getitem__(self, rounds: Any) -> Self:
         """A model of one round, or of a slice of them, with the same intercept."""
-        return self._wrap(
-            self._trained.sliced(_chosen(rounds, self._ensemble.n_rounds)), self._params
-        )
+        return self._wrap(self._trained.sliced(rounds), self._params)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(self.num_boosted_rounds()))
@@ -363,16 +356,17 @@ class Booster:
         params = self._params.given()
         if self._params.device != "cpu":
             params.pop("device", None)
-        model = bytes(self.save_raw("ubj")) if self.num_features() else None
-        attributes = self.attributes()
         return {
-            "model": model,
+            "version": PICKLE_VERSION,
+            "model": bytes(self.save_raw("ubj")) if self.num_features() else None,
             "params": params,
             "history": self._history,
-            "attributes": attributes,
+            "attributes": self.attributes(),  # a booster without a model has them too
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("version", 1) > PICKLE_VERSION:
+            raise ModelError("a later release pickled this Booster; upgrade gpuhist_dist")
         Booster.__init__(self, model_file=state["model"])
         self._params, self._history = parse_params(state["params"]), state["history"]
         self._ensemble.attributes = state["attributes"]
@@ -383,29 +377,3 @@ def _stepping() -> Any:
     from gpuhist_dist.training import stepping
 
     return stepping
-
-
-def _kind(margin: bool, leaf: bool, contribs: bool, approx: bool, interactions: bool) -> Kind:
-    if bool(leaf) + bool(contribs) + bool(interactions) > 1:
-        raise ParameterError("choose one of pred_leaf, pred_contribs and pred_interactions")
-    if interactions and approx:
-        raise ParameterError("approx_contribs is not supported with pred_interactions")
-    if contribs:
-        return "approximate" if approx else "contributions"
-    return "interactions" if interactions else "leaf" if leaf else "margin" if margin else "value"
-
-
-def _chosen(rounds: Any, count: int) -> Sequence[int]:
-    if rounds is ...:
-        return range(count)
-    if not isinstance(rounds, slice):
-        if not -count <= (number := operator.index(rounds)) < count:
-            raise IndexError(f"there is no round {number} among {count}")
-        return [number % count]
-    start, stop = (None if end is ... else end for end in (rounds.start, rounds.stop))
-    if (stop or 0) > count:
-        raise IndexError(f"the slice ends at {stop}, but the model has {count} rounds")
-    chosen = range(count)[start : stop or None : rounds.step]  # as in XGBoost, 0 is the end
-    if not chosen or chosen.step < 0:
-        raise ParameterError(f"{rounds} must take at least one round, in ascending order")
-    return chosen

@@ -1,9 +1,7 @@
 """The matrices that `train` and `predict` take, with XGBoost's arguments and methods."""
 
-import dataclasses
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,115 +10,23 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend import gpu_problem, open_backend, to_host
 from gpuhist_dist.collective.group import Alone
 from gpuhist_dist.data import queries
+from gpuhist_dist.data.arguments import shard_of
 from gpuhist_dist.data.arrays import as_array
-from gpuhist_dist.data.convert import conform, describe, labelled, make_shard
+from gpuhist_dist.data.convert import renamed, retyped
+from gpuhist_dist.data.iterator import ALL_FIELDS, DataIter
 from gpuhist_dist.data.rows import count_present, group_queries, take_rows, to_scipy
 from gpuhist_dist.data.shard import Shard
-from gpuhist_dist.data.stream import stream_shard
-from gpuhist_dist.data.tables import as_frame
 from gpuhist_dist.data.targets import FIELDS, read_feature_weights, read_targets
 from gpuhist_dist.errors import DataError, ParameterError
-from gpuhist_dist.model.schema import Categories, Schema
+from gpuhist_dist.model.schema import Categories
 from gpuhist_dist.params import Params, parse_params
 
 if TYPE_CHECKING:
     import scipy.sparse
 
-COLUMN_FIELDS = ("feature_names", "feature_types", "feature_weights")
+__all__ = ["DMatrix", "DataIter", "ExtMemQuantileDMatrix", "QuantileDMatrix"]
+
 Names = Iterable[str] | None
-
-
-class DataIter(ABC):
-    """Data that comes in batches. It is gone over several times, and never held all at once.
-
-    `ExtMemQuantileDMatrix` keeps its pages in host memory if there is a GPU and `on_host` is set,
-    and otherwise on disk, in the folder of `cache_prefix`.
-    """
-
-    def __init__(
-        self,
-        cache_prefix: str | None = None,
-        release_data: bool = True,
-        *,
-        on_host: bool = True,
-        min_cache_page_bytes: int | None = None,
-    ) -> None:
-        self.cache_prefix = cache_prefix
-        self.on_host = on_host
-        self.min_cache_page_bytes = min_cache_page_bytes
-
-    @abstractmethod
-    def reset(self) -> None:
-        """Go back to the first batch."""
-
-    @abstractmethod
-    def next(self, input_data: Callable[..., None]) -> bool:
-        """Call `input_data(data=..., label=...)` and return True, or return False at the end."""
-
-
-def _parts(iterator: DataIter) -> Iterator[dict[str, Any]]:
-    given: list[dict[str, Any]] = []
-
-    def input_data(*, data: Any, **fields: Any) -> None:
-        if unknown := fields.keys() - {*FIELDS, *COLUMN_FIELDS, "group"}:
-            raise TypeError(f"input_data() got an unexpected argument {min(unknown)!r}")
-        given.append({"data": data, **fields})
-
-    iterator.reset()
-    while iterator.next(input_data):
-        if len(given) != 1:
-            raise DataError(f"next() must call input_data once, but did so {len(given)} times")
-        yield given.pop()
-    if given:
-        raise DataError("next() called input_data, so it must return True")
-    iterator.reset()
-
-
-def _shard_of(
-    data: Any,
-    fields: dict[str, Any],
-    schema: Schema | None,
-    missing: float | None,
-    enable_categorical: bool,
-    copy: bool,
-) -> Shard:
-    """The rows of a constructor's arguments, in `schema` if there is one."""
-    fields = {name: value for name, value in fields.items() if value is not None}
-    if isinstance(data, DataIter):
-        if beside := fields.keys() - set(COLUMN_FIELDS):
-            raise DataError(f"with a DataIter, pass {min(beside)} to input_data with each batch")
-        shard = stream_shard(
-            lambda: (fields | part for part in _parts(data)), schema, missing, enable_categorical
-        )
-        if prefix := getattr(data, "cache_prefix", None):
-            shard.page_folder = os.path.dirname(prefix) or "."  # noqa: PTH120  (Path drops a last /)
-        return shard
-    if isinstance(data, str | os.PathLike) and "?" not in os.fspath(data):
-        from gpuhist_dist.data.saved import load_shard
-
-        saved = DMatrix._wrap(load_shard(data))
-        saved.set_info(**fields)
-        return conform(saved._shard, schema) if schema else saved._shard
-    if isinstance(data, str | os.PathLike):
-        from gpuhist_dist.data.files.uri import read_uri
-
-        fields = read_uri(os.fspath(data)) | fields
-        data = fields.pop("data")
-    names, types = fields.get("feature_names"), fields.get("feature_types")
-    own = schema or describe(
-        data, feature_names=names, feature_types=types, enable_categorical=enable_categorical
-    )
-    shard = make_shard(
-        [{"data": data, **fields}],
-        own,
-        missing=missing,
-        feature_weights=fields.get("feature_weights"),
-        by_name=names is None,
-        copy=copy,
-    )
-    if schema is None and own.categories and (frame := as_frame(data)):
-        shard.dtype_codes = frame.dtype_codes(own)
-    return shard
 
 
 class DMatrix:
@@ -151,7 +57,7 @@ class DMatrix:
         data_split_mode: int = 0,
     ) -> None:
         fields = _fields(locals())
-        self._shard = _shard_of(data, fields, None, missing, enable_categorical, copy=True)
+        self._shard = shard_of(data, fields, None, missing, enable_categorical, copy=True)
 
     @classmethod
     def _wrap(cls, shard: Shard) -> Self:
@@ -220,7 +126,7 @@ class DMatrix:
 
     @feature_names.setter
     def feature_names(self, names: Names) -> None:
-        self._shard.schema = labelled(dataclasses.replace(self._shard.schema, names=None), names)
+        self._shard.schema = renamed(self._shard.schema, names)
 
     @property
     def feature_types(self) -> list[str] | None:
@@ -229,10 +135,7 @@ class DMatrix:
 
     @feature_types.setter
     def feature_types(self, types: Names) -> None:
-        old = self._shard.schema
-        if types is None and old.categories:
-            raise DataError("a matrix with named categories cannot do without feature_types")
-        new = labelled(dataclasses.replace(old, types=None), None, types)
+        old, new = self._shard.schema, retyped(self._shard.schema, types)
         if any(old.is_categorical(f) != new.is_categorical(f) for f in range(old.n_features)):
             self._drop_bins()
         self._shard.schema = new
@@ -316,7 +219,7 @@ def _fields(arguments: dict[str, Any]) -> dict[str, Any]:
     """Those of a call's arguments that describe the rows or the columns."""
     if arguments.get("data_split_mode"):
         raise ParameterError("pass whole rows here, and data_split_mode='col' to train")
-    return {name: arguments.get(name) for name in (*FIELDS, *COLUMN_FIELDS, "group")}
+    return {name: arguments.get(name) for name in ALL_FIELDS}
 
 
 def _known(field: str, fields: tuple[str, ...]) -> str:
@@ -362,7 +265,7 @@ class QuantileDMatrix(DMatrix):
             {"max_bin": max_bin, "nthread": nthread, "external_memory": self._pages_in(data)}
         )
         schema = None if ref is None else ref._shard.schema
-        self._shard = _shard_of(data, fields, schema, missing, enable_categorical, copy=False)
+        self._shard = shard_of(data, fields, schema, missing, enable_categorical, copy=False)
         if not self._shard.n_rows:
             raise DataError("the data has no rows")
         self._quantise(ref)

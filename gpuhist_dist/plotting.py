@@ -109,6 +109,7 @@ def plot_tree(
     ax: "Axes | None" = None,
     with_stats: bool = False,
     tree_idx: int = 0,
+    *,
     max_depth: int | None = 6,
     yes_color: str = BLUE,
     no_color: str = ORANGE,

@@ -174,6 +174,14 @@ def test_copies_are_whole_and_independent(booster, x, duplicate):
     assert duplicate(gh.Booster({"eta": 0.5}))._params.eta == 0.5
 
 
+def test_a_pickle_of_a_later_release_is_refused(booster, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr("gpuhist_dist.booster.PICKLE_VERSION", 2)
+        pickled = pickle.dumps(booster)
+    with pytest.raises(gh.ModelError, match="upgrade"):
+        pickle.loads(pickled)
+
+
 WITHOUT_CUPY = """
 import pickle, sys
 sys.modules.update(cupy=None, dask=None, distributed=None, xgboost=None, sklearn=None)

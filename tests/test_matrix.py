@@ -212,6 +212,9 @@ def test_save_binary_keeps_everything(tmp_path, data):
     loaded, params = gh.DMatrix(tmp_path / "rows.buffer"), {"colsample_bynode": 0.5}
     assert loaded.get_group().tolist() == [100, 200]
     assert model(loaded, params) == model(matrix, params)
+    names = list("pqrs")[: data.shape[1]]
+    other = gh.DMatrix(tmp_path / "rows.buffer", -Y, feature_names=names)
+    assert (other.get_label() == -Y).all() and other.feature_names == names
 
 
 def test_a_matrix_saved_by_the_first_release_still_loads():

@@ -85,6 +85,18 @@ def labelled(
     return schema
 
 
+def renamed(schema: Schema, names: Iterable[str] | None) -> Schema:
+    """None takes the names away."""
+    return labelled(dataclasses.replace(schema, names=None), names)
+
+
+def retyped(schema: Schema, types: Iterable[str] | None) -> Schema:
+    """None takes the types away."""
+    if types is None and schema.categories:
+        raise DataError("feature_types cannot be None while categories have names")
+    return labelled(dataclasses.replace(schema, types=None), None, types)
+
+
 def _one_each(given: Iterable[str], what: str, n_features: int) -> tuple[str, ...]:
     values = (given,) if isinstance(given, str) else tuple(map(str, given))
     if len(values) != n_features:

@@ -1,9 +1,11 @@
 """A whole model: everything that its file holds."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.model.tree import Tree
 
@@ -52,9 +54,10 @@ class Ensemble:
             attributes=dict(self.attributes),
         )
 
-    def sliced(self, rounds: Sequence[int]) -> "Ensemble":
+    def sliced(self, rounds: Any) -> "Ensemble":
+        """`rounds` is an index or a slice."""
         part = replace(self, trees=[], tree_outputs=[], round_starts=[0]).copy()
-        for number in rounds:
+        for number in _chosen(rounds, self.n_rounds):
             span = self.tree_span(number, number + 1)
             part.add_round(self.trees[span], self.tree_outputs[span])
         for stale in ("best_iteration", "best_score"):
@@ -69,3 +72,19 @@ class Ensemble:
             "num_parallel_tree": self.num_parallel_tree,
             **self.objective_params,
         }
+
+
+def _chosen(rounds: Any, count: int) -> Sequence[int]:
+    if rounds is ...:
+        return range(count)
+    if not isinstance(rounds, slice):
+        if not -count <= (number := operator.index(rounds)) < count:
+            raise IndexError(f"there is no round {number} among {count}")
+        return [number % count]
+    start, stop = (None if end is ... else end for end in (rounds.start, rounds.stop))
+    if (stop or 0) > count:
+        raise IndexError(f"the slice ends at {stop}, but the model has {count} rounds")
+    chosen = range(count)[start : stop or None : rounds.step]  # as in XGBoost, 0 is the end
+    if not chosen or chosen.step < 0:
+        raise ParameterError(f"{rounds} must take at least one round, in ascending order")
+    return chosen

@@ -31,6 +31,17 @@ class Request:
     keep_on_device: bool = False  # whether rows on a device have their results there
 
 
+def kind_for(margin: bool, leaf: bool, contribs: bool, approx: bool, interactions: bool) -> Kind:
+    """From the flags of `Booster.predict`."""
+    if bool(leaf) + bool(contribs) + bool(interactions) > 1:
+        raise ParameterError("choose one of pred_leaf, pred_contribs and pred_interactions")
+    if interactions and approx:
+        raise ParameterError("approx_contribs is not supported with pred_interactions")
+    if contribs:
+        return "approximate" if approx else "contributions"
+    return "interactions" if interactions else "leaf" if leaf else "margin" if margin else "value"
+
+
 def predict(ensemble: Ensemble, shard: Shard, params: Params, request: Request) -> Array:
     """The shard has the model's schema. Rows that are on a GPU are predicted there."""
     batches = iter(shard.batches())
