@@ -20,6 +20,7 @@ from gpuhist_dist.cli.remote import (
     one_line,
     print_json,
 )
+from gpuhist_dist.cli.terminal import scores_text
 from gpuhist_dist.errors import ParameterError
 
 NAME_WIDTH = 40
@@ -49,9 +50,10 @@ def list_jobs(
     rows = [["ID", "NAME", "STATE", "PROGRESS", "SUBMITTED", "METRICS"]]
     for job in jobs:
         name = one_line(job["name"] or "")[:NAME_WIDTH]
-        when, scores = remote.local_time(job["submitted_at"]), remote.metrics_text(job["metrics"])
-        rows.append([job["id"], name, job["state"], remote.progress_text(job["progress"]), when])
-        rows[-1].append(one_line(scores))
+        done, when = remote.progress_text(job["progress"]), remote.local_time(job["submitted_at"])
+        rows.append(
+            [job["id"], name, job["state"], done, when, one_line(scores_text(job["metrics"]))]
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
@@ -82,7 +84,7 @@ def _facts(job: dict[str, Any]) -> dict[str, Any]:
     return {
         **{field: job[field] for field in ("id", "name", "kind", "state", "error")},
         "progress": remote.progress_text(job["progress"]),
-        "metrics": remote.metrics_text(job["metrics"]),
+        "metrics": scores_text(job["metrics"]),
         **{field: job[field] for field in ("workers", "restarts")},
         **{at: remote.local_time(job[f"{at}_at"]) for at in ("submitted", "started", "finished")},
         **{field: result.get(field) for field in ("objective", "rows", "out")},

@@ -1,6 +1,7 @@
 """The options that `train` and `predict` share, and their translation into a job."""
 
 import contextlib
+import csv
 import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
@@ -65,8 +66,6 @@ def job_from(fields: Mapping[str, Any], options: Mapping[str, Any]) -> "Job":
 
 def _split(listed: str) -> list[str]:
     """Names between commas; one that holds a comma is quoted as in a CSV file."""
-    import csv
-
     return [name for name in next(csv.reader([listed], skipinitialspace=True), ()) if name]
 
 

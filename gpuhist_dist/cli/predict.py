@@ -40,7 +40,7 @@ def predict(
     given = dict(locals())
     del given["scheduler"], given["quiet"]
     from gpuhist_dist.cli.running import run_in_terminal
-    from gpuhist_dist.jobs.spec import read_job_file
+    from gpuhist_dist.jobs.documents import read_job_file
 
     fields = {}
     if data is None:

@@ -4,13 +4,14 @@ import contextlib
 import json
 import os
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from gpuhist_dist.cli.serve import DEFAULT_PORT
-from gpuhist_dist.cli.terminal import printable
+from gpuhist_dist.cli.terminal import printable, scores_text
 from gpuhist_dist.errors import ParameterError
 
 if TYPE_CHECKING:
@@ -66,21 +67,11 @@ def one_line(text: object) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
-def metrics_text(metrics: dict[str, dict[str, float | None]]) -> str:
-    return "  ".join(
-        f"{name}-{metric} {float('nan') if score is None else score:.5g}"
-        for name, scores in metrics.items()
-        for metric, score in scores.items()
-    )
-
-
 def progress_text(progress: dict[str, Any]) -> str:
     return "" if progress["total"] is None else f"{progress['done']:,}/{progress['total']:,}"
 
 
 def local_time(stamp: str | None) -> str:
-    from datetime import datetime
-
     return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}" if stamp else ""
 
 
@@ -94,5 +85,5 @@ def event_text(event: dict[str, Any]) -> str:
             name: {metric: scores[-1] for metric, scores in curves.items() if scores}
             for name, curves in event["history"].items()
         }
-        text = f"{progress_text(event)}  {metrics_text(latest)}".rstrip()
+        text = f"{progress_text(event)}  {scores_text(latest)}".rstrip()
     return one_line(f"{local_time(event['time'])}  {text}")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from gpuhist_dist.backend import gpu_problem, open_backend
-from gpuhist_dist.cli.terminal import printable, say
+from gpuhist_dist.cli.terminal import printable, say, scores_text
 from gpuhist_dist.errors import CollectiveError, TrainingStopped
 from gpuhist_dist.jobs.monitor import History, Monitor, Outcome, Scores
 from gpuhist_dist.jobs.spec import Job, TrainJob
@@ -20,12 +20,6 @@ if TYPE_CHECKING:
 
 SECONDS_BETWEEN_LINES = 5.0
 CONNECT_SECONDS = 10
-
-
-def scores_text(scores: Scores) -> str:
-    return "  ".join(
-        f"{name}-{metric} {score:.5g}" for name in scores for metric, score in scores[name].items()
-    )
 
 
 class Display(Monitor):
@@ -114,7 +108,7 @@ def _stopping_on_signals(monitor: Monitor) -> Iterator[list[signal.Signals]]:
 def _client_for(job: Job, scheduler: str | None, display: Display) -> Iterator["Client | None"]:
     device = parse_params(job.params).device
     if scheduler:
-        with _connect(scheduler) as client:
+        with connect(scheduler) as client:
             count = len(client.nthreads())
             display.note(f"Running on the cluster at {scheduler}, which has {_workers(count)}")
             yield client
@@ -141,7 +135,7 @@ def _ignore_interrupts() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _connect(address: str) -> "Client":
+def connect(address: str) -> "Client":
     from distributed import Client
 
     for logger in ("distributed", "distributed.client"):  # they log what we then report

@@ -22,7 +22,7 @@ def submit(
     ca_cert: remote.CaCert = None,
 ) -> None:
     """Give a job to the service, and print its id."""
-    from gpuhist_dist.jobs.spec import read_job_file
+    from gpuhist_dist.jobs.documents import read_job_file
 
     fields = read_job_file(file)
     with remote.connected(url, token_file, ca_cert) as service:

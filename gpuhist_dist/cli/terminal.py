@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gpuhist_dist.errors import GPUHistError, GPUHistWarning
@@ -20,6 +20,15 @@ def printable(text: object) -> str:
 
 def say(text: object) -> None:
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def scores_text(scores: Mapping[str, Mapping[str, float | None]]) -> str:
+    """The service's JSON has None for a score that is not finite."""
+    return "  ".join(
+        f"{name}-{metric} {float('nan') if score is None else score:.5g}"
+        for name, metrics in scores.items()
+        for metric, score in metrics.items()
+    )
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from gpuhist_dist.cli import options
 from gpuhist_dist.cli.options import text
-from gpuhist_dist.cli.terminal import printable
+from gpuhist_dist.cli.terminal import printable, scores_text
 from gpuhist_dist.errors import ParameterError
 
 Text = str | None
@@ -50,8 +50,9 @@ def train(
     """Train a model on Parquet, CSV, TSV or LIBSVM files."""
     given = dict(locals())
     del given["scheduler"], given["quiet"]
-    from gpuhist_dist.cli.running import run_in_terminal, scores_text
-    from gpuhist_dist.jobs.spec import TrainJob, read_job_file
+    from gpuhist_dist.cli.running import run_in_terminal
+    from gpuhist_dist.jobs.documents import read_job_file
+    from gpuhist_dist.jobs.spec import TrainJob
 
     fields = read_job_file(given.pop("data")) if options.is_job_file(data) else {}
     job = options.job_from(fields, given)

@@ -15,7 +15,7 @@ from pyarrow import csv
 
 from gpuhist_dist.errors import ParameterError, StorageError
 
-DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": ","}
+DELIMITERS = {".csv": ",", ".tsv": "\t"}
 # A spreadsheet would run such a cell as a formula. A signed number is harmless.
 FORMULA = r"^[=+\-@\t\r]"
 SIGNED_NUMBER = r"^[+-][0-9.]+([eE][+-]?[0-9]+)?$"

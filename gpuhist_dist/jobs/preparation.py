@@ -38,6 +38,8 @@ def prepare(job: TrainJob, place: Place) -> Prepared:
     landmarks = [job.label] if job.label else []
     source = Source(place, job.data, job, landmarks)
     roles = _roles(job, source)
+    if not source.named:
+        monitor.note(f"{job.data} has no header, so its columns are numbered from 0")
     source.warn_of_later_columns()
     valid_source = job.valid and Source(place, job.valid, job, landmarks)
     if valid_source and valid_source.sparse != source.sparse:

@@ -1,13 +1,11 @@
 """What a job is. It is data, never code, and is written in JSON or YAML."""
 
 import codecs
+import datetime
 import difflib
-import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -21,8 +19,7 @@ from pydantic import (
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.params import parse_params
 
-MAX_JOB_BYTES = 2**20
-MAX_NESTING = 16
+VERSION = 1
 PATH_FIELDS = ("data", "valid", "model", "out", "checkpoint_dir")
 
 
@@ -88,6 +85,8 @@ class _Job(BaseModel):
     """How dates are written, such as %d/%m/%Y, if not year-month-day."""
     missing: Texts = ()
     """Values that mean missing, beside the usual spellings."""
+    version: Annotated[int, Field(ge=1, le=VERSION)] = 1
+    """The version of this format that the job is written in."""
 
     def locations(self) -> dict[str, str]:
         """Everything that the job would read or write, by field."""
@@ -153,6 +152,11 @@ def parse_job(fields: Any) -> Job:
     """A job that has a `model` and no `kind` is a prediction."""
     if not isinstance(fields, Mapping):
         raise ParameterError("a job must be a mapping of fields, such as data, label and rounds")
+    if isinstance(version := fields.get("version"), int) and version > VERSION:
+        raise ParameterError(
+            f"version: the job has {version}, and this release reads up to {VERSION}; "
+            "upgrade gpuhist_dist"
+        )
     kind = fields.get("kind", "predict" if "model" in fields else "train")
     job_type = PredictJob if kind == "predict" else TrainJob
     try:
@@ -165,62 +169,8 @@ def parse_job(fields: Any) -> Job:
     if fault["type"] == "extra_forbidden":
         nearest = difflib.get_close_matches(field.lower(), job_type.model_fields, n=1)
         reason = "no such field" + (f"; did you mean {nearest[0]!r}?" if nearest else "")
+    elif field == "output":
+        reason += "; the file to write is named by out"
+    elif fault["type"] == "string_type" and isinstance(fault["input"], bool | datetime.date):
+        reason += "; YAML needs quotes around a date, and around words such as no and on"
     raise ParameterError(f"{field}: {reason}" if field else reason)
-
-
-def read_document(text: str | bytes) -> Any:
-    """JSON or YAML as plain values, within the limits on size and nesting."""
-    if len(text) > MAX_JOB_BYTES:
-        raise ParameterError(f"a job is at most {MAX_JOB_BYTES:,} bytes")
-    try:
-        try:  # YAML does not allow all JSON, such as tabs before a key
-            document = json.loads(text)
-        except json.JSONDecodeError:
-            _check_yaml(text)
-            document = yaml.safe_load(text)
-    except RecursionError:
-        raise _too_deep() from None
-    except (yaml.YAMLError, ValueError) as error:
-        reason = " ".join(str(error).split())
-        raise ParameterError(f"the job cannot be read as JSON or YAML: {reason}") from None
-    _check_depth(document, 0)
-    return document
-
-
-def _check_yaml(text: str | bytes) -> None:
-    depth = 0
-    for event in yaml.parse(text, yaml.SafeLoader):
-        if isinstance(event, yaml.AliasEvent):  # a few of them can stand for gigabytes
-            raise ValueError("aliases are not allowed")
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_NESTING:
-            raise _too_deep()
-
-
-def _check_depth(value: Any, depth: int) -> None:
-    if isinstance(value, dict | list):
-        if depth == MAX_NESTING:
-            raise _too_deep()
-        for inner in value.values() if isinstance(value, dict) else value:
-            _check_depth(inner, depth + 1)
-
-
-def _too_deep() -> ParameterError:
-    return ParameterError(f"a job nests at most {MAX_NESTING} levels deep")
-
-
-def read_job_file(path: str) -> dict[str, Any]:
-    """The fields in a file, not yet checked. Relative paths in it count from its folder."""
-    try:
-        with Path(path).open("rb") as file:
-            fields = read_document(file.read(MAX_JOB_BYTES + 1))
-    except (OSError, ParameterError) as error:
-        raise ParameterError(f"{path}: {getattr(error, 'strerror', error)}") from None
-    if not isinstance(fields, dict):
-        raise ParameterError(f"{path} must hold a job's fields, such as data, label and rounds")
-    for field in PATH_FIELDS:
-        location = fields.get(field)
-        if isinstance(location, str) and location and "://" not in location:
-            fields[field] = str(Path(path).absolute().parent / Path(location).expanduser())
-    return fields

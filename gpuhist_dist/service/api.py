@@ -13,7 +13,7 @@ from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Streamin
 from starlette.requests import ClientDisconnect
 
 from gpuhist_dist.errors import GPUHistError, ParameterError
-from gpuhist_dist.jobs.spec import MAX_JOB_BYTES
+from gpuhist_dist.jobs.documents import MAX_JOB_BYTES
 from gpuhist_dist.service import page
 from gpuhist_dist.service.admission import admit, read_fields
 from gpuhist_dist.service.description import JOB_BODY, complete, content, problems

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from gpuhist_dist.jobs.spec import MAX_JOB_BYTES, PredictJob, TrainJob
+from gpuhist_dist.jobs.documents import MAX_JOB_BYTES
+from gpuhist_dist.jobs.spec import PredictJob, TrainJob
 from gpuhist_dist.service.gate import OPEN_PATHS
 from gpuhist_dist.service.records import Problem
 

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 import psutil
 
+from gpuhist_dist.jobs.documents import read_job_file
 from gpuhist_dist.jobs.runner import run_job
-from gpuhist_dist.jobs.spec import parse_job, read_job_file
+from gpuhist_dist.jobs.spec import parse_job
 
 ROOT = Path(__file__).parents[2]
 HOSTS = ROOT / "deploy" / "hosts"

@@ -1,9 +1,11 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from gpuhist_dist.errors import ParameterError
-from gpuhist_dist.jobs.spec import PredictJob, parse_job, read_document, read_job_file
+from gpuhist_dist.jobs.documents import read_document, read_job_file
+from gpuhist_dist.jobs.spec import PredictJob, parse_job
 
 JOB = {"data": "rows.csv", "label": "y", "params": {"eta": 0.001}, "ignore": ["a", "3"]}
 
@@ -19,6 +21,11 @@ def test_yaml_and_json_give_one_job_with_paths_from_the_files_folder(write, tmp_
     assert first.locations() == {"data": str(tmp_path / "rows.csv"), "valid": "s3://b/k"}
 
 
+def test_the_first_format_is_still_read():
+    for fields in read_document(Path(__file__).with_name("format-1.yaml").read_bytes()):
+        assert parse_job(fields).model_dump(mode="json", exclude_unset=True) == fields
+
+
 def test_a_job_with_a_model_is_a_prediction():
     assert isinstance(parse_job({"data": "d", "model": "m"}), PredictJob)
 
@@ -32,6 +39,8 @@ def test_a_job_with_a_model_is_a_prediction():
         ({"params": {"max_dept": 3}}, "params: .*did you mean 'max_depth'"),
         ({"encoding": "zip"}, "encoding: "),
         ({"delimiter": "::"}, "delimiter: "),
+        ({"version": 2, "novelty": 1}, "version: the job has 2, .* upgrade"),
+        ({"label": False}, "label: .* YAML needs quotes"),
         ({"kind": "other"}, "kind: "),
         ({"early_stopping_rounds": 5}, "early_stopping_rounds needs valid"),
         ({"valid": "v", "valid_fraction": 0.1}, "either valid or valid_fraction"),
@@ -52,8 +61,11 @@ def test_a_bad_job_is_refused_by_field(change, message):
         ("a: " + "[" * 100_000, "16 levels"),
         (" " * (2**20 + 1), "at most 1,048,576 bytes"),
         (b"data: \xff", "cannot be read"),
+        ("data: a\ndate_format: %d/%m", "YAML: line 2: found character '%'"),
+        ("params: {eta: 1}\nparams: {seed: 1}", "'params' is given 2 times"),
+        ('{"params": {"eta": 1, "eta": 2}}', "'eta' is given 2 times"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_document_is_plain_data_within_limits(text, message):
     with pytest.raises(ParameterError, match=message):

@@ -5,7 +5,7 @@ import io
 import itertools
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,6 +65,9 @@ def find_dialect(lines: Sequence[str], path: str, options: ReadOptions) -> Diale
         wordy = 2 * sum(map(_is_number, first)) < len(first)
         numbered_by_pandas = len(first) > 2 and first == tuple(map(str, range(len(first))))
         has_header = numbered_by_pandas or (wordy and _sniff(sample, path, options, delimiter)[2])
+        if has_header and not (numbered_by_pandas or options.landmarks):
+            below = csv.reader(sample[height:], delimiter=delimiter, skipinitialspace=True)
+            _check_header(first, below, path)
     header = first if has_header else None
     return Dialect(delimiter, escape, header, len(first), top + height * has_header, len(title))
 
@@ -83,6 +86,18 @@ def filled_width(file: File, dialect: Dialect, encoding: str) -> int:
         except (csv.Error, UnicodeError):  # the reader will say what is wrong, and where
             return dialect.width
     return width
+
+
+def _check_header(names: Sequence[str], below: Iterable[Sequence[str]], path: str) -> None:
+    """The sniffer also sees a header in a row of text, or in one with a single stray word."""
+    recurring = (
+        name for row in below for name, cell in zip(names, row, strict=False) if name == cell
+    )
+    if value := next(filter(None, itertools.chain(filter(_is_number, names), recurring)), None):
+        raise DataError(
+            f"cannot tell whether the first row of {path}, which has {value[:80]!r}, is a header; "
+            "say so with --header or --no-header"
+        )
 
 
 def _is_number(cell: str) -> bool:

@@ -20,6 +20,7 @@ SUFFIXES: dict[str, Format] = {
     ".libsvm": "libsvm",
     ".svm": "libsvm",
 }
+LARGE_FILE_BYTES = 2**28
 
 
 def plan_file(file: File, options: ReadOptions) -> FilePlan:
@@ -34,6 +35,12 @@ def plan_file(file: File, options: ReadOptions) -> FilePlan:
         lines = first_lines(file, options.encoding)
         sparse = form == "libsvm" or (form is None and looks_like_libsvm(lines))
         plan = (plan_libsvm if sparse else plan_delimited)(file, lines, options)
+        if len(plan.pieces) == 1 and file.size > LARGE_FILE_BYTES:
+            note = (
+                f"{file.path} is read whole by one worker, which takes about five times its "
+                "unpacked size in memory; several smaller files, or Parquet, would take less"
+            )
+            plan = dataclasses.replace(plan, notes=(*plan.notes, note))
     keys = {name: value for name, value in file.keys if name not in plan.columns}
     if not keys or plan.format == "libsvm":
         return plan

@@ -3,6 +3,7 @@
 import codecs
 import io
 import itertools
+import re
 from dataclasses import dataclass
 
 from gpuhist_dist.data.files.listing import File
@@ -13,6 +14,7 @@ SAMPLE_LINES = 500
 SAMPLE_CHARACTERS = 2**20
 MAX_LINE_CHARACTERS = 2**28
 BYTE_ORDER_MARK = "\ufeff"
+LINE_END = re.compile(rb"\r\n?|\n")
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,12 @@ class Span:
         """The line number of a place in what `read` gave. Slow, and meant for errors."""
         with self.file.open() as stream:
             if self.whole:
-                above = _as_utf8(stream.read(), self.file, self.encoding)[: self.start].count(b"\n")
+                text = _as_utf8(stream.read(), self.file, self.encoding)
+                above = len(LINE_END.findall(text, 0, self.start))
             else:
                 ends = itertools.accumulate(map(len, stream), initial=0)
                 above = sum(1 for _ in itertools.takewhile(lambda end: end < self.start, ends))
-        return above + raw.count(b"\n", 0, offset) + 1
+        return above + len(LINE_END.findall(raw, 0, offset)) + 1
 
 
 def spans(file: File, options: ReadOptions, above: str = "") -> list[Span]:

@@ -8,10 +8,8 @@ from hypothesis import strategies as st
 from gpuhist_dist.errors import DataError, GPUHistWarning
 from gpuhist_dist.jobs import source
 from gpuhist_dist.model.schema import Schema
-from tests.jobs.conftest import pieces, write  # noqa: F401
 from tests.jobs.reading import Read, read
 
-# ruff: noqa: F811
 pytestmark = pytest.mark.filterwarnings("error::gpuhist_dist.errors.GPUHistWarning")
 
 CLEAN = """\
@@ -173,6 +171,23 @@ def test_a_file_without_a_header_has_numbered_columns(write):
     with pytest.raises(DataError, match="seems to have no header"):
         read(write(HEADERLESS), label="y")
     assert read(write("a,b\nc,d\n"), label=0, header=False).label == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "text, value",
+    [("1,oops,a,x\n0,1.5,b,y\n1,2.5,b,y\n", "1"), ("p,x,s\ne,x,y\ne,b,y\np,b,s\n", "x")],
+)
+def test_a_first_row_that_may_be_data_is_not_taken_for_a_header(write, text, value):
+    with pytest.raises(DataError, match=f"which has '{value}', is a header; .* --no-header"):
+        read(write(text), label=0)
+    assert len(read(write(text), label=0, header=True).rows) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_lines_are_counted_as_an_editor_shows_them(write, pieces, end):
+    text = "A title\n\n" + CLEAN.replace(",30", ",30,extra")
+    with pytest.raises(DataError, match="line 6: there are 6 cells"):
+        read(write(text.replace("\n", end)), label="price")
 
 
 @pytest.mark.parametrize("ending", ["\t", "\t\t \r"])

@@ -10,10 +10,8 @@ import pyarrow as pa
 import pytest
 
 from gpuhist_dist.errors import DataError, GPUHistWarning
-from tests.jobs.conftest import pieces, write  # noqa: F401
 from tests.jobs.reading import contents, prepared, read
 
-# ruff: noqa: F811
 FRAME = pd.DataFrame(
     {
         "x": [*range(11), None],
@@ -54,6 +52,14 @@ def test_compressed_files(write, expected, ending):
     assert read(write(packed, f"data.csv.{ending}"), label="y") == expected
     with pytest.raises(DataError, match=f"cannot read .*cut.csv.{ending}"):
         read(write(packed[:-30], f"cut.csv.{ending}"), label="y")
+
+
+def test_a_large_file_that_cannot_be_cut_is_warned_of(write, monkeypatch):
+    monkeypatch.setattr("gpuhist_dist.data.files.formats.LARGE_FILE_BYTES", 100)
+    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 100)
+    with pytest.warns(GPUHistWarning, match=r"data\.csv\.gz is read whole by one worker") as caught:
+        read(write(CSV), label="y", valid=str(write(gzip.compress(CSV), "data.csv.gz")))
+    assert len(caught) == 1
 
 
 def test_parquet_is_known_by_its_content_and_its_stored_index_is_no_feature(

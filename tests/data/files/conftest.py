@@ -1,0 +1,3 @@
+from tests.jobs.conftest import pieces, write
+
+__all__ = ["pieces", "write"]
