@@ -80,6 +80,9 @@ def read_column(series: nw.Series[Any], what: str) -> Column:
             series = series.cast(nw.Float64)
         if series.dtype == nw.Object:
             return _ArrowColumn(_arrow_array(series.to_list(), what), what)
+        if series.implementation.is_pyarrow() and not series.to_native().num_chunks:
+            # Arrow 22 and earlier cannot join no chunks of a dictionary.
+            return _ArrowColumn(pa.nulls(0, series.to_native().type), what)
         return _ArrowColumn(series.to_arrow(), what)
     native = series.to_native()
     if hasattr(native.dtype, "fill_value"):
