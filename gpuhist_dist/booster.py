@@ -45,6 +45,8 @@ class Booster:
         cache: Sequence[DMatrix] | None = None,
         model_file: "Booster | ModelSource | None" = None,
     ) -> None:
+        if isinstance(params, str | os.PathLike):
+            raise TypeError("parameters come first; load a file with Booster(model_file=...)")
         self._params, self._history = Params(), {}
         self._ensemble = Ensemble(Schema(0), self._params.objective, (0.5,))
         if isinstance(model_file, Booster):

@@ -286,10 +286,14 @@ def test_misuse_is_explained(booster, x):
     for call in gh.Booster().save_raw, gh.Booster().describe, lambda: margins(gh.Booster(), x):
         with pytest.raises(gh.ModelError, match="no model yet"):
             call()
-    with pytest.raises(TypeError, match="inplace_predict takes arrays"):
-        booster.predict(x)
-    with pytest.raises(TypeError, match="path or bytes, not BytesIO"):
-        booster.load_model(io.BytesIO())
+    for call, message in [
+        (lambda: booster.predict(x), "inplace_predict takes arrays"),
+        (lambda: booster.load_model(io.BytesIO()), "path or bytes, not BytesIO"),
+        (lambda: gh.Booster("model.json"), "model_file="),
+        (lambda: booster.inplace_predict(x, missing="NA"), "missing must be one number"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            call()
     with pytest.raises(gh.DataError, match="5 columns, but 6"):
         booster.inplace_predict(x[:, :5])
     for call, message in [

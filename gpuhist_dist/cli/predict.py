@@ -6,7 +6,7 @@ from typer import Argument
 
 from gpuhist_dist.cli import options
 from gpuhist_dist.cli.options import text
-from gpuhist_dist.cli.terminal import printable
+from gpuhist_dist.cli.terminal import counted, printable
 from gpuhist_dist.errors import ParameterError
 
 
@@ -54,4 +54,4 @@ def predict(
             raise ParameterError(usage)
     outcome = run_in_terminal(options.job_from(fields, given), scheduler, quiet)
     if not quiet:
-        print(printable(f"Wrote {outcome.out}: {outcome.rows:,} rows"))
+        print(printable(f"Wrote {outcome.out}: {counted(outcome.rows, 'row')}"))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from gpuhist_dist.backend import gpu_problem, open_backend
-from gpuhist_dist.cli.terminal import printable, say, scores_text
+from gpuhist_dist.cli.terminal import counted, printable, say, scores_text
 from gpuhist_dist.errors import CollectiveError, TrainingStopped
 from gpuhist_dist.jobs.monitor import History, Monitor, Outcome, Scores
 from gpuhist_dist.jobs.spec import Job, TrainJob
@@ -109,8 +109,8 @@ def _client_for(job: Job, scheduler: str | None, display: Display) -> Iterator["
     device = parse_params(job.params).device
     if scheduler:
         with connect(scheduler) as client:
-            count = len(client.nthreads())
-            display.note(f"Running on the cluster at {scheduler}, which has {_workers(count)}")
+            workers = counted(len(client.nthreads()), "worker")
+            display.note(f"Running on the cluster at {scheduler}, which has {workers}")
             yield client
         return
     on_gpus = device != "cpu" and not gpu_problem()
@@ -126,7 +126,7 @@ def _client_for(job: Job, scheduler: str | None, display: Display) -> Iterator["
     with local_cluster(job.workers, device) as client:
         client.run(_ignore_interrupts)
         kind = "GPUs, in a LocalCUDACluster" if on_gpus else "the CPU, in a local cluster"
-        display.note(f"Running on {kind} of {_workers(len(client.nthreads()))}")
+        display.note(f"Running on {kind} of {counted(len(client.nthreads()), 'worker')}")
         yield client
 
 
@@ -144,7 +144,3 @@ def connect(address: str) -> "Client":
         return Client(address, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:
         raise CollectiveError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-
-
-def _workers(count: int) -> str:
-    return f"{count} worker{'s' * (count != 1)}"

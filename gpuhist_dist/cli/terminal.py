@@ -22,6 +22,10 @@ def say(text: object) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def scores_text(scores: Mapping[str, Mapping[str, float | None]]) -> str:
     """The service's JSON has None for a score that is not finite."""
     return "  ".join(

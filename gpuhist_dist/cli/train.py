@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from gpuhist_dist.cli import options
 from gpuhist_dist.cli.options import text
-from gpuhist_dist.cli.terminal import printable, scores_text
+from gpuhist_dist.cli.terminal import counted, printable, scores_text
 from gpuhist_dist.errors import ParameterError
 
 Text = str | None
@@ -60,5 +60,5 @@ def train(
         raise ParameterError(f"{data} is a prediction job: run it with gpuhist predict")
     outcome = run_in_terminal(job, scheduler, quiet)
     if not quiet:
-        summary = f"Wrote {outcome.out}: {outcome.rounds:,} rounds  {scores_text(outcome.scores)}"
-        print(printable(summary.rstrip()))
+        size, scores = counted(outcome.rounds, "round"), scores_text(outcome.scores)
+        print(printable(f"Wrote {outcome.out}: {size}  {scores}".rstrip()))

@@ -113,7 +113,10 @@ def has_values(numbers: Array) -> bool:
 
 def marks_missing(missing: float | None) -> bool:
     """Whether `missing` is a value that has to be looked for, as NaN need not be."""
-    return missing is not None and not math.isnan(missing)
+    try:
+        return missing is not None and not math.isnan(missing)
+    except TypeError:
+        raise TypeError(f"missing must be one number, not {missing!r}") from None
 
 
 def to_float32(array: Array, missing: float | None = None, *, copy: bool = False) -> Array:

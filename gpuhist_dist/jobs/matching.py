@@ -14,6 +14,7 @@ from gpuhist_dist.jobs.spec import PredictJob
 from gpuhist_dist.model import attributes
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.nodes import Nodes
+from gpuhist_dist.model.schema import Schema
 
 COLUMNS_SHOWN = 12
 LEAST_ROWS = 10  # fewer can lie outside a feature's thresholds by chance
@@ -88,6 +89,20 @@ def features_by_position(
         extra = ",".join(name for name in ids if name not in ignored)
         _warn(f"{source.location}: took id {extra} for no feature; --ignore {extra} confirms that")
     return list(features)
+
+
+def check_indices(source: Source, width: int, schema: Schema) -> None:
+    """`width` is one more than the highest index in LIBSVM files."""
+    if described := {*schema.categories, *schema.times}:
+        raise DataError(
+            f"{source.location} is in the LIBSVM format, which cannot hold the names or times "
+            f"that the model has in {schema.column(min(described))}"
+        )
+    if width > schema.n_features:
+        _warn(
+            f"{source.location} has indices up to {width - 1:,}; those above "
+            f"{schema.n_features - 1:,} were not seen in training, and are left out"
+        )
 
 
 def _training_file(model: Ensemble) -> FileColumns | None:

@@ -51,6 +51,8 @@ def predict_job(job: PredictJob, place: Place, destination: Destination) -> Outc
     hints = {name: _hint(schema, feature) for feature, name in enumerate(features)}
     aliases = {ID + name: name for name in ids}
     data = source.load(hints | dict.fromkeys(aliases, Hint.TEXT), aliases, keep=False)
+    if source.sparse:
+        matching.check_indices(source, data.width, schema)
     scorer = Scorer(data.recipe, tuple(features), tuple(ids), source.sparse, job.output, ranges)
     models = [place.share(booster)] * len(data.reads)
     n_rows = data.n_rows

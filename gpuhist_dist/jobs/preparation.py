@@ -14,12 +14,13 @@ from gpuhist_dist.data.files.plan import ENTRIES
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.jobs import labels
 from gpuhist_dist.jobs.cutter import Cutter, Roles
-from gpuhist_dist.jobs.matching import FileColumns
+from gpuhist_dist.jobs.matching import FileColumns, check_indices
 from gpuhist_dist.jobs.places import Handle, Place
 from gpuhist_dist.jobs.recipe import Origin, Recipe
 from gpuhist_dist.jobs.source import Loaded, Source
 from gpuhist_dist.jobs.spec import TrainJob
 from gpuhist_dist.model import attributes
+from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.params import parse_params
 
 
@@ -72,6 +73,8 @@ def prepare(job: TrainJob, place: Place) -> Prepared:
         matrices["valid"] = matrix(pairs, 1)
     if valid_source:
         held_out = valid_source.load(data.hints)
+        if roles.sparse:
+            check_indices(valid_source, held_out.width, Schema(width))
         _survey_labels(job, place, held_out, roles, valid_source.location)
         matrices["valid"] = matrix(parts(held_out, None), 0)
     return Prepared(task, found.labelled, matrices, _attributes(task, source, roles), files)
@@ -88,6 +91,10 @@ def _attributes(task: labels.Task, source: Source, roles: Roles) -> dict[str, st
 def _roles(job: TrainJob, source: Source) -> Roles:
     source.check_named_fields(job, "weight", "query", "ignore", "categorical")
     if source.sparse:
+        if job.label not in (None, "label", "0"):
+            raise ParameterError(
+                "label: a LIBSVM file's comes first in each row, and needs no name"
+            )
         own = {name: name for name in source.columns}
         return Roles("label", own.get("weight"), own.get("qid"), (ENTRIES,), sparse=True)
     if job.label is None:

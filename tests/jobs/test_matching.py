@@ -136,3 +136,15 @@ def test_dates_in_any_form_predict_alike(tmp_path, write):
     assert len(predict(tmp_path, write("day,at,n\n,,1\n"))) == 1
     with pytest.raises(DataError, match=r"rows\.parquet, row 1: column 'day' has 45292, of type"):
         predict(tmp_path, write(frame.assign(day=45_292).to_parquet(), "rows.parquet"))
+
+
+def test_libsvm_rows_must_suit_the_model(tmp_path, write):
+    sparse = write("1 0:1 2:1\n0 1:1\n", "rows.svm")
+    with pytest.raises(ParameterError, match="needs no name"):
+        train(tmp_path, sparse, label="y")
+    train(tmp_path, sparse)
+    with pytest.warns(GPUHistWarning, match="indices up to 3; those above 2"):
+        predict(tmp_path, write("1 1:1 3:1\n", "from one.svm"))
+    train(tmp_path, write(TIMED), label="y")
+    with pytest.raises(DataError, match=r"LIBSVM format, which cannot hold .* column 'day'"):
+        predict(tmp_path, sparse)

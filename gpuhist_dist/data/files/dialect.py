@@ -1,5 +1,6 @@
 """Where a CSV file's header is and how its cells are separated. DuckDB's sniffer does the most."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -90,13 +91,16 @@ def filled_width(file: File, dialect: Dialect, encoding: str) -> int:
 
 def _check_header(names: Sequence[str], below: Iterable[Sequence[str]], path: str) -> None:
     """The sniffer also sees a header in a row of text, or in one with a single stray word."""
-    recurring = (
-        name for row in below for name, cell in zip(names, row, strict=False) if name == cell
-    )
-    if value := next(filter(None, itertools.chain(filter(_is_number, names), recurring)), None):
+    values = [name for name in names if _is_number(name)]
+    with contextlib.suppress(csv.Error):  # a cell too long for this reader is no name
+        for row in below:
+            values += [
+                name for name, cell in zip(names, row, strict=False) if name and name == cell
+            ]
+    if values:
         raise DataError(
-            f"cannot tell whether the first row of {path}, which has {value[:80]!r}, is a header; "
-            "say so with --header or --no-header"
+            f"cannot tell whether the first row of {path}, which has {values[0][:80]!r}, "
+            "is a header; say so with --header or --no-header"
         )
 
 

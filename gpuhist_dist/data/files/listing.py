@@ -89,7 +89,8 @@ def list_files(source: str) -> list[File]:
         raise DataError(f"cannot read {source}: {error}") from None
     files = [file for file in files if file.size and file.suffix not in NOT_DATA]
     if not files:
-        absent = "it holds no data files" if system.isdir(path) else "there is no such file"
+        absent = "it is not a regular file" if system.exists(path) else "there is no such file"
+        absent = "it holds no data files" if system.isdir(path) else absent
         raise DataError(f"cannot read {source}: {absent}")
     return files
 

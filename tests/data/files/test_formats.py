@@ -118,6 +118,7 @@ def test_files_that_cannot_be_read(write, tmp_path):
     for location, message in [
         (tmp_path / "absent.csv", "there is no such file"),
         (tmp_path, "it holds no data files"),
+        ("/dev/null", "it is not a regular file"),
         ("nowhere://data.csv", "Protocol not known"),
     ]:
         with pytest.raises(DataError, match=message):
@@ -130,7 +131,8 @@ def test_files_that_cannot_be_read(write, tmp_path):
 
 def test_libsvm(write, pieces):
     valid = write("1:1 qid:1 1:5 9:1\n", "valid.txt")
-    found = prepared(write(LIBSVM, "train.txt"), valid=str(valid))
+    with pytest.warns(GPUHistWarning, match="indices up to 9; those above 3 were not seen"):
+        found = prepared(write(LIBSVM, "train.txt"), valid=str(valid))
     train = found.matrices["train"]
     assert contents(train).rows == [[0, None, None, 0.5], [None] * 4, [None, -20, None, None]]
     assert (contents(train).label, train.get_weight().tolist()) == ([1, 0, 2], [2, 1, 0.5])
