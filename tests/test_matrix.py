@@ -202,6 +202,20 @@ def test_files_are_read_as_xgboost_reads_them(tmp_path):
         gh.DMatrix(tmp_path / "a.txt")
 
 
+@pytest.mark.filterwarnings("ignore:.*Text file input")
+def test_a_separator_that_ends_every_row_adds_no_column(tmp_path):
+    xgboost = pytest.importorskip("xgboost")
+    (tmp_path / "a.csv").write_text("1,0.5,7,\n0,2,3,\n")
+    uri = f"{tmp_path}/a.csv?format=csv&label_column=0"
+    assert gh.DMatrix(uri).num_col() == xgboost.DMatrix(uri).num_col() == 2
+
+
+def test_advice_on_a_file_does_not_end_at_options_that_a_matrix_lacks(tmp_path):
+    (tmp_path / "a.csv").write_text("1,0.5\n0,2\n1,oops\n")
+    with pytest.raises(DataError, match=r"row 3.*oops.*read the file into a frame"):
+        gh.DMatrix(f"{tmp_path}/a.csv?format=csv")
+
+
 @pytest.mark.parametrize(
     "data", [scipy.sparse.csr_matrix(X), pd.DataFrame({"x": X[:, 0], "c": list("abc") * 100})]
 )

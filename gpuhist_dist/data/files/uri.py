@@ -10,7 +10,7 @@ from gpuhist_dist.data.files.cells import convert, tally
 from gpuhist_dist.data.files.formats import plan_file
 from gpuhist_dist.data.files.kinds import Hint, decide_kind
 from gpuhist_dist.data.files.listing import list_files
-from gpuhist_dist.data.files.plan import ENTRIES, ReadOptions
+from gpuhist_dist.data.files.plan import ENTRIES, Format, ReadOptions
 from gpuhist_dist.errors import DataError
 
 FORMS = "'FILE?format=libsvm' or 'FILE?format=csv&label_column=0'"
@@ -24,10 +24,22 @@ def read_uri(uri: str) -> dict[str, Any]:
     roles = {role: settings.pop(f"{role}_column", None) for role in ("label", "weight")}
     if form not in ("libsvm", "csv") or settings:
         raise DataError(f"name a file as {FORMS}, not {uri!r}; or read it into a frame")
+    try:
+        return _read(path, form, roles)
+    except DataError as error:
+        if " --" not in str(error):
+            raise
+        raise DataError(
+            f"{error}. Such options belong to the gpuhist command; "
+            "for a DMatrix, read the file into a frame"
+        ) from None
+
+
+def _read(path: str, form: Format, roles: dict[str, str | None]) -> dict[str, Any]:
     options = ReadOptions(form, header=False, piece_bytes=None)
-    file, *others = list_files(path)
-    if others:
-        raise DataError(f"a DMatrix reads one file, but {path} stands for {1 + len(others)}")
+    file, *more = list_files(path)
+    if more:
+        raise DataError(f"a DMatrix reads one file, but {path} stands for {1 + len(more)}")
     plan = plan_file(file, options)
     table = plan.pieces[0](plan.columns)
 
@@ -42,5 +54,6 @@ def read_uri(uri: str) -> dict[str, Any]:
         fields = {name: numbers(name) for name in plan.columns if name != ENTRIES}
         return {"data": libsvm.sparse_rows(table, libsvm.width(table)), **fields}
     fields = {role: numbers(name) for role, name in roles.items() if name is not None}
-    features = {name: numbers(name) for name in plan.columns if name not in roles.values()}
+    others = {*roles.values(), *plan.blank[-1:]}  # a separator that ends every row adds no column
+    features = {name: numbers(name) for name in plan.columns if name not in others}
     return {"data": pa.table(features).to_pandas().to_numpy(float), **fields}
