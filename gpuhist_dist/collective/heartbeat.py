@@ -34,19 +34,20 @@ class Heartbeat:
         timeout = self._roster.timeout
         interval = min(timeout / BEATS_PER_TIMEOUT, 1.0)
         wanted = dict.fromkeys([self._stopped, *self._links.values()], select.POLLIN)
-        heard = dict.fromkeys(self._links, time.monotonic())
-        next_beat = 0.0
+        heard = dict.fromkeys(self._links, 0.0)
+        now, awake, next_beat = time.monotonic(), 0.0, 0.0
         while True:
             if self._stopped.fileno() in ready(wanted, max(next_beat - time.monotonic(), 0) * 1e3):
                 return
-            # Taken before listening: time that this process spends stopped is no peer's silence.
-            now = time.monotonic()
+            # Time that this process spends stopped is no peer's silence: all may have been paused.
+            before, now = now, time.monotonic()
+            awake += min(now - before, 2 * interval)
             for peer, link in list(self._links.items()):
                 if link not in wanted:
                     continue
                 try:
                     if _listen(link):
-                        heard[peer] = now
+                        heard[peer] = awake
                     if now >= next_beat:
                         with contextlib.suppress(*NOT_YET):
                             link.send(b"\0")
@@ -55,8 +56,8 @@ class Heartbeat:
                     self._alarm.trip(Interrupted(f"{self._roster.name(peer)} is gone"))
             if now >= next_beat:
                 next_beat = now + interval
-            if now - min(heard.values()) > timeout:
-                self._accuse(tuple(peer for peer in heard if now - heard[peer] > timeout / 2))
+            if awake - min(heard.values()) > timeout:
+                self._accuse(tuple(peer for peer in heard if awake - heard[peer] > timeout / 2))
 
     def _accuse(self, silent: tuple[int, ...]) -> None:
         roster = self._roster

@@ -9,9 +9,19 @@ from gpuhist_dist.dask.training import train
 
 __all__ = ["DaskDMatrix", "DaskQuantileDMatrix", "inplace_predict", "predict", "train"]
 
+# These need scikit-learn, which is optional, so they are imported at first use.
+_ESTIMATORS = [
+    prefix + kind
+    for prefix in ("DaskGPUHist", "DaskXGB")
+    for kind in ("Classifier", "Regressor", "Ranker", "RFClassifier", "RFRegressor")
+]
+
 
 def __getattr__(name: str) -> Any:
-    # The estimators need scikit-learn, which is optional.
-    if name.startswith(("DaskXGB", "DaskGPUHist")):
+    if name in _ESTIMATORS:
         return getattr(importlib.import_module("gpuhist_dist.dask.estimators"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_ESTIMATORS])

@@ -12,9 +12,8 @@ from dask.utils import key_split
 from distributed import Future, KilledWorker
 from distributed.core import clean_exception, error_message
 
-from gpuhist_dist.dask.calling import RANK_TASK, most_workers
+from gpuhist_dist.dask.calling import PRIORITY, RANK_TASK, most_workers
 from gpuhist_dist.dask.coordinator import Letter
-from gpuhist_dist.dask.matrix import PRIORITY
 from gpuhist_dist.dask.rank import Job, Summons, run_rank
 from gpuhist_dist.dask.settings import Settings
 from gpuhist_dist.dask.turn import Turn
@@ -69,7 +68,7 @@ class Attempt:
             params.collective,
             shares_cluster=most_workers.get() is not None,
         )
-        turn.call("launch", job=cloudpickle.dumps(job))
+        turn.call("launch", job=_pickled(job))
         if size > 1:
             # A rank that started early could hold the thread that another's rows are waiting for.
             self.wait_for(future for placed in shards for future in placed)
@@ -132,7 +131,10 @@ class Attempt:
         if kind == "lost":
             return Setback(self._loss(subject, details))
         if kind == "deserted":
-            return CollectiveError(f"the cluster has had no running worker for {timeout}")
+            return CollectiveError(
+                f"the cluster has had no running worker for {timeout}; Dask pauses one that is "
+                "short of memory"
+            )
         if kind == "present":
             return Setback("a rank could not report to the scheduler")
         if kind == "abandoned":
@@ -174,6 +176,14 @@ class Attempt:
         error = _unpickled(pickled)
         error.add_note(f"Raised on rank {rank}, worker {self.ranks[rank]}.")
         return error
+
+
+def _pickled(job: Job) -> bytes:
+    try:
+        return cloudpickle.dumps(job)
+    except Exception as error:
+        error.add_note("Callbacks and custom functions go to the workers, so they must pickle.")
+        raise
 
 
 def _failure_of(future: Future) -> BaseException:

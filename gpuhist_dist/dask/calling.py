@@ -1,18 +1,23 @@
 """One blocking implementation for every kind of caller: a script, a coroutine or a Dask task."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import threading
-from collections.abc import Callable
-from contextvars import ContextVar
+from collections.abc import Callable, Coroutine, Sequence
+from contextvars import ContextVar, copy_context
 from typing import Any
 
-from distributed import Client, get_client, get_worker, secede
+from distributed import Client, Future, get_client, get_worker, secede
 from distributed.utils import thread_state
 
-from gpuhist_dist.errors import ParameterError, TrainingStopped
+from gpuhist_dist.errors import CollectiveError, ParameterError, TrainingStopped
 
 RANK_TASK = "gpuhist-rank"
+# Ahead of a user's queued tasks: every other fit waits while this one holds the workers.
+PRIORITY = 1000
+# How soon a request to stop is noticed. Results are never delayed by it.
+CHECK_SECONDS = 0.1
 
 _cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 # A job that asks for some of the workers sets this, and leaves the rest to other such jobs.
@@ -55,7 +60,10 @@ async def _on_a_thread(work: Callable[[], Any]) -> Any:
         _cancelled.set(cancelled)
         return work()
 
-    running = asyncio.ensure_future(asyncio.to_thread(run))
+    # Not a thread of the loop's own few, which Dask needs in order to look up host names.
+    thread = concurrent.futures.ThreadPoolExecutor(1, "gpuhist-caller")
+    running = asyncio.wrap_future(thread.submit(copy_context().run, run))
+    thread.shutdown(wait=False)
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError as error:
@@ -67,8 +75,33 @@ async def _on_a_thread(work: Callable[[], Any]) -> Any:
         raise
 
 
-def check_caller() -> None:
-    """Raise if the coroutine or the Dask task that made this call has been cancelled."""
+def on_loop(client: Client, work: Coroutine[Any, Any, Any]) -> "concurrent.futures.Future[Any]":
+    return asyncio.run_coroutine_threadsafe(work, client.loop.asyncio_loop)  # type: ignore[union-attr]
+
+
+def result_of(running: "concurrent.futures.Future[Any]", check: Callable[[], None]) -> Any:
+    while not concurrent.futures.wait([running], CHECK_SECONDS).done:
+        check()
+    return running.result()
+
+
+def fetch(client: Client, futures: Sequence[Future]) -> list[Any]:
+    """Like `client.gather`, but the caller can be cancelled, and the futures are used up."""
+
+    async def gather() -> list[Any]:
+        return await client.gather(futures, asynchronous=True)
+
+    try:
+        return result_of(on_loop(client, gather()), lambda: check_caller(client))
+    finally:  # which also ends an abandoned gather: to cancel it would cancel others that it joined
+        for future in futures:
+            future.release()
+
+
+def check_caller(client: Client) -> None:
+    """Raise if the coroutine or Dask task that made this call is cancelled, or its client lost."""
+    if client.status != "running":
+        raise CollectiveError("the client is closed, or has lost its scheduler")
     cancelled = _cancelled.get()
     if cancelled is not None and cancelled.is_set():
         raise TrainingStopped("training was cancelled")

@@ -7,8 +7,9 @@ Nor can they be Dask events, which the scheduler keeps. So all sides call one ha
 import asyncio
 import contextlib
 import itertools
+import math
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
@@ -216,17 +217,19 @@ class Coordinator(SchedulerPlugin):
     async def _judge(self, durations: dict[Any, float]) -> None:
         least = MISSED_HEARTBEATS * heartbeat_interval(len(self.scheduler.workers))
         for (state, subject), seconds in durations.items():
-            overdue = [turn for turn in self.turns.values() if seconds > max(turn.timeout, least)]
-            if not overdue:
+            if seconds <= least:
                 continue
+            holder = next((turn for turn in self.holders if subject in turn.workers), None)
             if state == "silent":
-                reason = f"gave no sign of life for {overdue[0].timeout:g} s"
-                await self._evict(subject, reason, restart=True)
+                # One fit's short timeout must not cost another its workers.
+                timeouts = [turn.timeout for turn in ([holder] if holder else self.turns.values())]
+                if seconds > (timeout := max(timeouts, default=math.inf)):
+                    reason = f"gave no sign of life for {timeout:g} s"
+                    await self._evict(subject, reason, restart=True)
             elif state == "paused":
-                for turn in overdue:
-                    if subject in turn.workers and not turn.met.is_set():
-                        turn.stop(("paused", subject, None))
-            elif (stalled := self.turns.get(subject)) and stalled in overdue:
+                if holder and seconds > holder.timeout and not holder.met.is_set():
+                    holder.stop(("paused", subject, None))
+            elif (stalled := self.turns.get(subject)) and seconds > stalled.timeout:
                 stalled.stop((state, None, None))
                 self._step_aside(stalled)
 
@@ -269,5 +272,17 @@ async def _within(seconds: float, event: asyncio.Event) -> bool:
 
 async def call(scheduler: Any, deadline: float, name: str, turn: str, **arguments: Any) -> Any:
     """Call the coordinator through a client's or a worker's connection to the scheduler."""
-    async with asyncio.timeout(deadline + POLL_SECONDS):
-        return await getattr(scheduler, HANDLER)(call=name, turn=turn, **arguments)
+    return await answer(getattr(scheduler, HANDLER)(call=name, turn=turn, **arguments), deadline)
+
+
+async def answer(request: Awaitable[Any], deadline: float) -> Any:
+    """The deadline is counted in polls, so a caller that was itself suspended goes on waiting."""
+    pending = asyncio.ensure_future(request)
+    try:
+        for _ in range(math.ceil(deadline / POLL_SECONDS) + 1):
+            await asyncio.wait([pending], timeout=POLL_SECONDS)
+            if pending.done():
+                return pending.result()
+        raise TimeoutError
+    finally:
+        pending.cancel()

@@ -1,8 +1,8 @@
 """The estimators on a cluster: their engine for Dask data, and the names of `xgboost.dask`."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Generator
+from typing import Any, Self
 
 import dask
 import dask.array as da
@@ -14,7 +14,7 @@ from gpuhist_dist import estimators
 from gpuhist_dist.backend import to_host
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.dask import prediction, training
-from gpuhist_dist.dask.calling import client_or_default, for_caller
+from gpuhist_dist.dask.calling import client_or_default, fetch, for_caller
 from gpuhist_dist.dask.matrix import DaskDMatrix, by_rows
 from gpuhist_dist.data.arrays import array_module
 from gpuhist_dist.errors import DataError
@@ -47,7 +47,7 @@ class OnCluster(InMemory):
     def distinct(self, labels: Any) -> NDArray[Any]:
         parts = np.ravel(by_rows(labels, "y").to_delayed())
         tasks = [dask.delayed(classes.distinct)(part) for part in parts]
-        found = [each for each in self.client.gather(self.client.compute(tasks)) if len(each)]
+        found = [each for each in fetch(self.client, self.client.compute(tasks)) if len(each)]
         if not found:
             raise DataError("the data has no rows")
         return classes.distinct(np.concatenate(found))
@@ -78,7 +78,8 @@ class OnCluster(InMemory):
         )
 
     def gather(self, *columns: Any) -> list[Any]:
-        fetched = [self.client.compute(c, sync=True) if is_dask(c) else c for c in columns]
+        client = self.client
+        fetched = [fetch(client, client.compute([c]))[0] if is_dask(c) else c for c in columns]
         return super().gather(*fetched)
 
 
@@ -121,6 +122,11 @@ class DaskModel(estimators.GPUHistModel):
         for name in ("fit", "predict", "predict_proba", "apply", "score"):
             if cls.__module__ == __name__ and hasattr(cls, name):
                 setattr(cls, name, _awaitable(getattr(cls, name)))
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        """There is nothing to wait for, but XGBoost has asynchronous scripts await a new one."""
+        yield from ()
+        return self
 
     @property
     def client(self) -> Client:

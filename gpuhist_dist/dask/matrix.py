@@ -3,7 +3,7 @@
 import itertools
 import uuid
 import warnings
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,7 +14,8 @@ from dask.core import flatten
 from distributed import Client, Future, futures_of
 
 from gpuhist_dist.dask import layout, shelf
-from gpuhist_dist.dask.calling import client_or_default, for_caller
+from gpuhist_dist.dask.calling import PRIORITY, client_or_default, fetch, for_caller
+from gpuhist_dist.dask.cutter import Cutter
 from gpuhist_dist.dask.survey import Survey, check_pairing, survey
 from gpuhist_dist.data.convert import merge_schemas, one_kind
 from gpuhist_dist.data.targets import FIELDS, read_feature_weights
@@ -23,8 +24,7 @@ from gpuhist_dist.params import parse_params
 from gpuhist_dist.version import __version__
 
 Names = Iterable[str] | None
-# Ahead of a user's queued tasks: every other fit waits while this one holds the workers.
-PRIORITY = 1000
+Partitions = dict[str, list[Future]]  # of each collection
 
 
 def by_rows(collection: Any, name: str) -> Any:
@@ -93,7 +93,7 @@ class DaskDMatrix:
             "enable_categorical": enable_categorical,
         }
         self._token = uuid.uuid4().hex
-        self._computed: dict[str, Any] | None = None
+        self._computed: Partitions | None = None
         self._placement: Placement | None = None
         self._surveyed = for_caller(self._client, self._survey)
 
@@ -120,12 +120,18 @@ class DaskDMatrix:
     def feature_types(self) -> list[str] | None:
         return _listed(self._schema.types)
 
-    def _partitions(self) -> dict[str, list[Future]]:
-        """Start computing the partitions, unless they are held already."""
+    def _held(self) -> Partitions | None:
+        """The partitions, unless they were released, or lost in a restart of Dask."""
         computed = self._computed
+        parts = itertools.chain(*(computed or {}).values())
+        return None if any(part.cancelled() for part in parts) else computed
+
+    def _partitions(self) -> Partitions:
+        """Start computing the partitions, unless they are held already."""
+        computed = self._held()
         if computed is None:
             computed = self._computed = _persist(self._client, self._lazy)
-        return {name: _futures_in_order(computed[name]) for name in self._lazy}
+        return computed
 
     def _survey(self) -> None:
         partitions = self._partitions()
@@ -143,11 +149,10 @@ class DaskDMatrix:
             )
             for name, parts in partitions.items()
         }
-        try:
-            self._surveys: dict[str, list[Survey]] = self._client.gather(futures)
-        finally:  # or a failed one's exception would keep this frame, and so the partitions
-            for future in itertools.chain(*futures.values()):
-                future.release()
+        surveys = iter(fetch(self._client, list(itertools.chain(*futures.values()))))
+        self._surveys: dict[str, list[Survey]] = {
+            name: [next(surveys) for _ in parts] for name, parts in partitions.items()
+        }
         self._sizes = {name: [s.rows for s in found] for name, found in self._surveys.items()}
         check_pairing(self._surveys)
         found = [part for part in self._surveys["data"] if part.rows]
@@ -159,14 +164,15 @@ class DaskDMatrix:
         for part in self._surveys.get("qid", ()):
             part.queries = None
         if dask.is_dask_collection(self._feature_weights):
-            self._feature_weights = self._client.compute(self._feature_weights).result()
+            computing = self._client.compute([self._feature_weights])
+            (self._feature_weights,) = fetch(self._client, computing)
         self._feature_weights = read_feature_weights(self._feature_weights, self.num_col())
         for message in dict.fromkeys(text for part in found for text in part.warnings):
             warnings.warn(message, GPUHistWarning, stacklevel=4)
 
     def _rank_order(self, workers: dict[str, str]) -> dict[str, str]:
-        if self._placement and self._placement.workers == workers:
-            return self._placement.workers
+        if (placement := self._placement) and placement.workers == workers:
+            return placement.workers
         homes = [part.worker for part in self._surveys["data"]]
         order = layout.rank_order(list(workers), self._sizes["data"], homes)
         return {address: workers[address] for address in order}
@@ -180,16 +186,10 @@ class DaskDMatrix:
             and all(shard.status == "finished" for shard in placement.shards)
         )
 
-    def _unplace(self) -> None:
-        """Free the shards now, even if a traceback still refers to them."""
-        placement, self._placement = self._placement, None
-        for shard in placement.shards if placement else ():
-            shard.release()
-
     def _place(self, workers: dict[str, str], binning: Any, schema: Any = None) -> Placement:
         """Give each worker its even share of consecutive rows."""
-        self._unplace()
-        cutter = _Cutter(self._client, self._partitions(), self._surveys)
+        self._placement = None
+        cutter = Cutter(self._client, self._partitions(), self._surveys)
         bounds, ids = layout.even_bounds(self.num_row(), len(workers)), None
         if self._queries:
             bounds, ids = self._queries.divide(len(workers))
@@ -221,8 +221,8 @@ class DaskDMatrix:
             shards.append(shard)
         if binning is not None:
             self._computed = None  # Dask can make them again if they are ever needed
-        self._placement = Placement(workers, shards, np.diff(bounds).tolist(), binning)
-        return self._placement
+        placement = self._placement = Placement(workers, shards, np.diff(bounds).tolist(), binning)
+        return placement
 
 
 class DaskQuantileDMatrix(DaskDMatrix):
@@ -262,45 +262,7 @@ class DaskQuantileDMatrix(DaskDMatrix):
         super().__init__(client, data, **arguments)
 
 
-Marked = tuple[Any, dict[str, bytes]]  # a part, and the marks that have yet to be checked in it
-
-
-class _Cutter:
-    """Submits the tasks that cut partitions into the parts of shards."""
-
-    def __init__(
-        self, client: Client, partitions: dict[str, list[Future]], surveys: dict[str, list[Survey]]
-    ) -> None:
-        self.client, self.partitions, self.surveys = client, partitions, surveys
-        self.token = uuid.uuid4().hex
-        self._numbers = itertools.count()
-
-    def parts(self, sizes: dict[str, list[int]], begin: int, end: int) -> list[Marked]:
-        segments = layout.segments(sizes, begin, end)
-        # A rank without rows must still learn which targets there are, and their shapes.
-        nothing = {name: layout.Span(int(np.argmax(rows)), 0, 0) for name, rows in sizes.items()}
-        return [self._part(segment) for segment in segments or [nothing]]
-
-    def of_queries(self, parts: Sequence[Marked], ids: Any) -> list[Marked]:
-        wanted = self._submit(np.asarray, ids)
-        return [(self._submit(shelf.rows_of_queries, *marked, wanted), {}) for marked in parts]
-
-    def _part(self, segment: layout.Segment) -> Marked:
-        part, marks = {}, {}
-        for name, (index, begin, end) in segment.items():
-            partition, found = self.partitions[name][index], self.surveys[name][index]
-            if end - begin == found.rows:
-                part[name], marks[name] = partition, found.mark
-            else:
-                part[name] = self._submit(shelf.cut, partition, found.mark, begin, end)
-        return part, marks
-
-    def _submit(self, function: Any, *arguments: Any) -> Future:
-        key = ("gpuhist-cut", self.token, next(self._numbers))
-        return self.client.submit(function, *arguments, key=key, priority=PRIORITY)
-
-
-def _persist(client: Client, collections: dict[str, Any]) -> dict[str, Any]:
+def _persist(client: Client, collections: dict[str, Any]) -> Partitions:
     """Tasks that features and labels share must run once, or random ones would mispair rows. So
     arrays go in one graph, and so do frames, whose tasks Dask would otherwise fuse apart."""
     arrays = {name: each for name, each in collections.items() if isinstance(each, da.Array)}
@@ -308,13 +270,14 @@ def _persist(client: Client, collections: dict[str, Any]) -> dict[str, Any]:
     persisted: dict[str, Any] = {}
     for alike in filter(None, (arrays, frames)):
         persisted |= zip(alike, client.persist(list(alike.values())), strict=True)
-    return persisted
+    return {name: _futures_in_order(persisted[name]) for name in collections}
 
 
 def _futures_in_order(persisted: Any) -> list[Future]:
     futures = {future.key: future for future in futures_of(persisted)}
     if isinstance(persisted, da.Array):
         return [futures[key] for key in flatten(persisted.__dask_keys__())]
+    # Where Dask has merged small files, the frame itself still claims one partition for each.
     return [futures[key] for key in persisted.expr.operand("keys")]
 
 

@@ -5,25 +5,25 @@ import itertools
 import math
 import pickle
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
-from distributed import Client, Future, get_worker
+from distributed import Client, Future
 
 from gpuhist_dist.backend import Array, on_device, to_host
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.dask.calling import client_or_default, for_caller
+from gpuhist_dist.dask.calling import client_or_default, fetch, for_caller
 from gpuhist_dist.dask.layout import segments
 from gpuhist_dist.dask.matrix import DaskDMatrix, by_rows
+from gpuhist_dist.dask.relay import Relay
 from gpuhist_dist.dask.survey import take
-from gpuhist_dist.dask.worker_side import warnings_to
 from gpuhist_dist.data.arrays import concatenate
 from gpuhist_dist.data.conform import match_columns
 from gpuhist_dist.data.targets import read_targets
-from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
+from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.training.continuation import starting_model
 
@@ -60,13 +60,8 @@ def predict(
         "strict_shape": strict_shape,
     }
     client = client_or_default(client)
-    if not isinstance(data, DaskDMatrix):
-        request = _Request(options, missing)
-        return for_caller(client, lambda: _lazily(client, model, data, None, request))
-    collections = data._computed or data._lazy
-    request = _Request(options, data._missing, data._columns, keep_index=False)
-    rows, margin = collections["data"], collections.get("base_margin")
-    return for_caller(client, lambda: _lazily(client, model, rows, margin, request))
+    request = _Request(options, missing, Relay.to(client))
+    return for_caller(client, lambda: _lazily(client, model, data, None, request))
 
 
 def inplace_predict(
@@ -89,7 +84,8 @@ def inplace_predict(
         "iteration_range": iteration_range,
         "strict_shape": strict_shape,
     }
-    client, request = client_or_default(client), _Request(options, missing)
+    client = client_or_default(client)
+    request = _Request(options, missing, Relay.to(client))
     return for_caller(client, lambda: _lazily(client, model, data, base_margin, request))
 
 
@@ -97,86 +93,113 @@ def inplace_predict(
 class _Request:
     options: dict[str, Any]
     missing: float | None
+    relay: Relay
     columns: dict[str, Any] = field(default_factory=dict)
     keep_index: bool = True
-    # One row of the result, with no rows.
+    # A result with no rows, which has the type and the other dimensions of every partition's.
     empty: Any = None
 
 
+class _Rows(NamedTuple):
+    partitions: list[Any]  # each delayed, or a future
+    sizes: list[Any]  # NaN where unknown
+    divisions: Any = None
+
+
 def _lazily(client: Client, model: Any, data: Any, margin: Any, request: _Request) -> Any:
-    data = by_rows(data, "data")
+    matrix = data if isinstance(data, DaskDMatrix) else None
+    if matrix:
+        request = replace(request, missing=data._missing, columns=data._columns, keep_index=False)
+    data = matrix._lazy["data"] if matrix else by_rows(data, "data")
     is_array = isinstance(data, da.Array)
     future = _on_cluster(client, model)
     booster = Delayed(future.key, {future.key: future})
     names = request.columns.get("feature_names")
     if names is None and not is_array:
         names = list(map(str, data.columns if data.ndim == 2 else [data.name]))
-    empty = client.submit(_empty_result, future, request, names, pure=False).result()
+    (empty,) = fetch(client, [client.submit(_empty_result, future, request, names, pure=False)])
     keep_index = request.keep_index and not is_array and empty.ndim <= 2
     request = replace(request, empty=empty, keep_index=keep_index)
     meta = _shaped_like(data._meta, empty, request)
 
-    if margin is None and keep_index:
+    margins = None if margin is None else _rows_of(by_rows(margin, "base_margin"))
+    if matrix:
+        if margins is None and "base_margin" in matrix._lazy:
+            margins = _rows_in(matrix, "base_margin")
+        return _by_partition(client, booster, _rows_in(matrix, "data"), margins, request, meta)
+    if margins is None and keep_index:
         return data.map_partitions(_predict, booster, request, meta=meta)
-    if margin is None and is_array:
+    if margins is None and is_array:
         axes = "iabc"[: empty.ndim]
         new_axes = dict(zip(axes[1:], empty.shape[1:], strict=True))
         arguments = (data, "ij", booster, None, request, None)
         return da.blockwise(_predict_block, axes, *arguments, new_axes=new_axes, meta=meta)
-    return _by_partition(client, booster, data, margin, request, meta)
+    return _by_partition(client, booster, _rows_of(data), margins, request, meta)
 
 
 def _by_partition(
-    client: Client, booster: Delayed, data: Any, margin: Any, request: _Request, meta: Any
+    client: Client,
+    booster: Delayed,
+    rows: _Rows,
+    margins: _Rows | None,
+    request: _Request,
+    meta: Any,
 ) -> Any:
-    data, partitions, sizes = _partitions(data)
-    margins: list[list[Delayed]] = [[]] * len(partitions)
-    if margin is not None:
-        sizes = _known(client, partitions, sizes)
-        margins = _cut_alike(client, by_rows(margin, "base_margin"), sizes)
+    pieces: list[list[Delayed]] = [[]] * len(rows.partitions)
+    if margins:
+        rows = _counted(client, rows)
+        pieces = _cut_alike(_counted(client, margins), rows.sizes)
     shared = dask.delayed(request, traverse=False)
     results = [
-        dask.delayed(_predict)(partition, booster, shared, *rows)
-        for partition, rows in zip(partitions, margins, strict=True)
+        dask.delayed(_predict)(partition, booster, shared, *own)
+        for partition, own in zip(rows.partitions, pieces, strict=True)
     ]
     if request.keep_index:
         from dask.dataframe import from_delayed
 
-        divisions = data.divisions if data.known_divisions else None
-        return from_delayed(results, meta=meta, divisions=divisions, verify_meta=False)
+        return from_delayed(results, meta=meta, divisions=rows.divisions, verify_meta=False)
     return da.concatenate(
         [
             da.from_delayed(result, (size, *meta.shape[1:]), meta=meta)
-            for result, size in zip(results, sizes, strict=True)
+            for result, size in zip(results, rows.sizes, strict=True)
         ]
     )
 
 
-def _partitions(collection: Any) -> tuple[Any, list[Delayed], list[Any]]:
-    """The collection with its partitions fixed, those, and their sizes, which may be NaN."""
+def _rows_of(collection: Any) -> _Rows:
     if isinstance(collection, da.Array):
         blocks = list(collection.to_delayed(optimize_graph=False).ravel())
-        return collection, blocks, list(collection.chunks[0])
+        return _Rows(blocks, list(collection.chunks[0]))
     frame = collection.optimize()
-    return frame, frame.to_delayed(optimize_graph=False), [math.nan] * frame.npartitions
+    divisions = frame.divisions if frame.known_divisions else None
+    return _Rows(frame.to_delayed(optimize_graph=False), [math.nan] * frame.npartitions, divisions)
 
 
-def _known(client: Client, partitions: list[Any], sizes: list[Any]) -> list[int]:
-    if not np.isnan(sizes).any():
-        return sizes
-    return client.gather(client.compute([partition.shape[0] for partition in partitions]))
+def _rows_in(matrix: DaskDMatrix, name: str) -> _Rows:
+    sizes = matrix._sizes[name]
+    if held := matrix._held():
+        return _Rows(held[name], sizes)
+    rows = _rows_of(matrix._lazy[name])
+    # Dask may merge the files of a frame otherwise than it did for the matrix.
+    alike = len(rows.sizes) == len(sizes)
+    return rows._replace(sizes=sizes) if alike else _counted(matrix._client, rows)
 
 
-def _cut_alike(client: Client, margin: Any, sizes: list[int]) -> list[list[Delayed]]:
+def _counted(client: Client, rows: _Rows) -> _Rows:
+    if not np.isnan(rows.sizes).any():
+        return rows
+    counting = client.compute([partition.shape[0] for partition in rows.partitions])
+    return rows._replace(sizes=fetch(client, counting))
+
+
+def _cut_alike(margins: _Rows, sizes: list[int]) -> list[list[Delayed]]:
     """For each partition of these sizes, the pieces that make up its margins."""
-    _, blocks, own = _partitions(margin)
-    own = _known(client, blocks, own)
-    if sum(own) != sum(sizes):
-        raise DataError(f"base_margin has {sum(own):,} rows, but the data has {sum(sizes):,}")
+    if (count := sum(margins.sizes)) != sum(sizes):
+        raise DataError(f"base_margin has {count:,} rows, but the data has {sum(sizes):,}")
     return [
         [
-            dask.delayed(_margins)(blocks[index], begin, end)
-            for segment in segments({"margin": own}, *rows)
+            dask.delayed(_margins)(margins.partitions[index], begin, end)
+            for segment in segments({"margin": margins.sizes}, *rows)
             for index, begin, end in segment.values()
         ]
         for rows in itertools.pairwise(np.cumsum([0, *sizes]))
@@ -228,7 +251,7 @@ def _predict(partition: Any, booster: Booster, request: _Request, *margins: Arra
     options, margin = request.options, concatenate(margins) if margins else None
     explains = any(options.get(f"pred_{kind}") for kind in ("leaf", "contribs", "interactions"))
     renamed = request.columns.get("feature_names") or request.columns.get("feature_types")
-    with warnings_to(_warn):
+    with request.relay.listening():
         if explains or renamed:
             rows = DMatrix(
                 partition, base_margin=margin, missing=request.missing, **request.columns
@@ -243,12 +266,6 @@ def _predict(partition: Any, booster: Booster, request: _Request, *margins: Arra
                 **{n: options[n] for n in ("iteration_range", "validate_features", "strict_shape")},
             )
     return _shaped_like(partition, result.reshape(-1, *request.empty.shape[1:]), request)
-
-
-def _warn(message: str) -> None:
-    # As distributed.warn does at the client, where its filters show a repeated warning once.
-    details = {"message": pickle.dumps(message), "category": pickle.dumps(GPUHistWarning)}
-    get_worker().log_event("warn", details)
 
 
 def _shaped_like(partition: Any, result: Array, request: _Request) -> Any:

@@ -29,7 +29,7 @@ class Settings:
 
 
 def parse_ports(given: Any) -> Sequence[int]:
-    if given is None:
+    if given in (None, 0):
         return (0,)
     if match := re.fullmatch(r"(\d+)(?:\s*[-:]\s*(\d+))?", str(given).strip()):
         low, high = int(match[1]), int(match[2] or match[1])

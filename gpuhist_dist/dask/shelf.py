@@ -75,6 +75,11 @@ def shelve(
     with warnings_to(warnings.append):
         shard = group_queries(make_shard(parts, **options))
     worker = get_worker()
-    if Sweeper.name not in worker.plugins:
-        worker.loop.add_callback(worker.plugin_add, Sweeper())
+    worker.loop.add_callback(_hire_sweeper, worker)
     shelved[thread_state.key] = Shelved(shard, warnings)
+
+
+async def _hire_sweeper(worker: Worker) -> None:
+    # Checked on the event loop: a second sweeper would replace the first, which clears the shelf.
+    if Sweeper.name not in worker.plugins:
+        await worker.plugin_add(Sweeper())

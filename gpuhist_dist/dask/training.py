@@ -1,6 +1,7 @@
 """`train` at the client: place the rows, run the ranks, and start again after a loss."""
 
 import dataclasses
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -69,10 +70,7 @@ def _configured(params: Params, config: Any) -> tuple[Params, Settings]:
     settings = Settings.from_config()
     if config is None:
         return params, settings
-    for name in ("tracker_host_ip", "tracker_port", "tracker_timeout"):
-        if getattr(config, name, None) is not None:
-            raise ParameterError(f"coll_cfg.{name} has no use here: ranks meet at the scheduler")
-    ports = getattr(config, "worker_port", None) or settings.ports
+    ports = config.worker_port or settings.ports
     params = params.updated({"timeout": config.timeout, "max_restarts": config.retry})
     return params, dataclasses.replace(settings, ports=ports)
 
@@ -149,15 +147,17 @@ class _Run:
                 workers = self.dtrain._rank_order(attempt.take_workers())
                 attempt.ranks = list(workers)
                 unplaced = [m for m in self.matrices if not m._is_placed(workers, self._binning(m))]
-                if any(matrix._computed is None and matrix not in needed for matrix in unplaced):
+                if any(matrix._held() is None and matrix not in needed for matrix in unplaced):
                     needed += unplaced
                     continue
                 try:
                     return self._launch(attempt, workers, unplaced, journal)
                 except BaseException as error:
-                    # Some ranks may have binned their rows and others not.
+                    # Some ranks may have binned their rows and others not. The shards are let go
+                    # of rather than released, since the next fit may have begun with them.
                     for matrix in self.matrices:
-                        matrix._unplace()
+                        matrix._placement = None
+                    traceback.clear_frames(error.__traceback__)
                     # Shards of an earlier fit that are gone need only be made again.
                     if not isinstance(error, Unshelved) or unplaced == self.matrices:
                         raise
@@ -173,8 +173,8 @@ class _Run:
         placed = []
         for matrix in self.matrices:
             like = self._binned_like(matrix)
-            placement = matrix._placement
-            if placement is None or matrix in unplaced:
+            placement = None if matrix in unplaced else matrix._placement
+            if placement is None:
                 placement = matrix._place(workers, self._binning(matrix), like and like._schema)
             placements.append(placement)
             keys = [shard.key for shard in placement.shards]

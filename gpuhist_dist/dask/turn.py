@@ -5,23 +5,18 @@ import concurrent.futures
 import contextlib
 import queue
 import uuid
-import weakref
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Self
 
 from distributed import Client, Future
 
 from gpuhist_dist.dask import coordinator
-from gpuhist_dist.dask.calling import check_caller
+from gpuhist_dist.dask.calling import CHECK_SECONDS, check_caller, on_loop, result_of
 from gpuhist_dist.dask.coordinator import Coordinator, Letter
 from gpuhist_dist.dask.worker_side import refuse_other_version
 from gpuhist_dist.errors import CollectiveError
 
-# How soon a request to stop is noticed. Letters are never delayed by it.
-CHECK_SECONDS = 0.1
 FAREWELL_SECONDS = 2.0
-
-_coordinated: "weakref.WeakSet[Client]" = weakref.WeakSet()
 
 
 class Turn:
@@ -33,9 +28,8 @@ class Turn:
 
     def __enter__(self) -> Self:
         try:
-            if self.client not in _coordinated:
-                self._result(self._install())
-                _coordinated.add(self.client)
+            self._check_all()
+            self._result(self._install())  # each time, since a client can outlive its scheduler
             theirs = self.call("open", client=self.client.id, timeout=self.timeout)
             refuse_other_version("the scheduler", theirs)
             self._start(self._collect())
@@ -70,9 +64,7 @@ class Turn:
 
     def _check_all(self) -> None:
         self._check()
-        check_caller()
-        if self.client.status in ("closing", "closed"):
-            raise self._no_scheduler()
+        check_caller(self.client)
 
     def _no_scheduler(self) -> CollectiveError:
         return CollectiveError(
@@ -80,28 +72,24 @@ class Turn:
         )
 
     def _start(self, work: Coroutine[Any, Any, Any]) -> "concurrent.futures.Future[Any]":
-        loop = self.client.loop.asyncio_loop  # type: ignore[union-attr]
-        self._background.append(asyncio.run_coroutine_threadsafe(work, loop))
+        self._background.append(on_loop(self.client, work))
         return self._background[-1]
 
     def _result(self, work: Coroutine[Any, Any, Any]) -> Any:
-        running = self._start(work)
-        while not concurrent.futures.wait([running], CHECK_SECONDS).done:
-            self._check_all()
         try:
-            return running.result()
+            return result_of(self._start(work), self._check_all)
         except OSError:
             raise self._no_scheduler() from None
 
     async def _install(self) -> None:
-        async with asyncio.timeout(self.timeout):
-            await self.client.register_plugin(Coordinator())
+        await coordinator.answer(self.client.register_plugin(Coordinator()), self.timeout)
 
     async def _call(self, name: str, **arguments: Any) -> Any:
         if self.client.scheduler is None:
             raise ConnectionError
-        scheduler = self.client.scheduler
-        return await coordinator.call(scheduler, self.timeout, name, self.name, **arguments)
+        return await coordinator.call(
+            self.client.scheduler, self.timeout, name, self.name, **arguments
+        )
 
     async def _collect(self) -> None:
         with contextlib.suppress(OSError, RuntimeError):

@@ -14,8 +14,10 @@ from distributed import Client, LocalCluster
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
+from gpuhist_dist import version
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
+from gpuhist_dist.dask.coordinator import Coordinator
 from gpuhist_dist.dask.local import LOOPBACK
 
 PARAMS = {
@@ -41,6 +43,11 @@ def table(rows=500, seed=0):
 
 def chunked(array, rows):
     return da.from_array(array, chunks=(rows, *array.shape[1:]))
+
+
+def matrix_on(client):
+    X, y = table()
+    return dgh.DaskDMatrix(client, chunked(X, 90), chunked(y, 110))
 
 
 def alone(X, y, params=(), rounds=ROUNDS, fields=None, **options):
@@ -76,6 +83,32 @@ def cpu_cluster(workers, **options):
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+def on_threads(workers, **options):
+    return LocalCluster(n_workers=workers, processes=False, protocol="tcp", **LOOPBACK | options)
+
+
+@contextlib.contextmanager
+def one_of_another_release(client):
+    def claim(release):
+        version.__version__ = release
+
+    odd = min(client.nthreads())
+    client.run(claim, "0.0.1", workers=[odd])
+    try:
+        yield odd
+    finally:
+        client.run(claim, version.__version__)
+
+
+def coordinator_of(client):
+    return client.cluster.scheduler.plugins[Coordinator.name]
+
+
+def assert_workers_are_free(client):
+    tasks = [client.submit(int, workers=[each], pure=False) for each in client.nthreads()]
+    assert [task.result(timeout=5) for task in tasks] == [0] * len(tasks)
 
 
 def eventually(condition, seconds=60):

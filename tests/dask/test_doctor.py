@@ -4,11 +4,11 @@ import dask
 import psutil
 import pytest
 
-from gpuhist_dist import version
 from gpuhist_dist.backend import gpu_problem
 from gpuhist_dist.cli import main
 from gpuhist_dist.dask.local import local_cluster
 from gpuhist_dist.errors import DeviceError
+from tests.dask.clusters import one_of_another_release
 
 
 def doctor(client, capsys):
@@ -34,15 +34,8 @@ def test_a_collective_that_fails_says_how_to_fix_it(client, capsys):
 
 
 def test_another_release_is_a_problem(client, capsys):
-    def claim(release):
-        version.__version__ = release
-
-    odd = min(client.nthreads())
-    client.run(claim, "0.0.1", workers=[odd])
-    try:
+    with one_of_another_release(client) as odd:
         status, said = doctor(client, capsys)
-    finally:
-        client.run(claim, version.__version__)
     assert status == 1 and f"worker {odd} has 0.0.1" in said and "same release everywhere" in said
 
 

@@ -102,7 +102,7 @@ def test_an_asynchronous_client_awaits_each_call(two_workers):
     async def work():
         address = two_workers.scheduler.address
         async with Client(address, asynchronous=True, set_as_default=False) as client:
-            model = dgh.DaskXGBClassifier(**SETTINGS)
+            model = await dgh.DaskXGBClassifier(**SETTINGS)
             model.client = client
             await model.fit(chunked(X, 100), chunked(GRADES + 1, 100))
             return await client.compute(await model.predict(chunked(X, 100)))

@@ -144,8 +144,9 @@ def test_predictions_stay_on_the_device(three):
     import cupy
 
     booster = gh.train({"device": "cuda"}, gh.DMatrix(X, Y), 2)
-    for predict in (dgh.predict, dgh.inplace_predict):
-        found = predict(three, booster, on_gpu(X))
+    data, matrix = on_gpu(X), dgh.DaskDMatrix(three, on_gpu(X))
+    for predict, rows in ((dgh.predict, data), (dgh.inplace_predict, data), (dgh.predict, matrix)):
+        found = predict(three, booster, rows)
         assert isinstance(found, da.Array) and isinstance(found._meta, cupy.ndarray)
         np.testing.assert_array_equal(found.compute().get(), booster.inplace_predict(X))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import threading
 
 import dask
 import dask.array as da
@@ -10,16 +11,24 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from distributed import Client, LocalCluster, futures_of, wait
+from distributed import Client, futures_of, get_worker, wait
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
-from gpuhist_dist.dask import layout, shelf
-from gpuhist_dist.dask.local import LOOPBACK
+from gpuhist_dist.dask import fit, layout, shelf
 from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
-from tests.dask.clusters import PARAMS, ROUNDS, alone, chunked, eventually, table, together
+from tests.dask.clusters import (
+    PARAMS,
+    ROUNDS,
+    alone,
+    chunked,
+    eventually,
+    on_threads,
+    table,
+    together,
+)
 
 X, Y = table()
 FRAME = pd.DataFrame(X, columns=list("abcde")).assign(y=Y)
@@ -305,14 +314,32 @@ def test_shards_survive_a_rebalance(client):
     assert together(client, matrix, {"max_restarts": 0}) == alone(X, Y)
 
 
+def test_a_new_worker_shelves_two_shards_at_once(monkeypatch):
+    both, make_shard = threading.Barrier(2, timeout=60), shelf.make_shard
+
+    def at_once(*arguments, **options):
+        shard = make_shard(*arguments, **options)
+        # Its event loop is kept busy until both shards are on the shelf.
+        if both.wait() == 0:
+            get_worker().loop.add_callback(eventually, lambda: len(shelf.shelved) >= 2)
+        both.wait()
+        return shard
+
+    monkeypatch.setattr(shelf, "make_shard", at_once)
+    monkeypatch.setattr(shelf, "shelved", {})
+    monkeypatch.setattr(fit, "shelved", shelf.shelved)
+    with on_threads(1, threads_per_worker=2) as cluster, Client(cluster) as client:
+        matrix, same = (dgh.DaskDMatrix(client, chunked(X, 500), chunked(Y, 500)) for _ in "ab")
+        assert together(client, matrix, {"max_restarts": 0}, evals=[(same, "train")]) == alone(X, Y)
+
+
 def test_a_run_continued_on_threads_with_an_asynchronous_client(client):
     matrix = dgh.DaskDMatrix(client, chunked(X, 130), chunked(Y, 130))
     first = dgh.train(client, PARAMS, matrix, 4)["booster"]
 
     async def go_on():
-        options = LOOPBACK | {"processes": False, "protocol": "tcp", "asynchronous": True}
         async with (
-            LocalCluster(n_workers=2, **options) as cluster,
+            on_threads(2, asynchronous=True) as cluster,
             Client(cluster, asynchronous=True, set_as_default=False) as other,
         ):
             matrix = await dgh.DaskDMatrix(other, chunked(X, 77), chunked(Y, 77))

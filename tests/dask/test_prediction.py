@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from distributed import futures_of
+from distributed import Client, futures_of
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.errors import DataError, GPUHistWarning
-from tests.dask.clusters import PARAMS, chunked, eventually, table
+from tests.dask.clusters import PARAMS, chunked, table
 
 X, Y = table(120)
 FRAME = pd.DataFrame(X, columns=list("abcde"))
@@ -118,11 +118,29 @@ def test_base_margin_cut_otherwise(client, regressor):
         dgh.inplace_predict(client, regressor, chunked(X, 50), base_margin=chunked(Y[1:], 50))
 
 
-def test_an_unseen_category_is_missing_with_a_warning(client):
+def test_small_files_and_unknown_chunks(client, regressor, tmp_path):
+    wide = FRAME.assign(**{f"unused{number}": Y for number in range(9)})
+    dd.from_pandas(wide, npartitions=10).to_parquet(tmp_path, compute_kwargs={"scheduler": "sync"})
+    everything = dd.read_parquet(tmp_path)
+    for data in (everything[list(FRAME)], chunked(X, 50)[chunked(np.ones(120, bool), 50)]):
+        matrix = dgh.DaskQuantileDMatrix(client, data, chunked(Y, 120))
+        for _ in ("with its partitions", "after a fit has released them"):
+            errors = dgh.predict(client, regressor, matrix) - chunked(Y, 7)
+            np.testing.assert_array_equal(value(client, errors), regressor.inplace_predict(X) - Y)
+            dgh.train(client, PARAMS, matrix, 1)
+    for margin in (None, everything.unused0):
+        lazy = dgh.inplace_predict(client, regressor, everything[list(FRAME)], base_margin=margin)
+        expected = regressor.inplace_predict(X, base_margin=None if margin is None else Y)
+        np.testing.assert_array_equal(value(client, lazy), expected)
+
+
+def test_an_unseen_category_is_missing_with_one_warning_for_each_call(client):
     known = pd.DataFrame({"kind": ["a", "b", None] * 40})
     booster = gh.train(PARAMS, gh.DMatrix(known, np.arange(120) % 3), 2)
-    data = dd.from_pandas(known.fillna("new"), npartitions=2)
-    with pytest.warns(GPUHistWarning, match="column 'kind'") as caught:
-        found = value(client, dgh.predict(client, booster, data))
-        eventually(lambda: any(each.category is GPUHistWarning for each in caught))
-    np.testing.assert_array_equal(found, booster.inplace_predict(known))
+    data = dd.from_pandas(known.fillna("new"), npartitions=6)
+    with Client(client.scheduler.address, set_as_default=False) as other:
+        for caller in (other, client, client):
+            with pytest.warns(GPUHistWarning, match="column 'kind'") as caught:
+                found = value(caller, dgh.predict(caller, booster, data))
+            assert [each.category for each in caught].count(GPUHistWarning) == 1
+            np.testing.assert_array_equal(found, booster.inplace_predict(known))

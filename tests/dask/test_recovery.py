@@ -12,6 +12,7 @@ from pathlib import Path
 import dask
 import dask.array as da
 import numpy as np
+import psutil
 import pytest
 from distributed import Client
 
@@ -30,6 +31,8 @@ from tests.dask.clusters import (
     chunked,
     cpu_cluster,
     eventually,
+    matrix_on,
+    on_threads,
     sabotage,
     table,
     together,
@@ -37,10 +40,6 @@ from tests.dask.clusters import (
 
 X, Y = table()
 SOON = {"timeout": 4}
-
-
-def matrix_on(client):
-    return dgh.DaskDMatrix(client, chunked(X, 90), chunked(Y, 110))
 
 
 @contextlib.contextmanager
@@ -107,6 +106,25 @@ def test_a_kill_in_any_phase(client, module, function, call):
     sabotage(client, min(client.nthreads()), f"gpuhist_dist.{module}", function, call)
     with setbacks("is gone"):
         assert together(client, matrix) == alone(X, Y)
+
+
+class SlowDownOnPlateaus(TrainingCallback):
+    """Keeps its state where the manual says to."""
+
+    def after_iteration(self, model, epoch, evals_log):
+        scores, plateaus = evals_log["train"]["rmse"], int(model.attr("plateaus") or 0)
+        if epoch and scores[-1] > 0.9 * scores[-2]:
+            model.set_attr(plateaus=str(plateaus + 1))
+            model.set_param("eta", 0.3 / (plateaus + 2))
+        return False
+
+
+def test_a_callbacks_state_survives_in_the_models_attributes(client, tmp_path):
+    steer = SlowDownOnPlateaus()
+    with setbacks("is gone"):
+        found = together(client, matrix_on(client), callbacks=[steer, Strike(tmp_path, 0, 6)])
+    assert found == alone(X, Y, callbacks=[steer])
+    assert int(gh.Booster(model_file=found[0]).attr("plateaus")) > 2
 
 
 def test_a_kill_under_ucx(client, tmp_path):
@@ -208,33 +226,54 @@ def test_a_retired_worker_and_then_more_workers(tmp_path):
     assert [line.count(",") + 1 for line in sizes if line.startswith("rows on")] == [2, 3]
 
 
-DOOMED = """
-import sys
-from tests.dask import test_recovery
+def test_a_matrix_and_its_client_outlive_a_scheduler():
+    with on_threads(2) as first:
+        client = Client(first.scheduler_address, set_as_default=False, timeout=60)
+        matrix, port = matrix_on(client), first.scheduler.port
+        together(client, matrix)
+        # As if it had been killed: a scheduler that closes tells its clients to close too.
+        first.scheduler.client_comms[client.id].send = lambda *messages: None
+    eventually(lambda: client.status == "connecting")
+    with on_threads(2, scheduler_port=port), client:
+        eventually(lambda: client.status == "running")
+        assert together(client, matrix) == alone(X, Y)
 
-if __name__ == "__main__":
-    test_recovery.train_until_killed(sys.argv[1])
-"""
+
+@contextlib.contextmanager
+def in_one_process(function, folder):
+    """Runs a function of this module, whose cluster then shares its fate."""
+    code = f"import sys, {__name__} as tests; tests.{function.__name__}(sys.argv[1])"
+    command = [sys.executable, "-c", code, folder]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def train_through_a_pause(folder):
+    with on_threads(2) as cluster, Client(cluster) as client, setbacks():
+        strike = Strike(folder, 0, 3, signal.SIGSTOP)
+        assert together(client, matrix_on(client), SOON, callbacks=[strike]) == alone(X, Y)
+
+
+def test_a_pause_of_the_whole_cluster_is_nobodys_fault(tmp_path):
+    with in_one_process(train_through_a_pause, tmp_path) as process:
+        eventually(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED, 120)
+        time.sleep(SOON["timeout"] + 2)
+        process.send_signal(signal.SIGCONT)
+        assert process.wait(120) == 0
 
 
 def train_until_killed(folder):
-    from distributed import LocalCluster
-
-    from gpuhist_dist.dask.local import LOOPBACK
-
-    cluster = LocalCluster(n_workers=2, processes=False, protocol="tcp", **LOOPBACK)
-    with Client(cluster) as client:
+    with on_threads(2) as cluster, Client(cluster) as client:
         params = PARAMS | {"checkpoint_dir": folder}
         together(client, matrix_on(client), params, 30, callbacks=[Dawdle(1)])
 
 
 def test_checkpoints_outlive_client_and_scheduler(client, tmp_path):
-    root = Path(__file__).parents[2]
-    with subprocess.Popen([sys.executable, "-c", DOOMED, tmp_path], cwd=root) as doomed:
-        try:
-            eventually(lambda: len(list(tmp_path.glob("checkpoint-*.zip"))) == 2, 120)
-        finally:
-            doomed.kill()
+    with in_one_process(train_until_killed, tmp_path):
+        eventually(lambda: len(list(tmp_path.glob("checkpoint-*.zip"))) == 2, 120)
     params, starts = {"checkpoint_dir": tmp_path}, []
     with Watcher(on_start=lambda progress: starts.append(progress.epochs)):
         assert together(client, matrix_on(client), params, 30) == alone(X, Y, rounds=30)

@@ -1,14 +1,12 @@
-"""Exceptions, cancellation, and many fits on one cluster."""
+"""Many fits on one cluster."""
 
 import asyncio
+import ctypes
 import gc
-import os
-import signal
-import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
-import dask
 import dask.array as da
 import numpy as np
 import psutil
@@ -16,26 +14,23 @@ import pytest
 from distributed import Client, get_client
 
 from gpuhist_dist import dask as dgh
-from gpuhist_dist import version
 from gpuhist_dist.callback import TrainingCallback
-from gpuhist_dist.collective import Config, get_rank
-from gpuhist_dist.dask import rank, shelf
-from gpuhist_dist.dask.coordinator import Coordinator
+from gpuhist_dist.collective import get_rank
+from gpuhist_dist.dask import shelf
 from gpuhist_dist.errors import (
-    CollectiveError,
     ParameterError,
-    SynchronizationError,
     TrainingStopped,
 )
 from gpuhist_dist.training.journal import Watcher
 from tests.dask.clusters import (
     PARAMS,
     Dawdle,
-    Gate,
     alone,
-    chunked,
+    assert_workers_are_free,
+    coordinator_of,
     cpu_cluster,
     eventually,
+    matrix_on,
     table,
     together,
 )
@@ -44,126 +39,74 @@ X, Y = table()
 FOREVER = {"rounds": 100_000, "callbacks": [Dawdle(0.02)]}
 
 
-def matrix_on(client):
-    return dgh.DaskDMatrix(client, chunked(X, 170), chunked(Y, 170))
+def test_more_awaited_fits_than_the_event_loop_has_threads(client):
+    async def fits():
+        # Dask needs one of these threads to look up a host name, for each new connection.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2))
+        address = client.scheduler.address.replace("127.0.0.1", "localhost")
+        async with Client(address, asynchronous=True, set_as_default=False) as own:
+            matrix, params = await matrix_on(own), PARAMS | {"timeout": 20}
+            return await asyncio.gather(*(dgh.train(own, params, matrix, n) for n in range(1, 5)))
+
+    models = [out["booster"].save_raw("json") for out in asyncio.run(fits())]
+    assert models == [alone(X, Y, rounds=n)[0] for n in range(1, 5)]
 
 
-def coordinator_of(client):
-    return client.cluster.scheduler.plugins[Coordinator.name]
+def test_a_fit_that_fails_late_leaves_the_next_its_shards(client):
+    matrix, finished, launching = matrix_on(client), threading.Event(), threading.Event()
 
+    def lag(_):
+        eventually(lambda: not coordinator_of(client).holders)
+        finished.set()
+        assert launching.wait(60)
+        raise KeyError
 
-def assert_workers_are_free(client):
-    tasks = [client.submit(int, workers=[each], pure=False) for each in client.nthreads()]
-    assert [task.result(timeout=5) for task in tasks] == [0] * 4
+    def first():
+        with Watcher(lag):
+            together(client, matrix)
 
-
-class Peculiar(Exception):
-    pass
-
-
-def fail_on_rank_two(margins, dtrain):
-    if get_rank() == 2:
-        raise Peculiar("no gradient today", 42)
-    return margins - dtrain.get_label(), np.ones_like(margins)
-
-
-class FailLate(TrainingCallback):
-    def __init__(self, error):
-        self.error = error
-
-    def after_iteration(self, model, epoch, evals_log):
-        if (get_rank(), epoch) == (2, 3):
-            raise self.error
-        return False
-
-
-@pytest.mark.parametrize(
-    ("options", "kind"),
-    [
-        ({"obj": fail_on_rank_two}, Peculiar),
-        ({"callbacks": [FailLate(Peculiar("no gradient today", 42))]}, Peculiar),
-        ({"callbacks": [FailLate(ConnectionError("no gradient today"))]}, ConnectionError),
-    ],
-)
-def test_an_exception_on_one_rank_reaches_the_client_as_itself(client, options, kind):
-    matrix = matrix_on(client)
-    with pytest.raises(kind, match=r"(?s)no gradient today.*Raised on rank 2, worker tcp"):
-        together(client, matrix, **options)
-    assert_workers_are_free(client)
-    assert together(client, matrix) == alone(X, Y)
-
-
-class Diverge(TrainingCallback):
-    def before_iteration(self, model, epoch, evals_log):
-        if (get_rank(), epoch) == (3, 2):
-            model.set_param("eta", 0.123)
-        return False
-
-
-def test_debug_synchronize_finds_a_planted_difference(client):
-    with pytest.raises(SynchronizationError, match="rank 3 differs from rank 0 in tree 2 at node"):
-        together(client, matrix_on(client), {"debug_synchronize": True}, callbacks=[Diverge()])
-
-
-def test_the_log_arrives_while_the_ranks_still_train(client, tmp_path):
-    lines = []
-
-    def log(line):
-        lines.append(line)
-        (tmp_path / "gate").touch()
-
-    with Watcher(log=log):
-        together(client, matrix_on(client), verbose_eval=True, callbacks=[Gate(tmp_path / "gate")])
-    assert [line.split()[0] for line in lines] == [f"[{epoch}]" for epoch in range(8)]
-
-
-def test_ctrl_c_frees_the_workers_and_keeps_the_model(client):
-    def interrupt(finished):
-        if finished.epoch == 3:
-            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with Watcher(interrupt), pytest.raises(KeyboardInterrupt) as stop:
-            together(client, matrix_on(client), **FOREVER)
-    finally:
-        signal.signal(signal.SIGINT, before)
-    assert_workers_are_free(client)
-    rounds = stop.value.booster.num_boosted_rounds()
-    assert rounds > 3
-    assert (stop.value.booster.save_raw("json"), stop.value.history) == alone(X, Y, rounds=rounds)
-
-
-def test_cancelling_a_coroutine(client):
-    async def cancel():
-        address, started = client.scheduler.address, threading.Event()
-        async with Client(address, asynchronous=True, set_as_default=False) as other:
-            matrix = await matrix_on(other)
-            with Watcher(lambda finished: started.set()):
-                fit = asyncio.create_task(dgh.train(other, PARAMS, matrix, 100_000))
-            await asyncio.to_thread(started.wait, 60)
-            fit.cancel()
-            with pytest.raises(asyncio.CancelledError) as stop:
-                await fit
-            assert stop.value.booster.num_boosted_rounds() > 0
-
-    asyncio.run(cancel())
-    assert_workers_are_free(client)
-
-
-def test_a_client_that_closes_frees_the_workers(client):
-    other, started = Client(client.scheduler.address, set_as_default=False), threading.Event()
-
-    def fit():
-        with Watcher(lambda finished: started.set()):
-            together(other, matrix_on(other), **FOREVER)
+    def until_the_first_has_failed(line):
+        if line.startswith("rows on each rank"):
+            launching.set()
+            assert isinstance(failing.exception(60), KeyError)
 
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(fit)
-        assert started.wait(60)
-        other.close()
-        assert isinstance(running.exception(60), CollectiveError)
-    assert_workers_are_free(client)
+        failing = pool.submit(first)
+        assert finished.wait(60)
+        with Watcher(log=until_the_first_has_failed):
+            assert together(client, matrix, {"verbosity": 2}) == alone(X, Y)
+
+
+class HoldTheGil(TrainingCallback):
+    def __init__(self, gate):
+        self.gate = gate
+
+    def after_iteration(self, model, epoch, evals_log):
+        if (get_rank(), epoch) == (1, 1):
+            eventually(self.gate.exists)
+            ctypes.PyDLL(None).sleep(4)
+        return False
+
+
+def test_a_waiting_fits_timeout_does_not_apply_to_the_one_that_runs(client, tmp_path):
+    matrix, workers = matrix_on(client), set(client.nthreads())
+    together(client, matrix, rounds=0)  # which installs the coordinator
+    impatient = Watcher()
+
+    def wait_in_line():
+        with impatient:
+            together(client, matrix, {"timeout": 2})
+
+    with ThreadPoolExecutor(2) as pool:
+        running = pool.submit(together, client, matrix, callbacks=[HoldTheGil(tmp_path / "gate")])
+        eventually(lambda: coordinator_of(client).holders)
+        pool.submit(wait_in_line)
+        eventually(lambda: coordinator_of(client).waiting)
+        (tmp_path / "gate").touch()
+        time.sleep(3.5)
+        impatient.stop()  # once it had the workers, it might give up on those of a busy machine
+        assert running.result() == alone(X, Y)
+    assert set(client.nthreads()) == workers
 
 
 def test_five_fits_from_two_clients_with_one_cancelled(client):
@@ -221,59 +164,6 @@ class Nest(TrainingCallback):
 def test_a_callback_cannot_wait_for_its_own_cluster(client):
     with pytest.raises(ParameterError, match="its own fit is holding"):
         together(client, matrix_on(client), callbacks=[Nest()])
-
-
-def test_workers_of_another_release_are_refused(client):
-    def claim(release):
-        version.__version__ = release
-
-    matrix, odd = matrix_on(client), min(client.nthreads())
-    client.run(claim, "0.0.1", workers=[odd])
-    try:
-        with pytest.raises(CollectiveError, match=f"worker {odd} has gpuhist_dist 0.0.1, but the"):
-            together(client, matrix)
-    finally:
-        client.run(claim, version.__version__)
-
-
-def listened_on(client, fit):
-    def spy():
-        original, rank.seen = rank.listen, None
-
-        def listen(network):
-            rank.listen, listener = original, original(network)
-            rank.seen = listener.getsockname()
-            return listener
-
-        rank.listen = listen
-
-    client.run(spy)
-    assert fit() == alone(X, Y)
-    return list(client.run(lambda: rank.seen).values())
-
-
-def test_listeners_keep_to_the_interface_and_port_range(client):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        low = taken.getsockname()[1]
-        with dask.config.set(
-            {"gpuhist.port-range": f"{low}-{low + 30}", "gpuhist.interface": "lo"}
-        ):
-            found = listened_on(client, lambda: together(client, matrix_on(client)))
-        assert all(host == "127.0.0.1" and low < port <= low + 30 for host, port in found)
-        with pytest.raises(CollectiveError, match=f"no port from {low} to {low}"):
-            together(client, matrix_on(client), coll_cfg=Config(worker_port=lambda: low))
-
-
-@pytest.mark.parametrize(
-    ("setting", "message"),
-    [
-        ({"gpuhist.interface": "absent0"}, "'absent0', but worker .* has addresses only on .*lo"),
-        ({"gpuhist.port-range": "9010-9000"}, "must be like '9000-9010'"),
-    ],
-)
-def test_wrong_network_settings_are_named(client, setting, message):
-    with dask.config.set(setting), pytest.raises(ValueError, match=message):
-        together(client, matrix_on(client))
 
 
 def usage():

@@ -1,0 +1,180 @@
+"""Exceptions and cancellation."""
+
+import asyncio
+import gc
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client
+
+from gpuhist_dist import dask as dgh
+from gpuhist_dist.callback import TrainingCallback
+from gpuhist_dist.collective import get_rank
+from gpuhist_dist.dask import shelf
+from gpuhist_dist.errors import (
+    CollectiveError,
+    SynchronizationError,
+)
+from gpuhist_dist.training.journal import Watcher
+from tests.dask.clusters import (
+    PARAMS,
+    Dawdle,
+    Gate,
+    alone,
+    assert_workers_are_free,
+    eventually,
+    matrix_on,
+    table,
+    together,
+)
+
+X, Y = table()
+FOREVER = {"rounds": 100_000, "callbacks": [Dawdle(0.02)]}
+
+
+class Peculiar(Exception):
+    pass
+
+
+def fail_on_rank_two(margins, dtrain):
+    if get_rank() == 2:
+        raise Peculiar("no gradient today", 42)
+    return margins - dtrain.get_label(), np.ones_like(margins)
+
+
+class FailLate(TrainingCallback):
+    def __init__(self, error):
+        self.error = error
+
+    def after_iteration(self, model, epoch, evals_log):
+        if (get_rank(), epoch) == (2, 3):
+            raise self.error
+        return False
+
+
+@pytest.mark.parametrize(
+    ("options", "kind"),
+    [
+        ({"obj": fail_on_rank_two}, Peculiar),
+        ({"callbacks": [FailLate(Peculiar("no gradient today", 42))]}, Peculiar),
+        ({"callbacks": [FailLate(ConnectionError("no gradient today"))]}, ConnectionError),
+    ],
+)
+def test_an_exception_on_one_rank_reaches_the_client_as_itself(client, options, kind):
+    matrix = matrix_on(client)
+    with pytest.raises(kind, match=r"(?s)no gradient today.*Raised on rank 2, worker tcp"):
+        together(client, matrix, **options)
+    assert_workers_are_free(client)
+    assert together(client, matrix) == alone(X, Y)
+
+
+class Diverge(TrainingCallback):
+    def before_iteration(self, model, epoch, evals_log):
+        if (get_rank(), epoch) == (3, 2):
+            model.set_param("eta", 0.123)
+        return False
+
+
+def test_debug_synchronize_finds_a_planted_difference(client):
+    with pytest.raises(SynchronizationError, match="rank 3 differs from rank 0 in tree 2 at node"):
+        together(client, matrix_on(client), {"debug_synchronize": True}, callbacks=[Diverge()])
+
+
+def test_the_log_arrives_while_the_ranks_still_train(client, tmp_path):
+    lines = []
+
+    def log(line):
+        lines.append(line)
+        (tmp_path / "gate").touch()
+
+    with Watcher(log=log):
+        together(client, matrix_on(client), verbose_eval=True, callbacks=[Gate(tmp_path / "gate")])
+    assert [line.split()[0] for line in lines] == [f"[{epoch}]" for epoch in range(8)]
+
+
+def test_ctrl_c_frees_the_workers_and_keeps_the_model(client):
+    def interrupt(finished):
+        if finished.epoch == 3:
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with Watcher(interrupt), pytest.raises(KeyboardInterrupt) as stop:
+            together(client, matrix_on(client), **FOREVER)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert_workers_are_free(client)
+    rounds = stop.value.booster.num_boosted_rounds()
+    assert rounds > 3
+    assert (stop.value.booster.save_raw("json"), stop.value.history) == alone(X, Y, rounds=rounds)
+
+
+def test_cancelling_a_coroutine(client):
+    async def cancel():
+        address, started = client.scheduler.address, threading.Event()
+        async with Client(address, asynchronous=True, set_as_default=False) as other:
+            matrix = await matrix_on(other)
+            with Watcher(lambda finished: started.set()):
+                fit = asyncio.create_task(dgh.train(other, PARAMS, matrix, 100_000))
+            await asyncio.to_thread(started.wait, 60)
+            fit.cancel()
+            with pytest.raises(asyncio.CancelledError) as stop:
+                await fit
+            assert stop.value.booster.num_boosted_rounds() > 0
+
+    asyncio.run(cancel())
+    assert_workers_are_free(client)
+
+
+def test_a_coroutine_is_cancelled_while_its_data_is_computed(client, tmp_path):
+    def read():
+        (tmp_path / "reading").touch()
+        eventually((tmp_path / "gate").exists)
+        return X
+
+    async def cancel():
+        async with Client(client.scheduler.address, asynchronous=True, set_as_default=False) as own:
+            data = da.from_delayed(dask.delayed(read)(), X.shape, X.dtype)
+            making = asyncio.ensure_future(dgh.DaskDMatrix(own, data))
+            await asyncio.to_thread(eventually, (tmp_path / "reading").exists)
+            making.cancel()
+            await asyncio.wait([making], timeout=20)
+            stopped = making.cancelled()
+            (tmp_path / "gate").touch()
+            return stopped
+
+    assert asyncio.run(cancel())
+
+
+def test_a_kept_exception_keeps_no_shards(client):
+    gc.collect()
+    with pytest.raises(Peculiar) as kept:
+        together(client, matrix_on(client), callbacks=[FailLate(Peculiar())])
+    eventually(lambda: not any(client.run(lambda: len(shelf.shelved)).values()))
+    assert kept.value.booster.num_boosted_rounds() > 0
+
+
+def test_a_callback_that_cannot_be_sent_is_named(client):
+    with pytest.raises(TypeError, match=r"(?s)lock.*Callbacks and custom functions"):
+        together(client, matrix_on(client), callbacks=[FailLate(threading.Lock())])
+
+
+def test_a_client_that_closes_frees_the_workers(client):
+    other, started = Client(client.scheduler.address, set_as_default=False), threading.Event()
+
+    def fit():
+        with Watcher(lambda finished: started.set()):
+            together(other, matrix_on(other), **FOREVER)
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(fit)
+        assert started.wait(60)
+        other.close()
+        assert isinstance(running.exception(60), CollectiveError)
+    assert_workers_are_free(client)
