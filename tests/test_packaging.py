@@ -7,6 +7,7 @@ import sys
 import tomllib
 import zipfile
 
+import pandas as pd
 import pytest
 
 from tests.deploy.programs import ROOT, attempt, run, undisturbed_model, write_job
@@ -14,7 +15,8 @@ from tests.deploy.programs import ROOT, attempt, run, undisturbed_model, write_j
 pytestmark = [pytest.mark.deployment, pytest.mark.timeout(1800)]
 
 PYTHONS = os.environ.get("PYTHONS", sys.executable).split()
-EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = PROJECT["optional-dependencies"]
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +78,21 @@ def test_a_missing_extra_gives_its_command(installed, tmp_path):
     for requirement, program, *arguments in uses:
         done = attempt(installed / program, *arguments, cwd=tmp_path)
         assert done.returncode == 1 and f"pip install {requirement}" in done.stderr, done.stderr
+
+
+def test_the_oldest_versions_allowed_give_the_same_model(python, wheel, tmp_path):
+    if not run(python, "--version").startswith("Python 3.11."):
+        pytest.skip("they have no wheels for a later Python")
+    job, programs = write_job(tmp_path), tmp_path / "venv" / "bin"
+    pd.read_parquet(tmp_path / "rows").to_csv(tmp_path / "rows.csv", index=False)
+    run(python, "-m", "venv", programs.parent)
+    oldest = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]
+    run(programs / "pip", "install", "--no-compile", wheel, *oldest)
+    assert "--label" in run(programs / "gpuhist", "train", "--help")
+    run(programs / "gpuhist", "train", job, "--workers=2", cwd=tmp_path)
+    assert (tmp_path / "model.json").read_bytes() == undisturbed_model(job)
+    run(programs / "gpuhist", "predict", "model.json", "rows.csv", "--out=y.csv", cwd=tmp_path)
+    assert len((tmp_path / "y.csv").read_text().splitlines()) == 2001
 
 
 @pytest.mark.parametrize("cuda", ["12", "13"])
