@@ -76,6 +76,8 @@ def admit(fields: dict[str, Any], roots: Roots, folder: StateFolder, store: Stor
     for field, path in job.locations().items():
         if "://" not in path and (fault := _fault(field, path)):
             raise ParameterError(f"{field}: {path!r} {fault}")
+    if job.out and list(job.locations().values()).count(job.out) > 1:
+        raise ParameterError(f"out: {job.out!r} is an input of this job")
     if isinstance(job, TrainJob):
         _check_training(job)
     elif job.out and PurePosixPath(job.out).suffix.lower() not in TABLE_SUFFIXES:

@@ -21,7 +21,7 @@ from gpuhist_dist.service.dispatcher import Dispatcher
 from gpuhist_dist.service.folder import MODEL, PREDICTIONS, StateFolder
 from gpuhist_dist.service.gate import Gate
 from gpuhist_dist.service.gauges import Gauges, Stopwatch
-from gpuhist_dist.service.records import Health, JobDetail, JobPage, State
+from gpuhist_dist.service.records import IDEMPOTENCY_KEY, Health, JobDetail, JobPage, State
 from gpuhist_dist.service.roots import Roots
 from gpuhist_dist.service.store import LAST_NUMBER, Conflict, NoSuchJob, QueueFull, Store
 from gpuhist_dist.service.stream import event_stream
@@ -128,7 +128,7 @@ def submit_job(
         str | None,
         Header(
             alias="Idempotency-Key",
-            pattern=r"^[!-~]([ -~]{0,198}[!-~])?$",
+            pattern=IDEMPOTENCY_KEY,
             description="A request that is repeated with the same key makes no second job.",
         ),
     ] = None,

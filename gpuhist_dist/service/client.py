@@ -1,6 +1,7 @@
 """The service as the `submit` and `jobs` commands see it."""
 
 import json
+import re
 import ssl
 import time
 import uuid
@@ -12,7 +13,7 @@ from urllib.parse import quote
 import httpx
 
 from gpuhist_dist.errors import GPUHistError, ParameterError
-from gpuhist_dist.service.records import FINISHED
+from gpuhist_dist.service.records import FINISHED, IDEMPOTENCY_KEY
 
 ANSWER_SECONDS = 60
 RETRY_SECONDS = 0.5
@@ -30,8 +31,8 @@ class Unreachable(GPUHistError):
 class ServiceClient:
     def __init__(self, url: str, token: str, ca_cert: Path | None = None) -> None:
         self.url = url
-        if not url.startswith(("http://", "https://")):
-            raise ParameterError(f"the service's URL must begin with http:// or https://: {url}")
+        if not re.fullmatch(r"https?://(\[[^]]+]|[^\s/:]+)(:\d+)?(/\S*)?", url):
+            raise ParameterError(f"the service's URL must be like http://HOST:PORT, not {url!r}")
         self._http = httpx.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {token}"},
@@ -71,6 +72,8 @@ class ServiceClient:
 
     def submit(self, fields: Json, key: str | None = None) -> Json:
         """If the answer is lost the request is repeated, and its key keeps it to one job."""
+        if key and not re.fullmatch(IDEMPOTENCY_KEY, key):
+            raise ParameterError("a key is up to 200 ASCII characters, with no space at either end")
         headers = {"Idempotency-Key": key or uuid.uuid4().hex, "Content-Type": "application/json"}
         body = json.dumps(fields, default=str)
 

@@ -99,9 +99,10 @@ def execute(order: Order, service: Connection) -> None:
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     reporter = Reporter(service, order.roots)
     signal.signal(signal.SIGTERM, lambda *_: reporter.stop())
-    client = None
+    client = connection = None
     try:
         client = Client(order.cluster.address, timeout=ANSWER_SECONDS)
+        connection = client.scheduler_comm
         with warnings_to(reporter.warn):
             verdict = Verdict("succeeded", _run(order, client, reporter))
     except TrainingStopped:
@@ -109,18 +110,20 @@ def execute(order: Order, service: Connection) -> None:
     except Exception as error:
         # The checkpoint is saved, so a request to stop need not wait for a silent scheduler.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        verdict = STOPPED if reporter.stopping else _blame(error, order, client)
+        verdict = STOPPED if reporter.stopping else _blame(error, order, client, connection)
     reporter.send(verdict)
     if client and verdict.kind != "interrupted":
         client.close()
     os._exit(0)
 
 
-def _blame(error: Exception, order: Order, client: Client | None) -> Verdict:
+def _blame(error: Exception, order: Order, client: Client | None, connection: Any) -> Verdict:
     """A job has only failed if the cluster that it started on is still there."""
     now = sight(client) if client else None
     if now is None or now.identity != order.cluster.identity:
         return Verdict("interrupted", "the scheduler was lost")
+    if client and client.scheduler_comm is not connection:  # Dask has quietly made another
+        return Verdict("interrupted", "the connection to the scheduler was lost")
     if not now.workers:
         return Verdict("interrupted", "the cluster lost all its workers")
     known = isinstance(error, GPUHistError)

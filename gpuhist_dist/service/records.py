@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 STATES: tuple[State, ...] = get_args(State)
 FINISHED = STATES[2:]
+IDEMPOTENCY_KEY = r"^[!-~]([ -~]{0,198}[!-~])?$"
 
 
 class _Record(BaseModel):

@@ -114,6 +114,7 @@ def test_a_failure_touches_no_other_job(server):
         ({"data": "absent.csv"}, "data: "),
         ({"data": "x" * 300}, "data: "),
         ({"out": "absent/model.json"}, "out: "),
+        ({"out": "./rows.parquet"}, "out: "),
         ({"params": {"max_dept": 3}}, "params: unknown or unsupported parameter 'max_dept'"),
         ({"params": {"eval_metric": "rsme"}}, "params: eval_metric='rsme'"),
         ({"params": {"base_score": "{[]: 1}"}}, "params: base_score"),

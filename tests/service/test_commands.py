@@ -92,6 +92,9 @@ def test_a_job_is_listed_shown_cancelled_and_deleted(server, gpuhist, tmp_path):
 def test_errors_name_their_cause(server, gpuhist, monkeypatch, tmp_path):
     assert "error: rounds: " in gpuhist("submit", job_file(server, rounds="many"), status=1)
     assert "no column 'z'" in gpuhist("submit", job_file(server, label="z"), "-f", status=1)
+    for key in (" spaced", "two\nlines", "é"):
+        assert "a key is up to 200" in gpuhist("submit", job_file(server), "--key", key, status=1)
+    assert "http://HOST:PORT" in gpuhist("jobs", "list", "--url", "http://127.0.0.1:x", status=1)
     assert "error: state: " in gpuhist("jobs", "list", "--state", "done", status=1)
     (tmp_path / "token").write_text("wrong\n")
     assert "not accept this token" in gpuhist("jobs", "list", "--token-file", "token", status=1)

@@ -14,6 +14,7 @@ from contextlib import ExitStack, closing, contextmanager
 import httpx
 import psutil
 import pytest
+from distributed import Client
 
 import gpuhist_dist as gh
 from gpuhist_dist.service.client import ServiceClient
@@ -144,6 +145,18 @@ def test_a_job_that_always_dies_fails_in_the_end(server):
     eventually(killed_enough)
     assert "5 times without progress" in server.job(doomed)["error"]
     assert (server.job(beside)["state"], server.job(beside)["restarts"]) == ("running", 0)
+
+
+def test_a_job_resumes_after_losing_its_connection_to_a_scheduler_that_lives(server):
+    def hang_up(dask_scheduler):
+        for turn in dask_scheduler.plugins["gpuhist-coordinator"].holders:
+            dask_scheduler.client_comms[turn.client].abort()
+
+    job = server.submit(ENDLESS)
+    server.past(job, 0)
+    with Client(server.scheduler(), set_as_default=False) as client:
+        client.run_on_scheduler(hang_up)
+    assert going_on(server, job, 1)["restarts"] == 1
 
 
 @contextmanager

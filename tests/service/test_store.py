@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from gpuhist_dist.errors import StorageError
+from gpuhist_dist.jobs.spec import parse_job
+from gpuhist_dist.service.admission import read_fields
 from gpuhist_dist.service.folder import StateFolder
 from gpuhist_dist.service.store import FORMAT, Store
 
@@ -24,7 +26,9 @@ def test_a_store_of_format_1_is_read_and_goes_on(tmp_path):
         assert (done.name, done.state) == ("done", "succeeded")
         assert done.metrics == {"train": {"rmse": 0.5}}
         assert store.get(done.id).result.importances[0].feature == "a"
-        assert store.add(FIELDS | {"name": "done"}, "key", 10) == (store.get(done.id), False)
+        again = read_fields(b"{name: done, data: rows.csv, label: y, rounds: 2}")
+        assert store.add(again, "key", 10) == (store.get(done.id), False)
+        assert parse_job(store.get(waiting.id).job).rounds == 2
         assert [event.kind for event in store.events(done.id, 0)][2] == "progress"
         store.recover(())
         assert store.ids("queued") == [running.id, waiting.id]
