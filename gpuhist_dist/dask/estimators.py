@@ -120,7 +120,7 @@ class DaskModel(estimators.GPUHistModel):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         for name in ("fit", "predict", "predict_proba", "apply", "score"):
-            if cls.__module__ == __name__ and hasattr(cls, name):
+            if DaskModel in cls.__bases__ and hasattr(cls, name):
                 setattr(cls, name, _awaitable(getattr(cls, name)))
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -181,8 +181,22 @@ class DaskGPUHistRFRegressor(estimators.GPUHistRFRegressor, DaskModel):
     _defaults = estimators.GPUHistRFRegressor._defaults | CLUSTER
 
 
-DaskXGBClassifier = DaskGPUHistClassifier
-DaskXGBRegressor = DaskGPUHistRegressor
-DaskXGBRanker = DaskGPUHistRanker
-DaskXGBRFClassifier = DaskGPUHistRFClassifier
-DaskXGBRFRegressor = DaskGPUHistRFRegressor
+# Classes rather than aliases, for the reason in gpuhist_dist/sklearn.py.
+class DaskXGBClassifier(DaskGPUHistClassifier):
+    """DaskGPUHistClassifier, under XGBoost's name."""
+
+
+class DaskXGBRegressor(DaskGPUHistRegressor):
+    """DaskGPUHistRegressor, under XGBoost's name."""
+
+
+class DaskXGBRanker(DaskGPUHistRanker):
+    """DaskGPUHistRanker, under XGBoost's name."""
+
+
+class DaskXGBRFClassifier(DaskGPUHistRFClassifier):
+    """DaskGPUHistRFClassifier, under XGBoost's name."""
+
+
+class DaskXGBRFRegressor(DaskGPUHistRFRegressor):
+    """DaskGPUHistRFRegressor, under XGBoost's name."""

@@ -172,6 +172,9 @@ def test_xgboosts_names_give_xgboosts_steps_and_family():
     for name in set(names) - {"XGBModel"}:
         ours, own = getattr(gh, name), getattr(gh, name.replace("XGB", "GPUHist"))
         assert list(make_pipeline(ours()).named_steps) == [name.lower()]
+        assert list(make_pipeline(getattr(gh.dask, f"Dask{name}")()).named_steps) == [
+            f"dask{name.lower()}"
+        ]
         assert ours().get_params() == own().get_params()
         for base in names:
             expected = issubclass(getattr(xgb, name), getattr(xgb, base))
