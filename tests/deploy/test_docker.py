@@ -117,9 +117,12 @@ def test_the_image_serves_as_it_stands(images, cpu_container, inside):
 def test_any_user_trains_a_job_file(cpu_container, inside, tmp_path):
     """As `docker run --user` does, with a number that the image has no account for."""
     job = write_job(tmp_path / "data")
-    shutil.chown(job.parent, 4321)
-    train = ["gpuhist", "train", "job.yaml"]
-    run(*inside(cpu_container, *train, env={"HOME": "/"}, options=["--user=4321"]))
+    # The other tests share this container, and their user could not write in this one's caches.
+    (tmp_path / "tmp").mkdir()
+    for folder in ("data", "tmp"):
+        shutil.chown(tmp_path / folder, 4321)
+    options = ["--user=4321", f"--volume={tmp_path}/tmp:/tmp"]
+    run(*inside(cpu_container, "gpuhist", "train", "job.yaml", env={"HOME": "/"}, options=options))
     assert job.with_name("model.json").read_bytes() == undisturbed_model(job)
 
 
