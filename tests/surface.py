@@ -16,9 +16,6 @@ from gpuhist_dist.service.api import routes
 
 PINNED = Path(__file__).with_name("surface.txt")
 MODULES = ["", ".dask", ".callback", ".collective", ".core", ".plotting", ".sklearn"]
-# Star imports leave the estimators out, since they need scikit-learn.
-KINDS = ["Classifier", "Regressor", "Ranker", "RFClassifier", "RFRegressor"]
-DASK_ESTIMATORS = [prefix + kind for prefix in ("DaskGPUHist", "DaskXGB") for kind in KINDS]
 SPECIAL = ("__getitem__", "__iter__", "__await__")
 
 
@@ -27,8 +24,8 @@ def public_names():
     found = {}
     for suffix in MODULES:
         module = importlib.import_module(f"gpuhist_dist{suffix}")
-        names = dir(module) if module is gpuhist_dist else module.__all__
-        for name in [*names, *DASK_ESTIMATORS * (suffix == ".dask")]:
+        # Only dir() has the estimators, which need scikit-learn.
+        for name in dir(module) if "__dir__" in vars(module) else module.__all__:
             found[f"{module.__name__}.{name}"] = getattr(module, name)
     return found
 

@@ -53,6 +53,8 @@ sys.modules.update(dict.fromkeys(["sklearn", "matplotlib", "graphviz", "fastapi"
 import gpuhist_dist
 from gpuhist_dist import *
 from gpuhist_dist.dask import *
-assert "Booster" in dict(inspect.getmembers(gpuhist_dist)) and plot_tree and DaskDMatrix
+assert plot_tree and DaskDMatrix
+for module in (gpuhist_dist, gpuhist_dist.dask):
+    assert "train" in dict(inspect.getmembers(module))
 """
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

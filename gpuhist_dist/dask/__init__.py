@@ -1,6 +1,7 @@
 """Training and prediction on a Dask cluster, with the calls of `xgboost.dask`."""
 
 import importlib
+import importlib.util
 from typing import Any
 
 from gpuhist_dist.dask.matrix import DaskDMatrix, DaskQuantileDMatrix
@@ -24,4 +25,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*__all__, *_ESTIMATORS])
+    # help() reads every name, and would end at one that needs scikit-learn.
+    return sorted([*__all__, *(_ESTIMATORS if importlib.util.find_spec("sklearn") else ())])
