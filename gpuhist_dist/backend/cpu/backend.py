@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
@@ -22,6 +23,10 @@ STEPS_WORTH_A_THREAD = 60_000
 @functools.cache
 def _helpers(count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, thread_name_prefix="gpuhist")
+
+
+# A forked process inherits the pools without their threads, and would wait for them for ever.
+os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
 class CpuBackend(Backend):
