@@ -1,5 +1,6 @@
 """Raw rows as kernels read them: in the back end's memory, a bounded piece at a time."""
 
+import bisect
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -75,7 +76,7 @@ def cut(
     most_rows = limit // work_bytes if work_bytes else MOST_PIECE_ROWS
     for batch in batches:
         values = batch.values if isinstance(batch, SparseBatch) else batch
-        copied = on_device(values) != (backend.name == "cuda") or _is_backwards(batch)
+        copied = on_device(values) != (backend.name == "cuda") or _has_odd_strides(batch)
         begin = 0
         while begin < len(batch):
             end = min(len(batch), begin + most_rows)
@@ -87,21 +88,26 @@ def cut(
         offset += len(batch)
 
 
-def _is_backwards(batch: Batch) -> bool:
-    return not isinstance(batch, SparseBatch) and min(batch.strides) < 0
+def _has_odd_strides(batch: Batch) -> bool:
+    """Kernels step forwards, and by whole values."""
+    return not isinstance(batch, SparseBatch) and any(s < 0 or s % 4 for s in batch.strides)
 
 
 def _fitting(batch: Batch, begin: int, limit: int) -> int:
     """The end of the rows from `begin` that fit into `limit` bytes."""
     if not isinstance(batch, SparseBatch):
         return begin + limit // (4 * max(batch.shape[1], 1))
-    starts = batch.row_start
-    return int(starts.searchsorted(starts[begin : begin + 1] + limit // 8, "right")[0]) - 1
+
+    def bytes_before(row: int) -> int:
+        return 8 * (row + int(batch.row_start[row]))  # a row's start takes as much as a value
+
+    ends = range(len(batch) + 1)
+    return bisect.bisect_right(ends, bytes_before(begin) + limit - 8, key=bytes_before) - 1
 
 
 def _moved(batch: Batch, backend: Backend) -> Batch:
     if not isinstance(batch, SparseBatch):
-        return backend.asarray(batch.copy() if _is_backwards(batch) else batch)
+        return backend.asarray(batch.copy() if _has_odd_strides(batch) else batch)
     starts, features, values = map(backend.asarray, (batch.row_start, batch.features, batch.values))
     return SparseBatch(starts, features, values, batch.n_features)
 
@@ -125,8 +131,6 @@ def as_rows(backend: Backend, batch: Batch) -> Rows:
     if isinstance(batch, SparseBatch):
         arrays = (_flat(array) for array in (batch.values, batch.row_start, batch.features))
         return Rows(*arrays, len(batch), batch.n_features, 0, 0, 1)  # type: ignore[call-arg]
-    if any(stride % 4 for stride in batch.strides):
-        batch = backend.xp.ascontiguousarray(batch)
     absent = _flat(backend.empty(0, np.int64)), _flat(backend.empty(0, np.int32))
     strides = batch.strides[0] // 4, batch.strides[1] // 4
     return Rows(_flat(batch), *absent, len(batch), batch.shape[1], *strides, 0)
