@@ -12,14 +12,11 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __noinline__
 #define __shared__ static
-#define __constant__ static
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 struct alignas(8) int2 { int x, y; };
-struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(8) float2 { float x, y; };
 struct alignas(16) int4 { int x, y, z, w; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
@@ -144,8 +141,6 @@ T __shfl_xor_sync(unsigned all, T value, int mask) { return __shfl_sync(all, val
 template <class T>
 T __shfl_up_sync(unsigned all, T value, int by) { return __shfl_sync(all, value, threadIdx.x - (int(threadIdx.x & 31) >= by ? by : 0)); }
 template <class T>
-T __shfl_down_sync(unsigned all, T value, int by) { return __shfl_sync(all, value, threadIdx.x + (int(threadIdx.x & 31) + by < 32 ? by : 0)); }
-template <class T>
 unsigned __match_any_sync(unsigned, T value) {
   unsigned peers = 0;
   emulator::offer(value);
@@ -163,13 +158,10 @@ template <class T, class V> T atomicOr(T* at, V value) { return atomicExch(at, *
 template <class T, class V> T atomicMin(T* at, V value) { return atomicExch(at, min(*at, (T)value)); }
 template <class T, class V> T atomicMax(T* at, V value) { return atomicExch(at, max(*at, (T)value)); }
 template <class T> T __ldg(const T* at) { return *at; }
-template <class T> T __ldcs(const T* at) { return *at; }
-template <class T> T __ldcg(const T* at) { return *at; }
 
 static int __popc(unsigned x) { return __builtin_popcount(x); }
 static int __ffs(int x) { return __builtin_ffs(x); }
 static int __clz(int x) { return x ? __builtin_clz(x) : 32; }
-static int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 static unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   unsigned long long bytes = (unsigned long long)high << 32 | low;
   unsigned result = 0;

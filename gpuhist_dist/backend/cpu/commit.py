@@ -69,9 +69,8 @@ def _propose(
                 proposals.splits[own] = found[i]
         for i in range(proposals.splits[own].n_categories):
             category = sorted_keys[task * keys_per_task + proposals.splits[own].bin + i] & 0xFFFF
-            proposals.categories[own * tree.category_words + (category >> 5)] |= 1 << (
-                category & 31
-            )
+            word = own * tree.category_words + (category >> 5)
+            proposals.categories[word] |= 1 << (category & 31)
 
 
 @helper
@@ -256,6 +255,7 @@ def _speculate(tree: Growth, end: int, width: int) -> None:
             if builds and tree.nodes[number].priority >> 2 >= max(too_low, 1):
                 if not spare or progress.n_builds + builds > width:
                     break
+                # Here and below, a literal True would make Numba compile another copy.
                 _expand(tree, number, builds > 0)
                 spare -= 1
     _publish(tree, progress.n_nodes > 0)
