@@ -8,7 +8,6 @@ from pathlib import Path
 import fastapi
 import typer.main
 
-import gpuhist_dist
 from gpuhist_dist.cli import app
 from gpuhist_dist.jobs.spec import PredictJob, TrainJob
 from gpuhist_dist.params import ALIASES, OBJECTIVES, Params
