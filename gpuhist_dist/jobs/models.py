@@ -2,16 +2,15 @@
 
 from typing import Any
 
-import fsspec
-
 from gpuhist_dist.booster import Booster
+from gpuhist_dist.data.files.locations import locate
 from gpuhist_dist.errors import ModelError
 from gpuhist_dist.model import files
 
 
 def load_booster(location: str, params: dict[str, Any] | None = None) -> Booster:
     try:
-        system, path = fsspec.core.url_to_fs(location)
+        system, path = locate(location)
         with system.open(path, "rb") as file:
             raw = file.read(min(system.size(path), files.MAX_MODEL_BYTES + 1))
     except (OSError, ImportError, ValueError) as error:

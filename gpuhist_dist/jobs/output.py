@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import IO
 
-import fsspec
 import pyarrow as pa
 import pyarrow.compute as pc
 from fsspec.implementations.local import LocalFileSystem
 from pyarrow import csv
 
+from gpuhist_dist.data.files.locations import locate
 from gpuhist_dist.errors import ParameterError, StorageError
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -27,7 +27,7 @@ class Destination:
     def __init__(self, location: str, inputs: Iterable[str] = ()) -> None:
         self.location = location
         with self._reporting():
-            self._system, self._path = fsspec.core.url_to_fs(location)
+            self._system, self._path = locate(location)
             self._local = isinstance(self._system, LocalFileSystem)
             if self._local:
                 self._path = os.path.realpath(self._path)

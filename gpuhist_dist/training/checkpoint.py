@@ -12,10 +12,10 @@ import warnings
 import zipfile
 from contextlib import suppress
 
-import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from gpuhist_dist.booster import Booster
+from gpuhist_dist.data.files.locations import locate
 from gpuhist_dist.errors import GPUHistWarning, ModelError, StorageError
 from gpuhist_dist.params import Params
 from gpuhist_dist.training.progress import Progress
@@ -30,7 +30,7 @@ class CheckpointStore:
     def __init__(self, place: str) -> None:
         self.place = place
         try:
-            self._files, self._folder = fsspec.url_to_fs(place)
+            self._files, self._folder = locate(place)
         except (ImportError, ValueError) as error:
             raise StorageError(f"checkpoint_dir={place!r} cannot be used: {error}") from error
         self._good: list[str] = []  # files known to be whole, oldest first

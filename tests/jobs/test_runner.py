@@ -53,6 +53,17 @@ def test_a_job_gives_the_model_and_the_predictions_of_the_classifier(tmp_path, p
     np.testing.assert_array_equal(scores.iloc[:, 1:], classifier.predict_proba(PETS))
 
 
+def test_two_colons_in_a_local_name_are_part_of_it(tmp_path, pets):
+    folder = tmp_path / "run::1"
+    folder.mkdir()
+    data = folder / "pets.csv"
+    data.write_text(PETS.assign(kind=KINDS).to_csv(index=False))
+    model = train(folder, data, label="kind", checkpoint_dir=folder / "saved")
+    assert model == train(tmp_path, pets, label="kind")
+    assert list((folder / "saved").iterdir()) and not (tmp_path / "run").exists()
+    assert len(predict(folder, data)) == len(PETS)
+
+
 def test_ids_are_copied_as_written_and_text_stays_text_in_a_spreadsheet(tmp_path, pets, write):
     train(tmp_path, pets, label="kind")
     rows = write("COAT,key,size\nb,007,-1\nb,=1+1,-1\nb,NA,-1\nnew,-5,-1\n")

@@ -16,6 +16,7 @@ from urllib.parse import unquote
 import fsspec
 import pyarrow as pa
 
+from gpuhist_dist.data.files.locations import locate
 from gpuhist_dist.errors import DataError
 
 
@@ -71,7 +72,7 @@ class File:
 def list_files(source: str) -> list[File]:
     """In natural order, so that part 2 comes before part 10 as it did when they were written."""
     try:
-        system, path = fsspec.core.url_to_fs(source)
+        system, path = locate(source)
         if system.isfile(path):
             return [File(system, path, system.size(path) or 0)]
         if system.isdir(path):
