@@ -4,6 +4,7 @@ Threads are our own (`CpuBackend.spread`) rather than `prange`: Numba's default 
 aborts the process when two fits share it, and parallel loops compile several times slower.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -23,8 +24,15 @@ u32: Any = np.uint32
 u64: Any = np.uint64
 
 
+def _cached(function: Function, **options: Any) -> Function:
+    compiled: Any = numba.njit(nogil=True, **options)(function)
+    with contextlib.suppress(RuntimeError):  # no folder is writable, which only costs compile time
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
 def jit(function: Function) -> Function:
-    return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+    return _cached(function, error_model="numpy")
 
 
 BARE_OPTIONS: Any = {"_nrt": False, "error_model": "numpy"}
@@ -33,7 +41,7 @@ HELPER_OPTIONS: Any = BARE_OPTIONS | {"forceinline": True}
 
 def bare(function: Function) -> Function:
     """For code that never allocates: without reference counts, arrays are free to pass around."""
-    return cast(Function, numba.njit(nogil=True, cache=True, **BARE_OPTIONS)(function))
+    return _cached(function, **BARE_OPTIONS)
 
 
 def helper(function: Function) -> Function:
