@@ -19,6 +19,7 @@ from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
 from gpuhist_dist.dask.coordinator import Coordinator
 from gpuhist_dist.dask.local import LOOPBACK
+from tests.waiting import eventually
 
 PARAMS = {
     "device": "cpu",
@@ -109,14 +110,6 @@ def coordinator_of(client):
 def assert_workers_are_free(client):
     tasks = [client.submit(int, workers=[each], pure=False) for each in client.nthreads()]
     assert [task.result(timeout=5) for task in tasks] == [0] * len(tasks)
-
-
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.05)
-    return value
 
 
 def first_time(marker):

@@ -29,11 +29,11 @@ from tests.dask.clusters import (
     assert_workers_are_free,
     coordinator_of,
     cpu_cluster,
-    eventually,
     matrix_on,
     table,
     together,
 )
+from tests.waiting import eventually
 
 X, Y = table()
 FOREVER = {"rounds": 100_000, "callbacks": [Dawdle(0.02)]}

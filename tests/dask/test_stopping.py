@@ -28,11 +28,11 @@ from tests.dask.clusters import (
     Gate,
     alone,
     assert_workers_are_free,
-    eventually,
     matrix_on,
     table,
     together,
 )
+from tests.waiting import eventually
 
 X, Y = table()
 FOREVER = {"rounds": 100_000, "callbacks": [Dawdle(0.02)]}

@@ -16,8 +16,8 @@ from tests.deploy.programs import (
     require_private_network,
     run,
     running,
-    until,
 )
+from tests.waiting import eventually
 
 ETCD, API = "http://127.0.0.1:23790", "https://127.0.0.1:16443"
 
@@ -63,7 +63,7 @@ def api_server(folder):
         quiet = {"stderr": stack.enter_context((folder / "servers.log").open("w"))}
         stack.enter_context(running("etcd", f"--data-dir={folder}/etcd", *etcd, **quiet))
         stack.enter_context(running("kube-apiserver", *api.split(), **quiet))
-        until(certificate.exists)
+        eventually(certificate.exists)
         for step in (
             f"set-cluster test --server={API} --certificate-authority={certificate}",
             f"set-credentials admin --token={token}",
@@ -71,7 +71,7 @@ def api_server(folder):
             "use-context test",
         ):
             run("kubectl", "config", *step.split(), env=env)
-        until(lambda: attempt("kubectl", "get", "--raw=/readyz", env=env).returncode == 0)
+        eventually(lambda: attempt("kubectl", "get", "--raw=/readyz", env=env).returncode == 0)
         run("kubectl", "apply", "--server-side", "-f", definitions, env=env)
         run("kubectl", "wait", "--for=condition=Established", "crd", "--all", env=env)
         stack.enter_context(running(sys.executable, "-m", "kopf", *operator, env=env))

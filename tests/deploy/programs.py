@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -53,14 +52,6 @@ def running(*command, env=None, **options):
                 for member in family:
                     with contextlib.suppress(psutil.NoSuchProcess):
                         member.kill()
-
-
-def until(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.25)
-    return value
 
 
 def text_of(path):

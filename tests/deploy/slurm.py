@@ -4,7 +4,8 @@ import contextlib
 import os
 import socket
 
-from tests.deploy.programs import attempt, environment, require_private_network, run, running, until
+from tests.deploy.programs import attempt, environment, require_private_network, run, running
+from tests.waiting import eventually
 
 NODES = ("node1", "node2")
 SETTINGS = """
@@ -51,9 +52,9 @@ def slurm(folder):
     munge = [f"--{option}={folder}/munge.{suffix}" for option, suffix in files.items()]
     with contextlib.ExitStack() as stack:
         stack.enter_context(running("munged", "--foreground", *munge))
-        until((folder / "munge.socket").exists, 30)
+        eventually((folder / "munge.socket").exists, 30)
         stack.enter_context(running("slurmctld", "-D", env=env))
         for node in NODES:
             stack.enter_context(running("slurmd", "-D", "-N", node, env=env))
-        until(lambda: attempt("sinfo", "-ho", "%T %D", env=env).stdout == "idle 2\n", 60)
+        eventually(lambda: attempt("sinfo", "-ho", "%T %D", env=env).stdout == "idle 2\n", 60)
         yield env

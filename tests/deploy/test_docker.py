@@ -15,9 +15,9 @@ from tests.deploy.programs import (
     run,
     running,
     undisturbed_model,
-    until,
     write_job,
 )
+from tests.waiting import eventually
 
 pytestmark = [pytest.mark.deployment, pytest.mark.timeout(3600)]
 
@@ -70,7 +70,9 @@ def inside(images, tmp_path):
         shutil.chown(tmp_path / volume, 1000)
     volumes = [f"--volume={tmp_path / name}:/{name}" for name in ("data", "state", "tls")]
     with running(ROOT / "tests/deploy/loopback", "sleep", "infinity") as network:
-        until(lambda: any(child.name() == "sleep" for child in network.children(recursive=True)))
+        eventually(
+            lambda: any(child.name() == "sleep" for child in network.children(recursive=True))
+        )
 
         def command(container, *words, env=(), options=()):
             variables = [f"--env={name}={value}" for name, value in dict(env).items()]
@@ -111,7 +113,7 @@ def test_the_image_serves_as_it_stands(images, cpu_container, inside):
     assert run(*inside(cpu_container, "id", "-u")) == "1000\n"
     assert "refused" in attempt(*check).stderr
     with running(*inside(cpu_container, *config["Cmd"])):
-        until(lambda: attempt(*check).returncode == 0)
+        eventually(lambda: attempt(*check).returncode == 0)
 
 
 def test_any_user_trains_a_job_file(cpu_container, inside, tmp_path):
@@ -135,7 +137,7 @@ def test_composes_commands_train_a_job(cpu_container, inside, tmp_path):
         return inside(cpu_container, *words, *more, env=found[name].get("environment", ()))
 
     def healthy(*check):
-        until(lambda: attempt(*inside(cpu_container, *check)).returncode == 0)
+        eventually(lambda: attempt(*inside(cpu_container, *check)).returncode == 0)
 
     run(*command("certificates"))
     with running(*command("scheduler", "--host=127.0.0.1")):

@@ -8,7 +8,8 @@ import httpx
 import pytest
 
 from tests.deploy.kubernetes import Namespace, api_server, as_process
-from tests.deploy.programs import ROOT, run, running, undisturbed_model, until, write_job
+from tests.deploy.programs import ROOT, run, running, undisturbed_model, write_job
+from tests.waiting import eventually
 
 pytestmark = pytest.mark.deployment
 
@@ -42,7 +43,7 @@ def install(namespace, *options, pods):
     installed = namespace.helm("install", *release)
     assert installed.returncode == 0, installed.stderr
 
-    until(lambda: len(namespace.get("deployments,pods")) == pods)
+    eventually(lambda: len(namespace.get("deployments,pods")) == pods)
     by_name = {}
     for made in namespace.get("deployments,pods"):
         pod = made["spec"].get("template", made)
@@ -80,7 +81,7 @@ def started(namespace, pods, folder):
             if probe := container.get("readinessProbe", {}).get("httpGet"):
                 ports = {port["name"]: port["containerPort"] for port in container["ports"]}
                 url = f"http://127.0.0.1:{ports[probe['port']]}{probe['path']}"
-                until(lambda url=url: answers(url))
+                eventually(lambda url=url: answers(url))
         yield
 
 
@@ -108,7 +109,7 @@ def test_the_service_with_gpu_workers(namespace):
     upgraded = namespace.helm("upgrade", "trees", CHART, REQUIRED, "--set=workers.replicas=3")
     assert upgraded.returncode == 0, upgraded.stderr
     assert [namespace.secret(name) for name in ("trees-tls", "trees-token")] == before
-    until(lambda: len(namespace.get("deployments")) == 5)
+    eventually(lambda: len(namespace.get("deployments")) == 5)
     assert namespace.helm("uninstall", "trees").returncode == 0
     assert "deletionTimestamp" not in namespace.get("pvc", "trees-state")["metadata"]
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy.programs import ROOT, attempt, run, text_of, undisturbed_model, until, write_job
+from tests.deploy.programs import ROOT, attempt, run, text_of, undisturbed_model, write_job
 from tests.deploy.slurm import slurm
+from tests.waiting import eventually
 
 pytestmark = pytest.mark.deployment
 
@@ -28,7 +29,7 @@ def cluster():
 def env(cluster):
     yield cluster
     run("scancel", "--me", env=cluster)
-    until(lambda: not run("squeue", "--noheader", env=cluster))
+    eventually(lambda: not run("squeue", "--noheader", env=cluster))
 
 
 class Batch:
@@ -49,15 +50,15 @@ class Batch:
             assert found or not ended, text_of(self.log)
             return found
 
-        until(seen)
+        eventually(seen)
 
     def start_again(self):
         """Without the two minutes for which Slurm holds a requeued job back."""
-        until(lambda: self.field("JobState") == "PENDING")
+        eventually(lambda: self.field("JobState") == "PENDING")
         run("scontrol", "update", f"JobId={self.number}", "StartTime=now", env=self.env)
 
     def outcome(self):
-        until(lambda: self.field("JobState") in ("COMPLETED", "FAILED"), 400)
+        eventually(lambda: self.field("JobState") in ("COMPLETED", "FAILED"), 400)
         return self.field("JobState")
 
 
@@ -110,7 +111,7 @@ def test_the_jobqueue_launcher(env, tmp_path):
     assert done.returncode == 0, done.stderr
     assert re.search(r"tls://\S+, which has 2 workers", done.stderr)
     assert (tmp_path / "model.json").read_bytes() == undisturbed_model(job)
-    until(lambda: not run("squeue", "--noheader", env=env))
+    eventually(lambda: not run("squeue", "--noheader", env=env))
     assert not list(tmp_path.glob(".gpuhist-tls-*"))
 
 

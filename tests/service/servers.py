@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import httpx
@@ -14,6 +13,8 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from tests.waiting import eventually
 
 TOKEN = "a-token-for-the-tests"
 FINISHED = ("succeeded", "failed", "cancelled")
@@ -40,14 +41,6 @@ def data_root(folder):
 
 def trees(model):
     return json.loads(model)["learner"]["gradient_booster"]
-
-
-def eventually(condition, seconds=400):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.1)
-    return value
 
 
 def is_gone(process):
@@ -131,7 +124,7 @@ class Server:
             assert condition(found) or found["state"] not in FINISHED, found
             return condition(found) and found
 
-        return eventually(reached)
+        return eventually(reached, 400)
 
     def past(self, job, rounds):
         return self.when(job, lambda found: found["progress"]["done"] > rounds)

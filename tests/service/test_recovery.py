@@ -26,10 +26,10 @@ from tests.service.servers import (
     TOKEN,
     Server,
     data_root,
-    eventually,
     is_gone,
     table,
 )
+from tests.waiting import eventually
 
 PARAMS = ENDLESS["params"] | {"eta": 0.01, "nthread": 1}
 
