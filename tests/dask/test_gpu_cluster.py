@@ -9,6 +9,7 @@ import re
 import signal
 import subprocess
 import sys
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -126,6 +127,28 @@ def test_wide_data_is_scattered_in_waves_inside_the_graph(three):
     params |= {"colsample_bytree": 1, "min_child_weight": 0}
     found = together(three, matrix, params | CUDA | {"collective": "nccl"}, 2)
     assert found == alone(wide, Y, params, 2)
+
+
+@pytest.mark.parametrize("columns", [5, 300])
+def test_after_the_first_tree_the_host_makes_no_call_to_nccl(three, columns):
+    class Counting(TrainingCallback):
+        def before_iteration(self, model, epoch, evals_log):
+            from gpuhist_dist.collective.nccl import NcclGroup
+
+            queue = NcclGroup._queue
+            self.patch = mock.patch.object(NcclGroup, "_queue", autospec=True, side_effect=queue)
+            self.calls = self.patch.start()
+
+        def after_iteration(self, model, epoch, evals_log):
+            self.patch.stop()
+            model.set_attr(**{f"calls_{epoch}": str(self.calls.call_count)})
+            del self.patch, self.calls
+
+    x = np.random.default_rng(0).normal(size=(len(Y), columns)).astype(np.float32)
+    matrix, params = dgh.DaskDMatrix(three, on_gpu(x), on_gpu(Y)), {"collective": "nccl"}
+    booster = dgh.train(three, params | CUDA, matrix, 3, callbacks=[Counting()])["booster"]
+    first, *later = (int(booster.attr(f"calls_{epoch}")) for epoch in range(3))
+    assert first > 6 and later == [0, 0]
 
 
 @pytest.mark.parametrize("collective", ["tcp", pytest.param("ucx", marks=needs("ucxx"))])

@@ -58,7 +58,7 @@ def library(file, defines):
 
 
 class EmulatedBackend(Launcher):
-    """Two multiprocessors with the 64 KiB of shared memory that a T4 has."""
+    """Two multiprocessors with the 1,024 threads and 64 KiB of shared memory that a T4 has."""
 
     place = "emulated"
     xp = np
@@ -70,7 +70,7 @@ class EmulatedBackend(Launcher):
     free_bytes = CpuBackend.free_bytes
 
     def __init__(self, multiprocessors=2, shared_bytes=64 * 1024):
-        super().__init__(multiprocessors, shared_bytes)
+        super().__init__(multiprocessors, 1024, shared_bytes)
 
     def empty(self, shape, dtype):
         poisoned = np.empty(shape, dtype)

@@ -45,7 +45,11 @@ class CudaBackend(Launcher):
         self.device = cupy.cuda.Device(ordinal)
         self.place = f"cuda:{ordinal}"
         limits = self.device.attributes
-        super().__init__(limits["MultiProcessorCount"], limits["MaxSharedMemoryPerBlockOptin"])
+        super().__init__(
+            limits["MultiProcessorCount"],
+            limits["MaxThreadsPerMultiProcessor"],
+            limits["MaxSharedMemoryPerBlockOptin"],
+        )
         with self.device:
             self.stream = cupy.cuda.Stream(non_blocking=True)
             self._side_stream = cupy.cuda.Stream(non_blocking=True)

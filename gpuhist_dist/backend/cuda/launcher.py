@@ -14,8 +14,9 @@ Defines = tuple[tuple[str, Any], ...]
 class Launcher(Backend, ABC):
     name = "cuda"
 
-    def __init__(self, multiprocessors: int, shared_bytes: int) -> None:
+    def __init__(self, multiprocessors: int, threads: int, shared_bytes: int) -> None:
         self.multiprocessors = multiprocessors
+        self._threads = threads  # the most that a multiprocessor holds
         self.shared_bytes = shared_bytes  # the most that one block may ask for
         self.kernels = Kernels("gpuhist_dist.backend.cuda", self)
 
@@ -41,7 +42,7 @@ class Launcher(Backend, ABC):
 
     def grid(self, count: int, block: int = 256) -> int:
         """Blocks for a `FOR_EACH` loop over `count` items: enough to fill the device."""
-        return min(-(-count // block), self.multiprocessors * (2048 // block))
+        return min(-(-count // block), self.multiprocessors * (self._threads // block))
 
     def as_records(self, words: Array, record: np.dtype) -> Array:
         return words.reshape(-1, record.itemsize // 8)
