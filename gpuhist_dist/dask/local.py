@@ -35,7 +35,13 @@ def local_cluster(workers: int | None = None, device: str = "auto") -> Iterator[
     """A client of one worker for each GPU or, without GPUs, of one worker with all the cores."""
     start = _gpu_cluster if uses_gpus(device) else _cpu_cluster
     with start(workers) as cluster, Client(cluster) as client:
+        client.run(_silence_event_loop)
         yield client
+
+
+def _silence_event_loop() -> None:
+    """A heartbeat that the cluster's closing cuts short is logged there, with a traceback."""
+    logging.getLogger("tornado.application").setLevel(logging.CRITICAL)
 
 
 def _cpu_cluster(workers: int | None) -> LocalCluster:

@@ -144,7 +144,8 @@ def test_a_signal_saves_and_the_same_command_resumes(gpuhist, folder, stop, clus
             assert process.wait() == 128 + stop
         finally:
             process.kill()
-    assert "Traceback" not in last_words and not (folder / "model.json").exists()
+    assert "Traceback" not in last_words, last_words
+    assert not (folder / "model.json").exists()
     done = int(last_words.partition("after round ")[2].split()[0].replace(",", ""))
     status, _, err = gpuhist(*command, "--rounds", str(done + 2))
     assert status == 0 and f"Resuming after round {done:,}\n" in err
