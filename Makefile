@@ -26,9 +26,11 @@ help: ## List the targets
 demo: $(VENV)/has-$(DEMO_EXTRAS) ## Train and score a model of flight delays on a local cluster
 	$(BIN)/python examples/flights.py
 
-# One thread each, since XGBoost's spin while they wait. A file's tests share their clusters.
+# One thread each, since XGBoost's spin while they wait. A file's tests share their clusters, and
+# files keep their order: by default the slowest, which have few tests, would be left for the end.
 test: $(VENV)/has-$(TEST_EXTRAS) ## Run the tests; ARGS go to pytest
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n logical --maxprocesses 4 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n logical --maxprocesses 4 --dist loadfile \
+	    --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/has-lint ## Check style, types and layers
 	$(BIN)/ruff check .
