@@ -1,6 +1,5 @@
 """Class labels of any type, and the numbers 0, 1, 2... that stand for them in a model."""
 
-import json
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,8 @@ from gpuhist_dist.backend import on_device, to_host
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.data.arrays import array_module, as_array
 from gpuhist_dist.data.sparse import is_sparse
-from gpuhist_dist.errors import DataError, ModelError
-from gpuhist_dist.model.attributes import CLASSES as ATTRIBUTE
+from gpuhist_dist.errors import DataError
+from gpuhist_dist.model import attributes
 from gpuhist_dist.params import MAX_CLASSES
 
 
@@ -81,22 +80,16 @@ def is_classifier(booster: Booster) -> bool:
     """A classifier may be given any objective, and then a note in the model tells what it is."""
     by_objective = booster._ensemble.objective.startswith(("binary:", "multi:", "reg:logistic"))
     xgboosts_note = booster.attr("scikit_learn") or ""
-    return by_objective or booster.attr(ATTRIBUTE) is not None or '"classifier"' in xgboosts_note
+    has_classes = booster.attr(attributes.CLASSES) is not None
+    return by_objective or has_classes or '"classifier"' in xgboosts_note
 
 
 def store(booster: Booster, classes: NDArray[Any]) -> None:
     """Plain codes need no note, so that such a model is the very one that `train` makes."""
     if not (are_codes(classes) and is_classifier(booster)):
-        booster.set_attr(**{ATTRIBUTE: json.dumps(classes.tolist(), ensure_ascii=False)})
+        booster.set_attr(**{attributes.CLASSES: attributes.encode(classes.tolist())})
 
 
 def stored(booster: Booster) -> NDArray[Any]:
-    count = max(booster._ensemble.num_class, 2)
-    text = booster.attr(ATTRIBUTE)
-    try:
-        classes = np.arange(count) if text is None else np.array(json.loads(text))
-    except ValueError:
-        classes = np.empty(0)
-    if classes.shape != (count,):
-        raise ModelError(f"the model's attribute {ATTRIBUTE} must be a list of {count} classes")
-    return classes
+    model = booster._ensemble
+    return np.array(attributes.classes(model) or range(max(model.num_class, 2)))

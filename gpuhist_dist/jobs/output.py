@@ -14,6 +14,7 @@ from pyarrow import csv
 
 from gpuhist_dist.data.files.locations import locate
 from gpuhist_dist.errors import ParameterError, StorageError
+from gpuhist_dist.jobs.spec import TABLE_SUFFIXES
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 # A spreadsheet would run such a cell as a formula. A signed number is harmless.
@@ -67,7 +68,7 @@ class Destination:
                 self._system.rm_file(draft)
 
     def check_table_format(self) -> None:
-        if self.suffix not in (*DELIMITERS, ".parquet"):
+        if self.suffix not in TABLE_SUFFIXES:
             raise ParameterError(f"out: {self.location} should end in .csv, .tsv or .parquet")
 
     def write_tables(self, tables: Iterable[pa.Table]) -> None:

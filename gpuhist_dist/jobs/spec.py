@@ -20,6 +20,7 @@ from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.params import parse_params
 
 VERSION = 1
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 PATH_FIELDS = ("data", "valid", "model", "out", "checkpoint_dir")
 
 

@@ -36,6 +36,7 @@ def classes(ensemble: Ensemble) -> list[Any] | None:
         return None
     labels = decode(CLASSES, ensemble.attributes[CLASSES], list[Any])
     count = max(ensemble.num_class, 2)
-    if len(labels) != count or len({isinstance(label, str) for label in labels}) > 1:
+    mixed = len({isinstance(label, str) for label in labels}) > 1
+    if len(labels) != count or mixed or any(isinstance(label, list) for label in labels):
         raise ModelError(f"the model's attribute {CLASSES} must be a list of {count} classes")
     return labels

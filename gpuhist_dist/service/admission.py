@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.jobs.documents import read_document
-from gpuhist_dist.jobs.spec import Job, PredictJob, TrainJob, parse_job
+from gpuhist_dist.jobs.spec import TABLE_SUFFIXES, Job, PredictJob, TrainJob, parse_job
 from gpuhist_dist.metrics import names as metric_names
 from gpuhist_dist.params import parse_params
 from gpuhist_dist.service.folder import MODEL, StateFolder
@@ -17,7 +17,6 @@ from gpuhist_dist.service.roots import Roots
 from gpuhist_dist.service.store import NoSuchJob, Store
 
 TRAINED_HERE = "job://"
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 
 
 def read_fields(body: bytes) -> dict[str, Any]:

@@ -86,13 +86,19 @@ def test_margins_contributions_and_no_rows(tmp_path, pets, write):
     assert predict(tmp_path, write("coat,other\n")).to_dict("list") == {"prediction": []}
 
 
-@pytest.mark.parametrize("classes", ["cat, dog", '["cat", "dog"]'])
+@pytest.mark.parametrize(
+    "classes", ["cat, dog", '["cat", "dog"]', '["a", 1, 2]', "[[0], [1], [2]]"]
+)
 def test_damaged_class_labels_are_named(tmp_path, pets, classes):
     booster = gh.Booster(model_file=train(tmp_path, pets, label="kind"))
     booster.set_attr(gpuhist_classes=classes)
     booster.save_model(tmp_path / "model.json")
     with pytest.raises(gh.ModelError, match="attribute gpuhist_classes"):
         predict(tmp_path, pets)
+    with pytest.raises(gh.ModelError, match="attribute gpuhist_classes"):
+        classifier = gh.GPUHistClassifier()
+        classifier.load_model(tmp_path / "model.json")
+        classifier.predict(PETS)
 
 
 def test_an_id_that_csv_cannot_hold_is_named(tmp_path, pets, write):
