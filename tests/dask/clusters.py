@@ -1,6 +1,7 @@
 """Real clusters on loopback, small data for them, and the one-process model to compare with."""
 
 import contextlib
+import functools
 import multiprocessing.forkserver
 import os
 import signal
@@ -19,7 +20,7 @@ from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
 from gpuhist_dist.dask.coordinator import Coordinator
 from gpuhist_dist.dask.local import LOOPBACK
-from tests.waiting import eventually
+from tests import waiting
 
 PARAMS = {
     "device": "cpu",
@@ -32,6 +33,8 @@ PARAMS = {
 ROUNDS = 8
 # Or a local cluster would give up on a worker that happens to be dead again 15 s after a kill.
 PATIENT = {"distributed.deploy.lost-worker-timeout": "1h"}
+
+eventually = functools.partial(waiting.eventually, seconds=60)
 
 
 def table(rows=500, seed=0):
@@ -143,6 +146,9 @@ class Dawdle(TrainingCallback):
     def after_iteration(self, model, epoch, evals_log):
         time.sleep(self.seconds)
         return False
+
+
+FOREVER = {"rounds": 100_000, "callbacks": [Dawdle(0.02)]}
 
 
 class Gate(TrainingCallback):

@@ -24,11 +24,11 @@ from tests.dask.clusters import (
     ROUNDS,
     alone,
     chunked,
+    eventually,
     on_threads,
     table,
     together,
 )
-from tests.waiting import eventually
 
 X, Y = table()
 FRAME = pd.DataFrame(X, columns=list("abcde")).assign(y=Y)

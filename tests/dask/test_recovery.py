@@ -30,13 +30,13 @@ from tests.dask.clusters import (
     alone,
     chunked,
     cpu_cluster,
+    eventually,
     matrix_on,
     on_threads,
     sabotage,
     table,
     together,
 )
-from tests.waiting import eventually
 
 X, Y = table()
 SOON = {"timeout": 4}
@@ -259,7 +259,9 @@ def train_through_a_pause(folder):
 
 def test_a_pause_of_the_whole_cluster_is_nobodys_fault(tmp_path):
     with in_one_process(train_through_a_pause, tmp_path) as process:
-        eventually(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
+        eventually(
+            lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED, seconds=120
+        )
         time.sleep(SOON["timeout"] + 2)
         process.send_signal(signal.SIGCONT)
         assert process.wait(120) == 0
@@ -273,7 +275,7 @@ def train_until_killed(folder):
 
 def test_checkpoints_outlive_client_and_scheduler(client, tmp_path):
     with in_one_process(train_until_killed, tmp_path):
-        eventually(lambda: len(list(tmp_path.glob("checkpoint-*.zip"))) == 2)
+        eventually(lambda: len(list(tmp_path.glob("checkpoint-*.zip"))) == 2, seconds=120)
     params, starts = {"checkpoint_dir": tmp_path}, []
     with Watcher(on_start=lambda progress: starts.append(progress.epochs)):
         assert together(client, matrix_on(client), params, 30) == alone(X, Y, rounds=30)

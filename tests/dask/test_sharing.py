@@ -23,20 +23,19 @@ from gpuhist_dist.errors import (
 )
 from gpuhist_dist.training.journal import Watcher
 from tests.dask.clusters import (
+    FOREVER,
     PARAMS,
-    Dawdle,
     alone,
     assert_workers_are_free,
     coordinator_of,
     cpu_cluster,
+    eventually,
     matrix_on,
     table,
     together,
 )
-from tests.waiting import eventually
 
 X, Y = table()
-FOREVER = {"rounds": 100_000, "callbacks": [Dawdle(0.02)]}
 
 
 def test_more_awaited_fits_than_the_event_loop_has_threads(client):
@@ -152,7 +151,7 @@ def test_cancelling_the_task_that_started_a_fit(client):
     task = client.submit(fit_in_a_task, 0, **FOREVER)
     eventually(lambda: any(turn.met.is_set() for turn in coordinator_of(client).holders))
     task.cancel()
-    eventually(lambda: not coordinator_of(client).turns, 5)
+    eventually(lambda: not coordinator_of(client).turns, seconds=5)
     assert_workers_are_free(client)
 
 

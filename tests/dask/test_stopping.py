@@ -23,19 +23,18 @@ from gpuhist_dist.errors import (
 )
 from gpuhist_dist.training.journal import Watcher
 from tests.dask.clusters import (
+    FOREVER,
     PARAMS,
-    Dawdle,
     Gate,
     alone,
     assert_workers_are_free,
+    eventually,
     matrix_on,
     table,
     together,
 )
-from tests.waiting import eventually
 
 X, Y = table()
-FOREVER = {"rounds": 100_000, "callbacks": [Dawdle(0.02)]}
 
 
 class Peculiar(Exception):

@@ -103,7 +103,7 @@ def test_certificates_are_private_and_made_once(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(150)
 def test_a_job_on_dask_cuda_worker(tmp_path):
     job = write_job(tmp_path)
     with tls_cluster(tmp_path, ["cuda", "worker"], 1) as cluster:

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuhist_dist import Booster, DMatrix, ModelError, StorageError
-from gpuhist_dist.model import files, json_text
+from gpuhist_dist.model import files, json_text, ubjson
 from gpuhist_dist.model.schema import Schema
 from tests.forests import chain_tree, naive_margins, random_ensemble, random_rows
 
@@ -256,6 +256,8 @@ def test_the_name_chooses_the_format_but_the_content_is_what_is_read(tmp_path):
         files.save(model, tmp_path / name)
         assert (tmp_path / name).read_bytes() == files.to_bytes(model, raw_format)
     assert files.load((tmp_path / "a.ubj").rename(tmp_path / "b.json")).schema == model.schema
+    learner = ubjson.decode(files.to_bytes(model, "ubj", category_names=False))["learner"]
+    assert "cats" not in learner["gradient_booster"]["model"]
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path):
