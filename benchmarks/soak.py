@@ -111,7 +111,7 @@ def main() -> None:
 
     # New workers are forked with their imports done; they still load their own kernels.
     multiprocessing.set_forkserver_preload(
-        ["gpuhist_dist.dask", "gpuhist_dist.backend.cpu.backend"]
+        ["gpuhist_dist.dask", "gpuhist_dist.backend.runtime.cpu.backend"]
     )
     multiprocessing.get_context("forkserver").Process().start()
     dask.config.set(

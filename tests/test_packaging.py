@@ -56,7 +56,11 @@ def test_an_install_trains_and_predicts(installed, tmp_path):
     assert (tmp_path / "model.json").read_bytes() == undisturbed_model(job)
     run(installed / "gpuhist", "predict", "model.json", "rows", "--out=y.csv", cwd=tmp_path)
     assert len((tmp_path / "y.csv").read_text().splitlines()) == 2001
-    for pattern in ("backend/cuda/histogram.cu", "backend/cuda/common.cuh", "service/page/*.html"):
+    for pattern in (
+        "backend/kernels/tree/histogram.cu",
+        "backend/kernels/common/common.cuh",
+        "service/page/*.html",
+    ):
         assert list(installed.parent.glob(f"lib/*/site-packages/gpuhist_dist/{pattern}"))
 
 

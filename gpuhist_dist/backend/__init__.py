@@ -2,7 +2,7 @@
 
 import functools
 
-from gpuhist_dist.backend.contract import Array, Backend, on_device, to_host
+from gpuhist_dist.backend.base import Array, Backend, on_device, to_host
 from gpuhist_dist.errors import DeviceError
 
 __all__ = ["Array", "Backend", "gpu_problem", "on_device", "open_backend", "to_host"]
@@ -28,12 +28,12 @@ def gpu_problem() -> str | None:
 def open_backend(device: str = "auto", nthread: int = 0) -> Backend:
     """The back end for a value of the `device` parameter."""
     if device == "cpu" or (device == "auto" and gpu_problem()):
-        from gpuhist_dist.backend.cpu.backend import CpuBackend
+        from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 
         return CpuBackend(nthread)
     if problem := gpu_problem():
         raise DeviceError(f"device={device!r} needs a usable GPU, but {problem}")
-    from gpuhist_dist.backend.cuda.backend import cuda_backend
+    from gpuhist_dist.backend.runtime.cuda.backend import cuda_backend
 
     _, _, ordinal = device.partition(":")
     return cuda_backend(int(ordinal) if ordinal else None)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.backend.contract import Check
+from gpuhist_dist.backend.base import Check
 from gpuhist_dist.backend.records import Edges, Page
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.cuts import Cuts, find_cuts

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.backend.keys import random_key
+from gpuhist_dist.backend.random_keys import random_key
 from gpuhist_dist.backend.records import NARROW_MISSING, WIDE_MISSING, Edges
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.pieces import Pieces

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.backend.contract import Check, Upload
+from gpuhist_dist.backend.base import Check, Upload
 from gpuhist_dist.errors import StorageError
 
 Pass = Callable[[], Iterator[Array]]

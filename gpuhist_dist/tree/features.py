@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Backend
-from gpuhist_dist.backend.keys import keep_lowest, random_key
+from gpuhist_dist.backend.random_keys import keep_lowest, random_key
 from gpuhist_dist.backend.records import Growth
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.model.schema import Schema

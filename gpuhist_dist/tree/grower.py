@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Backend
-from gpuhist_dist.backend.contract import as_words
-from gpuhist_dist.backend.keys import random_key
+from gpuhist_dist.backend.base import as_words
+from gpuhist_dist.backend.random_keys import random_key
 from gpuhist_dist.backend.records import Node, Progress, Proposals, Settings, Split
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.shard import Shard

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.backend.contract import as_words
+from gpuhist_dist.backend.base import as_words
 from gpuhist_dist.backend.records import (
     CURSOR_WORDS,
     PARTITION_TILE,

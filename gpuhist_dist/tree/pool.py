@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Backend
-from gpuhist_dist.backend.contract import Check, as_words
+from gpuhist_dist.backend.base import Check, as_words
 from gpuhist_dist.backend.records import Growth, Node, Progress, Rules, Settings, Task
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.tree import LEAF, Tree

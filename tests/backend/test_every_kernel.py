@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import gpuhist_dist as gh
-from gpuhist_dist.backend.cuda.source import FOLDER, kernel_files
+from gpuhist_dist.backend.runtime.cuda.source import kernel_files
 from tests.conftest import make_backend
 from tests.emulator import EmulatedBackend
 from tests.tree.growing import grow, make_data
@@ -104,12 +104,14 @@ def test_the_jobs_leave_no_kernel_out(monkeypatch):
             launched.add(f"{file}.{name}")
             super()._start(file, name, *rest)
 
-    monkeypatch.setattr("gpuhist_dist.backend.cpu.backend.CpuBackend", lambda threads: Recording())
+    monkeypatch.setattr(
+        "gpuhist_dist.backend.runtime.cpu.backend.CpuBackend", lambda threads: Recording()
+    )
     for job in JOBS:
         job("cpu")
     kernels = {
         f"{file}.{name}"
-        for file in kernel_files()
-        for name in re.findall(r"^KERNEL\(.*?\)\s+(\w+)", (FOLDER / f"{file}.cu").read_text(), re.M)
+        for file, path in kernel_files().items()
+        for name in re.findall(r"^KERNEL\(.*?\)\s+(\w+)", path.read_text(), re.M)
     }
     assert sorted(kernels - launched) == []

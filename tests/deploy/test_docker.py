@@ -153,8 +153,8 @@ def test_the_gpu_image_has_cudas_libraries(images, inside):
     container = images.container_of("gpu")
     program = """
 import cupy.cuda.nccl
-from gpuhist_dist.backend.cuda.compiler import compile_cubin
-from gpuhist_dist.backend.cuda.source import joined_source
+from gpuhist_dist.backend.runtime.cuda.compiler import compile_cubin
+from gpuhist_dist.backend.runtime.cuda.source import joined_source
 print(compile_cubin(joined_source("scan"), "sm_90")[1:4].decode(), cupy.cuda.nccl.get_version())
 """
     kind, nccl = run(*inside(container, "python", "-c", program)).split()

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuhist_dist.backend.cpu.backend import CpuBackend
-from gpuhist_dist.backend.cuda.launcher import Launcher
-from gpuhist_dist.backend.cuda.source import joined_source
+from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.runtime.cuda.source import joined_source
 
 HEADER = Path(__file__).with_name("cuda.h")
 CACHE = Path(tempfile.gettempdir()) / f"gpuhist-emulator-{os.getuid()}"

@@ -53,7 +53,7 @@ def draw_case(seed, most_rows):
 
 @pytest.mark.parametrize("columns", [40, 80, 100])
 def test_with_shared_memory_for_two_tables(columns, monkeypatch):
-    monkeypatch.setattr("gpuhist_dist.backend.cuda.histogram.CACHED_BYTES", 0)
+    monkeypatch.setattr("gpuhist_dist.backend.kernels.tree.histogram_cuda.CACHED_BYTES", 0)
     data = crowded(make_data(rows=9000, columns=columns, levels=3))
     expected = grow(data, {"max_depth": 3}, rounds=1).as_bytes()
     assert grow(data, {"max_depth": 3}, "emulated, 227 KiB", 1).as_bytes() == expected

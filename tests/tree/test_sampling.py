@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpuhist_dist as gh
-from gpuhist_dist.backend.keys import keep_lowest
+from gpuhist_dist.backend.random_keys import keep_lowest
 from tests.tree.growing import make_data
 from tests.tree.models import fit, nodes_of, raw, trees_of
 

@@ -1,1 +1,0 @@
-"""Numba twins of the CUDA kernels, in files of the same names."""

@@ -1,1 +1,0 @@
-"""CUDA kernels (.cu) and, in files of the same names, the functions that launch them."""

@@ -1,9 +1,0 @@
-"""Launches exact_sum.cu."""
-
-from gpuhist_dist.backend.contract import Array
-from gpuhist_dist.backend.cuda.launcher import Launcher
-
-
-def exact_sum(gpu: Launcher, terms: Array, weights: Array | None, total: Array) -> None:
-    grid = min(gpu.grid(terms.size, 128), 6 * gpu.multiprocessors)
-    gpu.launch("exact_sum.exact_sum", grid, 128, terms, weights, terms.size, total)

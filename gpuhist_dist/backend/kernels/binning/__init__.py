@@ -1,0 +1,1 @@
+"""Finding cuts, and writing pages of bins."""

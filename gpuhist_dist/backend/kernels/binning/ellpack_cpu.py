@@ -1,0 +1,112 @@
+"""Turning raw rows into pages of bins, and back."""
+
+import numpy as np
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.kernels.common.cells_cpu import bin_at, group_width, narrow_index
+from gpuhist_dist.backend.records import (
+    GROUP_LANES,
+    NARROW_MISSING,
+    WIDE_MISSING,
+    Edges,
+    Page,
+    Rows,
+)
+from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+from gpuhist_dist.backend.runtime.cpu.intrinsics import load
+from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64
+
+ROWS_AT_ONCE = 256  # few enough to stay in the cache while their columns are visited in turn
+
+
+def fill_dense(
+    cpu: CpuBackend, rows: Rows, edges: Edges, feature_at: Array, page: Page, first_row: int
+) -> None:
+    args = rows, edges, feature_at, page, first_row
+    cpu.spread(_fill_dense, rows.n_rows, *args, cost=8 * rows.n_features)
+
+
+def fill_sparse(
+    cpu: CpuBackend, rows: Rows, edges: Edges, page: Page, first_row: int, first_value: int
+) -> None:
+    entries = slice(first_value, first_value + len(rows.values))
+    page.row_start[first_row : first_row + rows.n_rows + 1] = first_value + rows.row_start
+    page.features[entries] = rows.features
+    cpu.spread(_fill_sparse, len(rows.values), rows, edges, page.wide[entries], cost=8)
+
+
+def copy_by_column(cpu: CpuBackend, page: Page) -> None:
+    by_column = page.by_column.reshape(page.n_copied, page.n_rows)
+    for first in range(0, len(by_column), GROUP_LANES):
+        lanes = by_column[first : first + GROUP_LANES]
+        group = page.narrow[first * page.n_rows : (first + GROUP_LANES) * page.n_rows]
+        lanes[...] = group.reshape(page.n_rows, -1)[:, : len(lanes)].T
+
+
+def pack_lanes(cpu: CpuBackend, page: Page, columns: Array, packed: Page) -> None:
+    cpu.spread(_pack_lanes, page.n_rows, page, columns, packed, cost=packed.n_lanes)
+
+
+def decode(cpu: CpuBackend, page: Page, edges: Edges, first: int, values: Array) -> None:
+    cpu.spread(_decode, values.size, page, edges, first, values.reshape(-1), cost=4)
+
+
+@helper
+def _bin_of(edges: Edges, feature: int, value: float) -> int:
+    start, count, low = edges.start[feature], i64(edges.count[feature]), 0
+    while count > 1:
+        half = count >> 1
+        # A mask, not a branch: the processor would guess half of these wrong.
+        low += half & -i64(load(edges.values, start + low + half) <= value)
+        count -= half
+    return low if value == value else WIDE_MISSING
+
+
+@bare
+def _fill_dense(
+    begin: int, end: int, rows: Rows, edges: Edges, feature_at: Array, page: Page, first_row: int
+) -> None:
+    for first in range(begin, end, ROWS_AT_ONCE):
+        for place in range(page.n_lanes + page.n_wide):
+            feature = i64(feature_at[place])
+            for row in range(first, min(first + ROWS_AT_ONCE, end)):
+                bin = WIDE_MISSING
+                if feature >= 0:
+                    value = load(rows.values, row * rows.row_stride + feature * rows.column_stride)
+                    bin = _bin_of(edges, feature, value)
+                if place < page.n_lanes:
+                    at = narrow_index(page.n_rows, page.n_lanes, first_row + row, place)
+                    page.narrow[at] = min(bin, NARROW_MISSING)
+                else:
+                    page.wide[(first_row + row) * page.n_wide + place - page.n_lanes] = bin
+
+
+@bare
+def _fill_sparse(begin: int, end: int, rows: Rows, edges: Edges, bins: Array) -> None:
+    for at in range(begin, end):
+        bins[at] = _bin_of(edges, i64(rows.features[at]), rows.values[at])
+
+
+@bare
+def _pack_lanes(begin: int, end: int, page: Page, columns: Array, packed: Page) -> None:
+    for first in range(begin, end, ROWS_AT_ONCE):
+        for lane in range(packed.n_lanes):
+            source = i64(columns[lane].source)
+            start = narrow_index(page.n_rows, page.n_lanes, first, source)
+            out = narrow_index(page.n_rows, packed.n_lanes, first, lane)
+            stride, out_stride = (
+                group_width(page.n_lanes, source),
+                group_width(packed.n_lanes, lane),
+            )
+            for i in range(min(ROWS_AT_ONCE, end - first)):
+                packed.narrow[out + i * out_stride] = load(page.narrow, start + i * stride)
+
+
+@bare
+def _decode(begin: int, end: int, page: Page, edges: Edges, first: int, values: Array) -> None:
+    n_features = len(edges.count)
+    for at in range(first + begin, first + end):
+        feature = i64(page.features[at]) if page.sparse else at % n_features
+        bin = i64(page.wide[at]) if page.sparse else bin_at(page, at // n_features, feature)
+        missing = bin == WIDE_MISSING
+        values[at - first] = f32(np.nan) if missing else edges.values[edges.start[feature] + bin]

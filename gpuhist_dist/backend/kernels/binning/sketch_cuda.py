@@ -1,0 +1,67 @@
+"""Launches sketch.cu."""
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.records import Edges, Rows
+from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+
+
+def survey(
+    gpu: Launcher,
+    rows: Rows,
+    first_row: int,
+    weights: Array | None,
+    weight_scale: float,
+    categorical: Array,
+    totals: Array,
+) -> None:
+    if rows.sparse:
+        grid = gpu.grid(32 * rows.n_rows)
+    else:
+        grid = max(gpu.grid(rows.n_rows * rows.n_features // 64), -(-rows.n_features // 256))
+    args = rows, first_row, weights, weight_scale, categorical, totals
+    gpu.launch("sketch.survey", grid, 256, *args)
+
+
+def draw_cells(
+    gpu: Launcher,
+    rows: Rows,
+    first_row: int,
+    weights: Array | None,
+    weight_scale: float,
+    rates: Array,
+    key: int,
+    most_copies: int,
+    keys: Array,
+    key_rows: Array | None,
+    count: Array,
+) -> None:
+    rows_per_warp = min(32, max(1, rows.n_rows // (64 * gpu.multiprocessors)))
+    args = rows, first_row, weights, weight_scale, rates, key, most_copies, keys, key_rows
+    grid = gpu.grid(32 * -(-rows.n_rows // rows_per_warp))
+    gpu.launch("sketch.draw_cells", grid, 256, *args, len(keys), count, rows_per_warp)
+
+
+def find_strays(
+    gpu: Launcher,
+    rows: Rows,
+    weights: Array | None,
+    edges: Edges,
+    doubted: Array,
+    keys: Array,
+    count: Array,
+) -> None:
+    args = rows, weights, edges, doubted, keys, len(keys), count
+    gpu.launch("sketch.find_strays", gpu.grid(32 * rows.n_rows), 256, *args)
+
+
+def divide_keys(
+    gpu: Launcher,
+    keys: Array,
+    features: range,
+    most_values: int,
+    most_bins: int,
+    edges: Edges,
+    few: Array,
+) -> None:
+    args = keys, len(keys), features.start, len(features), most_values, most_bins, edges, few
+    gpu.launch("sketch.divide_keys", gpu.grid(len(features), 32), 32, *args)

@@ -1,0 +1,1 @@
+"""What kernels of several subjects share: random numbers, exp and log, exact sums, cell access."""

@@ -1,0 +1,109 @@
+"""Reading raw rows and pages of bins."""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import overload
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.kernels.common.common_cpu import last_at_most
+from gpuhist_dist.backend.records import (
+    GROUP_LANES,
+    NARROW_MISSING,
+    WIDE_MISSING,
+    Growth,
+    Page,
+    Rows,
+)
+from gpuhist_dist.backend.runtime.cpu.jit import HELPER_OPTIONS, f32, helper, i64
+
+
+@helper
+def find_entry(row_start: Array, features: Array, row: int, feature: int) -> int:
+    """Where a sparse row holds `feature`, or -1."""
+    begin = row_start[row]
+    count = row_start[row + 1] - begin
+    if not count:
+        return -1
+    at = begin + last_at_most(features, begin, count, feature)
+    return at if features[at] == feature else -1
+
+
+@helper
+def row_length(rows: Rows, row: int) -> int:
+    return rows.row_start[row + 1] - rows.row_start[row] if rows.sparse else rows.n_features
+
+
+@helper
+def row_cell(rows: Rows, row: int, i: int) -> tuple[int, float]:
+    if rows.sparse:
+        at = rows.row_start[row] + i
+        return i64(rows.features[at]), rows.values[at]
+    return i, rows.values[row * rows.row_stride + i * rows.column_stride]
+
+
+@helper
+def value_at(rows: Rows, row: int, feature: int) -> float:
+    if not rows.sparse:
+        return rows.values[row * rows.row_stride + feature * rows.column_stride]
+    at = find_entry(rows.row_start, rows.features, row, feature)
+    return f32(np.nan) if at < 0 else rows.values[at]
+
+
+@helper
+def group_width(n_lanes: int, lane: int) -> int:
+    return min(n_lanes - (lane & -GROUP_LANES), GROUP_LANES)
+
+
+@helper
+def narrow_index(n_rows: int, n_lanes: int, row: int, lane: int) -> int:
+    return (lane & -GROUP_LANES) * n_rows + row * group_width(n_lanes, lane) + lane % GROUP_LANES
+
+
+@helper
+def bin_at(page: Page, row: int, feature: int) -> int:
+    """WIDE_MISSING for a missing value of any column."""
+    if page.sparse:
+        at = find_entry(page.row_start, page.features, row, feature)
+        return WIDE_MISSING if at < 0 else i64(page.wide[at])
+    place = i64(page.place[feature])
+    if place >= page.n_lanes:
+        return i64(page.wide[row * page.n_wide + place - page.n_lanes])
+    bin = i64(page.narrow[narrow_index(page.n_rows, page.n_lanes, row, place)])
+    return WIDE_MISSING if bin == NARROW_MISSING else bin
+
+
+@helper
+def is_listed(tree: Growth, node: int, category: int) -> bool:
+    if category >= 32 * tree.category_words:
+        return False
+    word = i64(tree.categories[node * tree.category_words + (category >> 5)])
+    return word >> (category & 31) & 1 == 1
+
+
+def goes_left(source: Page | Rows, tree: Growth, node: int, row: int, feature: int) -> bool:
+    """`feature` is the node's, as the source numbers it. Compiled code gets a form from below."""
+    raise NotImplementedError
+
+
+@overload(goes_left, strict=False, jit_options=HELPER_OPTIONS)
+def _goes_left(source: Any, tree: Any, node: Any, row: Any, feature: Any) -> Any:
+    return _bin_goes_left if source.instance_class is Page else _value_goes_left
+
+
+def _bin_goes_left(source: Page, tree: Growth, node: int, row: int, feature: int) -> bool:
+    split = tree.nodes[node]
+    bin = bin_at(source, row, feature)
+    if bin == WIDE_MISSING:
+        return split.missing_left != 0
+    return not is_listed(tree, node, bin) if split.bin < 0 else bin < split.bin
+
+
+def _value_goes_left(source: Rows, tree: Growth, node: int, row: int, feature: int) -> bool:
+    split = tree.nodes[node]
+    value = value_at(source, row, feature)
+    if value != value:
+        return split.missing_left != 0
+    if split.bin >= 0:
+        return value < split.threshold
+    return not (0 <= value < WIDE_MISSING and is_listed(tree, node, i64(value)))

@@ -1,0 +1,27 @@
+"""Sums of float32 terms with no rounding at all, and so in no particular order."""
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+from gpuhist_dist.backend.runtime.cpu.jit import float_bits, i64, jit
+
+LIMBS = 32
+
+
+def exact_sum(cpu: CpuBackend, terms: Array, weights: Array | None, total: Array) -> None:
+    """Add the terms, times their weights in float32, to the int64 words of collective/sums.py."""
+    terms = terms.reshape(-1)
+    factors = terms[:0] if weights is None else weights.reshape(-1)
+    cpu.tally(_add, len(terms), terms, factors, into=total)
+
+
+@jit
+def _add(begin: int, end: int, terms: Array, weights: Array, limbs: Array) -> None:
+    for i in range(begin, end):
+        bits = i64(float_bits(terms[i] * weights[i] if len(weights) else terms[i]))
+        exponent, fraction, negative = bits >> 23 & 255, bits & 0x7FFFFF, bits >> 31
+        if exponent == 255:
+            limbs[LIMBS + (2 if fraction else negative)] += 1
+            continue
+        shift = max(exponent, 1) - 1
+        digits = (fraction | 0x800000 if exponent else fraction) << (shift & 7)
+        limbs[shift >> 3] += -digits if negative else digits

@@ -1,0 +1,127 @@
+"""Curves over all rows, from the highest score to the lowest, with weights as integers."""
+
+import numpy as np
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.kernels.common.common_cpu import float_rank
+from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, at_least, log1p64
+from gpuhist_dist.backend.kernels.metrics.precision_recall_cpu import step_area
+from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, f64, helper, i64
+
+ROW_BITS = 31
+
+
+def falling_keys(cpu: CpuBackend, scores: Array, keys: Array) -> None:
+    """Integers that rise as the score falls, with the row number in their lowest bits."""
+    cpu.spread(_keys, len(keys), scores, keys)
+
+
+def split_weights(
+    cpu: CpuBackend,
+    keys: Array,
+    labels: Array,
+    positive_class: int,
+    weights: Array | None,
+    unit: float,
+    positives: Array,
+    negatives: Array,
+) -> None:
+    """In the order of `keys`. With a class of -1, a label is the positive share of its row."""
+    weights = labels[:0] if weights is None else weights
+    args = (keys, labels, positive_class, weights, unit, positives, negatives)
+    cpu.spread(_split, len(keys), *args, cost=4)
+
+
+def curve_area(
+    cpu: CpuBackend,
+    keys: Array,
+    positives: Array,
+    negatives: Array,
+    precision_recall: bool,
+    result: Array,
+) -> None:
+    """From running weights: add the area, in units of 2**-60, to result[0]; then both totals."""
+    result[1:] = positives[-1], negatives[-1]
+    if positives[-1] and negatives[-1]:
+        result[0] += _area(keys, positives, negatives, precision_recall)
+
+
+def best_significance(
+    cpu: CpuBackend,
+    keys: Array,
+    positives: Array,
+    negatives: Array,
+    unit: float,
+    places: range,
+    only_between_ties: bool,
+    best: Array,
+) -> None:
+    """The highest approximate median significance of cutting after a place, never the last."""
+    args = (keys, positives, negatives, unit, places.start, places.stop, only_between_ties)
+    best[0] = max(best[0], _significance(*args))
+
+
+@bare
+def _keys(begin: int, end: int, scores: Array, keys: Array) -> None:
+    for row in range(begin, end):
+        keys[row] = (float_rank(scores[row]) ^ 0xFFFFFFFF) << ROW_BITS | row
+
+
+@bare
+def _split(
+    begin: int,
+    end: int,
+    keys: Array,
+    labels: Array,
+    positive_class: int,
+    weights: Array,
+    unit: float,
+    positives: Array,
+    negatives: Array,
+) -> None:
+    for i in range(begin, end):
+        row = keys[i] & 0x7FFFFFFF
+        weight = (weights[row] if len(weights) else ONE) * unit
+        share = labels[row] if positive_class < 0 else f32(labels[row] == positive_class)
+        positives[i] = i64(np.rint(weight * share))
+        negatives[i] = i64(np.rint(weight)) - positives[i]
+
+
+@helper
+def _ends_tie(keys: Array, i: int) -> bool:
+    return i + 1 == len(keys) or keys[i + 1] >> ROW_BITS != keys[i] >> ROW_BITS
+
+
+@bare
+def _area(keys: Array, positives: Array, negatives: Array, precision_recall: bool) -> int:
+    total = found = wrong = 0
+    for i in range(len(keys)):
+        if _ends_tie(keys, i):
+            more_found, more_wrong = f64(positives[i] - found), f64(negatives[i] - wrong)
+            if precision_recall:
+                area = step_area(f64(found), f64(wrong), more_found, more_wrong)
+            else:
+                area = (found + 0.5 * more_found) * (more_wrong / negatives[-1])
+            total += i64(np.rint(area / positives[-1] * 2.0**60))
+            found, wrong = positives[i], negatives[i]
+    return total
+
+
+@bare
+def _significance(
+    keys: Array,
+    positives: Array,
+    negatives: Array,
+    unit: float,
+    begin: int,
+    end: int,
+    only_between_ties: bool,
+) -> float:
+    top = 0.0
+    for i in range(begin, end):
+        if not only_between_ties or _ends_tie(keys, i):
+            signal, background = positives[i] / unit, negatives[i] / unit + 10.0
+            square = 2.0 * ((signal + background) * log1p64(signal / background) - signal)
+            top = at_least(top, square)
+    return np.sqrt(top)

@@ -1,0 +1,48 @@
+"""Launches curves.cu."""
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+
+
+def falling_keys(gpu: Launcher, scores: Array, keys: Array) -> None:
+    gpu.launch("curves.falling_keys", gpu.grid(len(keys)), 256, scores, len(keys), keys)
+
+
+def split_weights(
+    gpu: Launcher,
+    keys: Array,
+    labels: Array,
+    positive_class: int,
+    weights: Array | None,
+    unit: float,
+    positives: Array,
+    negatives: Array,
+) -> None:
+    args = (keys, labels, positive_class, weights, unit, len(keys), positives, negatives)
+    gpu.launch("curves.split_weights", gpu.grid(len(keys)), 256, *args)
+
+
+def curve_area(
+    gpu: Launcher,
+    keys: Array,
+    positives: Array,
+    negatives: Array,
+    precision_recall: bool,
+    result: Array,
+) -> None:
+    args = (keys, positives, negatives, len(keys), precision_recall, result)
+    gpu.launch("curves.curve_area", gpu.grid(len(keys)), 256, *args)
+
+
+def best_significance(
+    gpu: Launcher,
+    keys: Array,
+    positives: Array,
+    negatives: Array,
+    unit: float,
+    places: range,
+    only_between_ties: bool,
+    best: Array,
+) -> None:
+    args = (keys, positives, negatives, unit, places.start, places.stop, only_between_ties, best)
+    gpu.launch("curves.best_significance", gpu.grid(len(places)), 256, *args)

@@ -1,0 +1,1 @@
+"""Gradients and links of the regression and classification objectives."""

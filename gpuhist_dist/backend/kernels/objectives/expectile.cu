@@ -1,0 +1,24 @@
+// Several expectiles that cannot cross: the first margin is the lowest, and each further margin
+// is, through a softplus, the gap to the next.
+#include "common/elementary.cuh"
+
+constexpr float LEAST_GAP = 1e-6f;
+
+KERNEL(256) stack_gaps(const float* margins, i64 rows, i64 outputs, float* out) {
+  FOR_EACH(row, rows) {
+    float level = out[row] = margins[row];
+    for (i64 k = 1; k < outputs; k++) out[k * rows + row] = level += LEAST_GAP + softplus32(margins[k * rows + row]);
+  }
+}
+
+KERNEL(256) chain_gradients(const float* margins, i64 rows, i64 outputs, float2* gradients) {
+  FOR_EACH(row, rows) {
+    float gradient = 0.f, hessian = 0.f;
+    for (i64 k = outputs - 1; k >= 0; k--) {
+      float2 own = gradients[k * rows + row];
+      gradient += own.x, hessian += own.y;
+      float slope = k ? sigmoid32(margins[k * rows + row]) : 1.f;
+      gradients[k * rows + row] = make_float2(slope * gradient, slope * slope * hessian);
+    }
+  }
+}

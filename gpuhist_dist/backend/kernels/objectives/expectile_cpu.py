@@ -1,0 +1,37 @@
+"""Several expectiles that cannot cross: see expectile.cu."""
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, ZERO, sigmoid32, softplus32
+from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+from gpuhist_dist.backend.runtime.cpu.jit import bare, f32
+
+LEAST_GAP = f32(1e-6)
+
+
+def stack_gaps(cpu: CpuBackend, margins: Array, out: Array) -> None:
+    cpu.spread(_stack, margins.shape[1], margins, out, cost=10 * len(margins))
+
+
+def chain_gradients(cpu: CpuBackend, margins: Array, gradients: Array) -> None:
+    """Turn gradients by the expectiles into gradients by the margins."""
+    cpu.spread(_chain, margins.shape[1], margins, gradients, cost=10 * len(margins))
+
+
+@bare
+def _stack(begin: int, end: int, margins: Array, out: Array) -> None:
+    for row in range(begin, end):
+        out[0, row] = margins[0, row]
+        for k in range(1, len(margins)):
+            out[k, row] = out[k - 1, row] + (LEAST_GAP + softplus32(margins[k, row]))
+
+
+@bare
+def _chain(begin: int, end: int, margins: Array, gradients: Array) -> None:
+    for row in range(begin, end):
+        gradient = hessian = ZERO
+        for k in range(len(margins) - 1, -1, -1):
+            gradient += gradients[k, row, 0]
+            hessian += gradients[k, row, 1]
+            slope = sigmoid32(margins[k, row]) if k else ONE
+            gradients[k, row, 0] = slope * gradient
+            gradients[k, row, 1] = slope * slope * hessian

@@ -1,0 +1,87 @@
+"""Radix selection of a quantile of the residuals in every leaf at once: see leaf_quantiles.cu.
+
+A search is five int64: two prefixes of a float's rank, the weight that each has still to pass,
+and the leaf's total weight. It starts as zeros.
+"""
+
+import numpy as np
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.kernels.common.common_cpu import float_rank
+from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+from gpuhist_dist.backend.runtime.cpu.jit import bare, i64
+
+WANTED, TOTAL = 2, 4
+
+
+def count_digits(
+    cpu: CpuBackend,
+    labels: Array,
+    margins: Array,
+    weights: Array | None,
+    unit: float,
+    leaves: Array,
+    searches: Array,
+    shift: int,
+    bits: int,
+    counts: Array,
+) -> None:
+    """Add the rows that match a prefix to `counts` [leaves, 2, 2**bits], by their next digit."""
+    weights = labels[:0] if weights is None else weights
+    _count(labels, margins, weights, unit, leaves, searches, shift, bits, counts)
+
+
+def choose_digits(
+    cpu: CpuBackend,
+    counts: Array,
+    alpha: float,
+    weighted: bool,
+    shift: int,
+    bits: int,
+    searches: Array,
+) -> None:
+    """Lengthen each prefix by a digit."""
+    _choose(counts, float(alpha), weighted, shift, bits, searches)
+
+
+@bare
+def _count(
+    labels: Array,
+    margins: Array,
+    weights: Array,
+    unit: float,
+    leaves: Array,
+    searches: Array,
+    shift: int,
+    bits: int,
+    counts: Array,
+) -> None:
+    for row in range(len(labels)):
+        key, leaf = float_rank(labels[row] - margins[row]) >> shift, leaves[row]
+        side = i64(key >> bits != searches[leaf, 0])
+        if key >> bits == searches[leaf, side]:
+            weight = i64(np.rint(weights[row] * unit)) if len(weights) else 1
+            counts[leaf, side, key & ((1 << bits) - 1)] += weight
+
+
+@bare
+def _choose(
+    counts: Array, alpha: float, weighted: bool, shift: int, bits: int, searches: Array
+) -> None:
+    digits = 1 << bits
+    for leaf in range(len(searches)):
+        search = searches[leaf]
+        apart = i64(search[0] != search[1])
+        if shift + bits == 32:
+            for digit in range(digits):
+                search[TOTAL] += counts[leaf, 0, digit]
+            total = search[TOTAL]
+            for side in range(2):
+                place = np.ceil(alpha * total) if weighted else np.floor(alpha * (total + 1)) + side
+                search[WANTED + side] = max(min(i64(place), total), 1)
+        for side in range(2):
+            row, digit = counts[leaf, side * apart], 0
+            while digit < digits - 1 and row[digit] < search[WANTED + side]:
+                search[WANTED + side] -= row[digit]
+                digit += 1
+            search[side] = search[side] << bits | digit

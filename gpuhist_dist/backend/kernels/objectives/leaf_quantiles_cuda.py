@@ -1,0 +1,33 @@
+"""Launches leaf_quantiles.cu."""
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+
+
+def count_digits(
+    gpu: Launcher,
+    labels: Array,
+    margins: Array,
+    weights: Array | None,
+    unit: float,
+    leaves: Array,
+    searches: Array,
+    shift: int,
+    bits: int,
+    counts: Array,
+) -> None:
+    args = (labels, margins, weights, unit, leaves, len(labels), searches, shift, bits, counts)
+    gpu.launch("leaf_quantiles.count_digits", gpu.grid(len(labels)), 256, *args)
+
+
+def choose_digits(
+    gpu: Launcher,
+    counts: Array,
+    alpha: float,
+    weighted: bool,
+    shift: int,
+    bits: int,
+    searches: Array,
+) -> None:
+    args = (counts, float(alpha), weighted, shift, bits, len(searches), searches)
+    gpu.launch("leaf_quantiles.choose_digits", gpu.grid(len(searches), 32), 32, *args)

@@ -1,0 +1,20 @@
+"""Launches pointwise_gradients.cu."""
+
+import numpy as np
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+
+
+def pointwise_gradients(
+    gpu: Launcher,
+    loss: str,
+    setting: float,
+    margins: Array,
+    labels: Array,
+    weights: Array | None,
+    gradients: Array,
+) -> None:
+    rows = len(margins)
+    args = (margins, labels, weights, np.float32(setting), rows, gradients)
+    gpu.launch("pointwise_gradients.pointwise_gradients", gpu.grid(rows), 256, *args, LOSS=loss)

@@ -1,0 +1,1 @@
+"""Margins, leaf indices and SHAP values from a packed forest."""

@@ -1,0 +1,119 @@
+// Walks raw rows down a packed forest, for their margins or their leaves.
+//
+// A block takes a tile of rows at a time. The tile of narrow data has a row for each thread. That
+// of wide data has fewer, so teams of threads walk different trees, and the first team adds their
+// values up in the order of the trees.
+#include "predict/forest.cuh"
+
+#ifndef STAGED
+#define STAGED 1
+#endif
+
+constexpr int THREADS = 1024, IN_FLIGHT = 4, LOADS_IN_FLIGHT = 8;
+
+// The tile is [slot][row], so a warp's rows are in different banks whichever columns they test.
+// A warp loads a patch 2^across columns wide: whole sectors of global memory, and few conflicts.
+DEVICE void stage(const Rows& rows, const PackedForest& forest, i64 first, int count, int tile_bits,
+                  int across, float* tile) {
+  int patch = (1 << across) - 1, slots = forest.n_slots;
+  int cells = ((slots + patch) & ~patch) << tile_bits;
+  for (int begin = threadIdx.x; begin < cells; begin += THREADS * LOADS_IN_FLIGHT) {
+    float values[LOADS_IN_FLIGHT];
+    int places[LOADS_IN_FLIGHT];
+#pragma unroll
+    for (int k = 0; k < LOADS_IN_FLIGHT; k++) {
+      int cell = begin + k * THREADS, row = cell >> across & ((1 << tile_bits) - 1);
+      int slot = (cell >> tile_bits & ~patch) | (cell & patch);
+      places[k] = slot < slots ? slot << tile_bits | row : -1;
+      // Clamped rather than skipped, so that no branch comes between the loads.
+      i64 column = __ldg(forest.columns + min(slot, slots - 1));
+      values[k] = __ldg(rows.values + (first + min(row, count - 1)) * rows.row_stride + column * rows.column_stride);
+    }
+#pragma unroll
+    for (int k = 0; k < LOADS_IN_FLIGHT; k++)
+      if (places[k] >= 0) tile[places[k]] = values[k];
+  }
+}
+
+// Several trees at once, since each step waits for a node and then for a value.
+template <class Read>
+DEVICE void descend(const PackedForest& forest, Read read, u32 (&at)[IN_FLIGHT], float (&values)[IN_FLIGHT]) {
+  const PackedNode* nodes = (const PackedNode*)forest.nodes;
+  for (;;) {
+    PackedNode node[IN_FLIGHT];
+    u32 moving = 0;
+#pragma unroll
+    for (int k = 0; k < IN_FLIGHT; k++) node[k] = nodes[at[k]];
+#pragma unroll
+    for (int k = 0; k < IN_FLIGHT; k++) {
+      moving |= WIDE ? jump_of(node[k]) : node[k].test;
+      values[k] = __uint_as_float(node[k].operand);
+    }
+    if (!moving) return;
+#pragma unroll
+    for (int k = 0; k < IN_FLIGHT; k++) {
+      u32 jump = jump_of(node[k]);
+      bool right = goes_right(node[k], forest.sets, read(node[k]));
+      at[k] += jump + min(jump, (u32)right);
+    }
+  }
+}
+
+// With `leaves`, writes [row][tree] there. Otherwise adds to margins[output * stride + row].
+KERNEL(THREADS) walk_forest(Rows rows, PackedForest forest, i64 tile_size, i64 across, float* margins,
+                            i64 stride, float* leaves) {
+  extern __shared__ float shared[];
+  const int tile_rows = tile_size, bits = __ffs(tile_rows) - 1, teams = THREADS >> bits;
+  const int own = threadIdx.x & (tile_rows - 1), team = threadIdx.x >> bits;
+  float* found = shared;  // [tree of this pass][row]
+  float* tile = shared + (teams > 1) * THREADS * IN_FLIGHT;
+
+  for (i64 first = (i64)blockIdx.x << bits; first < rows.n_rows; first += (i64)gridDim.x << bits) {
+    int count = min((i64)tile_rows, rows.n_rows - first);
+    i64 row = first + min(own, count - 1);
+    if (STAGED) {
+      __syncthreads();
+      stage(rows, forest, first, count, bits, across, tile);
+      __syncthreads();
+    }
+    // Bit operations are what limits the walk, so the address takes one mask and one multiply-add.
+    auto read = [&](PackedNode node) {
+      if (STAGED) return *(const float*)((const char*)(tile + own) + (test_of(node) & ~3) * tile_rows);
+      return value_at(rows, row, forest.columns[slot_of(node)]);
+    };
+    bool adds = !leaves && !team && own < count;
+
+    for (int output = 0; output < forest.n_outputs; output++) {
+      int end = forest.output_starts[output + 1];
+      float sum = adds ? margins[output * stride + row] : 0.f;
+      for (int pass = forest.output_starts[output]; pass < end; pass += teams * IN_FLIGHT) {
+        int mine = pass + team * IN_FLIGHT;
+        u32 at[IN_FLIGHT];
+        float values[IN_FLIGHT] = {};
+#pragma unroll
+        for (int k = 0; k < IN_FLIGHT; k++) at[k] = forest.roots[min(mine + k, end - 1)];
+        if (mine < end && own < count) descend(forest, read, at, values);
+
+        if (leaves) {
+#pragma unroll
+          for (int k = 0; k < IN_FLIGHT; k++)
+            if (mine + k < end && own < count)
+              leaves[row * forest.n_trees + forest.numbers[mine + k]] = (float)(at[k] - forest.roots[mine + k]);
+        } else if (teams == 1) {
+#pragma unroll
+          for (int k = 0; k < IN_FLIGHT; k++)
+            if (mine + k < end) sum += values[k];
+        } else {
+          __syncthreads();
+#pragma unroll
+          for (int k = 0; k < IN_FLIGHT; k++) found[((team * IN_FLIGHT + k) << bits) + own] = values[k];
+          __syncthreads();
+          int walked = adds ? min(teams * IN_FLIGHT, end - pass) : 0;
+#pragma unroll 4
+          for (int tree = 0; tree < walked; tree++) sum += found[(tree << bits) + own];
+        }
+      }
+      if (adds) margins[output * stride + row] = sum;
+    }
+  }
+}

@@ -1,0 +1,51 @@
+"""Launches predict.cu."""
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.kernels.predict.packed import PackedForest
+from gpuhist_dist.backend.records import Rows
+from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+
+THREAD_BITS, IN_FLIGHT = 10, 4
+THREADS = 1 << THREAD_BITS
+SECTOR_BITS = 3  # a sector of global memory holds 8 values
+TEAM_BYTES = 4 * THREADS * IN_FLIGHT
+# Shared memory comes out of the L1 cache, which has to keep the trees being walked.
+CACHE_SHARE = 1 / 16
+# Read in place, a value costs a 32-byte sector; staged, a row costs 4 bytes for each column.
+COLUMNS_WORTH_A_STEP = 8
+BLOCKS_PER_MULTIPROCESSOR = 128  # in turn: many short blocks end more evenly than a few long ones
+
+
+def add_margins(
+    gpu: Launcher, rows: Rows, forest: PackedForest, margins: Array, first_row: int
+) -> None:
+    _walk(gpu, rows, forest, margins[:, first_row:], margins.shape[1], None)
+
+
+def find_leaves(gpu: Launcher, rows: Rows, forest: PackedForest, leaves: Array) -> None:
+    _walk(gpu, rows, forest, None, 0, leaves)
+
+
+def _walk(
+    gpu: Launcher, rows: Rows, forest: PackedForest, margins: Array, stride: int, leaves: Array
+) -> None:
+    # Few rows are spread over the whole device, with more teams for each.
+    tile_bits = min(THREAD_BITS, (rows.n_rows // gpu.multiprocessors).bit_length())
+    room = int(gpu.shared_bytes * (1 - CACHE_SHARE)) - TEAM_BYTES
+    fitting = max(room, 0) // (4 * forest.n_slots)
+    staged = (
+        not rows.sparse and fitting >= 4 and forest.n_slots <= COLUMNS_WORTH_A_STEP * forest.steps
+    )
+    if staged:
+        tile_bits = min(tile_bits, fitting.bit_length() - 1)
+    by_row = abs(rows.column_stride) < abs(rows.row_stride)
+    gpu.launch(
+        "predict.walk_forest",
+        min(-(-rows.n_rows >> tile_bits), BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors),
+        THREADS,
+        *(rows, forest, 1 << tile_bits, SECTOR_BITS * by_row, margins, stride, leaves),
+        shared=TEAM_BYTES * (tile_bits < THREAD_BITS) + staged * (4 * forest.n_slots << tile_bits),
+        STAGED=int(staged),
+        WIDE=forest.wide,
+        CATEGORICAL=int(len(forest.sets) > 0),
+    )

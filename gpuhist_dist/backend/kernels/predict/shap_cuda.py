@@ -1,0 +1,61 @@
+"""Launches shap.cu."""
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.kernels.predict.packed import PackedCovers, PackedForest
+from gpuhist_dist.backend.records import Rows
+from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+
+THREADS = 128
+MOST_BLOCKS_IN_Y = 65_535
+SHALLOW = 16
+
+
+def gather_columns(gpu: Launcher, rows: Rows, forest: PackedForest, values: Array) -> None:
+    gpu.launch("shap.gather_columns", gpu.grid(values.size), 256, rows, forest, values)
+
+
+def add_shap(
+    gpu: Launcher,
+    forest: PackedForest,
+    covers: PackedCovers,
+    values: Array,
+    sums: Array,
+    pairs: bool,
+) -> None:
+    # The driver reserves a stack for every thread that could run, so it is kept short.
+    depth = max(SHALLOW, 1 << (covers.depth - 1).bit_length())
+    shape = {"POINTS": covers.n_points, "DEPTH": depth, "PAIRS": int(pairs)}
+    _over_trees(gpu, "shap.add_shap", forest, covers, values, sums, **shape)
+
+
+def add_path_changes(
+    gpu: Launcher, forest: PackedForest, covers: PackedCovers, values: Array, sums: Array
+) -> None:
+    _over_trees(gpu, "shap.add_path_changes", forest, covers, values, sums)
+
+
+def write_shap(
+    gpu: Launcher,
+    forest: PackedForest,
+    covers: PackedCovers,
+    sums: Array,
+    starts: Array,
+    results: Array,
+) -> None:
+    args = forest, covers, sums, starts, len(results), results.shape[2], results.ndim == 4, results
+    gpu.launch("shap.write_shap", gpu.grid(starts.size * forest.n_slots), 256, *args)
+
+
+def _over_trees(
+    gpu: Launcher,
+    kernel: str,
+    forest: PackedForest,
+    covers: PackedCovers,
+    values: Array,
+    sums: Array,
+    **defines: int,
+) -> None:
+    n_rows = values.shape[1]
+    grid = -(-n_rows // THREADS), min(forest.n_trees, MOST_BLOCKS_IN_Y)
+    defines |= {"WIDE": forest.wide, "CATEGORICAL": int(len(forest.sets) > 0)}
+    gpu.launch(kernel, grid, THREADS, forest, covers, values, n_rows, sums, **defines)

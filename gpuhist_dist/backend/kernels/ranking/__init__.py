@@ -1,0 +1,1 @@
+"""LambdaRank gradients, and scores by query."""

@@ -1,0 +1,40 @@
+"""Sorts each query's rows by falling score; ties keep their order."""
+
+import numpy as np
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.kernels.common.common_cpu import float_rank
+from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+from gpuhist_dist.backend.runtime.cpu.jit import bare, jit
+
+
+def count_places(cpu: CpuBackend, scores: Array, starts: Array, order: Array) -> None:
+    """Fill `order` with row numbers, in time that grows with the square of a query's size."""
+    size = len(scores) // max(len(starts) - 1, 1)
+    cpu.spread(_count_places, len(starts) - 1, scores, starts, order, cost=size * size // 8 + size)
+
+
+def sort_keys(cpu: CpuBackend, scores: Array, starts: Array, keys: Array) -> None:
+    """Integers whose stable argsort is the same order."""
+    _sort_keys(scores, starts, keys)
+
+
+@jit
+def _count_places(first: int, last: int, scores: Array, starts: Array, order: Array) -> None:
+    for query in range(first, last):
+        begin, size = starts[query], starts[query + 1] - starts[query]
+        keys = np.empty(size, np.int64)
+        for index in range(size):
+            keys[index] = (float_rank(scores[begin + index]) << 31) - index
+        for index in range(size):
+            place = 0
+            for other in range(size):
+                place += keys[other] > keys[index]
+            order[begin + place] = begin + index
+
+
+@bare
+def _sort_keys(scores: Array, starts: Array, keys: Array) -> None:
+    for query in range(len(starts) - 1):
+        for row in range(starts[query], starts[query + 1]):
+            keys[row] = query << 32 | float_rank(scores[row]) ^ 0xFFFFFFFF

@@ -1,0 +1,173 @@
+"""A score for each query, from its rows in `order`."""
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.kernels.common.elementary_cpu import log32
+from gpuhist_dist.backend.kernels.metrics.precision_recall_cpu import step_area
+from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, f64, i64
+
+
+def fill_discounts(cpu: CpuBackend, discounts: Array) -> None:
+    """1 / log2(place + 2)."""
+    _discounts(discounts)
+
+
+def discounted_gains(
+    cpu: CpuBackend,
+    gains: Array,
+    order: Array,
+    starts: Array,
+    discounts: Array,
+    cut: int,
+    ideals: Array | None,
+    if_empty: float,
+    terms: Array,
+) -> None:
+    """DCG of the first `cut` places, or NDCG if the ideal ones are given."""
+    ideals = terms[:0] if ideals is None else ideals
+    _discounted_gains(gains, order, starts, discounts, cut, ideals, f32(if_empty), terms)
+
+
+def precisions(
+    cpu: CpuBackend,
+    labels: Array,
+    order: Array,
+    starts: Array,
+    cut: int,
+    averaged: bool,
+    if_empty: float,
+    terms: Array,
+) -> None:
+    """Precision, or average precision, of the first `cut` places."""
+    _precisions(labels, order, starts, cut, averaged, f32(if_empty), terms)
+
+
+def running_hits(
+    cpu: CpuBackend, labels: Array, order: Array, starts: Array, running: Array
+) -> None:
+    """Up to each place: the number of relevant rows, and the sum of one over their ranks."""
+    _running_hits(labels, order, starts, running)
+
+
+def concordances(
+    cpu: CpuBackend, scores: Array, by_label: Array, starts: Array, terms: Array, counted: Array
+) -> None:
+    """The share of pairs whose scores agree with `by_label`. Queries under 3 rows do not count."""
+    size = len(scores) // max(len(terms), 1)
+    cpu.spread(_concordances, len(terms), scores, by_label, starts, terms, counted, cost=size**2)
+
+
+def precision_recall_areas(
+    cpu: CpuBackend,
+    scores: Array,
+    labels: Array,
+    order: Array,
+    starts: Array,
+    terms: Array,
+    counted: Array,
+) -> None:
+    """Queries with only one kind of label do not count."""
+    _areas(scores, labels, order, starts, terms, counted)
+
+
+@bare
+def _discounts(discounts: Array) -> None:
+    for place in range(len(discounts)):
+        discounts[place] = f32(0.693147181) / log32(f32(place + 2))
+
+
+@bare
+def _discounted_gains(
+    gains: Array,
+    order: Array,
+    starts: Array,
+    discounts: Array,
+    cut: int,
+    ideals: Array,
+    if_empty: float,
+    terms: Array,
+) -> None:
+    for query in range(len(terms)):
+        begin, total = starts[query], 0.0
+        for place in range(min(starts[query + 1] - begin, cut)):
+            total += f64(gains[order[begin + place]]) * discounts[place]
+        terms[query] = total
+        if len(ideals):
+            terms[query] = terms[query] / ideals[query] if ideals[query] > 0 else if_empty
+
+
+@bare
+def _precisions(
+    labels: Array,
+    order: Array,
+    starts: Array,
+    cut: int,
+    averaged: bool,
+    if_empty: float,
+    terms: Array,
+) -> None:
+    for query in range(len(terms)):
+        begin, size = starts[query], starts[query + 1] - starts[query]
+        hits, early_hits, total = 0, 0, 0.0
+        for place in range(size):
+            if labels[order[begin + place]]:
+                hits += 1
+                if place < cut:
+                    early_hits += 1
+                    total += hits / (place + 1)
+        if averaged:
+            terms[query] = total / min(hits, cut) if hits else if_empty
+        else:
+            terms[query] = early_hits / min(size, cut)
+
+
+@bare
+def _running_hits(labels: Array, order: Array, starts: Array, running: Array) -> None:
+    for query in range(len(starts) - 1):
+        hits = total = 0.0
+        for i in range(starts[query], starts[query + 1]):
+            if labels[order[i]]:
+                hits += 1.0
+                total += 1.0 / (i - starts[query] + 1)
+            running[i, 0], running[i, 1] = hits, total
+
+
+@bare
+def _concordances(
+    first: int,
+    last: int,
+    scores: Array,
+    by_label: Array,
+    starts: Array,
+    terms: Array,
+    counted: Array,
+) -> None:
+    for query in range(first, last):
+        begin, end = starts[query], starts[query + 1]
+        size, halves = end - begin, 0
+        for i in range(begin, end):
+            own = scores[by_label[i]]
+            for j in range(i + 1, end):
+                halves += i64(own > scores[by_label[j]]) + i64(own >= scores[by_label[j]])
+        terms[query] = halves / (size * (size - 1)) if size > 2 else 0.0
+        counted[query] = size > 2
+
+
+@bare
+def _areas(
+    scores: Array, labels: Array, order: Array, starts: Array, terms: Array, counted: Array
+) -> None:
+    for query in range(len(terms)):
+        end = starts[query + 1]
+        area = positives = negatives = tied_positives = tied_negatives = 0.0
+        for i in range(starts[query], end):
+            tied_positives += labels[order[i]]
+            tied_negatives += 1.0 - labels[order[i]]
+            if i + 1 == end or scores[order[i + 1]] != scores[order[i]]:
+                area += step_area(positives, negatives, tied_positives, tied_negatives)
+                positives += tied_positives
+                negatives += tied_negatives
+                tied_positives = tied_negatives = 0.0
+        mixed = positives > 0.0 and negatives > 0.0
+        terms[query] = area / positives if mixed else 0.0
+        counted[query] = mixed

@@ -1,0 +1,65 @@
+"""Launches query_scores.cu."""
+
+import numpy as np
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+
+
+def fill_discounts(gpu: Launcher, discounts: Array) -> None:
+    places = len(discounts)
+    gpu.launch("query_scores.fill_discounts", gpu.grid(places), 256, places, discounts)
+
+
+def discounted_gains(
+    gpu: Launcher,
+    gains: Array,
+    order: Array,
+    starts: Array,
+    discounts: Array,
+    cut: int,
+    ideals: Array | None,
+    if_empty: float,
+    terms: Array,
+) -> None:
+    args = (gains, order, starts, len(terms), discounts, cut, ideals, np.float32(if_empty), terms)
+    gpu.launch("query_scores.discounted_gains", gpu.grid(len(terms), 64), 64, *args)
+
+
+def precisions(
+    gpu: Launcher,
+    labels: Array,
+    order: Array,
+    starts: Array,
+    cut: int,
+    averaged: bool,
+    if_empty: float,
+    terms: Array,
+) -> None:
+    args = (labels, order, starts, len(terms), cut, averaged, np.float32(if_empty), terms)
+    gpu.launch("query_scores.precisions", gpu.grid(len(terms), 64), 64, *args)
+
+
+def running_hits(gpu: Launcher, labels: Array, order: Array, starts: Array, running: Array) -> None:
+    args = (labels, order, starts, len(starts) - 1, running)
+    gpu.launch("query_scores.running_hits", gpu.grid(len(starts) - 1, 64), 64, *args)
+
+
+def concordances(
+    gpu: Launcher, scores: Array, by_label: Array, starts: Array, terms: Array, counted: Array
+) -> None:
+    args = (scores, by_label, starts, len(terms), terms, counted)
+    gpu.launch("query_scores.concordances", gpu.grid(32 * len(terms), 128), 128, *args)
+
+
+def precision_recall_areas(
+    gpu: Launcher,
+    scores: Array,
+    labels: Array,
+    order: Array,
+    starts: Array,
+    terms: Array,
+    counted: Array,
+) -> None:
+    args = (scores, labels, order, starts, len(terms), terms, counted)
+    gpu.launch("query_scores.precision_recall_areas", gpu.grid(len(terms), 64), 64, *args)

@@ -1,0 +1,81 @@
+// The best set of categories of each categorical column for each task. A block sorts the categories
+// that the node holds by leaf weight; the set that goes right is one of them, or a run from either end.
+#include "splits/task_bins.cuh"
+
+// A bitonic network whose every step is ascending, so it needs no padding to a power of two.
+DEVICE void sort_keys(i64* keys, int count) {
+  for (int size = 2; size < 2 * count; size *= 2)
+    for (int stride = size / 2; stride; stride /= 2) {
+      FOR_BLOCK(pair, (count + 2 * stride - 1) / (2 * stride) * stride) {
+        int low = 2 * pair - (pair & (stride - 1)), high = low ^ (stride == size / 2 ? size - 1 : stride);
+        if (high >= count) continue;
+        i64 a = keys[low], b = keys[high];
+        if (b < a) keys[low] = b, keys[high] = a;
+      }
+      __syncthreads();
+    }
+}
+
+// sorted: [task][bin], each category's number under the rank of its weight.
+KERNEL(1024) scan_categories(Growth tree, Histograms sums, i64 onehot_below, i64 listed_below,
+                             i64 shared_keys, i64* sorted, Split* found) {
+  extern __shared__ i64 fast_keys[];
+  __shared__ int n_held;
+  int task_number = blockIdx.y, place = blockIdx.x;
+  const Column column = sums.columns[place];
+  if (task_number >= tree.progress->n_tasks || !column.categorical || !column.bins || column.part != sums.own_part) return;
+  const Task task = tree.tasks[task_number];
+  const TaskBins bins(sums, task, column);
+
+  if (may_use(tree, task_number, column.feature)) {
+    const Rules rules = *tree.rules;
+    const Parent parent(tree.nodes[task.node]);
+    i64* result = sorted + task_number * sums.part_bins + column.offset;
+    i64* keys = column.bins <= shared_keys ? fast_keys : result;
+    if (!threadIdx.x) n_held = 0;
+    __syncthreads();
+    FOR_BLOCK(category, column.bins) {
+      Sums cell = bins[category];
+      if (is_empty(cell)) continue;
+      float weight = cell.h < rules.least_h ? 0.f : leaf_weight(rules, cell, -FLOAT_MAX, FLOAT_MAX);
+      keys[atomicAdd(&n_held, 1)] = (i64)float_rank(weight) << 16 | category;
+    }
+    __syncthreads();
+    const int count = n_held;
+    sort_keys(keys, count);
+    if (keys != result) FOR_BLOCK(i, count) result[i] = keys[i];
+
+    if (threadIdx.x < 32) {
+      // The last bin only stands for categories that training never saw.
+      const bool onehot = column.bins - 1 < onehot_below;
+      const int candidates = onehot ? count : min((i64)count, listed_below - 1);
+      Sums missing = {0, 0};
+      if (onehot) {
+        for (int i = lane(); i < count; i += 32) missing = missing + bins[keys[i] & 0xffff];
+        missing = parent.total - Sums{warp_sum(missing.g), warp_sum(missing.h)};
+      }
+      u64 best = 0;
+      Split split = {};
+      // One at a time: missing values go left, then right. Runs: from the lightest, then the heaviest.
+      for (int pass = 0; pass < 2; pass++) {
+        Sums earlier = {0, 0};
+        for (int first = 0; first < candidates; first += 32) {
+          int i = first + lane(), at = pass && !onehot ? count - 1 - i : i;
+          Sums right = i < candidates ? bins[keys[at] & 0xffff] : Sums{0, 0};
+          if (!onehot) right = earlier + Sums{warp_prefix(right.g), warp_prefix(right.h)}, earlier = from_lane(right, 31);
+          else if (pass) right = right + missing;
+          Sums left = parent.total - right;
+          float gain = i < candidates ? split_gain(rules, parent, left, 0) : 0.f;
+          u64 rank = candidate_rank(gain, 0, pass << 16 | i);
+          if (!(gain > 0.f && rank > best)) continue;
+          best = rank;
+          split = {left.g, left.h, gain, column.feature, column.offset + (onehot || pass ? at : 0),
+                   !(onehot && pass), 0.f, onehot ? 1 : i + 1};
+        }
+      }
+      if (best == warp_max(best) && best) found[task_number * sums.n_columns + place] = split;
+    }
+    __syncthreads();
+  }
+  if (bins.kept) FOR_BLOCK(category, column.bins) bins.keep(category, bins[category]);
+}

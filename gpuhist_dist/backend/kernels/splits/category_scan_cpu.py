@@ -1,0 +1,98 @@
+"""The best set of categories of each categorical column for each task."""
+
+import numpy as np
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX, float_rank
+from gpuhist_dist.backend.kernels.splits.gain_cpu import leaf_weight, may_use, split_gain
+from gpuhist_dist.backend.kernels.splits.task_bins_cpu import fetch_bins
+from gpuhist_dist.backend.records import Growth, Histograms
+from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64
+
+
+def scan_categories(
+    cpu: CpuBackend,
+    tree: Growth,
+    sums: Histograms,
+    onehot_below: int,
+    listed_below: int,
+    sorted_keys: Array,
+    found: Array,
+    tasks: int,
+) -> None:
+    parts = cpu.parts(tasks * 512 * tree.category_words)
+    bins = np.empty((parts, 64 * tree.category_words), np.int64)
+    args = parts, tree, sums, onehot_below, listed_below, sorted_keys, found
+    cpu.together(_scan_categories, [(part, *args, bins[part]) for part in range(parts)])
+
+
+@helper
+def _sort(keys: Array, count: int) -> None:
+    """Heapsort, which unlike Numba's own sort needs no memory."""
+    start = count >> 1
+    while count > 1:
+        if start:
+            start -= 1
+        else:
+            count -= 1
+            keys[0], keys[count] = keys[count], keys[0]
+        at, key = start, keys[start]
+        while 2 * at + 1 < count:
+            child = 2 * at + 1
+            child += child + 1 < count and keys[child + 1] > keys[child]
+            if keys[child] <= key:
+                break
+            keys[at], at = keys[child], child
+        keys[at] = key
+
+
+@bare
+def _scan_categories(
+    part: int,
+    parts: int,
+    tree: Growth,
+    sums: Histograms,
+    onehot_below: int,
+    listed_below: int,
+    sorted_keys: Array,
+    found: Array,
+    bins: Array,
+) -> None:
+    rules = tree.rules[0]
+    for number in range(part, tree.progress[0].n_tasks, parts):
+        task = tree.tasks[number]
+        parent = tree.nodes[task.node]
+        for place in range(sums.n_columns):
+            column, best = sums.columns[place], found[number * sums.n_columns + place]
+            if not (column.categorical and column.bins and column.part == sums.own_part):
+                continue
+            present_g, present_h = fetch_bins(sums, task, column, bins)
+            if not may_use(tree, number, i64(column.feature)):
+                continue
+            keys, count = sorted_keys[number * sums.part_bins + column.offset :], i64(0)
+            for category in range(column.bins):
+                g, h = bins[2 * category], bins[2 * category + 1]
+                if g | h:
+                    weight = leaf_weight(rules, g, h, -FLOAT_MAX, FLOAT_MAX)
+                    keys[count] = (
+                        float_rank(f32(0) if h < rules.least_h else weight) << 16 | category
+                    )
+                    count += 1
+            _sort(keys, count)
+
+            onehot = column.bins - 1 < onehot_below
+            for second_pass in range(2):
+                g, h = parent.g, parent.h
+                for i in range(count if onehot else min(count, listed_below - 1)):
+                    at = count - 1 - i if second_pass and not onehot else i
+                    if onehot:
+                        g, h = (present_g, present_h) if second_pass else (parent.g, parent.h)
+                    g -= bins[2 * (keys[at] & 0xFFFF)]
+                    h -= bins[2 * (keys[at] & 0xFFFF) + 1]
+                    gain = split_gain(rules, parent, g, h, i64(0))
+                    if gain > best.gain:
+                        best.gain, best.left_g, best.left_h = gain, g, h
+                        best.bin = column.offset + (at if onehot or second_pass else 0)
+                        best.missing_left = not (onehot and second_pass)
+                        best.n_categories = 1 if onehot else i + 1

@@ -1,0 +1,43 @@
+"""Which features each task may split on."""
+
+import numpy as np
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.random_keys import derive_keys, keep_lowest
+from gpuhist_dist.backend.records import Growth
+from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+
+
+def allow_features(
+    cpu: CpuBackend,
+    tree: Growth,
+    in_tree: Array,
+    weights: Array,
+    per_level: int,
+    per_node: int,
+    members: Array,
+    tasks: int,
+) -> None:
+    nodes = tree.nodes[tree.tasks["node"][: tree.progress["n_tasks"][0]]]
+    allowed = np.tile(in_tree.astype(bool), (len(nodes), 1))
+    if per_level:
+        keys = derive_keys(tree.settings["level_key"], nodes["depth"])
+        allowed = keep_lowest(allowed, keys, weights, per_level)
+    if per_node:
+        allowed = keep_lowest(allowed, derive_keys(nodes["key"], np.array([2])), weights, per_node)
+    if len(members):
+        allowed &= _compatible(tree, nodes["parent"], members.astype(bool))
+    tree.allowed[: allowed.size] = allowed.reshape(-1)
+
+
+def _compatible(tree: Growth, parents: Array, members: Array) -> Array:
+    """The features on each path, and those of the sets that hold the whole path."""
+    on_path = np.repeat(parents[:, None] < 0, tree.n_features, axis=1)
+    holds_path = np.ones((len(parents), len(members)), bool)
+    above = parents.copy()
+    while len(tasks := np.flatnonzero(above >= 0)):
+        features = tree.nodes["feature"][above[tasks]]
+        on_path[tasks, features] = True
+        holds_path[tasks] &= members[:, features].T
+        above[tasks] = tree.nodes["parent"][above[tasks]]
+    return on_path | (holds_path @ members)

@@ -1,0 +1,20 @@
+"""Launches column_choice.cu."""
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.records import Growth
+from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+
+
+def allow_features(
+    gpu: Launcher,
+    tree: Growth,
+    in_tree: Array,
+    weights: Array,
+    per_level: int,
+    per_node: int,
+    members: Array,
+    tasks: int,
+) -> None:
+    block = min(256, -(-tree.n_features // 32) * 32)
+    args = tree, in_tree, weights, per_level, per_node, members, len(members)
+    gpu.launch("column_choice.allow_features", tasks, block, *args)

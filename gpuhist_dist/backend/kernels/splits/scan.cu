@@ -1,0 +1,67 @@
+// The best threshold of each numeric column for each task: subtraction, caching, prefix sums and
+// the arg-max in one pass. A warp has one column, and a lane a few adjacent bins at a time.
+#include "splits/task_bins.cuh"
+
+constexpr int EACH = 2;  // one 32-byte sector
+
+// Both tasks of a split are in one block, since they read the same build.
+KERNEL(128) scan_bins(Growth tree, Histograms sums, const float* edges, Split* found) {
+  int task_number = 2 * blockIdx.y + threadIdx.x / 32 % 2, place = 2 * blockIdx.x + threadIdx.x / 64;
+  if (task_number >= tree.progress->n_tasks || place >= sums.n_columns) return;
+  const Column column = sums.columns[place];
+  const Task task = tree.tasks[task_number];
+  Split* out = found + task_number * sums.n_columns + place;
+  if (!column.bins || column.part != sums.own_part || column.categorical) {
+    if (!lane()) *out = {};
+    return;
+  }
+  const TaskBins bins(sums, task, column);
+  const Rules rules = *tree.rules;
+  const Parent parent(tree.nodes[task.node]);
+  const int direction = tree.monotone[column.feature];
+  const bool allowed = may_use(tree, task_number, column.feature);
+
+  Sums missing = {0, 0};
+  if (column.has_missing && allowed) {
+    Sums present = {0, 0};
+#pragma unroll 4
+    for (int bin = lane(); bin < column.bins; bin += 32) present = present + bins[bin];
+    missing = parent.total - Sums{warp_sum(present.g), warp_sum(present.h)};
+  }
+
+  u64 best = 0;
+  Sums best_left = {0, 0}, earlier = {0, 0};
+  auto offer = [&](Sums left, int missing_left, int first_right) {
+    float gain = split_gain(rules, parent, left, direction);
+    u64 rank = candidate_rank(gain, missing_left, first_right);
+    if (gain > 0.f && rank > best) best = rank, best_left = left;
+  };
+  for (int first = 0; first < column.bins; first += 32 * EACH) {
+    int mine = first + lane() * EACH;
+    Sums cell[EACH], own = {0, 0};
+#pragma unroll
+    for (int k = 0; k < EACH; k++) cell[k] = mine + k < column.bins ? bins[mine + k] : Sums{0, 0};
+#pragma unroll
+    for (int k = 0; k < EACH; k++) {
+      if (mine + k < column.bins) bins.keep(mine + k, cell[k]);
+      own = own + cell[k];
+    }
+    if (!allowed) continue;
+    Sums through_lane = earlier + Sums{warp_prefix(own.g), warp_prefix(own.h)}, below = through_lane - own;
+    earlier = from_lane(through_lane, 31);
+#pragma unroll
+    for (int k = 0; k < EACH; k++) {
+      if (is_empty(cell[k])) continue;
+      // With no value below, the threshold goes below all values, not only the node's.
+      if (!is_empty(missing)) offer(below + missing, 1, is_empty(below) ? 0 : mine + k);
+      below = below + cell[k];
+      if (mine + k + 1 < column.bins) offer(below, 0, mine + k + 1);
+    }
+  }
+
+  u64 top = warp_max(best);
+  if (lane() != __ffs(__ballot_sync(ALL_LANES, best == top)) - 1) return;
+  int missing_left = (int)top >= 0, bin = missing_left ? (int)top : ~(int)top;
+  *out = {best_left.g, best_left.h, __uint_as_float(top >> 32), column.feature,
+          bin,         missing_left, edges[column.first_edge + bin], 0};
+}

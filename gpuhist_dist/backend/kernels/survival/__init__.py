@@ -1,0 +1,1 @@
+"""Accelerated failure time and Cox models."""

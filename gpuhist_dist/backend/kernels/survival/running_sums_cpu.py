@@ -1,0 +1,18 @@
+"""Running sums of doubles in one fixed order of additions, which suits the GPU."""
+
+import numpy as np
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+
+CHUNK = 32
+
+
+def running_sums(cpu: CpuBackend, values: Array) -> None:
+    """Replace each value by the sum of those up to it."""
+    chunks = np.pad(values, (0, -len(values) % CHUNK)).reshape(-1, CHUNK).cumsum(axis=1)
+    if len(chunks) > 1:
+        totals = chunks[:, -1].copy()
+        running_sums(cpu, totals)
+        chunks[1:] += totals[:-1, None]
+    values[:] = chunks.ravel()[: len(values)]

@@ -1,0 +1,268 @@
+// Gradient histograms of this step's builds, from one page.
+//
+// The blocks are persistent. They divide the step's rows among themselves from counts in device
+// memory, sum into 32-bit shared cells, and carry the rare overflow to the 64-bit global sums.
+#include "common/cells.cuh"
+#include "splits/gain.cuh"
+#include "tree/segments.cuh"
+
+#ifndef TABLES
+#define TABLES 2
+#endif
+constexpr int THREADS = 1024, TABLE_CELLS = 256 * 2 * 32, PHASE_ROWS = 1 << 17;
+constexpr int FLUSH_ROWS = 2048;  // emptying the shared histogram takes as long as this many rows
+constexpr int BATCH = 4;          // bins between two tests for overflow
+
+DEVICE i64* first_cell(const Histograms& sums, const Column& column, int build) {
+  return sums.built + 2 * ((column.part * sums.width + build) * sums.part_bins + column.offset);
+}
+
+// The builds laid end to end, each as long as its rows plus a fixed cost. Every warp works this out
+// for itself, because the histogram may take all the shared memory there is.
+struct Queue {
+  const Growth& tree;
+  const RowLists& lists;
+  const int* builds;
+  int overhead, n_builds;
+  i64 length = 0;
+
+  DEVICE Queue(const Growth& tree, const RowLists& lists, const Histograms& sums, int overhead)
+      : tree(tree), lists(lists), builds(tree.builds + sums.first_build), overhead(overhead),
+        n_builds(min(tree.progress->n_builds - sums.first_build, sums.width)) {
+    for (int build = lane(); build < n_builds; build += 32) length += cost(build);
+    length = warp_sum(length);
+  }
+
+  DEVICE i64 cost(int build) const {
+    i64 rows = build < n_builds ? lists.segments[builds[build]].count : 0;
+    return rows ? rows + overhead : 0;
+  }
+
+  // Calls work(build, span, first row, end row) for each piece of [begin, end).
+  template <class Work>
+  DEVICE void visit(i64 begin, i64 end, Work work) const {
+    int build = 0;
+    i64 start = 0;
+    for (int passed = 32; passed == 32 && build < n_builds; build += passed) {
+      i64 through_lane = start + warp_prefix(cost(build + lane()));
+      passed = __popc(__ballot_sync(ALL_LANES, through_lane <= begin));
+      if (passed) start = __shfl_sync(ALL_LANES, through_lane, passed - 1);
+    }
+    for (; start < end && build < n_builds; build++) {
+      Span span = rows_of(tree, lists, builds[build]);
+      if (!span.count) continue;
+      i64 first = max(begin - start - overhead, 0ll), last = min(end - start - overhead, (i64)span.count);
+      if (first < last) work(build, span, (int)first, (int)last);
+      start += span.count + overhead;
+    }
+  }
+
+  // This block's equal share.
+  template <class Work>
+  DEVICE void visit_share(Work work) const {
+    i64 share = (length + gridDim.x - 1) / gridDim.x;
+    visit(blockIdx.x * share, (blockIdx.x + 1) * share, work);
+  }
+};
+
+// Adding `value` to a cell overflows exactly when (u32)(cell - first) < size.
+struct Danger {
+  u32 first, size;
+  DEVICE Danger(int value) : first(0x80000000u - max(value, 0)), size(value < 0 ? -value : value) {}
+  DEVICE u32 distance(int cell) const { return (u32)cell - first; }
+};
+
+DEVICE i64 carried(int value) { return value < 0 ? -(1ll << 32) : 1ll << 32; }
+
+// A thread's way through its block's share [first, last) of a node's rows. The block takes not one
+// run of them but the same part of each phase, so that all blocks move through the page together,
+// and the memory that one fetches for a row is still in the L2 cache when others want its neighbours.
+template <int STEP>
+struct Sweep {
+  const int* rows;
+  int count, stride, length, skip, rest, at, offset, turns, direction;
+
+  DEVICE Sweep(const Span& span, int phases, int first, int last, int thread) : count(span.count) {
+    stride = (count + phases - 1) / phases;
+    int begin = (first + phases - 1) / phases;
+    length = (last + phases - 1) / phases - begin;
+    turns = (length * phases + STEP - 1) / STEP;
+    length = max(length, 1);
+    offset = thread % length, at = min(thread / length, phases) * stride + begin + offset;
+    rest = STEP % length, skip = min(STEP / length, phases) * stride + rest;
+    direction = span.descending ? -1 : 1;
+    rows = span.rows ? span.rows + span.begin + (span.descending ? count - 1 : 0) : nullptr;
+  }
+
+  // -1 past the end.
+  DEVICE int next_row() {
+    int row = (u32)at >= count ? -1 : rows ? rows[at * direction] : at;
+    at = min((u32)at + skip, 1u << 30), offset += rest;
+    if (offset >= length) offset -= length, at += stride - length;
+    return row;
+  }
+};
+
+// The shared histogram is [bin][g | h][lane of the page], so a lane of the page is a bank. A thread
+// holds 16 bins of a row and visits them in an order of its own, such that a warp's 32 atomics
+// always fall in 32 different banks, whatever the data. A slice of 16 << SHIFT lanes takes
+// 1 << SHIFT threads a row. One of 16 keeps two copies of its histogram; one of 64, two tables.
+template <int SHIFT>
+DEVICE void add_rows(int* cells, const Growth& tree, const Page& page, const float2* pairs,
+                     const Histograms& sums, int first_lane, int build, Span span, int first, int last) {
+  constexpr int STEP = THREADS >> SHIFT, LANES = 16 << SHIFT;
+  const float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
+  const int quarter = lane() % (1 << SHIFT), table = quarter / 2, turn = (lane() >> SHIFT) % 16 + 8 * table;
+  const int bank = SHIFT ? turn + 16 * (quarter % 2) : lane();
+  const u32 byte_order = 0x3210 ^ (turn & 3) * 0x1111, stride = group_width(page.n_lanes, first_lane) / 16;
+  const uint4* row_bins = (const uint4*)(page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, first_lane)) + quarter;
+
+  // Row numbers are fetched two rounds ahead, and their bins and gradients one.
+  const int phases = span.rows ? max(min((int)page.n_rows / PHASE_ROWS, span.count / 256), 1) : 1;
+  Sweep<STEP> sweep(span, phases, first, last, threadIdx.x >> SHIFT);
+  uint4 next_bins = {};
+  float2 next_pair;
+  auto fetch = [&](int row) {
+    next_pair = make_float2(0.f, 0.f);
+    if (row >= 0) next_bins = row_bins[(u64)(u32)row * stride], next_pair = pairs[row];
+  };
+  int turns = sweep.turns;
+  bool has_carried = false;
+  fetch(sweep.next_row());
+  int row = sweep.next_row();
+#pragma unroll 1
+  for (; turns > 0; turns--) {
+    uint4 bins = next_bins;
+    if (turn & 4) bins = make_uint4(bins.y, bins.x, bins.w, bins.z);
+    if (turn & 8) bins = make_uint4(bins.z, bins.w, bins.x, bins.y);
+    const u32 words[4] = {__byte_perm(bins.x, 0, byte_order), __byte_perm(bins.y, 0, byte_order),
+                          __byte_perm(bins.z, 0, byte_order), __byte_perm(bins.w, 0, byte_order)};
+    const int2 pair = fixed_point(next_pair, g_scale, h_scale);
+    fetch(row);
+    row = sweep.next_row();
+    if (!__any_sync(ALL_LANES, pair.x | pair.y)) continue;  // also rejoins lanes that had to carry
+
+    const Danger g(pair.x), h(pair.y);
+    u32 overflows = 0;  // a bit for each of the row's 32 additions
+#pragma unroll
+    for (int batch = 0; batch < 16; batch += BATCH) {
+      u32 g_distance[BATCH], h_distance[BATCH], g_nearest = ~0u, h_nearest = ~0u;
+#pragma unroll
+      for (int k = 0, c = batch; k < BATCH; k++, c++) {
+        // One instruction makes the address of three bytes: bank, bin and table.
+        int* cell = (int*)((char*)cells + (__byte_perm(words[c / 4], 4 * bank | table << 16, 0x7604 | c % 4 << 4) ^ 4 * c));
+        g_distance[k] = g.distance(atomicAdd(cell, pair.x));
+        h_distance[k] = h.distance(atomicAdd(cell + 32, pair.y));
+        g_nearest = min(g_nearest, g_distance[k]), h_nearest = min(h_nearest, h_distance[k]);
+      }
+      if (__builtin_expect(g_nearest < g.size || h_nearest < h.size, 0)) {
+#pragma unroll
+        for (int k = 0; k < BATCH; k++)
+          overflows |= ((g_distance[k] < g.size) | (h_distance[k] < h.size) << 1) << 2 * (batch + k);
+      }
+    }
+    for (; overflows; overflows &= overflows - 1) {
+      has_carried = true;
+      int side = (__ffs(overflows) - 1) % 2, c = (__ffs(overflows) - 1) / 2;
+      int bin = (c < 8 ? c < 4 ? words[0] : words[1] : c < 12 ? words[2] : words[3]) >> c % 4 * 8 & 255;
+      const Column& column = sums.columns[first_lane + (32 * table + (bank ^ c)) % LANES];
+      if (bin < column.bins) atomic_add(first_cell(sums, column, build) + 2 * bin + side, carried(side ? pair.y : pair.x));
+    }
+  }
+
+  // Four lanes empty two bins of one column, which is one 32-byte sector of the global sums.
+  constexpr int OWNERS = 4 * (LANES < 32 ? 32 : LANES);
+  const int place = threadIdx.x % OWNERS / 4;
+  const Column column = sums.columns[first_lane + place % LANES];
+  i64* out = first_cell(sums, column, build);
+  int* own = cells + place / 32 * TABLE_CELLS + place % 32;
+  // Where nothing else adds to these sums, storing whole sectors saves reading them first.
+  const bool sole = !__syncthreads_or(has_carried) && SHIFT && sums.untouched && last - first == span.count;
+#pragma unroll 4
+  for (int cell = threadIdx.x / OWNERS * 4 + threadIdx.x % 4; cell < 2 * (column.bins + column.bins % 2); cell += THREADS / OWNERS * 4) {
+    int sum = cell < 2 * column.bins ? own[cell * 32] : 0;
+    own[cell * 32] = 0;
+    if (sole) out[cell] = sum;
+    else if (sum) atomic_add(out + cell, sum);
+  }
+  __syncthreads();
+}
+
+// A block takes a slice of 32 * TABLES lanes at a time.
+KERNEL(THREADS, 1) build_narrow(Growth tree, Page page, RowLists lists, const float2* pairs, Histograms sums) {
+  extern __shared__ __align__(16) int cells[];
+  const Queue queue(tree, lists, sums, FLUSH_ROWS);
+  // The unit of work is 16 lanes of one row.
+  i64 units = queue.length * (page.n_lanes / 16);
+  i64 share = max((units + gridDim.x - 1) / gridDim.x + 3, 1024ll) & -4;
+  for (i64 at = blockIdx.x * share, end = min(units, at + share); at < end;) {
+    const int first_lane = at / (2 * TABLES * queue.length) * 32 * TABLES;
+    const int shift = min(group_width(page.n_lanes, first_lane) / 32, TABLES);
+    const i64 origin = first_lane / 16 * queue.length, stop = min(end, origin + (queue.length << shift));
+    FOR_BLOCK(i, TABLES * TABLE_CELLS / 4) ((int4*)cells)[i] = make_int4(0, 0, 0, 0);
+    __syncthreads();
+    queue.visit((at - origin) >> shift, (stop - origin) >> shift, [&](int build, Span span, int first, int last) {
+      if (shift == 0) add_rows<0>(cells, tree, page, pairs, sums, first_lane, build, span, first, last);
+      else if (shift == 1) add_rows<1>(cells, tree, page, pairs, sums, first_lane, build, span, first, last);
+      else if (TABLES == 2) add_rows<2>(cells, tree, page, pairs, sums, first_lane, build, span, first, last);
+    });
+    at = stop;
+  }
+}
+
+DEVICE void add_globally(i64* cell, int2 pair) { atomic_add(cell, pair.x), atomic_add(cell + 1, pair.y); }
+
+// Two-byte columns [first_column, first_column + n_columns), whose bins start at `starts` in shared
+// memory. With no `shared_bins`, or too few rows to repay them, sums go straight to global memory.
+KERNEL(1024) build_wide(Growth tree, Page page, RowLists lists, const float2* pairs, Histograms sums,
+                        i64 first_column, i64 n_columns, const int* starts, i64 shared_bins) {
+  extern __shared__ __align__(16) int cells[];
+  const float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
+  const Column* columns = sums.columns + sums.n_columns - page.n_wide + first_column;
+  const int per_row = min(n_columns, 32ll), rows_at_once = 1024 / per_row;
+  FOR_BLOCK(i, 2 * shared_bins) cells[i] = 0;
+  __syncthreads();
+  Queue(tree, lists, sums, 256).visit_share([&](int build, Span span, int first, int last) {
+    bool in_shared = shared_bins && (last - first) * n_columns > shared_bins / 2;
+    for (int c = threadIdx.x % per_row; c < n_columns && threadIdx.x < rows_at_once * per_row; c += per_row) {
+      if (!columns[c].bins) continue;
+      i64* out = first_cell(sums, columns[c], build);
+      int* local = cells + 2 * starts[first_column + c];
+#pragma unroll 2
+      for (int i = first + threadIdx.x / per_row; i < last; i += rows_at_once) {
+        int row = span.row(i), bin = page.wide[row * page.n_wide + first_column + c];
+        int2 pair = fixed_point(pairs[row], g_scale, h_scale);
+        if (bin == WIDE_MISSING) continue;
+        if (!in_shared) {
+          add_globally(out + 2 * bin, pair);
+          continue;
+        }
+        Danger g(pair.x), h(pair.y);
+        if (g.distance(atomicAdd(local + 2 * bin, pair.x)) < g.size) atomic_add(out + 2 * bin, carried(pair.x));
+        if (h.distance(atomicAdd(local + 2 * bin + 1, pair.y)) < h.size) atomic_add(out + 2 * bin + 1, carried(pair.y));
+      }
+    }
+    if (!in_shared) return;
+    __syncthreads();
+    for (int c = 0; c < n_columns; c++) {
+      i64* out = first_cell(sums, columns[c], build);
+      int* local = cells + 2 * starts[first_column + c];
+      FOR_BLOCK(cell, 2 * columns[c].bins) if (int sum = local[cell]) atomic_add(out + cell, sum), local[cell] = 0;
+    }
+    __syncthreads();
+  });
+}
+
+KERNEL(256) build_sparse(Growth tree, Page page, RowLists lists, const float2* pairs, Histograms sums) {
+  const float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
+  Queue(tree, lists, sums, 0).visit_share([&](int build, Span span, int first, int last) {
+    for (int i = first + threadIdx.x / 32; i < last; i += 8) {
+      int row = span.row(i);
+      int2 pair = fixed_point(pairs[row], g_scale, h_scale);
+      for (i64 at = page.row_start[row] + lane(); at < page.row_start[row + 1]; at += 32) {
+        const Column& column = sums.columns[page.features[at]];
+        if (column.bins) add_globally(first_cell(sums, column, build) + 2 * page.wide[at], pair);
+      }
+    }
+  });
+}

@@ -1,0 +1,58 @@
+"""Launches histogram.cu."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.records import Growth, Histograms, Page, RowLists
+from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+
+TABLE_BYTES = 256 * 2 * 32 * 4
+CACHED_BYTES = 64 << 20
+
+
+class WideGroups(NamedTuple):
+    runs: list[tuple[int, int, int]]  # first column, columns, bins in shared memory or 0
+    starts: Array
+
+
+def group_wide_columns(gpu: Launcher, bins: Sequence[int]) -> WideGroups:
+    """Runs of columns that fit in shared memory together, and runs that do not even alone."""
+    room = gpu.shared_bytes // 8
+    runs: list[tuple[int, int, int]] = []
+    starts = []
+    for column, count in enumerate(bins):
+        needed = count if count <= room else 0
+        joins = bool(runs) and bool(needed) == bool(runs[-1][2]) and runs[-1][2] + needed <= room
+        first, columns, used = runs.pop() if joins else (column, 0, 0)
+        runs.append((first, columns + 1, used + needed))
+        starts.append(used)
+    return WideGroups(runs, gpu.asarray(np.array(starts, np.int32)))
+
+
+def build(
+    gpu: Launcher,
+    tree: Growth,
+    page: Page,
+    lists: RowLists,
+    pairs: Array,
+    sums: Histograms,
+    wide: WideGroups,
+) -> None:
+    args = tree, page, lists, pairs, sums
+    if page.sparse:
+        gpu.launch("histogram.build_sparse", gpu.grid(32 * page.n_rows), 256, *args)
+        return
+    # A block fills a multiprocessor, and NCCL needs some to send the wave before this one.
+    grid = gpu.multiprocessors - (gpu.multiprocessors // 4 if sums.first_build else 0)
+    if page.n_lanes:
+        # Two tables halve the fetches from memory, but take twice as long to empty.
+        fetches = page.n_lanes > 32 and len(page.narrow) > CACHED_BYTES
+        tables = 2 if fetches and gpu.shared_bytes >= 2 * TABLE_BYTES else 1
+        shared = tables * TABLE_BYTES
+        gpu.launch("histogram.build_narrow", grid, 1024, *args, shared=shared, TABLES=tables)
+    for first, columns, bins in wide.runs:
+        run = first, columns, wide.starts, bins
+        gpu.launch("histogram.build_wide", grid, 1024, *args, *run, shared=8 * bins)

@@ -1,0 +1,211 @@
+// Moves the rows of the nodes just split into their children's segments.
+//
+// Integer sums ignore order, so the partition need not be stable: tiles claim space from both ends
+// of the parent's segment.
+#include "common/cells.cuh"
+#include "tree/segments.cuh"
+
+constexpr int THREADS = 256, WARPS = THREADS / 32, EACH = 16, TILE = THREADS * EACH, MOST_ROUTED = 1024;
+static_assert(TILE == PARTITION_TILE, "the host sizes buffers and grids by it");
+
+// Takes any nodes, by any kind of split, from their lists. All of them sweep through the page
+// together, a phase at a time, so that the bins that one node's tiles fetch are still in the L2
+// cache for the others. With `positions`, each row's child is already known.
+KERNEL(THREADS, 4) partition_nodes(Growth tree, Page page, RowLists lists, const int* positions, i64 phases) {
+  __shared__ int tiles_before[MOST_ROUTED + 1], warp_lefts[WARPS], warp_rights[WARPS];
+  const int n_routed = tree.progress->n_routed, warp = threadIdx.x / 32;
+  int phase_tiles = 0;
+  for (int first = 0; first < n_routed; first += THREADS) {
+    int i = first + threadIdx.x, tiles = 0, total;
+    if (i < n_routed) tiles = (lists.segments[tree.routed[i]].count + phases * TILE - 1) / (phases * TILE);
+    int before = block_prefix(tiles, total);
+    if (i < n_routed) tiles_before[i] = phase_tiles + before;
+    phase_tiles += total;
+  }
+  if (!threadIdx.x) tiles_before[n_routed] = phase_tiles;
+  __syncthreads();
+
+  for (int work = blockIdx.x; work < phase_tiles * (int)phases; work += gridDim.x) {
+    const int in_phase = work % phase_tiles, i = last_at_most(tiles_before, n_routed, in_phase), node = tree.routed[i];
+    const Node& split = tree.nodes[node];
+    const Span span = rows_of(tree, lists, node);
+    const int per_phase = tiles_before[i + 1] - tiles_before[i], tiles = per_phase * (int)phases;
+    const int tile = work / phase_tiles * per_phase + in_phase - tiles_before[i];
+    const int tile_rows = ((span.count + tiles - 1) / tiles + 31) & -32;
+    const int first = min((i64)tile * tile_rows, (i64)span.count), end = min(first + tile_rows, span.count);
+    const int left = split.left, feature = split.feature, mine = first + warp * 32 * EACH + lane();
+
+    int row[EACH];
+#pragma unroll
+    for (int k = 0; k < EACH; k++) row[k] = mine + 32 * k < end ? span.row(mine + 32 * k) : -1;
+    u32 lefts = 0;
+    const int place = positions || page.sparse || split.bin < 0 ? page.n_lanes : page.place[feature];
+    if (place < page.n_lanes) {
+      const bool copied = place < page.n_copied;
+      const u8* column = copied ? page.by_column + place * page.n_rows
+                                : page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, place);
+      const u32 stride = copied ? 1 : group_width(page.n_lanes, place);
+      const int turn = split.missing_left, limit = split.bin + turn;  // a turn wraps the missing bin to 0
+      u8 bin[EACH];
+#pragma unroll
+      for (int k = 0; k < EACH; k++) bin[k] = row[k] < 0 ? 255 - turn : column[(u64)(u32)row[k] * stride];
+#pragma unroll
+      for (int k = 0; k < EACH; k++) lefts |= ((u8)(bin[k] + turn) < limit) << k;
+    } else {
+#pragma unroll 1
+      for (int k = 0; k < EACH && mine + 32 * k < end; k++) {
+        int again = span.row(mine + 32 * k);
+        lefts |= (positions ? positions[again] == left : goes_left(page, tree, node, again, feature)) << k;
+      }
+    }
+
+    const int in_warp = warp_sum(__popc(lefts));
+    if (!lane()) warp_lefts[warp] = in_warp;
+    __syncthreads();
+    if (!warp && first < end) {
+      int own = lane() < WARPS ? warp_lefts[lane()] : 0, through = warp_prefix(own);
+      int in_tile = __shfl_sync(ALL_LANES, through, 31);
+      // One atomic claims both sides. The tile that completes the node publishes its children.
+      i64 *cursor = lists.cursors + i * CURSOR_WORDS, claim = (i64)(end - first - in_tile) << 32 | in_tile;
+      i64 before = __shfl_sync(ALL_LANES, lane() ? 0 : atomic_add(cursor, claim), 0), after = before + claim;
+      if (lane() < WARPS) {
+        warp_lefts[lane()] = (int)before + through - own;
+        warp_rights[lane()] = (before >> 32) + lane() * 32 * EACH - (through - own);
+      }
+      if (!lane() && (int)after + (after >> 32) == span.count) {
+        lists.segments[left] = {span.begin, (int)after};
+        lists.segments[left + 1] = {span.begin + span.count, (int)(after >> 32)};
+        *cursor = 0;
+      }
+    }
+    __syncthreads();
+    int* out = (split.depth & 1 ? lists.even : lists.odd) + span.begin;
+    // Nothing reads the rows of a child whose histogram is derived and whose own children are final.
+    const Task *tasks = tree.tasks + 2 * i;
+    const bool wants_left = tasks[0].subtract_from < 0 || tasks[0].keep_in >= 0;
+    const bool wants_right = tasks[1].subtract_from < 0 || tasks[1].keep_in >= 0;
+    const u32 wanted = (wants_left ? lefts : 0) | (wants_right ? ~lefts : 0);
+    int left_at = warp_lefts[warp], right_at = span.count - 1 - warp_rights[warp] - lane();
+#pragma unroll
+    for (int k = 0; k < EACH; k++) {
+      u32 to_left = __ballot_sync(ALL_LANES, lefts >> k & 1);
+      int rank = __popc(to_left & lanes_below());
+      if (row[k] >= 0 && wanted >> k & 1) out[(lefts >> k & 1 ? left_at : right_at) + rank] = row[k];
+      left_at += __popc(to_left), right_at -= 32 - __popc(to_left);
+    }
+    __syncwarp();
+  }
+}
+
+constexpr int IN_A_LEAF = MOST_LEVEL_SPLITS;   // in place of a task
+constexpr int NEXT_TILE = 1, BLOCKS_DONE = 2;  // spare words of the first cursor
+
+// Takes a whole level, with the rows in their own order. A byte holds each row's task, so columns
+// are read straight through, and only the rows whose histograms are built need a list.
+KERNEL(THREADS, 4) partition_level(Growth tree, Page page, RowLists lists) {
+  // By a row's task in the step before: the column to read, and a byte each for which children are
+  // built, the left child's task, and the limit and turn that `stage` in walk.cu explains.
+  __shared__ int places[IN_A_LEAF + 1];
+  __shared__ u32 tests[IN_A_LEAF + 1];
+  // A warp's listed rows: the task, the rank among the warp's rows of that task, and the offset.
+  __shared__ u32 queues[WARPS][32 * EACH];
+  __shared__ int starts[WARPS][2 * MOST_LEVEL_SPLITS], next_tile;
+  const int n_routed = tree.progress->n_routed, warp = threadIdx.x / 32, n_rows = page.n_rows;
+  if (!n_routed) return;
+  FOR_BLOCK(task, IN_A_LEAF + 1) places[task] = -1, tests[task] = (IN_A_LEAF - 1) << 16;  // always right
+  __syncthreads();
+
+  // The first threads each look after one split.
+  const bool owns_split = threadIdx.x < n_routed;
+  const int node = tree.routed[owns_split ? threadIdx.x : 0], left_task = 2 * threadIdx.x;
+  const Node& split = tree.nodes[node];
+  const Span span = rows_of(tree, lists, node);
+  const int depth = split.depth;
+  i64* cursor = lists.cursors + threadIdx.x * CURSOR_WORDS;
+  u32 built = 0;
+  if (owns_split) {
+    built = (tree.tasks[left_task].subtract_from < 0) | (tree.tasks[left_task + 1].subtract_from < 0) << 1;
+    places[split.task] = page.place[split.feature];
+    tests[split.task] = built << 24 | left_task << 16 | (split.bin + split.missing_left) << 8 | split.missing_left;
+  }
+  __syncthreads();
+
+  int* out = depth & 1 ? lists.even : lists.odd;
+  u32* queue = queues[warp];
+  uint4* row_tasks = (uint4*)lists.tasks + threadIdx.x;  // a thread's 16 rows lie 32 apart, and share a word
+  uint4 loaded = depth ? row_tasks[blockIdx.x * THREADS] : make_uint4(0, 0, 0, 0);
+  const int n_tiles = (n_rows + TILE - 1) / TILE;
+  // Tiles are handed out in order, which keeps the lists nearly sorted for the histograms.
+  for (int tile = blockIdx.x; tile < n_tiles;) {
+    const int ticket = threadIdx.x ? 0 : atomic_add(lists.cursors + NEXT_TILE, 1);
+    const int first = tile * TILE + warp * 32 * EACH, mine = first + lane();
+    u32 before[4] = {loaded.x, loaded.y, loaded.z, loaded.w}, after[4] = {}, bins[EACH];
+    if (!depth && first + 32 * EACH > n_rows) {
+#pragma unroll
+      for (int k = 0; k < EACH; k++) before[k / 4] |= (u32)(mine + 32 * k < n_rows ? 0 : IN_A_LEAF) << k % 4 * 8;
+    }
+#pragma unroll
+    for (int k = 0; k < EACH; k++) {
+      const int place = places[(u8)(before[k / 4] >> k % 4 * 8)];
+      bins[k] = place < 0 ? 0 : (page.by_column + mine + (u64)(u32)place * (u32)n_rows)[32 * k];
+    }
+    for (int task = lane(); task < 2 * n_routed; task += 32) starts[warp][task] = 0;
+    int queued = 0;
+#pragma unroll
+    for (int k = 0; k < EACH; k++) {
+      const u32 test = tests[(u8)(before[k / 4] >> k % 4 * 8)], side = (u8)(bins[k] + test) >= (u8)(test >> 8);
+      const u32 task = (u8)(test >> 16) + side, listed = test >> (24 + side) & 1, lanes = __ballot_sync(ALL_LANES, listed);
+      after[k / 4] |= task << k % 4 * 8;
+      if (listed) queue[queued + __popc(lanes & lanes_below())] = task << 24 | (32 * k + lane());
+      queued += __popc(lanes);
+    }
+    if (depth + 2 < tree.max_depth) row_tasks[tile * THREADS] = make_uint4(after[0], after[1], after[2], after[3]);
+    __syncwarp();
+    for (int i = lane(); i - lane() < queued; i += 32) {
+      const u32 entry = i < queued ? queue[i] : 0, task = entry >> 24;
+      const u32 alike = __match_any_sync(ALL_LANES, i < queued ? task : ~0u);
+      const int rank = starts[warp][task] + __popc(alike & lanes_below());
+      __syncwarp();
+      if (i < queued) queue[i] = entry | rank << 12;
+      if (i < queued && alike >> lane() == 1) starts[warp][task] = rank + 1;
+      __syncwarp();
+    }
+    if (!threadIdx.x) next_tile = gridDim.x + ticket;
+    __syncthreads();
+
+    tile = next_tile;
+    if (depth && tile < n_tiles) loaded = row_tasks[tile * THREADS];
+    if (owns_split) {
+      i64 claim = 0;
+#pragma unroll
+      for (int w = 0; w < WARPS; w++) claim += (i64)starts[w][left_task + 1] << 32 | starts[w][left_task];
+      const i64 earlier = claim ? atomic_add(cursor, claim) : 0;
+      // A right child is filled from its end, which a negative start stands for.
+      int left_at = span.begin + (int)earlier, right_at = (earlier >> 32) - span.begin - span.count;
+#pragma unroll
+      for (int w = 0; w < WARPS; w++) {
+        const int lefts = starts[w][left_task], rights = starts[w][left_task + 1];
+        starts[w][left_task] = left_at, starts[w][left_task + 1] = right_at;
+        left_at += lefts, right_at += rights;
+      }
+    }
+    __syncthreads();
+    for (int i = lane(); i < queued; i += 32) {
+      const u32 entry = queue[i];
+      const int at = starts[warp][entry >> 24] + (entry >> 12 & 4095);
+      out[at < 0 ? ~at : at] = first + (entry & 4095);
+    }
+    __syncwarp();
+  }
+
+  // The last block to finish publishes the children. One that is not listed has the other rows.
+  __threadfence();
+  __syncthreads();
+  if (!__syncthreads_or(!threadIdx.x && atomic_add(lists.cursors + BLOCKS_DONE, 1) == gridDim.x - 1) || !owns_split) return;
+  __threadfence();
+  const i64 counts = atomicExch((u64*)cursor, 0ull);
+  const int lefts = built & 1 ? (int)counts : span.count - (counts >> 32);
+  lists.segments[split.left] = {span.begin, lefts};
+  lists.segments[split.left + 1] = {span.begin + span.count, span.count - lefts};
+  if (!threadIdx.x) lists.cursors[NEXT_TILE] = lists.cursors[BLOCKS_DONE] = 0;
+}

@@ -1,0 +1,21 @@
+"""Launches partition.cu."""
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.records import PARTITION_TILE, Growth, Page, RowLists
+from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+
+PHASE_ROWS = 1 << 20
+
+
+def partition(
+    gpu: Launcher, tree: Growth, page: Page, lists: RowLists, positions: Array | None, width: int
+) -> None:
+    blocks = 4 * gpu.multiprocessors
+    if len(lists.tasks):
+        grid = min(blocks, len(lists.tasks) // PARTITION_TILE)
+        gpu.launch("partition.partition_level", grid, 256, tree, page, lists)
+        return
+    # A phase gives each node a tile of its own, so very many nodes do better with fewer phases.
+    phases = max(1, page.n_rows // max(PHASE_ROWS, 2 * width * PARTITION_TILE))
+    grid = min(blocks, page.n_rows // PARTITION_TILE + width * phases)
+    gpu.launch("partition.partition_nodes", grid, 256, tree, page, lists, positions, phases)

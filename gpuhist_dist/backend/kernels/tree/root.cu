@@ -1,0 +1,123 @@
+// The start of a tree: the fixed-point scale, the root's rows, and their sums.
+#include "splits/gain.cuh"
+
+// counts: [g | h][float exponent]
+KERNEL(512) count_exponents(const float2* pairs, i64 n_rows, i64* counts) {
+  __shared__ u32 local[512];
+  local[threadIdx.x] = 0;
+  __syncthreads();
+#pragma unroll 4
+  FOR_EACH(row, n_rows) {
+    float2 pair = pairs[n_rows - 1 - row];  // the last to be written are still in the L2 cache
+    atomicAdd(local + (__float_as_uint(pair.x) >> 23 & 255), 1u);
+    atomicAdd(local + 256 + (__float_as_uint(pair.y) >> 23 & 255), 1u);
+  }
+  __syncthreads();
+  if (local[threadIdx.x]) atomic_add(counts + threadIdx.x, local[threadIdx.x]);
+}
+
+DEVICE double power_of_two(int exponent) { return __longlong_as_double((i64)(exponent + 1023) << 52); }
+
+// The largest shift that keeps the greatest value within 2^30 and the mean within 2^20. The mean is
+// taken over the top 24 exponents, in units of the lowest of them, each value as 1.5 times its power.
+DEVICE int choose_shift(const i64* counts) {
+  int top = 0;
+  i64 n_rows = 0, mass = 0;
+  for (int exponent = lane(); exponent < 256; exponent += 32) {
+    n_rows += counts[exponent];
+    if (counts[exponent]) top = exponent;
+  }
+  top = warp_max(top), n_rows = warp_sum(n_rows);
+  if (lane() < 24 && top - lane() > 0) mass = counts[top - lane()] << (23 - lane());
+  mass = warp_sum(mass);
+  if (!top) return 0;
+  int mean_below = (__double_as_longlong(1.5 * mass / n_rows) >> 52) - 1022 + (top - 127 - 23);
+  return min(min(30 - (top - 126), 20 - mean_below), 126);
+}
+
+DEVICE float capped(double value) { return (float)min(value, (double)FLOAT_MAX); }
+
+KERNEL(32) begin_tree(Growth tree, const i64* counts) {
+  int g_shift = choose_shift(counts), h_shift = choose_shift(counts + 256);
+  for (int slot = lane(); slot < tree.n_slots; slot += 32) tree.free_slots[slot] = slot;
+  if (lane()) return;
+  const Settings settings = *tree.settings;
+  double g_scale = power_of_two(g_shift), h_scale = power_of_two(h_shift);
+  Rules rules;
+  rules.g_scale = g_scale, rules.h_scale = h_scale;
+  rules.weight_unit = h_scale / g_scale, rules.gain_unit = rules.weight_unit / g_scale;
+  rules.cover_unit = 1 / h_scale;
+  rules.reg_lambda = capped(settings.reg_lambda * h_scale);
+  rules.reg_alpha = capped(settings.reg_alpha * g_scale);
+  rules.least_gain = capped(1e-6 / rules.gain_unit), rules.gamma = capped(settings.gamma / rules.gain_unit);
+  rules.least_h = max((i64)ceil(min(settings.min_child_weight * h_scale, 4e18)), 1ll);
+  rules.weight_bound = settings.max_delta_step > 0 ? capped(settings.max_delta_step / rules.weight_unit) : FLOAT_MAX;
+  rules.bounded = settings.max_delta_step > 0 || tree.constrained;
+  // Gradients that are not finite give a tree of one leaf, whose cover tells the host.
+  if (counts[255] || counts[511]) rules.least_h = 4e18, rules.cover_unit = infinity();
+  *tree.rules = rules;
+
+  Node root = {};
+  root.lower = -rules.weight_bound, root.upper = rules.weight_bound;
+  root.parent = -1, root.key = settings.node_key, root.slot = tree.n_slots - 1;
+  tree.nodes[0] = root;
+  tree.builds[0] = 0;
+  tree.tasks[0] = {0, 0, -1, root.slot};
+  Progress progress = {};
+  progress.n_nodes = progress.n_leaves = progress.n_builds = progress.n_tasks = 1;
+  progress.n_free = max(root.slot, 0);
+  *tree.progress = progress;
+}
+
+// Sums a page's gradients, and gives its root segment every row or, if `root_is_listed`, those with
+// a gradient or hessian. `totals` may be null if nothing is listed.
+KERNEL(256) list_root(Growth tree, const float2* pairs, i64 n_rows, RowLists lists, i64* totals) {
+  __shared__ int claimed;
+  constexpr int EACH = 8;
+  float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
+  Sums sums = {0, 0};
+  if (lists.segments && !blockIdx.x && !threadIdx.x) {
+    lists.segments->anchor = n_rows;
+    if (!lists.root_is_listed) lists.segments->count = n_rows;
+  }
+  if (!totals) return;
+  for (i64 tile = (i64)blockIdx.x * 256 * EACH; tile < n_rows; tile += (i64)gridDim.x * 256 * EACH) {
+    i64 first = tile + threadIdx.x / 32 * 32 * EACH + lane();
+    float2 loaded[EACH];
+#pragma unroll
+    for (int k = 0; k < EACH; k++) loaded[k] = first + 32 * k < n_rows ? pairs[first + 32 * k] : make_float2(0.f, 0.f);
+    u32 live = 0;
+#pragma unroll
+    for (int k = 0; k < EACH; k++) {
+      int2 pair = fixed_point(loaded[k], g_scale, h_scale);
+      sums.g += pair.x, sums.h += pair.y;
+      live |= (pair.x || pair.y) << k;
+    }
+    if (!lists.root_is_listed) continue;
+    int total, at = __shfl_sync(ALL_LANES, block_prefix(__popc(live), total), 0);
+    if (!threadIdx.x) claimed = n_rows - total - atomicAdd(&lists.segments->count, total);
+    __syncthreads();
+    at += claimed;
+#pragma unroll
+    for (int k = 0; k < EACH; k++) {
+      u32 listed = __ballot_sync(ALL_LANES, live >> k & 1);
+      if (live >> k & 1) lists.even[at + __popc(listed & lanes_below())] = first + 32 * k;
+      at += __popc(listed);
+    }
+  }
+  Sums whole;
+  block_prefix(sums.g, whole.g), block_prefix(sums.h, whole.h);
+  if (!threadIdx.x) atomic_add(totals, whole.g), atomic_add(totals + 1, whole.h);
+}
+
+// The root's sums are those of these pairs.
+KERNEL(32) plant_root(Growth tree, const Sums* totals, i64 count) {
+  Sums sums = {0, 0};
+#pragma unroll 8
+  for (int i = lane(); i < count; i += 32) sums = sums + totals[i];
+  sums = {warp_sum(sums.g), warp_sum(sums.h)};
+  if (lane()) return;
+  Node root = tree.nodes[0];
+  set_sums(*tree.rules, root, sums);
+  tree.nodes[0] = root;
+}

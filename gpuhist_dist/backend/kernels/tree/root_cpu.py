@@ -1,0 +1,111 @@
+"""The start of a tree: the fixed-point scale, the root's rows, and their sums."""
+
+import math
+
+import numpy as np
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX
+from gpuhist_dist.backend.kernels.splits.gain_cpu import fixed_point, set_sums
+from gpuhist_dist.backend.records import Growth, RowLists
+from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+from gpuhist_dist.backend.runtime.cpu.jit import bare, float_bits
+
+LARGEST = float(FLOAT_MAX)
+
+
+def count_exponents(cpu: CpuBackend, pairs: Array, counts: Array) -> None:
+    cpu.tally(_count_exponents, len(pairs), pairs, into=counts)
+
+
+def begin_tree(cpu: CpuBackend, tree: Growth, counts: Array) -> None:
+    settings = dict(zip(tree.settings.dtype.names, tree.settings[0].item(), strict=True))
+    g_scale, h_scale = (2.0 ** _choose_shift(side) for side in counts.reshape(2, 256))
+    weight_unit = h_scale / g_scale
+    gain_unit = weight_unit / g_scale
+    broken = counts[255] or counts[511]
+    least_h = 4e18 if broken else min(settings["min_child_weight"] * h_scale, 4e18)
+    bound = min(settings["max_delta_step"] / weight_unit or LARGEST, LARGEST)
+    _fill(
+        tree.rules,
+        least_h=max(math.ceil(least_h), 1),
+        weight_unit=weight_unit,
+        gain_unit=gain_unit,
+        cover_unit=math.inf if broken else 1 / h_scale,
+        g_scale=g_scale,
+        h_scale=h_scale,
+        reg_lambda=min(settings["reg_lambda"] * h_scale, LARGEST),
+        reg_alpha=min(settings["reg_alpha"] * g_scale, LARGEST),
+        least_gain=min(1e-6 / gain_unit, LARGEST),
+        gamma=min(settings["gamma"] / gain_unit, LARGEST),
+        weight_bound=bound,
+        bounded=settings["max_delta_step"] > 0 or tree.constrained,
+    )
+    slot = tree.n_slots - 1
+    tree.free_slots[:] = np.arange(tree.n_slots)
+    tree.builds[0] = 0
+    _fill(tree.nodes, lower=-bound, upper=bound, parent=-1, key=settings["node_key"], slot=slot)
+    _fill(tree.tasks, subtract_from=-1, keep_in=slot)
+    _fill(tree.progress, n_nodes=1, n_leaves=1, n_builds=1, n_tasks=1, n_free=max(slot, 0))
+
+
+def list_root(
+    cpu: CpuBackend, tree: Growth, pairs: Array, lists: RowLists, totals: Array | None
+) -> None:
+    if totals is not None:
+        cpu.tally(_add_pairs, len(pairs), tree.rules, pairs, into=totals)
+    if len(lists.segments):
+        listed = _list_rows(tree.rules, pairs, lists.even) if lists.root_is_listed else len(pairs)
+        lists.segments[0] = len(pairs), listed
+
+
+def plant_root(cpu: CpuBackend, tree: Growth, totals: Array) -> None:
+    _plant_root(tree.rules, tree.nodes, totals.reshape(-1, 2).sum(axis=0))
+
+
+def _fill(records: Array, **fields: float) -> None:
+    records[0] = tuple(fields.get(name, 0) for name in records.dtype.names)
+
+
+def _choose_shift(counts: Array) -> int:
+    top = int(np.flatnonzero(counts).max(initial=0))
+    if not top:
+        return 0
+    highest = counts[top : max(top - 24, 0) : -1].tolist()
+    mass = sum(count << (23 - below) for below, count in enumerate(highest))
+    mean_below = math.frexp(1.5 * mass / int(counts.sum()))[1] + (top - 127 - 23)
+    return min(30 - (top - 126), 20 - mean_below, 126)
+
+
+@bare
+def _count_exponents(begin: int, end: int, pairs: Array, counts: Array) -> None:
+    for row in range(begin, end):
+        counts[float_bits(pairs[row, 0]) >> 23 & 255] += 1
+        counts[256 + (float_bits(pairs[row, 1]) >> 23 & 255)] += 1
+
+
+@bare
+def _add_pairs(begin: int, end: int, rules: Array, pairs: Array, totals: Array) -> None:
+    g_scale, h_scale = rules[0].g_scale, rules[0].h_scale
+    total_g = total_h = 0
+    for row in range(begin, end):
+        g, h = fixed_point(pairs[row, 0], pairs[row, 1], g_scale, h_scale)
+        total_g += g
+        total_h += h
+    totals[0] += total_g
+    totals[1] += total_h
+
+
+@bare
+def _list_rows(rules: Array, pairs: Array, rows: Array) -> int:
+    at = len(pairs)
+    for row in range(len(pairs) - 1, -1, -1):
+        g, h = fixed_point(pairs[row, 0], pairs[row, 1], rules[0].g_scale, rules[0].h_scale)
+        rows[at - 1] = row
+        at -= (g | h) != 0
+    return len(pairs) - at
+
+
+@bare
+def _plant_root(rules: Array, nodes: Array, totals: Array) -> None:
+    set_sums(rules[0], nodes[0], totals[0], totals[1])

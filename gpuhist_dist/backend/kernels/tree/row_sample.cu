@@ -1,0 +1,61 @@
+// Row sampling. A row that is left out gets a gradient and hessian of zero, and is never listed.
+#include "common/counter.cuh"
+#include "records.cuh"
+
+// In double, where the squares cannot overflow.
+DEVICE float magnitude(float2 pair) { return (float)sqrt((double)pair.x * pair.x + 0.1 * pair.y * pair.y); }
+
+KERNEL(256) sample_uniformly(const Settings* settings, const float2* pairs, i64 n_rows, i64 first_row,
+                             float2* sampled) {
+  i64 key = settings->row_key;
+  float share = settings->subsample;
+  FOR_EACH(row, n_rows) {
+    // A product, so that a gradient that is not finite shows even in a row left out.
+    float kept = uniform(key, first_row + row) < share ? 1.f : 0.f;
+    float2 pair = pairs[row];
+    sampled[row] = make_float2(pair.x * kept, pair.y * kept);
+  }
+}
+
+KERNEL(256) count_magnitudes(const float2* pairs, i64 n_rows, i64* counts) {
+  __shared__ u32 local[MAGNITUDE_BUCKETS];
+  FOR_BLOCK(bucket, MAGNITUDE_BUCKETS) local[bucket] = 0;
+  __syncthreads();
+  FOR_EACH(row, n_rows) atomicAdd(local + (__float_as_uint(magnitude(pairs[row])) >> 19) % MAGNITUDE_BUCKETS, 1u);
+  __syncthreads();
+  FOR_BLOCK(bucket, MAGNITUDE_BUCKETS) if (local[bucket]) atomic_add(counts + bucket, local[bucket]);
+}
+
+// The magnitude above which a row is certain to be kept, such that keeping smaller rows in
+// proportion gives the wanted number. Each row counts as the middle of its bucket.
+KERNEL(32) find_certainty(const Settings* settings, const i64* counts, float* certainty) {
+  i64 above = 0;
+  for (int bucket = lane(); bucket < MAGNITUDE_BUCKETS; bucket += 32) above += counts[bucket];
+  above = warp_sum(above);
+  double below = 0, found = 0;
+  for (int first = 0; first < MAGNITUDE_BUCKETS; first += 32) {
+    i64 mine = counts[first + lane()];
+    for (u32 filled = __ballot_sync(ALL_LANES, mine); filled; filled &= filled - 1) {
+      int bucket = first + __ffs(filled) - 1;
+      i64 count = __shfl_sync(ALL_LANES, mine, bucket - first);
+      double middle = bucket ? __uint_as_float(bucket << 19 | 1 << 18) : 0.f;
+      above -= count, below += middle * count;
+      double wanted = settings->sample_size - above;
+      if (wanted > 0 && middle <= below / wanted) found = below / wanted;
+    }
+  }
+  if (lane() == 0) *certainty = found;
+}
+
+// A kept row is scaled up by the inverse of its chance, so sums stay unbiased.
+KERNEL(256) sample_by_gradient(const Settings* settings, const float* certainty, const float2* pairs,
+                               i64 n_rows, i64 first_row, float2* sampled) {
+  i64 key = settings->row_key;
+  float certain = *certainty;
+  FOR_EACH(row, n_rows) {
+    float2 pair = pairs[row];
+    float size = magnitude(pair), chance = size < certain ? size / certain : 1.f;
+    sampled[row] = uniform(key, first_row + row) < chance ? make_float2(pair.x / chance, pair.y / chance)
+                                                          : make_float2(0.f, 0.f);
+  }
+}

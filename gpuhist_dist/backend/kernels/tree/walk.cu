@@ -1,0 +1,141 @@
+// Takes rows, in their own order, through the tree that was just grown.
+#include "common/cells.cuh"
+
+constexpr int STAGED = 8192, STOP = 0;
+
+// Takes a row from `node` to its leaf, whatever the splits.
+template <class Source>
+DEVICE int descend(const Growth& tree, const Source& source, i64 row, int node) {
+  while (int left = tree.nodes[node].left) node = left + !goes_left(source, tree, node, row, tree.nodes[node].feature);
+  return node;
+}
+
+// A split on a one-byte column, in one word and its lane. A row goes right if its bin plus the
+// turn, as a byte, reaches the limit: a turn of one wraps the missing bin round to the left.
+// A leaf is STOP with its value; any other node is STOP with NaN, and `descend` takes over.
+DEVICE int2 stage(const Page& page, const Node& node) {
+  if (!node.left) return make_int2(STOP, __float_as_int(node.value));
+  int place = page.sparse || node.bin < 0 ? page.n_lanes : page.place[node.feature];
+  if (place >= page.n_lanes || node.left + 1 >= STAGED) return make_int2(STOP, __float_as_int(not_a_number()));
+  return make_int2(node.left << 16 | (node.bin + node.missing_left) << 8 | node.missing_left, place);
+}
+
+// Where a walker finds its row's bins: in one short group, in a copy in its own bank of shared
+// memory (long rows would push each other out of the L1 cache), or anywhere in the page.
+enum Reach { SHORT_ROW, COPIED_ROW, ANY_ROW };
+
+// The walkers add each row's leaf value to `margins`, or, without them, write the leaf's number.
+template <Reach REACH>
+DEVICE void walk_staged(const Growth& tree, const int2* staged, u32* copy, const Page& page, float* margins, int* leaves) {
+  constexpr int ROWS_AT_ONCE = REACH == SHORT_ROW ? 2 : 1;
+  for (i64 first = (i64)blockIdx.x * blockDim.x * ROWS_AT_ONCE + threadIdx.x; first < page.n_rows;
+       first += (i64)gridDim.x * blockDim.x * ROWS_AT_ONCE) {
+    int row[ROWS_AT_ONCE], node[ROWS_AT_ONCE] = {};
+    int2 test[ROWS_AT_ONCE];
+    float margin[ROWS_AT_ONCE];
+#pragma unroll
+    for (int k = 0; k < ROWS_AT_ONCE; k++) {
+      // Backwards, to begin and end with the rows that the kernels around this one have in the L2 cache.
+      row[k] = max(page.n_rows - 1 - first - k * blockDim.x, 0ll), test[k] = staged[0];
+      margin[k] = margins ? margins[row[k]] : 0.f;
+    }
+    for (int group = 0; REACH == COPIED_ROW && group < page.n_lanes; group += GROUP_LANES) {
+      const uint4* source = (const uint4*)(page.narrow + narrow_index(page.n_rows, page.n_lanes, row[0], group));
+      uint4 quarters[4];
+#pragma unroll
+      for (int q = 0; q < 4; q++) quarters[q] = source[group + 16 * q < page.n_lanes ? q : 0];
+#pragma unroll
+      for (int q = 0; q < 4; q++) {
+        if (group + 16 * q >= page.n_lanes) break;
+        u32* out = copy + (group / 4 + 4 * q) * blockDim.x;
+        out[0] = quarters[q].x, out[blockDim.x] = quarters[q].y;
+        out[2 * blockDim.x] = quarters[q].z, out[3 * blockDim.x] = quarters[q].w;
+      }
+    }
+    for (int going = test[0].x; going;) {
+      u32 bin[ROWS_AT_ONCE];
+#pragma unroll
+      for (int k = 0; k < ROWS_AT_ONCE; k++) {
+        const u32 place = test[k].y;
+        if (!test[k].x) continue;
+        if (REACH == SHORT_ROW) bin[k] = (page.narrow + row[k] * page.n_lanes)[place];
+        if (REACH == COPIED_ROW) bin[k] = copy[place / 4 * blockDim.x] >> place % 4 * 8;
+        if (REACH == ANY_ROW) bin[k] = page.narrow[narrow_index(page.n_rows, page.n_lanes, row[k], place)];
+      }
+      going = 0;
+#pragma unroll
+      for (int k = 0; k < ROWS_AT_ONCE; k++) {
+        if (test[k].x) node[k] = (test[k].x >> 16) + ((u8)(bin[k] + test[k].x) >= (u8)(test[k].x >> 8));
+        test[k] = staged[node[k]], going |= test[k].x;
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < ROWS_AT_ONCE; k++) {
+      if (first + k * blockDim.x >= page.n_rows) break;
+      float value = __int_as_float(test[k].y);
+      if (value != value) node[k] = descend(tree, page, row[k], node[k]), value = tree.nodes[node[k]].value;
+      if (margins) margins[row[k]] = margin[k] + value;
+      else leaves[row[k]] = node[k];
+    }
+  }
+}
+
+KERNEL(512, 3) walk_page(Growth tree, Page page, float* margins, int* leaves, i64 copies_rows) {
+  extern __shared__ int2 staged[];
+  FOR_BLOCK(node, min(tree.progress->n_nodes, STAGED)) staged[node] = stage(page, tree.nodes[node]);
+  __syncthreads();
+  u32* copy = (u32*)(staged + min(tree.capacity, (i64)STAGED)) + threadIdx.x;
+  if (copies_rows) walk_staged<COPIED_ROW>(tree, staged, copy, page, margins, leaves);
+  else if (page.n_lanes <= 32) walk_staged<SHORT_ROW>(tree, staged, copy, page, margins, leaves);
+  else walk_staged<ANY_ROW>(tree, staged, copy, page, margins, leaves);
+}
+
+KERNEL(256) walk_rows(Growth tree, Rows rows, float* margins, int* leaves) {
+  FOR_EACH(row, rows.n_rows) {
+    int node = descend(tree, rows, row, 0);
+    if (margins) margins[row] += tree.nodes[node].value;
+    else leaves[row] = node;
+  }
+}
+
+// A row's position may lie below its leaf, in a part of the tree that was pruned.
+KERNEL(256) settle_positions(Growth tree, const int* positions, i64 n_rows, float* margins, int* leaves) {
+  FOR_EACH(row, n_rows) {
+    int node = positions[row];
+    while (node && tree.nodes[tree.nodes[node].parent].state != KEPT) node = tree.nodes[node].parent;
+    if (margins) margins[row] += tree.nodes[node].value;
+    else leaves[row] = node;
+  }
+}
+
+// Sets a bit for each row that goes left at its position, if these columns decide that.
+template <class Source>
+DEVICE void mark(const Growth& tree, const Source& source, i64 first_row, i64 first_feature,
+                 i64 n_features, const int* positions, u32* bits) {
+  i64 first_word = first_row / 32;
+  FOR_EACH_WARP(word, (first_row + source.n_rows + 31) / 32 - first_word) {
+    i64 row = (first_word + word) * 32 + lane() - first_row;
+    bool left = false;
+    if (row >= 0 && row < source.n_rows) {
+      int node = positions[first_row + row], feature = tree.nodes[node].feature - first_feature;
+      left = tree.nodes[node].left && feature >= 0 && feature < n_features && goes_left(source, tree, node, row, feature);
+    }
+    u32 lefts = __ballot_sync(ALL_LANES, left);
+    if (lefts && !lane()) bits[first_word + word] |= lefts;
+  }
+}
+
+KERNEL(256) mark_page(Growth tree, Page page, i64 first_row, i64 first_feature, i64 n_features,
+                      const int* positions, u32* bits) {
+  mark(tree, page, first_row, first_feature, n_features, positions, bits);
+}
+
+KERNEL(256) mark_rows(Growth tree, Rows rows, i64 first_row, i64 first_feature, i64 n_features,
+                      const int* positions, u32* bits) {
+  mark(tree, rows, first_row, first_feature, n_features, positions, bits);
+}
+
+KERNEL(256) advance_positions(Growth tree, const u32* bits, int* positions, i64 n_rows) {
+  FOR_EACH(row, n_rows)
+  if (int left = tree.nodes[positions[row]].left) positions[row] = left + !(bits[row / 32] >> row % 32 & 1);
+}

@@ -1,0 +1,147 @@
+"""Takes rows, in their own order, through the tree that was just grown.
+
+`out` is either float32 margins, to which each row's leaf value is added, or int32 leaf numbers.
+"""
+
+import numpy as np
+
+from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.kernels.common.cells_cpu import goes_left, group_width, narrow_index
+from gpuhist_dist.backend.records import KEPT, NARROW_MISSING, Growth, Page, Rows
+from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+from gpuhist_dist.backend.runtime.cpu.intrinsics import load, store
+from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
+
+ROWS_AT_ONCE = 64
+
+
+def walk(cpu: CpuBackend, tree: Growth, source: Page | Rows, out: Array) -> None:
+    if isinstance(source, Page) and not (source.sparse or source.n_wide or tree.category_words):
+        tests = np.empty((tree.progress["n_nodes"][0], 5), np.int64)
+        _compact(tree, source, tests)
+        leaves = np.empty(len(out), np.int32)
+        cpu.spread(_walk_narrow, len(out), tests, source.narrow, leaves, cost=8)
+        settle_positions(cpu, tree, leaves, out)
+    else:
+        cpu.spread(_walk, len(out), tree, source, *_outputs(out), cost=8)
+
+
+def settle_positions(cpu: CpuBackend, tree: Growth, positions: Array, out: Array) -> None:
+    cpu.spread(_settle_positions, len(out), tree.nodes, positions, *_outputs(out))
+
+
+def mark_lefts(
+    cpu: CpuBackend,
+    tree: Growth,
+    source: Page | Rows,
+    first_row: int,
+    features: range,
+    positions: Array,
+    bits: Array,
+) -> None:
+    words = (first_row + source.n_rows + 31) // 32 - first_row // 32
+    args = tree, source, first_row, features.start, len(features), positions, bits
+    cpu.spread(_mark_lefts, words, *args, cost=64)
+
+
+def advance_positions(cpu: CpuBackend, tree: Growth, bits: Array, positions: Array) -> None:
+    cpu.spread(_advance_positions, len(positions), tree.nodes, bits, positions)
+
+
+def _outputs(out: Array) -> tuple[Array, Array]:
+    if out.dtype == np.float32:
+        return out, np.empty(0, np.int32)
+    return np.empty(0, np.float32), out
+
+
+@helper
+def _arrive(nodes: Array, node: int, row: int, margins: Array, leaves: Array) -> None:
+    if len(margins):
+        margins[row] += nodes[node].value
+    else:
+        leaves[row] = node
+
+
+@bare
+def _walk(
+    begin: int, end: int, tree: Growth, source: Page | Rows, margins: Array, leaves: Array
+) -> None:
+    for row in range(begin, end):
+        node = i64(0)
+        while tree.nodes[node].left:
+            split = tree.nodes[node]
+            node = split.left + 1 - goes_left(source, tree, node, row, i64(split.feature))
+        _arrive(tree.nodes, node, row, margins, leaves)
+
+
+@bare
+def _compact(tree: Growth, page: Page, tests: Array) -> None:
+    """A leaf becomes a test that sends every row to the leaf itself."""
+    for number in range(len(tests)):
+        node, test = tree.nodes[number], tests[number]
+        test[0], test[1], test[2], test[3], test[4] = number, 0, 0, 256, -1
+        if node.left:
+            place = i64(page.place[node.feature])
+            test[0], test[1] = node.left, narrow_index(page.n_rows, page.n_lanes, i64(0), place)
+            test[2], test[3] = group_width(page.n_lanes, place), node.bin
+            test[4] = NARROW_MISSING if node.missing_left else -1
+
+
+@bare
+def _walk_narrow(begin: int, end: int, tests: Array, narrow: Array, leaves: Array) -> None:
+    """Many rows take each step together and without a branch, so their loads overlap."""
+    for first in range(begin, end, ROWS_AT_ONCE):
+        last = min(first + ROWS_AT_ONCE, end)
+        for row in range(first, last):
+            store(leaves, row, 0)
+        moved = len(tests) - 1
+        while moved:
+            moved = 0
+            for row in range(first, last):
+                node = i64(load(leaves, row))
+                bin = load(narrow, load(tests, 5 * node + 1) + row * load(tests, 5 * node + 2))
+                right = (bin >= load(tests, 5 * node + 3)) & (bin != load(tests, 5 * node + 4))
+                child = load(tests, 5 * node) + right
+                store(leaves, row, child)
+                moved |= child - node
+
+
+@bare
+def _settle_positions(
+    begin: int, end: int, nodes: Array, positions: Array, margins: Array, leaves: Array
+) -> None:
+    for row in range(begin, end):
+        node = i64(positions[row])
+        while node and nodes[nodes[node].parent].state != KEPT:
+            node = i64(nodes[node].parent)
+        _arrive(nodes, node, row, margins, leaves)
+
+
+@bare
+def _mark_lefts(
+    begin: int,
+    end: int,
+    tree: Growth,
+    source: Page | Rows,
+    first_row: int,
+    first_feature: int,
+    n_features: int,
+    positions: Array,
+    bits: Array,
+) -> None:
+    origin = first_row & -32
+    last_row = min(origin + 32 * end, first_row + source.n_rows)
+    for row in range(max(origin + 32 * begin, first_row), last_row):
+        node = i64(positions[row])
+        feature = tree.nodes[node].feature - first_feature
+        if tree.nodes[node].left and 0 <= feature < n_features:
+            left = goes_left(source, tree, node, row - first_row, feature)
+            bits[row >> 5] |= i64(left) << (row & 31)
+
+
+@bare
+def _advance_positions(begin: int, end: int, nodes: Array, bits: Array, positions: Array) -> None:
+    for row in range(begin, end):
+        left = nodes[positions[row]].left
+        if left:
+            positions[row] = left + 1 - (i64(bits[row >> 5]) >> (row & 31) & 1)

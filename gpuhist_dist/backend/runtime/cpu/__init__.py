@@ -1,0 +1,1 @@
+"""Compiles the CPU twins with Numba, and runs them on threads."""

@@ -1,0 +1,1 @@
+"""Compiles the CUDA kernels with NVRTC, and launches them through CuPy."""

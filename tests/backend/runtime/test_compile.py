@@ -1,0 +1,30 @@
+import pytest
+
+from gpuhist_dist.backend.runtime.cuda.compiler import compile_cubin
+from gpuhist_dist.backend.runtime.cuda.source import joined_source, kernel_files
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_120"])
+@pytest.mark.parametrize("file", kernel_files())
+def test_every_kernel_compiles(file, architecture):
+    assert compile_cubin(joined_source(file), architecture).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("file", kernel_files())
+def test_every_kernel_has_a_twin(file, cpu):
+    from tests.emulator import EmulatedBackend
+
+    assert kernel_files()[file].with_name(f"{file}_cuda.py").exists()
+    launched = vars(getattr(EmulatedBackend().kernels, file))
+    assert set(launched) == set(vars(getattr(cpu.kernels, file)))
+
+
+def test_twins_compile_where_no_cache_can_be_written(monkeypatch):
+    from gpuhist_dist.backend.runtime.cpu.jit import bare, jit
+
+    def read_only(locator):
+        raise PermissionError
+
+    assert jit(lambda x: x).stats.cache_path
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", read_only)
+    assert [compiler(lambda x: x + 1)(1) for compiler in (jit, bare)] == [2, 2]
