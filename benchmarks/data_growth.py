@@ -24,7 +24,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-from gpuhist_dist.dask.local import local_cluster
+from gpuhist_dist.dask.cluster.local import local_cluster
 from gpuhist_dist.jobs.runner import run_job
 from gpuhist_dist.jobs.spec import parse_job
 

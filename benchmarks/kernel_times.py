@@ -14,7 +14,7 @@ import cupy as cp
 import gpuhist_dist as gh
 from benchmarks.speed import LOADS
 from benchmarks.workloads import generate
-from gpuhist_dist.backend.runtime.cuda.backend import CudaBackend
+from gpuhist_dist.backend.cuda import CudaBackend
 
 WARM_ROUNDS = 20  # the first trees are more even than later ones
 

@@ -18,7 +18,7 @@ from distributed import Client, wait
 import gpuhist_dist.dask
 from benchmarks.timing import hardware, seconds
 from benchmarks.workloads import WORKLOADS, Workload, generate
-from gpuhist_dist.dask.local import local_cluster
+from gpuhist_dist.dask.cluster.local import local_cluster
 
 
 def draw(load: Workload, rows: int, seed: int) -> tuple[Any, Any]:

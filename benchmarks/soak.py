@@ -24,7 +24,7 @@ from distributed import Client, LocalCluster
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
-from gpuhist_dist.dask.local import LOOPBACK
+from gpuhist_dist.dask.cluster.local import LOOPBACK
 from gpuhist_dist.errors import GPUHistWarning
 from gpuhist_dist.training.journal import Watcher
 
@@ -110,9 +110,7 @@ def main() -> None:
     params = PARAMS | {"timeout": options.timeout, "max_restarts": options.faults * 2}
 
     # New workers are forked with their imports done; they still load their own kernels.
-    multiprocessing.set_forkserver_preload(
-        ["gpuhist_dist.dask", "gpuhist_dist.backend.runtime.cpu.backend"]
-    )
+    multiprocessing.set_forkserver_preload(["gpuhist_dist.dask", "gpuhist_dist.backend.cpu"])
     multiprocessing.get_context("forkserver").Process().start()
     dask.config.set(
         {

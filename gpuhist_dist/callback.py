@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.collective.seat import seat
+from gpuhist_dist.collective.context import seat
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.params import checked_count
 

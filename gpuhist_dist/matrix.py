@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend import gpu_problem, open_backend, to_host
 from gpuhist_dist.collective.group import Alone
 from gpuhist_dist.data import queries
-from gpuhist_dist.data.arguments import shard_of
-from gpuhist_dist.data.arrays import as_array
-from gpuhist_dist.data.convert import renamed, retyped
+from gpuhist_dist.data.convert.arguments import shard_of
+from gpuhist_dist.data.convert.arrays import as_array
+from gpuhist_dist.data.convert.to_shard import renamed, retyped
 from gpuhist_dist.data.iterator import ALL_FIELDS, DataIter
 from gpuhist_dist.data.rows import count_present, group_queries, take_rows, to_scipy
 from gpuhist_dist.data.shard import Shard
@@ -274,7 +274,7 @@ class QuantileDMatrix(DMatrix):
         return "auto"
 
     def _quantise(self, ref: DMatrix | None) -> None:
-        from gpuhist_dist.data.binning import quantise
+        from gpuhist_dist.data.binning.binned import quantise
 
         params = self._params
         with open_backend(params.device, params.nthread) as backend:

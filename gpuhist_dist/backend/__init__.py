@@ -28,12 +28,12 @@ def gpu_problem() -> str | None:
 def open_backend(device: str = "auto", nthread: int = 0) -> Backend:
     """The back end for a value of the `device` parameter."""
     if device == "cpu" or (device == "auto" and gpu_problem()):
-        from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+        from gpuhist_dist.backend.cpu import CpuBackend
 
         return CpuBackend(nthread)
     if problem := gpu_problem():
         raise DeviceError(f"device={device!r} needs a usable GPU, but {problem}")
-    from gpuhist_dist.backend.runtime.cuda.backend import cuda_backend
+    from gpuhist_dist.backend.cuda import cuda_backend
 
     _, _, ordinal = device.partition(":")
     return cuda_backend(int(ordinal) if ordinal else None)

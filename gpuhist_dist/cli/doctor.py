@@ -20,8 +20,8 @@ def doctor(
 ) -> None:
     """Report what each worker has, time each collective, and say how to fix what fails."""
     from gpuhist_dist.cli.running import connect
+    from gpuhist_dist.dask.cluster.local import local_cluster, uses_gpus
     from gpuhist_dist.dask.doctor import examine
-    from gpuhist_dist.dask.local import local_cluster, uses_gpus
 
     workers = None if scheduler or uses_gpus("auto") else CPU_WORKERS
     with connect(scheduler) if scheduler else local_cluster(workers) as client:

@@ -121,7 +121,7 @@ def _client_for(job: Job, scheduler: str | None, display: Display) -> Iterator["
         display.note(f"Running on {where}, in this process")
         yield None
         return
-    from gpuhist_dist.dask.local import local_cluster
+    from gpuhist_dist.dask.cluster.local import local_cluster
 
     with local_cluster(job.workers, device) as client:
         client.run(_ignore_interrupts)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpuhist_dist.collective.seat import communicator_print, get_rank, get_world_size
+from gpuhist_dist.collective.context import communicator_print, get_rank, get_world_size
 
 __all__ = ["Config", "communicator_print", "get_rank", "get_world_size"]
 

@@ -7,7 +7,7 @@ import ssl
 import threading
 import time
 
-from gpuhist_dist.collective.alarm import Alarm, Interrupted
+from gpuhist_dist.collective.abort import Alarm, Interrupted
 from gpuhist_dist.collective.mesh import Roster
 from gpuhist_dist.collective.transfer import ready
 

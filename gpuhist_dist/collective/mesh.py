@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gpuhist_dist.collective.alarm import Alarm
+from gpuhist_dist.collective.abort import Alarm
 from gpuhist_dist.collective.transfer import Transfer, WrongHeader, ready
 from gpuhist_dist.errors import CollectiveError
 

@@ -12,7 +12,7 @@ import numpy as np
 from cupy.cuda import nccl
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.collective.alarm import Interrupted
+from gpuhist_dist.collective.abort import Interrupted
 from gpuhist_dist.collective.tcp import OverTcp, TcpGroup
 from gpuhist_dist.errors import CollectiveError
 

@@ -8,7 +8,7 @@ import struct
 import numpy as np
 
 from gpuhist_dist.backend import Array, Backend, on_device
-from gpuhist_dist.collective.alarm import Alarm, Interrupted
+from gpuhist_dist.collective.abort import Alarm, Interrupted
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.collective.heartbeat import Heartbeat
 from gpuhist_dist.collective.mesh import DATA, PULSE, Network, Roster, connect

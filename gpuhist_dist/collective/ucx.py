@@ -9,7 +9,7 @@ from ucxx._lib.arr import Array as UcxArray
 from ucxx.exceptions import UCXError
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.collective.alarm import Interrupted
+from gpuhist_dist.collective.abort import Interrupted
 from gpuhist_dist.collective.pairwise import sum_pairwise
 from gpuhist_dist.collective.tcp import OverTcp, TcpGroup
 from gpuhist_dist.errors import CollectiveError

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 from typing import Any
 
-from gpuhist_dist.dask.matrix import DaskDMatrix, DaskQuantileDMatrix
+from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, DaskQuantileDMatrix
 from gpuhist_dist.dask.prediction import inplace_predict, predict
 from gpuhist_dist.dask.training import train
 

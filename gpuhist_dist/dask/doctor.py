@@ -16,9 +16,9 @@ from gpuhist_dist import version
 from gpuhist_dist.backend import Backend, gpu_problem
 from gpuhist_dist.collective.choice import INSTALL, import_problem, library_version
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.dask.attempt import Attempt
-from gpuhist_dist.dask.settings import Settings
-from gpuhist_dist.dask.turn import Turn
+from gpuhist_dist.dask.cluster.attempt import Attempt
+from gpuhist_dist.dask.cluster.lease import Turn
+from gpuhist_dist.dask.cluster.settings import Settings
 from gpuhist_dist.errors import CollectiveError, GPUHistError
 from gpuhist_dist.params import parse_params
 

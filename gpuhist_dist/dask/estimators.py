@@ -14,9 +14,9 @@ from gpuhist_dist import estimators
 from gpuhist_dist.backend import to_host
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.dask import prediction, training
-from gpuhist_dist.dask.calling import client_or_default, fetch, for_caller
-from gpuhist_dist.dask.matrix import DaskDMatrix, by_rows
-from gpuhist_dist.data.arrays import array_module
+from gpuhist_dist.dask.cluster.calling import client_or_default, fetch, for_caller
+from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, by_rows
+from gpuhist_dist.data.convert.arrays import array_module
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.estimators import classes
 from gpuhist_dist.estimators.engine import InMemory, is_dask

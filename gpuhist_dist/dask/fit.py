@@ -7,8 +7,8 @@ from typing import Any
 
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.dask.attempt import Unshelved
-from gpuhist_dist.dask.shelf import shelved
+from gpuhist_dist.dask.cluster.attempt import Unshelved
+from gpuhist_dist.dask.matrix.shard_cache import shelved
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import GPUHistWarning
 from gpuhist_dist.matrix import DMatrix
@@ -55,7 +55,7 @@ class Fit:
         return (booster._ensemble, booster._params, booster._history) if group.rank == 0 else None
 
     def _keep_only_bins(self, shards: list[Shard], group: Group, backend: Backend) -> None:
-        from gpuhist_dist.data.binning import quantise
+        from gpuhist_dist.data.binning.binned import quantise
 
         for shard, placed in zip(shards, self.matrices, strict=True):
             if placed.binned_like is not None:

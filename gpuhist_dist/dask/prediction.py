@@ -15,13 +15,13 @@ from distributed import Client, Future
 
 from gpuhist_dist.backend import Array, on_device, to_host
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.dask.calling import client_or_default, fetch, for_caller
-from gpuhist_dist.dask.layout import segments
-from gpuhist_dist.dask.matrix import DaskDMatrix, by_rows
-from gpuhist_dist.dask.relay import Relay
-from gpuhist_dist.dask.survey import take
-from gpuhist_dist.data.arrays import concatenate
-from gpuhist_dist.data.conform import match_columns
+from gpuhist_dist.dask.cluster.calling import client_or_default, fetch, for_caller
+from gpuhist_dist.dask.cluster.warning_relay import Relay
+from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, by_rows
+from gpuhist_dist.dask.matrix.layout import segments
+from gpuhist_dist.dask.matrix.partition_info import take
+from gpuhist_dist.data.convert.arrays import concatenate
+from gpuhist_dist.data.convert.conform import match_columns
 from gpuhist_dist.data.targets import read_targets
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.matrix import DMatrix

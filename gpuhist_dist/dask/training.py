@@ -10,12 +10,12 @@ from distributed import Client
 
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import TrainingCallback
-from gpuhist_dist.dask.attempt import Attempt, Setback, Unshelved
-from gpuhist_dist.dask.calling import client_or_default, for_caller
+from gpuhist_dist.dask.cluster.attempt import Attempt, Setback, Unshelved
+from gpuhist_dist.dask.cluster.calling import client_or_default, for_caller
+from gpuhist_dist.dask.cluster.lease import Turn
+from gpuhist_dist.dask.cluster.settings import Settings
 from gpuhist_dist.dask.fit import Fit, Placed
-from gpuhist_dist.dask.matrix import DaskDMatrix, DaskQuantileDMatrix, Placement
-from gpuhist_dist.dask.settings import Settings
-from gpuhist_dist.dask.turn import Turn
+from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, DaskQuantileDMatrix, Placement
 from gpuhist_dist.errors import CollectiveError, DataError, GPUHistWarning, ParameterError
 from gpuhist_dist.params import Params, ParamsLike, parse_params
 from gpuhist_dist.training.continuation import continued, starting_model

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array, to_host
-from gpuhist_dist.data.arrays import array_module
+from gpuhist_dist.data.convert.arrays import array_module
 from gpuhist_dist.errors import DataError
 
 

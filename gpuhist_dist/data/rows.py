@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import to_host
-from gpuhist_dist.data.arrays import array_module, concatenate
+from gpuhist_dist.data.convert.arrays import array_module, concatenate
+from gpuhist_dist.data.convert.sparse import stack_sparse, take_sparse_rows
 from gpuhist_dist.data.queries import grouping_order
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
-from gpuhist_dist.data.sparse import stack_sparse, take_sparse_rows
 from gpuhist_dist.data.targets import take_targets
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpuhist_dist.backend import to_host
-from gpuhist_dist.data.arrays import concatenate
-from gpuhist_dist.data.convert import describe, labelled, make_shard
+from gpuhist_dist.data.convert.arrays import concatenate
+from gpuhist_dist.data.convert.to_shard import describe, labelled, make_shard
 from gpuhist_dist.data.rows import to_scipy
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.data.targets import FIELDS

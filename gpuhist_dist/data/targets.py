@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuhist_dist.backend import Array, to_host
 from gpuhist_dist.data import queries
-from gpuhist_dist.data.arrays import (
+from gpuhist_dist.data.convert.arrays import (
     array_module,
     as_array,
     as_numbers,
@@ -17,9 +17,9 @@ from gpuhist_dist.data.arrays import (
     position,
     to_float32,
 )
+from gpuhist_dist.data.convert.sparse import is_sparse
+from gpuhist_dist.data.convert.tables import as_frame
 from gpuhist_dist.data.shard import Targets
-from gpuhist_dist.data.sparse import is_sparse
-from gpuhist_dist.data.tables import as_frame
 from gpuhist_dist.errors import DataError
 
 FIELDS = tuple(field.name for field in dataclasses.fields(Targets))

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import on_device, to_host
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.data.arrays import array_module, as_array
-from gpuhist_dist.data.sparse import is_sparse
+from gpuhist_dist.data.convert.arrays import array_module, as_array
+from gpuhist_dist.data.convert.sparse import is_sparse
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model import attributes
 from gpuhist_dist.params import MAX_CLASSES

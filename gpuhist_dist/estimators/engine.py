@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import to_host
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.data.arguments import shard_of
+from gpuhist_dist.data.convert.arguments import shard_of
 from gpuhist_dist.estimators import classes
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.training.local import train

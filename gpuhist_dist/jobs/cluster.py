@@ -20,11 +20,11 @@ from distributed import Client, Future, KilledWorker
 
 from gpuhist_dist import dask as distributed_training
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.dask.calling import most_workers
-from gpuhist_dist.dask.worker_side import check_version, warnings_to
+from gpuhist_dist.dask.cluster.calling import most_workers
+from gpuhist_dist.dask.cluster.tasks import check_version, warnings_to
 from gpuhist_dist.errors import CollectiveError
+from gpuhist_dist.jobs.executor import Handle, Place
 from gpuhist_dist.jobs.monitor import Monitor
-from gpuhist_dist.jobs.places import Handle, Place
 from gpuhist_dist.params import Params
 from gpuhist_dist.version import __version__
 

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpuhist_dist.data.categories import sorted_union
-from gpuhist_dist.data.columns import Column, category_names
-from gpuhist_dist.data.frames import Frame
+from gpuhist_dist.data.convert.categories import sorted_union
+from gpuhist_dist.data.convert.columns import Column, category_names
+from gpuhist_dist.data.convert.frames import Frame
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.jobs.recipe import Origin
 from gpuhist_dist.model.schema import Categories

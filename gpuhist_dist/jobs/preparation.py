@@ -14,8 +14,8 @@ from gpuhist_dist.data.files.plan import ENTRIES
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.jobs import labels
 from gpuhist_dist.jobs.cutter import Cutter, Roles
+from gpuhist_dist.jobs.executor import Handle, Place
 from gpuhist_dist.jobs.matching import FileColumns, check_indices
-from gpuhist_dist.jobs.places import Handle, Place
 from gpuhist_dist.jobs.recipe import Origin, Recipe
 from gpuhist_dist.jobs.source import Loaded, Source
 from gpuhist_dist.jobs.spec import TrainJob

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuhist_dist.data.columns import time_kind
+from gpuhist_dist.data.convert.columns import time_kind
 from gpuhist_dist.data.files.cells import Kind, convert
 from gpuhist_dist.data.files.kinds import ACCEPTED, NOUNS, QUANTITIES, Hint
 from gpuhist_dist.data.files.plan import ReadOptions

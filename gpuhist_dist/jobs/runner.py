@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING
 
 from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.jobs.executor import Here, Place
+from gpuhist_dist.jobs.kinds.predict import predict_job
+from gpuhist_dist.jobs.kinds.train import train_job
 from gpuhist_dist.jobs.monitor import Monitor, Outcome
 from gpuhist_dist.jobs.output import Destination
-from gpuhist_dist.jobs.places import Here, Place
-from gpuhist_dist.jobs.prediction import predict_job
 from gpuhist_dist.jobs.spec import Job, TrainJob
-from gpuhist_dist.jobs.training import train_job
 from gpuhist_dist.params import parse_params
 
 if TYPE_CHECKING:

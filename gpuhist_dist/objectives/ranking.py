@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.backend.kernels.ranking.pairing import Pairing
+from gpuhist_dist.backend.pairing import Pairing
 from gpuhist_dist.backend.random_keys import random_key
 from gpuhist_dist.objectives.labels import BINARY, FINITE
 from gpuhist_dist.objectives.loss import Loss

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend.kernels.predict.packed import PackedCovers
+from gpuhist_dist.backend.packed import PackedCovers
 from gpuhist_dist.errors import ModelError
 from gpuhist_dist.model.nodes import Nodes
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Backend
-from gpuhist_dist.backend.kernels.predict.packed import PackedForest
+from gpuhist_dist.backend.packed import PackedForest
 from gpuhist_dist.model.nodes import Nodes
 
 MISSING_RIGHT, CATEGORICAL = 1, 2

@@ -3,7 +3,7 @@
 import weakref
 
 from gpuhist_dist.backend import Backend
-from gpuhist_dist.backend.kernels.predict.packed import PackedCovers
+from gpuhist_dist.backend.packed import PackedCovers
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.nodes import Nodes
 from gpuhist_dist.predict.covers import pack_covers

@@ -16,10 +16,10 @@ from gpuhist_dist.errors import GPUHistError, ParameterError
 from gpuhist_dist.jobs.documents import MAX_JOB_BYTES
 from gpuhist_dist.service import page
 from gpuhist_dist.service.admission import admit, read_fields
+from gpuhist_dist.service.auth import Gate
 from gpuhist_dist.service.description import JOB_BODY, complete, content, problems
 from gpuhist_dist.service.dispatcher import Dispatcher
 from gpuhist_dist.service.folder import MODEL, PREDICTIONS, StateFolder
-from gpuhist_dist.service.gate import Gate
 from gpuhist_dist.service.gauges import Gauges, Stopwatch
 from gpuhist_dist.service.records import IDEMPOTENCY_KEY, Health, JobDetail, JobPage, State
 from gpuhist_dist.service.roots import Roots

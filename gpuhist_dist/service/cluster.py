@@ -125,7 +125,7 @@ class Cluster:
 def _keep(service: Connection, scheduler: str | None, workers: int | None) -> None:
     """Report on the cluster until it is lost, or the service hangs up."""
     live_and_die_with_parent()
-    from gpuhist_dist.dask.local import local_cluster
+    from gpuhist_dist.dask.cluster.local import local_cluster
 
     with contextlib.suppress(BrokenPipeError, ConnectionResetError):
         try:

@@ -4,7 +4,7 @@ from typing import Any
 
 from gpuhist_dist.jobs.documents import MAX_JOB_BYTES
 from gpuhist_dist.jobs.spec import PredictJob, TrainJob
-from gpuhist_dist.service.gate import OPEN_PATHS
+from gpuhist_dist.service.auth import OPEN_PATHS
 from gpuhist_dist.service.records import Problem
 
 MEANINGS = {

@@ -16,7 +16,7 @@ from distributed import Client
 
 import gpuhist_dist.jobs.cluster  # noqa: F401  (loaded once, before the fork)
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.dask.worker_side import warnings_to
+from gpuhist_dist.dask.cluster.tasks import warnings_to
 from gpuhist_dist.errors import GPUHistError, TrainingStopped
 from gpuhist_dist.jobs.models import load_booster
 from gpuhist_dist.jobs.monitor import History, Monitor, Outcome, Scores

@@ -19,7 +19,7 @@ from gpuhist_dist.training.custom import CustomMetric, CustomObjective
 from gpuhist_dist.training.hooks import Hooks, all_callbacks
 from gpuhist_dist.training.loop import checked_rounds
 from gpuhist_dist.training.progress import add_scores
-from gpuhist_dist.training.trainer import Trainer
+from gpuhist_dist.training.session import Trainer
 
 Split = tuple[NDArray[np.int64], NDArray[np.int64]]  # rows to train on, and rows to test on
 

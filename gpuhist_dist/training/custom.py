@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuhist_dist.backend import Array, Backend, on_device
-from gpuhist_dist.data.arrays import array_module, as_array, to_float32
+from gpuhist_dist.data.convert.arrays import array_module, as_array, to_float32
 from gpuhist_dist.data.shard import Shard, Targets
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.matrix import DMatrix

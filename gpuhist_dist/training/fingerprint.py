@@ -11,7 +11,7 @@ import numpy as np
 from gpuhist_dist.backend import Array
 from gpuhist_dist.callback import EarlyStopping, TrainingCallback
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.data.arrays import array_module
+from gpuhist_dist.data.convert.arrays import array_module
 from gpuhist_dist.data.shard import Shard, SparseBatch
 from gpuhist_dist.errors import StorageError
 from gpuhist_dist.matrix import DMatrix

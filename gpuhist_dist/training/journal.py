@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Self
 
-from gpuhist_dist.collective.seat import print_now
+from gpuhist_dist.collective.context import print_now
 from gpuhist_dist.errors import GPUHistWarning, StorageError, TrainingStopped
 from gpuhist_dist.params import Params
 from gpuhist_dist.training.checkpoint import CheckpointStore

@@ -7,8 +7,8 @@ from typing import Any
 from gpuhist_dist.backend import Backend, open_backend
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import EarlyStopping, TrainingCallback
+from gpuhist_dist.collective.context import Seat, seat
 from gpuhist_dist.collective.group import Alone, Group
-from gpuhist_dist.collective.seat import Seat, seat
 from gpuhist_dist.data.limits import warn_of_ids
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.matrix import DMatrix
@@ -19,7 +19,7 @@ from gpuhist_dist.training.evaluation import checked_evals
 from gpuhist_dist.training.fingerprint import fingerprint, refuse_other_run
 from gpuhist_dist.training.hooks import Hooks, all_callbacks
 from gpuhist_dist.training.progress import Event, Progress, Round, add_scores, differences
-from gpuhist_dist.training.trainer import Trainer
+from gpuhist_dist.training.session import Trainer
 
 
 def run(

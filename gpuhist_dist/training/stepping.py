@@ -15,7 +15,7 @@ from gpuhist_dist.params import Params, ParamsLike, parse_params
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective
 from gpuhist_dist.training.evaluation import EvaluationSet, checked_evals, start_scores
 from gpuhist_dist.training.progress import Scores, differences
-from gpuhist_dist.training.trainer import ADJUSTABLE, Trainer, new_ensemble
+from gpuhist_dist.training.session import ADJUSTABLE, Trainer, new_ensemble
 
 
 class Stepper:

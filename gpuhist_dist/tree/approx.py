@@ -4,11 +4,11 @@ import numpy as np
 
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.data.binning import bin_rows, keeps_rows
-from gpuhist_dist.data.cuts import Cuts, find_cuts
+from gpuhist_dist.data.binning.binned import bin_rows, keeps_rows
+from gpuhist_dist.data.binning.column_stats import Survey, survey_columns
+from gpuhist_dist.data.binning.cuts import Cuts, find_cuts
 from gpuhist_dist.data.pieces import Pieces
 from gpuhist_dist.data.shard import Shard
-from gpuhist_dist.data.survey import Survey, survey_columns
 from gpuhist_dist.params import Params
 
 MAGNITUDE = np.uint32(0x7FFFFFFF)

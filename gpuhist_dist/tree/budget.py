@@ -3,9 +3,9 @@
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.backend.records import Split
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.data.binning import Binned
-from gpuhist_dist.data.cuts import MOST_KEYS_AT_ONCE, sample_size
-from gpuhist_dist.data.paging import bytes_per_row
+from gpuhist_dist.data.binning.binned import Binned
+from gpuhist_dist.data.binning.cuts import MOST_KEYS_AT_ONCE, sample_size
+from gpuhist_dist.data.binning.paging import bytes_per_row
 from gpuhist_dist.errors import DeviceError
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree import exact_finder

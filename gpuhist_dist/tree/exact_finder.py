@@ -13,8 +13,8 @@ from gpuhist_dist.backend.records import (
     SortedColumns,
     Split,
 )
+from gpuhist_dist.data.binning.column_stats import Survey
 from gpuhist_dist.data.pieces import Pieces
-from gpuhist_dist.data.survey import Survey
 from gpuhist_dist.tree.finder import Candidates, Finder
 from gpuhist_dist.tree.schedule import Schedule, Step
 

@@ -17,8 +17,8 @@ from gpuhist_dist.model.tree import Tree
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree.features import FeatureChoice
 from gpuhist_dist.tree.finder import Finder
-from gpuhist_dist.tree.followers import Follower, Routing
 from gpuhist_dist.tree.gradients import AllRows, OutputGradients
+from gpuhist_dist.tree.margin_updaters import Follower, Routing
 from gpuhist_dist.tree.pool import NodePool
 from gpuhist_dist.tree.schedule import Schedule, Step
 from gpuhist_dist.tree.traffic import Traffic

@@ -20,7 +20,7 @@ from gpuhist_dist.backend.records import (
     Split,
 )
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.data.binning import Binned, Pages
+from gpuhist_dist.data.binning.binned import Binned, Pages
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree.finder import Candidates, Finder
 from gpuhist_dist.tree.gradients import AllRows

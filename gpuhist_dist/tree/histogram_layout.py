@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend.records import Column
-from gpuhist_dist.data.binning import Binned
-from gpuhist_dist.data.pages import lanes_for
+from gpuhist_dist.data.binning.binned import Binned
+from gpuhist_dist.data.binning.pages import lanes_for
 
 BIN_BYTES = 16
 MOST_WAVES = 4

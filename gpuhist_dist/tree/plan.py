@@ -6,12 +6,12 @@ from typing import NamedTuple
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.records import MOST_LEVEL_SPLITS, Growth
 from gpuhist_dist.collective.group import Alone, Group
-from gpuhist_dist.data.binning import Binned, keeps_rows, quantise
-from gpuhist_dist.data.column_shard import exchange_columns, own_columns
-from gpuhist_dist.data.cuts import Cuts
+from gpuhist_dist.data.binning.binned import Binned, keeps_rows, quantise
+from gpuhist_dist.data.binning.column_shard import exchange_columns, own_columns
+from gpuhist_dist.data.binning.column_stats import survey_columns
+from gpuhist_dist.data.binning.cuts import Cuts
 from gpuhist_dist.data.pieces import Pieces
 from gpuhist_dist.data.shard import Shard
-from gpuhist_dist.data.survey import survey_columns
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree import exact_finder
@@ -19,7 +19,11 @@ from gpuhist_dist.tree.approx import Rebinner
 from gpuhist_dist.tree.budget import estimate_peak, fit_exact, fit_histograms, scanning_parts
 from gpuhist_dist.tree.features import FeatureChoice
 from gpuhist_dist.tree.finder import Finder
-from gpuhist_dist.tree.followers import (
+from gpuhist_dist.tree.gradients import AllRows, GradientSample, OutputGradients, UniformSample
+from gpuhist_dist.tree.grower import Grower
+from gpuhist_dist.tree.histogram_finder import HistogramFinder
+from gpuhist_dist.tree.histogram_layout import HistogramLayout
+from gpuhist_dist.tree.margin_updaters import (
     Follower,
     Routing,
     Sources,
@@ -28,10 +32,6 @@ from gpuhist_dist.tree.followers import (
     from_pages,
     from_pieces,
 )
-from gpuhist_dist.tree.gradients import AllRows, GradientSample, OutputGradients, UniformSample
-from gpuhist_dist.tree.grower import Grower
-from gpuhist_dist.tree.histogram_finder import HistogramFinder
-from gpuhist_dist.tree.histogram_layout import HistogramLayout
 from gpuhist_dist.tree.pool import NodePool
 from gpuhist_dist.tree.schedule import Schedule, Shape
 from gpuhist_dist.tree.traffic import Traffic

@@ -104,9 +104,7 @@ def test_the_jobs_leave_no_kernel_out(monkeypatch):
             launched.add(f"{file}.{name}")
             super()._start(file, name, *rest)
 
-    monkeypatch.setattr(
-        "gpuhist_dist.backend.runtime.cpu.backend.CpuBackend", lambda threads: Recording()
-    )
+    monkeypatch.setattr("gpuhist_dist.backend.cpu.CpuBackend", lambda threads: Recording())
     for job in JOBS:
         job("cpu")
     kernels = {

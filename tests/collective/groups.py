@@ -6,7 +6,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 from gpuhist_dist.backend import open_backend
-from gpuhist_dist.collective.alarm import Alarm
+from gpuhist_dist.collective.abort import Alarm
 from gpuhist_dist.collective.choice import summing_group
 from gpuhist_dist.collective.mesh import Network, Roster, listen
 from gpuhist_dist.collective.tcp import TcpGroup

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from gpuhist_dist.backend import open_backend
 from gpuhist_dist.collective import mesh, pairwise
-from gpuhist_dist.collective.alarm import Alarm, Interrupted
+from gpuhist_dist.collective.abort import Alarm, Interrupted
 from gpuhist_dist.collective.mesh import Network, Roster, listen
 from gpuhist_dist.collective.tcp import TcpGroup
 from gpuhist_dist.errors import CollectiveError

@@ -18,8 +18,8 @@ from gpuhist_dist import dask as dgh
 from gpuhist_dist import version
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
-from gpuhist_dist.dask.coordinator import Coordinator
-from gpuhist_dist.dask.local import LOOPBACK
+from gpuhist_dist.dask.cluster.coordinator import Coordinator
+from gpuhist_dist.dask.cluster.local import LOOPBACK
 from tests import waiting
 
 PARAMS = {

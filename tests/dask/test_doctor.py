@@ -6,7 +6,7 @@ import pytest
 
 from gpuhist_dist.backend import gpu_problem
 from gpuhist_dist.cli import main
-from gpuhist_dist.dask.local import local_cluster
+from gpuhist_dist.dask.cluster.local import local_cluster
 from gpuhist_dist.errors import DeviceError
 from tests.dask.clusters import one_of_another_release
 

@@ -22,8 +22,8 @@ from gpuhist_dist import dask as dgh
 from gpuhist_dist.backend import open_backend
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
+from gpuhist_dist.dask.cluster.local import LOOPBACK, local_cluster
 from gpuhist_dist.dask.doctor import examine
-from gpuhist_dist.dask.local import LOOPBACK, local_cluster
 from gpuhist_dist.errors import CollectiveError, DeviceError, GPUHistWarning
 from gpuhist_dist.training.journal import Watcher
 from tests.dask.clusters import PATIENT, Strike, alone, chunked, sabotage, table, together

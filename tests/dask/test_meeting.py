@@ -6,7 +6,7 @@ import dask
 import pytest
 
 from gpuhist_dist.collective import Config
-from gpuhist_dist.dask import rank
+from gpuhist_dist.dask.cluster import rank
 from gpuhist_dist.errors import (
     CollectiveError,
 )

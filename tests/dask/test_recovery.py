@@ -93,7 +93,7 @@ def test_a_killed_rank_costs_no_finished_round(client, rank, tmp_path):
 @pytest.mark.parametrize(
     ("module", "function", "call"),
     [
-        pytest.param("dask.shelf", "make_shard", 1, id="placing"),
+        pytest.param("dask.matrix.shard_cache", "make_shard", 1, id="placing"),
         pytest.param("dask.rank", "listen", 1, id="meeting"),
         pytest.param("collective.tcp", "connect", 1, id="connecting"),
         pytest.param("data.binning", "find_cuts", 1, id="binning"),
@@ -138,7 +138,7 @@ def test_a_kill_under_ucx(client, tmp_path):
 def test_a_second_kill_during_recovery(client):
     matrix, (first, second, *_) = matrix_on(client), client.nthreads()
     sabotage(client, first, "gpuhist_dist.collective.tcp", "TcpGroup._sum", 30)
-    sabotage(client, second, "gpuhist_dist.dask.shelf", "make_shard", 2)
+    sabotage(client, second, "gpuhist_dist.dask.matrix.shard_cache", "make_shard", 2)
     with setbacks(first, second):
         assert together(client, matrix) == alone(X, Y)
 
@@ -160,7 +160,9 @@ def test_a_frozen_rank_is_named_and_left_behind(client, tmp_path):
 
 def test_a_worker_frozen_before_the_ranks_meet(client):
     matrix, victim = matrix_on(client), min(client.nthreads())
-    sabotage(client, victim, "gpuhist_dist.dask.shelf", "make_shard", 1, signal.SIGSTOP)
+    sabotage(
+        client, victim, "gpuhist_dist.dask.matrix.shard_cache", "make_shard", 1, signal.SIGSTOP
+    )
     with setbacks(victim):
         assert together(client, matrix, SOON) == alone(X, Y)
 

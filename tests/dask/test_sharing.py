@@ -16,7 +16,7 @@ from distributed import Client, get_client
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
-from gpuhist_dist.dask import shelf
+from gpuhist_dist.dask.matrix import shard_cache
 from gpuhist_dist.errors import (
     ParameterError,
     TrainingStopped,
@@ -172,7 +172,7 @@ def usage():
         process.memory_info().rss,
         process.num_fds(),
         threading.active_count(),
-        len(shelf.shelved),
+        len(shard_cache.shelved),
     )
 
 

@@ -16,7 +16,7 @@ from distributed import Client
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
-from gpuhist_dist.dask import shelf
+from gpuhist_dist.dask.matrix import shard_cache
 from gpuhist_dist.errors import (
     CollectiveError,
     SynchronizationError,
@@ -155,7 +155,7 @@ def test_a_kept_exception_keeps_no_shards(client):
     gc.collect()
     with pytest.raises(Peculiar) as kept:
         together(client, matrix_on(client), callbacks=[FailLate(Peculiar())])
-    eventually(lambda: not any(client.run(lambda: len(shelf.shelved)).values()))
+    eventually(lambda: not any(client.run(lambda: len(shard_cache.shelved)).values()))
     assert kept.value.booster.num_boosted_rounds() > 0
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
 from gpuhist_dist.backend.runtime.cuda.source import joined_source
 

@@ -9,7 +9,7 @@ import pytest
 
 from gpuhist_dist import Booster
 from gpuhist_dist.cli import main
-from gpuhist_dist.data import binning
+from gpuhist_dist.data.binning import binned as binning
 from tests.deploy.programs import ROOT, environment, run
 from tests.flights import flights_path
 

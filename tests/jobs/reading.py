@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuhist_dist.jobs.executor import Here
 from gpuhist_dist.jobs.monitor import Monitor
-from gpuhist_dist.jobs.places import Here
 from gpuhist_dist.jobs.preparation import prepare
 from gpuhist_dist.jobs.spec import parse_job
 

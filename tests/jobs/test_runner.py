@@ -31,7 +31,7 @@ LEAKS = ["dep_time", "dep_delay", "arr_time", "air_time"]
 
 @pytest.fixture(scope="module")
 def client():
-    from gpuhist_dist.dask.local import local_cluster
+    from gpuhist_dist.dask.cluster.local import local_cluster
 
     with local_cluster(2, "cpu") as client:
         yield client
@@ -309,7 +309,7 @@ def test_a_killed_worker_has_its_files_read_again(tmp_path, pets, client, monkey
 
 @pytest.mark.gpu
 def test_flights_on_the_gpu_give_the_bytes_of_the_cpu(tmp_path, monkeypatch):
-    from gpuhist_dist.dask.local import local_cluster
+    from gpuhist_dist.dask.cluster.local import local_cluster
 
     csv, parquet, _ = flights_three_ways(tmp_path, every=1)
     job = {**FLIGHTS_JOB, "rounds": 10}

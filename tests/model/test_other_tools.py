@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuhist_dist as gh
-from gpuhist_dist.data.convert import describe, merge_schemas
+from gpuhist_dist.data.convert.to_shard import describe, merge_schemas
 from gpuhist_dist.model import files
 from gpuhist_dist.model.objective_format import BLOCKS
 from tests.forests import naive_margins, random_ensemble, random_rows

@@ -8,7 +8,7 @@ import pytest
 import gpuhist_dist as gh
 from gpuhist_dist.callback import LearningRateScheduler, TrainingCallback
 from gpuhist_dist.params import parse_params
-from gpuhist_dist.training import trainer
+from gpuhist_dist.training import session as trainer
 from gpuhist_dist.training.journal import Journal
 from gpuhist_dist.training.loop import run
 from gpuhist_dist.training.progress import Round

@@ -21,9 +21,7 @@ def test_depth_20_fits_the_memory_there_is_whatever_cache_is_allowed(monkeypatch
     data, free = make_data(rows=12_000, columns=4), 32 << 20
     params, train = DEEP | {"device": "cpu"}, gh.DMatrix(data.x, data.y)
     expected = fit(params, train, 1)
-    monkeypatch.setattr(
-        "gpuhist_dist.backend.runtime.cpu.backend.CpuBackend.free_bytes", lambda _: free
-    )
+    monkeypatch.setattr("gpuhist_dist.backend.cpu.CpuBackend.free_bytes", lambda _: free)
     tracemalloc.start()
     booster = fit(params | {"max_cached_hist_node": 10**9}, train, 1)
     peak = tracemalloc.get_traced_memory()[1]

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuhist_dist.data.categories import tidy
+from gpuhist_dist.data.convert.categories import tidy
 from gpuhist_dist.data.files.plan import ReadOptions
 
 _SPELLINGS = ("NA", "N/A", "#N/A", "#NA", "<NA>", "NaN", "-NaN", "NULL", "NaT")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.cells_cpu import bin_at, group_width, narrow_index
 from gpuhist_dist.backend.records import (
     GROUP_LANES,
@@ -12,7 +13,6 @@ from gpuhist_dist.backend.records import (
     Page,
     Rows,
 )
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend, even_ranges
 from gpuhist_dist.backend.kernels.common.cells_cpu import row_cell, row_length
 from gpuhist_dist.backend.kernels.common.common_cpu import (
     FLOAT_MAX,
@@ -12,7 +13,6 @@ from gpuhist_dist.backend.kernels.common.common_cpu import (
 )
 from gpuhist_dist.backend.kernels.common.counter_cpu import uniform
 from gpuhist_dist.backend.records import WIDE_MISSING, Edges, Rows
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend, even_ranges
 from gpuhist_dist.backend.runtime.cpu.intrinsics import fetch_add
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f64, helper, i64
 

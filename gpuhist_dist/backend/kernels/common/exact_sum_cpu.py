@@ -1,7 +1,7 @@
 """Sums of float32 terms with no rounding at all, and so in no particular order."""
 
 from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.jit import float_bits, i64, jit
 
 LIMBS = 32

@@ -3,10 +3,10 @@
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.common_cpu import float_rank
 from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, at_least, log1p64
 from gpuhist_dist.backend.kernels.metrics.precision_recall_cpu import step_area
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, f64, helper, i64
 
 ROW_BITS = 31

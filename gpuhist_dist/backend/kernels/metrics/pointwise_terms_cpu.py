@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.elementary_cpu import (
     ONE,
     TWO,
@@ -15,7 +16,6 @@ from gpuhist_dist.backend.kernels.common.elementary_cpu import (
     log32,
     log64,
 )
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.jit import f32, f64, helper
 from gpuhist_dist.backend.runtime.cpu.specialise import specialised
 

@@ -1,8 +1,8 @@
 """Several expectiles that cannot cross: see expectile.cu."""
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, ZERO, sigmoid32, softplus32
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32
 
 LEAST_GAP = f32(1e-6)

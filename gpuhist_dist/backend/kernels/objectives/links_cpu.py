@@ -3,8 +3,8 @@
 from typing import Any
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, ZERO, exp32, sigmoid32  # noqa: F401
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.jit import helper
 from gpuhist_dist.backend.runtime.cpu.specialise import specialised
 

@@ -6,8 +6,8 @@ Rows go in blocks that stay in the cache, one class at a time, so that the loops
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, TWO, ZERO, at_least, exp32
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64, jit
 
 BLOCK = 1024

@@ -8,7 +8,7 @@
 #define CATEGORICAL 1
 #endif
 
-// See backend/kernels/predict/packed.py.
+// See backend/packed.py.
 struct PackedForest {
   const u32* nodes;
   const int *sets, *columns;

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuhist_dist.backend.base import Array
 from gpuhist_dist.backend.kernels.common.common_cpu import last_at_most
-from gpuhist_dist.backend.kernels.predict.packed import PackedForest
+from gpuhist_dist.backend.packed import PackedForest
 from gpuhist_dist.backend.records import Rows
 from gpuhist_dist.backend.runtime.cpu.jit import bits_float, f32, helper, i64, u32, u64
 

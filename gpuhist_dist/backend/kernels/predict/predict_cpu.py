@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.predict.forest_cpu import (
     empty_tile,
     goes_right,
@@ -10,9 +11,8 @@ from gpuhist_dist.backend.kernels.predict.forest_cpu import (
     node_at,
     stage,
 )
-from gpuhist_dist.backend.kernels.predict.packed import PackedForest
+from gpuhist_dist.backend.packed import PackedForest
 from gpuhist_dist.backend.records import Rows
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.jit import bare, bits_float, helper, u32, u64
 
 NOTHING = np.empty((0, 0), np.float32)

@@ -1,7 +1,7 @@
 """Launches predict.cu."""
 
 from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.kernels.predict.packed import PackedForest
+from gpuhist_dist.backend.packed import PackedForest
 from gpuhist_dist.backend.records import Rows
 from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
 

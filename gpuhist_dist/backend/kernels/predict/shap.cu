@@ -14,7 +14,7 @@
 #define PAIRS 1
 #endif
 
-// See backend/kernels/predict/packed.py.
+// See backend/packed.py.
 struct PackedCovers {
   const float4* shares;
   const float *means, *quadrature;

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.cells_cpu import value_at
 from gpuhist_dist.backend.kernels.predict.forest_cpu import goes_right, node_at
-from gpuhist_dist.backend.kernels.predict.packed import PackedCovers, PackedForest
+from gpuhist_dist.backend.packed import PackedCovers, PackedForest
 from gpuhist_dist.backend.records import Rows
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64, u64
 
 BLOCK_ROWS = 128

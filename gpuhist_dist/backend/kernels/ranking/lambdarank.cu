@@ -7,7 +7,7 @@
 #define SWAP_WEIGHT ndcg
 #endif
 
-// See backend/kernels/ranking/pairing.py.
+// See backend/pairing.py.
 struct Pairing {
   i64 n_queries, n_rows, pairs, by_distance, tracked;
   const i64* starts;

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend, even_ranges
 from gpuhist_dist.backend.kernels.common.counter_cpu import derive
 from gpuhist_dist.backend.kernels.common.elementary_cpu import (
     ONE,
@@ -13,8 +14,7 @@ from gpuhist_dist.backend.kernels.common.elementary_cpu import (
     sigmoid32,
     softplus32,
 )
-from gpuhist_dist.backend.kernels.ranking.pairing import Pairing
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend, even_ranges
+from gpuhist_dist.backend.pairing import Pairing
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64, jit
 
 PAIRWISE, NDCG, AVERAGE_PRECISION = range(3)

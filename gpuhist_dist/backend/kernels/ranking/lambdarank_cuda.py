@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.kernels.ranking.pairing import Pairing
+from gpuhist_dist.backend.pairing import Pairing
 from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.common_cpu import float_rank
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.jit import bare, jit
 
 

@@ -1,9 +1,9 @@
 """A score for each query, from its rows in `order`."""
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.elementary_cpu import log32
 from gpuhist_dist.backend.kernels.metrics.precision_recall_cpu import step_area
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, f64, i64
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.random_keys import derive_keys, keep_lowest
 from gpuhist_dist.backend.records import Growth
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 
 
 def allow_features(

@@ -1,6 +1,7 @@
 """The exact method: every boundary between two values of a sorted column is a candidate."""
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX, rank_float
 from gpuhist_dist.backend.kernels.splits.gain_cpu import (
     clear_split,
@@ -10,7 +11,6 @@ from gpuhist_dist.backend.kernels.splits.gain_cpu import (
     split_gain,
 )
 from gpuhist_dist.backend.records import Growth, SortedColumns
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.intrinsics import prefetch
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.splits.gain_cpu import clear_split, may_use, offer, split_gain
 from gpuhist_dist.backend.kernels.splits.task_bins_cpu import fetch_bins
 from gpuhist_dist.backend.records import WIDE_MISSING, Growth, Histograms
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load
 from gpuhist_dist.backend.runtime.cpu.jit import bare, i64
 

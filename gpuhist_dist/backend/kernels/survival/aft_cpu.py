@@ -1,8 +1,8 @@
 """Accelerated failure time: see aft.cu."""
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, at_least, at_most, exp64, log64
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, f64, helper
 
 NORMAL, LOGISTIC, EXTREME = range(3)

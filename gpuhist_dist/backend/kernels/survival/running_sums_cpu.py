@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
+from gpuhist_dist.backend.cpu import CpuBackend
 
 CHUNK = 32
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.cells_cpu import group_width
 from gpuhist_dist.backend.kernels.splits.gain_cpu import Record, fixed_point
 from gpuhist_dist.backend.kernels.tree.segments_cpu import count_rows, rows_of
@@ -16,7 +17,6 @@ from gpuhist_dist.backend.records import (
     Page,
     RowLists,
 )
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.intrinsics import add_pair, fetch_add, load, prefetch, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 

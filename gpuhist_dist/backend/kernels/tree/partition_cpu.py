@@ -3,10 +3,10 @@
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.cells_cpu import goes_left, group_width, narrow_index
 from gpuhist_dist.backend.kernels.tree.segments_cpu import count_rows, rows_of
 from gpuhist_dist.backend.records import NARROW_MISSING, Growth, Page, RowLists
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.intrinsics import fetch_add, load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, i64
 

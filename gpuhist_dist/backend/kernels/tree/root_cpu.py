@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX
 from gpuhist_dist.backend.kernels.splits.gain_cpu import fixed_point, set_sums
 from gpuhist_dist.backend.records import Growth, RowLists
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.jit import bare, float_bits
 
 LARGEST = float(FLOAT_MAX)

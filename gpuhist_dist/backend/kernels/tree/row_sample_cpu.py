@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.counter_cpu import uniform
 from gpuhist_dist.backend.records import MAGNITUDE_BUCKETS
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.jit import bare, bits_float, f32, f64, float_bits, helper, u32
 
 

@@ -6,9 +6,9 @@
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.cells_cpu import goes_left, group_width, narrow_index
 from gpuhist_dist.backend.records import KEPT, NARROW_MISSING, Growth, Page, Rows
-from gpuhist_dist.backend.runtime.cpu.backend import CpuBackend
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 

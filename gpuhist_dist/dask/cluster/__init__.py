@@ -1,0 +1,1 @@
+"""Leasing workers, and running a group of ranks on them."""

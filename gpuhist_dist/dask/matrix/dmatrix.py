@@ -1,0 +1,285 @@
+"""Dask collections as a matrix to train on."""
+
+import itertools
+import uuid
+import warnings
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.core import flatten
+from distributed import Client, Future, futures_of
+
+from gpuhist_dist.dask.cluster.calling import PRIORITY, client_or_default, fetch, for_caller
+from gpuhist_dist.dask.matrix import layout, shard_cache
+from gpuhist_dist.dask.matrix.partition_info import Survey, check_pairing, survey
+from gpuhist_dist.dask.matrix.slicing import Cutter
+from gpuhist_dist.data.convert.to_shard import merge_schemas, one_kind
+from gpuhist_dist.data.targets import FIELDS, read_feature_weights
+from gpuhist_dist.errors import DataError, GPUHistWarning
+from gpuhist_dist.params import parse_params
+from gpuhist_dist.version import __version__
+
+Names = Iterable[str] | None
+Partitions = dict[str, list[Future]]  # of each collection
+
+
+def by_rows(collection: Any, name: str) -> Any:
+    """The collection, if it is one, with each partition holding whole rows."""
+    if isinstance(collection, da.Array):
+        if collection.ndim not in (1, 2) or (name == "data" and collection.ndim == 1):
+            raise DataError(f"{name} cannot have shape {collection.shape}")
+        if collection.ndim == 2 and collection.numblocks[1] > 1:
+            return collection.rechunk({1: -1})
+    elif not (dask.is_dask_collection(collection) and hasattr(collection, "divisions")):
+        raise DataError(
+            f"{name} must be a Dask array, DataFrame or Series, not {type(collection).__name__}; "
+            "see dask.array.from_array and dask.dataframe.from_pandas"
+        )
+    return collection
+
+
+@dataclass(eq=False)
+class Placement:
+    """A matrix's shards on a set of workers. They are freed when this is."""
+
+    workers: dict[str, str]  # addresses in rank order, and the ids that tell a restart
+    shards: list[Future]
+    rows: list[int]
+    binning: Any  # None while the shards have their raw rows; else what fixed their bins
+
+
+class DaskDMatrix:
+    """Dask collections to train on, as `xgboost.dask.DaskDMatrix`.
+
+    The collections are computed and checked here. They may be partitioned differently, or have
+    chunks of unknown size: rows are paired by position. With an asynchronous client, await it.
+    """
+
+    def __init__(
+        self,
+        client: Client | None,
+        data: Any,
+        label: Any = None,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Names = None,
+        feature_types: Names = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+    ) -> None:
+        given = dict(locals())
+        self._client = client_or_default(client)
+        if group is not None:
+            raise DataError("group cannot be used on Dask: give each row's query as qid")
+        self._lazy = {
+            name: by_rows(given[name], name)
+            for name in ("data", *FIELDS)
+            if name == "data" or given[name] is not None
+        }
+        self._missing, self._feature_weights = missing, feature_weights
+        self._columns = {
+            "feature_names": _listed(feature_names),
+            "feature_types": _listed(feature_types),
+            "enable_categorical": enable_categorical,
+        }
+        self._token = uuid.uuid4().hex
+        self._computed: Partitions | None = None
+        self._placement: Placement | None = None
+        self._surveyed = for_caller(self._client, self._survey)
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        pending, self._surveyed = self._surveyed, None
+        if pending is not None:
+            yield from pending.__await__()
+        return self
+
+    def __reduce__(self) -> Any:
+        raise TypeError(f"a {type(self).__name__} cannot be pickled; send its collections")
+
+    def num_row(self) -> int:
+        return sum(self._sizes["data"])
+
+    def num_col(self) -> int:
+        return self._schema.n_features
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return _listed(self._schema.names)
+
+    @property
+    def feature_types(self) -> list[str] | None:
+        return _listed(self._schema.types)
+
+    def _held(self) -> Partitions | None:
+        """The partitions, unless they were released, or lost in a restart of Dask."""
+        computed = self._computed
+        parts = itertools.chain(*(computed or {}).values())
+        return None if any(part.cancelled() for part in parts) else computed
+
+    def _partitions(self) -> Partitions:
+        """Start computing the partitions, unless they are held already."""
+        computed = self._held()
+        if computed is None:
+            computed = self._computed = _persist(self._client, self._lazy)
+        return computed
+
+    def _survey(self) -> None:
+        partitions = self._partitions()
+        frames = sum(not isinstance(collection, da.Array) for collection in self._lazy.values())
+        token = uuid.uuid4().hex
+        futures = {
+            name: self._client.map(
+                survey,
+                parts,
+                key=[("gpuhist-survey", token, name, index) for index in range(len(parts))],
+                name=name,
+                version=__version__,
+                columns=self._columns,
+                compare_index=frames > 1,
+            )
+            for name, parts in partitions.items()
+        }
+        surveys = iter(fetch(self._client, list(itertools.chain(*futures.values()))))
+        self._surveys: dict[str, list[Survey]] = {
+            name: [next(surveys) for _ in parts] for name, parts in partitions.items()
+        }
+        self._sizes = {name: [s.rows for s in found] for name, found in self._surveys.items()}
+        check_pairing(self._surveys)
+        found = [part for part in self._surveys["data"] if part.rows]
+        self._schema = merge_schemas([part.schema for part in found if part.schema])
+        self._sparse = one_kind({part.sparse for part in found})
+        runs = [part.queries for part in self._surveys.get("qid", ()) if part.queries]
+        columns = map(np.concatenate, zip(*runs, strict=True))
+        self._queries = layout.Queries.of_runs(*columns) if runs else None
+        for part in self._surveys.get("qid", ()):
+            part.queries = None
+        if dask.is_dask_collection(self._feature_weights):
+            computing = self._client.compute([self._feature_weights])
+            (self._feature_weights,) = fetch(self._client, computing)
+        self._feature_weights = read_feature_weights(self._feature_weights, self.num_col())
+        for message in dict.fromkeys(text for part in found for text in part.warnings):
+            warnings.warn(message, GPUHistWarning, stacklevel=4)
+
+    def _rank_order(self, workers: dict[str, str]) -> dict[str, str]:
+        if (placement := self._placement) and placement.workers == workers:
+            return placement.workers
+        homes = [part.worker for part in self._surveys["data"]]
+        order = layout.rank_order(list(workers), self._sizes["data"], homes)
+        return {address: workers[address] for address in order}
+
+    def _is_placed(self, workers: dict[str, str], binning: Any) -> bool:
+        placement = self._placement
+        return (
+            placement is not None
+            and list(placement.workers.items()) == list(workers.items())
+            and placement.binning == binning
+            and all(shard.status == "finished" for shard in placement.shards)
+        )
+
+    def _place(self, workers: dict[str, str], binning: Any, schema: Any = None) -> Placement:
+        """Give each worker its even share of consecutive rows."""
+        self._placement = None
+        cutter = Cutter(self._client, self._partitions(), self._surveys)
+        bounds, ids = layout.even_bounds(self.num_row(), len(workers)), None
+        if self._queries:
+            bounds, ids = self._queries.divide(len(workers))
+        options = {
+            "schema": schema or self._schema,
+            "missing": self._missing,
+            "feature_weights": self._feature_weights,
+            "by_name": self._columns["feature_names"] is None,
+            "sparse": self._sparse,
+        }
+        scattered = ids is not None and self._queries and not self._queries.adjacent
+        everything = cutter.parts(self._sizes, 0, self.num_row()) if scattered else []
+        shards = []
+        for rank, (begin, end) in enumerate(itertools.pairwise(bounds)):
+            if ids is not None and scattered:
+                parts = cutter.of_queries(everything, ids[rank])
+            else:
+                parts = cutter.parts(self._sizes, begin, end)
+            shard = self._client.submit(
+                shard_cache.shelve,
+                __version__,
+                [part for part, _ in parts],
+                [marks for _, marks in parts],
+                options | {"first_row": begin},
+                key=("gpuhist-shard", cutter.token, rank),
+                workers=[list(workers)[rank]],
+                priority=PRIORITY,
+            )
+            shards.append(shard)
+        if binning is not None:
+            self._computed = None  # Dask can make them again if they are ever needed
+        placement = self._placement = Placement(workers, shards, np.diff(bounds).tolist(), binning)
+        return placement
+
+
+class DaskQuantileDMatrix(DaskDMatrix):
+    """A matrix of which the workers keep only the bins, once the first fit has made them.
+
+    An evaluation set is binned like `ref`, or else like the training set.
+    """
+
+    def __init__(
+        self,
+        client: Client | None,
+        data: Any,
+        label: Any = None,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Names = None,
+        feature_types: Names = None,
+        max_bin: int | None = None,
+        ref: DaskDMatrix | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+        max_quantile_batches: int | None = None,
+    ) -> None:
+        given = dict(locals())
+        if ref is not None and not isinstance(ref, DaskDMatrix):
+            raise DataError(f"ref must be the training matrix, not {type(ref).__name__}")
+        parse_params({"max_bin": max_bin})
+        self._max_bin, self._ref = max_bin, ref
+        shared = ("missing", "feature_names", "feature_types", "group", "feature_weights")
+        arguments = {name: given[name] for name in (*FIELDS, *shared, "enable_categorical")}
+        super().__init__(client, data, **arguments)
+
+
+def _persist(client: Client, collections: dict[str, Any]) -> Partitions:
+    """Tasks that features and labels share must run once, or random ones would mispair rows. So
+    arrays go in one graph, and so do frames, whose tasks Dask would otherwise fuse apart."""
+    arrays = {name: each for name, each in collections.items() if isinstance(each, da.Array)}
+    frames = {n: each.optimize(fuse=False) for n, each in collections.items() if n not in arrays}
+    persisted: dict[str, Any] = {}
+    for alike in filter(None, (arrays, frames)):
+        persisted |= zip(alike, client.persist(list(alike.values())), strict=True)
+    return {name: _futures_in_order(persisted[name]) for name in collections}
+
+
+def _futures_in_order(persisted: Any) -> list[Future]:
+    futures = {future.key: future for future in futures_of(persisted)}
+    if isinstance(persisted, da.Array):
+        return [futures[key] for key in flatten(persisted.__dask_keys__())]
+    # Where Dask has merged small files, the frame itself still claims one partition for each.
+    return [futures[key] for key in persisted.expr.operand("keys")]
+
+
+def _listed(names: Any) -> Any:
+    return names if names is None or isinstance(names, str) else list(names)

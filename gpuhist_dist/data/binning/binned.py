@@ -1,0 +1,193 @@
+"""Turns a shard into pages of bins, and keeps them for the next fit."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.backend.base import Check
+from gpuhist_dist.backend.records import Edges, Page
+from gpuhist_dist.collective.group import Group
+from gpuhist_dist.data.binning.column_stats import Survey, survey_columns
+from gpuhist_dist.data.binning.cuts import Cuts, find_cuts
+from gpuhist_dist.data.binning.page_stores import PageStore
+from gpuhist_dist.data.binning.pages import Extent, Layout
+from gpuhist_dist.data.binning.paging import plan_pages
+from gpuhist_dist.data.pieces import Piece, Pieces
+from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
+from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.params import Params
+
+DECODED_CELLS = 1 << 24
+
+Pages = Callable[[], Iterator[tuple[Extent, Page]]]
+
+
+@dataclass(eq=False)
+class Binned:
+    backend: Backend
+    cuts: Cuts
+    edges: Edges  # the cuts, in the back end's memory
+    layout: Layout
+    store: PageStore
+    page_rows: int
+    has_missing: NDArray[np.bool_]  # by feature, on any rank
+    placement: tuple[int, int]  # this rank's first row, and the rows of all ranks
+    extents: list[Extent] = dataclasses.field(default_factory=list)
+    raw_released: bool = False
+
+    @property
+    def resident(self) -> bool:
+        return self.store.kind == "off"
+
+    @functools.cached_property
+    def _places(self) -> Array:
+        return self.backend.asarray(self.layout.places())
+
+    def pages(self, backend: Backend, check: Check = lambda: None) -> Pages:
+        blocks = self.store.reader(backend, check)
+
+        def one_pass() -> Iterator[tuple[Extent, Page]]:
+            for block, extent in zip(blocks(), self.extents, strict=True):
+                yield extent, self.layout.view(block, extent, self._places)
+
+        return list(one_pass()).__iter__ if self.resident else one_pass
+
+    def fill(self, pieces: Pieces, backend: Backend, n_rows: int) -> None:
+        """Bin the rows, or bin them again in place."""
+        feature_at, kernels = backend.asarray(self.layout.feature_at), backend.kernels.ellpack
+
+        def fill_page(extent: Extent, parts: Iterator[Piece], block: Array) -> None:
+            page, first_value = self.layout.view(block, extent, self._places), 0
+            for first_row, _, rows in parts:
+                first_row -= extent.first_row
+                if page.sparse:
+                    kernels.fill_sparse(rows, self.edges, page, first_row, first_value)
+                    first_value += len(rows.values)
+                else:
+                    kernels.fill_dense(rows, self.edges, feature_at, page, first_row)
+            if page.n_copied:
+                kernels.copy_by_column(page)
+
+        self.extents = []
+        step = self.page_rows
+        for number, parts in itertools.groupby(
+            pieces.split_at(step), lambda p: p.first_row // step
+        ):
+            extent = Extent(number * step, min(step, n_rows - number * step))
+            if self.layout.sparse:  # its size is known only once its rows have been seen
+                held = list(parts)
+                extent = extent._replace(n_values=sum(len(piece.rows.values) for piece in held))
+                parts = iter(held)
+            fill = functools.partial(fill_page, extent, parts)
+            self.store.write(backend, number, self.layout.n_bytes(extent), fill)
+            self.extents.append(extent)
+
+    def decoded(self) -> Iterator[Batch]:
+        """The rows, with each value lowered to the edge of its bin."""
+        backend, n_features = self.backend.for_this_thread(), len(self.cuts.counts)
+        with backend:
+            pages = self.pages(backend)()
+
+        def batches() -> Iterator[Batch]:
+            for extent, page in pages:
+                if page.sparse:
+                    values = backend.empty(extent.n_values, np.float32)
+                    backend.kernels.ellpack.decode(page, self.edges, 0, values)
+                    yield SparseBatch(
+                        page.row_start.copy(), page.features.copy(), values, n_features
+                    )
+                    continue
+                step = max(1, DECODED_CELLS // n_features)
+                for first in range(0, page.n_rows, step):
+                    values = backend.empty((min(step, page.n_rows - first), n_features), np.float32)
+                    backend.kernels.ellpack.decode(page, self.edges, first * n_features, values)
+                    yield values
+
+        source = batches()
+        while True:
+            with backend:  # entered for each batch, since the caller has the thread in between
+                batch = next(source, None)
+            if batch is None:
+                return
+            yield batch
+
+
+def quantise(
+    shard: Shard,
+    params: Params,
+    backend: Backend,
+    group: Group,
+    *,
+    cuts: Cuts | None = None,
+    release_raw: bool = False,
+) -> Binned:
+    """All ranks call this together. With `release_raw`, the shard's rows become its bins."""
+    binned: Binned | None = shard.binned
+    if binned and binned.raw_released:
+        if "max_bin" in params.model_fields_set and params.max_bin != binned.cuts.max_bin:
+            raise ParameterError(
+                f"max_bin={params.max_bin}, but the matrix was binned with "
+                f"max_bin={binned.cuts.max_bin}; give both the same"
+            )
+        cuts, release_raw = cuts or binned.cuts, True
+        if params.external_memory == "auto" and not binned.resident:
+            params = params.updated({"external_memory": binned.store.kind})
+    placement = group.locate(shard.n_rows)
+    usable = bool(binned and _serves(binned, params, backend, placement, cuts))
+    if not all(group.gather_json(usable)):
+        if not (binned and binned.raw_released):  # or else they are all that is left of the rows
+            shard.binned = binned = None
+        pieces = Pieces(shard, backend, keep=keeps_rows(params, backend))
+        weights = None if cuts else shard.targets.weight
+        survey = survey_columns(pieces, shard.n_rows, shard.schema, weights, backend, group)
+        cuts = cuts or find_cuts(pieces, survey, params.max_bin, backend, group)
+        binned = bin_rows(shard, pieces, survey, cuts, params, backend)
+    assert binned is not None
+    if release_raw:
+        binned.raw_released, shard.batches = True, binned.decoded
+    shard.binned = binned  # last, since a fit on another thread may be looking
+    return binned
+
+
+def keeps_rows(params: Params, backend: Backend) -> bool:
+    """Whether to hold uploaded rows between passes. The CPU uploads nothing."""
+    return backend.name == "cuda" and params.external_memory in ("auto", "off")
+
+
+def bin_rows(
+    shard: Shard, pieces: Pieces, survey: Survey, cuts: Cuts, params: Params, backend: Backend
+) -> Binned:
+    whole = Extent(0, shard.n_rows, survey.own_values)
+    layout = Layout.of(cuts, shard.sparse)
+    layout, store, page_rows = plan_pages(layout, whole, params, backend, shard.page_folder)
+    has_missing = survey.counts < survey.total_rows
+    placement = survey.first_row, survey.total_rows
+    binned = Binned(
+        backend, cuts, cuts.on(backend), layout, store, page_rows, has_missing, placement
+    )
+    binned.fill(pieces, backend, shard.n_rows)
+    backend.wait()  # the caller may change its rows, and other threads may read the pages
+    return binned
+
+
+def _serves(
+    binned: Binned, params: Params, backend: Backend, placement: tuple[int, int], cuts: Cuts | None
+) -> bool:
+    kind = (
+        "off"
+        if (params.external_memory, backend.name) == ("host", "cpu")
+        else params.external_memory
+    )
+    return (
+        binned.backend.place == backend.place
+        and binned.placement == placement
+        and (binned.cuts.same_as(cuts) if cuts else binned.cuts.max_bin == params.max_bin)
+        and kind in ("auto", binned.store.kind)
+        and params.page_rows in (None, binned.page_rows)
+    )

@@ -1,0 +1,164 @@
+"""Bin edges that do not depend on how the rows are divided among ranks or batches.
+
+Whether a cell is in the sample depends only on its global row number, its weight and its column's
+totals. The sample is the same size for every column, so a mostly missing one keeps its resolution.
+A row of weight zero gives no edge, as if it were not there.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.backend.random_keys import random_key
+from gpuhist_dist.backend.records import NARROW_MISSING, WIDE_MISSING, Edges
+from gpuhist_dist.collective.group import Group
+from gpuhist_dist.data.binning.column_stats import Survey
+from gpuhist_dist.data.pieces import Pieces
+
+SAMPLE_PER_BIN = 128
+LARGEST_SAMPLE = 1 << 21
+# Each run of keys takes a pass over the rows, which costs little unless they are streamed.
+MOST_KEYS_AT_ONCE = 1 << 23
+MOST_KEYS_WHEN_STREAMING = 1 << 25
+# Some of a weighted sample is drawn evenly, so that a few huge weights cannot hide the other rows.
+EVEN_SHARE = 1 / 16
+LOWEST = np.finfo(np.float32).min
+
+
+@dataclass(frozen=True, eq=False)
+class Cuts:
+    """Each feature's edges: a value is in the last bin whose edge it reaches.
+
+    A category's code is its bin, and a last bin takes the codes that training never saw.
+    """
+
+    edges: NDArray[np.float32]
+    starts: NDArray[np.int64]
+    counts: NDArray[np.int32]
+    room: NDArray[np.int32]  # the most bins that any weights could give; fixes all layouts
+    categorical: NDArray[np.bool_]
+    max_bin: int
+
+    def on(self, backend: Backend) -> Edges:
+        return Edges(*(backend.asarray(a.copy()) for a in (self.edges, self.starts, self.counts)))
+
+    def same_as(self, other: "Cuts") -> bool:
+        arrays = zip(vars(self).values(), vars(other).values(), strict=True)
+        return self is other or all(np.array_equal(ours, theirs) for ours, theirs in arrays)
+
+    def columns(self, features: range) -> "Cuts":
+        own = slice(features.start, features.stop)
+        by_feature = self.starts[own], self.counts[own], self.room[own], self.categorical[own]
+        return Cuts(self.edges, *by_feature, self.max_bin)
+
+
+def sample_size(max_bin: int) -> int:
+    return min(SAMPLE_PER_BIN * max(max_bin, 256), LARGEST_SAMPLE)
+
+
+def find_cuts(pieces: Pieces, survey: Survey, max_bin: int, backend: Backend, group: Group) -> Cuts:
+    most_values = min(max_bin, WIDE_MISSING)
+    # One symbol stands for missing, and 255 bins beside it still fit in a byte.
+    most_bins = NARROW_MISSING if max_bin == NARROW_MISSING + 1 else most_values
+    categorical = survey.categorical
+    codes = np.minimum(survey.top_codes + 2, WIDE_MISSING)
+    space = np.where(categorical, codes, np.clip(survey.counts, 1, most_values))
+    starts = np.cumsum(space) - space
+    table = Edges(
+        backend.zeros(int(space.sum()), np.float32),
+        backend.asarray(starts),
+        backend.zeros(len(space), np.int32),
+    )
+    few = backend.zeros(len(space), np.uint8)
+    sample = _Sample(pieces, survey, max_bin, backend, group)
+    for features in sample.runs():
+        keys = sample.draw(features)
+        backend.kernels.sketch.divide_keys(keys, features, most_values, most_bins, table, few)
+        # A sample can miss a rare value, which in a column of few values is owed its own bin.
+        doubted = np.zeros(len(space), np.uint8)
+        doubted[features] = (backend.read(few, group.check) & sample.partial)[features]
+        if doubted.any() and len(strays := sample.strays(table, doubted)):
+            keys = _sorted(backend.xp.concatenate([keys, strays]))
+            backend.kernels.sketch.divide_keys(keys, features, most_values, most_bins, table, few)
+
+    edges, counts, has_few = (
+        backend.read(a, group.check) for a in (table.values, table.count, few)
+    )
+    counts = np.where(categorical, codes, np.maximum(counts, 1)).astype(np.int32)
+    edges[starts] = LOWEST
+    for feature in np.flatnonzero(categorical):
+        edges[starts[feature] :][: counts[feature]] = np.arange(counts[feature])
+    room = np.where(categorical | (has_few != 0), counts, most_bins).astype(np.int32)
+    return Cuts(edges, starts, counts, room, categorical, max_bin)
+
+
+def collect_keys(backend: Backend, expected: int, emit: Callable[[Array, Array], None]) -> Array:
+    """Run `emit(keys, count)`, and once more if the keys did not fit."""
+    while True:
+        keys, count = backend.empty(expected, np.int64), backend.zeros(1, np.int64)
+        emit(keys, count)
+        if (found := int(backend.read(count)[0])) <= expected:
+            return keys[:found]
+        expected = found
+
+
+class _Sample:
+    def __init__(
+        self, pieces: Pieces, survey: Survey, max_bin: int, backend: Backend, group: Group
+    ) -> None:
+        self._pieces, self._survey, self._backend, self._group = pieces, survey, backend, group
+        size = sample_size(max_bin)
+        counts = np.where(survey.categorical, 0, survey.counts)
+        weighted = survey.weight_sums > 0
+        # A weight shows as repeats of a key, so even a short column needs several keys a row.
+        self._sizes = np.minimum(size, np.where(weighted, 4 * counts, counts))
+        by_weight = np.where(weighted, 1 - EVEN_SHARE, 0)
+        self._rates = self._sizes[:, None] * np.stack(
+            [by_weight / np.maximum(survey.weight_sums, 1), 1 - by_weight], axis=1
+        )
+        self._rates[:, 1] /= np.maximum(counts, 1)
+        self._most_copies = -(-size // max_bin)  # one bin's worth
+        self.partial = (counts > 0) & (weighted | (counts > size))
+
+    def runs(self) -> Iterator[range]:
+        """Runs of features whose samples fit in memory together."""
+        most = MOST_KEYS_AT_ONCE if self._pieces.resident else MOST_KEYS_WHEN_STREAMING
+        most = min(most, max(self._backend.free_bytes() // 64, 1 << 16))
+        passes = np.cumsum(self._sizes) // min(self._group.gather_json(most))
+        bounds = [0, *(np.flatnonzero(np.diff(passes)) + 1).tolist(), len(passes)]
+        return map(range, bounds, bounds[1:])
+
+    def draw(self, features: range) -> Array:
+        backend, survey = self._backend, self._survey
+        rates = np.zeros((len(self._rates) + 1, 2))
+        rates[features] = self._rates[features]
+        rates[-1] = rates.max(axis=0)
+        plan = survey.weight_scale, backend.asarray(rates), random_key(0, "cuts"), self._most_copies
+
+        def emit(keys: Array, count: Array) -> None:
+            for piece in self._pieces:
+                rows = piece.rows, survey.first_row + piece.first_row, survey.weights_of(piece)
+                backend.kernels.sketch.draw_cells(*rows, *plan, keys, None, count)
+
+        expected = int(1.05 * self._sizes[features].sum()) + 4096
+        return _sorted(self._group.concatenate(backend, collect_keys(backend, expected, emit)))
+
+    def strays(self, table: Edges, doubted: NDArray[np.uint8]) -> Array:
+        backend = self._backend
+        marks = backend.asarray(doubted)
+
+        def emit(keys: Array, count: Array) -> None:
+            for piece in self._pieces:
+                rows = piece.rows, self._survey.weights_of(piece)
+                backend.kernels.sketch.find_strays(*rows, table, marks, keys, count)
+
+        return self._group.concatenate(backend, collect_keys(backend, 1 << 18, emit))
+
+
+def _sorted(keys: Array) -> Array:
+    if len(keys):
+        keys.sort()
+    return keys

@@ -1,0 +1,1 @@
+"""From the arrays and frames that users hold to a shard."""

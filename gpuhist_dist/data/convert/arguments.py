@@ -1,0 +1,78 @@
+"""From whatever a matrix's constructor was given to a shard."""
+
+import os
+from typing import Any
+
+from gpuhist_dist.data.convert.stream import stream_shard
+from gpuhist_dist.data.convert.tables import as_frame
+from gpuhist_dist.data.convert.to_shard import conform, describe, labelled, make_shard
+from gpuhist_dist.data.iterator import COLUMN_FIELDS, DataIter, parts_of
+from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.data.targets import read_feature_weights, read_targets
+from gpuhist_dist.errors import DataError
+from gpuhist_dist.model.schema import Schema
+
+
+def shard_of(
+    data: Any,
+    fields: dict[str, Any],
+    schema: Schema | None,
+    missing: float | None,
+    enable_categorical: bool,
+    copy: bool,
+) -> Shard:
+    """In `schema`, if there is one."""
+    fields = {name: value for name, value in fields.items() if value is not None}
+    if isinstance(data, DataIter):
+        return _streamed(data, fields, schema, missing, enable_categorical)
+    if isinstance(data, str | os.PathLike):
+        if "?" not in os.fspath(data):
+            saved = _saved(data, fields)
+            return conform(saved, schema) if schema else saved
+        from gpuhist_dist.data.files.uri import read_uri
+
+        fields = read_uri(os.fspath(data)) | fields
+        data = fields.pop("data")
+    names, types = fields.get("feature_names"), fields.get("feature_types")
+    own = schema or describe(
+        data, feature_names=names, feature_types=types, enable_categorical=enable_categorical
+    )
+    shard = make_shard(
+        [{"data": data, **fields}],
+        own,
+        missing=missing,
+        feature_weights=fields.get("feature_weights"),
+        by_name=names is None,
+        copy=copy,
+    )
+    if schema is None and own.categories and (frame := as_frame(data)):
+        shard.dtype_codes = frame.dtype_codes(own)
+    return shard
+
+
+def _streamed(
+    data: DataIter,
+    fields: dict[str, Any],
+    schema: Schema | None,
+    missing: float | None,
+    enable_categorical: bool,
+) -> Shard:
+    if beside := fields.keys() - COLUMN_FIELDS:
+        raise DataError(f"with a DataIter, pass {min(beside)} to input_data with each batch")
+    shard = stream_shard(
+        lambda: (fields | part for part in parts_of(data)), schema, missing, enable_categorical
+    )
+    if prefix := getattr(data, "cache_prefix", None):
+        shard.page_folder = os.path.dirname(prefix) or "."  # noqa: PTH120  (Path drops a last /)
+    return shard
+
+
+def _saved(path: str | os.PathLike[str], fields: dict[str, Any]) -> Shard:
+    from gpuhist_dist.data.saved import load_shard
+
+    shard = load_shard(path)
+    shard.targets = read_targets(fields, shard.n_rows, known=shard.targets)
+    shard.schema = labelled(shard.schema, fields.get("feature_names"), fields.get("feature_types"))
+    weights = fields.get("feature_weights", shard.feature_weights)
+    shard.feature_weights = read_feature_weights(weights, shard.schema.n_features)
+    return shard

@@ -1,0 +1,29 @@
+"""Which kind of table an argument is: a frame, a sparse matrix or a dense one."""
+
+from typing import TYPE_CHECKING, Any
+
+from gpuhist_dist.data.convert.arrays import as_matrix
+from gpuhist_dist.data.convert.sparse import is_sparse, sparse_shape
+
+if TYPE_CHECKING:
+    from gpuhist_dist.data.convert.frames import Frame
+
+FRAME_LIBRARIES = {"pandas", "cudf", "polars", "pyarrow", "modin", "narwhals"}
+
+
+def as_frame(data: Any) -> "Frame | None":
+    """A frame or a single column. Asking does not import Narwhals and Arrow; a frame does."""
+    libraries = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
+    # An index or an extension array of pandas has no columns, and converts like a list.
+    if not libraries & FRAME_LIBRARIES or ("pandas" in libraries and not hasattr(data, "iloc")):
+        return None
+    from gpuhist_dist.data.convert.frames import Frame
+
+    return Frame(data)
+
+
+def table_shape(data: Any) -> tuple[int, int]:
+    if is_sparse(data):
+        return sparse_shape(data)
+    frame = as_frame(data)
+    return frame.shape if frame else as_matrix(data).shape

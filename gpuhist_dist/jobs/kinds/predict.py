@@ -1,0 +1,133 @@
+"""A prediction job: from a model and files to a file of predictions."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpuhist_dist.booster import Booster
+from gpuhist_dist.data.convert.to_shard import make_shard
+from gpuhist_dist.data.files import libsvm
+from gpuhist_dist.data.files.kinds import QUANTITIES, Hint
+from gpuhist_dist.data.files.plan import ENTRIES
+from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.jobs import matching
+from gpuhist_dist.jobs.executor import Place
+from gpuhist_dist.jobs.models import load_booster
+from gpuhist_dist.jobs.monitor import Outcome
+from gpuhist_dist.jobs.output import Destination
+from gpuhist_dist.jobs.recipe import Origin, Read, Recipe
+from gpuhist_dist.jobs.source import Source
+from gpuhist_dist.jobs.spec import PredictJob
+from gpuhist_dist.matrix import DMatrix
+from gpuhist_dist.model import attributes
+from gpuhist_dist.model.schema import Schema
+
+ID = "\0id "  # an id is read apart, as it is written, since its column may be a feature too
+PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
+LANDMARKS = 50
+
+
+def predict_job(job: PredictJob, place: Place, destination: Destination) -> Outcome:
+    destination.check_table_format()
+    booster = load_booster(job.model, job.params)
+    model, schema = booster._ensemble, booster._ensemble.schema
+    source = Source(place, job.data, job, [*(schema.names or ())[:LANDMARKS], *job.id])
+    source.check_named_fields(job, "id", "ignore")
+    ids = list(dict.fromkeys(source.find(name, "id") for name in job.id))
+    ranges = None
+    if source.sparse:
+        features = [ENTRIES]
+    elif matching.by_name(job, source, model):
+        features = matching.named_features(job, source, model)
+    else:
+        features = matching.features_by_position(job, source, model, ids)
+        place.monitor.note(f"The features, by position, are columns {matching.listed(features)}")
+        ranges = matching.threshold_ranges(model)
+    hints = {name: _hint(schema, feature) for feature, name in enumerate(features)}
+    aliases = {ID + name: name for name in ids}
+    data = source.load(hints | dict.fromkeys(aliases, Hint.TEXT), aliases, keep=False)
+    if source.sparse:
+        matching.check_indices(source, data.width, schema)
+    scorer = Scorer(data.recipe, tuple(features), tuple(ids), source.sparse, job.output, ranges)
+    models = [place.share(booster)] * len(data.reads)
+    n_rows = data.n_rows
+
+    def tables() -> Iterator[pa.Table]:
+        done = 0
+        place.monitor.start(done, n_rows, {})
+        for table in place.stream(scorer, models, data.reads, data.origins):
+            yield table
+            done += len(table)
+            place.monitor.advance(done, n_rows, {})
+
+    destination.write_tables(tables())
+    return Outcome(destination.location, n_rows, model.objective, model.n_rounds)
+
+
+def _hint(schema: Schema, feature: int) -> Hint:
+    names = schema.categories.get(feature)
+    if names is None:
+        return QUANTITIES[schema.times.get(feature)]
+    numbers = all(PLAIN_NUMBER.fullmatch(str(name)) for name in names)
+    return Hint.CATEGORY if numbers else Hint.TEXT
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Reads one piece and makes its output rows."""
+
+    recipe: Recipe
+    features: tuple[str, ...]
+    ids: tuple[str, ...]
+    sparse: bool
+    output: str
+    ranges: NDArray[np.float32] | None  # of the thresholds, for columns matched by position
+
+    def __call__(self, booster: Booster, read: Read, origin: Origin) -> pa.Table:
+        raw, schema = read(), booster._ensemble.schema
+        if self.sparse:
+            rows = libsvm.sparse_rows(raw, schema.n_features)
+        else:
+            rows = self.recipe.features(raw, self.features, origin)
+        shard = make_shard([{"data": rows}], schema, by_name=False)
+        if self.ranges is not None:
+            for batch in shard.batches():
+                matching.warn_of_shift(batch, self.ranges, origin.path)
+        scores = booster.predict(
+            DMatrix._wrap(shard),
+            output_margin=self.output == "margin",
+            pred_contribs=self.output == "contributions",
+            strict_shape=True,
+        )
+        columns = _named(booster, np.asarray(scores), self.output)
+        if clash := columns.keys() & self.ids:
+            raise ParameterError(f"id: the output has its own column named {min(clash)!r}")
+        ids = {name: raw[ID + name] for name in self.ids}
+        return pa.table(ids | columns)
+
+
+def _named(booster: Booster, scores: Any, output: str) -> dict[str, Any]:
+    ensemble = booster._ensemble
+    classes = attributes.classes(ensemble) or list(range(ensemble.num_class))
+    outputs = classes if ensemble.num_class else range(ensemble.n_outputs)
+    endings = [f"_{name}" for name in outputs] if ensemble.n_outputs > 1 else [""]
+    if output == "contributions":
+        names = ensemble.schema.names or range(ensemble.schema.n_features)
+        terms = [*(f"contribution_{name}" for name in names), "bias"]
+        return {
+            term + ending: scores[:, place, feature]
+            for place, ending in enumerate(endings)
+            for feature, term in enumerate(terms)
+        }
+    if output == "margin" or not classes or ensemble.objective == "binary:logitraw":
+        return {output + ending: scores[:, place] for place, ending in enumerate(endings)}
+    if ensemble.objective in ("multi:softmax", "binary:hinge"):
+        return {"prediction": pa.array(classes).take(scores[:, 0].astype(np.int64))}
+    shares = scores if ensemble.num_class else np.hstack([1 - scores, scores])
+    columns = {f"probability_{name}": shares[:, place] for place, name in enumerate(classes)}
+    return {"prediction": pa.array(classes).take(shares.argmax(axis=1)), **columns}

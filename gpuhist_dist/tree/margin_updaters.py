@@ -1,0 +1,96 @@
+"""Rows that follow each new tree to their leaves: the training set's, and the evaluation sets'."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.backend.records import Growth, Page, Rows
+from gpuhist_dist.collective.group import Group
+from gpuhist_dist.data.binning.binned import Pages
+from gpuhist_dist.data.pieces import Pieces
+
+# Each call is a pass over (first row, bins or values).
+Sources = Callable[[], Iterable[tuple[int, Page | Rows]]]
+
+
+def from_pages(pages: Pages) -> Sources:
+    return lambda: ((extent.first_row, page) for extent, page in pages())
+
+
+def from_pieces(pieces: Pieces) -> Sources:
+    return lambda: ((piece.first_row, piece.rows) for piece in pieces)
+
+
+class Follower(ABC):
+    """This rank's rows of a data set."""
+
+    def add_leaf_values(self, margins: Array) -> None:
+        self._visit_leaves(margins)
+
+    def find_leaves(self, leaves: Array) -> None:
+        self._visit_leaves(leaves)
+
+    @abstractmethod
+    def _visit_leaves(self, out: Array) -> None:
+        """Add to float32 margins, or write int32 node numbers."""
+
+
+class Walker(Follower):
+    """Rows whose every column is here, so that they can walk the finished tree."""
+
+    def __init__(self, backend: Backend, tree: Callable[[], Growth], sources: Sources) -> None:
+        self._backend, self._tree, self._sources = backend, tree, sources
+
+    def _visit_leaves(self, out: Array) -> None:
+        for first_row, source in self._sources():
+            rows = out if source.n_rows == len(out) else out[first_row : first_row + source.n_rows]
+            self._backend.kernels.walk.walk(self._tree(), source, rows)
+
+
+class Routing(Walker):
+    """How training rows find their children. With all columns here, a page has the answer."""
+
+    positions: Array | None = None
+
+    def begin_tree(self) -> None:
+        pass
+
+    def advance(self, tree: Growth) -> None:
+        pass
+
+
+class TrackedRouting(Routing):
+    """Keeps each row's node. The rank that holds a split's column tells the others a bit a row."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        tree: Callable[[], Growth],
+        sources: Sources,
+        peers: Group,
+        features: range,
+        n_rows: int,
+        own_rows: slice,
+    ) -> None:
+        super().__init__(backend, tree, sources)
+        self._peers, self._features = peers, features
+        self.positions = backend.empty(n_rows, np.int32)
+        self._own_positions = self.positions[own_rows]
+        self._words = backend.empty(-(-n_rows // 64), np.int64)
+        self._bits = self._words.view(np.uint32)
+
+    def begin_tree(self) -> None:
+        self._backend.clear(self.positions)
+
+    def advance(self, tree: Growth) -> None:
+        kernels, positions = self._backend.kernels.walk, self.positions
+        self._backend.clear(self._words)
+        for first_row, source in self._sources():
+            kernels.mark_lefts(tree, source, first_row, self._features, positions, self._bits)
+        self._peers.allreduce(self._words)
+        kernels.advance_positions(tree, self._bits, positions)
+
+    def _visit_leaves(self, out: Array) -> None:
+        self._backend.kernels.walk.settle_positions(self._tree(), self._own_positions, out)
