@@ -28,8 +28,8 @@ from gpuhist_dist.dask.cluster.local import local_cluster
 from gpuhist_dist.jobs.runner import run_job
 from gpuhist_dist.jobs.spec import parse_job
 
-MOST_GROWTH = 11
-MOST_CLIENT_GROWTH = 1.1
+MAX_GROWTH = 11
+MAX_CLIENT_GROWTH = 1.1
 ROUNDS = 10
 WARM_UP_ROWS = 40_000
 SAMPLE_SECONDS = 0.02
@@ -137,7 +137,7 @@ def main() -> None:
             )
         duration, cpu, workers, client = np.divide(costs[1], costs[0])
         print(f"{form:8}     growth {duration:7.1f}x {cpu:7.1f}x {workers:11.1f}x {client:10.2f}x")
-        within &= max(duration, workers) <= MOST_GROWTH and client <= MOST_CLIENT_GROWTH
+        within &= max(duration, workers) <= MAX_GROWTH and client <= MAX_CLIENT_GROWTH
     raise SystemExit(0 if within else 1)
 
 

@@ -40,7 +40,7 @@ WORKERS = 2
 IN_FLIGHT = 3  # jobs of one client, so that submitting goes on until after the last kill
 ROUNDS = 5
 REQUESTS = 1000
-MOST_MILLISECONDS = 100
+MAX_MILLISECONDS = 100
 
 
 class Service:
@@ -183,7 +183,7 @@ def answers_quickly(folder: Path, n_stored: int, workers: int) -> bool:
         job = client.job(training)
     rounds = job["progress"]["done"] - first
     print(f"{len(stored):,} jobs were stored, and one trained {rounds:,} rounds meanwhile")
-    return worst < MOST_MILLISECONDS and job["state"] == "running" and rounds > 0
+    return worst < MAX_MILLISECONDS and job["state"] == "running" and rounds > 0
 
 
 def main() -> None:

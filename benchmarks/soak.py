@@ -30,7 +30,7 @@ from gpuhist_dist.training.journal import Watcher
 
 PARAMS = {"device": "cpu", "max_depth": 4, "subsample": 0.8, "colsample_bynode": 0.7}
 ROUNDS = 150
-FEWEST_WORKERS, MOST_WORKERS = 2, 4
+MIN_WORKERS, MAX_WORKERS = 2, 4
 HANG_SECONDS = 180
 # This share of the faults does not wait for training to run again after the one before.
 IMPATIENT = 0.25
@@ -79,8 +79,8 @@ class Saboteur(threading.Thread):
     def strike(self, kind: str) -> bool:
         cluster = self.cluster
         if kind == "add":
-            if len(cluster.worker_spec) == MOST_WORKERS:
-                cluster.sync(cluster.scale_down, list(cluster.worker_spec)[FEWEST_WORKERS:])
+            if len(cluster.worker_spec) == MAX_WORKERS:
+                cluster.sync(cluster.scale_down, list(cluster.worker_spec)[MIN_WORKERS:])
             cluster.scale(len(cluster.worker_spec) + 1)
             return True
         present = set(cluster.scheduler.workers)

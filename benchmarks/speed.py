@@ -56,13 +56,13 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
 def estimated_mib(params: dict[str, Any], x: Any, y: Any) -> float:
     from gpuhist_dist import QuantileDMatrix
     from gpuhist_dist.backend import open_backend
-    from gpuhist_dist.collective.group import Alone
+    from gpuhist_dist.collective.group import SingleRank
     from gpuhist_dist.params import parse_params
     from gpuhist_dist.tree.plan import make_grower
 
     with open_backend() as backend:
         gradients, shard = backend.empty((1, len(y), 2), "float32"), QuantileDMatrix(x, y)._shard
-        report = make_grower(parse_params(params), shard, backend, Alone(), gradients).report()
+        report = make_grower(parse_params(params), shard, backend, SingleRank(), gradients).report()
     return int(report["estimated_peak_bytes"]) / 2**20
 
 

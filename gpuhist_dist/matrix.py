@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import gpu_problem, open_backend, to_host
-from gpuhist_dist.collective.group import Alone
+from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.data import queries
 from gpuhist_dist.data.convert.arguments import shard_of
 from gpuhist_dist.data.convert.arrays import as_array
@@ -281,8 +281,8 @@ class QuantileDMatrix(DMatrix):
             cuts = None
             if ref is not None:  # its pages stay where they are
                 anywhere = params.updated({"external_memory": "auto"})
-                cuts = quantise(ref._shard, anywhere, backend, Alone()).cuts
-            quantise(self._shard, params, backend, Alone(), cuts=cuts, release_raw=True)
+                cuts = quantise(ref._shard, anywhere, backend, SingleRank()).cuts
+            quantise(self._shard, params, backend, SingleRank(), cuts=cuts, release_raw=True)
 
     def _drop_bins(self) -> None:
         raise DataError("the columns are binned already: give feature_types to the constructor")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhist_dist import metrics, objectives
-from gpuhist_dist.collective.group import Alone
+from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.data.shard import Shard, Targets
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.params import parse_params
@@ -77,7 +77,9 @@ def shard_of(targets, rows=slice(None)):
 
 def gradients_of(params, targets, margins, backend, group=None, rows=slice(None), rounds=1):
     """The intercept, and the last round's gradients [outputs, rows, 2]."""
-    loss = objectives.bind(parse_params(params), shard_of(targets, rows), backend, group or Alone())
+    loss = objectives.bind(
+        parse_params(params), shard_of(targets, rows), backend, group or SingleRank()
+    )
     own = backend.asarray(margins[:, rows].copy())
     out = backend.empty((*own.shape, 2), np.float32)
     intercept = loss.intercept()
@@ -87,7 +89,7 @@ def gradients_of(params, targets, margins, backend, group=None, rows=slice(None)
 
 
 def scores_of(params, targets, margins, backend, group=None, rows=slice(None)):
-    params, shard, group = parse_params(params), shard_of(targets, rows), group or Alone()
+    params, shard, group = parse_params(params), shard_of(targets, rows), group or SingleRank()
     loss = objectives.bind(params, shard, backend, group, custom=True)
     evaluator = metrics.bind(metrics.names_for(params), loss, shard, backend, group)
     # A first round with other margins would show anything that is not reset.

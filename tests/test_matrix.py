@@ -25,13 +25,13 @@ class Batches(gh.DataIter):
 
     def __init__(self, **options):
         super().__init__(**options)
-        self.buffer, self.given, self.most_alive = np.empty((100, 4), np.float32), [], 0
+        self.buffer, self.given, self.max_alive = np.empty((100, 4), np.float32), [], 0
 
     def reset(self):
         self.start = 0
 
     def next(self, input_data):
-        self.most_alive = max(self.most_alive, sum(ref() is not None for ref in self.given))
+        self.max_alive = max(self.max_alive, sum(ref() is not None for ref in self.given))
         if self.start == len(X):
             return False
         rows = slice(self.start, self.start + 100)
@@ -112,7 +112,7 @@ def test_a_quantised_matrix_lets_its_input_go():
     held = weakref.ref(data)
     matrices = [gh.QuantileDMatrix(data, Y), gh.QuantileDMatrix(batches)]
     del data
-    assert held() is None and batches.most_alive <= 1
+    assert held() is None and batches.max_alive <= 1
     passes = len(batches.given)
     assert model(matrices[0]) == model(matrices[1]) and len(batches.given) == passes
 

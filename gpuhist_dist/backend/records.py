@@ -17,7 +17,7 @@ WIDE_MISSING = 65_535
 GROUP_LANES = 64
 CURSOR_WORDS = 16  # a cache line, so that atomics on one cursor hold up nothing else
 # Partitioning by level keeps a row's task in a byte, in whole tiles of rows.
-MOST_LEVEL_SPLITS = 128
+MAX_LEVEL_SPLITS = 128
 PARTITION_TILE = 4096
 MAGNITUDE_BUCKETS = 4096  # the top 12 bits of a positive float32
 
@@ -34,21 +34,21 @@ def _record(**fields: type) -> np.dtype:
 
 
 # What the host tells the device about one tree.
-Settings = _record(
+TreeParams = _record(
     row_key=int64, level_key=int64, node_key=int64,
     reg_lambda=float64, reg_alpha=float64, gamma=float64, min_child_weight=float64,
     max_delta_step=float64, sample_size=float64, eta=float32, subsample=float32,
 )  # fmt: skip
 
 # The settings in fixed-point units.
-Rules = _record(
-    least_h=int64,
+ScaledParams = _record(
+    min_h=int64,
     weight_unit=float64, gain_unit=float64, cover_unit=float64,  # back to real units
     g_scale=float32, h_scale=float32, reg_lambda=float32, reg_alpha=float32,
-    least_gain=float32, gamma=float32, weight_bound=float32, bounded=int32,
+    min_gain=float32, gamma=float32, weight_bound=float32, bounded=int32,
 )  # fmt: skip
 
-Progress = _record(
+TreeCounters = _record(
     n_nodes=int32, n_leaves=int32, n_routed=int32, n_builds=int32, n_tasks=int32, n_free=int32,
     cursor=int32,  # depth-wise: the first node not yet considered. Leaf-wise: the heap's size
     done=int32,
@@ -71,7 +71,7 @@ Node = _record(
 
 # A node whose best split this step finds. Its histogram is build number `build`, or, where
 # `subtract_from` is a cache slot, what that leaves of its parent's.
-Task = _record(node=int32, build=int32, subtract_from=int32, keep_in=int32)
+NodeToEvaluate = _record(node=int32, build=int32, subtract_from=int32, keep_in=int32)
 
 Split = _record(
     left_g=int64, left_h=int64,
@@ -136,17 +136,17 @@ class Edges(NamedTuple):
     count: Annotated[Array, int32]
 
 
-class Growth(NamedTuple):
+class TreeState(NamedTuple):
     """A tree in the making, with the work of its current step."""
 
-    settings: Annotated[Array, Settings]
-    rules: Annotated[Array, Rules]
-    progress: Annotated[Array, Progress]
+    settings: Annotated[Array, TreeParams]
+    rules: Annotated[Array, ScaledParams]
+    progress: Annotated[Array, TreeCounters]
     nodes: Annotated[Array, Node]
     categories: Annotated[Array, uint32]  # [node][word]: a bit for each category that goes right
     routed: Annotated[Array, int32]  # nodes whose rows move to their children
     builds: Annotated[Array, int32]  # nodes whose histograms are built from rows
-    tasks: Annotated[Array, Task]
+    tasks: Annotated[Array, NodeToEvaluate]
     free_slots: Annotated[Array, int32]
     heap: Annotated[Array, int64]
     monotone: Annotated[Array, int32]  # by feature

@@ -42,7 +42,7 @@ def serve(
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     server.log.setLevel(logging.INFO)
-    settings = server.Settings(
+    settings = server.ServiceSettings(
         state, data_root, host, port, workers, scheduler, max_queued, tls_cert, tls_key
     )
     server.serve(settings, lambda url: print(f"Serving on {url}", flush=True))

@@ -4,7 +4,7 @@ import copy
 import threading
 from collections.abc import Callable
 
-from gpuhist_dist.collective.group import Alone
+from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.errors import CollectiveError
 
 
@@ -16,7 +16,7 @@ class Interrupted(CollectiveError):
         self.silent = silent  # the ranks that were no longer heard
 
 
-class Alarm:
+class AbortSignal:
     """Keeps the first error that it is given, since later ones are usually its echoes."""
 
     def __init__(self) -> None:
@@ -44,10 +44,10 @@ class Alarm:
             self.trip(self.error)
 
 
-class StoppableAlone(Alone):
+class AbortableSingleRank(SingleRank):
     """A group of one that can still be cancelled."""
 
-    def __init__(self, alarm: Alarm) -> None:
+    def __init__(self, alarm: AbortSignal) -> None:
         self._alarm = alarm
 
     def check(self) -> None:

@@ -9,13 +9,13 @@ def print_now(line: str) -> None:
     print(line, flush=True)
 
 
-class Seat(NamedTuple):
+class RankContext(NamedTuple):
     rank: int = 0
     size: int = 1
     log: Callable[[str], None] = print_now  # how a line of text reaches the user from here
 
 
-seat = ContextVar("seat", default=Seat())  # noqa: B039  (a tuple is immutable)
+seat = ContextVar("seat", default=RankContext())  # noqa: B039  (a tuple is immutable)
 
 
 def get_rank() -> int:

@@ -58,7 +58,7 @@ class Group(ABC):
         return whole
 
 
-class Alone(Group):
+class SingleRank(Group):
     """A group of one, which has nothing to do."""
 
     rank = 0

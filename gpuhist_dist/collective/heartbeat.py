@@ -7,8 +7,8 @@ import ssl
 import threading
 import time
 
-from gpuhist_dist.collective.abort import Alarm, Interrupted
-from gpuhist_dist.collective.mesh import Roster
+from gpuhist_dist.collective.abort import AbortSignal, Interrupted
+from gpuhist_dist.collective.mesh import Peers
 from gpuhist_dist.collective.transfer import ready
 
 NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -18,7 +18,7 @@ BEATS_PER_TIMEOUT = 10
 class Heartbeat:
     """Trips the alarm when a peer's connection ends, or is silent for the roster's timeout."""
 
-    def __init__(self, links: dict[int, socket.socket], roster: Roster, alarm: Alarm) -> None:
+    def __init__(self, links: dict[int, socket.socket], roster: Peers, alarm: AbortSignal) -> None:
         self._links, self._roster, self._alarm = links, roster, alarm
         self._stop, self._stopped = socket.socketpair()
         self._thread = threading.Thread(target=self._run, name="gpuhist-heartbeat", daemon=True)

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gpuhist_dist.collective.abort import Alarm
+from gpuhist_dist.collective.abort import AbortSignal
 from gpuhist_dist.collective.transfer import Transfer, WrongHeader, ready
 from gpuhist_dist.errors import CollectiveError
 
@@ -55,7 +55,7 @@ def listen(network: Network) -> socket.socket:
 
 
 @dataclass(frozen=True)
-class Roster:
+class Peers:
     """Who takes part in an attempt."""
 
     rank: int
@@ -72,7 +72,7 @@ class Roster:
         return hmac.digest(self.secret, struct.pack("<IIB", speaker, hearer, channel), "sha256")
 
 
-def connect(listener: socket.socket, network: Network, roster: Roster, alarm: Alarm) -> Links:
+def connect(listener: socket.socket, network: Network, roster: Peers, alarm: AbortSignal) -> Links:
     """Call the lower ranks and admit the higher ones."""
     with contextlib.ExitStack() as on_failure:
         meeting = _Meeting(listener, network, roster, alarm)
@@ -84,7 +84,7 @@ def connect(listener: socket.socket, network: Network, roster: Roster, alarm: Al
 
 class _Meeting:
     def __init__(
-        self, listener: socket.socket, network: Network, roster: Roster, alarm: Alarm
+        self, listener: socket.socket, network: Network, roster: Peers, alarm: AbortSignal
     ) -> None:
         self.listener, self.network, self.roster, self.alarm = listener, network, roster, alarm
         self.deadline = time.monotonic() + roster.timeout

@@ -8,10 +8,10 @@ import struct
 import numpy as np
 
 from gpuhist_dist.backend import Array, Backend, on_device
-from gpuhist_dist.collective.abort import Alarm, Interrupted
+from gpuhist_dist.collective.abort import AbortSignal, Interrupted
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.collective.heartbeat import Heartbeat
-from gpuhist_dist.collective.mesh import DATA, PULSE, Network, Roster, connect
+from gpuhist_dist.collective.mesh import DATA, PULSE, Network, Peers, connect
 from gpuhist_dist.collective.pairwise import sum_pairwise
 from gpuhist_dist.collective.transfer import Transfer, WrongHeader, ready
 from gpuhist_dist.errors import CollectiveError
@@ -26,8 +26,8 @@ class TcpGroup(Group):
         self,
         listener: socket.socket,
         network: Network,
-        roster: Roster,
-        alarm: Alarm,
+        roster: Peers,
+        alarm: AbortSignal,
         backend: Backend,
     ) -> None:
         self.rank, self.size = roster.rank, len(roster.addresses)

@@ -17,8 +17,8 @@ from gpuhist_dist.backend import Backend, gpu_problem
 from gpuhist_dist.collective.choice import INSTALL, import_problem, library_version
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.dask.cluster.attempt import Attempt
-from gpuhist_dist.dask.cluster.lease import Turn
-from gpuhist_dist.dask.cluster.settings import Settings
+from gpuhist_dist.dask.cluster.lease import Lease
+from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.errors import CollectiveError, GPUHistError
 from gpuhist_dist.params import parse_params
 
@@ -131,11 +131,11 @@ def _try(client: Client, collective: str, report: Report, timeout: float) -> Tri
         return Trial(collective, skipped=f"it is optional; to use it, {INSTALL['ucx']}")
     params = parse_params({"collective": collective, "timeout": timeout})
     try:
-        with Turn(client, timeout, lambda: None) as turn:
+        with Lease(client, timeout, lambda: None) as turn:
             attempt = Attempt(turn, lambda event: None, set())
             attempt.take_workers()
             small, large = zip(
-                *attempt.run(_time_sums, params, Settings.from_config()), strict=True
+                *attempt.run(_time_sums, params, NetworkSettings.from_config()), strict=True
             )
     except GPUHistError as error:
         return Trial(collective, problem=str(error))

@@ -10,10 +10,10 @@ from distributed import Client
 
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import TrainingCallback
-from gpuhist_dist.dask.cluster.attempt import Attempt, Setback, Unshelved
+from gpuhist_dist.dask.cluster.attempt import Attempt, RetryableError, Unshelved
 from gpuhist_dist.dask.cluster.calling import client_or_default, for_caller
-from gpuhist_dist.dask.cluster.lease import Turn
-from gpuhist_dist.dask.cluster.settings import Settings
+from gpuhist_dist.dask.cluster.lease import Lease
+from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.fit import Fit, Placed
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, DaskQuantileDMatrix, Placement
 from gpuhist_dist.errors import CollectiveError, DataError, GPUHistWarning, ParameterError
@@ -66,8 +66,8 @@ def train(
     return for_caller(client, run.to_the_end)
 
 
-def _configured(params: Params, config: Any) -> tuple[Params, Settings]:
-    settings = Settings.from_config()
+def _configured(params: Params, config: Any) -> tuple[Params, NetworkSettings]:
+    settings = NetworkSettings.from_config()
     if config is None:
         return params, settings
     ports = config.worker_port or settings.ports
@@ -80,7 +80,7 @@ class _Run:
         self,
         client: Client,
         params: Params,
-        settings: Settings,
+        settings: NetworkSettings,
         dtrain: DaskDMatrix,
         evals: list[tuple[DaskDMatrix, str]],
         rounds: int,
@@ -123,7 +123,7 @@ class _Run:
                 try:
                     ensemble, params, history = self._attempt(journal)
                     break
-                except Setback as setback:
+                except RetryableError as setback:
                     if restarts == self.params.max_restarts:
                         raise CollectiveError(
                             f"{setback}, and max_restarts={restarts} allows no further attempt"
@@ -140,7 +140,7 @@ class _Run:
         # Rows are computed while others may have the workers: their tasks could hold a fit too.
         needed = [matrix for matrix in self.matrices if matrix._placement is None]
         while True:
-            with Turn(self.client, self.params.timeout, journal.check) as turn:
+            with Lease(self.client, self.params.timeout, journal.check) as turn:
                 attempt = Attempt(turn, journal.record, self.warned)
                 for matrix in needed:
                     attempt.wait_for(f for parts in matrix._partitions().values() for f in parts)

@@ -13,12 +13,12 @@ EXACT_INTEGERS = 2**24  # float32 holds every integer up to this size
 
 # A column is like an id when nearly every row has a name of its own. Few rows prove nothing.
 ID_SHARE = 0.9
-ID_LEAST_ROWS = 100
+ID_MIN_ROWS = 100
 
 # Text is like a column of numbers when nearly all of its different values are.
 NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?\s*")
 NUMBERS_SHARE = 0.9
-LEAST_NUMBERS = 10
+MIN_NUMBERS = 10
 
 
 def check_width(n_columns: int) -> None:
@@ -39,7 +39,7 @@ def check_category_count(count: int, column: str) -> None:
 def warn_of_ids(schema: Schema, n_rows: int) -> None:
     """`n_rows` counts the whole training set: a small sample of any column can look unique."""
     for feature, names in schema.categories.items():
-        if n_rows >= ID_LEAST_ROWS and len(names) >= ID_SHARE * n_rows:
+        if n_rows >= ID_MIN_ROWS and len(names) >= ID_SHARE * n_rows:
             warnings.warn(
                 f"{schema.column(feature)} looks like an id, with {len(names):,} different values "
                 f"in {n_rows:,} rows; a model can only memorise it, so consider leaving it out",
@@ -52,7 +52,7 @@ def warn_of_numbers_as_text(names: Categories, column: str) -> None:
     """One stray word makes pandas and Dask read a whole column as text. Digits alone are codes."""
     texts = list(map(str, names))
     words = [text for text in texts if not NUMBER.fullmatch(text)]
-    numeric = len(texts) - len(words) >= max(LEAST_NUMBERS, NUMBERS_SHARE * len(texts))
+    numeric = len(texts) - len(words) >= max(MIN_NUMBERS, NUMBERS_SHARE * len(texts))
     if numeric and not all(map(str.isdigit, texts)):
         stray = f", and {words[0][:80]!r}" if words else ""
         warnings.warn(

@@ -12,7 +12,7 @@ from gpuhist_dist.backend.records import Rows
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
 
 PIECE_BYTES = 256 << 20
-MOST_PIECE_ROWS = 1 << 30  # kernels number a piece's rows in 32 bits
+MAX_PIECE_ROWS = 1 << 30  # kernels number a piece's rows in 32 bits
 
 
 class Piece(NamedTuple):
@@ -73,13 +73,13 @@ def cut(
     beyond `room`.
     """
     limit, offset = min(room or PIECE_BYTES, PIECE_BYTES), 0
-    most_rows = limit // work_bytes if work_bytes else MOST_PIECE_ROWS
+    max_rows = limit // work_bytes if work_bytes else MAX_PIECE_ROWS
     for batch in batches:
         values = batch.values if isinstance(batch, SparseBatch) else batch
         copied = on_device(values) != (backend.name == "cuda") or _has_odd_strides(batch)
         begin = 0
         while begin < len(batch):
-            end = min(len(batch), begin + most_rows)
+            end = min(len(batch), begin + max_rows)
             end = max(begin + 1, min(end, _fitting(batch, begin, limit)) if copied else end)
             part = batch if end - begin == len(batch) else slice_rows(batch, begin, end)
             part = _moved(part, backend)

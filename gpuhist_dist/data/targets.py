@@ -169,9 +169,9 @@ def _check_values(arrays: Mapping[str, Array], first_row: int) -> None:
     arrays = {name: array for name, array in arrays.items() if len(array)}
     with np.errstate(all="ignore"):
         sums = {name: array.sum() for name, array in arrays.items()}
-    least_weight = arrays["weight"].min() if "weight" in arrays else 0
+    min_weight = arrays["weight"].min() if "weight" in arrays else 0
     for name, array in arrays.items():
-        if not math.isfinite(float(sums[name])) or (name == "weight" and float(least_weight) < 0):
+        if not math.isfinite(float(sums[name])) or (name == "weight" and float(min_weight) < 0):
             _refuse_first_fault(name, array, first_row)
 
 

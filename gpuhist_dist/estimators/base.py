@@ -12,7 +12,7 @@ from gpuhist_dist.callback import History
 from gpuhist_dist.errors import DataError, GPUHistError, ParameterError
 from gpuhist_dist.estimators.engine import InMemory, is_dask
 from gpuhist_dist.estimators.functions import PlainMetrics, PlainObjective
-from gpuhist_dist.estimators.settings import Settings
+from gpuhist_dist.estimators.settings import EstimatorParams
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.params import listed_metrics, main_names, parse_params
 from gpuhist_dist.training.continuation import starting_model
@@ -27,7 +27,7 @@ FIT_NAMES = {
 }
 
 
-class GPUHistModel(Settings):
+class GPUHistModel(EstimatorParams):
     """The base of the estimators. Its keywords are the training parameters, and also these:
 
     Args:
@@ -42,7 +42,7 @@ class GPUHistModel(Settings):
         enable_categorical, feature_types, feature_weights: As for `DMatrix`.
     """
 
-    _defaults: ClassVar[dict[str, Any]] = Settings._defaults
+    _defaults: ClassVar[dict[str, Any]] = EstimatorParams._defaults
     _Booster: Booster
 
     def fit(

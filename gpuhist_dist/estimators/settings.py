@@ -26,7 +26,7 @@ OWN: dict[str, Any] = {
 }
 
 
-class Settings(BaseEstimator):
+class EstimatorParams(BaseEstimator):
     """Each parameter is a keyword and an attribute, where None stands for the usual default.
 
     Other keywords, such as the alias `eta`, are kept in `kwargs` and checked by `fit`.
@@ -48,8 +48,8 @@ class Settings(BaseEstimator):
             return
 
         # scikit-learn and help() read the parameters and their defaults from the signature.
-        def __init__(self: Settings, **params: Any) -> None:
-            Settings.__init__(self, **params)
+        def __init__(self: EstimatorParams, **params: Any) -> None:
+            EstimatorParams.__init__(self, **params)
 
         this, others = inspect.signature(__init__).parameters.values()
         named = [
@@ -80,7 +80,7 @@ class Settings(BaseEstimator):
 
     def get_xgb_params(self) -> dict[str, Any]:
         """The parameters in the form that `train` takes."""
-        names = [name for name in Settings._defaults if name not in OWN]
+        names = [name for name in EstimatorParams._defaults if name not in OWN]
         params = {name: getattr(self, name) for name in names} | getattr(self, "kwargs", {})
         # As in XGBoost, an alias given as a keyword overrides the attribute's default.
         for alias, name in (SPELLINGS | {"lambda": "reg_lambda"}).items():

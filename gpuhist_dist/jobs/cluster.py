@@ -20,10 +20,10 @@ from distributed import Client, Future, KilledWorker
 
 from gpuhist_dist import dask as distributed_training
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.dask.cluster.calling import most_workers
+from gpuhist_dist.dask.cluster.calling import max_workers
 from gpuhist_dist.dask.cluster.tasks import check_version, warnings_to
 from gpuhist_dist.errors import CollectiveError
-from gpuhist_dist.jobs.executor import Handle, Place
+from gpuhist_dist.jobs.executor import Executor, Handle
 from gpuhist_dist.jobs.monitor import Monitor
 from gpuhist_dist.params import Params
 from gpuhist_dist.version import __version__
@@ -47,7 +47,7 @@ def _task(version: str, function: Callable[..., Any], *arguments: Any) -> _Done:
     return _Done(value, warnings)
 
 
-class OnCluster(Place):
+class OnCluster(Executor):
     def __init__(
         self, monitor: Monitor, client: Client, workers: int | None, timeout: float
     ) -> None:
@@ -138,11 +138,11 @@ class OnCluster(Place):
         return distributed_training.DaskDMatrix(self._client, **collections)
 
     def train(self, params: Params, matrix: Any, rounds: int, **options: Any) -> Booster:
-        token = most_workers.set(self._workers)
+        token = max_workers.set(self._workers)
         try:
             trained = distributed_training.train(self._client, params, matrix, rounds, **options)
         finally:
-            most_workers.reset(token)
+            max_workers.reset(token)
         return trained["booster"]
 
 

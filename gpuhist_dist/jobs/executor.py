@@ -15,7 +15,7 @@ from gpuhist_dist.params import Params
 Handle = Any
 
 
-class Place(ABC):
+class Executor(ABC):
     def __init__(self, monitor: Monitor) -> None:
         self.monitor = monitor
 
@@ -49,7 +49,7 @@ class Place(ABC):
         return list(self.results(self.map(function, *arguments)))
 
 
-class Here(Place):
+class LocalExecutor(Executor):
     """This process, where a handle is the value itself."""
 
     def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Handle]:

@@ -18,8 +18,8 @@ from gpuhist_dist.model.schema import Categories
 from gpuhist_dist.params import MAX_CLASSES, Params
 
 # Labels 0, 1, 2 and so on are taken for classes if there are few, with several rows each.
-MOST_NUMBERED_CLASSES = 20
-LEAST_ROWS_A_CLASS = 3
+MAX_NUMBERED_CLASSES = 20
+MIN_ROWS_A_CLASS = 3
 CLASSES_SHOWN = 5
 WORDS_THAT_CAN_BE_CLASSES = ("None",)
 
@@ -120,7 +120,7 @@ def _infer(labels: LabelSurvey, name: str, ranking: bool, num_class: int) -> tup
     listed = _some(sorted(category_names(list(values))))
     if (whole and count == 2) or (labels.named and count < 2):
         return "binary:logistic", f"column {name!r} has two values: {listed}"
-    few = count <= min(MOST_NUMBERED_CLASSES, labels.labelled // LEAST_ROWS_A_CLASS)
+    few = count <= min(MAX_NUMBERED_CLASSES, labels.labelled // MIN_ROWS_A_CLASS)
     numbered = few and count > 2 and values in (set(range(count)), set(range(1, count + 1)))
     if labels.named or numbered:
         return "multi:softprob", f"column {name!r} has {count:,} classes: {listed}"

@@ -17,8 +17,8 @@ from gpuhist_dist.model.nodes import Nodes
 from gpuhist_dist.model.schema import Schema
 
 COLUMNS_SHOWN = 12
-LEAST_ROWS = 10  # fewer can lie outside a feature's thresholds by chance
-LEAST_MISFITS = 2  # one column can simply have drifted, as a year does
+MIN_ROWS = 10  # fewer can lie outside a feature's thresholds by chance
+MIN_MISFITS = 2  # one column can simply have drifted, as a year does
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def threshold_ranges(model: Ensemble) -> NDArray[np.float32]:
 
 def warn_of_shift(rows: Array, ranges: NDArray[np.float32], path: str) -> None:
     """A file of the right width can still have gained a column at one end and lost one."""
-    if len(rows) < LEAST_ROWS:
+    if len(rows) < MIN_ROWS:
         return
     lows, highs = np.fmin.reduce(rows), np.fmax.reduce(rows)
 
@@ -160,7 +160,7 @@ def warn_of_shift(rows: Array, ranges: NDArray[np.float32], path: str) -> None:
     every, earlier, later = slice(None), slice(None, -1), slice(1, None)
     as_matched = misfits(every, every)
     shifted, side = min((misfits(later, earlier), "right"), (misfits(earlier, later), "left"))
-    if as_matched >= LEAST_MISFITS and 2 * shifted < as_matched:
+    if as_matched >= MIN_MISFITS and 2 * shifted < as_matched:
         _warn(
             f"{path}: by their values, the features are one column further {side} than they were "
             "taken to be; name the columns that are no features in --ignore"

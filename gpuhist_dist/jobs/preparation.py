@@ -14,7 +14,7 @@ from gpuhist_dist.data.files.plan import ENTRIES
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.jobs import labels
 from gpuhist_dist.jobs.cutter import Cutter, Roles
-from gpuhist_dist.jobs.executor import Handle, Place
+from gpuhist_dist.jobs.executor import Executor, Handle
 from gpuhist_dist.jobs.matching import FileColumns, check_indices
 from gpuhist_dist.jobs.recipe import Origin, Recipe
 from gpuhist_dist.jobs.source import Loaded, Source
@@ -33,16 +33,16 @@ class Prepared:
     files: list[tuple[Cutter, Loaded]]  # to find a row again; they hold no pieces
 
 
-def prepare(job: TrainJob, place: Place) -> Prepared:
+def prepare(job: TrainJob, place: Executor) -> Prepared:
     monitor = place.monitor
     params = parse_params(job.params).updated({"checkpoint_dir": job.checkpoint_dir})
-    landmarks = [job.label] if job.label else []
-    source = Source(place, job.data, job, landmarks)
+    expected_columns = [job.label] if job.label else []
+    source = Source(place, job.data, job, expected_columns)
     roles = _roles(job, source)
     if not source.named:
         monitor.note(f"{job.data} has no header, so its columns are numbered from 0")
     source.warn_of_later_columns()
-    valid_source = job.valid and Source(place, job.valid, job, landmarks)
+    valid_source = job.valid and Source(place, job.valid, job, expected_columns)
     if valid_source and valid_source.sparse != source.sparse:
         raise DataError(f"only one of {job.data} and {job.valid} is in the LIBSVM format")
     if valid_source:
@@ -123,7 +123,7 @@ def _hints(job: TrainJob, source: Source, roles: Roles) -> dict[str, Hint]:
 
 
 def _survey_labels(
-    job: TrainJob, place: Place, data: Loaded, roles: Roles, location: str
+    job: TrainJob, place: Executor, data: Loaded, roles: Roles, location: str
 ) -> labels.LabelSurvey:
     survey = functools.partial(_survey_piece, data.recipe, roles.label)
     found = labels.merge_surveys(place.run(survey, data.pieces, data.origins))
@@ -145,7 +145,7 @@ def _survey_piece(recipe: Recipe, name: str, raw: pa.Table, origin: Origin) -> l
     return labels.survey_labels(cells, name, origin)
 
 
-def _check_split(place: Place, pairs: list[Handle], fraction: float) -> None:
+def _check_split(place: Executor, pairs: list[Handle], fraction: float) -> None:
     counts = np.sum(place.run(_count_sides, pairs), axis=0)
     if not counts.all():
         side = "validation" if counts[0] else "training"

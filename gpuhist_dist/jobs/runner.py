@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gpuhist_dist.errors import ParameterError
-from gpuhist_dist.jobs.executor import Here, Place
+from gpuhist_dist.jobs.executor import Executor, LocalExecutor
 from gpuhist_dist.jobs.kinds.predict import predict_job
 from gpuhist_dist.jobs.kinds.train import train_job
 from gpuhist_dist.jobs.monitor import Monitor, Outcome
@@ -23,7 +23,7 @@ def run_job(job: Job, client: "Client | None" = None, monitor: Monitor | None = 
     """
     destination = destination_of(job)
     monitor = monitor or Monitor()
-    place: Place = Here(monitor)
+    place: Executor = LocalExecutor(monitor)
     if client is not None:
         from gpuhist_dist.jobs.cluster import OnCluster
 

@@ -18,7 +18,7 @@ from gpuhist_dist.data.files.listing import list_files
 from gpuhist_dist.data.files.plan import PIECE_BYTES, FilePlan, Piece, ReadOptions
 from gpuhist_dist.data.limits import check_width
 from gpuhist_dist.errors import DataError, ParameterError
-from gpuhist_dist.jobs.executor import Handle, Place
+from gpuhist_dist.jobs.executor import Executor, Handle
 from gpuhist_dist.jobs.recipe import Origin, Read, Recipe
 from gpuhist_dist.jobs.spec import Job
 from gpuhist_dist.jobs.survey import Survey, survey_piece
@@ -39,9 +39,11 @@ class Loaded:
 
 
 class Source:
-    """`landmarks` are names of columns that should be there, by which a header is recognised."""
+    """A header is recognised by `expected_columns`."""
 
-    def __init__(self, place: Place, location: str, job: Job, landmarks: Sequence[str]) -> None:
+    def __init__(
+        self, place: Executor, location: str, job: Job, expected_columns: Sequence[str]
+    ) -> None:
         self._place, self.location = place, location
         self._files = list_files(location)
         place.monitor.approve(location, [file.path for file in self._files])
@@ -53,7 +55,7 @@ class Source:
             job.decimal_comma,
             job.date_format,
             job.missing,
-            tuple(name for name in landmarks if not POSITION.fullmatch(name)),
+            tuple(name for name in expected_columns if not POSITION.fullmatch(name)),
             PIECE_BYTES,
         )
         self._plans = self._plan()

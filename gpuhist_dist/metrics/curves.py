@@ -7,7 +7,7 @@ from gpuhist_dist.errors import DataError
 from gpuhist_dist.metrics.metric import Finish, Metric
 from gpuhist_dist.objectives.labels import BINARY, PROBABILITY, class_rule
 
-MOST_ROWS = 2**31
+MAX_ROWS = 2**31
 ANY_CLASS = -1
 
 
@@ -16,8 +16,8 @@ class Curve(Metric):
 
     def gather(self, columns: list[Array]) -> None:
         labels = self.labels
-        if labels.total_rows > MOST_ROWS:
-            raise DataError(f"{self.user} takes at most {MOST_ROWS:,} rows; evaluate on a sample")
+        if labels.total_rows > MAX_ROWS:
+            raise DataError(f"{self.user} takes at most {MAX_ROWS:,} rows; evaluate on a sample")
         self.columns = [labels.everyones(column) for column in columns]
         self._weights = None if labels.weights is None else labels.everyones(labels.weights)
 

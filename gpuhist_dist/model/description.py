@@ -18,7 +18,7 @@ History = Mapping[str, Mapping[str, Sequence[Any]]]
 Curves = dict[tuple[str, str], list[float]]
 
 COLUMNS_SHOWN, ROUNDS_SHOWN, ITEMS_SHOWN = 30, 8, 4
-LONGEST_CELL, BAR_WIDTH = 70, 20
+MAX_CELL_LENGTH, BAR_WIDTH = 70, 20
 PADDING = "padding:0.2em 0.6em"  # not every notebook has styles for tables
 OWN_ATTRIBUTES = {attributes.CLASSES: "Classes", attributes.FILE_COLUMNS: "Training file"}
 
@@ -151,8 +151,8 @@ def _some(items: list[str]) -> str:
 
 def _cells(table: Table) -> Iterator[list[str]]:
     for row in filter(None, [table.header, *table.rows]):
-        cells = (visible(cell[: LONGEST_CELL + 1]) for cell in row)
-        yield [c if len(c) <= LONGEST_CELL else f"{c[: LONGEST_CELL - 3]}..." for c in cells]
+        cells = (visible(cell[: MAX_CELL_LENGTH + 1]) for cell in row)
+        yield [c if len(c) <= MAX_CELL_LENGTH else f"{c[: MAX_CELL_LENGTH - 3]}..." for c in cells]
 
 
 def _as_text(table: Table) -> str:

@@ -7,7 +7,7 @@ from gpuhist_dist.objectives.links import Log
 from gpuhist_dist.objectives.loss import Loss
 
 # Keeps the margins of a log link finite when every label is zero.
-LEAST_MEAN = 1e-16
+MIN_MEAN = 1e-16
 
 
 class PointwiseLoss(Loss):
@@ -43,7 +43,7 @@ class MeanLoss(PointwiseLoss):
             return super().estimate()
         means = self.labels.means()
         if isinstance(self.objective.link, Log):
-            return [max(mean, LEAST_MEAN) for mean in means]
+            return [max(mean, MIN_MEAN) for mean in means]
         return means
 
 

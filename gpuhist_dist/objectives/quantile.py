@@ -16,7 +16,7 @@ from gpuhist_dist.params import Params
 Doubles = NDArray[np.float64]
 
 # Above this many nodes, more passes over the rows are cheaper than summing 256 counts for each.
-MOST_NODES_BY_BYTE = 2048
+MAX_NODES_BY_BYTE = 2048
 
 
 class QuantileLoss(PointwiseLoss):
@@ -88,7 +88,7 @@ def leaf_quantiles(
     """
     backend, weights = labels.backend, labels.weights
     kernels = backend.kernels.leaf_quantiles
-    bits = 8 if nodes <= MOST_NODES_BY_BYTE else 4
+    bits = 8 if nodes <= MAX_NODES_BY_BYTE else 4
     searches = backend.zeros((nodes, 5), np.int64)
     counts = backend.empty((nodes, 2, 2**bits), np.int64)
     for shift in range(32 - bits, -1, -bits):

@@ -14,7 +14,7 @@ EXPONENTIAL_GAINS = np.array([2**grade - 1 for grade in range(32)], np.float32)
 DEFAULT_TOP = 32
 EVERY_PLACE = 2**31 - 1
 # When the average row's query is longer than this, a sort beats comparing all of its pairs.
-LONGEST_TO_COUNT = 1024
+MAX_ROWS_TO_COUNT = 1024
 
 
 class Queries:
@@ -32,7 +32,7 @@ class Queries:
         self.starts = backend.asarray(starts)
         self.count, self.n_rows = len(sizes), int(starts[-1])
         self.first_row = 0 if self.shared else labels.first_row
-        self._sorts = float(np.square(sizes, dtype=float).sum()) > LONGEST_TO_COUNT * self.n_rows
+        self._sorts = float(np.square(sizes, dtype=float).sum()) > MAX_ROWS_TO_COUNT * self.n_rows
         # Whether this rank adds its queries to sums over all ranks.
         self.counted = not (self.shared and group.rank)
         ranks = group.gather_json([self.count * self.counted, int(sizes.max(initial=0))])

@@ -25,7 +25,7 @@ MAX_DEPTH = 128
 # Twelve points are exact for 24 features on a path. Beyond that the shares, whose product is the
 # leaf's part of the rows, are so near 1 that the error stays below float32's.
 POINT_COUNTS = (2, 3, 4, 6, 8, 12)
-LEAST_SHARE = 2.0**-60  # a branch with no cover still has a factor that can be divided out
+MIN_SHARE = 2.0**-60  # a branch with no cover still has a factor that can be divided out
 FIXED_POINT_BITS = 50
 
 
@@ -35,7 +35,7 @@ def pack_covers(nodes: Nodes, outputs: Sequence[int], n_outputs: int) -> PackedC
             f"SHAP values need trees of depth {MAX_DEPTH} or less, but one has {len(nodes.levels)}"
         )
     fractions = _fractions(nodes)
-    shares, most_features = _shares(nodes, fractions)
+    shares, max_features = _shares(nodes, fractions)
     means = np.where(nodes.is_split, 0, nodes.joined("value", np.float64))
     bound = math.fsum(np.maximum.reduceat(np.abs(means), nodes.roots))
     unit = math.ldexp(1, math.frexp(bound)[1] - FIXED_POINT_BITS)
@@ -45,7 +45,7 @@ def pack_covers(nodes: Nodes, outputs: Sequence[int], n_outputs: int) -> PackedC
     expected = np.zeros(n_outputs)
     np.add.at(expected, np.array(outputs, np.int64), means[nodes.roots])
 
-    count = next((n for n in POINT_COUNTS if 2 * n >= most_features), POINT_COUNTS[-1])
+    count = next((n for n in POINT_COUNTS if 2 * n >= max_features), POINT_COUNTS[-1])
     points, weights = np.polynomial.legendre.leggauss(count)
     return PackedCovers(
         shares=shares.astype(np.float32).reshape(-1),
@@ -85,6 +85,6 @@ def _shares(nodes: Nodes, fractions: NDArray[np.float64]) -> tuple[NDArray[np.fl
         for side in 0, 1:
             child = nodes.left[splits] + side
             parent[child] = splits
-            share[child] = shares[splits, side] = np.maximum(before * fractions[child], LEAST_SHARE)
+            share[child] = shares[splits, side] = np.maximum(before * fractions[child], MIN_SHARE)
             features_above[child] = features_above[splits] + (previous < 0)
     return shares, int(features_above.max(initial=0))

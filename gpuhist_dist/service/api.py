@@ -16,7 +16,7 @@ from gpuhist_dist.errors import GPUHistError, ParameterError
 from gpuhist_dist.jobs.documents import MAX_JOB_BYTES
 from gpuhist_dist.service import page
 from gpuhist_dist.service.admission import admit, read_fields
-from gpuhist_dist.service.auth import Gate
+from gpuhist_dist.service.auth import AuthMiddleware
 from gpuhist_dist.service.description import JOB_BODY, complete, content, problems
 from gpuhist_dist.service.dispatcher import Dispatcher
 from gpuhist_dist.service.folder import MODEL, PREDICTIONS, StateFolder
@@ -28,7 +28,7 @@ from gpuhist_dist.service.stream import event_stream
 from gpuhist_dist.version import __version__
 
 MAX_PAGE = 500
-LONGEST_DETAIL = 1000
+MAX_DETAIL_LENGTH = 1000
 
 log = logging.getLogger(__package__)
 routes = APIRouter()
@@ -51,7 +51,7 @@ STATUSES: dict[type[Exception], int] = {
 
 
 @dataclass(frozen=True)
-class Parts:
+class AppState:
     store: Store
     dispatcher: Dispatcher
     roots: Roots
@@ -61,7 +61,7 @@ class Parts:
     serving: Callable[[], bool]  # false once the service is asked to stop
 
 
-def make_app(parts: Parts, token: str) -> FastAPI:
+def make_app(parts: AppState, token: str) -> FastAPI:
     app = FastAPI(
         title="gpuhist",
         summary="Submit a job, walk away, collect the model.",
@@ -74,7 +74,7 @@ def make_app(parts: Parts, token: str) -> FastAPI:
     )
     app.state.parts = parts
     app.include_router(routes)
-    app.add_middleware(Gate, token=token)
+    app.add_middleware(AuthMiddleware, token=token)
     app.add_middleware(Stopwatch, requests=parts.gauges.requests)
     complete(app.openapi())
     return app
@@ -88,13 +88,15 @@ async def _refuse(request: Request, error: Any) -> Response:
         detail = f"{fault['loc'][-1]}: {fault['msg']}"
     elif status == 503:
         log.error(detail := f"the job store cannot be used: {error}")
-    if len(detail) > LONGEST_DETAIL:  # the field is named at the start, and the reason at the end
-        detail = f"{detail[: LONGEST_DETAIL // 2]} ... {detail[-LONGEST_DETAIL // 2 :]}"
+    if (
+        len(detail) > MAX_DETAIL_LENGTH
+    ):  # the field is named at the start, and the reason at the end
+        detail = f"{detail[: MAX_DETAIL_LENGTH // 2]} ... {detail[-MAX_DETAIL_LENGTH // 2 :]}"
     headers = {"Retry-After": "10"} if status in (429, 503) else None
     return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status, headers)
 
 
-async def _parts(request: Request) -> Parts:
+async def _parts(request: Request) -> AppState:
     return request.app.state.parts
 
 
@@ -110,7 +112,7 @@ async def _body(request: Request) -> bytes:
     return bytes(body)
 
 
-Service = Annotated[Parts, Depends(_parts)]
+Service = Annotated[AppState, Depends(_parts)]
 
 
 @routes.post(
@@ -198,7 +200,7 @@ def get_predictions(service: Service, id: str) -> Response:
     return _result(service, id, PREDICTIONS, "text/csv")
 
 
-def _result(service: Parts, id: str, file: str, media_type: str) -> Response:
+def _result(service: AppState, id: str, file: str, media_type: str) -> Response:
     job = service.store.get(id)
     what = file.partition(".")[0]
     if job.result is None:

@@ -12,7 +12,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 
 from gpuhist_dist.service.children import live_and_die_with_parent
-from gpuhist_dist.service.cluster import Sighting
+from gpuhist_dist.service.cluster import ClusterStatus
 from gpuhist_dist.service.folder import StateFolder
 from gpuhist_dist.service.roots import Roots
 from gpuhist_dist.service.store import Store
@@ -25,13 +25,13 @@ log = logging.getLogger(__package__)
 
 
 @dataclass(frozen=True)
-class Order:
+class JobLaunch:
     """All that a job's process is told."""
 
     job: str
     fields: dict[str, Any]
     workers: tuple[str, ...]
-    cluster: Sighting
+    cluster: ClusterStatus
     roots: Roots
     folder: StateFolder
 
@@ -47,7 +47,7 @@ def warm_up() -> None:
     multiprocessing.forkserver.ensure_running()
 
 
-def _execute(order: Order, service: Connection) -> None:
+def _execute(order: JobLaunch, service: Connection) -> None:
     live_and_die_with_parent()
     from gpuhist_dist.service.execution import execute
 
@@ -55,7 +55,7 @@ def _execute(order: Order, service: Connection) -> None:
 
 
 class Attempt:
-    def __init__(self, order: Order, store: Store) -> None:
+    def __init__(self, order: JobLaunch, store: Store) -> None:
         self.order, self._store = order, store
         self.stopped_for: str | None = None
         self.furthest = 0

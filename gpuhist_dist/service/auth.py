@@ -16,7 +16,7 @@ CAUTIONS = {
 }
 
 
-class Gate:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token.encode()
 

@@ -26,21 +26,21 @@ CLOSING_SECONDS = 10
 log = logging.getLogger(__package__)
 
 
-class Sighting(NamedTuple):
+class ClusterStatus(NamedTuple):
     kind: str
     address: str
     identity: str  # tells a scheduler from its successor at the same address
     workers: tuple[str, ...]
 
 
-def sight(client: "Client") -> Sighting | None:
+def sight(client: "Client") -> ClusterStatus | None:
     """None if the scheduler does not answer."""
     try:
         scheduler = client.scheduler
         found = client.sync(scheduler.identity, n_workers=0, callback_timeout=ANSWER_SECONDS)
         workers = client.sync(scheduler.ncores, callback_timeout=ANSWER_SECONDS)
         kind = type(client.cluster).__name__ if client.cluster else "cluster"
-        return Sighting(kind, scheduler.address, found["id"], tuple(sorted(workers)))
+        return ClusterStatus(kind, scheduler.address, found["id"], tuple(sorted(workers)))
     except Exception:  # a client that is losing its connection raises all sorts
         return None
 
@@ -50,7 +50,7 @@ class Cluster:
 
     def __init__(self, scheduler: str | None, workers: int | None) -> None:
         self._scheduler, self._workers = scheduler, workers
-        self.latest: Sighting | None = None
+        self.latest: ClusterStatus | None = None
         self.failure: Exception | None = None
         self.on_change: Callable[[], None] = lambda: None
         self._seen = False
@@ -106,7 +106,7 @@ class Cluster:
                 ):
                     return
 
-    def _hear(self, news: Sighting | str | None) -> None:
+    def _hear(self, news: ClusterStatus | str | None) -> None:
         if isinstance(news, str):
             if news != self._complaint:
                 log.warning("no cluster: %s", news)

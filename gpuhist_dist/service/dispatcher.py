@@ -5,8 +5,8 @@ import threading
 from collections import Counter
 from typing import Self
 
-from gpuhist_dist.service.attempt import Attempt, Order, Verdict, warm_up
-from gpuhist_dist.service.cluster import Cluster, Sighting
+from gpuhist_dist.service.attempt import Attempt, JobLaunch, Verdict, warm_up
+from gpuhist_dist.service.cluster import Cluster, ClusterStatus
 from gpuhist_dist.service.folder import StateFolder
 from gpuhist_dist.service.roots import Roots
 from gpuhist_dist.service.store import NoSuchJob, Store
@@ -14,7 +14,7 @@ from gpuhist_dist.service.store import NoSuchJob, Store
 # The dispatcher is woken for all that it must do. This only paces its retries after an error.
 RETRY_SECONDS = 1.0
 # A job that takes its process or the scheduler down each time must not block the queue for ever.
-MOST_SETBACKS = 5
+MAX_SETBACKS = 5
 SHUTDOWN = "the service was stopped"
 
 log = logging.getLogger(__package__)
@@ -66,7 +66,7 @@ class Dispatcher:
                 log.exception("the queue is held up")
             self._woken.wait(RETRY_SECONDS)
 
-    def _review(self, sighting: Sighting | None) -> None:
+    def _review(self, sighting: ClusterStatus | None) -> None:
         running = dict(self._running)
         self._store.recover(running)
         for job in self._store.ids("running"):
@@ -76,7 +76,7 @@ class Dispatcher:
             elif self._store.get(job).cancel_requested:
                 attempt.stop("the job was cancelled")
 
-    def _start_next(self, sighting: Sighting) -> bool:
+    def _start_next(self, sighting: ClusterStatus) -> bool:
         """No job overtakes the first in the queue, so a large one is never starved."""
         running = [attempt for attempt, _ in list(self._running.values())]
         if any(attempt.stopped_for for attempt in running):  # it may return to the head
@@ -95,7 +95,7 @@ class Dispatcher:
             return False
         if self._store.start(job.id, count):
             free = tuple(worker for worker in sighting.workers if worker not in taken)
-            order = Order(job.id, job.job, free[:count], sighting, self._roots, self._folder)
+            order = JobLaunch(job.id, job.job, free[:count], sighting, self._roots, self._folder)
             attempt = Attempt(order, self._store)
             thread = threading.Thread(target=self._attend, args=(attempt,), name=f"job {job.id}")
             self._running[job.id] = attempt, thread
@@ -120,9 +120,9 @@ class Dispatcher:
         if attempt.furthest > self._furthest[job]:
             self._furthest[job], self._setbacks[job] = attempt.furthest, 0
         self._setbacks[job] += verdict.details != SHUTDOWN
-        if self._setbacks[job] < MOST_SETBACKS:
+        if self._setbacks[job] < MAX_SETBACKS:
             return verdict
-        return Verdict("failed", f"{verdict.details}, {MOST_SETBACKS} times without progress")
+        return Verdict("failed", f"{verdict.details}, {MAX_SETBACKS} times without progress")
 
     def _conclude(self, job: str, verdict: Verdict) -> None:
         self.verdicts[verdict.kind] += 1

@@ -23,7 +23,7 @@ from gpuhist_dist.jobs.monitor import History, Monitor, Outcome, Scores
 from gpuhist_dist.jobs.runner import destination_of, run_job
 from gpuhist_dist.jobs.spec import Job, TrainJob, parse_job
 from gpuhist_dist.service.admission import confined
-from gpuhist_dist.service.attempt import Order, Verdict
+from gpuhist_dist.service.attempt import JobLaunch, Verdict
 from gpuhist_dist.service.cluster import ANSWER_SECONDS, sight
 from gpuhist_dist.service.folder import MODEL, PREDICTIONS
 from gpuhist_dist.service.records import Importance, Result
@@ -32,7 +32,7 @@ from gpuhist_dist.service.roots import Roots
 # Rounds that finish within this time make one event, and so one write to the store.
 BATCH_SECONDS = 0.25
 IMPORTANCES_KEPT = 50
-LONGEST_TEXT = 4000
+MAX_TEXT_LENGTH = 4000
 STOPPED = Verdict("interrupted", "the job's process was asked to stop")
 
 
@@ -95,7 +95,7 @@ class Reporter(Monitor):
             self._unsent = (done, total, first, curves)
 
 
-def execute(order: Order, service: Connection) -> None:
+def execute(order: JobLaunch, service: Connection) -> None:
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     reporter = Reporter(service, order.roots)
     signal.signal(signal.SIGTERM, lambda *_: reporter.stop())
@@ -117,7 +117,7 @@ def execute(order: Order, service: Connection) -> None:
     os._exit(0)
 
 
-def _blame(error: Exception, order: Order, client: Client | None, connection: Any) -> Verdict:
+def _blame(error: Exception, order: JobLaunch, client: Client | None, connection: Any) -> Verdict:
     """A job has only failed if the cluster that it started on is still there."""
     now = sight(client) if client else None
     if now is None or now.identity != order.cluster.identity:
@@ -130,7 +130,7 @@ def _blame(error: Exception, order: Order, client: Client | None, connection: An
     return Verdict("failed", _storable(str(error) if known else f"{type(error).__name__}: {error}"))
 
 
-def _run(order: Order, client: Client, reporter: Reporter) -> tuple[Result, dict[str, Any]]:
+def _run(order: JobLaunch, client: Client, reporter: Reporter) -> tuple[Result, dict[str, Any]]:
     job = confined(parse_job(order.fields), order.roots, order.folder)
     if job.workers and job.workers > len(order.workers):
         reporter.warn(f"{job.workers} workers were asked for; the cluster has {len(order.workers)}")
@@ -161,7 +161,7 @@ def _run(order: Order, client: Client, reporter: Reporter) -> tuple[Result, dict
 
 
 def _train(
-    job: TrainJob, order: Order, client: Client, reporter: Reporter
+    job: TrainJob, order: JobLaunch, client: Client, reporter: Reporter
 ) -> tuple[Outcome, list[Importance]]:
     copy = destination_of(job) if job.out else None
     checkpoints = _own_checkpoints(job, order.roots) or order.folder.checkpoints(order.job)
@@ -207,4 +207,4 @@ def _finite(scores: Iterable[float]) -> list[float | None]:
 
 def _storable(text: str) -> str:
     """A file's name need not be Unicode, and a cell can be of any length."""
-    return text[:LONGEST_TEXT].encode(errors="backslashreplace").decode()
+    return text[:MAX_TEXT_LENGTH].encode(errors="backslashreplace").decode()

@@ -14,7 +14,7 @@ from pathlib import Path
 import uvicorn
 
 from gpuhist_dist.errors import GPUHistError, ParameterError
-from gpuhist_dist.service.api import Parts, make_app
+from gpuhist_dist.service.api import AppState, make_app
 from gpuhist_dist.service.cluster import Cluster
 from gpuhist_dist.service.dispatcher import Dispatcher
 from gpuhist_dist.service.folder import StateFolder, checked_token
@@ -28,7 +28,7 @@ log = logging.getLogger(__package__)
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServiceSettings:
     state: Path
     data_roots: Sequence[str]
     host: str
@@ -47,7 +47,7 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter) or self.cluster.failure is not None
 
 
-def serve(settings: Settings, announce: Callable[[str], None]) -> None:
+def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
     """Run until SIGTERM or SIGINT. `announce` is given the URL once requests are taken."""
     _check(settings)
     folder = StateFolder(settings.state.resolve())
@@ -64,7 +64,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         def serving() -> bool:
             return not server.should_exit
 
-        parts = Parts(store, dispatcher, roots, folder, gauges, settings.max_queued, serving)
+        parts = AppState(store, dispatcher, roots, folder, gauges, settings.max_queued, serving)
         config = uvicorn.Config(
             make_app(parts, token),
             ssl_certfile=settings.tls_cert,
@@ -90,7 +90,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         raise cluster.failure
 
 
-def _check(settings: Settings) -> None:
+def _check(settings: ServiceSettings) -> None:
     if settings.workers and settings.scheduler:
         raise ParameterError("give --workers for a local cluster, or --scheduler, but not both")
     if settings.tls_key and not settings.tls_cert:
@@ -114,7 +114,7 @@ def _token(folder: StateFolder) -> str:
     return token
 
 
-def _listen(settings: Settings) -> socket.socket:
+def _listen(settings: ServiceSettings) -> socket.socket:
     host, port = settings.host, settings.port
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET

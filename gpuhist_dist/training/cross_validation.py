@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend import open_backend
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import EarlyStopping, History, TrainingCallback, TrainingCheckPoint
-from gpuhist_dist.collective.group import Alone
+from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.matrix import DMatrix, QuantileDMatrix
 from gpuhist_dist.params import ParamsLike, checked_count, parse_params
@@ -99,11 +99,11 @@ def cv(
                 train, test, own = fpreproc(train, test, dict(given))
             evals = [(train, "train"), (test, "test")]
             trainer = Trainer(
-                parse_params(own), train, backend, Alone(), evals, None, obj, custom_metric
+                parse_params(own), train, backend, SingleRank(), evals, None, obj, custom_metric
             )
             trainers.append(stack.enter_context(contextlib.closing(trainer)))
             model.cvfolds.append(Fold(trainer.booster, train, test))
-        table = _boost(trainers, model, Hooks(listed, Alone()), rounds)
+        table = _boost(trainers, model, Hooks(listed, SingleRank()), rounds)
     if not as_pandas:
         return table
     import pandas as pd

@@ -7,8 +7,8 @@ from typing import Any
 from gpuhist_dist.backend import Backend, open_backend
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import EarlyStopping, TrainingCallback
-from gpuhist_dist.collective.context import Seat, seat
-from gpuhist_dist.collective.group import Alone, Group
+from gpuhist_dist.collective.context import RankContext, seat
+from gpuhist_dist.collective.group import Group, SingleRank
 from gpuhist_dist.data.limits import warn_of_ids
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.matrix import DMatrix
@@ -47,7 +47,7 @@ def run(
     from its `progress`, pass that as `resume` on every rank, beside the first call's arguments.
     Ranks must not share callback objects.
     """
-    group = group or Alone()
+    group = group or SingleRank()
     if not isinstance(dtrain, DMatrix):
         raise TypeError(f"dtrain must be a gpuhist_dist DMatrix, not {type(dtrain)}")
     evals = checked_evals(evals)
@@ -74,7 +74,7 @@ def run(
     ahead = set(backends) == {"cuda"} and hooks.only_look and not (obj or custom_metric)
 
     lines: list[str] = []
-    with backend, _seated(Seat(group.rank, group.size, lines.append)):
+    with backend, _seated(RankContext(group.rank, group.size, lines.append)):
         marks = {}
         if params.checkpoint_dir:
             functions = [obj, custom_metric]
@@ -141,7 +141,7 @@ def checked_rounds(num_boost_round: Any) -> int:
 
 
 @contextlib.contextmanager
-def _seated(place: Seat) -> Iterator[None]:
+def _seated(place: RankContext) -> Iterator[None]:
     token = seat.set(place)
     try:
         yield

@@ -23,7 +23,7 @@ from gpuhist_dist.training.custom import CustomMetric, CustomObjective, call_obj
 from gpuhist_dist.training.evaluation import EvaluationSet, initial_margins, start_scores
 from gpuhist_dist.training.progress import Scores, differences
 from gpuhist_dist.training.synchronize import compare_trees
-from gpuhist_dist.tree.margin_updaters import Follower
+from gpuhist_dist.tree.margin_updaters import MarginUpdater
 from gpuhist_dist.tree.plan import make_grower
 
 # What may change between rounds: the grower reads the first kind for each tree, and is built
@@ -106,14 +106,14 @@ class Trainer:
         self._grower = make_grower(params, shard, self.backend, self.group, self._gradients)
         try:
             # Rows of the margins are cut once: slicing a device array takes microseconds.
-            self._followers: list[tuple[Follower, list[Array]]] = [
+            self._followers: list[tuple[MarginUpdater, list[Array]]] = [
                 (self._follow(shard), list(margins)) for shard, margins in self._tracked.values()
             ]
         except BaseException:
             self.close()
             raise
 
-    def _follow(self, shard: Shard) -> Follower:
+    def _follow(self, shard: Shard) -> MarginUpdater:
         try:
             return self._grower.follow(shard)
         except DataError as error:

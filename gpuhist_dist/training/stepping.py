@@ -8,7 +8,7 @@ from typing import Any
 from gpuhist_dist import objectives
 from gpuhist_dist.backend import open_backend
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.collective.group import Alone
+from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.params import Params, ParamsLike, parse_params
@@ -29,7 +29,7 @@ class Stepper:
         # A built-in objective estimates the intercept in its first round, as it does in `train`.
         model = _model(booster) if custom or booster.num_boosted_rounds() else None
         with open_backend(params.device, params.nthread) as backend:
-            self.trainer = Trainer(params, dtrain, backend, Alone(), (), model, obj)
+            self.trainer = Trainer(params, dtrain, backend, SingleRank(), (), model, obj)
         weakref.finalize(self, self.trainer.close)
         self.made_for: tuple[Any, ...] = ()
 
@@ -40,7 +40,7 @@ _steppers: weakref.WeakKeyDictionary[Booster, Stepper] = weakref.WeakKeyDictiona
 def blank_model(params: Params, matrix: DMatrix) -> Ensemble:
     """A model of no trees for these columns, whose margins a first `boost` starts from."""
     with open_backend(params.device, params.nthread) as backend:
-        loss = objectives.bind(params, matrix._shard, backend, Alone(), custom=True)
+        loss = objectives.bind(params, matrix._shard, backend, SingleRank(), custom=True)
         return new_ensemble(matrix._shard, loss)
 
 
@@ -99,7 +99,7 @@ def score_model(
     params, sets = parse_params(params), []
     with open_backend(params.device, params.nthread) as backend:
         for matrix, name in checked_evals(evals):
-            loss = objectives.bind(params, matrix._shard, backend, Alone(), custom=True)
+            loss = objectives.bind(params, matrix._shard, backend, SingleRank(), custom=True)
             model = ensemble or new_ensemble(matrix._shard, loss)
             sets.append(EvaluationSet(matrix, name, model, loss, None, custom_metric, raw))
         return start_scores(sets)()

@@ -5,7 +5,7 @@ import numpy as np
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import bin_rows, keeps_rows
-from gpuhist_dist.data.binning.column_stats import Survey, survey_columns
+from gpuhist_dist.data.binning.column_stats import ColumnStats, survey_columns
 from gpuhist_dist.data.binning.cuts import Cuts, find_cuts
 from gpuhist_dist.data.pieces import Pieces
 from gpuhist_dist.data.shard import Shard
@@ -43,7 +43,7 @@ class Rebinner:
         backend.write(binned.edges.count, binned.cuts.counts)
         binned.fill(self._pieces, backend, self._shard.n_rows)
 
-    def _cuts(self, weights: Array | None) -> tuple[Survey, Cuts]:
+    def _cuts(self, weights: Array | None) -> tuple[ColumnStats, Cuts]:
         shard, ranks = self._shard, (self._backend, self._group)
         survey = survey_columns(self._pieces, shard.n_rows, shard.schema, weights, *ranks)
         return survey, find_cuts(self._pieces, survey, self._max_bin, *ranks)

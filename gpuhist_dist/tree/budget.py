@@ -4,15 +4,15 @@ from gpuhist_dist.backend import Backend
 from gpuhist_dist.backend.records import Split
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import Binned
-from gpuhist_dist.data.binning.cuts import MOST_KEYS_AT_ONCE, sample_size
+from gpuhist_dist.data.binning.cuts import MAX_KEYS_AT_ONCE, sample_size
 from gpuhist_dist.data.binning.paging import bytes_per_row
 from gpuhist_dist.errors import DeviceError
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree import exact_finder
 from gpuhist_dist.tree.histogram_layout import BIN_BYTES, HistogramLayout
-from gpuhist_dist.tree.schedule import MOST_BUILDS, Schedule, Shape
+from gpuhist_dist.tree.schedule import MAX_BUILDS, Schedule, Shape
 
-MOST_BYTES = {"cuda": 3 << 30, "cpu": 1 << 30}
+MAX_BYTES = {"cuda": 3 << 30, "cpu": 1 << 30}
 # Above this, halving the bytes sent and dividing the scan repay a second, small collective.
 SCATTER_ABOVE_BYTES = 1 << 20
 
@@ -34,8 +34,8 @@ def fit_histograms(
     per_slot = BIN_BYTES * layout.part_bins
     per_build = _bytes_per_build(layout, categories)
     free = backend.free_bytes()
-    budget = min(free // 2, MOST_BYTES[backend.name])
-    wanted_builds = min(-(-shape.widest // 2), MOST_BUILDS)
+    budget = min(free // 2, MAX_BYTES[backend.name])
+    wanted_builds = min(-(-shape.widest // 2), MAX_BUILDS)
     builds = min(wanted_builds, budget // (per_build + per_slot))
     slots = max(0, budget - builds * per_build) // per_slot
     if params.max_cached_hist_node is not None:
@@ -43,7 +43,7 @@ def fit_histograms(
     slots = min(slots, shape.useful_slots)
     # Two siblings without a cached parent are built together.
     builds = max(2, max(0, budget - slots * per_slot) // per_build)
-    needed = min(builds, shape.widest, MOST_BUILDS) * per_build + slots * per_slot
+    needed = min(builds, shape.widest, MAX_BUILDS) * per_build + slots * per_slot
     if backend.name == "cuda" and needed > free:
         raise DeviceError(
             f"histograms need {needed:,} bytes of GPU memory, and {free:,} are free; lower "
@@ -72,11 +72,11 @@ def estimate_peak(
     histograms = schedule.width * _bytes_per_build(layout, bool(binned.cuts.categorical.any()))
     histograms += schedule.n_slots * BIN_BYTES * layout.part_bins
     sampled = min(binned.placement[1], sample_size(params.max_bin)) * len(binned.cuts.counts)
-    keys = 8 * min(sampled, MOST_KEYS_AT_ONCE)  # freed, but the allocator keeps them
+    keys = 8 * min(sampled, MAX_KEYS_AT_ONCE)  # freed, but the allocator keeps them
     return sum(pages if binned.resident else pages[-2:]) + rows + histograms + keys
 
 
 def fit_exact(n_chunks: int, backend: Backend, world: Group) -> int:
-    budget = min(backend.free_bytes() // 2, MOST_BYTES[backend.name])
+    budget = min(backend.free_bytes() // 2, MAX_BYTES[backend.name])
     tasks = budget // (exact_finder.BYTES_PER_CHUNK_AND_TASK * max(n_chunks, 1))
-    return int(min(world.gather_json(min(max(tasks, 2), exact_finder.MOST_TASKS))))
+    return int(min(world.gather_json(min(max(tasks, 2), exact_finder.MAX_TASKS))))

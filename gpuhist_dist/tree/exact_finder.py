@@ -6,19 +6,19 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.records import (
     Chunk,
-    Growth,
     RowLists,
     Running,
     Segment,
     SortedColumns,
     Split,
+    TreeState,
 )
-from gpuhist_dist.data.binning.column_stats import Survey
+from gpuhist_dist.data.binning.column_stats import ColumnStats
 from gpuhist_dist.data.pieces import Pieces
 from gpuhist_dist.tree.finder import Candidates, Finder
 from gpuhist_dist.tree.schedule import Schedule, Step
 
-MOST_TASKS = 128  # what a warp of exact_scan.cu has room for
+MAX_TASKS = 128  # what a warp of exact_scan.cu has room for
 BYTES_PER_CHUNK_AND_TASK = 2 * Running.itemsize + Split.itemsize
 # Enough chunks to fill a large GPU, but few enough that joining them stays cheap.
 WANTED_CHUNKS = 8192
@@ -40,7 +40,7 @@ def cut_into_chunks(counts: NDArray[np.int64], first_feature: int) -> NDArray[np
     return chunks
 
 
-def sort_cells(pieces: Pieces, survey: Survey, backend: Backend) -> tuple[Array, Array]:
+def sort_cells(pieces: Pieces, survey: ColumnStats, backend: Backend) -> tuple[Array, Array]:
     """The ranks and rows of all values, by feature and then by value."""
     keys, rows = (backend.empty(survey.own_values, dtype) for dtype in (np.int64, np.int32))
     once_each = backend.asarray(np.tile([0.0, 1.0], (len(survey.counts) + 1, 1)))
@@ -79,15 +79,15 @@ class ExactFinder(Finder):
         no_segments, no_tasks = backend.records(0, Segment), backend.empty(0, np.uint8)
         self._no_lists = RowLists(no_rows, no_rows, no_segments, no_keys, no_tasks, 0)
 
-    def begin_tree(self, tree: Growth) -> None:
+    def begin_tree(self, tree: TreeState) -> None:
         self._backend.clear(self.totals)
         self._backend.kernels.root.list_root(tree, self._pairs, self._no_lists, self.totals)
 
-    def absorb(self, tree: Growth, step: Step) -> None:
+    def build_histograms(self, tree: TreeState, step: Step) -> None:
         self._backend.kernels.exact_scan.label_rows(
             tree, self._pairs, self._positions, self._labels
         )
 
-    def propose(self, tree: Growth, step: Step) -> None:
+    def evaluate_splits(self, tree: TreeState, step: Step) -> None:
         args = self._columns, self._labels, self._in_tree, self.candidates.found, step.tasks
         self._backend.kernels.exact_scan.scan_columns(tree, *args)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.backend.random_keys import keep_lowest, random_key
-from gpuhist_dist.backend.records import Growth
+from gpuhist_dist.backend.records import TreeState
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.params import Params
@@ -51,7 +51,7 @@ class FeatureChoice:
         self._backend.write(self.in_tree, chosen[0].view(np.uint8))
         return chosen[0]
 
-    def allow(self, tree: Growth, step: Step) -> None:
+    def allow(self, tree: TreeState, step: Step) -> None:
         if self.varies_by_node:
             kernels = self._backend.kernels.column_choice
             kernels.allow_features(tree, self.in_tree, *self._by_node, step.tasks)

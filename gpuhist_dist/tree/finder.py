@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.backend.records import Growth
+from gpuhist_dist.backend.records import TreeState
 from gpuhist_dist.tree.schedule import Step
 
 
@@ -29,12 +29,12 @@ class Finder(ABC):
         """Allow for this many nodes, keeping what is known of the present ones."""
 
     @abstractmethod
-    def begin_tree(self, tree: Growth) -> None: ...
+    def begin_tree(self, tree: TreeState) -> None: ...
 
     @abstractmethod
-    def absorb(self, tree: Growth, step: Step) -> None:
+    def build_histograms(self, tree: TreeState, step: Step) -> None:
         """Take in the rows of the step's nodes, from all ranks that share the columns."""
 
     @abstractmethod
-    def propose(self, tree: Growth, step: Step) -> None:
+    def evaluate_splits(self, tree: TreeState, step: Step) -> None:
         """Fill `candidates`."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.backend.base import as_words
 from gpuhist_dist.backend.random_keys import random_key
-from gpuhist_dist.backend.records import Node, Progress, Proposals, Settings, Split
+from gpuhist_dist.backend.records import Node, Proposals, Split, TreeCounters, TreeParams
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.model.tree import Tree
@@ -18,7 +18,7 @@ from gpuhist_dist.params import Params
 from gpuhist_dist.tree.features import FeatureChoice
 from gpuhist_dist.tree.finder import Finder
 from gpuhist_dist.tree.gradients import AllRows, OutputGradients
-from gpuhist_dist.tree.margin_updaters import Follower, Routing
+from gpuhist_dist.tree.margin_updaters import MarginUpdater, Routing
 from gpuhist_dist.tree.pool import NodePool
 from gpuhist_dist.tree.schedule import Schedule, Step
 from gpuhist_dist.tree.traffic import Traffic
@@ -44,7 +44,7 @@ class Grower:
     commit: Callable[..., None]  # the growth policy's kernel
     traffic: Traffic
     captures: bool  # whether a tree's work can be recorded
-    follow: Callable[[Shard], Follower]
+    follow: Callable[[Shard], MarginUpdater]
     figures: dict[str, int | str]
     _recorded: dict[str, Work] = field(default_factory=dict)
 
@@ -97,11 +97,11 @@ class Grower:
         for step, next_width in zip(steps, next_widths, strict=False):
             if not step.is_root:
                 self.routing.advance(tree)
-            self.finder.absorb(tree, step)
+            self.finder.build_histograms(tree, step)
             if step.is_root:
                 kernels.root.plant_root(tree, self.finder.totals)
             self.features.allow(tree, step)
-            self.finder.propose(tree, step)
+            self.finder.evaluate_splits(tree, step)
             self.commit(tree, self._gather_proposals(step), next_width)
 
     def _gather_proposals(self, step: Step) -> Proposals:
@@ -111,7 +111,7 @@ class Grower:
         words = self._proposal_words[: split_words + count * tree.category_words // 2]
         splits, categories = backend.as_records(words[:split_words], Split), words[split_words:]
         proposals = Proposals(splits, categories.view(np.uint32), peers.size, peers.rank)
-        backend.kernels.commit.propose(tree, *self.finder.candidates, proposals)
+        backend.kernels.commit.select_best_splits(tree, *self.finder.candidates, proposals)
         peers.allreduce(words)
         return proposals
 
@@ -121,7 +121,7 @@ class Grower:
 
     def _is_done(self) -> bool:
         words = self.backend.read(as_words(self.pool.tree.progress), self.traffic.check)
-        (progress,) = words.view(Progress)
+        (progress,) = words.view(TreeCounters)
         self._n_nodes = int(progress["n_nodes"])
         if not progress["done"] and self.pool.enlarge_if_crowded(self._n_nodes):
             self.finder.make_room(self.pool.tree.capacity)
@@ -144,7 +144,7 @@ class Grower:
             step_bound = 0.7 if params.objective == "count:poisson" else 0.0
         sample_size, eta = params.subsample * self.total_rows, params.eta / params.num_parallel_tree
         return np.array(
-            [(*keys, *penalties, step_bound, sample_size, eta, params.subsample)], Settings
+            [(*keys, *penalties, step_bound, sample_size, eta, params.subsample)], TreeParams
         )
 
     def take_tree(self) -> Callable[[], Tree]:

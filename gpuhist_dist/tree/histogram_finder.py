@@ -12,12 +12,12 @@ from gpuhist_dist.backend.records import (
     CURSOR_WORDS,
     PARTITION_TILE,
     Column,
-    Growth,
     Histograms,
     Page,
     RowLists,
     Segment,
     Split,
+    TreeState,
 )
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import Binned, Pages
@@ -119,10 +119,10 @@ class HistogramFinder(Finder):
         if rebin or features is not None:
             self._backend.write_records(self._columns, self._layout.columns(features))
 
-    def begin_tree(self, tree: Growth) -> None:
+    def begin_tree(self, tree: TreeState) -> None:
         self._backend.clear(self._segments)
 
-    def absorb(self, tree: Growth, step: Step) -> None:
+    def build_histograms(self, tree: TreeState, step: Step) -> None:
         backend, layout, sums = self._backend, self._layout, self._sums(step)
         words = 2 * layout.parts * sums.width * layout.part_bins
         waves = [
@@ -147,7 +147,7 @@ class HistogramFinder(Finder):
             for wave in waves:
                 self._exchange(wave.built)
 
-    def _route(self, tree: Growth, step: Step, number: int, page: Page) -> Page:
+    def _route(self, tree: TreeState, step: Step, number: int, page: Page) -> Page:
         """List the page's rows by node, and return it as the histograms read it."""
         kernels, layout = self._backend.kernels, self._layout
         lists, pairs, positions = self._by_page[number]
@@ -166,7 +166,7 @@ class HistogramFinder(Finder):
     def _exchange(self, built: Array) -> None:
         (self._group.allreduce if self._layout.parts == 1 else self._group.reduce_scatter)(built)
 
-    def propose(self, tree: Growth, step: Step) -> None:
+    def evaluate_splits(self, tree: TreeState, step: Step) -> None:
         kernels, sums = self._backend.kernels, self._sums(step)
         found, _, keys, _ = self.candidates
         kernels.scan.scan_bins(tree, sums, self._binned.edges.values, found, step.tasks)

@@ -8,8 +8,8 @@ from gpuhist_dist.data.binning.binned import Binned
 from gpuhist_dist.data.binning.pages import lanes_for
 
 BIN_BYTES = 16
-MOST_WAVES = 4
-LEAST_WAVE_BYTES = 8 << 20  # enough to make a collective's latency negligible
+MAX_WAVES = 4
+MIN_WAVE_BYTES = 8 << 20  # enough to make a collective's latency negligible
 
 
 class HistogramLayout:
@@ -33,7 +33,7 @@ class HistogramLayout:
     def waves(self, width: int) -> int:
         """In how many equal runs a step's builds go, each sent while the next is built."""
         n_bytes = BIN_BYTES * self.parts * self.part_bins * width if self.parts > 1 else 0
-        most = min(MOST_WAVES, n_bytes // LEAST_WAVE_BYTES)
+        most = min(MAX_WAVES, n_bytes // MIN_WAVE_BYTES)
         return max((n for n in range(2, most + 1) if width % n == 0), default=1)
 
     def columns(self, sampled: NDArray[np.bool_] | None) -> NDArray[np.void]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.backend.records import Growth, Page, Rows
+from gpuhist_dist.backend.records import Page, Rows, TreeState
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import Pages
 from gpuhist_dist.data.pieces import Pieces
@@ -23,7 +23,7 @@ def from_pieces(pieces: Pieces) -> Sources:
     return lambda: ((piece.first_row, piece.rows) for piece in pieces)
 
 
-class Follower(ABC):
+class MarginUpdater(ABC):
     """This rank's rows of a data set."""
 
     def add_leaf_values(self, margins: Array) -> None:
@@ -37,10 +37,10 @@ class Follower(ABC):
         """Add to float32 margins, or write int32 node numbers."""
 
 
-class Walker(Follower):
+class Walker(MarginUpdater):
     """Rows whose every column is here, so that they can walk the finished tree."""
 
-    def __init__(self, backend: Backend, tree: Callable[[], Growth], sources: Sources) -> None:
+    def __init__(self, backend: Backend, tree: Callable[[], TreeState], sources: Sources) -> None:
         self._backend, self._tree, self._sources = backend, tree, sources
 
     def _visit_leaves(self, out: Array) -> None:
@@ -57,7 +57,7 @@ class Routing(Walker):
     def begin_tree(self) -> None:
         pass
 
-    def advance(self, tree: Growth) -> None:
+    def advance(self, tree: TreeState) -> None:
         pass
 
 
@@ -67,7 +67,7 @@ class TrackedRouting(Routing):
     def __init__(
         self,
         backend: Backend,
-        tree: Callable[[], Growth],
+        tree: Callable[[], TreeState],
         sources: Sources,
         peers: Group,
         features: range,
@@ -84,7 +84,7 @@ class TrackedRouting(Routing):
     def begin_tree(self) -> None:
         self._backend.clear(self.positions)
 
-    def advance(self, tree: Growth) -> None:
+    def advance(self, tree: TreeState) -> None:
         kernels, positions = self._backend.kernels.walk, self.positions
         self._backend.clear(self._words)
         for first_row, source in self._sources():

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.backend.records import MOST_LEVEL_SPLITS, Growth
-from gpuhist_dist.collective.group import Alone, Group
+from gpuhist_dist.backend.records import MAX_LEVEL_SPLITS, TreeState
+from gpuhist_dist.collective.group import Group, SingleRank
 from gpuhist_dist.data.binning.binned import Binned, keeps_rows, quantise
 from gpuhist_dist.data.binning.column_shard import exchange_columns, own_columns
 from gpuhist_dist.data.binning.column_stats import survey_columns
@@ -24,7 +24,7 @@ from gpuhist_dist.tree.grower import Grower
 from gpuhist_dist.tree.histogram_finder import HistogramFinder
 from gpuhist_dist.tree.histogram_layout import HistogramLayout
 from gpuhist_dist.tree.margin_updaters import (
-    Follower,
+    MarginUpdater,
     Routing,
     Sources,
     TrackedRouting,
@@ -38,7 +38,7 @@ from gpuhist_dist.tree.traffic import Traffic
 
 # Steps between two looks at the "done" flag. An idle step in a graph costs less than a look.
 STEPS_IN_A_BLOCK = 3
-MOST_ROWS = 2**32  # 64-bit sums of 31-bit terms
+MAX_ROWS = 2**32  # 64-bit sums of 31-bit terms
 
 
 def make_grower(
@@ -50,7 +50,7 @@ def make_grower(
     method = plan.exact() if params.tree_method == "exact" else plan.histograms()
     prunes_late = params.tree_method == "exact"  # as XGBoost's exact method does
     plan.pool = NodePool(
-        backend, plan.shape, method.schedule, plan.features, method.most_categories, prunes_late
+        backend, plan.shape, method.schedule, plan.features, method.max_categories, prunes_late
     )
     policies = backend.kernels.commit
     return Grower(
@@ -101,7 +101,7 @@ class _Method(NamedTuple):
     proposers: Group
     captures: bool
     figures: dict[str, int | str]
-    most_categories: int = 0
+    max_categories: int = 0
     cuts: Cuts | None = None  # if the nodes' bin numbers hold for whole rows, in every tree
 
 
@@ -115,8 +115,8 @@ class _Plan:
     ) -> None:
         self.params, self.shard, self.backend, self.world = params, shard, backend, world
         by_column = params.data_split_mode == "col" or params.tree_method == "exact"
-        self.row_peers: Group = Alone() if by_column else world
-        self.column_peers: Group = world if by_column else Alone()
+        self.row_peers: Group = SingleRank() if by_column else world
+        self.column_peers: Group = world if by_column else SingleRank()
         self.own_features = own_columns(shard.schema.n_features, self.column_peers)
         self.features = FeatureChoice(params, shard.schema, shard.feature_weights, backend)
 
@@ -124,9 +124,9 @@ class _Plan:
         first_row, self.total_rows = self.row_peers.locate(len(self.output.pairs))
         if not self.total_rows:
             raise DataError("the training data has no rows")
-        most_rows = 2**31 - 1 if params.tree_method == "exact" else MOST_ROWS
-        if self.total_rows > most_rows:
-            raise DataError(f"the data has {self.total_rows:,} rows; the limit is {most_rows:,}")
+        max_rows = 2**31 - 1 if params.tree_method == "exact" else MAX_ROWS
+        if self.total_rows > max_rows:
+            raise DataError(f"the data has {self.total_rows:,} rows; the limit is {max_rows:,}")
         self.shape = Shape.of(params, self.total_rows)
         sampler = UniformSample if params.sampling_method == "uniform" else GradientSample
         sampler_type = sampler if params.subsample < 1 else AllRows
@@ -151,9 +151,9 @@ class _Plan:
         parts = scanning_parts(HistogramLayout(*geometry, 1), self.row_peers)
         layout = HistogramLayout(*geometry, parts)
         categories = binned.cuts.room[binned.cuts.categorical].max(initial=0)
-        most_categories = max(self.world.gather_json(int(categories)))
+        max_categories = max(self.world.gather_json(int(categories)))
         captures, repeats = self._capture(binned.resident)
-        fit = fit_histograms(layout, self.shape, params, backend, self.world, most_categories > 0)
+        fit = fit_histograms(layout, self.shape, params, backend, self.world, max_categories > 0)
         schedule = Schedule.of(self.shape, *fit, repeats)
         rows = self.sample, routing.positions
         by_level = routing.positions is None and self._partitions_by_level(binned, schedule)
@@ -170,13 +170,13 @@ class _Plan:
         proposers = self.row_peers if parts > 1 else self.column_peers
         cuts_for_all = whole.cuts if whole and not rebin else None
         return _Method(
-            finder, routing, schedule, proposers, captures, figures, most_categories, cuts_for_all
+            finder, routing, schedule, proposers, captures, figures, max_categories, cuts_for_all
         )
 
     def exact(self) -> _Method:
         backend, shard = self.backend, self._own_columns()
         pieces = Pieces(shard, backend, keep=True)
-        survey = survey_columns(pieces, shard.n_rows, shard.schema, None, backend, Alone())
+        survey = survey_columns(pieces, shard.n_rows, shard.schema, None, backend, SingleRank())
         chunks = exact_finder.cut_into_chunks(survey.counts, self.own_features.start)
         cells = exact_finder.sort_cells(pieces, survey, backend)
         routing = self._routing(from_pieces(pieces), tracked=True)
@@ -187,7 +187,7 @@ class _Plan:
         figures: dict[str, int | str] = {"sorted_values": survey.own_values}
         return _Method(finder, routing, schedule, self.column_peers, captures, figures)
 
-    def follower(self, shard: Shard, cuts: Cuts | None) -> Follower:
+    def follower(self, shard: Shard, cuts: Cuts | None) -> MarginUpdater:
         backend, binned = self.backend, shard.binned
         if binned and binned.raw_released:
             if not (cuts and binned.cuts.same_as(cuts)):
@@ -203,7 +203,7 @@ class _Plan:
         survey_columns(pieces, shard.n_rows, shard.schema, None, backend, self.world)
         return Walker(backend, self._tree, from_pieces(pieces))
 
-    def _tree(self) -> Growth:
+    def _tree(self) -> TreeState:
         return self.pool.tree
 
     def _own_columns(self) -> Shard:
@@ -219,7 +219,7 @@ class _Plan:
         return exchange_columns(shard, backend, self.world, on_host=on_host)
 
     def _routing(self, sources: Sources, *, tracked: bool) -> Routing:
-        tree: Callable[[], Growth] = self._tree
+        tree: Callable[[], TreeState] = self._tree
         if not tracked:
             return Routing(self.backend, tree, sources)
         columns = self.column_peers, self.own_features
@@ -232,7 +232,7 @@ class _Plan:
             self.backend.name == "cuda"
             and not (self.sample.drops_rows or schedule.repeated or binned.cuts.categorical.any())
             and binned.layout.n_copied == len(binned.cuts.counts)
-            and 2 ** (self.shape.max_depth - 2) <= MOST_LEVEL_SPLITS
+            and 2 ** (self.shape.max_depth - 2) <= MAX_LEVEL_SPLITS
         )
 
     def _capture(self, resident: bool) -> tuple[bool, int]:

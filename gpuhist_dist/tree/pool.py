@@ -7,7 +7,14 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.backend.base import Check, as_words
-from gpuhist_dist.backend.records import Growth, Node, Progress, Rules, Settings, Task
+from gpuhist_dist.backend.records import (
+    Node,
+    NodeToEvaluate,
+    ScaledParams,
+    TreeCounters,
+    TreeParams,
+    TreeState,
+)
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.tree import LEAF, Tree
 from gpuhist_dist.tree.features import FeatureChoice
@@ -23,21 +30,21 @@ class NodePool:
         shape: Shape,
         schedule: Schedule,
         features: FeatureChoice,
-        most_categories: int,
+        max_categories: int,
         prunes_late: bool,
     ) -> None:
-        self._backend, self._most_nodes = backend, shape.most_nodes
-        capacity = shape.most_nodes if shape.leafwise else min(shape.most_nodes, FIRST_CAPACITY)
-        words, n_features = 2 * -(-most_categories // 64), len(features.monotone)
-        self.tree = Growth(
-            settings=backend.records(1, Settings),
-            rules=backend.records(1, Rules),
-            progress=backend.records(1, Progress),
+        self._backend, self._max_nodes = backend, shape.max_nodes
+        capacity = shape.max_nodes if shape.leafwise else min(shape.max_nodes, FIRST_CAPACITY)
+        words, n_features = 2 * -(-max_categories // 64), len(features.monotone)
+        self.tree = TreeState(
+            settings=backend.records(1, TreeParams),
+            rules=backend.records(1, ScaledParams),
+            progress=backend.records(1, TreeCounters),
             nodes=backend.records(capacity, Node),
             categories=backend.zeros(capacity * words, np.uint32),
             routed=backend.zeros(schedule.width, np.int32),
             builds=backend.zeros(schedule.width, np.int32),
-            tasks=backend.records(schedule.tasks, Task),
+            tasks=backend.records(schedule.tasks, NodeToEvaluate),
             free_slots=backend.zeros(schedule.n_slots, np.int32),
             heap=backend.zeros(shape.max_leaves * shape.leafwise, np.int64),
             monotone=backend.asarray(features.monotone),
@@ -54,9 +61,9 @@ class NodePool:
 
     def enlarge_if_crowded(self, n_nodes: int) -> bool:
         backend, old = self._backend, self.tree
-        if 2 * n_nodes < old.capacity or old.capacity == self._most_nodes:
+        if 2 * n_nodes < old.capacity or old.capacity == self._max_nodes:
             return False
-        capacity = min(4 * old.capacity, self._most_nodes)
+        capacity = min(4 * old.capacity, self._max_nodes)
         nodes = backend.records(capacity, Node)
         categories = backend.zeros(capacity * old.category_words, np.uint32)
         as_words(nodes[: old.capacity])[...] = as_words(old.nodes)

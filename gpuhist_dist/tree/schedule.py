@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from gpuhist_dist.params import Params
 
-MOST_BUILDS = 1024  # the partition kernel's table of nodes
+MAX_BUILDS = 1024  # the partition kernel's table of nodes
 # Wider steps speculate more than they save; see commit.cu.
-MOST_LEAFWISE_BUILDS = 64
+MAX_LEAFWISE_BUILDS = 64
 FIRST_CAPACITY = 1 << 14
 UNLIMITED = 2**30
 
@@ -25,7 +25,7 @@ class Shape:
     max_depth: int
     max_leaves: int
     leafwise: bool
-    most_nodes: int
+    max_nodes: int
 
     @classmethod
     def of(cls, params: Params, total_rows: int) -> "Shape":
@@ -41,12 +41,12 @@ class Shape:
     def widest(self) -> int:
         """The most nodes that could wait to be evaluated at once."""
         most = min(2 ** min(self.max_depth - 1, 29), self.max_leaves)
-        return min(most, 2 * MOST_LEAFWISE_BUILDS) if self.leafwise else most
+        return min(most, 2 * MAX_LEAFWISE_BUILDS) if self.leafwise else most
 
     @property
     def useful_slots(self) -> int:
         """The most histograms that could wait for a subtraction."""
-        return min(2 ** min(self.max_depth, 31) // 4, self.most_nodes // 2 + 1)
+        return min(2 ** min(self.max_depth, 31) // 4, self.max_nodes // 2 + 1)
 
 
 @dataclass(frozen=True)
@@ -58,23 +58,23 @@ class Schedule:
     n_slots: int
 
     @classmethod
-    def of(cls, shape: Shape, most_builds: int, n_slots: int, repeats: int) -> "Schedule":
-        most_builds = min(most_builds, MOST_LEAFWISE_BUILDS if shape.leafwise else MOST_BUILDS)
+    def of(cls, shape: Shape, max_builds: int, n_slots: int, repeats: int) -> "Schedule":
+        max_builds = min(max_builds, MAX_LEAFWISE_BUILDS if shape.leafwise else MAX_BUILDS)
         per_build = 2 if n_slots else 1
         # A node with a cached parent costs half a build, so a full cache halves the widths.
         halved = 2 if n_slots >= shape.useful_slots and n_slots else 1
 
         def step(nodes: int) -> Step:
-            width = min(-(-nodes // halved), most_builds)
+            width = min(-(-nodes // halved), max_builds)
             return Step(width, min(nodes, per_build * width))
 
         widest = 2 * -(-shape.widest // 2)
         levels = min(
-            shape.max_depth, (per_build * most_builds).bit_length(), widest.bit_length() + 1
+            shape.max_depth, (per_build * max_builds).bit_length(), widest.bit_length() + 1
         )
         opening = (Step(1, 1, True), *(step(min(2**level, widest)) for level in range(1, levels)))
-        whole_levels = not shape.leafwise and widest <= halved * most_builds
-        if whole_levels and levels == shape.max_depth and shape.most_nodes <= FIRST_CAPACITY:
+        whole_levels = not shape.leafwise and widest <= halved * max_builds
+        if whole_levels and levels == shape.max_depth and shape.max_nodes <= FIRST_CAPACITY:
             return cls(opening, (), n_slots)
         return cls(opening, (step(widest),) * repeats, n_slots)
 

@@ -6,9 +6,9 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 from gpuhist_dist.backend import open_backend
-from gpuhist_dist.collective.abort import Alarm
+from gpuhist_dist.collective.abort import AbortSignal
 from gpuhist_dist.collective.choice import summing_group
-from gpuhist_dist.collective.mesh import Network, Roster, listen
+from gpuhist_dist.collective.mesh import Network, Peers, listen
 from gpuhist_dist.collective.tcp import TcpGroup
 
 LOOPBACK = Network(interface="lo")
@@ -23,8 +23,8 @@ def on_sockets(size, work, collective="tcp", network=LOOPBACK, timeout=30, befor
     secret = secrets.token_bytes(32)
 
     def run(rank):
-        roster = Roster(rank, addresses, secret, timeout)
-        control = TcpGroup(listeners[rank], network, roster, Alarm(), open_backend("cpu", 1))
+        roster = Peers(rank, addresses, secret, timeout)
+        control = TcpGroup(listeners[rank], network, roster, AbortSignal(), open_backend("cpu", 1))
         with contextlib.closing(control), summing_group(control, collective) as group:
             result = work(group)
             control.finish()

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from gpuhist_dist.backend import open_backend
 from gpuhist_dist.collective import mesh, pairwise
-from gpuhist_dist.collective.abort import Alarm, Interrupted
-from gpuhist_dist.collective.mesh import Network, Roster, listen
+from gpuhist_dist.collective.abort import AbortSignal, Interrupted
+from gpuhist_dist.collective.mesh import Network, Peers, listen
 from gpuhist_dist.collective.tcp import TcpGroup
 from gpuhist_dist.errors import CollectiveError
 from tests.collective.groups import on_sockets, results, self_signed
@@ -111,10 +111,10 @@ def test_ranks_out_of_step_fail_instead_of_mixing_their_sums():
 def test_a_silent_rank_is_named():
     listeners = [listen(Network()), listen(Network())]
     addresses = [listener.getsockname() for listener in listeners]
-    rosters = [Roster(rank, addresses, b"secret", 1.5) for rank in range(2)]
+    rosters = [Peers(rank, addresses, b"secret", 1.5) for rank in range(2)]
     with ThreadPoolExecutor(1) as pool, listeners[1]:
-        mute = pool.submit(mesh.connect, listeners[1], Network(), rosters[1], Alarm())
-        group = TcpGroup(listeners[0], Network(), rosters[0], Alarm(), open_backend("cpu"))
+        mute = pool.submit(mesh.connect, listeners[1], Network(), rosters[1], AbortSignal())
+        group = TcpGroup(listeners[0], Network(), rosters[0], AbortSignal(), open_backend("cpu"))
     with contextlib.closing(group), pytest.raises(Interrupted, match="nothing from rank 1") as stop:
         group.allgather(b"")
     assert stop.value.silent == (1,)
@@ -129,7 +129,7 @@ class Unpickled:
 
 @pytest.mark.parametrize("tls", [False, True])
 def test_strays_and_garbage_do_not_disturb_a_group(tls, tmp_path):
-    stale = Roster(2, [], b"an earlier attempt", 1)
+    stale = Peers(2, [], b"an earlier attempt", 1)
     messages = [
         b"",
         b"GET / HTTP/1.1\r\n\r\n",
@@ -159,9 +159,9 @@ def test_only_ranks_of_this_attempt_are_admitted(fault, tmp_path):
     addresses = [listener.getsockname() for listener in listeners]
 
     def join(rank):
-        roster = Roster(rank, addresses, bytes([rank * (fault == "secret")]), 1)
+        roster = Peers(rank, addresses, bytes([rank * (fault == "secret")]), 1)
         with pytest.raises(CollectiveError, match=f"rank {rank} .* could not connect with rank"):
-            TcpGroup(listeners[rank], networks[rank], roster, Alarm(), open_backend("cpu"))
+            TcpGroup(listeners[rank], networks[rank], roster, AbortSignal(), open_backend("cpu"))
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(join, range(2)))

@@ -94,9 +94,9 @@ def test_a_killed_rank_costs_no_finished_round(client, rank, tmp_path):
     ("module", "function", "call"),
     [
         pytest.param("dask.matrix.shard_cache", "make_shard", 1, id="placing"),
-        pytest.param("dask.rank", "listen", 1, id="meeting"),
+        pytest.param("dask.cluster.rank", "listen", 1, id="meeting"),
         pytest.param("collective.tcp", "connect", 1, id="connecting"),
-        pytest.param("data.binning", "find_cuts", 1, id="binning"),
+        pytest.param("data.binning.binned", "find_cuts", 1, id="binning"),
         pytest.param("collective.tcp", "TcpGroup._sum", 30, id="summing"),
         pytest.param("collective.tcp", "TcpGroup.finish", 1, id="finishing"),
     ],

@@ -9,7 +9,7 @@ import pytest
 
 from gpuhist_dist import Booster
 from gpuhist_dist.cli import main
-from gpuhist_dist.data.binning import binned as binning
+from gpuhist_dist.data.binning import binned
 from tests.deploy.programs import ROOT, environment, run
 from tests.flights import flights_path
 
@@ -32,8 +32,8 @@ def test_the_job_file(folder):
 
 
 def test_the_search_bins_once(folder, monkeypatch, capsys):
-    searches, find_cuts = [], binning.find_cuts
-    monkeypatch.setattr(binning, "find_cuts", lambda *a: searches.append(1) or find_cuts(*a))
+    searches, find_cuts = [], binned.find_cuts
+    monkeypatch.setattr(binned, "find_cuts", lambda *a: searches.append(1) or find_cuts(*a))
     monkeypatch.setattr(sys, "argv", ["", str(folder / "data"), "--trials=3", "--rounds=15"])
     runpy.run_path(str(EXAMPLES / "search.py"), run_name="__main__")
     *trials, best = map(float, re.findall(r"AUC ([\d.]+)", capsys.readouterr().out))

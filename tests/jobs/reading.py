@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhist_dist.jobs.executor import Here
+from gpuhist_dist.jobs.executor import LocalExecutor
 from gpuhist_dist.jobs.monitor import Monitor
 from gpuhist_dist.jobs.preparation import prepare
 from gpuhist_dist.jobs.spec import parse_job
@@ -19,7 +19,7 @@ class Read(NamedTuple):
 
 
 def prepared(data, **fields):
-    return prepare(parse_job({"data": str(data), **fields}), Here(Monitor()))
+    return prepare(parse_job({"data": str(data), **fields}), LocalExecutor(Monitor()))
 
 
 def contents(matrix):

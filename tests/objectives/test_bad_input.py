@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gpuhist_dist import objectives
-from gpuhist_dist.collective.group import Alone
+from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
 from gpuhist_dist.params import parse_params
 from tests.losses import on_shards, shard_of
@@ -17,7 +17,9 @@ BOUNDED = {"label_lower_bound": [1] * 6, "label_upper_bound": [2] * 6}
 
 def bound(params, targets, backend, group=None, rows=slice(None)):
     params = {"objective": params} if isinstance(params, str) else params
-    return objectives.bind(parse_params(params), shard_of(targets, rows), backend, group or Alone())
+    return objectives.bind(
+        parse_params(params), shard_of(targets, rows), backend, group or SingleRank()
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpuhist_dist as gh
-from gpuhist_dist.collective.group import Alone
+from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.objectives.labels import Labels
 from gpuhist_dist.objectives.quantile import leaf_quantiles
 from tests.losses import on_shards, shard_of
@@ -36,9 +36,9 @@ def test_leaves_get_the_exact_quantile_of_all_ranks(nodes, weighted, cpu, gpu):
     if weighted:
         targets["weight"] = rng.random(2000, np.float32)
     given = (targets, (rng.random(2000) ** 4 * nodes).astype(np.int32), nodes, 0.3)
-    whole = found(*given, cpu, Alone())
+    whole = found(*given, cpu, SingleRank())
     np.testing.assert_allclose(whole, expected(*given), 1e-12, 1e-15)
-    assert found(*given, gpu, Alone()).tobytes() == whole.tobytes()
+    assert found(*given, gpu, SingleRank()).tobytes() == whole.tobytes()
     for part in on_shards([0, 0, 1500, 2000], lambda *rank: found(*given, *rank)):
         assert part.tobytes() == whole.tobytes()
 
@@ -56,7 +56,7 @@ def test_quantiles_of_any_floats(cpu, rows, alpha, weighted):
     labels, weights, leaves = np.float32([(1, 1, 0), *rows]).T.copy()
     targets = {"label": labels} | ({"weight": weights} if weighted else {})
     given = (targets, leaves.astype(np.int32), 4, alpha)
-    np.testing.assert_allclose(found(*given, cpu, Alone()), expected(*given), 1e-9)
+    np.testing.assert_allclose(found(*given, cpu, SingleRank()), expected(*given), 1e-9)
 
 
 def test_a_stump_predicts_each_sides_quantiles(device):

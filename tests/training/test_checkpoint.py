@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpuhist_dist as gh
-from gpuhist_dist.collective.group import Alone
+from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.errors import TrainingStopped
 from gpuhist_dist.params import parse_params
 from gpuhist_dist.training import fingerprint, journal
@@ -219,7 +219,7 @@ def test_what_a_callback_has_set_carries_over(change, tmp_path):
 @given(st.lists(st.integers(0, 400), max_size=3), st.integers(1, 2000))
 def test_the_digest_ignores_sharding_batching_and_sparsity(cuts, cells):
     X = np.where(DATA[0] > 3, DATA[0], np.nan)
-    expected = fingerprint.data_digest(gh.DMatrix(X, DATA[1])._shard, Alone())
+    expected = fingerprint.data_digest(gh.DMatrix(X, DATA[1])._shard, SingleRank())
     ends = [0, *sorted(cuts), 400]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fingerprint, "CELLS_AT_A_TIME", cells)
@@ -237,4 +237,4 @@ def test_the_digest_is_the_same_for_device_data():
 
     host = (np.where(DATA[0] > 3, DATA[0], np.nan), DATA[1], np.arange(400) // 20)
     shards = [gh.DMatrix(X, y, qid=q)._shard for X, y, q in (host, map(cupy.asarray, host))]
-    assert len({fingerprint.data_digest(shard, Alone()) for shard in shards}) == 1
+    assert len({fingerprint.data_digest(shard, SingleRank()) for shard in shards}) == 1

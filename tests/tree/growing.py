@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpuhist_dist.collective.group import Alone
+from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.data.shard import Shard, SparseBatch, Targets
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.params import parse_params
@@ -96,7 +96,7 @@ def grow(data, params, kind="cpu", rounds=2, splits=(), batch_rows=10**9):
             grower.close()
             return Grown(trees, backend.read(margins), grower.report())
 
-    results = on_ranks(len(spans), work) if splits else [work(Alone())]
+    results = on_ranks(len(spans), work) if splits else [work(SingleRank())]
     margins = np.concatenate([result.margins for result in results])
     whole = [Grown(result.trees, margins, result.report) for result in results]
     assert len({grown.as_bytes() for grown in whole}) == 1, "the ranks disagree"

@@ -176,6 +176,6 @@ def test_verbosity_2_reports_time_traffic_and_memory(device, method, capsys):
 
 
 def test_more_rows_than_the_sums_can_hold_are_refused(monkeypatch):
-    monkeypatch.setattr("gpuhist_dist.tree.plan.MOST_ROWS", 9)
+    monkeypatch.setattr("gpuhist_dist.tree.plan.MAX_ROWS", 9)
     with pytest.raises(ValueError, match="the data has 10 rows; the limit is 9"):
         gh.train({}, gh.DMatrix(np.eye(10), np.arange(10)), 1)

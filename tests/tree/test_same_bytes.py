@@ -7,7 +7,7 @@ from tests.conftest import CUDA, make_backend
 from tests.tree.growing import grow, make_data, predict
 
 
-def draw_case(seed, most_rows):
+def draw_case(seed, max_rows):
     """Data, parameters that shape the model, and parameters that must not."""
     rng = np.random.default_rng(seed)
 
@@ -15,7 +15,7 @@ def draw_case(seed, most_rows):
         return options[rng.integers(len(options))]
 
     method = pick("hist", "hist", "hist", "approx", "exact")
-    columns, rows = pick(1, 5, 16, 17, 40, 70, 90), pick(3, 50, most_rows // 3, most_rows)
+    columns, rows = pick(1, 5, 16, 17, 40, 70, 90), pick(3, 50, max_rows // 3, max_rows)
     sizes = () if method == "exact" else pick((), (), (2, 9), (3, 300))[:columns]
     data = make_data(seed, rows, columns, pick(None, None, 2, 20), pick(0, 0.1, 0.8), sizes)
     data.sparse = pick(False, False, True)
@@ -122,8 +122,8 @@ def test_overflow_in_two_byte_bins(kind):
     assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()
 
 
-def check(seed, kind, most_rows):
-    data, params, placement, sharding = draw_case(seed, most_rows)
+def check(seed, kind, max_rows):
+    data, params, placement, sharding = draw_case(seed, max_rows)
     expected = grow(data, params)
     np.testing.assert_array_equal(predict(expected.trees, data.x[:200]), expected.margins[:200])
     assert grow(data, params | placement, kind, **sharding).as_bytes() == expected.as_bytes()

@@ -12,33 +12,33 @@ from dask.utils import key_split
 from distributed import Future, KilledWorker
 from distributed.core import clean_exception, error_message
 
-from gpuhist_dist.dask.cluster.calling import PRIORITY, RANK_TASK, most_workers
-from gpuhist_dist.dask.cluster.coordinator import Letter
-from gpuhist_dist.dask.cluster.lease import Turn
-from gpuhist_dist.dask.cluster.rank import Job, Summons, run_rank
-from gpuhist_dist.dask.cluster.settings import Settings
+from gpuhist_dist.dask.cluster.calling import PRIORITY, RANK_TASK, max_workers
+from gpuhist_dist.dask.cluster.coordinator import Message
+from gpuhist_dist.dask.cluster.lease import Lease
+from gpuhist_dist.dask.cluster.rank import Job, RankConfig, run_rank
+from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.errors import CollectiveError, DataError, GPUHistWarning
 from gpuhist_dist.params import Params
 from gpuhist_dist.version import __version__
 
 
-class Setback(CollectiveError):
+class RetryableError(CollectiveError):
     """The attempt failed for a reason that another one may not meet."""
 
 
-class Unshelved(Setback):
+class Unshelved(RetryableError):
     """Dask moved the result that stood for a shard, as it does to retire or rebalance."""
 
 
 class Attempt:
-    def __init__(self, turn: Turn, on_event: Callable[[Any], None], warned: set[str]) -> None:
+    def __init__(self, turn: Lease, on_event: Callable[[Any], None], warned: set[str]) -> None:
         self.turn, self._on_event, self._warned = turn, on_event, warned
         self.ranks: list[str] = []  # the workers' addresses
         self._results: dict[int, Any] = {}
 
     def take_workers(self) -> dict[str, str]:
         """Wait for this client's turn. Returns each worker's address and id."""
-        self.turn.call("ask", most_workers=most_workers.get())
+        self.turn.call("ask", max_workers=max_workers.get())
         workers = self._until("granted")
         self.ranks = list(workers)
         return workers
@@ -52,12 +52,12 @@ class Attempt:
         self,
         job: Job,
         params: Params,
-        settings: Settings,
+        settings: NetworkSettings,
         shards: Sequence[Sequence[Future]] = (),
     ) -> list[Any]:
         """Each rank's result. `shards` holds, for each matrix, a future for each rank."""
         turn, size = self.turn, len(self.ranks)
-        summons = Summons(
+        summons = RankConfig(
             turn.name,
             size,
             secrets.token_bytes(32),
@@ -66,7 +66,7 @@ class Attempt:
             params.device,
             params.nthread,
             params.collective,
-            shares_cluster=most_workers.get() is not None,
+            shares_cluster=max_workers.get() is not None,
         )
         turn.call("launch", job=_pickled(job))
         if size > 1:
@@ -104,7 +104,7 @@ class Attempt:
             elif kind != "done":
                 raise self._verdict(letter)
 
-    def _next(self) -> Letter:
+    def _next(self) -> Message:
         """The next letter that is more than news."""
         while True:
             kind, subject, details = self.turn.next_letter()
@@ -121,7 +121,7 @@ class Attempt:
                     self._results[subject] = details
                 return kind, subject, details
 
-    def _verdict(self, letter: Letter) -> BaseException:
+    def _verdict(self, letter: Message) -> BaseException:
         kind, subject, details = letter
         timeout = f"{self.turn.timeout:g} s"
         if kind == "failed":
@@ -129,16 +129,16 @@ class Attempt:
         if kind == "broken":
             return _failure_of(details)
         if kind == "lost":
-            return Setback(self._loss(subject, details))
+            return RetryableError(self._loss(subject, details))
         if kind == "deserted":
             return CollectiveError(
                 f"the cluster has had no running worker for {timeout}; Dask pauses one that is "
                 "short of memory"
             )
         if kind == "present":
-            return Setback("a rank could not report to the scheduler")
+            return RetryableError("a rank could not report to the scheduler")
         if kind == "abandoned":
-            return Setback(f"the client gave no sign of life for {timeout}")
+            return RetryableError(f"the client gave no sign of life for {timeout}")
         if kind == "paused":
             return CollectiveError(
                 f"Dask has paused worker {subject} for {timeout}, for want of memory; "
@@ -146,7 +146,7 @@ class Attempt:
             )
         return self._investigate(letter)
 
-    def _investigate(self, first: Letter) -> BaseException:
+    def _investigate(self, first: Message) -> BaseException:
         """A rank lost touch with another. It cannot know why, so ask the scheduler who is there."""
         self.turn.call("roll_call")
         letters = [first]
@@ -163,11 +163,11 @@ class Attempt:
             for accused in report[1] if kind == "interrupted" else ():
                 blame.update({accused: 3, accuser: 2})
         if not blame:
-            return Setback(details[0])
+            return RetryableError(details[0])
         worker = self.ranks[blame.most_common(1)[0][0]]
         reason = f"is cut off ({details[0]})"
         self.turn.call("evict", worker=worker, reason=reason)
-        return Setback(self._loss(worker, reason))
+        return RetryableError(self._loss(worker, reason))
 
     def _loss(self, worker: str, reason: str) -> str:
         return f"worker {worker} (rank {self.ranks.index(worker)}) {reason}"
@@ -194,7 +194,7 @@ def _failure_of(future: Future) -> BaseException:
         )
     error = future.exception()
     if isinstance(error, KilledWorker) and key_split(error.task).startswith("gpuhist"):
-        return Setback(f"worker {error.last_worker.address} is gone")
+        return RetryableError(f"worker {error.last_worker.address} is gone")
     # Raising Dask's own object would tie our frames, and the futures in them, to the client.
     return _unpickled(error_message(error)["exception"].data)
 

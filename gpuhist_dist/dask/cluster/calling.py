@@ -21,7 +21,7 @@ CHECK_SECONDS = 0.1
 
 _cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 # A job that asks for some of the workers sets this, and leaves the rest to other such jobs.
-most_workers: ContextVar[int | None] = ContextVar("most_workers", default=None)
+max_workers: ContextVar[int | None] = ContextVar("max_workers", default=None)
 
 
 def client_or_default(client: Any) -> Client:

@@ -24,28 +24,28 @@ POLL_SECONDS = 1.0
 TICK_SECONDS = 0.25
 MISSED_HEARTBEATS = 4
 
-Letter = tuple[str, Any, Any]  # what happened, to which rank or worker, and the details
+Message = tuple[str, Any, Any]  # what happened, to which rank or worker, and the details
 
 
-class Turn:
+class Lease:
     """One attempt of one fit, from before it has the workers until its client closes it."""
 
     def __init__(self, client: str, timeout: float) -> None:
         self.client, self.timeout = client, timeout
-        self.most_workers: int | None = None
+        self.max_workers: int | None = None
         self.workers: list[str] = []
         self.job = b""
         self.addresses: dict[int, Any] = {}
         self.finished = 0
-        self.letters: list[Letter] = []
+        self.letters: list[Message] = []
         self.has_post, self.met, self.stopped = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.polls = 0
 
-    def post(self, *letters: Letter) -> None:
+    def post(self, *letters: Message) -> None:
         self.letters += letters
         self.has_post.set()
 
-    def stop(self, *letters: Letter) -> None:
+    def stop(self, *letters: Message) -> None:
         self.post(*letters)
         self.stopped.set()
         self.met.set()
@@ -59,9 +59,9 @@ class Coordinator(SchedulerPlugin):
         if HANDLER in scheduler.handlers:
             return
         self.scheduler = scheduler
-        self.turns: dict[str, Turn] = {}
-        self.waiting: list[Turn] = []
-        self.holders: list[Turn] = []
+        self.turns: dict[str, Lease] = {}
+        self.waiting: list[Lease] = []
+        self.holders: list[Lease] = []
         self._last_served: dict[str, int] = {}
         self._tickets = itertools.count(1)
         self._watching = False
@@ -79,7 +79,7 @@ class Coordinator(SchedulerPlugin):
         return await getattr(self, f"on_{call}")(self.turns[turn], **arguments)
 
     def _open(self, name: str, client: str, timeout: float) -> str:
-        self.turns[name] = Turn(client, timeout)
+        self.turns[name] = Lease(client, timeout)
         if not self._watching:
             self._watching = True
             self._in_background(self._watch())
@@ -92,31 +92,31 @@ class Coordinator(SchedulerPlugin):
 
     # Calls from the client
 
-    async def on_ask(self, turn: Turn, most_workers: int | None = None) -> None:
-        turn.most_workers = most_workers
+    async def on_ask(self, turn: Lease, max_workers: int | None = None) -> None:
+        turn.max_workers = max_workers
         self.waiting.append(turn)
         self._grant()
 
-    async def on_launch(self, turn: Turn, job: bytes) -> None:
+    async def on_launch(self, turn: Lease, job: bytes) -> None:
         turn.job = job
 
-    async def on_collect(self, turn: Turn) -> list[Letter]:
+    async def on_collect(self, turn: Lease) -> list[Message]:
         turn.polls += 1
         await _within(POLL_SECONDS, turn.has_post)
         turn.has_post.clear()
         letters, turn.letters = turn.letters, []
         return letters
 
-    async def on_roll_call(self, turn: Turn) -> None:
+    async def on_roll_call(self, turn: Lease) -> None:
         """Post "present" once each worker has answered, or has been posted as lost."""
         self._in_background(self._roll_call(turn))
 
-    async def on_evict(self, turn: Turn, worker: str, reason: str) -> None:
+    async def on_evict(self, turn: Lease, worker: str, reason: str) -> None:
         await self._evict(worker, reason)
 
     # Calls from the ranks. None tells them to stop.
 
-    async def on_join(self, turn: Turn, rank: int, address: Any) -> Any:
+    async def on_join(self, turn: Lease, rank: int, address: Any) -> Any:
         turn.addresses[rank] = address
         if len(turn.addresses) == len(turn.workers):
             turn.met.set()
@@ -126,10 +126,10 @@ class Coordinator(SchedulerPlugin):
             return None
         return [turn.addresses[rank] for rank in range(len(turn.workers))], turn.job
 
-    async def on_watch(self, turn: Turn) -> str | None:
+    async def on_watch(self, turn: Lease) -> str | None:
         return None if await _within(POLL_SECONDS, turn.stopped) else "wait"
 
-    async def on_post(self, turn: Turn, letters: list[Letter], outcome: str | None) -> None:
+    async def on_post(self, turn: Lease, letters: list[Message], outcome: str | None) -> None:
         turn.post(*letters)
         if outcome == "done":
             turn.finished += 1
@@ -148,10 +148,10 @@ class Coordinator(SchedulerPlugin):
         turn = min(self.waiting, key=lambda turn: self._last_served.get(turn.client, 0))
         taken = {address for holder in self.holders for address in holder.workers}
         free = [worker for worker in self.scheduler.running if worker.address not in taken]
-        count = min(turn.most_workers or len(self.scheduler.running), len(self.scheduler.running))
-        if len(free) < count or any(one.most_workers is None for one in self.holders):
+        count = min(turn.max_workers or len(self.scheduler.running), len(self.scheduler.running))
+        if len(free) < count or any(one.max_workers is None for one in self.holders):
             return
-        if self.holders and turn.most_workers is None:
+        if self.holders and turn.max_workers is None:
             return
         self.waiting.remove(turn)
         self._last_served[turn.client] = next(self._tickets)
@@ -161,7 +161,7 @@ class Coordinator(SchedulerPlugin):
         turn.post(("granted", None, workers))
         self._grant()
 
-    def _step_aside(self, turn: Turn) -> None:
+    def _step_aside(self, turn: Lease) -> None:
         if turn in self.waiting:
             self.waiting.remove(turn)
         if turn in self.holders:
@@ -248,7 +248,7 @@ class Coordinator(SchedulerPlugin):
         with contextlib.suppress(OSError):
             await asyncio.wait_for(self.scheduler.rpc(nanny).restart(reason="gpuhist-silent"), 60)
 
-    async def _roll_call(self, turn: Turn) -> None:
+    async def _roll_call(self, turn: Lease) -> None:
         workers = self.scheduler.workers
         # The next heartbeat may have been on its way already; the one after it was not.
         for _ in range(2):

@@ -12,18 +12,18 @@ from distributed import Client, Future
 
 from gpuhist_dist.dask.cluster import coordinator
 from gpuhist_dist.dask.cluster.calling import CHECK_SECONDS, check_caller, on_loop, result_of
-from gpuhist_dist.dask.cluster.coordinator import Coordinator, Letter
+from gpuhist_dist.dask.cluster.coordinator import Coordinator, Message
 from gpuhist_dist.dask.cluster.tasks import refuse_other_version
 from gpuhist_dist.errors import CollectiveError
 
 FAREWELL_SECONDS = 2.0
 
 
-class Turn:
+class Lease:
     def __init__(self, client: Client, timeout: float, check: Callable[[], None]) -> None:
         self.client, self.timeout, self._check = client, timeout, check
         self.name = uuid.uuid4().hex
-        self._letters: queue.SimpleQueue[Letter] = queue.SimpleQueue()
+        self._letters: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._background: list[concurrent.futures.Future[Any]] = []
 
     def __enter__(self) -> Self:
@@ -52,7 +52,7 @@ class Turn:
         """Post `kind` once all the futures have finished, or "broken" as soon as one fails."""
         self._start(self._await_futures(list(futures), kind))
 
-    def next_letter(self) -> Letter:
+    def next_letter(self) -> Message:
         while True:
             self._check_all()
             with contextlib.suppress(queue.Empty):

@@ -15,13 +15,13 @@ from distributed import Worker, get_worker, rejoin, secede
 from distributed.core import error_message
 
 from gpuhist_dist.backend import Backend, open_backend
-from gpuhist_dist.collective.abort import Alarm, Interrupted, StoppableAlone
+from gpuhist_dist.collective.abort import AbortableSingleRank, AbortSignal, Interrupted
 from gpuhist_dist.collective.choice import summing_group
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.collective.mesh import Roster, listen
+from gpuhist_dist.collective.mesh import Peers, listen
 from gpuhist_dist.collective.tcp import TcpGroup
 from gpuhist_dist.dask.cluster import coordinator
-from gpuhist_dist.dask.cluster.settings import Settings, network_of
+from gpuhist_dist.dask.cluster.settings import NetworkSettings, network_of
 from gpuhist_dist.dask.cluster.tasks import check_version, warnings_to
 from gpuhist_dist.errors import CollectiveError
 
@@ -30,13 +30,13 @@ BATCH_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
-class Summons:
+class RankConfig:
     """What a rank needs before it can meet the others."""
 
     turn: str
     size: int
     secret: bytes
-    settings: Settings
+    settings: NetworkSettings
     timeout: float
     device: str
     nthread: int
@@ -51,8 +51,8 @@ class Job(Protocol):
 def run_rank(version: str, summons: bytes, rank: int, *shards: None) -> None:
     """`shards` only makes Dask run this after the tasks that shelve them."""
     check_version(version)
-    details: Summons = pickle.loads(summons)
-    line = _Line(get_worker(), details, rank)
+    details: RankConfig = pickle.loads(summons)
+    line = CoordinatorClient(get_worker(), details, rank)
     with contextlib.ExitStack() as stack:
         if details.shares_cluster:
             # Another job's rows may lie on this worker, and its tasks must not wait for this fit.
@@ -70,16 +70,18 @@ def run_rank(version: str, summons: bytes, rank: int, *shards: None) -> None:
             gc.collect()
 
 
-def _take_part(summons: Summons, rank: int, line: "_Line", stack: contextlib.ExitStack) -> Any:
+def _take_part(
+    summons: RankConfig, rank: int, line: "CoordinatorClient", stack: contextlib.ExitStack
+) -> Any:
     threads = summons.nthread if summons.nthread > 0 else line.worker.state.nthreads
     backend = open_backend(summons.device, threads)
     if summons.size == 1:
         _, job = line.join(None)
-        return job(StoppableAlone(line.alarm), backend, line.emit)
+        return job(AbortableSingleRank(line.alarm), backend, line.emit)
     network, host = network_of(line.worker, summons.settings)
     listener = stack.enter_context(listen(network))
     addresses, job = line.join((host, listener.getsockname()[1]))
-    roster = Roster(rank, list(map(tuple, addresses)), summons.secret, summons.timeout)
+    roster = Peers(rank, list(map(tuple, addresses)), summons.secret, summons.timeout)
     control = TcpGroup(listener, network, roster, line.alarm, backend)
     stack.callback(control.close)
     with backend:
@@ -91,7 +93,7 @@ def _take_part(summons: Summons, rank: int, line: "_Line", stack: contextlib.Exi
     return result
 
 
-def _explain(error: BaseException, alarm: Alarm) -> tuple[str, Any]:
+def _explain(error: BaseException, alarm: AbortSignal) -> tuple[str, Any]:
     # Whatever is raised once the group has failed may come of half a sum, or of the abort.
     error = alarm.error or error
     if isinstance(error, Interrupted):
@@ -100,12 +102,12 @@ def _explain(error: BaseException, alarm: Alarm) -> tuple[str, Any]:
     return kind, error_message(error)["exception"].data
 
 
-class _Line:
+class CoordinatorClient:
     """The rank's calls to the coordinator. They run on the worker's event loop."""
 
-    def __init__(self, worker: Worker, summons: Summons, rank: int) -> None:
+    def __init__(self, worker: Worker, summons: RankConfig, rank: int) -> None:
         self.worker, self.summons, self.rank = worker, summons, rank
-        self.alarm = Alarm()
+        self.alarm = AbortSignal()
         self._unsent: list[tuple[str, Any]] = []
         self._lock = threading.Lock()
         self._in_order = asyncio.Lock()

@@ -17,12 +17,12 @@ from gpuhist_dist.errors import CollectiveError, ParameterError
 
 
 @dataclass(frozen=True)
-class Settings:
+class NetworkSettings:
     interface: str | None = None
     ports: Any = None  # text such as "9000-9010", a port, or a function that gives one
 
     @classmethod
-    def from_config(cls) -> "Settings":
+    def from_config(cls) -> "NetworkSettings":
         ports = dask.config.get("gpuhist.port-range", None)
         parse_ports(ports)
         return cls(dask.config.get("gpuhist.interface", None), ports)
@@ -38,9 +38,9 @@ def parse_ports(given: Any) -> Sequence[int]:
     raise ParameterError(f"gpuhist.port-range must be like '9000-9010', not {given!r}")
 
 
-def network_of(worker: Worker, clients: Settings) -> tuple[Network, str]:
+def network_of(worker: Worker, clients: NetworkSettings) -> tuple[Network, str]:
     """How this worker listens, and the host that peers call it by. Its own settings come first."""
-    own = Settings.from_config()
+    own = NetworkSettings.from_config()
     interface = own.interface or clients.interface
     ports = own.ports or (clients.ports() if callable(clients.ports) else clients.ports)
     if interface:

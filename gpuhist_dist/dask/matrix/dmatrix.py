@@ -15,7 +15,7 @@ from distributed import Client, Future, futures_of
 
 from gpuhist_dist.dask.cluster.calling import PRIORITY, client_or_default, fetch, for_caller
 from gpuhist_dist.dask.matrix import layout, shard_cache
-from gpuhist_dist.dask.matrix.partition_info import Survey, check_pairing, survey
+from gpuhist_dist.dask.matrix.partition_info import PartitionInfo, check_pairing, survey
 from gpuhist_dist.dask.matrix.slicing import Cutter
 from gpuhist_dist.data.convert.to_shard import merge_schemas, one_kind
 from gpuhist_dist.data.targets import FIELDS, read_feature_weights
@@ -150,7 +150,7 @@ class DaskDMatrix:
             for name, parts in partitions.items()
         }
         surveys = iter(fetch(self._client, list(itertools.chain(*futures.values()))))
-        self._surveys: dict[str, list[Survey]] = {
+        self._surveys: dict[str, list[PartitionInfo]] = {
             name: [next(surveys) for _ in parts] for name, parts in partitions.items()
         }
         self._sizes = {name: [s.rows for s in found] for name, found in self._surveys.items()}

@@ -25,7 +25,7 @@ WORD = 2**64
 
 
 @dataclass
-class Survey:
+class PartitionInfo:
     rows: int
     mark: bytes
     worker: str
@@ -38,9 +38,9 @@ class Survey:
 
 def survey(
     partition: Any, name: str, version: str, columns: dict[str, Any], compare_index: bool
-) -> Survey:
+) -> PartitionInfo:
     check_version(version)
-    found = Survey(partition.shape[0], mark(partition), get_worker().address)
+    found = PartitionInfo(partition.shape[0], mark(partition), get_worker().address)
     if compare_index and hasattr(partition, "iloc"):
         found.index = _index_hashes(partition.index)
     if name == "data":
@@ -88,7 +88,7 @@ def _index_hashes(index: Any) -> tuple[int, int]:
     return int(hashes.sum()), int((hashes * powers).sum())
 
 
-def check_pairing(surveys: dict[str, list[Survey]]) -> None:
+def check_pairing(surveys: dict[str, list[PartitionInfo]]) -> None:
     """Rows are paired by position, so refuse what shows that positions do not correspond."""
     rows = sum(found.rows for found in surveys["data"])
     indexes = {}
@@ -103,7 +103,7 @@ def check_pairing(surveys: dict[str, list[Survey]]) -> None:
             raise mispaired(name, first)
 
 
-def _whole_index(parts: Sequence[Survey]) -> tuple[int, int]:
+def _whole_index(parts: Sequence[PartitionInfo]) -> tuple[int, int]:
     """The hashes that the index would have as one partition."""
     values = order = start = 0
     for part in parts:

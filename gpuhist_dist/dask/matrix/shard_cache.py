@@ -75,11 +75,11 @@ def shelve(
     with warnings_to(warnings.append):
         shard = group_queries(make_shard(parts, **options))
     worker = get_worker()
-    worker.loop.add_callback(_hire_sweeper, worker)
+    worker.loop.add_callback(_install_cache_plugin, worker)
     shelved[thread_state.key] = Shelved(shard, warnings)
 
 
-async def _hire_sweeper(worker: Worker) -> None:
+async def _install_cache_plugin(worker: Worker) -> None:
     # Checked on the event loop: a second sweeper would replace the first, which clears the shelf.
     if Sweeper.name not in worker.plugins:
         await worker.plugin_add(Sweeper())

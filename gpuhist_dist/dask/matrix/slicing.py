@@ -10,14 +10,17 @@ from distributed import Client, Future
 
 from gpuhist_dist.dask.cluster.calling import PRIORITY
 from gpuhist_dist.dask.matrix import layout, shard_cache
-from gpuhist_dist.dask.matrix.partition_info import Survey
+from gpuhist_dist.dask.matrix.partition_info import PartitionInfo
 
 Marked = tuple[Any, dict[str, bytes]]  # a part, and the marks that have yet to be checked in it
 
 
 class Cutter:
     def __init__(
-        self, client: Client, partitions: dict[str, list[Future]], surveys: dict[str, list[Survey]]
+        self,
+        client: Client,
+        partitions: dict[str, list[Future]],
+        surveys: dict[str, list[PartitionInfo]],
     ) -> None:
         self.client, self.partitions, self.surveys = client, partitions, surveys
         self.token = uuid.uuid4().hex

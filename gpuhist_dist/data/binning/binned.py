@@ -13,7 +13,7 @@ from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.base import Check
 from gpuhist_dist.backend.records import Edges, Page
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.data.binning.column_stats import Survey, survey_columns
+from gpuhist_dist.data.binning.column_stats import ColumnStats, survey_columns
 from gpuhist_dist.data.binning.cuts import Cuts, find_cuts
 from gpuhist_dist.data.binning.page_stores import PageStore
 from gpuhist_dist.data.binning.pages import Extent, Layout
@@ -161,7 +161,7 @@ def keeps_rows(params: Params, backend: Backend) -> bool:
 
 
 def bin_rows(
-    shard: Shard, pieces: Pieces, survey: Survey, cuts: Cuts, params: Params, backend: Backend
+    shard: Shard, pieces: Pieces, survey: ColumnStats, cuts: Cuts, params: Params, backend: Backend
 ) -> Binned:
     whole = Extent(0, shard.n_rows, survey.own_values)
     layout = Layout.of(cuts, shard.sparse)

@@ -19,7 +19,7 @@ NO_ROW = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
-class Survey:
+class ColumnStats:
     """Figures for all ranks' rows, by feature, and where this rank's lie among them."""
 
     first_row: int
@@ -43,7 +43,7 @@ def survey_columns(
     weights: Array | None,
     backend: Backend,
     group: Group,
-) -> Survey:
+) -> ColumnStats:
     first_row, total_rows = group.locate(n_rows)
     scale = 0.0
     if any(group.gather_json(weights is not None)):
@@ -68,7 +68,7 @@ def survey_columns(
     counts, weight_sums = ranks[:, :2].sum(axis=0)
     own_values, top_codes = int(ranks[group.rank, 0].sum()), ranks[:, 2].max(axis=0)
     figures = categorical, counts, weight_sums, top_codes, own_values
-    return Survey(first_row, total_rows, *figures, weights, scale)
+    return ColumnStats(first_row, total_rows, *figures, weights, scale)
 
 
 def _rows_of(weights: Array | None, piece: Piece) -> Array | None:

@@ -15,14 +15,14 @@ from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.random_keys import random_key
 from gpuhist_dist.backend.records import NARROW_MISSING, WIDE_MISSING, Edges
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.data.binning.column_stats import Survey
+from gpuhist_dist.data.binning.column_stats import ColumnStats
 from gpuhist_dist.data.pieces import Pieces
 
 SAMPLE_PER_BIN = 128
 LARGEST_SAMPLE = 1 << 21
 # Each run of keys takes a pass over the rows, which costs little unless they are streamed.
-MOST_KEYS_AT_ONCE = 1 << 23
-MOST_KEYS_WHEN_STREAMING = 1 << 25
+MAX_KEYS_AT_ONCE = 1 << 23
+MAX_KEYS_WHEN_STREAMING = 1 << 25
 # Some of a weighted sample is drawn evenly, so that a few huge weights cannot hide the other rows.
 EVEN_SHARE = 1 / 16
 LOWEST = np.finfo(np.float32).min
@@ -59,13 +59,15 @@ def sample_size(max_bin: int) -> int:
     return min(SAMPLE_PER_BIN * max(max_bin, 256), LARGEST_SAMPLE)
 
 
-def find_cuts(pieces: Pieces, survey: Survey, max_bin: int, backend: Backend, group: Group) -> Cuts:
-    most_values = min(max_bin, WIDE_MISSING)
+def find_cuts(
+    pieces: Pieces, survey: ColumnStats, max_bin: int, backend: Backend, group: Group
+) -> Cuts:
+    max_values = min(max_bin, WIDE_MISSING)
     # One symbol stands for missing, and 255 bins beside it still fit in a byte.
-    most_bins = NARROW_MISSING if max_bin == NARROW_MISSING + 1 else most_values
+    max_bins = NARROW_MISSING if max_bin == NARROW_MISSING + 1 else max_values
     categorical = survey.categorical
     codes = np.minimum(survey.top_codes + 2, WIDE_MISSING)
-    space = np.where(categorical, codes, np.clip(survey.counts, 1, most_values))
+    space = np.where(categorical, codes, np.clip(survey.counts, 1, max_values))
     starts = np.cumsum(space) - space
     table = Edges(
         backend.zeros(int(space.sum()), np.float32),
@@ -76,13 +78,13 @@ def find_cuts(pieces: Pieces, survey: Survey, max_bin: int, backend: Backend, gr
     sample = _Sample(pieces, survey, max_bin, backend, group)
     for features in sample.runs():
         keys = sample.draw(features)
-        backend.kernels.sketch.divide_keys(keys, features, most_values, most_bins, table, few)
+        backend.kernels.sketch.divide_keys(keys, features, max_values, max_bins, table, few)
         # A sample can miss a rare value, which in a column of few values is owed its own bin.
         doubted = np.zeros(len(space), np.uint8)
         doubted[features] = (backend.read(few, group.check) & sample.partial)[features]
         if doubted.any() and len(strays := sample.strays(table, doubted)):
             keys = _sorted(backend.xp.concatenate([keys, strays]))
-            backend.kernels.sketch.divide_keys(keys, features, most_values, most_bins, table, few)
+            backend.kernels.sketch.divide_keys(keys, features, max_values, max_bins, table, few)
 
     edges, counts, has_few = (
         backend.read(a, group.check) for a in (table.values, table.count, few)
@@ -91,7 +93,7 @@ def find_cuts(pieces: Pieces, survey: Survey, max_bin: int, backend: Backend, gr
     edges[starts] = LOWEST
     for feature in np.flatnonzero(categorical):
         edges[starts[feature] :][: counts[feature]] = np.arange(counts[feature])
-    room = np.where(categorical | (has_few != 0), counts, most_bins).astype(np.int32)
+    room = np.where(categorical | (has_few != 0), counts, max_bins).astype(np.int32)
     return Cuts(edges, starts, counts, room, categorical, max_bin)
 
 
@@ -107,7 +109,7 @@ def collect_keys(backend: Backend, expected: int, emit: Callable[[Array, Array],
 
 class _Sample:
     def __init__(
-        self, pieces: Pieces, survey: Survey, max_bin: int, backend: Backend, group: Group
+        self, pieces: Pieces, survey: ColumnStats, max_bin: int, backend: Backend, group: Group
     ) -> None:
         self._pieces, self._survey, self._backend, self._group = pieces, survey, backend, group
         size = sample_size(max_bin)
@@ -120,12 +122,12 @@ class _Sample:
             [by_weight / np.maximum(survey.weight_sums, 1), 1 - by_weight], axis=1
         )
         self._rates[:, 1] /= np.maximum(counts, 1)
-        self._most_copies = -(-size // max_bin)  # one bin's worth
+        self._max_copies = -(-size // max_bin)  # one bin's worth
         self.partial = (counts > 0) & (weighted | (counts > size))
 
     def runs(self) -> Iterator[range]:
         """Runs of features whose samples fit in memory together."""
-        most = MOST_KEYS_AT_ONCE if self._pieces.resident else MOST_KEYS_WHEN_STREAMING
+        most = MAX_KEYS_AT_ONCE if self._pieces.resident else MAX_KEYS_WHEN_STREAMING
         most = min(most, max(self._backend.free_bytes() // 64, 1 << 16))
         passes = np.cumsum(self._sizes) // min(self._group.gather_json(most))
         bounds = [0, *(np.flatnonzero(np.diff(passes)) + 1).tolist(), len(passes)]
@@ -136,7 +138,7 @@ class _Sample:
         rates = np.zeros((len(self._rates) + 1, 2))
         rates[features] = self._rates[features]
         rates[-1] = rates.max(axis=0)
-        plan = survey.weight_scale, backend.asarray(rates), random_key(0, "cuts"), self._most_copies
+        plan = survey.weight_scale, backend.asarray(rates), random_key(0, "cuts"), self._max_copies
 
         def emit(keys: Array, count: Array) -> None:
             for piece in self._pieces:

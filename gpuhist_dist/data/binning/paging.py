@@ -10,13 +10,13 @@ from gpuhist_dist.data.binning.pages import Extent, Layout
 from gpuhist_dist.errors import DeviceError
 from gpuhist_dist.params import Params
 
-MOST_PAGE_ROWS = 1 << 30  # row lists hold 32-bit numbers
+MAX_PAGE_ROWS = 1 << 30  # row lists hold 32-bit numbers
 STREAMED_PAGE_BYTES = 256 << 20
 # The share of free memory that pages and rows may take; histograms and the tree need the rest.
 USABLE = 0.8
 TRIVIAL_BYTES = 64 << 20  # less than importing Dask to ask would take
 # A column-major copy speeds routing, which matters less the longer a row is.
-MOST_COPIED_LANES = 48
+MAX_COPIED_LANES = 48
 WHOLLY_COPIED_BYTES = 128 << 20
 
 
@@ -50,14 +50,14 @@ def plan_pages(
         )
 
     if kind == "off":
-        lanes = layout.n_narrow if n_bytes <= WHOLLY_COPIED_BYTES else MOST_COPIED_LANES
+        lanes = layout.n_narrow if n_bytes <= WHOLLY_COPIED_BYTES else MAX_COPIED_LANES
         copied = dataclasses.replace(layout, n_copied=min(layout.n_narrow, lanes))
         layout = copied if copied.n_bytes(whole) <= room else layout
-        return layout, Resident(), min(params.page_rows or MOST_PAGE_ROWS, MOST_PAGE_ROWS)
+        return layout, Resident(), min(params.page_rows or MAX_PAGE_ROWS, MAX_PAGE_ROWS)
     page_bytes = max(min(STREAMED_PAGE_BYTES, room // 6), 1 << 20)
     page_rows = params.page_rows or max(1, whole.n_rows * page_bytes // max(n_bytes, 1))
     store = OnHost() if kind == "host" else OnDisk(folder, n_bytes)
-    return layout, store, min(page_rows, MOST_PAGE_ROWS)
+    return layout, store, min(page_rows, MAX_PAGE_ROWS)
 
 
 def _fits_host(n_bytes: int) -> bool:

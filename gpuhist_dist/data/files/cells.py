@@ -23,7 +23,7 @@ PROBED_CELLS = 200
 WHOLE_TYPES = (pa.int64(), pa.uint64())  # exact, as ids and queries must be
 
 
-class Look(enum.Enum):
+class CellPattern(enum.Enum):
     """What a cell looks like, and the pattern for it. The first that matches counts."""
 
     DASH = r"-+|\.|\x{2013}|\x{2014}|none"  # missing, unless its column is of text
@@ -44,7 +44,7 @@ class Look(enum.Enum):
     WORD = r"(?s:.*)"
 
 
-NUMBERS = (Look.NUMBER, Look.PADDED)
+NUMBERS = (CellPattern.NUMBER, CellPattern.PADDED)
 
 
 class Kind(enum.Enum):
@@ -57,14 +57,14 @@ class Kind(enum.Enum):
 
 PURE_KINDS = {
     Kind.NUMBER: NUMBERS,
-    Kind.BOOLEAN: (Look.BOOLEAN,),
-    Kind.TIME: (Look.TIME,),
-    Kind.CLOCK: (Look.CLOCK,),
+    Kind.BOOLEAN: (CellPattern.BOOLEAN,),
+    Kind.TIME: (CellPattern.TIME,),
+    Kind.CLOCK: (CellPattern.CLOCK,),
 }
 ATTEMPTS = {
-    Kind.TIME: (Look.TIME, Look.ODD_TIME),
-    Kind.CLOCK: (Look.CLOCK,),
-    Kind.NUMBER: (*NUMBERS, Look.ODD_NUMBER),
+    Kind.TIME: (CellPattern.TIME, CellPattern.ODD_TIME),
+    Kind.CLOCK: (CellPattern.CLOCK,),
+    Kind.NUMBER: (*NUMBERS, CellPattern.ODD_NUMBER),
 }
 
 
@@ -72,8 +72,8 @@ ATTEMPTS = {
 class Tally:
     """How many cells have each look, and the first few different ones with their rows."""
 
-    counts: dict[Look, int] = field(default_factory=dict)
-    examples: dict[Look, dict[str, int]] = field(default_factory=dict)
+    counts: dict[CellPattern, int] = field(default_factory=dict)
+    examples: dict[CellPattern, dict[str, int]] = field(default_factory=dict)
 
     def add(self, later: "Tally", first_row: int) -> None:
         for look, count in later.counts.items():
@@ -83,16 +83,16 @@ class Tally:
                 if len(known) < EXAMPLES_KEPT:
                     known.setdefault(cell, first_row + row)
 
-    def count(self, looks: Iterable[Look]) -> int:
+    def count(self, looks: Iterable[CellPattern]) -> int:
         return sum(self.counts.get(look, 0) for look in looks)
 
-    def different(self, looks: Iterable[Look]) -> int:
+    def different(self, looks: Iterable[CellPattern]) -> int:
         return min(EXAMPLES_KEPT, sum(len(self.examples.get(look, ())) for look in looks))
 
-    def others(self, looks: Iterable[Look]) -> list[Look]:
-        return [look for look in self.counts if look not in (*looks, Look.DASH)]
+    def others(self, looks: Iterable[CellPattern]) -> list[CellPattern]:
+        return [look for look in self.counts if look not in (*looks, CellPattern.DASH)]
 
-    def first(self, looks: Iterable[Look]) -> tuple[int, str, Look]:
+    def first(self, looks: Iterable[CellPattern]) -> tuple[int, str, CellPattern]:
         """The row, text and look of the first such cell."""
         found = (
             (row, cell, look) for look in looks for cell, row in self.examples.get(look, {}).items()
@@ -119,9 +119,11 @@ def tally(cells: pa.ChunkedArray, options: ReadOptions, names: bool = False) -> 
     if len(present) <= PROBED_CELLS:
         return found
     # Matching patterns against many different numbers is slow, and parsing them is not.
-    many = not names and found.different([Look.NUMBER]) == EXAMPLES_KEPT
+    many = not names and found.different([CellPattern.NUMBER]) == EXAMPLES_KEPT
     if many and _parsed(present, pa.float64(), options) is not None:
-        found.counts[Look.NUMBER] = len(present) - present.null_count - found.count([Look.PADDED])
+        found.counts[CellPattern.NUMBER] = (
+            len(present) - present.null_count - found.count([CellPattern.PADDED])
+        )
         return found
     return _tally(present, options)
 
@@ -145,7 +147,7 @@ def _tally(present: pa.Array, options: ReadOptions) -> Tally:
     # Cells are numbered as they first occur, so a running maximum finds their first rows.
     newest = np.maximum.accumulate(np.where(positions < len(different), positions, -1))
     found, left = Tally(), np.arange(len(different))
-    for look in Look:
+    for look in CellPattern:
         matches = _matching(different.take(left), look).to_numpy(zero_copy_only=False)
         if len(chosen := left[matches]):
             found.counts[look] = int(counts[chosen].sum())
@@ -174,11 +176,11 @@ def convert(
         names = pa.array(map(tidy, coded.dictionary.to_pylist()), cells.type)
         return names.take(coded.indices)
     different = _standard(coded.dictionary, options)
-    different = pc.if_else(_matching(different, Look.DASH), None, different)
+    different = pc.if_else(_matching(different, CellPattern.DASH), None, different)
     return CONVERTERS[kind](different).take(coded.indices)
 
 
-def _matching(cells: pa.Array, look: Look) -> pa.Array:
+def _matching(cells: pa.Array, look: CellPattern) -> pa.Array:
     return pc.match_substring_regex(cells, f"(?i)^({look.value})$")
 
 
@@ -202,7 +204,7 @@ def _standard(cells: pa.Array, options: ReadOptions) -> pa.Array:
         plain = pc.replace_substring(pc.replace_substring(cells, ".", ""), ",", ".")
         # A decimal point must now look as odd as a decimal comma otherwise does.
         odd = pc.if_else(
-            _matching(cells, Look.NUMBER), pc.replace_substring(cells, ".", ","), cells
+            _matching(cells, CellPattern.NUMBER), pc.replace_substring(cells, ".", ","), cells
         )
         cells = pc.if_else(pc.match_substring_regex(cells, pattern), plain, odd)
     return cells

@@ -10,14 +10,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuhist_dist.data.files.cells import MISSING, Look
+from gpuhist_dist.data.files.cells import MISSING, CellPattern
 from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK
 from gpuhist_dist.data.files.listing import File
 from gpuhist_dist.data.files.plan import ReadOptions
 from gpuhist_dist.errors import DataError
 
 SEPARATORS = ",;\t|"
-MOST_TITLE_LINES = 10
+MAX_TITLE_LINES = 10
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def find_dialect(lines: Sequence[str], path: str, options: ReadOptions) -> Diale
     if not filled:
         raise DataError(f"{path} is empty")
     top = None if options.header is False else _header_line(lines, options)
-    below_any_title = filled[min(MOST_TITLE_LINES, len(filled) // 2)] if top is None else top
+    below_any_title = filled[min(MAX_TITLE_LINES, len(filled) // 2)] if top is None else top
     delimiter, escape = options.delimiter, None
     if delimiter is None:
         sample = [lines[number] for number in filled if number >= below_any_title]
@@ -66,7 +66,7 @@ def find_dialect(lines: Sequence[str], path: str, options: ReadOptions) -> Diale
         wordy = 2 * sum(map(_is_number, first)) < len(first)
         numbered_by_pandas = len(first) > 2 and first == tuple(map(str, range(len(first))))
         has_header = numbered_by_pandas or (wordy and _sniff(sample, path, options, delimiter)[2])
-        if has_header and not (numbered_by_pandas or options.landmarks):
+        if has_header and not (numbered_by_pandas or options.expected_columns):
             below = csv.reader(sample[height:], delimiter=delimiter, skipinitialspace=True)
             _check_header(first, below, path)
     header = first if has_header else None
@@ -105,7 +105,7 @@ def _check_header(names: Sequence[str], below: Iterable[Sequence[str]], path: st
 
 
 def _is_number(cell: str) -> bool:
-    return re.fullmatch(Look.NUMBER.value, cell.replace(",", "."), re.IGNORECASE) is not None
+    return re.fullmatch(CellPattern.NUMBER.value, cell.replace(",", "."), re.IGNORECASE) is not None
 
 
 def _is_title(cells: Sequence[str], width: int) -> bool:
@@ -126,7 +126,7 @@ def _evident_delimiter(sample: Sequence[str]) -> str | None:
 
 def _header_line(lines: Sequence[str], options: ReadOptions) -> int | None:
     """The first full-width line with a cell that the header must hold. Above it is a title."""
-    wanted = {fold(name) for name in options.landmarks}
+    wanted = {fold(name) for name in options.expected_columns}
     between = f"[{re.escape(options.delimiter or SEPARATORS)}]"
     rows = [[fold(cell.strip(' "\r\n')) for cell in re.split(between, line)] for line in lines]
     found = {

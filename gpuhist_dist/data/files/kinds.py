@@ -4,7 +4,7 @@ import enum
 import re
 from collections.abc import Callable
 
-from gpuhist_dist.data.files.cells import NUMBERS, PURE_KINDS, Kind, Look, Tally
+from gpuhist_dist.data.files.cells import NUMBERS, PURE_KINDS, CellPattern, Kind, Tally
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import TimeKind
 
@@ -43,7 +43,7 @@ def decide_kind(name: str, found: Tally, hint: Hint, place_of: Callable[[int], s
     if hint is Hint.TEXT:
         return Kind.TEXT
     if hint is Hint.CATEGORY:
-        return Kind.NUMBER if set(found.counts) == {Look.NUMBER} else Kind.TEXT
+        return Kind.NUMBER if set(found.counts) == {CellPattern.NUMBER} else Kind.TEXT
     if pure := found.pure_kind(ACCEPTED[hint]):
         return pure
     if hint is not Hint.NONE:
@@ -58,27 +58,29 @@ def decide_kind(name: str, found: Tally, hint: Hint, place_of: Callable[[int], s
     )
 
 
-def _complaint(cell: str, look: Look, meant: Kind) -> str:
-    if meant is Kind.TIME and look is Look.ODD_TIME:
+def _complaint(cell: str, look: CellPattern, meant: Kind) -> str:
+    if meant is Kind.TIME and look is CellPattern.ODD_TIME:
         return "is not a date in a known form; give its form, as in --date-format %d/%m/%Y"
-    if meant in (Kind.TIME, Kind.CLOCK) and look in (*NUMBERS, Look.ODD_NUMBER):
+    if meant in (Kind.TIME, Kind.CLOCK) and look in (*NUMBERS, CellPattern.ODD_NUMBER):
         form = ", or give its form, as in --date-format %Y%m%d" * (meant is Kind.TIME)
         return (
             f"is a number and not {NOUNS[meant]}; if it is a spreadsheet's serial number, "
             f"format the column there and save it again{form}"
         )
-    if look is Look.ODD_NUMBER and re.fullmatch(Look.NUMBER.value, cell, re.IGNORECASE):
+    if look is CellPattern.ODD_NUMBER and re.fullmatch(
+        CellPattern.NUMBER.value, cell, re.IGNORECASE
+    ):
         return "has a decimal point; write all numbers alike, or leave out --decimal-comma"
-    if look is Look.ODD_NUMBER:
+    if look is CellPattern.ODD_NUMBER:
         comma = "use --decimal-comma if that is one, or " * ("," in cell)
         return f"is not a plain number; {comma}remove its signs and separators"
-    if look in (Look.TIME, Look.ODD_TIME, Look.CLOCK):
+    if look in (CellPattern.TIME, CellPattern.ODD_TIME, CellPattern.CLOCK):
         return f"is a date or a time, where {NOUNS[meant]} is needed"
     return f"is not {NOUNS[meant]}; correct it, or use --missing {cell!r} if it means missing"
 
 
 def first_measure(found: Tally) -> tuple[int, str] | None:
     """The row and text of a number with a unit, if most of a column's cells are such."""
-    if found.count([Look.MEASURE]) <= found.count(found.others([Look.MEASURE])):
+    if found.count([CellPattern.MEASURE]) <= found.count(found.others([CellPattern.MEASURE])):
         return None
-    return found.first([Look.MEASURE])[:2]
+    return found.first([CellPattern.MEASURE])[:2]

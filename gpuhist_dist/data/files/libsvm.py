@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuhist_dist.data.files.cells import Look
+from gpuhist_dist.data.files.cells import CellPattern
 from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK, Span, spans
 from gpuhist_dist.data.files.listing import File
 from gpuhist_dist.data.files.plan import ENTRIES, FilePlan, ReadOptions
@@ -19,7 +19,7 @@ from gpuhist_dist.errors import DataError
 if TYPE_CHECKING:
     import scipy.sparse
 
-VALUE = f"({Look.NUMBER.value}|nan)"
+VALUE = f"({CellPattern.NUMBER.value}|nan)"
 HEAD = rf"(?i)^(?P<label>[^\s:]+)(?::(?P<weight>\S+))?(?:\s+qid:(?P<qid>\S+))?\s*(?P<{ENTRIES}>.*)$"
 FIRST_ROW = re.compile(r"[^\s,;:]+(:[^\s,;]+)?(\s+(qid|\d+):[^\s,;:]+)+\s*$")
 

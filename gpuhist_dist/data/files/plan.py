@@ -23,7 +23,7 @@ class ReadOptions:
     decimal_comma: bool = False
     date_format: str | None = None
     missing: tuple[str, ...] = ()
-    landmarks: tuple[str, ...] = ()  # names that the header is known to hold
+    expected_columns: tuple[str, ...] = ()  # names that the header is known to hold
     piece_bytes: int | None = PIECE_BYTES  # None reads each file whole
 
 

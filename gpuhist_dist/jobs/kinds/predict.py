@@ -16,7 +16,7 @@ from gpuhist_dist.data.files.kinds import QUANTITIES, Hint
 from gpuhist_dist.data.files.plan import ENTRIES
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.jobs import matching
-from gpuhist_dist.jobs.executor import Place
+from gpuhist_dist.jobs.executor import Executor
 from gpuhist_dist.jobs.models import load_booster
 from gpuhist_dist.jobs.monitor import Outcome
 from gpuhist_dist.jobs.output import Destination
@@ -32,7 +32,7 @@ PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 LANDMARKS = 50
 
 
-def predict_job(job: PredictJob, place: Place, destination: Destination) -> Outcome:
+def predict_job(job: PredictJob, place: Executor, destination: Destination) -> Outcome:
     destination.check_table_format()
     booster = load_booster(job.model, job.params)
     model, schema = booster._ensemble, booster._ensemble.schema

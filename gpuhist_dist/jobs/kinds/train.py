@@ -10,7 +10,7 @@ from gpuhist_dist.callback import EarlyStopping
 from gpuhist_dist.data.targets import TargetError
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.jobs.cutter import Cutter
-from gpuhist_dist.jobs.executor import Place
+from gpuhist_dist.jobs.executor import Executor
 from gpuhist_dist.jobs.monitor import Outcome
 from gpuhist_dist.jobs.output import Destination
 from gpuhist_dist.jobs.preparation import Prepared, prepare
@@ -18,7 +18,7 @@ from gpuhist_dist.jobs.recipe import Origin, Read
 from gpuhist_dist.jobs.spec import TrainJob
 
 
-def train_job(job: TrainJob, place: Place, destination: Destination) -> Outcome:
+def train_job(job: TrainJob, place: Executor, destination: Destination) -> Outcome:
     prepared = prepare(job, place)
     params, patience = prepared.task.params, job.early_stopping_rounds
     try:
@@ -44,7 +44,7 @@ def train_job(job: TrainJob, place: Place, destination: Destination) -> Outcome:
     return Outcome(destination.location, prepared.n_rows, params.objective, rounds, scores, history)
 
 
-def _in_the_files(error: TargetError, prepared: Prepared, place: Place) -> DataError:
+def _in_the_files(error: TargetError, prepared: Prepared, place: Executor) -> DataError:
     """Training counts rows after some were dropped, held out or moved: find the fault again."""
     for cutter, data in prepared.files:
         first_weights: dict[int, float] = {}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuhist_dist.backend import to_host
-from gpuhist_dist.collective.group import Alone
+from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.data.binning.binned import quantise
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.params import parse_params
@@ -24,7 +24,7 @@ def data_of(*columns, **more):
 
 
 def edges_of(shard, backend, group=None, **params):
-    cuts = quantise(shard, parse_params(params), backend, group or Alone()).cuts
+    cuts = quantise(shard, parse_params(params), backend, group or SingleRank()).cuts
     return [cuts.edges[at:][:count] for at, count in zip(cuts.starts, cuts.counts, strict=True)]
 
 

@@ -15,7 +15,7 @@ import pytest
 import scipy.sparse
 
 import gpuhist_dist as gh
-from gpuhist_dist.data.binning import binned as binning
+from gpuhist_dist.data.binning import binned
 from gpuhist_dist.errors import DataError, DeviceError, StorageError
 from tests.conftest import make_backend
 from tests.tree.growing import as_sparse, make_data
@@ -145,7 +145,7 @@ def test_threads_share_one_matrix(device, on_host):
 
 
 def test_a_fit_that_starts_while_another_moves_the_pages(device, monkeypatch):
-    train, bin_rows, models = matrix(kind=gh.QuantileDMatrix), binning.bin_rows, []
+    train, bin_rows, models = matrix(kind=gh.QuantileDMatrix), binned.bin_rows, []
     params = {"device": device}
     expected = raw(fit(params, train))
 
@@ -156,7 +156,7 @@ def test_a_fit_that_starts_while_another_moves_the_pages(device, monkeypatch):
             models[0] = raw(thread.submit(fit, params, train).result())
         return bin_rows(*args)
 
-    monkeypatch.setattr(binning, "bin_rows", interrupted)
+    monkeypatch.setattr(binned, "bin_rows", interrupted)
     assert [raw(fit(params | {"page_rows": 500}, train)), *models] == [expected] * 2
 
 

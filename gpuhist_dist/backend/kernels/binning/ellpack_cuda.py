@@ -4,14 +4,14 @@ from gpuhist_dist.backend.base import Array
 from gpuhist_dist.backend.records import GROUP_LANES, Edges, Page, Rows
 from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
 
-MOST_BLOCKS_IN_Y = 1024
+MAX_BLOCKS_IN_Y = 1024
 
 
 def fill_dense(
     gpu: Launcher, rows: Rows, edges: Edges, feature_at: Array, page: Page, first_row: int
 ) -> None:
     args = rows, edges, feature_at, page, first_row
-    if groups := min(-(-page.n_lanes // 32), MOST_BLOCKS_IN_Y):
+    if groups := min(-(-page.n_lanes // 32), MAX_BLOCKS_IN_Y):
         across = min(-(-rows.n_rows // 512), max(1, 6 * gpu.multiprocessors // groups))
         gpu.launch("ellpack.fill_narrow", (across, groups), 256, *args)
     gpu.launch("ellpack.fill_wide", gpu.grid(rows.n_rows * page.n_wide), 256, *args)
@@ -30,7 +30,7 @@ def copy_by_column(gpu: Launcher, page: Page) -> None:
 
 
 def pack_lanes(gpu: Launcher, page: Page, columns: Array, packed: Page) -> None:
-    groups = min(-(-packed.n_lanes // GROUP_LANES), MOST_BLOCKS_IN_Y)
+    groups = min(-(-packed.n_lanes // GROUP_LANES), MAX_BLOCKS_IN_Y)
     grid = -(-gpu.grid(4 * page.n_rows * groups) // groups), groups
     gpu.launch("ellpack.pack_lanes", grid, 256, page, columns, packed.narrow, packed.n_lanes)
 

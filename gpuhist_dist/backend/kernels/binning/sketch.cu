@@ -9,7 +9,7 @@ DEVICE i64 whole_weight(const float* weights, i64 row, double scale) {
 
 DEVICE bool weightless(const float* weights, i64 row) { return weights && weights[row] == 0.f; }
 
-struct Survey {
+struct ColumnStats {
   i64 count = 0, weight = 0, top_code = 0, first_bad = 0x7fffffffffffffffll;
 
   DEVICE void add(float value, bool categorical, i64 row_weight, i64 row) {
@@ -37,7 +37,7 @@ KERNEL(256) survey(Rows rows, i64 first_row, const float* weights, double weight
     FOR_EACH_WARP(row, rows.n_rows) {
       i64 weight = whole_weight(weights, row, weight_scale);
       for (i64 at = rows.row_start[row] + lane(); at < rows.row_start[row + 1]; at += 32) {
-        Survey cell;
+        ColumnStats cell;
         cell.add(rows.values[at], categorical[rows.features[at]], weight, first_row + row);
         cell.publish(totals, rows.n_features, rows.features[at]);
       }
@@ -51,7 +51,7 @@ KERNEL(256) survey(Rows rows, i64 first_row, const float* weights, double weight
   int feature = thread % rows.n_features;
   bool is_categorical = categorical[feature];
   const float* column = rows.values + feature * rows.column_stride;
-  Survey totals_here;
+  ColumnStats totals_here;
 #pragma unroll 4
   for (i64 row = thread / rows.n_features; row < rows.n_rows; row += rows_at_once)
     totals_here.add(column[row * rows.row_stride], is_categorical,
@@ -88,7 +88,7 @@ DEVICE void emit_row(const Rows& rows, i64 row, int row_number, i64* keys, int* 
 // A cell is drawn weight * rates[feature][0] + rates[feature][1] times, rounded at random. The
 // last pair of rates is the largest, with which most rows are passed over unread.
 KERNEL(256) draw_cells(Rows rows, i64 first_row, const float* weights, double weight_scale,
-                       const double* rates, i64 key, i64 most_copies, i64* keys, int* key_rows,
+                       const double* rates, i64 key, i64 max_copies, i64* keys, int* key_rows,
                        i64 capacity, i64* count, i64 rows_per_warp) {
   FOR_EACH_WARP(block, (rows.n_rows + rows_per_warp - 1) / rows_per_warp) {
     i64 first = block * rows_per_warp, mine = min(first + lane(), rows.n_rows - 1);
@@ -102,7 +102,7 @@ KERNEL(256) draw_cells(Rows rows, i64 first_row, const float* weights, double we
       emit_row(rows, first + owner, first_row + first + owner, keys, key_rows, capacity, count,
                [&](int feature, float) {
                  double copies = weight * rates[2 * feature] + rates[2 * feature + 1] + luck;
-                 return (int)min(copies, (double)most_copies);
+                 return (int)min(copies, (double)max_copies);
                });
     }
   }
@@ -133,21 +133,21 @@ DEVICE i64 run_end(const i64* keys, i64 at, i64 end) {
   return at + 1 == end || keys[at + 1] != keys[at] ? at + 1 : first_at_least(keys, at, end, keys[at] + 1);
 }
 
-// A feature with at most `most_values` values gets an edge at each, and is marked as `few`. Any
-// other gets up to `most_bins`, each taking an equal share of the keys that are left.
+// A feature with at most `max_values` values gets an edge at each, and is marked as `few`. Any
+// other gets up to `max_bins`, each taking an equal share of the keys that are left.
 KERNEL(32) divide_keys(const i64* keys, i64 n_keys, i64 first_feature, i64 n_features,
-                       i64 most_values, i64 most_bins, Edges edges, u8* few) {
+                       i64 max_values, i64 max_bins, Edges edges, u8* few) {
   FOR_EACH(i, n_features) {
     i64 feature = first_feature + i, begin = first_at_least(keys, 0, n_keys, feature << 32);
     i64 end = first_at_least(keys, begin, n_keys, (feature + 1) << 32), at = begin;
     float* out = edges.values + edges.start[feature];
     int count = 0;
-    for (; at < end && count < most_values; at = run_end(keys, at, end)) out[count++] = rank_float(keys[at]);
+    for (; at < end && count < max_values; at = run_end(keys, at, end)) out[count++] = rank_float(keys[at]);
     few[feature] = at == end;
     if (at < end)
       for (at = begin, count = 0; at < end; count++) {
         out[count] = rank_float(keys[at]);
-        i64 bins_left = most_bins - count, ideal = at + (end - at + bins_left - 1) / bins_left;
+        i64 bins_left = max_bins - count, ideal = at + (end - at + bins_left - 1) / bins_left;
         i64 after = run_end(keys, ideal - 1, end);
         i64 before = after == ideal ? at : first_at_least(keys, at, ideal, keys[ideal - 1]);
         at = before > at && ideal - before < after - ideal ? before : after;

@@ -43,13 +43,13 @@ def draw_cells(
     weight_scale: float,
     rates: Array,
     key: int,
-    most_copies: int,
+    max_copies: int,
     keys: Array,
     key_rows: Array | None,
     count: Array,
 ) -> None:
     key_rows = np.empty(0, np.int32) if key_rows is None else key_rows
-    args = rows, first_row, _readable(weights), weight_scale, rates, key, most_copies
+    args = rows, first_row, _readable(weights), weight_scale, rates, key, max_copies
     cpu.spread(_draw_cells, rows.n_rows, *args, keys, key_rows, count, cost=8)
 
 
@@ -70,13 +70,13 @@ def divide_keys(
     cpu: CpuBackend,
     keys: Array,
     features: range,
-    most_values: int,
-    most_bins: int,
+    max_values: int,
+    max_bins: int,
     edges: Edges,
     few: Array,
 ) -> None:
-    args = keys, features.start, most_values, most_bins, edges, few
-    cpu.spread(_divide_keys, len(features), *args, cost=most_bins)
+    args = keys, features.start, max_values, max_bins, edges, few
+    cpu.spread(_divide_keys, len(features), *args, cost=max_bins)
 
 
 def _readable(weights: Array | None) -> Array:
@@ -131,7 +131,7 @@ def _draw_cells(
     weight_scale: float,
     rates: Array,
     key: int,
-    most_copies: int,
+    max_copies: int,
     keys: Array,
     key_rows: Array,
     count: Array,
@@ -148,7 +148,7 @@ def _draw_cells(
                 if value != value:
                     continue
                 copies = weight * rates[feature, 0] + rates[feature, 1] + luck
-                after = at + i64(min(copies, f64(most_copies)))
+                after = at + i64(min(copies, f64(max_copies)))
                 for copy in range(at, min(after, len(keys)) if writing else 0):
                     keys[copy] = feature << 32 | float_rank(value)
                     if len(key_rows):
@@ -204,8 +204,8 @@ def _divide_keys(
     last: int,
     keys: Array,
     first_feature: int,
-    most_values: int,
-    most_bins: int,
+    max_values: int,
+    max_bins: int,
     edges: Edges,
     few: Array,
 ) -> None:
@@ -213,7 +213,7 @@ def _divide_keys(
         begin = _first_at_least(keys, i64(0), len(keys), feature << 32)
         end = _first_at_least(keys, begin, len(keys), (feature + 1) << 32)
         out, at, count = edges.start[feature], begin, 0
-        while at < end and count < most_values:
+        while at < end and count < max_values:
             edges.values[out + count] = rank_float(keys[at] & 0xFFFFFFFF)
             at, count = _first_at_least(keys, at, end, keys[at] + 1), count + 1
         few[feature] = at == end
@@ -221,7 +221,7 @@ def _divide_keys(
             at, count = begin, 0
         while at < end:
             edges.values[out + count] = rank_float(keys[at] & 0xFFFFFFFF)
-            bins_left = most_bins - count
+            bins_left = max_bins - count
             ideal = at + (end - at + bins_left - 1) // bins_left
             before = _first_at_least(keys, at, ideal, keys[ideal - 1])
             after = _first_at_least(keys, ideal, end, keys[ideal - 1] + 1)

@@ -30,13 +30,13 @@ def draw_cells(
     weight_scale: float,
     rates: Array,
     key: int,
-    most_copies: int,
+    max_copies: int,
     keys: Array,
     key_rows: Array | None,
     count: Array,
 ) -> None:
     rows_per_warp = min(32, max(1, rows.n_rows // (64 * gpu.multiprocessors)))
-    args = rows, first_row, weights, weight_scale, rates, key, most_copies, keys, key_rows
+    args = rows, first_row, weights, weight_scale, rates, key, max_copies, keys, key_rows
     grid = gpu.grid(32 * -(-rows.n_rows // rows_per_warp))
     gpu.launch("sketch.draw_cells", grid, 256, *args, len(keys), count, rows_per_warp)
 
@@ -58,10 +58,10 @@ def divide_keys(
     gpu: Launcher,
     keys: Array,
     features: range,
-    most_values: int,
-    most_bins: int,
+    max_values: int,
+    max_bins: int,
     edges: Edges,
     few: Array,
 ) -> None:
-    args = keys, len(keys), features.start, len(features), most_values, most_bins, edges, few
+    args = keys, len(keys), features.start, len(features), max_values, max_bins, edges, few
     gpu.launch("sketch.divide_keys", gpu.grid(len(features), 32), 32, *args)

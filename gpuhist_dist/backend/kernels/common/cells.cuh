@@ -38,20 +38,20 @@ DEVICE int bin_at(const Page& page, i64 row, int feature) {
   return bin == NARROW_MISSING ? WIDE_MISSING : bin;
 }
 
-DEVICE bool is_listed(const Growth& tree, int node, int category) {
+DEVICE bool is_listed(const TreeState& tree, int node, int category) {
   return category < 32 * tree.category_words &&
          tree.categories[node * tree.category_words + category / 32] >> category % 32 & 1;
 }
 
 // `feature` is the node's, as this page or these rows number it.
-DEVICE bool goes_left(const Page& page, const Growth& tree, int node, i64 row, int feature) {
+DEVICE bool goes_left(const Page& page, const TreeState& tree, int node, i64 row, int feature) {
   const Node& split = tree.nodes[node];
   int bin = bin_at(page, row, feature);
   if (bin == WIDE_MISSING) return split.missing_left;
   return split.bin < 0 ? !is_listed(tree, node, bin) : bin < split.bin;
 }
 
-DEVICE bool goes_left(const Rows& rows, const Growth& tree, int node, i64 row, int feature) {
+DEVICE bool goes_left(const Rows& rows, const TreeState& tree, int node, i64 row, int feature) {
   const Node& split = tree.nodes[node];
   float value = value_at(rows, row, feature);
   if (value != value) return split.missing_left;

@@ -11,9 +11,9 @@ from gpuhist_dist.backend.records import (
     GROUP_LANES,
     NARROW_MISSING,
     WIDE_MISSING,
-    Growth,
     Page,
     Rows,
+    TreeState,
 )
 from gpuhist_dist.backend.runtime.cpu.jit import HELPER_OPTIONS, f32, helper, i64
 
@@ -74,14 +74,14 @@ def bin_at(page: Page, row: int, feature: int) -> int:
 
 
 @helper
-def is_listed(tree: Growth, node: int, category: int) -> bool:
+def is_listed(tree: TreeState, node: int, category: int) -> bool:
     if category >= 32 * tree.category_words:
         return False
     word = i64(tree.categories[node * tree.category_words + (category >> 5)])
     return word >> (category & 31) & 1 == 1
 
 
-def goes_left(source: Page | Rows, tree: Growth, node: int, row: int, feature: int) -> bool:
+def goes_left(source: Page | Rows, tree: TreeState, node: int, row: int, feature: int) -> bool:
     """`feature` is the node's, as the source numbers it. Compiled code gets a form from below."""
     raise NotImplementedError
 
@@ -91,7 +91,7 @@ def _goes_left(source: Any, tree: Any, node: Any, row: Any, feature: Any) -> Any
     return _bin_goes_left if source.instance_class is Page else _value_goes_left
 
 
-def _bin_goes_left(source: Page, tree: Growth, node: int, row: int, feature: int) -> bool:
+def _bin_goes_left(source: Page, tree: TreeState, node: int, row: int, feature: int) -> bool:
     split = tree.nodes[node]
     bin = bin_at(source, row, feature)
     if bin == WIDE_MISSING:
@@ -99,7 +99,7 @@ def _bin_goes_left(source: Page, tree: Growth, node: int, row: int, feature: int
     return not is_listed(tree, node, bin) if split.bin < 0 else bin < split.bin
 
 
-def _value_goes_left(source: Rows, tree: Growth, node: int, row: int, feature: int) -> bool:
+def _value_goes_left(source: Rows, tree: TreeState, node: int, row: int, feature: int) -> bool:
     split = tree.nodes[node]
     value = value_at(source, row, feature)
     if value != value:

@@ -5,7 +5,7 @@
 #define TERM squared
 #endif
 
-constexpr float LEAST_PROBABILITY = 1e-16f;
+constexpr float MIN_PROBABILITY = 1e-16f;
 
 DEVICE float squared(float score, float label, float) { return (label - score) * (label - score); }
 DEVICE float absolute(float score, float label, float) { return fabsf(label - score); }
@@ -13,7 +13,7 @@ DEVICE float root_absolute(float score, float label, float) { return sqrtf(fabsf
 DEVICE float relative(float score, float label, float) { return fabsf((label - score) / label); }
 DEVICE float wrong_side(float score, float label, float threshold) { return score > threshold ? 1.f - label : label; }
 DEVICE float different(float score, float label, float) { return score == label ? 0.f : 1.f; }
-DEVICE float surprise(float score, float, float) { return -log32(at_least(score, LEAST_PROBABILITY)); }
+DEVICE float surprise(float score, float, float) { return -log32(at_least(score, MIN_PROBABILITY)); }
 
 DEVICE float squared_log(float score, float label, float) {
   return squared(log1p32(score), log1p32(label), 0.f);
@@ -63,7 +63,7 @@ DEVICE double log_factorial(double count) {
 
 // In float64, because with large counts the three parts nearly cancel.
 DEVICE float poisson(float score, float label, float) {
-  double mean = at_least(score, LEAST_PROBABILITY), count = label;
+  double mean = at_least(score, MIN_PROBABILITY), count = label;
   return (float)(log_factorial(count) + mean - count * log64(mean));
 }
 

@@ -19,7 +19,7 @@ from gpuhist_dist.backend.kernels.common.elementary_cpu import (
 from gpuhist_dist.backend.runtime.cpu.jit import f32, f64, helper
 from gpuhist_dist.backend.runtime.cpu.specialise import specialised
 
-LEAST_PROBABILITY = f32(1e-16)
+MIN_PROBABILITY = f32(1e-16)
 TERM: Any = None
 
 
@@ -68,7 +68,7 @@ def different(score: float, label: float, _: float) -> float:
 
 @helper
 def surprise(score: float, label: float, _: float) -> float:
-    return -log32(at_least(score, LEAST_PROBABILITY))
+    return -log32(at_least(score, MIN_PROBABILITY))
 
 
 @helper
@@ -130,5 +130,5 @@ def log_factorial(count: float) -> float:
 
 @helper
 def poisson(score: float, label: float, _: float) -> float:
-    mean, count = f64(at_least(score, LEAST_PROBABILITY)), f64(label)
+    mean, count = f64(at_least(score, MIN_PROBABILITY)), f64(label)
     return f32(log_factorial(count) + mean - count * log64(mean))

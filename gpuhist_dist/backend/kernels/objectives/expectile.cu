@@ -2,12 +2,12 @@
 // is, through a softplus, the gap to the next.
 #include "common/elementary.cuh"
 
-constexpr float LEAST_GAP = 1e-6f;
+constexpr float MIN_GAP = 1e-6f;
 
 KERNEL(256) stack_gaps(const float* margins, i64 rows, i64 outputs, float* out) {
   FOR_EACH(row, rows) {
     float level = out[row] = margins[row];
-    for (i64 k = 1; k < outputs; k++) out[k * rows + row] = level += LEAST_GAP + softplus32(margins[k * rows + row]);
+    for (i64 k = 1; k < outputs; k++) out[k * rows + row] = level += MIN_GAP + softplus32(margins[k * rows + row]);
   }
 }
 

@@ -5,7 +5,7 @@ from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, ZERO, sigmoid32, softplus32
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32
 
-LEAST_GAP = f32(1e-6)
+MIN_GAP = f32(1e-6)
 
 
 def stack_gaps(cpu: CpuBackend, margins: Array, out: Array) -> None:
@@ -22,7 +22,7 @@ def _stack(begin: int, end: int, margins: Array, out: Array) -> None:
     for row in range(begin, end):
         out[0, row] = margins[0, row]
         for k in range(1, len(margins)):
-            out[k, row] = out[k - 1, row] + (LEAST_GAP + softplus32(margins[k, row]))
+            out[k, row] = out[k - 1, row] + (MIN_GAP + softplus32(margins[k, row]))
 
 
 @bare

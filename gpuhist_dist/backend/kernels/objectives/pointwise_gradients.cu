@@ -5,7 +5,7 @@
 #define LOSS squared
 #endif
 
-constexpr float LEAST_HESSIAN = 1e-16f;
+constexpr float MIN_HESSIAN = 1e-16f;
 
 DEVICE float2 scaled_if_positive(float gradient, float hessian, float label, float scale) {
   float factor = label == 1.f ? scale : 1.f;
@@ -18,7 +18,7 @@ DEVICE float2 squared(float margin, float label, float positive_scale) {
 
 DEVICE float2 logistic(float margin, float label, float positive_scale) {
   float p = sigmoid32(margin);
-  return scaled_if_positive(p - label, at_least(p * (1.f - p), LEAST_HESSIAN), label, positive_scale);
+  return scaled_if_positive(p - label, at_least(p * (1.f - p), MIN_HESSIAN), label, positive_scale);
 }
 
 DEVICE float2 gamma_deviance(float margin, float label, float positive_scale) {
@@ -65,7 +65,7 @@ DEVICE float2 tweedie(float margin, float label, float power) {
 
 DEVICE float2 hinge(float margin, float label, float) {
   float sign = label * 2.f - 1.f;
-  return margin * sign < 1.f ? make_float2(-sign, 1.f) : make_float2(0.f, LEAST_HESSIAN);
+  return margin * sign < 1.f ? make_float2(-sign, 1.f) : make_float2(0.f, MIN_HESSIAN);
 }
 
 KERNEL(256) pointwise_gradients(const float* margins, const float* labels, const float* weights,

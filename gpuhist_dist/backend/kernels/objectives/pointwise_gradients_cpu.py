@@ -20,7 +20,7 @@ from gpuhist_dist.backend.runtime.cpu.jit import f32, helper
 from gpuhist_dist.backend.runtime.cpu.specialise import specialised
 
 Pair = tuple[float, float]
-LEAST_HESSIAN = f32(1e-16)
+MIN_HESSIAN = f32(1e-16)
 LOSS: Any = None
 
 
@@ -65,7 +65,7 @@ def squared(margin: float, label: float, positive_scale: float) -> Pair:
 @helper
 def logistic(margin: float, label: float, positive_scale: float) -> Pair:
     p = sigmoid32(margin)
-    hessian = at_least(p * (ONE - p), LEAST_HESSIAN)
+    hessian = at_least(p * (ONE - p), MIN_HESSIAN)
     return scaled_if_positive(p - label, hessian, label, positive_scale)
 
 
@@ -123,4 +123,4 @@ def tweedie(margin: float, label: float, power: float) -> Pair:
 @helper
 def hinge(margin: float, label: float, _: float) -> Pair:
     sign = label * TWO - ONE
-    return (-sign, ONE) if margin * sign < ONE else (ZERO, LEAST_HESSIAN)
+    return (-sign, ONE) if margin * sign < ONE else (ZERO, MIN_HESSIAN)

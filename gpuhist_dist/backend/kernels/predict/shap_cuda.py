@@ -6,7 +6,7 @@ from gpuhist_dist.backend.records import Rows
 from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
 
 THREADS = 128
-MOST_BLOCKS_IN_Y = 65_535
+MAX_BLOCKS_IN_Y = 65_535
 SHALLOW = 16
 
 
@@ -56,6 +56,6 @@ def _over_trees(
     **defines: int,
 ) -> None:
     n_rows = values.shape[1]
-    grid = -(-n_rows // THREADS), min(forest.n_trees, MOST_BLOCKS_IN_Y)
+    grid = -(-n_rows // THREADS), min(forest.n_trees, MAX_BLOCKS_IN_Y)
     defines |= {"WIDE": forest.wide, "CATEGORICAL": int(len(forest.sets) > 0)}
     gpu.launch(kernel, grid, THREADS, forest, covers, values, n_rows, sums, **defines)

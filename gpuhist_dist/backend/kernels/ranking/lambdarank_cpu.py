@@ -19,7 +19,7 @@ from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64, jit
 
 PAIRWISE, NDCG, AVERAGE_PRECISION = range(3)
 METRICS = ("pairwise", "ndcg", "average_precision")
-LEAST_BIAS, COST_UNIT, PULL_UNIT = f32(1e-16), f32(2**24), f32(2**32)
+MIN_BIAS, COST_UNIT, PULL_UNIT = f32(1e-16), f32(2**24), f32(2**32)
 
 
 def pull_top_pairs(cpu: CpuBackend, metric: str, pairing: Pairing, scores: Array) -> None:
@@ -101,11 +101,11 @@ def _add_pair(
     high_at, low_at = p.order[better] - p.starts[query], p.order[worse] - p.starts[query]
     if max(high_at, low_at) < p.tracked:
         high, low, cost = p.bias[0, high_at], p.bias[1, low_at], softplus32(lead) * weight
-        if low >= LEAST_BIAS:
+        if low >= MIN_BIAS:
             p.costs[0, high_at] += _fixed(cost / low, COST_UNIT)
-        if high >= LEAST_BIAS:
+        if high >= MIN_BIAS:
             p.costs[1, low_at] += _fixed(cost / high, COST_UNIT)
-        if low >= LEAST_BIAS and high >= LEAST_BIAS:
+        if low >= MIN_BIAS and high >= MIN_BIAS:
             weight /= high * low
     doubt = sigmoid32(-lead)
     pull = _fixed(doubt * weight, PULL_UNIT)

@@ -17,18 +17,18 @@ DEVICE void sort_keys(i64* keys, int count) {
 }
 
 // sorted: [task][bin], each category's number under the rank of its weight.
-KERNEL(1024) scan_categories(Growth tree, Histograms sums, i64 onehot_below, i64 listed_below,
+KERNEL(1024) scan_categories(TreeState tree, Histograms sums, i64 onehot_below, i64 listed_below,
                              i64 shared_keys, i64* sorted, Split* found) {
   extern __shared__ i64 fast_keys[];
   __shared__ int n_held;
   int task_number = blockIdx.y, place = blockIdx.x;
   const Column column = sums.columns[place];
   if (task_number >= tree.progress->n_tasks || !column.categorical || !column.bins || column.part != sums.own_part) return;
-  const Task task = tree.tasks[task_number];
+  const NodeToEvaluate task = tree.tasks[task_number];
   const TaskBins bins(sums, task, column);
 
   if (may_use(tree, task_number, column.feature)) {
-    const Rules rules = *tree.rules;
+    const ScaledParams rules = *tree.rules;
     const Parent parent(tree.nodes[task.node]);
     i64* result = sorted + task_number * sums.part_bins + column.offset;
     i64* keys = column.bins <= shared_keys ? fast_keys : result;
@@ -37,7 +37,7 @@ KERNEL(1024) scan_categories(Growth tree, Histograms sums, i64 onehot_below, i64
     FOR_BLOCK(category, column.bins) {
       Sums cell = bins[category];
       if (is_empty(cell)) continue;
-      float weight = cell.h < rules.least_h ? 0.f : leaf_weight(rules, cell, -FLOAT_MAX, FLOAT_MAX);
+      float weight = cell.h < rules.min_h ? 0.f : leaf_weight(rules, cell, -FLOAT_MAX, FLOAT_MAX);
       keys[atomicAdd(&n_held, 1)] = (i64)float_rank(weight) << 16 | category;
     }
     __syncthreads();

@@ -7,13 +7,13 @@ from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX, float_rank
 from gpuhist_dist.backend.kernels.splits.gain_cpu import leaf_weight, may_use, split_gain
 from gpuhist_dist.backend.kernels.splits.task_bins_cpu import fetch_bins
-from gpuhist_dist.backend.records import Growth, Histograms
+from gpuhist_dist.backend.records import Histograms, TreeState
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64
 
 
 def scan_categories(
     cpu: CpuBackend,
-    tree: Growth,
+    tree: TreeState,
     sums: Histograms,
     onehot_below: int,
     listed_below: int,
@@ -51,7 +51,7 @@ def _sort(keys: Array, count: int) -> None:
 def _scan_categories(
     part: int,
     parts: int,
-    tree: Growth,
+    tree: TreeState,
     sums: Histograms,
     onehot_below: int,
     listed_below: int,
@@ -75,9 +75,7 @@ def _scan_categories(
                 g, h = bins[2 * category], bins[2 * category + 1]
                 if g | h:
                     weight = leaf_weight(rules, g, h, -FLOAT_MAX, FLOAT_MAX)
-                    keys[count] = (
-                        float_rank(f32(0) if h < rules.least_h else weight) << 16 | category
-                    )
+                    keys[count] = float_rank(f32(0) if h < rules.min_h else weight) << 16 | category
                     count += 1
             _sort(keys, count)
 

@@ -1,13 +1,13 @@
 """Launches category_scan.cu."""
 
 from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.records import Growth, Histograms
+from gpuhist_dist.backend.records import Histograms, TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
 
 
 def scan_categories(
     gpu: Launcher,
-    tree: Growth,
+    tree: TreeState,
     sums: Histograms,
     onehot_below: int,
     listed_below: int,

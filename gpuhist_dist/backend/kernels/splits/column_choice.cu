@@ -28,7 +28,7 @@ DEVICE void keep_lowest(u8* allowed, int n_features, i64 key, const float* weigh
 }
 
 // A count of 0 means no sampling. members: [set][feature]. Bit 1 of `allowed` is scratch.
-KERNEL(256) allow_features(Growth tree, const u8* in_tree, const float* weights, i64 per_level,
+KERNEL(256) allow_features(TreeState tree, const u8* in_tree, const float* weights, i64 per_level,
                            i64 per_node, const u8* members, i64 n_sets) {
   if (blockIdx.x >= tree.progress->n_tasks) return;
   const Node& node = tree.nodes[tree.tasks[blockIdx.x].node];

@@ -5,12 +5,12 @@ import numpy as np
 from gpuhist_dist.backend.base import Array
 from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.random_keys import derive_keys, keep_lowest
-from gpuhist_dist.backend.records import Growth
+from gpuhist_dist.backend.records import TreeState
 
 
 def allow_features(
     cpu: CpuBackend,
-    tree: Growth,
+    tree: TreeState,
     in_tree: Array,
     weights: Array,
     per_level: int,
@@ -30,7 +30,7 @@ def allow_features(
     tree.allowed[: allowed.size] = allowed.reshape(-1)
 
 
-def _compatible(tree: Growth, parents: Array, members: Array) -> Array:
+def _compatible(tree: TreeState, parents: Array, members: Array) -> Array:
     """The features on each path, and those of the sets that hold the whole path."""
     on_path = np.repeat(parents[:, None] < 0, tree.n_features, axis=1)
     holds_path = np.ones((len(parents), len(members)), bool)

@@ -1,13 +1,13 @@
 """Launches column_choice.cu."""
 
 from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.records import Growth
+from gpuhist_dist.backend.records import TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
 
 
 def allow_features(
     gpu: Launcher,
-    tree: Growth,
+    tree: TreeState,
     in_tree: Array,
     weights: Array,
     per_level: int,

@@ -4,11 +4,11 @@
 // the chunks, `join_chunks` turns those into starting points, and a second sweep weighs the splits.
 #include "splits/gain.cuh"
 
-constexpr int WARPS = 8, MOST_TASKS = 128;
+constexpr int WARPS = 8, MAX_TASKS = 128;
 constexpr i64 NO_VALUE = -1;
 
 // One 16-byte fetch then gives a row's gradient, hessian and task, or -1 for a row with no part.
-KERNEL(256) label_rows(Growth tree, const float2* pairs, const int* positions, i64 n_rows, int4* labels) {
+KERNEL(256) label_rows(TreeState tree, const float2* pairs, const int* positions, i64 n_rows, int4* labels) {
   const float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
   const int n_tasks = tree.progress->n_tasks;
   FOR_EACH(row, n_rows) {
@@ -37,18 +37,18 @@ DEVICE float between(float low, float high) {
 }
 
 // running, totals: [chunk][task]. Without `totals` this is the first sweep.
-KERNEL(32 * WARPS) sweep_chunks(Growth tree, const Chunk* chunks, i64 n_chunks, const u32* ranks,
+KERNEL(32 * WARPS) sweep_chunks(TreeState tree, const Chunk* chunks, i64 n_chunks, const u32* ranks,
                                 const int* rows, const int4* labels, const u8* in_tree, i64 tasks,
                                 Running* running, const Running* totals, Split* found) {
-  __shared__ Running all_sums[WARPS][MOST_TASKS];
-  __shared__ u64 all_best[WARPS][MOST_TASKS];
+  __shared__ Running all_sums[WARPS][MAX_TASKS];
+  __shared__ u64 all_best[WARPS][MAX_TASKS];
   Running* sums = all_sums[threadIdx.x / 32];
   u64* best = all_best[threadIdx.x / 32];
   const i64 number = (i64)blockIdx.x * WARPS + threadIdx.x / 32;
   const int n_tasks = tree.progress->n_tasks;
   if (number >= n_chunks || !n_tasks) return;
   const Chunk chunk = chunks[number];
-  const Rules rules = *tree.rules;
+  const ScaledParams rules = *tree.rules;
   const int direction = tree.monotone[chunk.feature], count = in_tree[chunk.feature] ? chunk.count : 0;
   for (int task = lane(); task < n_tasks; task += 32) {
     sums[task] = totals ? running[number * tasks + task] : Running{0, 0, NO_VALUE};
@@ -98,7 +98,7 @@ KERNEL(32 * WARPS) sweep_chunks(Growth tree, const Chunk* chunks, i64 n_chunks, 
     for (int task = lane(); task < n_tasks; task += 32) running[number * tasks + task] = sums[task];
 }
 
-KERNEL(128) join_chunks(Growth tree, const Chunk* chunks, i64 n_chunks, i64 tasks, Running* running, Running* totals) {
+KERNEL(128) join_chunks(TreeState tree, const Chunk* chunks, i64 n_chunks, i64 tasks, Running* running, Running* totals) {
   FOR_EACH(i, n_chunks * tasks) {
     int first = i / tasks, task = i % tasks, last = chunks[first].last_chunk;
     if (chunks[first].first_chunk != first || task >= tree.progress->n_tasks) continue;

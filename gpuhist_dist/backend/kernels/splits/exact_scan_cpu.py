@@ -10,7 +10,7 @@ from gpuhist_dist.backend.kernels.splits.gain_cpu import (
     offer,
     split_gain,
 )
-from gpuhist_dist.backend.records import Growth, SortedColumns
+from gpuhist_dist.backend.records import SortedColumns, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import prefetch
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64
 
@@ -19,14 +19,14 @@ ROWS_AHEAD = 16
 
 
 def label_rows(
-    cpu: CpuBackend, tree: Growth, pairs: Array, positions: Array, labels: Array
+    cpu: CpuBackend, tree: TreeState, pairs: Array, positions: Array, labels: Array
 ) -> None:
     cpu.spread(_label_rows, len(pairs), tree, pairs, positions, labels, cost=2)
 
 
 def scan_columns(
     cpu: CpuBackend,
-    tree: Growth,
+    tree: TreeState,
     columns: SortedColumns,
     labels: Array,
     in_tree: Array,
@@ -41,7 +41,7 @@ def scan_columns(
 
 @bare
 def _label_rows(
-    begin: int, end: int, tree: Growth, pairs: Array, positions: Array, labels: Array
+    begin: int, end: int, tree: TreeState, pairs: Array, positions: Array, labels: Array
 ) -> None:
     rules, n_tasks = tree.rules[0], tree.progress[0].n_tasks
     for row in range(begin, end):
@@ -64,7 +64,7 @@ def _threshold(last_rank: int, rank: int) -> float:
 def _scan_columns(
     begin: int,
     end: int,
-    tree: Growth,
+    tree: TreeState,
     columns: SortedColumns,
     labels: Array,
     in_tree: Array,

@@ -20,17 +20,17 @@ DEVICE int2 fixed_point(float2 pair, float g_scale, float h_scale) {
 
 DEVICE float shrunk(float g, float alpha) { return fmaxf(g - alpha, 0.f) + fminf(g + alpha, 0.f); }
 
-DEVICE float leaf_weight(const Rules& rules, Sums sums, float lower, float upper) {
+DEVICE float leaf_weight(const ScaledParams& rules, Sums sums, float lower, float upper) {
   float weight = sums.h > 0 ? -shrunk(sums.g, rules.reg_alpha) / ((float)sums.h + rules.reg_lambda) : 0.f;
   return weight < lower ? lower : weight > upper ? upper : weight;
 }
 
 // Twice the fall in loss that a leaf gives, at the best weight or at a given one.
-DEVICE float free_score(const Rules& rules, Sums sums) {
+DEVICE float free_score(const ScaledParams& rules, Sums sums) {
   float g = shrunk(sums.g, rules.reg_alpha);
   return g * g / ((float)sums.h + rules.reg_lambda);
 }
-DEVICE float score_at(const Rules& rules, Sums sums, float weight) {
+DEVICE float score_at(const ScaledParams& rules, Sums sums, float weight) {
   float linear = (float)sums.g * weight + rules.reg_alpha * fabsf(weight);
   return -(2.f * linear + ((float)sums.h + rules.reg_lambda) * weight * weight);
 }
@@ -43,9 +43,9 @@ struct Parent {
 };
 
 // 0 for an illegal split.
-DEVICE float split_gain(const Rules& rules, const Parent& parent, Sums left, int direction) {
+DEVICE float split_gain(const ScaledParams& rules, const Parent& parent, Sums left, int direction) {
   Sums right = parent.total - left;
-  if (left.h < rules.least_h || right.h < rules.least_h) return 0.f;
+  if (left.h < rules.min_h || right.h < rules.min_h) return 0.f;
   if (!rules.bounded) return free_score(rules, left) + free_score(rules, right) - parent.score;
   float low = leaf_weight(rules, left, parent.lower, parent.upper);
   float high = leaf_weight(rules, right, parent.lower, parent.upper);
@@ -66,12 +66,12 @@ DEVICE bool beats(const Split& a, const Split& b) {
   return candidate_rank(0.f, a.missing_left, a.bin) > candidate_rank(0.f, b.missing_left, b.bin);
 }
 
-DEVICE bool may_use(const Growth& tree, int task, int feature) {
+DEVICE bool may_use(const TreeState& tree, int task, int feature) {
   return !tree.allowed || tree.allowed[task * tree.n_features + feature];
 }
 
 // Needs the node's bounds.
-DEVICE void set_sums(const Rules& rules, Node& node, Sums sums) {
+DEVICE void set_sums(const ScaledParams& rules, Node& node, Sums sums) {
   node.g = sums.g, node.h = sums.h;
   node.weight = leaf_weight(rules, sums, node.lower, node.upper);
   node.score = rules.bounded ? score_at(rules, sums, node.weight) : sums.h > 0 ? free_score(rules, sums) : 0.f;

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhist_dist.backend.records import Growth
+from gpuhist_dist.backend.records import TreeState
 from gpuhist_dist.backend.runtime.cpu.jit import f32, float_bits, helper, i64
 
 Record = Any  # one element of an array of records
@@ -43,7 +43,7 @@ def score_at(rules: Record, g: int, h: int, weight: float) -> float:
 def split_gain(rules: Record, parent: Record, left_g: int, left_h: int, direction: int) -> float:
     """0 for an illegal split."""
     right_g, right_h = parent.g - left_g, parent.h - left_h
-    if left_h < rules.least_h or right_h < rules.least_h:
+    if left_h < rules.min_h or right_h < rules.min_h:
         return f32(0)
     if not rules.bounded:
         children = free_score(rules, left_g, left_h) + free_score(rules, right_g, right_h)
@@ -91,7 +91,7 @@ def beats(a: Record, b: Record) -> bool:
 
 
 @helper
-def may_use(tree: Growth, task: int, feature: int) -> bool:
+def may_use(tree: TreeState, task: int, feature: int) -> bool:
     return not len(tree.allowed) or tree.allowed[task * tree.n_features + feature] != 0
 
 

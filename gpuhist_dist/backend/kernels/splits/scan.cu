@@ -5,18 +5,18 @@
 constexpr int EACH = 2;  // one 32-byte sector
 
 // Both tasks of a split are in one block, since they read the same build.
-KERNEL(128) scan_bins(Growth tree, Histograms sums, const float* edges, Split* found) {
+KERNEL(128) scan_bins(TreeState tree, Histograms sums, const float* edges, Split* found) {
   int task_number = 2 * blockIdx.y + threadIdx.x / 32 % 2, place = 2 * blockIdx.x + threadIdx.x / 64;
   if (task_number >= tree.progress->n_tasks || place >= sums.n_columns) return;
   const Column column = sums.columns[place];
-  const Task task = tree.tasks[task_number];
+  const NodeToEvaluate task = tree.tasks[task_number];
   Split* out = found + task_number * sums.n_columns + place;
   if (!column.bins || column.part != sums.own_part || column.categorical) {
     if (!lane()) *out = {};
     return;
   }
   const TaskBins bins(sums, task, column);
-  const Rules rules = *tree.rules;
+  const ScaledParams rules = *tree.rules;
   const Parent parent(tree.nodes[task.node]);
   const int direction = tree.monotone[column.feature];
   const bool allowed = may_use(tree, task_number, column.feature);

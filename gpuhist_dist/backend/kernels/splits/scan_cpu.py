@@ -6,13 +6,13 @@ from gpuhist_dist.backend.base import Array
 from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.splits.gain_cpu import clear_split, may_use, offer, split_gain
 from gpuhist_dist.backend.kernels.splits.task_bins_cpu import fetch_bins
-from gpuhist_dist.backend.records import WIDE_MISSING, Growth, Histograms
+from gpuhist_dist.backend.records import WIDE_MISSING, Histograms, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load
 from gpuhist_dist.backend.runtime.cpu.jit import bare, i64
 
 
 def scan_bins(
-    cpu: CpuBackend, tree: Growth, sums: Histograms, edges: Array, found: Array, tasks: int
+    cpu: CpuBackend, tree: TreeState, sums: Histograms, edges: Array, found: Array, tasks: int
 ) -> None:
     parts = cpu.parts(4 * tasks * sums.part_bins)
     bins = np.empty((parts, 2 * min(sums.part_bins, WIDE_MISSING)), np.int64)
@@ -22,7 +22,13 @@ def scan_bins(
 
 @bare
 def _scan_bins(
-    part: int, parts: int, tree: Growth, sums: Histograms, edges: Array, found: Array, bins: Array
+    part: int,
+    parts: int,
+    tree: TreeState,
+    sums: Histograms,
+    edges: Array,
+    found: Array,
+    bins: Array,
 ) -> None:
     rules = tree.rules[0]
     for number in range(tree.progress[0].n_tasks):

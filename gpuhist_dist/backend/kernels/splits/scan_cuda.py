@@ -1,12 +1,12 @@
 """Launches scan.cu."""
 
 from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.records import Growth, Histograms
+from gpuhist_dist.backend.records import Histograms, TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
 
 
 def scan_bins(
-    gpu: Launcher, tree: Growth, sums: Histograms, edges: Array, found: Array, tasks: int
+    gpu: Launcher, tree: TreeState, sums: Histograms, edges: Array, found: Array, tasks: int
 ) -> None:
     grid = -(-sums.n_columns // 2), -(-tasks // 2)
     gpu.launch("scan.scan_bins", grid, 128, tree, sums, edges, found)

@@ -5,7 +5,7 @@ struct TaskBins {
   const longlong2 *built, *parent;
   longlong2* kept;  // may be `parent`, so a bin is not read again once it is kept
 
-  DEVICE TaskBins(const Histograms& sums, const Task& task, const Column& column) {
+  DEVICE TaskBins(const Histograms& sums, const NodeToEvaluate& task, const Column& column) {
     longlong2* cache = (longlong2*)sums.cache + column.offset;
     int width = sums.width, part = task.build / width * (int)sums.parts + column.part;
     built = (const longlong2*)sums.built + (part * width + task.build % width) * sums.part_bins + column.offset;

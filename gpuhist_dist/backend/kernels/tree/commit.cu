@@ -1,10 +1,10 @@
 // The end of a step: each task's best split goes into its node, and the growth policy chooses the
-// nodes to split next, which makes the next step's work. All but `propose` run as one block.
+// nodes to split next, which makes the next step's work. All but `select_best_splits` run as one block.
 #include "common/counter.cuh"
 #include "splits/gain.cuh"
 
 // found: [task][n_found]. Writes this rank's best, and zeros in the other ranks' places.
-KERNEL(256) propose(Growth tree, const Split* found, i64 n_found, const i64* sorted_keys,
+KERNEL(256) select_best_splits(TreeState tree, const Split* found, i64 n_found, const i64* sorted_keys,
                     i64 keys_per_task, Proposals proposals) {
   __shared__ int warp_best[8];
   int task = blockIdx.x, best = -1;
@@ -41,10 +41,10 @@ KERNEL(256) propose(Growth tree, const Split* found, i64 n_found, const i64* sor
   }
 }
 
-DEVICE bool children_are_final(const Growth& tree, int depth) { return depth + 1 >= tree.max_depth; }
+DEVICE bool children_are_final(const TreeState& tree, int depth) { return depth + 1 >= tree.max_depth; }
 
 // Stores the best proposals, and frees the histograms that no subtraction will need.
-DEVICE void accept_proposals(const Growth& tree, const Proposals& proposals, Progress& progress) {
+DEVICE void accept_proposals(const TreeState& tree, const Proposals& proposals, TreeCounters& progress) {
   for (int first = 0; first < progress.n_tasks; first += blockDim.x) {
     int task = first + threadIdx.x, freed = -1;
     if (task < progress.n_tasks) {
@@ -54,7 +54,7 @@ DEVICE void accept_proposals(const Growth& tree, const Proposals& proposals, Pro
         if (beats(offers[rank], offers[winner])) winner = rank;
       const Split split = offers[winner];
       Node& node = tree.nodes[number];
-      bool worthwhile = split.gain > tree.rules->least_gain && (tree.prunes_late || split.gain >= tree.rules->gamma);
+      bool worthwhile = split.gain > tree.rules->min_gain && (tree.prunes_late || split.gain >= tree.rules->gamma);
       if (!worthwhile || children_are_final(tree, node.depth)) freed = node.slot, node.slot = -1;
       if (worthwhile) {
         node.gain = split.gain, node.feature = split.feature, node.missing_left = split.missing_left;
@@ -87,22 +87,22 @@ struct Demand {
 };
 constexpr i64 SPLIT_ONLY = 1;
 
-DEVICE i64 demand_of(const Growth& tree, const Node& node) {
+DEVICE i64 demand_of(const TreeState& tree, const Node& node) {
   if (children_are_final(tree, node.depth)) return SPLIT_ONLY;
   i64 builds = node.slot < 0 ? 2 : 1, slots = children_are_final(tree, node.depth + 1) ? 0 : builds;
   return 1 | 1 << 16 | builds << 32 | slots << 48;
 }
 
-DEVICE void grant(Progress& progress, Demand total) {
+DEVICE void grant(TreeCounters& progress, Demand total) {
   progress.n_nodes += 2 * total.splits(), progress.n_routed += total.routed();
   progress.n_tasks += 2 * total.routed(), progress.n_builds += total.builds();
   progress.n_free = max(progress.n_free - total.slots(), 0);
 }
 
 // Gives a node its children and, if it asks, their work. Other threads' demands come `before`.
-DEVICE void expand(const Growth& tree, Progress at, Demand before, Demand own, int number) {
+DEVICE void expand(const TreeState& tree, TreeCounters at, Demand before, Demand own, int number) {
   grant(at, before);
-  const Rules rules = *tree.rules;
+  const ScaledParams rules = *tree.rules;
   const Node parent = tree.nodes[number];
   const Sums sums[2] = {{parent.left_g, parent.left_h}, {parent.g - parent.left_g, parent.h - parent.left_h}};
   const int direction = tree.monotone[parent.feature], lighter = sums[1].h < sums[0].h;
@@ -134,11 +134,11 @@ DEVICE void expand(const Growth& tree, Progress at, Demand before, Demand own, i
 }
 
 // Expands as many of the threads' nodes, in order, as the limits allow. Returns how many threads passed.
-DEVICE int expand_in_order(const Growth& tree, Progress& progress, int node, bool wanted, int most_splits, int width) {
+DEVICE int expand_in_order(const TreeState& tree, TreeCounters& progress, int node, bool wanted, int max_splits, int width) {
   Demand own = {wanted ? demand_of(tree, tree.nodes[node]) : 0}, total;
   Demand before = {block_prefix(own.packed, total.packed)}, through = {before.packed + own.packed};
-  most_splits = min((i64)most_splits, (tree.capacity - progress.n_nodes) / 2);
-  bool fits = through.splits() <= most_splits && progress.n_builds + through.builds() <= width;
+  max_splits = min((i64)max_splits, (tree.capacity - progress.n_nodes) / 2);
+  bool fits = through.splits() <= max_splits && progress.n_builds + through.builds() <= width;
   if (fits && wanted) expand(tree, progress, before, own, node);
   int passed = __syncthreads_count(fits);
   if (passed < blockDim.x) block_prefix(fits ? own.packed : 0, total.packed);
@@ -146,15 +146,15 @@ DEVICE int expand_in_order(const Growth& tree, Progress& progress, int node, boo
   return passed;
 }
 
-DEVICE void publish(const Growth& tree, Progress progress, bool nothing_waits) {
+DEVICE void publish(const TreeState& tree, TreeCounters progress, bool nothing_waits) {
   if (progress.n_leaves == tree.max_leaves) progress.n_tasks = progress.n_routed = progress.n_builds = 0, nothing_waits = true;
   progress.done = nothing_waits && !progress.n_tasks;
   if (!threadIdx.x) *tree.progress = progress;
 }
 
 // Nodes are split in the order of their making, at most `width` builds at a time.
-KERNEL(512) commit_depthwise(Growth tree, Proposals proposals, i64 width) {
-  Progress progress = *tree.progress;
+KERNEL(512) commit_depthwise(TreeState tree, Proposals proposals, i64 width) {
+  TreeCounters progress = *tree.progress;
   accept_proposals(tree, proposals, progress);
   const int end = progress.n_nodes;
   for (int passed = blockDim.x; passed == blockDim.x && progress.cursor < end;) {
@@ -170,7 +170,7 @@ KERNEL(512) commit_depthwise(Growth tree, Proposals proposals, i64 width) {
 
 // The leaves that could be split, best first. An entry is a gain's bits above a node's number.
 struct Heap {
-  const Growth& tree;
+  const TreeState& tree;
   i64* entries;
   int size;
 
@@ -199,7 +199,7 @@ struct Heap {
 };
 
 // Splits leaves one at a time, best first, until it meets one whose children are not yet known.
-DEVICE void accept_known(const Growth& tree, Progress& progress, i64* entries) {
+DEVICE void accept_known(const TreeState& tree, TreeCounters& progress, i64* entries) {
   Heap heap = {tree, entries, progress.cursor};
   if (progress.n_nodes == 1 && !heap.size) heap.push(0);
   while (heap.size && progress.n_leaves < tree.max_leaves) {
@@ -228,10 +228,10 @@ constexpr int SHARED_HEAP = 2048;
 // Leaf-wise growth gives exactly the tree of one split at a time, in far fewer steps: beside the
 // leaf whose turn it is, it expands the nodes most likely to follow. A node cannot come before the
 // weakest of its waiting ancestors, so that gain is its priority.
-KERNEL(512) commit_leafwise(Growth tree, Proposals proposals, i64 width) {
-  __shared__ Progress after_accepting;
+KERNEL(512) commit_leafwise(TreeState tree, Proposals proposals, i64 width) {
+  __shared__ TreeCounters after_accepting;
   __shared__ i64 shared_heap[SHARED_HEAP];
-  Progress progress = *tree.progress;
+  TreeCounters progress = *tree.progress;
   if (progress.done) return;
   accept_proposals(tree, proposals, progress);
   const int end = progress.n_nodes;
@@ -276,8 +276,8 @@ KERNEL(512) commit_leafwise(Growth tree, Proposals proposals, i64 width) {
 }
 
 // Drops the splits that were never accepted or that gamma prunes, and leaves real units behind.
-KERNEL(1024) finish_tree(Growth tree) {
-  const Rules rules = *tree.rules;
+KERNEL(1024) finish_tree(TreeState tree) {
+  const ScaledParams rules = *tree.rules;
   const int n_nodes = tree.progress->n_nodes;
   FOR_BLOCK(number, n_nodes) {
     if (tree.nodes[number].state == OPEN || tree.nodes[number].gain < rules.gamma) continue;

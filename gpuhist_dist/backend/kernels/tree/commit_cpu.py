@@ -7,13 +7,13 @@ from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX
 from gpuhist_dist.backend.kernels.common.counter_cpu import derive
 from gpuhist_dist.backend.kernels.splits.gain_cpu import Record, beats, leaf_weight, set_sums
-from gpuhist_dist.backend.records import ACCEPTED, KEPT, OPEN, Growth, Proposals
+from gpuhist_dist.backend.records import ACCEPTED, KEPT, OPEN, Proposals, TreeState
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, f64, float_bits, helper, i64
 
 
-def propose(
+def select_best_splits(
     cpu: CpuBackend,
-    tree: Growth,
+    tree: TreeState,
     found: Array,
     n_found: int,
     sorted_keys: Array,
@@ -25,12 +25,12 @@ def propose(
     _propose(tree, found, n_found, sorted_keys, keys_per_task, proposals)
 
 
-def commit_depthwise(cpu: CpuBackend, tree: Growth, proposals: Proposals, width: int) -> None:
+def commit_depthwise(cpu: CpuBackend, tree: TreeState, proposals: Proposals, width: int) -> None:
     _accept_proposals(tree, proposals)
     _split_in_order(tree, width)
 
 
-def commit_leafwise(cpu: CpuBackend, tree: Growth, proposals: Proposals, width: int) -> None:
+def commit_leafwise(cpu: CpuBackend, tree: TreeState, proposals: Proposals, width: int) -> None:
     if not tree.progress["done"][0]:
         _accept_proposals(tree, proposals)
         end = int(tree.progress["n_nodes"][0])
@@ -38,7 +38,7 @@ def commit_leafwise(cpu: CpuBackend, tree: Growth, proposals: Proposals, width: 
         _speculate(tree, end, width)
 
 
-def finish_tree(cpu: CpuBackend, tree: Growth) -> None:
+def finish_tree(cpu: CpuBackend, tree: TreeState) -> None:
     nodes, rules = tree.nodes[: tree.progress["n_nodes"][0]], tree.rules[0]
     kept = np.flatnonzero((nodes["state"] != OPEN) & (nodes["gain"] >= rules["gamma"]))
     while len(kept):
@@ -55,7 +55,7 @@ def finish_tree(cpu: CpuBackend, tree: Growth) -> None:
 
 @bare
 def _propose(
-    tree: Growth,
+    tree: TreeState,
     found: Array,
     n_found: int,
     sorted_keys: Array,
@@ -74,12 +74,12 @@ def _propose(
 
 
 @helper
-def _children_are_final(tree: Growth, depth: int) -> bool:
+def _children_are_final(tree: TreeState, depth: int) -> bool:
     return depth + 1 >= tree.max_depth
 
 
 @bare
-def _accept_proposals(tree: Growth, proposals: Proposals) -> None:
+def _accept_proposals(tree: TreeState, proposals: Proposals) -> None:
     progress, rules, words = tree.progress[0], tree.rules[0], tree.category_words
     for task in range(progress.n_tasks):
         winner = task * proposals.ranks
@@ -89,7 +89,7 @@ def _accept_proposals(tree: Growth, proposals: Proposals) -> None:
         split, number = proposals.splits[winner], tree.tasks[task].node
         node = tree.nodes[number]
         large_enough = tree.prunes_late != 0 or split.gain >= rules.gamma
-        worthwhile = split.gain > rules.least_gain and large_enough
+        worthwhile = split.gain > rules.min_gain and large_enough
         if node.slot >= 0 and (not worthwhile or _children_are_final(tree, i64(node.depth))):
             tree.free_slots[progress.n_free], node.slot = node.slot, -1
             progress.n_free += 1
@@ -104,12 +104,12 @@ def _accept_proposals(tree: Growth, proposals: Proposals) -> None:
 
 
 @helper
-def _builds_needed(tree: Growth, node: Record) -> int:
+def _builds_needed(tree: TreeState, node: Record) -> int:
     return 0 if _children_are_final(tree, i64(node.depth)) else 2 if node.slot < 0 else 1
 
 
 @bare
-def _expand(tree: Growth, number: int, with_work: bool) -> None:
+def _expand(tree: TreeState, number: int, with_work: bool) -> None:
     progress, rules, parent = tree.progress[0], tree.rules[0], tree.nodes[number]
     left_g, left_h = parent.left_g, parent.left_h
     right_g, right_h = parent.g - left_g, parent.h - left_h
@@ -150,7 +150,7 @@ def _expand(tree: Growth, number: int, with_work: bool) -> None:
 
 
 @helper
-def _publish(tree: Growth, nothing_waits: bool) -> None:
+def _publish(tree: TreeState, nothing_waits: bool) -> None:
     progress = tree.progress[0]
     if progress.n_leaves == tree.max_leaves:
         progress.n_tasks = progress.n_routed = progress.n_builds = 0
@@ -159,7 +159,7 @@ def _publish(tree: Growth, nothing_waits: bool) -> None:
 
 
 @bare
-def _split_in_order(tree: Growth, width: int) -> None:
+def _split_in_order(tree: TreeState, width: int) -> None:
     progress = tree.progress[0]
     end = progress.n_nodes
     while progress.cursor < end:
@@ -177,13 +177,13 @@ def _split_in_order(tree: Growth, width: int) -> None:
 
 
 @helper
-def _first(tree: Growth, a: int, b: int) -> bool:
+def _first(tree: TreeState, a: int, b: int) -> bool:
     one, other = tree.nodes[a], tree.nodes[b]
     return one.gain > other.gain if one.gain != other.gain else one.key < other.key
 
 
 @helper
-def _push(tree: Growth, node: int) -> None:
+def _push(tree: TreeState, node: int) -> None:
     if tree.nodes[node].gain > 0:
         at = i64(tree.progress[0].cursor)
         tree.progress[0].cursor += 1
@@ -193,7 +193,7 @@ def _push(tree: Growth, node: int) -> None:
 
 
 @helper
-def _pop(tree: Growth) -> None:
+def _pop(tree: TreeState) -> None:
     tree.progress[0].cursor -= 1
     size, at = tree.progress[0].cursor, 0
     node = tree.heap[size]
@@ -207,7 +207,7 @@ def _pop(tree: Growth) -> None:
 
 
 @bare
-def _accept_known(tree: Growth) -> None:
+def _accept_known(tree: TreeState) -> None:
     progress = tree.progress[0]
     if progress.n_nodes == 1 and not progress.cursor:
         _push(tree, i64(0))
@@ -229,7 +229,7 @@ def _accept_known(tree: Growth) -> None:
 
 
 @bare
-def _speculate(tree: Growth, end: int, width: int) -> None:
+def _speculate(tree: TreeState, end: int, width: int) -> None:
     progress = tree.progress[0]
     remaining = tree.max_leaves - progress.n_leaves
     spare = (tree.capacity - progress.n_nodes) // 2 - remaining

@@ -1,13 +1,13 @@
 """Launches commit.cu."""
 
 from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.records import Growth, Proposals
+from gpuhist_dist.backend.records import Proposals, TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
 
 
-def propose(
+def select_best_splits(
     gpu: Launcher,
-    tree: Growth,
+    tree: TreeState,
     found: Array,
     n_found: int,
     sorted_keys: Array,
@@ -17,18 +17,18 @@ def propose(
     tasks = len(proposals.splits) // proposals.ranks
     block = 32 if max(n_found, tree.category_words) <= 64 else 256
     args = tree, found, n_found, sorted_keys, keys_per_task, proposals
-    gpu.launch("commit.propose", tasks, block, *args)
+    gpu.launch("commit.select_best_splits", tasks, block, *args)
 
 
-def commit_depthwise(gpu: Launcher, tree: Growth, proposals: Proposals, width: int) -> None:
+def commit_depthwise(gpu: Launcher, tree: TreeState, proposals: Proposals, width: int) -> None:
     tasks = len(proposals.splits) // proposals.ranks
     gpu.launch("commit.commit_depthwise", 1, min(512, -(-tasks // 32) * 32), tree, proposals, width)
 
 
-def commit_leafwise(gpu: Launcher, tree: Growth, proposals: Proposals, width: int) -> None:
+def commit_leafwise(gpu: Launcher, tree: TreeState, proposals: Proposals, width: int) -> None:
     block = min(512, -(-tree.max_leaves // 16) * 32)
     gpu.launch("commit.commit_leafwise", 1, block, tree, proposals, width)
 
 
-def finish_tree(gpu: Launcher, tree: Growth) -> None:
+def finish_tree(gpu: Launcher, tree: TreeState) -> None:
     gpu.launch("commit.finish_tree", 1, min(1024, -(-tree.capacity // 32) * 32), tree)

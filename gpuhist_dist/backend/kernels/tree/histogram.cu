@@ -20,13 +20,13 @@ DEVICE i64* first_cell(const Histograms& sums, const Column& column, int build) 
 // The builds laid end to end, each as long as its rows plus a fixed cost. Every warp works this out
 // for itself, because the histogram may take all the shared memory there is.
 struct Queue {
-  const Growth& tree;
+  const TreeState& tree;
   const RowLists& lists;
   const int* builds;
   int overhead, n_builds;
   i64 length = 0;
 
-  DEVICE Queue(const Growth& tree, const RowLists& lists, const Histograms& sums, int overhead)
+  DEVICE Queue(const TreeState& tree, const RowLists& lists, const Histograms& sums, int overhead)
       : tree(tree), lists(lists), builds(tree.builds + sums.first_build), overhead(overhead),
         n_builds(min(tree.progress->n_builds - sums.first_build, sums.width)) {
     for (int build = lane(); build < n_builds; build += 32) length += cost(build);
@@ -66,9 +66,9 @@ struct Queue {
 };
 
 // Adding `value` to a cell overflows exactly when (u32)(cell - first) < size.
-struct Danger {
+struct OverflowCheck {
   u32 first, size;
-  DEVICE Danger(int value) : first(0x80000000u - max(value, 0)), size(value < 0 ? -value : value) {}
+  DEVICE OverflowCheck(int value) : first(0x80000000u - max(value, 0)), size(value < 0 ? -value : value) {}
   DEVICE u32 distance(int cell) const { return (u32)cell - first; }
 };
 
@@ -108,7 +108,7 @@ struct Sweep {
 // always fall in 32 different banks, whatever the data. A slice of 16 << SHIFT lanes takes
 // 1 << SHIFT threads a row. One of 16 keeps two copies of its histogram; one of 64, two tables.
 template <int SHIFT>
-DEVICE void add_rows(int* cells, const Growth& tree, const Page& page, const float2* pairs,
+DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const float2* pairs,
                      const Histograms& sums, int first_lane, int build, Span span, int first, int last) {
   constexpr int STEP = THREADS >> SHIFT, LANES = 16 << SHIFT;
   const float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
@@ -142,7 +142,7 @@ DEVICE void add_rows(int* cells, const Growth& tree, const Page& page, const flo
     row = sweep.next_row();
     if (!__any_sync(ALL_LANES, pair.x | pair.y)) continue;  // also rejoins lanes that had to carry
 
-    const Danger g(pair.x), h(pair.y);
+    const OverflowCheck g(pair.x), h(pair.y);
     u32 overflows = 0;  // a bit for each of the row's 32 additions
 #pragma unroll
     for (int batch = 0; batch < 16; batch += BATCH) {
@@ -189,7 +189,7 @@ DEVICE void add_rows(int* cells, const Growth& tree, const Page& page, const flo
 }
 
 // A block takes a slice of 32 * TABLES lanes at a time.
-KERNEL(THREADS, 1) build_narrow(Growth tree, Page page, RowLists lists, const float2* pairs, Histograms sums) {
+KERNEL(THREADS, 1) build_narrow(TreeState tree, Page page, RowLists lists, const float2* pairs, Histograms sums) {
   extern __shared__ __align__(16) int cells[];
   const Queue queue(tree, lists, sums, FLUSH_ROWS);
   // The unit of work is 16 lanes of one row.
@@ -214,7 +214,7 @@ DEVICE void add_globally(i64* cell, int2 pair) { atomic_add(cell, pair.x), atomi
 
 // Two-byte columns [first_column, first_column + n_columns), whose bins start at `starts` in shared
 // memory. With no `shared_bins`, or too few rows to repay them, sums go straight to global memory.
-KERNEL(1024) build_wide(Growth tree, Page page, RowLists lists, const float2* pairs, Histograms sums,
+KERNEL(1024) build_wide(TreeState tree, Page page, RowLists lists, const float2* pairs, Histograms sums,
                         i64 first_column, i64 n_columns, const int* starts, i64 shared_bins) {
   extern __shared__ __align__(16) int cells[];
   const float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
@@ -237,7 +237,7 @@ KERNEL(1024) build_wide(Growth tree, Page page, RowLists lists, const float2* pa
           add_globally(out + 2 * bin, pair);
           continue;
         }
-        Danger g(pair.x), h(pair.y);
+        OverflowCheck g(pair.x), h(pair.y);
         if (g.distance(atomicAdd(local + 2 * bin, pair.x)) < g.size) atomic_add(out + 2 * bin, carried(pair.x));
         if (h.distance(atomicAdd(local + 2 * bin + 1, pair.y)) < h.size) atomic_add(out + 2 * bin + 1, carried(pair.y));
       }
@@ -253,7 +253,7 @@ KERNEL(1024) build_wide(Growth tree, Page page, RowLists lists, const float2* pa
   });
 }
 
-KERNEL(256) build_sparse(Growth tree, Page page, RowLists lists, const float2* pairs, Histograms sums) {
+KERNEL(256) build_sparse(TreeState tree, Page page, RowLists lists, const float2* pairs, Histograms sums) {
   const float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
   Queue(tree, lists, sums, 0).visit_share([&](int build, Span span, int first, int last) {
     for (int i = first + threadIdx.x / 32; i < last; i += 8) {

@@ -12,10 +12,10 @@ from gpuhist_dist.backend.kernels.tree.segments_cpu import count_rows, rows_of
 from gpuhist_dist.backend.records import (
     GROUP_LANES,
     WIDE_MISSING,
-    Growth,
     Histograms,
     Page,
     RowLists,
+    TreeState,
 )
 from gpuhist_dist.backend.runtime.cpu.intrinsics import add_pair, fetch_add, load, prefetch, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
@@ -31,7 +31,7 @@ def group_wide_columns(cpu: CpuBackend, bins: Sequence[int]) -> None:
 
 def build(
     cpu: CpuBackend,
-    tree: Growth,
+    tree: TreeState,
     page: Page,
     lists: RowLists,
     pairs: Array,
@@ -65,7 +65,7 @@ def _add(built: Array, cell: int, g: int, h: int, shared: bool) -> None:
 def _build_narrow(
     part: int,
     parts: int,
-    tree: Growth,
+    tree: TreeState,
     page: Page,
     lists: RowLists,
     pairs: Array,
@@ -114,7 +114,13 @@ def _build_narrow(
 
 @bare
 def _build_wide(
-    part: int, parts: int, tree: Growth, page: Page, lists: RowLists, pairs: Array, sums: Histograms
+    part: int,
+    parts: int,
+    tree: TreeState,
+    page: Page,
+    lists: RowLists,
+    pairs: Array,
+    sums: Histograms,
 ) -> None:
     """Threads share the columns out, so none writes another's bins."""
     g_scale, h_scale = tree.rules[0].g_scale, tree.rules[0].h_scale

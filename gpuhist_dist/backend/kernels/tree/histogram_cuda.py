@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.records import Growth, Histograms, Page, RowLists
+from gpuhist_dist.backend.records import Histograms, Page, RowLists, TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
 
 TABLE_BYTES = 256 * 2 * 32 * 4
@@ -34,7 +34,7 @@ def group_wide_columns(gpu: Launcher, bins: Sequence[int]) -> WideGroups:
 
 def build(
     gpu: Launcher,
-    tree: Growth,
+    tree: TreeState,
     page: Page,
     lists: RowLists,
     pairs: Array,

@@ -5,14 +5,14 @@
 #include "common/cells.cuh"
 #include "tree/segments.cuh"
 
-constexpr int THREADS = 256, WARPS = THREADS / 32, EACH = 16, TILE = THREADS * EACH, MOST_ROUTED = 1024;
+constexpr int THREADS = 256, WARPS = THREADS / 32, EACH = 16, TILE = THREADS * EACH, MAX_ROUTED = 1024;
 static_assert(TILE == PARTITION_TILE, "the host sizes buffers and grids by it");
 
 // Takes any nodes, by any kind of split, from their lists. All of them sweep through the page
 // together, a phase at a time, so that the bins that one node's tiles fetch are still in the L2
 // cache for the others. With `positions`, each row's child is already known.
-KERNEL(THREADS, 4) partition_nodes(Growth tree, Page page, RowLists lists, const int* positions, i64 phases) {
-  __shared__ int tiles_before[MOST_ROUTED + 1], warp_lefts[WARPS], warp_rights[WARPS];
+KERNEL(THREADS, 4) partition_nodes(TreeState tree, Page page, RowLists lists, const int* positions, i64 phases) {
+  __shared__ int tiles_before[MAX_ROUTED + 1], warp_lefts[WARPS], warp_rights[WARPS];
   const int n_routed = tree.progress->n_routed, warp = threadIdx.x / 32;
   int phase_tiles = 0;
   for (int first = 0; first < n_routed; first += THREADS) {
@@ -81,7 +81,7 @@ KERNEL(THREADS, 4) partition_nodes(Growth tree, Page page, RowLists lists, const
     __syncthreads();
     int* out = (split.depth & 1 ? lists.even : lists.odd) + span.begin;
     // Nothing reads the rows of a child whose histogram is derived and whose own children are final.
-    const Task *tasks = tree.tasks + 2 * i;
+    const NodeToEvaluate *tasks = tree.tasks + 2 * i;
     const bool wants_left = tasks[0].subtract_from < 0 || tasks[0].keep_in >= 0;
     const bool wants_right = tasks[1].subtract_from < 0 || tasks[1].keep_in >= 0;
     const u32 wanted = (wants_left ? lefts : 0) | (wants_right ? ~lefts : 0);
@@ -97,19 +97,19 @@ KERNEL(THREADS, 4) partition_nodes(Growth tree, Page page, RowLists lists, const
   }
 }
 
-constexpr int IN_A_LEAF = MOST_LEVEL_SPLITS;   // in place of a task
+constexpr int IN_A_LEAF = MAX_LEVEL_SPLITS;   // in place of a task
 constexpr int NEXT_TILE = 1, BLOCKS_DONE = 2;  // spare words of the first cursor
 
 // Takes a whole level, with the rows in their own order. A byte holds each row's task, so columns
 // are read straight through, and only the rows whose histograms are built need a list.
-KERNEL(THREADS, 4) partition_level(Growth tree, Page page, RowLists lists) {
+KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
   // By a row's task in the step before: the column to read, and a byte each for which children are
   // built, the left child's task, and the limit and turn that `stage` in walk.cu explains.
   __shared__ int places[IN_A_LEAF + 1];
   __shared__ u32 tests[IN_A_LEAF + 1];
   // A warp's listed rows: the task, the rank among the warp's rows of that task, and the offset.
   __shared__ u32 queues[WARPS][32 * EACH];
-  __shared__ int starts[WARPS][2 * MOST_LEVEL_SPLITS], next_tile;
+  __shared__ int starts[WARPS][2 * MAX_LEVEL_SPLITS], next_tile;
   const int n_routed = tree.progress->n_routed, warp = threadIdx.x / 32, n_rows = page.n_rows;
   if (!n_routed) return;
   FOR_BLOCK(task, IN_A_LEAF + 1) places[task] = -1, tests[task] = (IN_A_LEAF - 1) << 16;  // always right

@@ -6,7 +6,7 @@ from gpuhist_dist.backend.base import Array
 from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.cells_cpu import goes_left, group_width, narrow_index
 from gpuhist_dist.backend.kernels.tree.segments_cpu import count_rows, rows_of
-from gpuhist_dist.backend.records import NARROW_MISSING, Growth, Page, RowLists
+from gpuhist_dist.backend.records import NARROW_MISSING, Page, RowLists, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import fetch_add, load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, i64
 
@@ -14,7 +14,12 @@ TILE = 2048
 
 
 def partition(
-    cpu: CpuBackend, tree: Growth, page: Page, lists: RowLists, positions: Array | None, width: int
+    cpu: CpuBackend,
+    tree: TreeState,
+    page: Page,
+    lists: RowLists,
+    positions: Array | None,
+    width: int,
 ) -> None:
     positions = np.empty(0, np.int32) if positions is None else positions
     anchors_and_counts = lists.segments.view(np.int32)
@@ -27,7 +32,7 @@ def partition(
 def _partition(
     part: int,
     parts: int,
-    tree: Growth,
+    tree: TreeState,
     page: Page,
     lists: RowLists,
     anchors_and_counts: Array,

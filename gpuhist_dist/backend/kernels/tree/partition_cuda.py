@@ -1,14 +1,14 @@
 """Launches partition.cu."""
 
 from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.records import PARTITION_TILE, Growth, Page, RowLists
+from gpuhist_dist.backend.records import PARTITION_TILE, Page, RowLists, TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
 
 PHASE_ROWS = 1 << 20
 
 
 def partition(
-    gpu: Launcher, tree: Growth, page: Page, lists: RowLists, positions: Array | None, width: int
+    gpu: Launcher, tree: TreeState, page: Page, lists: RowLists, positions: Array | None, width: int
 ) -> None:
     blocks = 4 * gpu.multiprocessors
     if len(lists.tasks):

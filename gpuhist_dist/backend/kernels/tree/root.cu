@@ -37,24 +37,24 @@ DEVICE int choose_shift(const i64* counts) {
 
 DEVICE float capped(double value) { return (float)min(value, (double)FLOAT_MAX); }
 
-KERNEL(32) begin_tree(Growth tree, const i64* counts) {
+KERNEL(32) begin_tree(TreeState tree, const i64* counts) {
   int g_shift = choose_shift(counts), h_shift = choose_shift(counts + 256);
   for (int slot = lane(); slot < tree.n_slots; slot += 32) tree.free_slots[slot] = slot;
   if (lane()) return;
-  const Settings settings = *tree.settings;
+  const TreeParams settings = *tree.settings;
   double g_scale = power_of_two(g_shift), h_scale = power_of_two(h_shift);
-  Rules rules;
+  ScaledParams rules;
   rules.g_scale = g_scale, rules.h_scale = h_scale;
   rules.weight_unit = h_scale / g_scale, rules.gain_unit = rules.weight_unit / g_scale;
   rules.cover_unit = 1 / h_scale;
   rules.reg_lambda = capped(settings.reg_lambda * h_scale);
   rules.reg_alpha = capped(settings.reg_alpha * g_scale);
-  rules.least_gain = capped(1e-6 / rules.gain_unit), rules.gamma = capped(settings.gamma / rules.gain_unit);
-  rules.least_h = max((i64)ceil(min(settings.min_child_weight * h_scale, 4e18)), 1ll);
+  rules.min_gain = capped(1e-6 / rules.gain_unit), rules.gamma = capped(settings.gamma / rules.gain_unit);
+  rules.min_h = max((i64)ceil(min(settings.min_child_weight * h_scale, 4e18)), 1ll);
   rules.weight_bound = settings.max_delta_step > 0 ? capped(settings.max_delta_step / rules.weight_unit) : FLOAT_MAX;
   rules.bounded = settings.max_delta_step > 0 || tree.constrained;
   // Gradients that are not finite give a tree of one leaf, whose cover tells the host.
-  if (counts[255] || counts[511]) rules.least_h = 4e18, rules.cover_unit = infinity();
+  if (counts[255] || counts[511]) rules.min_h = 4e18, rules.cover_unit = infinity();
   *tree.rules = rules;
 
   Node root = {};
@@ -63,7 +63,7 @@ KERNEL(32) begin_tree(Growth tree, const i64* counts) {
   tree.nodes[0] = root;
   tree.builds[0] = 0;
   tree.tasks[0] = {0, 0, -1, root.slot};
-  Progress progress = {};
+  TreeCounters progress = {};
   progress.n_nodes = progress.n_leaves = progress.n_builds = progress.n_tasks = 1;
   progress.n_free = max(root.slot, 0);
   *tree.progress = progress;
@@ -71,7 +71,7 @@ KERNEL(32) begin_tree(Growth tree, const i64* counts) {
 
 // Sums a page's gradients, and gives its root segment every row or, if `root_is_listed`, those with
 // a gradient or hessian. `totals` may be null if nothing is listed.
-KERNEL(256) list_root(Growth tree, const float2* pairs, i64 n_rows, RowLists lists, i64* totals) {
+KERNEL(256) list_root(TreeState tree, const float2* pairs, i64 n_rows, RowLists lists, i64* totals) {
   __shared__ int claimed;
   constexpr int EACH = 8;
   float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
@@ -111,7 +111,7 @@ KERNEL(256) list_root(Growth tree, const float2* pairs, i64 n_rows, RowLists lis
 }
 
 // The root's sums are those of these pairs.
-KERNEL(32) plant_root(Growth tree, const Sums* totals, i64 count) {
+KERNEL(32) plant_root(TreeState tree, const Sums* totals, i64 count) {
   Sums sums = {0, 0};
 #pragma unroll 8
   for (int i = lane(); i < count; i += 32) sums = sums + totals[i];

@@ -8,7 +8,7 @@ from gpuhist_dist.backend.base import Array
 from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX
 from gpuhist_dist.backend.kernels.splits.gain_cpu import fixed_point, set_sums
-from gpuhist_dist.backend.records import Growth, RowLists
+from gpuhist_dist.backend.records import RowLists, TreeState
 from gpuhist_dist.backend.runtime.cpu.jit import bare, float_bits
 
 LARGEST = float(FLOAT_MAX)
@@ -18,17 +18,17 @@ def count_exponents(cpu: CpuBackend, pairs: Array, counts: Array) -> None:
     cpu.tally(_count_exponents, len(pairs), pairs, into=counts)
 
 
-def begin_tree(cpu: CpuBackend, tree: Growth, counts: Array) -> None:
+def begin_tree(cpu: CpuBackend, tree: TreeState, counts: Array) -> None:
     settings = dict(zip(tree.settings.dtype.names, tree.settings[0].item(), strict=True))
     g_scale, h_scale = (2.0 ** _choose_shift(side) for side in counts.reshape(2, 256))
     weight_unit = h_scale / g_scale
     gain_unit = weight_unit / g_scale
     broken = counts[255] or counts[511]
-    least_h = 4e18 if broken else min(settings["min_child_weight"] * h_scale, 4e18)
+    min_h = 4e18 if broken else min(settings["min_child_weight"] * h_scale, 4e18)
     bound = min(settings["max_delta_step"] / weight_unit or LARGEST, LARGEST)
     _fill(
         tree.rules,
-        least_h=max(math.ceil(least_h), 1),
+        min_h=max(math.ceil(min_h), 1),
         weight_unit=weight_unit,
         gain_unit=gain_unit,
         cover_unit=math.inf if broken else 1 / h_scale,
@@ -36,7 +36,7 @@ def begin_tree(cpu: CpuBackend, tree: Growth, counts: Array) -> None:
         h_scale=h_scale,
         reg_lambda=min(settings["reg_lambda"] * h_scale, LARGEST),
         reg_alpha=min(settings["reg_alpha"] * g_scale, LARGEST),
-        least_gain=min(1e-6 / gain_unit, LARGEST),
+        min_gain=min(1e-6 / gain_unit, LARGEST),
         gamma=min(settings["gamma"] / gain_unit, LARGEST),
         weight_bound=bound,
         bounded=settings["max_delta_step"] > 0 or tree.constrained,
@@ -50,7 +50,7 @@ def begin_tree(cpu: CpuBackend, tree: Growth, counts: Array) -> None:
 
 
 def list_root(
-    cpu: CpuBackend, tree: Growth, pairs: Array, lists: RowLists, totals: Array | None
+    cpu: CpuBackend, tree: TreeState, pairs: Array, lists: RowLists, totals: Array | None
 ) -> None:
     if totals is not None:
         cpu.tally(_add_pairs, len(pairs), tree.rules, pairs, into=totals)
@@ -59,7 +59,7 @@ def list_root(
         lists.segments[0] = len(pairs), listed
 
 
-def plant_root(cpu: CpuBackend, tree: Growth, totals: Array) -> None:
+def plant_root(cpu: CpuBackend, tree: TreeState, totals: Array) -> None:
     _plant_root(tree.rules, tree.nodes, totals.reshape(-1, 2).sum(axis=0))
 
 

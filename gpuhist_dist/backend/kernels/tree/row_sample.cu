@@ -5,7 +5,7 @@
 // In double, where the squares cannot overflow.
 DEVICE float magnitude(float2 pair) { return (float)sqrt((double)pair.x * pair.x + 0.1 * pair.y * pair.y); }
 
-KERNEL(256) sample_uniformly(const Settings* settings, const float2* pairs, i64 n_rows, i64 first_row,
+KERNEL(256) sample_uniformly(const TreeParams* settings, const float2* pairs, i64 n_rows, i64 first_row,
                              float2* sampled) {
   i64 key = settings->row_key;
   float share = settings->subsample;
@@ -28,7 +28,7 @@ KERNEL(256) count_magnitudes(const float2* pairs, i64 n_rows, i64* counts) {
 
 // The magnitude above which a row is certain to be kept, such that keeping smaller rows in
 // proportion gives the wanted number. Each row counts as the middle of its bucket.
-KERNEL(32) find_certainty(const Settings* settings, const i64* counts, float* certainty) {
+KERNEL(32) find_certainty(const TreeParams* settings, const i64* counts, float* certainty) {
   i64 above = 0;
   for (int bucket = lane(); bucket < MAGNITUDE_BUCKETS; bucket += 32) above += counts[bucket];
   above = warp_sum(above);
@@ -48,7 +48,7 @@ KERNEL(32) find_certainty(const Settings* settings, const i64* counts, float* ce
 }
 
 // A kept row is scaled up by the inverse of its chance, so sums stay unbiased.
-KERNEL(256) sample_by_gradient(const Settings* settings, const float* certainty, const float2* pairs,
+KERNEL(256) sample_by_gradient(const TreeParams* settings, const float* certainty, const float2* pairs,
                                i64 n_rows, i64 first_row, float2* sampled) {
   i64 key = settings->row_key;
   float certain = *certainty;

@@ -8,7 +8,7 @@ struct Span {
   DEVICE int row(int i) const { return rows ? rows[descending ? begin + count - 1 - i : begin + i] : i; }
 };
 
-DEVICE Span rows_of(const Growth& tree, const RowLists& lists, int node) {
+DEVICE Span rows_of(const TreeState& tree, const RowLists& lists, int node) {
   Segment segment = lists.segments[node];
   const int* rows = tree.nodes[node].depth & 1 ? lists.odd : lists.even;
   return {node || lists.root_is_listed ? rows : nullptr,

@@ -1,12 +1,12 @@
 """Finding a node's rows in a page's lists."""
 
 from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.records import Growth, RowLists
+from gpuhist_dist.backend.records import RowLists, TreeState
 from gpuhist_dist.backend.runtime.cpu.jit import helper, i64
 
 
 @helper
-def rows_of(tree: Growth, lists: RowLists, node: int) -> tuple[Array, int, int, bool]:
+def rows_of(tree: TreeState, lists: RowLists, node: int) -> tuple[Array, int, int, bool]:
     """The list, the node's begin and count in it, and whether the list holds them at all."""
     anchor, count = i64(lists.segments[node].anchor), i64(lists.segments[node].count)
     rows = lists.odd if tree.nodes[node].depth & 1 else lists.even

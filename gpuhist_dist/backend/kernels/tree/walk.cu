@@ -5,7 +5,7 @@ constexpr int STAGED = 8192, STOP = 0;
 
 // Takes a row from `node` to its leaf, whatever the splits.
 template <class Source>
-DEVICE int descend(const Growth& tree, const Source& source, i64 row, int node) {
+DEVICE int descend(const TreeState& tree, const Source& source, i64 row, int node) {
   while (int left = tree.nodes[node].left) node = left + !goes_left(source, tree, node, row, tree.nodes[node].feature);
   return node;
 }
@@ -26,7 +26,7 @@ enum Reach { SHORT_ROW, COPIED_ROW, ANY_ROW };
 
 // The walkers add each row's leaf value to `margins`, or, without them, write the leaf's number.
 template <Reach REACH>
-DEVICE void walk_staged(const Growth& tree, const int2* staged, u32* copy, const Page& page, float* margins, int* leaves) {
+DEVICE void walk_staged(const TreeState& tree, const int2* staged, u32* copy, const Page& page, float* margins, int* leaves) {
   constexpr int ROWS_AT_ONCE = REACH == SHORT_ROW ? 2 : 1;
   for (i64 first = (i64)blockIdx.x * blockDim.x * ROWS_AT_ONCE + threadIdx.x; first < page.n_rows;
        first += (i64)gridDim.x * blockDim.x * ROWS_AT_ONCE) {
@@ -80,7 +80,7 @@ DEVICE void walk_staged(const Growth& tree, const int2* staged, u32* copy, const
   }
 }
 
-KERNEL(512, 3) walk_page(Growth tree, Page page, float* margins, int* leaves, i64 copies_rows) {
+KERNEL(512, 3) walk_page(TreeState tree, Page page, float* margins, int* leaves, i64 copies_rows) {
   extern __shared__ int2 staged[];
   FOR_BLOCK(node, min(tree.progress->n_nodes, STAGED)) staged[node] = stage(page, tree.nodes[node]);
   __syncthreads();
@@ -90,7 +90,7 @@ KERNEL(512, 3) walk_page(Growth tree, Page page, float* margins, int* leaves, i6
   else walk_staged<ANY_ROW>(tree, staged, copy, page, margins, leaves);
 }
 
-KERNEL(256) walk_rows(Growth tree, Rows rows, float* margins, int* leaves) {
+KERNEL(256) walk_rows(TreeState tree, Rows rows, float* margins, int* leaves) {
   FOR_EACH(row, rows.n_rows) {
     int node = descend(tree, rows, row, 0);
     if (margins) margins[row] += tree.nodes[node].value;
@@ -99,7 +99,7 @@ KERNEL(256) walk_rows(Growth tree, Rows rows, float* margins, int* leaves) {
 }
 
 // A row's position may lie below its leaf, in a part of the tree that was pruned.
-KERNEL(256) settle_positions(Growth tree, const int* positions, i64 n_rows, float* margins, int* leaves) {
+KERNEL(256) settle_positions(TreeState tree, const int* positions, i64 n_rows, float* margins, int* leaves) {
   FOR_EACH(row, n_rows) {
     int node = positions[row];
     while (node && tree.nodes[tree.nodes[node].parent].state != KEPT) node = tree.nodes[node].parent;
@@ -110,7 +110,7 @@ KERNEL(256) settle_positions(Growth tree, const int* positions, i64 n_rows, floa
 
 // Sets a bit for each row that goes left at its position, if these columns decide that.
 template <class Source>
-DEVICE void mark(const Growth& tree, const Source& source, i64 first_row, i64 first_feature,
+DEVICE void mark(const TreeState& tree, const Source& source, i64 first_row, i64 first_feature,
                  i64 n_features, const int* positions, u32* bits) {
   i64 first_word = first_row / 32;
   FOR_EACH_WARP(word, (first_row + source.n_rows + 31) / 32 - first_word) {
@@ -125,17 +125,17 @@ DEVICE void mark(const Growth& tree, const Source& source, i64 first_row, i64 fi
   }
 }
 
-KERNEL(256) mark_page(Growth tree, Page page, i64 first_row, i64 first_feature, i64 n_features,
+KERNEL(256) mark_page(TreeState tree, Page page, i64 first_row, i64 first_feature, i64 n_features,
                       const int* positions, u32* bits) {
   mark(tree, page, first_row, first_feature, n_features, positions, bits);
 }
 
-KERNEL(256) mark_rows(Growth tree, Rows rows, i64 first_row, i64 first_feature, i64 n_features,
+KERNEL(256) mark_rows(TreeState tree, Rows rows, i64 first_row, i64 first_feature, i64 n_features,
                       const int* positions, u32* bits) {
   mark(tree, rows, first_row, first_feature, n_features, positions, bits);
 }
 
-KERNEL(256) advance_positions(Growth tree, const u32* bits, int* positions, i64 n_rows) {
+KERNEL(256) advance_positions(TreeState tree, const u32* bits, int* positions, i64 n_rows) {
   FOR_EACH(row, n_rows)
   if (int left = tree.nodes[positions[row]].left) positions[row] = left + !(bits[row / 32] >> row % 32 & 1);
 }

@@ -8,14 +8,14 @@ import numpy as np
 from gpuhist_dist.backend.base import Array
 from gpuhist_dist.backend.cpu import CpuBackend
 from gpuhist_dist.backend.kernels.common.cells_cpu import goes_left, group_width, narrow_index
-from gpuhist_dist.backend.records import KEPT, NARROW_MISSING, Growth, Page, Rows
+from gpuhist_dist.backend.records import KEPT, NARROW_MISSING, Page, Rows, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 
 ROWS_AT_ONCE = 64
 
 
-def walk(cpu: CpuBackend, tree: Growth, source: Page | Rows, out: Array) -> None:
+def walk(cpu: CpuBackend, tree: TreeState, source: Page | Rows, out: Array) -> None:
     if isinstance(source, Page) and not (source.sparse or source.n_wide or tree.category_words):
         tests = np.empty((tree.progress["n_nodes"][0], 5), np.int64)
         _compact(tree, source, tests)
@@ -26,13 +26,13 @@ def walk(cpu: CpuBackend, tree: Growth, source: Page | Rows, out: Array) -> None
         cpu.spread(_walk, len(out), tree, source, *_outputs(out), cost=8)
 
 
-def settle_positions(cpu: CpuBackend, tree: Growth, positions: Array, out: Array) -> None:
+def settle_positions(cpu: CpuBackend, tree: TreeState, positions: Array, out: Array) -> None:
     cpu.spread(_settle_positions, len(out), tree.nodes, positions, *_outputs(out))
 
 
 def mark_lefts(
     cpu: CpuBackend,
-    tree: Growth,
+    tree: TreeState,
     source: Page | Rows,
     first_row: int,
     features: range,
@@ -44,7 +44,7 @@ def mark_lefts(
     cpu.spread(_mark_lefts, words, *args, cost=64)
 
 
-def advance_positions(cpu: CpuBackend, tree: Growth, bits: Array, positions: Array) -> None:
+def advance_positions(cpu: CpuBackend, tree: TreeState, bits: Array, positions: Array) -> None:
     cpu.spread(_advance_positions, len(positions), tree.nodes, bits, positions)
 
 
@@ -64,7 +64,7 @@ def _arrive(nodes: Array, node: int, row: int, margins: Array, leaves: Array) ->
 
 @bare
 def _walk(
-    begin: int, end: int, tree: Growth, source: Page | Rows, margins: Array, leaves: Array
+    begin: int, end: int, tree: TreeState, source: Page | Rows, margins: Array, leaves: Array
 ) -> None:
     for row in range(begin, end):
         node = i64(0)
@@ -75,7 +75,7 @@ def _walk(
 
 
 @bare
-def _compact(tree: Growth, page: Page, tests: Array) -> None:
+def _compact(tree: TreeState, page: Page, tests: Array) -> None:
     """A leaf becomes a test that sends every row to the leaf itself."""
     for number in range(len(tests)):
         node, test = tree.nodes[number], tests[number]
@@ -121,7 +121,7 @@ def _settle_positions(
 def _mark_lefts(
     begin: int,
     end: int,
-    tree: Growth,
+    tree: TreeState,
     source: Page | Rows,
     first_row: int,
     first_feature: int,

@@ -3,13 +3,13 @@
 import numpy as np
 
 from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.records import Growth, Page, Rows
+from gpuhist_dist.backend.records import Page, Rows, TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
 
 STAGED = 8192
 
 
-def walk(gpu: Launcher, tree: Growth, source: Page | Rows, out: Array) -> None:
+def walk(gpu: Launcher, tree: TreeState, source: Page | Rows, out: Array) -> None:
     args = tree, source, *_outputs(out)
     if isinstance(source, Rows):
         gpu.launch("walk.walk_rows", gpu.grid(len(out)), 256, *args)
@@ -21,14 +21,14 @@ def walk(gpu: Launcher, tree: Growth, source: Page | Rows, out: Array) -> None:
     gpu.launch("walk.walk_page", grid, 512, *args, copies, shared=shared + copies * rows_bytes)
 
 
-def settle_positions(gpu: Launcher, tree: Growth, positions: Array, out: Array) -> None:
+def settle_positions(gpu: Launcher, tree: TreeState, positions: Array, out: Array) -> None:
     args = tree, positions, len(out), *_outputs(out)
     gpu.launch("walk.settle_positions", gpu.grid(len(out)), 256, *args)
 
 
 def mark_lefts(
     gpu: Launcher,
-    tree: Growth,
+    tree: TreeState,
     source: Page | Rows,
     first_row: int,
     features: range,
@@ -40,7 +40,7 @@ def mark_lefts(
     gpu.launch(kernel, gpu.grid(source.n_rows), 256, *args)
 
 
-def advance_positions(gpu: Launcher, tree: Growth, bits: Array, positions: Array) -> None:
+def advance_positions(gpu: Launcher, tree: TreeState, bits: Array, positions: Array) -> None:
     args = tree, bits, positions, len(positions)
     gpu.launch("walk.advance_positions", gpu.grid(len(positions)), 256, *args)
 

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from gpuhist_dist.collective.group import Alone
+from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.collective.sums import exact_sums
 from tests.ranks import on_ranks
 
@@ -19,14 +19,14 @@ def test_sums_are_correctly_rounded(backend):
     tiny = terms[np.abs(terms) < 1e-38]
     on = backend.asarray
     sums = exact_sums(
-        backend, Alone(), [(on(terms), None), (on(terms), on(weights)), (on(tiny), None)]
+        backend, SingleRank(), [(on(terms), None), (on(terms), on(weights)), (on(tiny), None)]
     )
     assert sums == [math.fsum(part.tolist()) for part in (terms, terms * weights, tiny)]
 
 
 @pytest.mark.parametrize("terms", [[], [1, np.inf], [-np.inf], [np.inf, -np.inf], [np.nan, 1]])
 def test_special_sums(backend, terms):
-    (total,) = exact_sums(backend, Alone(), [(backend.asarray(np.float32(terms)), None)])
+    (total,) = exact_sums(backend, SingleRank(), [(backend.asarray(np.float32(terms)), None)])
     np.testing.assert_equal(total, sum(terms))
 
 
