@@ -2,7 +2,8 @@
 
 import functools
 
-from gpuhist_dist.backend.base import Array, Backend, on_device, to_host
+from gpuhist_dist.backend.arrays import Array, on_device, to_host
+from gpuhist_dist.backend.base import Backend
 from gpuhist_dist.errors import DeviceError
 
 __all__ = ["Array", "Backend", "gpu_problem", "on_device", "open_backend", "to_host"]

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-Array = Any  # a NumPy or a CuPy array
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.contract import Kernels
+
 Shape = int | tuple[int, ...]
 Check = Callable[[], None]
 
@@ -33,8 +35,10 @@ class Backend(AbstractContextManager["Backend"], ABC):
     name: str  # "cpu" or "cuda"
     place: str  # whose memory it uses, such as "cpu" or "cuda:0"
     xp: ModuleType  # numpy or cupy: for integer work and copies, since their floats differ
-    # `kernels.<file>.<name>(...)` writes into its arguments and returns nothing.
-    kernels: Any
+
+    @property
+    @abstractmethod
+    def kernels(self) -> Kernels: ...
 
     def __exit__(self, *error: object) -> None:
         return None
@@ -115,11 +119,3 @@ class Backend(AbstractContextManager["Backend"], ABC):
 
 def as_words(records: Array) -> Array:
     return records.reshape(-1).view(np.int64)
-
-
-def on_device(array: Array) -> bool:
-    return hasattr(array, "__cuda_array_interface__")
-
-
-def to_host(array: Array) -> NDArray[Any]:
-    return array.get() if on_device(array) else np.asarray(array)

@@ -12,9 +12,11 @@ import numpy as np
 from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend.base import Array, Check, Upload, on_device
+from gpuhist_dist.backend.arrays import Array, on_device
+from gpuhist_dist.backend.base import Check, Upload
+from gpuhist_dist.backend.kernels.cuda import CudaKernels
 from gpuhist_dist.backend.runtime.cuda.compiler import cached_cubin
-from gpuhist_dist.backend.runtime.cuda.launcher import Defines, Launcher
+from gpuhist_dist.backend.runtime.cuda.launcher import Defines
 from gpuhist_dist.backend.runtime.cuda.source import joined_source
 from gpuhist_dist.errors import DeviceError
 
@@ -38,7 +40,7 @@ def cuda_backend(ordinal: int | None) -> "CudaBackend":
     return backends[ordinal]
 
 
-class CudaBackend(Launcher):
+class CudaBackend(CudaKernels):
     xp = cupy
 
     def __init__(self, ordinal: int) -> None:

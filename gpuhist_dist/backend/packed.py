@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 
 
 class PackedForest(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy import float32, float64, int32, int64, uint8, uint16, uint32
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 
 NARROW_MISSING = 255
 WIDE_MISSING = 65_535

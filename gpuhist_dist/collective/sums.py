@@ -22,7 +22,7 @@ def exact_sums(
     """The correctly rounded sum for each pair of contiguous float32 values and weights."""
     words = backend.zeros((len(terms), SUM_WORDS), np.int64)
     for index, (values, weights) in enumerate(terms):
-        backend.kernels.exact_sum.exact_sum(values, weights, words[index])
+        backend.kernels.exact_sum(values, weights, words[index])
     group.allreduce(words)
     return [sum_value(row) for row in backend.read(words, group.check).tolist()]
 

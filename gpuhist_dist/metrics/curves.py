@@ -25,9 +25,9 @@ class Curve(Metric):
         """Sorted keys, and the running weights of positives and negatives along them."""
         backend, labels = self.backend, self.labels
         keys, positives, negatives = (backend.empty(labels.total_rows, np.int64) for _ in range(3))
-        backend.kernels.curves.falling_keys(labels.everyones(scores), keys)
+        backend.kernels.falling_keys(labels.everyones(scores), keys)
         keys.sort()
-        backend.kernels.curves.split_weights(
+        backend.kernels.split_weights(
             keys, column, positive, self._weights, labels.unit, positives, negatives
         )
         positives = positives.cumsum()
@@ -53,7 +53,7 @@ class CurveArea(Curve):
         results = self.backend.zeros((len(scores), 3), np.int64)
         for output, (column, positive) in enumerate(self._outputs):
             curve = self.trace(scores[output], column, positive)
-            self.backend.kernels.curves.curve_area(*curve, precision_recall, results[output])
+            self.backend.kernels.curve_area(*curve, precision_recall, results[output])
         pending = self.backend.start_read(results)
 
         def finish(_: list[float]) -> float:
@@ -81,8 +81,6 @@ class Significance(Curve):
         places = range(rows - 1) if search else range(top - 1, top)
         best = self.backend.zeros(1, np.float64)
         curve = self.trace(scores[0], self.columns[0], ANY_CLASS)
-        self.backend.kernels.curves.best_significance(
-            *curve, self.labels.unit, places, search, best
-        )
+        self.backend.kernels.best_significance(*curve, self.labels.unit, places, search, best)
         pending = self.backend.start_read(best)
         return lambda _: float(pending(self.group.check)[0])

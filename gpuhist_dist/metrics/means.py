@@ -60,7 +60,7 @@ class PointwiseMean(Metric):
         self._outputs = [(column, setting) for column in self.labels.columns]
 
     def start(self, scores: Array, sums: Array) -> Finish:
-        fill = self.backend.kernels.pointwise_terms.pointwise_terms
+        fill = self.backend.kernels.pointwise_terms
         for output, (column, setting) in enumerate(self._outputs):
             fill(self._formula.term, setting, scores[output], column, self.workspace.terms)
             self.add_terms(sums[0])
@@ -83,10 +83,10 @@ class ClassMean(Metric):
     def start(self, scores: Array, sums: Array) -> Finish:
         kernels, terms = self.backend.kernels, self.workspace.terms
         if self.name.family == "merror":
-            kernels.softmax.best_class(scores, terms)
-            kernels.pointwise_terms.pointwise_terms("different", 0, terms, self._classes, terms)
+            kernels.best_class(scores, terms)
+            kernels.pointwise_terms("different", 0, terms, self._classes, terms)
         else:
-            kernels.softmax.true_class_score(scores, self._classes, terms)
-            kernels.pointwise_terms.pointwise_terms("surprise", 0, terms, self._classes, terms)
+            kernels.true_class_score(scores, self._classes, terms)
+            kernels.pointwise_terms("surprise", 0, terms, self._classes, terms)
         self.add_terms(sums[0])
         return lambda sums: sums[0] / self.labels.total_weight

@@ -82,7 +82,7 @@ class Metric(ABC):
         """
 
     def add_terms(self, total: Array) -> None:
-        self.backend.kernels.exact_sum.exact_sum(self.workspace.terms, self.labels.weights, total)
+        self.backend.kernels.exact_sum(self.workspace.terms, self.labels.weights, total)
 
     def undefined(self, reason: str) -> float:
         warnings.warn(f"{self.user} is NaN, because {reason}", GPUHistWarning, stacklevel=1)

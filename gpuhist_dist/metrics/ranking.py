@@ -29,14 +29,14 @@ class QueryMean(Metric):
         _, order = self.workspace.ranked(scores)
         rows, if_empty = (self._gains, order, queries.starts), float(not self.name.minus)
         if self.name.family == "ndcg":
-            kernels.query_scores.discounted_gains(
+            kernels.discounted_gains(
                 *rows, queries.discounts, self._cut, self._ideals, if_empty, terms
             )
         else:
             averaged = self.name.family == "map"
-            kernels.query_scores.precisions(*rows, self._cut, averaged, if_empty, terms)
+            kernels.precisions(*rows, self._cut, averaged, if_empty, terms)
         if queries.counted:
-            kernels.exact_sum.exact_sum(terms, queries.weights, sums[0])
+            kernels.exact_sum(terms, queries.weights, sums[0])
         return lambda sums: sums[0] / queries.total_weight
 
 
@@ -55,12 +55,10 @@ class QueryArea(Metric):
     def start(self, scores: Array, sums: Array) -> Finish:
         kernels, starts = self.backend.kernels, self.workspace.queries.starts
         if self._by_label is not None:
-            kernels.query_scores.concordances(scores[0], self._by_label, starts, *self._terms)
+            kernels.concordances(scores[0], self._by_label, starts, *self._terms)
         else:
             ranked, order = self.workspace.ranked(scores)
-            kernels.query_scores.precision_recall_areas(
-                ranked, self._labels, order, starts, *self._terms
-            )
+            kernels.precision_recall_areas(ranked, self._labels, order, starts, *self._terms)
         for terms, total in zip(self._terms, sums, strict=True):
-            kernels.exact_sum.exact_sum(terms, None, total)
+            kernels.exact_sum(terms, None, total)
         return lambda sums: sums[0] / sums[1] if sums[1] else self.undefined("no query has an area")

@@ -17,7 +17,7 @@ class IntervalMean(Metric):
         self._bounds = time_bounds(self.labels, self.user)
 
     def start(self, scores: Array, sums: Array) -> Finish:
-        kernels, params = self.backend.kernels.aft, self.params
+        kernels, params = self.backend.kernels, self.params
         args = (scores[0], *self._bounds, self.workspace.terms)
         if self.name.family == "aft-nloglik":
             kernels.aft_terms(
@@ -41,6 +41,6 @@ class CoxLikelihood(Metric):
         kernels, risk, terms = self.backend.kernels, self._risk, self.workspace.terms
         at_risk = risk.hazard_at_risk(scores[0], are_margins=False)
         times, outlasting = risk.times[risk.own], risk.outlasting[risk.own]
-        kernels.cox.cox_terms(scores[0], times, outlasting, at_risk, terms)
-        kernels.exact_sum.exact_sum(terms, None, sums[0])
+        kernels.cox_terms(scores[0], times, outlasting, at_risk, terms)
+        kernels.exact_sum(terms, None, sums[0])
         return lambda sums: sums[0] / self._events if self._events else math.nan

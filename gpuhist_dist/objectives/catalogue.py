@@ -56,7 +56,7 @@ class Objective:
             return margins
         if self.name == "multi:softmax":
             classes = backend.empty((1, margins.shape[1]), np.float32)
-            backend.kernels.softmax.best_class(margins, classes[0])
+            backend.kernels.best_class(margins, classes[0])
             return classes
         out = backend.empty(margins.shape, np.float32)
         self.link.apply(backend, margins, out)

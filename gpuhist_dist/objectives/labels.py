@@ -111,7 +111,7 @@ class Labels:
             return
         values, width = self.field(name, user), self.widths[name]
         first = self.backend.asarray(np.array([len(values)], np.int64))
-        self.backend.kernels.bounds.first_outside(values, *rule[1:], ceilings, first)
+        self.backend.kernels.first_outside(values, *rule[1:], ceilings, first)
         index = int(self.backend.read(first, self.group.check)[0])
         fault = None
         if index < len(values):

@@ -29,7 +29,7 @@ class Link:
 
 class Logit(Link):
     def apply(self, backend: Backend, margins: Array, out: Array) -> None:
-        backend.kernels.links.apply_link("sigmoid32", margins, out)
+        backend.kernels.apply_link("sigmoid32", margins, out)
 
     def margins(self, base_score: Floats) -> Any:
         return [-portable.log(1 / p - 1) for p in np.clip(base_score, SMALL, 1 - SMALL)]
@@ -40,7 +40,7 @@ class Logit(Link):
 
 class Log(Link):
     def apply(self, backend: Backend, margins: Array, out: Array) -> None:
-        backend.kernels.links.apply_link("exp32", margins, out)
+        backend.kernels.apply_link("exp32", margins, out)
 
     def margins(self, base_score: Floats) -> Any:
         return [portable.log(mean) for mean in base_score]
@@ -51,24 +51,24 @@ class Log(Link):
 
 class Step(Link):
     def apply(self, backend: Backend, margins: Array, out: Array) -> None:
-        backend.kernels.links.apply_link("step", margins, out)
+        backend.kernels.apply_link("step", margins, out)
 
 
 class Softmax(Link):
     def apply(self, backend: Backend, margins: Array, out: Array) -> None:
-        backend.kernels.softmax.probabilities(margins, out)
+        backend.kernels.softmax_probabilities(margins, out)
 
 
 class Sorted(Link):
     def apply(self, backend: Backend, margins: Array, out: Array) -> None:
-        backend.kernels.links.sort_outputs(margins, out)
+        backend.kernels.sort_outputs(margins, out)
 
 
 class Gaps(Link):
     """Each margin after the first is, through a softplus, the gap to the output before."""
 
     def apply(self, backend: Backend, margins: Array, out: Array) -> None:
-        backend.kernels.expectile.stack_gaps(margins, out)
+        backend.kernels.stack_gaps(margins, out)
 
     def margins(self, base_score: Floats) -> Any:
         gaps = np.maximum(np.diff(base_score) - SMALL, SMALL).tolist()

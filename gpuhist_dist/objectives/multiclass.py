@@ -15,16 +15,14 @@ class SoftmaxLoss(Loss):
         self._classes = self.labels.single(class_rule(self.num_class), self.objective.name)
 
     def gradients(self, margins: Array, out: Array, round: int) -> None:
-        fill = self.backend.kernels.softmax.softmax_gradients
+        fill = self.backend.kernels.softmax_gradients
         fill(margins, self._classes, self.labels.weights, out)
 
     def estimate(self) -> list[float]:
         """The log of each class's share, centred on zero."""
         labels = self.labels
         totals = self.backend.zeros((self.num_class, 32), np.int64)
-        self.backend.kernels.softmax.class_totals(
-            self._classes, labels.weights, labels.unit, totals
-        )
+        self.backend.kernels.class_totals(self._classes, labels.weights, labels.unit, totals)
         self.group.allreduce(totals)
         weights = self.backend.read(totals, self.group.check).sum(axis=1)
         logs = [portable.log(share + 1e-6) for share in weights / weights.sum()]

@@ -24,7 +24,7 @@ class PointwiseLoss(Loss):
             self.outputs = [(column, setting) for column in self.labels.columns]
 
     def gradients(self, margins: Array, out: Array, round: int) -> None:
-        fill = self.backend.kernels.pointwise_gradients.pointwise_gradients
+        fill = self.backend.kernels.pointwise_gradients
         formula, weights = self.objective.formula, self.labels.weights
         for output, (column, setting) in enumerate(self.outputs):
             fill(formula, setting, margins[output], column, weights, out[output])
@@ -55,7 +55,7 @@ class ExpectileLoss(PointwiseLoss):
     def gradients(self, margins: Array, out: Array, round: int) -> None:
         self.objective.link.apply(self.backend, margins, self._levels)
         super().gradients(self._levels, out, round)
-        self.backend.kernels.expectile.chain_gradients(margins, out)
+        self.backend.kernels.chain_gradients(margins, out)
 
     def estimate(self) -> list[float]:
         (mean,) = self.labels.means()

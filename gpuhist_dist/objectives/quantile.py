@@ -61,7 +61,7 @@ class AbsoluteLoss(QuantileLoss):
     it is softened over the width of a typical residual, as in XGBoost 3.4."""
 
     def gradients(self, margins: Array, out: Array, round: int) -> None:
-        labels, fill = self.labels, self.backend.kernels.pointwise_terms.pointwise_terms
+        labels, fill = self.labels, self.backend.kernels.pointwise_terms
         roots = [pairs.reshape(2 * labels.n_rows)[: labels.n_rows] for pairs in out]
         for output, column in enumerate(labels.columns):
             fill("root_absolute", 0, margins[output], column, roots[output])
@@ -87,7 +87,7 @@ def leaf_quantiles(
     residual at which the running weight reaches alpha of the whole.
     """
     backend, weights = labels.backend, labels.weights
-    kernels = backend.kernels.leaf_quantiles
+    kernels = backend.kernels
     bits = 8 if nodes <= MAX_NODES_BY_BYTE else 4
     searches = backend.zeros((nodes, 5), np.int64)
     counts = backend.empty((nodes, 2, 2**bits), np.int64)

@@ -70,7 +70,7 @@ class Queries:
     def sort(self, scores: Array, order: Array | None = None) -> Array:
         """Each query's row numbers by falling score; ties keep their order."""
         order = self._backend.empty(self.n_rows, np.int64) if order is None else order
-        kernels = self._backend.kernels.query_order
+        kernels = self._backend.kernels
         if self._sorts:
             kernels.sort_keys(scores, self.starts, order)
             # CuPy's sort waits for the stream, and could not notice a peer that has died.
@@ -83,13 +83,13 @@ class Queries:
     @functools.cached_property
     def discounts(self) -> Array:
         discounts = self._backend.empty(self.longest, np.float32)
-        self._backend.kernels.query_scores.fill_discounts(discounts)
+        self._backend.kernels.fill_discounts(discounts)
         return discounts
 
     def ideals(self, gains: Array, by_gain: Array, cut: int) -> Array:
         """Each query's best possible DCG over its first `cut` places."""
         ideals = self._backend.empty(self.count, np.float32)
-        self._backend.kernels.query_scores.discounted_gains(
+        self._backend.kernels.discounted_gains(
             gains, by_gain, self.starts, self.discounts, cut, None, 0, ideals
         )
         return ideals

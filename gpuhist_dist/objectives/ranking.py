@@ -50,11 +50,11 @@ class RankingLoss(Loss):
 
     def gradients(self, margins: Array, out: Array, round: int) -> None:
         backend, params, queries, pairing = self.backend, self.params, self._queries, self._pairing
-        kernels, metric = backend.kernels.lambdarank, self._metric
+        kernels, metric = backend.kernels, self._metric
         scores = queries.spread(margins[0])
         queries.sort(scores, pairing.order)
         if metric == "average_precision":
-            backend.kernels.query_scores.running_hits(
+            backend.kernels.running_hits(
                 pairing.gains, pairing.order, pairing.starts, pairing.running_hits
             )
         if self._drawn:

@@ -27,7 +27,7 @@ class AftLoss(Loss):
 
     def gradients(self, margins: Array, out: Array, round: int) -> None:
         noise, scale = self.params.aft_loss_distribution, self.params.aft_loss_distribution_scale
-        fill = self.backend.kernels.aft.aft_gradients
+        fill = self.backend.kernels.aft_gradients
         fill(noise, scale, margins[0], *self._bounds, self.labels.weights, out[0])
 
 
@@ -49,8 +49,8 @@ class RiskSets:
     def hazard_at_risk(self, scores: Array, are_margins: bool) -> Array:
         """Indexed by `outlasting`."""
         kernels, scores = self._labels.backend.kernels, self._labels.everyones(scores)
-        kernels.cox.latest_first(scores, are_margins, self.order, self._at_risk)
-        kernels.running_sums.running_sums(self._at_risk)
+        kernels.latest_first(scores, are_margins, self.order, self._at_risk)
+        kernels.running_sums(self._at_risk)
         return self._at_risk
 
 
@@ -62,11 +62,11 @@ class CoxLoss(Loss):
     def gradients(self, margins: Array, out: Array, round: int) -> None:
         kernels, risk, shares = self.backend.kernels, self._risk, self._shares
         at_risk = risk.hazard_at_risk(margins[0], are_margins=True)
-        kernels.cox.event_shares(risk.times, risk.order, risk.outlasting, at_risk, shares)
+        kernels.event_shares(risk.times, risk.order, risk.outlasting, at_risk, shares)
         for values in shares:
-            kernels.running_sums.running_sums(values)
+            kernels.running_sums(values)
         times, outlasted = risk.times[risk.own], risk.outlasted[risk.own]
-        kernels.cox.cox_gradients(margins[0], times, self.labels.weights, outlasted, shares, out[0])
+        kernels.cox_gradients(margins[0], times, self.labels.weights, outlasted, shares, out[0])
 
     def estimate(self) -> list[float]:
         return [portable.exp(step) for step in self.steps_from_zero()]

@@ -25,4 +25,4 @@ def add_tree_margins(
         packed = pack_forest(Nodes(trees), ensemble.tree_outputs[span], ensemble.n_outputs)
         forest = upload(packed, backend)
         for first_row, _, rows in cut(shard.batches(), backend):
-            backend.kernels.predict.add_margins(rows, forest, margins, first_row)
+            backend.kernels.add_margins(rows, forest, margins, first_row)

@@ -118,7 +118,7 @@ class Predictor:
         if kind == "leaf":
             leaves = backend.empty((rows.n_rows, forest.n_trees), np.float32)
             if forest.n_trees:
-                backend.kernels.predict.find_leaves(rows, forest, leaves)
+                backend.kernels.find_leaves(rows, forest, leaves)
             return leaves
         margins = backend.empty((forest.n_outputs, rows.n_rows), np.float32)
         start = self.intercepts[None] if base_margin is None else base_margin
@@ -126,22 +126,22 @@ class Predictor:
         if kind in EXPLANATIONS:
             return self._explain(rows, margins).reshape(rows.n_rows, -1)
         if forest.n_trees:
-            backend.kernels.predict.add_margins(rows, forest, margins, 0)
+            backend.kernels.add_margins(rows, forest, margins, 0)
         return (self.objective.predictions(backend, margins) if kind == "value" else margins).T
 
     def _explain(self, rows: Rows, starts: Array) -> Array:
-        backend, forest, shap = self.backend, self.plan.forest, self.backend.kernels.shap
+        backend, forest, kernels = self.backend, self.plan.forest, self.backend.kernels
         covers, pairs = self.plan.covers(backend), self.request.kind == "interactions"
         values = backend.empty((forest.n_slots, rows.n_rows), np.float32)
-        shap.gather_columns(rows, forest, values)
+        kernels.gather_columns(rows, forest, values)
         sums = backend.zeros((forest.n_outputs, self._shap_cells(), rows.n_rows), np.int64)
         if self.request.kind == "approximate":
-            shap.add_path_changes(forest, covers, values, sums)
+            kernels.add_path_changes(forest, covers, values, sums)
         else:
-            shap.add_shap(forest, covers, values, sums, pairs)
+            kernels.add_shap(forest, covers, values, sums, pairs)
         terms = (self.ensemble.schema.n_features + 1,) * (1 + pairs)
         results = backend.zeros((rows.n_rows, forest.n_outputs, *terms), np.float32)
-        shap.write_shap(forest, covers, sums, starts, results)
+        kernels.write_shap(forest, covers, sums, starts, results)
         return results
 
 

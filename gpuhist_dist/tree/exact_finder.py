@@ -47,7 +47,7 @@ def sort_cells(pieces: Pieces, survey: ColumnStats, backend: Backend) -> tuple[A
     count = backend.zeros(1, np.int64)
     for piece in pieces:
         cells = piece.rows, piece.first_row, None, 0.0, once_each, 0, 1
-        backend.kernels.sketch.draw_cells(*cells, keys, rows, count)
+        backend.kernels.draw_cells(*cells, keys, rows, count)
     order = keys.argsort()
     return keys[order].astype(np.uint32), rows[order]
 
@@ -81,13 +81,11 @@ class ExactFinder(Finder):
 
     def begin_tree(self, tree: TreeState) -> None:
         self._backend.clear(self.totals)
-        self._backend.kernels.root.list_root(tree, self._pairs, self._no_lists, self.totals)
+        self._backend.kernels.list_root(tree, self._pairs, self._no_lists, self.totals)
 
     def build_histograms(self, tree: TreeState, step: Step) -> None:
-        self._backend.kernels.exact_scan.label_rows(
-            tree, self._pairs, self._positions, self._labels
-        )
+        self._backend.kernels.label_rows(tree, self._pairs, self._positions, self._labels)
 
     def evaluate_splits(self, tree: TreeState, step: Step) -> None:
         args = self._columns, self._labels, self._in_tree, self.candidates.found, step.tasks
-        self._backend.kernels.exact_scan.scan_columns(tree, *args)
+        self._backend.kernels.scan_columns(tree, *args)

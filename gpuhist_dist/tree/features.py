@@ -53,7 +53,7 @@ class FeatureChoice:
 
     def allow(self, tree: TreeState, step: Step) -> None:
         if self.varies_by_node:
-            kernels = self._backend.kernels.column_choice
+            kernels = self._backend.kernels
             kernels.allow_features(tree, self.in_tree, *self._by_node, step.tasks)
 
 

@@ -47,7 +47,7 @@ class UniformSample(AllRows):
     drops_rows = True
 
     def draw(self, settings: Array) -> None:
-        kernels = self._backend.kernels.row_sample
+        kernels = self._backend.kernels
         kernels.sample_uniformly(settings, self._source, self._first_row, self.pairs)
 
 
@@ -60,7 +60,7 @@ class GradientSample(AllRows):
         self._certainty = backend.empty(1, np.float32)
 
     def draw(self, settings: Array) -> None:
-        kernels, certainty = self._backend.kernels.row_sample, self._certainty
+        kernels, certainty = self._backend.kernels, self._certainty
         self._backend.clear(self._counts)
         kernels.count_magnitudes(self._source, self._counts)
         self._group.allreduce(self._counts)

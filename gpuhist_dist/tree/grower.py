@@ -78,7 +78,7 @@ class Grower:
         self._finish()
 
     def _open(self) -> None:
-        kernels, tree = self.backend.kernels.root, self.pool.tree
+        kernels, tree = self.backend.kernels, self.pool.tree
         self.sample.draw(tree.settings)
         self.backend.clear(self._exponents)
         kernels.count_exponents(self.sample.pairs, self._exponents)
@@ -99,7 +99,7 @@ class Grower:
                 self.routing.advance(tree)
             self.finder.build_histograms(tree, step)
             if step.is_root:
-                kernels.root.plant_root(tree, self.finder.totals)
+                kernels.plant_root(tree, self.finder.totals)
             self.features.allow(tree, step)
             self.finder.evaluate_splits(tree, step)
             self.commit(tree, self._gather_proposals(step), next_width)
@@ -111,13 +111,13 @@ class Grower:
         words = self._proposal_words[: split_words + count * tree.category_words // 2]
         splits, categories = backend.as_records(words[:split_words], Split), words[split_words:]
         proposals = Proposals(splits, categories.view(np.uint32), peers.size, peers.rank)
-        backend.kernels.commit.select_best_splits(tree, *self.finder.candidates, proposals)
+        backend.kernels.select_best_splits(tree, *self.finder.candidates, proposals)
         peers.allreduce(words)
         return proposals
 
     def _finish(self) -> None:
         self.routing.advance(self.pool.tree)
-        self.backend.kernels.commit.finish_tree(self.pool.tree)
+        self.backend.kernels.finish_tree(self.pool.tree)
 
     def _is_done(self) -> bool:
         words = self.backend.read(as_words(self.pool.tree.progress), self.traffic.check)

@@ -79,7 +79,7 @@ class HistogramFinder(Finder):
 
         page = binned.layout
         wide_bins = binned.cuts.room[page.feature_at[page.n_lanes :][: page.n_wide]]
-        self._wide_groups = backend.kernels.histogram.group_wide_columns(wide_bins.tolist())
+        self._wide_groups = backend.kernels.group_wide_columns(wide_bins.tolist())
         longest = max((extent.n_rows for extent in binned.extents), default=0)
         self._packed = backend.empty(longest * layout.n_lanes * layout.packs, np.uint8)
         # Each level's lists then replace the last one's.
@@ -136,7 +136,7 @@ class HistogramFinder(Finder):
             lists, pairs, _ = self._by_page[number]
             for wave in waves:
                 wave = wave._replace(untouched=int(number == 0))
-                backend.kernels.histogram.build(tree, page, lists, pairs, wave, self._wide_groups)
+                backend.kernels.build_histograms(tree, page, lists, pairs, wave, self._wide_groups)
                 if number + 1 == len(self._by_page) and len(waves) > 1:
                     with backend.beside() if self._group.capturable else nullcontext():
                         self._exchange(wave.built)
@@ -152,15 +152,15 @@ class HistogramFinder(Finder):
         kernels, layout = self._backend.kernels, self._layout
         lists, pairs, positions = self._by_page[number]
         if step.is_root:
-            kernels.root.list_root(tree, pairs, lists, self._own_totals)
+            kernels.list_root(tree, pairs, lists, self._own_totals)
         else:
-            kernels.partition.partition(tree, page, lists, positions, step.width)
+            kernels.partition_rows(tree, page, lists, positions, step.width)
         if not layout.packs:
             return page
         narrow = self._packed[: page.n_rows * layout.n_lanes]
         packed = page._replace(narrow=narrow, n_lanes=layout.n_lanes)
         if step.is_root or len(self._by_page) > 1:
-            kernels.ellpack.pack_lanes(page, self._columns, packed)
+            kernels.pack_lanes(page, self._columns, packed)
         return packed
 
     def _exchange(self, built: Array) -> None:
@@ -169,10 +169,10 @@ class HistogramFinder(Finder):
     def evaluate_splits(self, tree: TreeState, step: Step) -> None:
         kernels, sums = self._backend.kernels, self._sums(step)
         found, _, keys, _ = self.candidates
-        kernels.scan.scan_bins(tree, sums, self._binned.edges.values, found, step.tasks)
+        kernels.scan_bins(tree, sums, self._binned.edges.values, found, step.tasks)
         if self._has_categories:
             limits = self._category_limits
-            kernels.category_scan.scan_categories(tree, sums, *limits, keys, found, step.tasks)
+            kernels.scan_categories(tree, sums, *limits, keys, found, step.tasks)
 
     def _sums(self, step: Step) -> Histograms:
         layout = self._layout

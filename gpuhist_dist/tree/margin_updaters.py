@@ -46,7 +46,7 @@ class Walker(MarginUpdater):
     def _visit_leaves(self, out: Array) -> None:
         for first_row, source in self._sources():
             rows = out if source.n_rows == len(out) else out[first_row : first_row + source.n_rows]
-            self._backend.kernels.walk.walk(self._tree(), source, rows)
+            self._backend.kernels.traverse_tree(self._tree(), source, rows)
 
 
 class Routing(Walker):
@@ -85,7 +85,7 @@ class TrackedRouting(Routing):
         self._backend.clear(self.positions)
 
     def advance(self, tree: TreeState) -> None:
-        kernels, positions = self._backend.kernels.walk, self.positions
+        kernels, positions = self._backend.kernels, self.positions
         self._backend.clear(self._words)
         for first_row, source in self._sources():
             kernels.mark_lefts(tree, source, first_row, self._features, positions, self._bits)
@@ -93,4 +93,4 @@ class TrackedRouting(Routing):
         kernels.advance_positions(tree, self._bits, positions)
 
     def _visit_leaves(self, out: Array) -> None:
-        self._backend.kernels.walk.settle_positions(self._tree(), self._own_positions, out)
+        self._backend.kernels.settle_positions(self._tree(), self._own_positions, out)

@@ -52,7 +52,7 @@ def make_grower(
     plan.pool = NodePool(
         backend, plan.shape, method.schedule, plan.features, method.max_categories, prunes_late
     )
-    policies = backend.kernels.commit
+    kernels = backend.kernels
     return Grower(
         backend=backend,
         row_peers=plan.row_peers,
@@ -65,7 +65,7 @@ def make_grower(
         finder=method.finder,
         pool=plan.pool,
         schedule=method.schedule,
-        commit=policies.commit_leafwise if plan.shape.leafwise else policies.commit_depthwise,
+        commit=kernels.commit_leafwise if plan.shape.leafwise else kernels.commit_depthwise,
         traffic=plan.world,
         captures=method.captures,
         follow=lambda rows: method.routing if rows is shard else plan.follower(rows, method.cuts),

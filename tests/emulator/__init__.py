@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuhist_dist.backend.cpu import CpuBackend
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.kernels.cuda import CudaKernels
 from gpuhist_dist.backend.runtime.cuda.source import joined_source
 
 HEADER = Path(__file__).with_name("cuda.h")
@@ -57,7 +57,7 @@ def library(file, defines):
     return ctypes.CDLL(str(path))
 
 
-class EmulatedBackend(Launcher):
+class EmulatedBackend(CudaKernels):
     """Two multiprocessors with the 1,024 threads and 64 KiB of shared memory that a T4 has."""
 
     place = "emulated"

@@ -60,7 +60,7 @@ class Binned:
 
     def fill(self, pieces: Pieces, backend: Backend, n_rows: int) -> None:
         """Bin the rows, or bin them again in place."""
-        feature_at, kernels = backend.asarray(self.layout.feature_at), backend.kernels.ellpack
+        feature_at, kernels = backend.asarray(self.layout.feature_at), backend.kernels
 
         def fill_page(extent: Extent, parts: Iterator[Piece], block: Array) -> None:
             page, first_value = self.layout.view(block, extent, self._places), 0
@@ -98,7 +98,7 @@ class Binned:
             for extent, page in pages:
                 if page.sparse:
                     values = backend.empty(extent.n_values, np.float32)
-                    backend.kernels.ellpack.decode(page, self.edges, 0, values)
+                    backend.kernels.decode_page(page, self.edges, 0, values)
                     yield SparseBatch(
                         page.row_start.copy(), page.features.copy(), values, n_features
                     )
@@ -106,7 +106,7 @@ class Binned:
                 step = max(1, DECODED_CELLS // n_features)
                 for first in range(0, page.n_rows, step):
                     values = backend.empty((min(step, page.n_rows - first), n_features), np.float32)
-                    backend.kernels.ellpack.decode(page, self.edges, first * n_features, values)
+                    backend.kernels.decode_page(page, self.edges, first * n_features, values)
                     yield values
 
         source = batches()

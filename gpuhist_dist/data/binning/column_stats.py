@@ -61,7 +61,7 @@ def survey_columns(
     totals, kinds = backend.asarray(start), backend.asarray(categorical.view(np.uint8))
     for piece in pieces:
         row, row_weights = first_row + piece.first_row, _rows_of(weights, piece)
-        backend.kernels.sketch.survey(piece.rows, row, row_weights, scale, kinds, totals)
+        backend.kernels.summarise_columns(piece.rows, row, row_weights, scale, kinds, totals)
         group.check()
     ranks: Any = backend.read(group.concatenate(backend, totals[None]), group.check)
     _refuse_bad_values(schema, ranks[:, 3].min(axis=0))

@@ -1,5 +1,8 @@
 import pytest
 
+from gpuhist_dist.backend.contract import Kernels
+from gpuhist_dist.backend.kernels.cpu import CpuKernels
+from gpuhist_dist.backend.kernels.cuda import CudaKernels
 from gpuhist_dist.backend.runtime.cuda.compiler import compile_cubin
 from gpuhist_dist.backend.runtime.cuda.source import joined_source, kernel_files
 
@@ -11,12 +14,16 @@ def test_every_kernel_compiles(file, architecture):
 
 
 @pytest.mark.parametrize("file", kernel_files())
-def test_every_kernel_has_a_twin(file, cpu):
-    from tests.emulator import EmulatedBackend
+def test_every_kernel_has_a_twin(file):
+    def bound(table, side):
+        functions = vars(table).values()
+        return {
+            f.__name__
+            for f in functions
+            if getattr(f, "__module__", "").endswith(f".{file}_{side}")
+        }
 
-    assert kernel_files()[file].with_name(f"{file}_cuda.py").exists()
-    launched = vars(getattr(EmulatedBackend().kernels, file))
-    assert set(launched) == set(vars(getattr(cpu.kernels, file)))
+    assert set() < bound(CudaKernels, "cuda") == bound(CpuKernels, "cpu") <= set(vars(Kernels))
 
 
 def test_twins_compile_where_no_cache_can_be_written(monkeypatch):

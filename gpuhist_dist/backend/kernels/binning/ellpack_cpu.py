@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.cells_cpu import bin_at, group_width, narrow_index
 from gpuhist_dist.backend.records import (
     GROUP_LANES,
@@ -15,19 +14,20 @@ from gpuhist_dist.backend.records import (
 )
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 ROWS_AT_ONCE = 256  # few enough to stay in the cache while their columns are visited in turn
 
 
 def fill_dense(
-    cpu: CpuBackend, rows: Rows, edges: Edges, feature_at: Array, page: Page, first_row: int
+    cpu: CpuLauncher, rows: Rows, edges: Edges, feature_at: Array, page: Page, first_row: int
 ) -> None:
     args = rows, edges, feature_at, page, first_row
     cpu.spread(_fill_dense, rows.n_rows, *args, cost=8 * rows.n_features)
 
 
 def fill_sparse(
-    cpu: CpuBackend, rows: Rows, edges: Edges, page: Page, first_row: int, first_value: int
+    cpu: CpuLauncher, rows: Rows, edges: Edges, page: Page, first_row: int, first_value: int
 ) -> None:
     entries = slice(first_value, first_value + len(rows.values))
     page.row_start[first_row : first_row + rows.n_rows + 1] = first_value + rows.row_start
@@ -35,7 +35,7 @@ def fill_sparse(
     cpu.spread(_fill_sparse, len(rows.values), rows, edges, page.wide[entries], cost=8)
 
 
-def copy_by_column(cpu: CpuBackend, page: Page) -> None:
+def copy_by_column(cpu: CpuLauncher, page: Page) -> None:
     by_column = page.by_column.reshape(page.n_copied, page.n_rows)
     for first in range(0, len(by_column), GROUP_LANES):
         lanes = by_column[first : first + GROUP_LANES]
@@ -43,11 +43,11 @@ def copy_by_column(cpu: CpuBackend, page: Page) -> None:
         lanes[...] = group.reshape(page.n_rows, -1)[:, : len(lanes)].T
 
 
-def pack_lanes(cpu: CpuBackend, page: Page, columns: Array, packed: Page) -> None:
+def pack_lanes(cpu: CpuLauncher, page: Page, columns: Array, packed: Page) -> None:
     cpu.spread(_pack_lanes, page.n_rows, page, columns, packed, cost=packed.n_lanes)
 
 
-def decode(cpu: CpuBackend, page: Page, edges: Edges, first: int, values: Array) -> None:
+def decode_page(cpu: CpuLauncher, page: Page, edges: Edges, first: int, values: Array) -> None:
     cpu.spread(_decode, values.size, page, edges, first, values.reshape(-1), cost=4)
 
 

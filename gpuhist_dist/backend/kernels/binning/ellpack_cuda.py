@@ -1,14 +1,14 @@
 """Launches ellpack.cu."""
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import GROUP_LANES, Edges, Page, Rows
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 MAX_BLOCKS_IN_Y = 1024
 
 
 def fill_dense(
-    gpu: Launcher, rows: Rows, edges: Edges, feature_at: Array, page: Page, first_row: int
+    gpu: CudaLauncher, rows: Rows, edges: Edges, feature_at: Array, page: Page, first_row: int
 ) -> None:
     args = rows, edges, feature_at, page, first_row
     if groups := min(-(-page.n_lanes // 32), MAX_BLOCKS_IN_Y):
@@ -18,23 +18,23 @@ def fill_dense(
 
 
 def fill_sparse(
-    gpu: Launcher, rows: Rows, edges: Edges, page: Page, first_row: int, first_value: int
+    gpu: CudaLauncher, rows: Rows, edges: Edges, page: Page, first_row: int, first_value: int
 ) -> None:
     grid = gpu.grid(max(len(rows.values), rows.n_rows + 1))
     args = rows, len(rows.values), edges, page, first_row, first_value
     gpu.launch("ellpack.fill_sparse", grid, 256, *args)
 
 
-def copy_by_column(gpu: Launcher, page: Page) -> None:
+def copy_by_column(gpu: CudaLauncher, page: Page) -> None:
     gpu.launch("ellpack.copy_by_column", gpu.grid(page.n_rows), 256, page)
 
 
-def pack_lanes(gpu: Launcher, page: Page, columns: Array, packed: Page) -> None:
+def pack_lanes(gpu: CudaLauncher, page: Page, columns: Array, packed: Page) -> None:
     groups = min(-(-packed.n_lanes // GROUP_LANES), MAX_BLOCKS_IN_Y)
     grid = -(-gpu.grid(4 * page.n_rows * groups) // groups), groups
     gpu.launch("ellpack.pack_lanes", grid, 256, page, columns, packed.narrow, packed.n_lanes)
 
 
-def decode(gpu: Launcher, page: Page, edges: Edges, first: int, values: Array) -> None:
+def decode_page(gpu: CudaLauncher, page: Page, edges: Edges, first: int, values: Array) -> None:
     args = page, edges, len(edges.count), first, values.size, values
     gpu.launch("ellpack.decode", gpu.grid(values.size), 256, *args)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend, even_ranges
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.cells_cpu import row_cell, row_length
 from gpuhist_dist.backend.kernels.common.common_cpu import (
     FLOAT_MAX,
@@ -15,10 +14,11 @@ from gpuhist_dist.backend.kernels.common.counter_cpu import uniform
 from gpuhist_dist.backend.records import WIDE_MISSING, Edges, Rows
 from gpuhist_dist.backend.runtime.cpu.intrinsics import fetch_add
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f64, helper, i64
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher, even_ranges
 
 
-def survey(
-    cpu: CpuBackend,
+def summarise_columns(
+    cpu: CpuLauncher,
     rows: Rows,
     first_row: int,
     weights: Array | None,
@@ -36,7 +36,7 @@ def survey(
 
 
 def draw_cells(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     rows: Rows,
     first_row: int,
     weights: Array | None,
@@ -54,7 +54,7 @@ def draw_cells(
 
 
 def find_strays(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     rows: Rows,
     weights: Array | None,
     edges: Edges,
@@ -67,7 +67,7 @@ def find_strays(
 
 
 def divide_keys(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     keys: Array,
     features: range,
     max_values: int,

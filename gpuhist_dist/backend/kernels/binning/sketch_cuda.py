@@ -1,12 +1,12 @@
 """Launches sketch.cu."""
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import Edges, Rows
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
-def survey(
-    gpu: Launcher,
+def summarise_columns(
+    gpu: CudaLauncher,
     rows: Rows,
     first_row: int,
     weights: Array | None,
@@ -23,7 +23,7 @@ def survey(
 
 
 def draw_cells(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     rows: Rows,
     first_row: int,
     weights: Array | None,
@@ -42,7 +42,7 @@ def draw_cells(
 
 
 def find_strays(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     rows: Rows,
     weights: Array | None,
     edges: Edges,
@@ -55,7 +55,7 @@ def find_strays(
 
 
 def divide_keys(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     keys: Array,
     features: range,
     max_values: int,

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
 def first_outside(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     values: Array,
     low: float,
     high: float,
@@ -15,7 +15,6 @@ def first_outside(
     ceilings: Array | None,
     first: Array,
 ) -> None:
-    """Lower first[0] to the flat index of the first value that is NaN or out of bounds."""
     good = (values >= np.float32(low)) & (values <= np.float32(high))
     if whole:
         good &= np.floor(values) == values

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.common_cpu import last_at_most
 from gpuhist_dist.backend.records import (
     GROUP_LANES,

@@ -1,6 +1,6 @@
 """Small steps that every twin may use."""
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.runtime.cpu.jit import bits_float, f32, float_bits, i64, inline, jit, u32
 
 FLOAT_MAX = f32(3.402823466e38)

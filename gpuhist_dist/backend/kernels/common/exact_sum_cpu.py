@@ -1,14 +1,13 @@
 """Sums of float32 terms with no rounding at all, and so in no particular order."""
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.runtime.cpu.jit import float_bits, i64, jit
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 LIMBS = 32
 
 
-def exact_sum(cpu: CpuBackend, terms: Array, weights: Array | None, total: Array) -> None:
-    """Add the terms, times their weights in float32, to the int64 words of collective/sums.py."""
+def exact_sum(cpu: CpuLauncher, terms: Array, weights: Array | None, total: Array) -> None:
     terms = terms.reshape(-1)
     factors = terms[:0] if weights is None else weights.reshape(-1)
     cpu.tally(_add, len(terms), terms, factors, into=total)

@@ -2,23 +2,22 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.common_cpu import float_rank
 from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, at_least, log1p64
 from gpuhist_dist.backend.kernels.metrics.precision_recall_cpu import step_area
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, f64, helper, i64
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 ROW_BITS = 31
 
 
-def falling_keys(cpu: CpuBackend, scores: Array, keys: Array) -> None:
-    """Integers that rise as the score falls, with the row number in their lowest bits."""
+def falling_keys(cpu: CpuLauncher, scores: Array, keys: Array) -> None:
     cpu.spread(_keys, len(keys), scores, keys)
 
 
 def split_weights(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     keys: Array,
     labels: Array,
     positive_class: int,
@@ -27,28 +26,26 @@ def split_weights(
     positives: Array,
     negatives: Array,
 ) -> None:
-    """In the order of `keys`. With a class of -1, a label is the positive share of its row."""
     weights = labels[:0] if weights is None else weights
     args = (keys, labels, positive_class, weights, unit, positives, negatives)
     cpu.spread(_split, len(keys), *args, cost=4)
 
 
 def curve_area(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     keys: Array,
     positives: Array,
     negatives: Array,
     precision_recall: bool,
     result: Array,
 ) -> None:
-    """From running weights: add the area, in units of 2**-60, to result[0]; then both totals."""
     result[1:] = positives[-1], negatives[-1]
     if positives[-1] and negatives[-1]:
         result[0] += _area(keys, positives, negatives, precision_recall)
 
 
 def best_significance(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     keys: Array,
     positives: Array,
     negatives: Array,
@@ -57,7 +54,6 @@ def best_significance(
     only_between_ties: bool,
     best: Array,
 ) -> None:
-    """The highest approximate median significance of cutting after a place, never the last."""
     args = (keys, positives, negatives, unit, places.start, places.stop, only_between_ties)
     best[0] = max(best[0], _significance(*args))
 

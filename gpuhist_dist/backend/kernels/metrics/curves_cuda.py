@@ -1,15 +1,15 @@
 """Launches curves.cu."""
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
-def falling_keys(gpu: Launcher, scores: Array, keys: Array) -> None:
+def falling_keys(gpu: CudaLauncher, scores: Array, keys: Array) -> None:
     gpu.launch("curves.falling_keys", gpu.grid(len(keys)), 256, scores, len(keys), keys)
 
 
 def split_weights(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     keys: Array,
     labels: Array,
     positive_class: int,
@@ -23,7 +23,7 @@ def split_weights(
 
 
 def curve_area(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     keys: Array,
     positives: Array,
     negatives: Array,
@@ -35,7 +35,7 @@ def curve_area(
 
 
 def best_significance(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     keys: Array,
     positives: Array,
     negatives: Array,

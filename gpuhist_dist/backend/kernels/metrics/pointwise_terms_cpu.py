@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.elementary_cpu import (
     ONE,
     TWO,
@@ -17,6 +16,7 @@ from gpuhist_dist.backend.kernels.common.elementary_cpu import (
     log64,
 )
 from gpuhist_dist.backend.runtime.cpu.jit import f32, f64, helper
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 from gpuhist_dist.backend.runtime.cpu.specialise import specialised
 
 MIN_PROBABILITY = f32(1e-16)
@@ -24,9 +24,8 @@ TERM: Any = None
 
 
 def pointwise_terms(
-    cpu: CpuBackend, term: str, setting: float, scores: Array, labels: Array, terms: Array
+    cpu: CpuLauncher, term: str, setting: float, scores: Array, labels: Array, terms: Array
 ) -> None:
-    """`terms` may be `scores`. `setting` is the metric's one parameter."""
     cpu.spread(specialised(_fill, "TERM", term), len(terms), scores, labels, f32(setting), terms)
 
 

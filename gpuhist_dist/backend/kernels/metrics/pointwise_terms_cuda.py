@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def pointwise_terms(
-    gpu: Launcher, term: str, setting: float, scores: Array, labels: Array, terms: Array
+    gpu: CudaLauncher, term: str, setting: float, scores: Array, labels: Array, terms: Array
 ) -> None:
     args = (scores, labels, np.float32(setting), len(terms), terms)
     gpu.launch("pointwise_terms.pointwise_terms", gpu.grid(len(terms)), 256, *args, TERM=term)

@@ -1,19 +1,18 @@
 """Several expectiles that cannot cross: see expectile.cu."""
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, ZERO, sigmoid32, softplus32
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 MIN_GAP = f32(1e-6)
 
 
-def stack_gaps(cpu: CpuBackend, margins: Array, out: Array) -> None:
+def stack_gaps(cpu: CpuLauncher, margins: Array, out: Array) -> None:
     cpu.spread(_stack, margins.shape[1], margins, out, cost=10 * len(margins))
 
 
-def chain_gradients(cpu: CpuBackend, margins: Array, gradients: Array) -> None:
-    """Turn gradients by the expectiles into gradients by the margins."""
+def chain_gradients(cpu: CpuLauncher, margins: Array, gradients: Array) -> None:
     cpu.spread(_chain, margins.shape[1], margins, gradients, cost=10 * len(margins))
 
 

@@ -6,16 +6,16 @@ and the leaf's total weight. It starts as zeros.
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.common_cpu import float_rank
 from gpuhist_dist.backend.runtime.cpu.jit import bare, i64
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 WANTED, TOTAL = 2, 4
 
 
 def count_digits(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     labels: Array,
     margins: Array,
     weights: Array | None,
@@ -26,13 +26,12 @@ def count_digits(
     bits: int,
     counts: Array,
 ) -> None:
-    """Add the rows that match a prefix to `counts` [leaves, 2, 2**bits], by their next digit."""
     weights = labels[:0] if weights is None else weights
     _count(labels, margins, weights, unit, leaves, searches, shift, bits, counts)
 
 
 def choose_digits(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     counts: Array,
     alpha: float,
     weighted: bool,
@@ -40,7 +39,6 @@ def choose_digits(
     bits: int,
     searches: Array,
 ) -> None:
-    """Lengthen each prefix by a digit."""
     _choose(counts, float(alpha), weighted, shift, bits, searches)
 
 

@@ -1,11 +1,11 @@
 """Launches leaf_quantiles.cu."""
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def count_digits(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     labels: Array,
     margins: Array,
     weights: Array | None,
@@ -21,7 +21,7 @@ def count_digits(
 
 
 def choose_digits(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     counts: Array,
     alpha: float,
     weighted: bool,

@@ -2,22 +2,20 @@
 
 from typing import Any
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, ZERO, exp32, sigmoid32  # noqa: F401
 from gpuhist_dist.backend.runtime.cpu.jit import helper
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 from gpuhist_dist.backend.runtime.cpu.specialise import specialised
 
 LINK: Any = None
 
 
-def apply_link(cpu: CpuBackend, link: str, margins: Array, out: Array) -> None:
-    """`link` is "sigmoid32", "exp32" or "step"."""
+def apply_link(cpu: CpuLauncher, link: str, margins: Array, out: Array) -> None:
     cpu.spread(specialised(_apply, "LINK", link), out.size, margins.reshape(-1), out.reshape(-1))
 
 
-def sort_outputs(cpu: CpuBackend, margins: Array, out: Array) -> None:
-    """Put each row's outputs in ascending order, so that quantiles never cross."""
+def sort_outputs(cpu: CpuLauncher, margins: Array, out: Array) -> None:
     out[...] = margins
     out.sort(axis=0, kind="stable")
 

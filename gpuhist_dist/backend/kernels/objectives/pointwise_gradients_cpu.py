@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.elementary_cpu import (
     ONE,
     TWO,
@@ -17,6 +16,7 @@ from gpuhist_dist.backend.kernels.common.elementary_cpu import (
     sigmoid32,
 )
 from gpuhist_dist.backend.runtime.cpu.jit import f32, helper
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 from gpuhist_dist.backend.runtime.cpu.specialise import specialised
 
 Pair = tuple[float, float]
@@ -25,7 +25,7 @@ LOSS: Any = None
 
 
 def pointwise_gradients(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     loss: str,
     setting: float,
     margins: Array,
@@ -33,7 +33,6 @@ def pointwise_gradients(
     weights: Array | None,
     gradients: Array,
 ) -> None:
-    """Fill one output's `gradients` [rows, 2]. `setting` is the loss's one parameter."""
     weights = labels[:0] if weights is None else weights
     args = (margins, labels, weights, f32(setting), gradients.reshape(-1))
     cpu.spread(specialised(_fill, "LOSS", loss), len(margins), *args)

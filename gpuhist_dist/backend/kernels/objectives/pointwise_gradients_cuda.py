@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def pointwise_gradients(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     loss: str,
     setting: float,
     margins: Array,

@@ -5,39 +5,37 @@ Rows go in blocks that stay in the cache, one class at a time, so that the loops
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, TWO, ZERO, at_least, exp32
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64, jit
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 BLOCK = 1024
 
 
-def probabilities(cpu: CpuBackend, margins: Array, out: Array) -> None:
+def softmax_probabilities(cpu: CpuLauncher, margins: Array, out: Array) -> None:
     cpu.spread(_probabilities, margins.shape[1], margins, out, cost=len(margins))
 
 
 def softmax_gradients(
-    cpu: CpuBackend, margins: Array, labels: Array, weights: Array | None, gradients: Array
+    cpu: CpuLauncher, margins: Array, labels: Array, weights: Array | None, gradients: Array
 ) -> None:
     weights = labels[:0] if weights is None else weights
     out = gradients.reshape(len(margins), 2 * len(labels))
     cpu.spread(_gradients, len(labels), margins, labels, weights, out, cost=len(margins))
 
 
-def best_class(cpu: CpuBackend, scores: Array, out: Array) -> None:
-    """The first class with the highest score."""
+def best_class(cpu: CpuLauncher, scores: Array, out: Array) -> None:
     cpu.spread(_best_class, len(out), scores, out, cost=len(scores))
 
 
-def true_class_score(cpu: CpuBackend, scores: Array, labels: Array, out: Array) -> None:
+def true_class_score(cpu: CpuLauncher, scores: Array, labels: Array, out: Array) -> None:
     out[:] = scores[labels.astype(np.intp), np.arange(len(labels))]
 
 
 def class_totals(
-    cpu: CpuBackend, labels: Array, weights: Array | None, unit: float, totals: Array
+    cpu: CpuLauncher, labels: Array, weights: Array | None, unit: float, totals: Array
 ) -> None:
-    """Add each row's weight, times `unit` and rounded, to totals[its class, row % 32]."""
     _class_totals(labels, labels[:0] if weights is None else weights, unit, totals)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.common_cpu import last_at_most
 from gpuhist_dist.backend.packed import PackedForest
 from gpuhist_dist.backend.records import Rows

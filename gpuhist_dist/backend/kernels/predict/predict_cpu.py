@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.predict.forest_cpu import (
     empty_tile,
     goes_right,
@@ -14,19 +13,18 @@ from gpuhist_dist.backend.kernels.predict.forest_cpu import (
 from gpuhist_dist.backend.packed import PackedForest
 from gpuhist_dist.backend.records import Rows
 from gpuhist_dist.backend.runtime.cpu.jit import bare, bits_float, helper, u32, u64
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 NOTHING = np.empty((0, 0), np.float32)
 
 
 def add_margins(
-    cpu: CpuBackend, rows: Rows, forest: PackedForest, margins: Array, first_row: int
+    cpu: CpuLauncher, rows: Rows, forest: PackedForest, margins: Array, first_row: int
 ) -> None:
-    """Add each output's trees, in order, to contiguous margins [outputs, rows] from `first_row`."""
     cpu.spread(_walk, rows.n_rows, rows, forest, margins, first_row, NOTHING, cost=forest.steps)
 
 
-def find_leaves(cpu: CpuBackend, rows: Rows, forest: PackedForest, leaves: Array) -> None:
-    """Fill float32 [rows, trees] with the number of the node that each row ends in."""
+def find_leaves(cpu: CpuLauncher, rows: Rows, forest: PackedForest, leaves: Array) -> None:
     cpu.spread(_walk, rows.n_rows, rows, forest, NOTHING, 0, leaves, cost=forest.steps)
 
 

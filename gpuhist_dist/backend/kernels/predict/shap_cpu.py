@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.cells_cpu import value_at
 from gpuhist_dist.backend.kernels.predict.forest_cpu import goes_right, node_at
 from gpuhist_dist.backend.packed import PackedCovers, PackedForest
 from gpuhist_dist.backend.records import Rows
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64, u64
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 BLOCK_ROWS = 128
 AT, SLOT, SIDE, HIDDEN = range(4)
@@ -32,23 +32,18 @@ class Stack(NamedTuple):
     total: Array  # [row]
 
 
-def gather_columns(cpu: CpuBackend, rows: Rows, forest: PackedForest, values: Array) -> None:
-    """Fill float32 [slots, rows] with the columns that the forest tests."""
+def gather_columns(cpu: CpuLauncher, rows: Rows, forest: PackedForest, values: Array) -> None:
     cpu.spread(_gather, rows.n_rows, rows, forest.columns, values, cost=forest.n_slots)
 
 
 def add_shap(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     forest: PackedForest,
     covers: PackedCovers,
     values: Array,
     sums: Array,
     pairs: bool,
 ) -> None:
-    """Add to int64 [outputs, slots, rows], or with `pairs` to [outputs, pairs of slots, rows].
-
-    The cell that pairs a slot with itself gets its whole SHAP value.
-    """
 
     def add(begin: int, end: int) -> None:
         depth, points = covers.depth, covers.n_points
@@ -64,21 +59,19 @@ def add_shap(
 
 
 def add_path_changes(
-    cpu: CpuBackend, forest: PackedForest, covers: PackedCovers, values: Array, sums: Array
+    cpu: CpuLauncher, forest: PackedForest, covers: PackedCovers, values: Array, sums: Array
 ) -> None:
-    """Saabas's approximation: each split on the row's own path gets the change in the mean."""
     cpu.spread(_follow, values.shape[1], forest, covers.means, values, sums, cost=forest.steps)
 
 
 def write_shap(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     forest: PackedForest,
     covers: PackedCovers,
     sums: Array,
     starts: Array,
     results: Array,
 ) -> None:
-    """Into zeros of [rows, outputs, terms] or [rows, outputs, terms, terms]; the bias is last."""
     columns, bias = forest.columns, (starts + covers.expected[:, None]).T
     with np.errstate(over="ignore"):
         if results.ndim == 3:

@@ -1,21 +1,21 @@
 """Launches shap.cu."""
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.packed import PackedCovers, PackedForest
 from gpuhist_dist.backend.records import Rows
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 THREADS = 128
 MAX_BLOCKS_IN_Y = 65_535
 SHALLOW = 16
 
 
-def gather_columns(gpu: Launcher, rows: Rows, forest: PackedForest, values: Array) -> None:
+def gather_columns(gpu: CudaLauncher, rows: Rows, forest: PackedForest, values: Array) -> None:
     gpu.launch("shap.gather_columns", gpu.grid(values.size), 256, rows, forest, values)
 
 
 def add_shap(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     forest: PackedForest,
     covers: PackedCovers,
     values: Array,
@@ -29,13 +29,13 @@ def add_shap(
 
 
 def add_path_changes(
-    gpu: Launcher, forest: PackedForest, covers: PackedCovers, values: Array, sums: Array
+    gpu: CudaLauncher, forest: PackedForest, covers: PackedCovers, values: Array, sums: Array
 ) -> None:
     _over_trees(gpu, "shap.add_path_changes", forest, covers, values, sums)
 
 
 def write_shap(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     forest: PackedForest,
     covers: PackedCovers,
     sums: Array,
@@ -47,7 +47,7 @@ def write_shap(
 
 
 def _over_trees(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     kernel: str,
     forest: PackedForest,
     covers: PackedCovers,

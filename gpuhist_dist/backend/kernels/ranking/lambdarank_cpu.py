@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend, even_ranges
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.counter_cpu import derive
 from gpuhist_dist.backend.kernels.common.elementary_cpu import (
     ONE,
@@ -16,26 +15,25 @@ from gpuhist_dist.backend.kernels.common.elementary_cpu import (
 )
 from gpuhist_dist.backend.pairing import Pairing
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64, jit
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher, even_ranges
 
 PAIRWISE, NDCG, AVERAGE_PRECISION = range(3)
 METRICS = ("pairwise", "ndcg", "average_precision")
 MIN_BIAS, COST_UNIT, PULL_UNIT = f32(1e-16), f32(2**24), f32(2**32)
 
 
-def pull_top_pairs(cpu: CpuBackend, metric: str, pairing: Pairing, scores: Array) -> None:
-    """Fill `sums`, and add to `costs`, from all pairs with a row among a query's top ones."""
+def pull_top_pairs(cpu: CpuLauncher, metric: str, pairing: Pairing, scores: Array) -> None:
     _share_out(cpu, metric, pairing, scores, False, 0, 0)
 
 
 def pull_drawn_pairs(
-    cpu: CpuBackend, metric: str, pairing: Pairing, scores: Array, key: int, first_row: int
+    cpu: CpuLauncher, metric: str, pairing: Pairing, scores: Array, key: int, first_row: int
 ) -> None:
-    """Likewise from partners with another label, which each row draws by its global number."""
     _share_out(cpu, metric, pairing, scores, True, key, first_row)
 
 
 def scale_pulls(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     metric: str,
     pairing: Pairing,
     query_weights: Array | None,
@@ -43,17 +41,15 @@ def scale_pulls(
     damped: bool,
     gradients: Array,
 ) -> None:
-    """From `sums` to gradients. If damped, a query's total pull p becomes log2(1 + p)."""
     weights = pairing.gains[:0] if query_weights is None else query_weights
     _scale(pairing, weights, float(scale), damped, gradients)
 
 
-def update_bias(cpu: CpuBackend, metric: str, pairing: Pairing, power: float) -> None:
-    """Each position's cost, relative to the first position's, to the given power."""
+def update_bias(cpu: CpuLauncher, metric: str, pairing: Pairing, power: float) -> None:
     _update_bias(pairing.costs, f32(power), pairing.bias)
 
 
-def _share_out(cpu: CpuBackend, metric: str, pairing: Pairing, *args: object) -> None:
+def _share_out(cpu: CpuLauncher, metric: str, pairing: Pairing, *args: object) -> None:
     parts = min(cpu.parts(10 * pairing.n_rows * pairing.pairs), max(pairing.n_queries, 1))
     costs = np.zeros((parts, *pairing.costs.shape), np.int64)
     calls = [

@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.pairing import Pairing
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
-def pull_top_pairs(gpu: Launcher, metric: str, pairing: Pairing, scores: Array) -> None:
+def pull_top_pairs(gpu: CudaLauncher, metric: str, pairing: Pairing, scores: Array) -> None:
     # A block for every 128 rows, rather than a loop, lets the device even out the long queries.
     grid = -(-pairing.n_rows // 128)
     gpu.launch("lambdarank.pull_top_pairs", grid, 128, pairing, scores, SWAP_WEIGHT=metric)
 
 
 def pull_drawn_pairs(
-    gpu: Launcher, metric: str, pairing: Pairing, scores: Array, key: int, first_row: int
+    gpu: CudaLauncher, metric: str, pairing: Pairing, scores: Array, key: int, first_row: int
 ) -> None:
     rows = pairing.n_rows
     inverse = gpu.empty(rows, np.int64)
@@ -26,7 +26,7 @@ def pull_drawn_pairs(
 
 
 def scale_pulls(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     metric: str,
     pairing: Pairing,
     query_weights: Array | None,
@@ -38,10 +38,10 @@ def scale_pulls(
     _launch(gpu, metric, "scale_pulls", 32 * pairing.n_queries, 128, *args)
 
 
-def update_bias(gpu: Launcher, metric: str, pairing: Pairing, power: float) -> None:
+def update_bias(gpu: CudaLauncher, metric: str, pairing: Pairing, power: float) -> None:
     _launch(gpu, metric, "update_bias", 2 * pairing.tracked, 64, pairing, np.float32(power))
 
 
-def _launch(gpu: Launcher, metric: str, name: str, count: int, block: int, *args: Any) -> None:
+def _launch(gpu: CudaLauncher, metric: str, name: str, count: int, block: int, *args: Any) -> None:
     """Every kernel gets the macro, so that the file is compiled only once."""
     gpu.launch(f"lambdarank.{name}", gpu.grid(count, block), block, *args, SWAP_WEIGHT=metric)

@@ -2,20 +2,18 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.common_cpu import float_rank
 from gpuhist_dist.backend.runtime.cpu.jit import bare, jit
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
-def count_places(cpu: CpuBackend, scores: Array, starts: Array, order: Array) -> None:
-    """Fill `order` with row numbers, in time that grows with the square of a query's size."""
+def count_places(cpu: CpuLauncher, scores: Array, starts: Array, order: Array) -> None:
     size = len(scores) // max(len(starts) - 1, 1)
     cpu.spread(_count_places, len(starts) - 1, scores, starts, order, cost=size * size // 8 + size)
 
 
-def sort_keys(cpu: CpuBackend, scores: Array, starts: Array, keys: Array) -> None:
-    """Integers whose stable argsort is the same order."""
+def sort_keys(cpu: CpuLauncher, scores: Array, starts: Array, keys: Array) -> None:
     _sort_keys(scores, starts, keys)
 
 

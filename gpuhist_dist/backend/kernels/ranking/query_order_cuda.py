@@ -1,14 +1,14 @@
 """Launches query_order.cu."""
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
-def count_places(gpu: Launcher, scores: Array, starts: Array, order: Array) -> None:
+def count_places(gpu: CudaLauncher, scores: Array, starts: Array, order: Array) -> None:
     args = (scores, starts, len(starts) - 1, len(scores), order)
     gpu.launch("query_order.count_places", gpu.grid(len(scores)), 256, *args)
 
 
-def sort_keys(gpu: Launcher, scores: Array, starts: Array, keys: Array) -> None:
+def sort_keys(gpu: CudaLauncher, scores: Array, starts: Array, keys: Array) -> None:
     args = (scores, starts, len(starts) - 1, len(scores), keys)
     gpu.launch("query_order.sort_keys", gpu.grid(len(scores)), 256, *args)

@@ -1,19 +1,18 @@
 """A score for each query, from its rows in `order`."""
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.elementary_cpu import log32
 from gpuhist_dist.backend.kernels.metrics.precision_recall_cpu import step_area
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, f64, i64
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
-def fill_discounts(cpu: CpuBackend, discounts: Array) -> None:
-    """1 / log2(place + 2)."""
+def fill_discounts(cpu: CpuLauncher, discounts: Array) -> None:
     _discounts(discounts)
 
 
 def discounted_gains(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     gains: Array,
     order: Array,
     starts: Array,
@@ -23,13 +22,12 @@ def discounted_gains(
     if_empty: float,
     terms: Array,
 ) -> None:
-    """DCG of the first `cut` places, or NDCG if the ideal ones are given."""
     ideals = terms[:0] if ideals is None else ideals
     _discounted_gains(gains, order, starts, discounts, cut, ideals, f32(if_empty), terms)
 
 
 def precisions(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     labels: Array,
     order: Array,
     starts: Array,
@@ -38,27 +36,24 @@ def precisions(
     if_empty: float,
     terms: Array,
 ) -> None:
-    """Precision, or average precision, of the first `cut` places."""
     _precisions(labels, order, starts, cut, averaged, f32(if_empty), terms)
 
 
 def running_hits(
-    cpu: CpuBackend, labels: Array, order: Array, starts: Array, running: Array
+    cpu: CpuLauncher, labels: Array, order: Array, starts: Array, running: Array
 ) -> None:
-    """Up to each place: the number of relevant rows, and the sum of one over their ranks."""
     _running_hits(labels, order, starts, running)
 
 
 def concordances(
-    cpu: CpuBackend, scores: Array, by_label: Array, starts: Array, terms: Array, counted: Array
+    cpu: CpuLauncher, scores: Array, by_label: Array, starts: Array, terms: Array, counted: Array
 ) -> None:
-    """The share of pairs whose scores agree with `by_label`. Queries under 3 rows do not count."""
     size = len(scores) // max(len(terms), 1)
     cpu.spread(_concordances, len(terms), scores, by_label, starts, terms, counted, cost=size**2)
 
 
 def precision_recall_areas(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     scores: Array,
     labels: Array,
     order: Array,
@@ -66,7 +61,6 @@ def precision_recall_areas(
     terms: Array,
     counted: Array,
 ) -> None:
-    """Queries with only one kind of label do not count."""
     _areas(scores, labels, order, starts, terms, counted)
 
 

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
-def fill_discounts(gpu: Launcher, discounts: Array) -> None:
+def fill_discounts(gpu: CudaLauncher, discounts: Array) -> None:
     places = len(discounts)
     gpu.launch("query_scores.fill_discounts", gpu.grid(places), 256, places, discounts)
 
 
 def discounted_gains(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     gains: Array,
     order: Array,
     starts: Array,
@@ -27,7 +27,7 @@ def discounted_gains(
 
 
 def precisions(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     labels: Array,
     order: Array,
     starts: Array,
@@ -40,20 +40,22 @@ def precisions(
     gpu.launch("query_scores.precisions", gpu.grid(len(terms), 64), 64, *args)
 
 
-def running_hits(gpu: Launcher, labels: Array, order: Array, starts: Array, running: Array) -> None:
+def running_hits(
+    gpu: CudaLauncher, labels: Array, order: Array, starts: Array, running: Array
+) -> None:
     args = (labels, order, starts, len(starts) - 1, running)
     gpu.launch("query_scores.running_hits", gpu.grid(len(starts) - 1, 64), 64, *args)
 
 
 def concordances(
-    gpu: Launcher, scores: Array, by_label: Array, starts: Array, terms: Array, counted: Array
+    gpu: CudaLauncher, scores: Array, by_label: Array, starts: Array, terms: Array, counted: Array
 ) -> None:
     args = (scores, by_label, starts, len(terms), terms, counted)
     gpu.launch("query_scores.concordances", gpu.grid(32 * len(terms), 128), 128, *args)
 
 
 def precision_recall_areas(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     scores: Array,
     labels: Array,
     order: Array,

@@ -1,12 +1,12 @@
 """Launches category_scan.cu."""
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import Histograms, TreeState
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def scan_categories(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     tree: TreeState,
     sums: Histograms,
     onehot_below: int,

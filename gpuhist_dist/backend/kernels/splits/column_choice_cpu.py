@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.random_keys import derive_keys, keep_lowest
 from gpuhist_dist.backend.records import TreeState
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
 def allow_features(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     tree: TreeState,
     in_tree: Array,
     weights: Array,

@@ -1,12 +1,12 @@
 """Launches column_choice.cu."""
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import TreeState
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def allow_features(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     tree: TreeState,
     in_tree: Array,
     weights: Array,

@@ -1,7 +1,6 @@
 """The exact method: every boundary between two values of a sorted column is a candidate."""
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX, rank_float
 from gpuhist_dist.backend.kernels.splits.gain_cpu import (
     clear_split,
@@ -13,19 +12,20 @@ from gpuhist_dist.backend.kernels.splits.gain_cpu import (
 from gpuhist_dist.backend.records import SortedColumns, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import prefetch
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 NO_VALUE = -1
 ROWS_AHEAD = 16
 
 
 def label_rows(
-    cpu: CpuBackend, tree: TreeState, pairs: Array, positions: Array, labels: Array
+    cpu: CpuLauncher, tree: TreeState, pairs: Array, positions: Array, labels: Array
 ) -> None:
     cpu.spread(_label_rows, len(pairs), tree, pairs, positions, labels, cost=2)
 
 
 def scan_columns(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     tree: TreeState,
     columns: SortedColumns,
     labels: Array,

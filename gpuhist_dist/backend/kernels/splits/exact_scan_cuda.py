@@ -1,21 +1,21 @@
 """Launches exact_scan.cu."""
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import SortedColumns, TreeState
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 WARPS = 8
 
 
 def label_rows(
-    gpu: Launcher, tree: TreeState, pairs: Array, positions: Array, labels: Array
+    gpu: CudaLauncher, tree: TreeState, pairs: Array, positions: Array, labels: Array
 ) -> None:
     args = tree, pairs, positions, len(pairs), labels
     gpu.launch("exact_scan.label_rows", gpu.grid(len(pairs)), 256, *args)
 
 
 def scan_columns(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     tree: TreeState,
     columns: SortedColumns,
     labels: Array,

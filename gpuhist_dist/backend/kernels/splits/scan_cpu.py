@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.splits.gain_cpu import clear_split, may_use, offer, split_gain
 from gpuhist_dist.backend.kernels.splits.task_bins_cpu import fetch_bins
 from gpuhist_dist.backend.records import WIDE_MISSING, Histograms, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load
 from gpuhist_dist.backend.runtime.cpu.jit import bare, i64
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
 def scan_bins(
-    cpu: CpuBackend, tree: TreeState, sums: Histograms, edges: Array, found: Array, tasks: int
+    cpu: CpuLauncher, tree: TreeState, sums: Histograms, edges: Array, found: Array, tasks: int
 ) -> None:
     parts = cpu.parts(4 * tasks * sums.part_bins)
     bins = np.empty((parts, 2 * min(sums.part_bins, WIDE_MISSING)), np.int64)

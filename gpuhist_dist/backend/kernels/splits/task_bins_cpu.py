@@ -1,6 +1,6 @@
 """One column of a task's histogram: built from rows, or its parent's less its sibling's."""
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.splits.gain_cpu import Record
 from gpuhist_dist.backend.records import Histograms
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load, store

@@ -1,9 +1,9 @@
 """Accelerated failure time: see aft.cu."""
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, at_least, at_most, exp64, log64
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, f64, helper
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 NORMAL, LOGISTIC, EXTREME = range(3)
 NAMES = ("normal", "logistic", "extreme")
@@ -11,7 +11,7 @@ Point = tuple[float, float, float, float, float]
 
 
 def aft_gradients(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     noise: str,
     scale: float,
     margins: Array,
@@ -25,7 +25,7 @@ def aft_gradients(
 
 
 def aft_terms(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     noise: str,
     scale: float,
     margins: Array,
@@ -33,13 +33,12 @@ def aft_terms(
     upper: Array,
     terms: Array,
 ) -> None:
-    """Each row's negative log-likelihood."""
     args = (NAMES.index(noise), float(scale), margins, lower, upper, terms)
     cpu.spread(_terms, len(lower), *args, cost=50)
 
 
 def interval_hits(
-    cpu: CpuBackend, margins: Array, lower: Array, upper: Array, terms: Array
+    cpu: CpuLauncher, margins: Array, lower: Array, upper: Array, terms: Array
 ) -> None:
     cpu.spread(_hits, len(lower), margins, lower, upper, terms, cost=10)
 

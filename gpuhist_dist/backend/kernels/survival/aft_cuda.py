@@ -1,11 +1,11 @@
 """Launches aft.cu."""
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def aft_gradients(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     noise: str,
     scale: float,
     margins: Array,
@@ -19,7 +19,7 @@ def aft_gradients(
 
 
 def aft_terms(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     noise: str,
     scale: float,
     margins: Array,
@@ -31,6 +31,8 @@ def aft_terms(
     gpu.launch("aft.aft_terms", gpu.grid(len(lower), 128), 128, *args, NOISE=noise)
 
 
-def interval_hits(gpu: Launcher, margins: Array, lower: Array, upper: Array, terms: Array) -> None:
+def interval_hits(
+    gpu: CudaLauncher, margins: Array, lower: Array, upper: Array, terms: Array
+) -> None:
     args = (margins, lower, upper, len(lower), terms)
     gpu.launch("aft.interval_hits", gpu.grid(len(lower), 128), 128, *args, NOISE="normal")

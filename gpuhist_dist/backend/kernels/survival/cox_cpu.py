@@ -6,29 +6,28 @@ and `outlasted[row]` those whose time is not later.
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.elementary_cpu import at_least, exp64, log64
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f64
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
 def latest_first(
-    cpu: CpuBackend, scores: Array, are_margins: bool, order: Array, hazards: Array
+    cpu: CpuLauncher, scores: Array, are_margins: bool, order: Array, hazards: Array
 ) -> None:
     cpu.spread(_latest_first, len(order), scores, are_margins, order, hazards, cost=10)
 
 
 def event_shares(
-    cpu: CpuBackend, times: Array, order: Array, outlasting: Array, at_risk: Array, shares: Array
+    cpu: CpuLauncher, times: Array, order: Array, outlasting: Array, at_risk: Array, shares: Array
 ) -> None:
-    """By time: one over the hazard at risk for an event and else zero, and the square of that."""
     with np.errstate(all="ignore"):
         shares[0] = np.where(times > 0, 1 / at_risk[outlasting], 0)[order]
         shares[1] = shares[0] * shares[0]
 
 
 def cox_gradients(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     margins: Array,
     times: Array,
     weights: Array | None,
@@ -36,13 +35,12 @@ def cox_gradients(
     shares: Array,
     gradients: Array,
 ) -> None:
-    """`shares` holds the running sums of `event_shares`."""
     args = (margins, times, times[:0] if weights is None else weights, outlasted, shares, gradients)
     cpu.spread(_gradients, len(times), *args, cost=10)
 
 
 def cox_terms(
-    cpu: CpuBackend, hazards: Array, times: Array, outlasting: Array, at_risk: Array, terms: Array
+    cpu: CpuLauncher, hazards: Array, times: Array, outlasting: Array, at_risk: Array, terms: Array
 ) -> None:
     cpu.spread(_terms, len(times), hazards, times, outlasting, at_risk, terms, cost=10)
 

@@ -1,25 +1,25 @@
 """Launches cox.cu."""
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def latest_first(
-    gpu: Launcher, scores: Array, are_margins: bool, order: Array, hazards: Array
+    gpu: CudaLauncher, scores: Array, are_margins: bool, order: Array, hazards: Array
 ) -> None:
     count = len(order)
     gpu.launch("cox.latest_first", gpu.grid(count), 256, scores, are_margins, order, count, hazards)
 
 
 def event_shares(
-    gpu: Launcher, times: Array, order: Array, outlasting: Array, at_risk: Array, shares: Array
+    gpu: CudaLauncher, times: Array, order: Array, outlasting: Array, at_risk: Array, shares: Array
 ) -> None:
     args = (times, order, outlasting, at_risk, len(order), shares)
     gpu.launch("cox.event_shares", gpu.grid(len(order)), 256, *args)
 
 
 def cox_gradients(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     margins: Array,
     times: Array,
     weights: Array | None,
@@ -32,7 +32,7 @@ def cox_gradients(
 
 
 def cox_terms(
-    gpu: Launcher, hazards: Array, times: Array, outlasting: Array, at_risk: Array, terms: Array
+    gpu: CudaLauncher, hazards: Array, times: Array, outlasting: Array, at_risk: Array, terms: Array
 ) -> None:
     args = (hazards, times, outlasting, at_risk, len(times), terms)
     gpu.launch("cox.cox_terms", gpu.grid(len(times)), 256, *args)

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 CHUNK = 32
 
 
-def running_sums(cpu: CpuBackend, values: Array) -> None:
-    """Replace each value by the sum of those up to it."""
+def running_sums(cpu: CpuLauncher, values: Array) -> None:
     chunks = np.pad(values, (0, -len(values) % CHUNK)).reshape(-1, CHUNK).cumsum(axis=1)
     if len(chunks) > 1:
         totals = chunks[:, -1].copy()

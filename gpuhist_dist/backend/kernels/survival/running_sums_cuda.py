@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 CHUNK = 32
 
 
-def running_sums(gpu: Launcher, values: Array) -> None:
+def running_sums(gpu: CudaLauncher, values: Array) -> None:
     count = len(values)
     totals = gpu.empty(-(-count // CHUNK), np.float64)
     gpu.launch("running_sums.sum_chunks", gpu.grid(len(totals)), 256, values, count, totals)

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX
 from gpuhist_dist.backend.kernels.common.counter_cpu import derive
 from gpuhist_dist.backend.kernels.splits.gain_cpu import Record, beats, leaf_weight, set_sums
 from gpuhist_dist.backend.records import ACCEPTED, KEPT, OPEN, Proposals, TreeState
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, f64, float_bits, helper, i64
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
 def select_best_splits(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     tree: TreeState,
     found: Array,
     n_found: int,
@@ -25,12 +25,12 @@ def select_best_splits(
     _propose(tree, found, n_found, sorted_keys, keys_per_task, proposals)
 
 
-def commit_depthwise(cpu: CpuBackend, tree: TreeState, proposals: Proposals, width: int) -> None:
+def commit_depthwise(cpu: CpuLauncher, tree: TreeState, proposals: Proposals, width: int) -> None:
     _accept_proposals(tree, proposals)
     _split_in_order(tree, width)
 
 
-def commit_leafwise(cpu: CpuBackend, tree: TreeState, proposals: Proposals, width: int) -> None:
+def commit_leafwise(cpu: CpuLauncher, tree: TreeState, proposals: Proposals, width: int) -> None:
     if not tree.progress["done"][0]:
         _accept_proposals(tree, proposals)
         end = int(tree.progress["n_nodes"][0])
@@ -38,7 +38,7 @@ def commit_leafwise(cpu: CpuBackend, tree: TreeState, proposals: Proposals, widt
         _speculate(tree, end, width)
 
 
-def finish_tree(cpu: CpuBackend, tree: TreeState) -> None:
+def finish_tree(cpu: CpuLauncher, tree: TreeState) -> None:
     nodes, rules = tree.nodes[: tree.progress["n_nodes"][0]], tree.rules[0]
     kept = np.flatnonzero((nodes["state"] != OPEN) & (nodes["gain"] >= rules["gamma"]))
     while len(kept):

@@ -1,12 +1,12 @@
 """Launches commit.cu."""
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import Proposals, TreeState
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def select_best_splits(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     tree: TreeState,
     found: Array,
     n_found: int,
@@ -20,15 +20,15 @@ def select_best_splits(
     gpu.launch("commit.select_best_splits", tasks, block, *args)
 
 
-def commit_depthwise(gpu: Launcher, tree: TreeState, proposals: Proposals, width: int) -> None:
+def commit_depthwise(gpu: CudaLauncher, tree: TreeState, proposals: Proposals, width: int) -> None:
     tasks = len(proposals.splits) // proposals.ranks
     gpu.launch("commit.commit_depthwise", 1, min(512, -(-tasks // 32) * 32), tree, proposals, width)
 
 
-def commit_leafwise(gpu: Launcher, tree: TreeState, proposals: Proposals, width: int) -> None:
+def commit_leafwise(gpu: CudaLauncher, tree: TreeState, proposals: Proposals, width: int) -> None:
     block = min(512, -(-tree.max_leaves // 16) * 32)
     gpu.launch("commit.commit_leafwise", 1, block, tree, proposals, width)
 
 
-def finish_tree(gpu: Launcher, tree: TreeState) -> None:
+def finish_tree(gpu: CudaLauncher, tree: TreeState) -> None:
     gpu.launch("commit.finish_tree", 1, min(1024, -(-tree.capacity // 32) * 32), tree)

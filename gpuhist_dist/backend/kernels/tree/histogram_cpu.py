@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.contract import WideGroups
 from gpuhist_dist.backend.kernels.common.cells_cpu import group_width
 from gpuhist_dist.backend.kernels.splits.gain_cpu import Record, fixed_point
 from gpuhist_dist.backend.kernels.tree.segments_cpu import count_rows, rows_of
@@ -19,24 +19,26 @@ from gpuhist_dist.backend.records import (
 )
 from gpuhist_dist.backend.runtime.cpu.intrinsics import add_pair, fetch_add, load, prefetch, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 # A little more than 256 pairs, or the same bin of every lane would compete for one cache set.
 LANE_WORDS = 2 * 260
 ROWS_AHEAD = 12
 
 
-def group_wide_columns(cpu: CpuBackend, bins: Sequence[int]) -> None:
-    """The CPU takes wide columns one by one, and needs no plan."""
+def group_wide_columns(cpu: CpuLauncher, bins: Sequence[int]) -> WideGroups:
+    """The CPU takes wide columns one by one, and needs no runs."""
+    return WideGroups([], cpu.zeros(0, np.int32))
 
 
-def build(
-    cpu: CpuBackend,
+def build_histograms(
+    cpu: CpuLauncher,
     tree: TreeState,
     page: Page,
     lists: RowLists,
     pairs: Array,
     sums: Histograms,
-    wide: None,
+    wide: WideGroups,
 ) -> None:
     parts = cpu.parts((len(page.narrow) + len(page.wide)) // 4)
     args = parts, tree, page, lists, pairs.reshape(-1), sums

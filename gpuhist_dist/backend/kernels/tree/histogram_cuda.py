@@ -1,24 +1,19 @@
 """Launches histogram.cu."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.contract import WideGroups
 from gpuhist_dist.backend.records import Histograms, Page, RowLists, TreeState
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 TABLE_BYTES = 256 * 2 * 32 * 4
 CACHED_BYTES = 64 << 20
 
 
-class WideGroups(NamedTuple):
-    runs: list[tuple[int, int, int]]  # first column, columns, bins in shared memory or 0
-    starts: Array
-
-
-def group_wide_columns(gpu: Launcher, bins: Sequence[int]) -> WideGroups:
+def group_wide_columns(gpu: CudaLauncher, bins: Sequence[int]) -> WideGroups:
     """Runs of columns that fit in shared memory together, and runs that do not even alone."""
     room = gpu.shared_bytes // 8
     runs: list[tuple[int, int, int]] = []
@@ -32,8 +27,8 @@ def group_wide_columns(gpu: Launcher, bins: Sequence[int]) -> WideGroups:
     return WideGroups(runs, gpu.asarray(np.array(starts, np.int32)))
 
 
-def build(
-    gpu: Launcher,
+def build_histograms(
+    gpu: CudaLauncher,
     tree: TreeState,
     page: Page,
     lists: RowLists,

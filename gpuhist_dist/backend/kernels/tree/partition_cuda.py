@@ -1,14 +1,19 @@
 """Launches partition.cu."""
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import PARTITION_TILE, Page, RowLists, TreeState
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 PHASE_ROWS = 1 << 20
 
 
-def partition(
-    gpu: Launcher, tree: TreeState, page: Page, lists: RowLists, positions: Array | None, width: int
+def partition_rows(
+    gpu: CudaLauncher,
+    tree: TreeState,
+    page: Page,
+    lists: RowLists,
+    positions: Array | None,
+    width: int,
 ) -> None:
     blocks = 4 * gpu.multiprocessors
     if len(lists.tasks):

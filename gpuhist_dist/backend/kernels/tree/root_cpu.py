@@ -4,21 +4,21 @@ import math
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX
 from gpuhist_dist.backend.kernels.splits.gain_cpu import fixed_point, set_sums
 from gpuhist_dist.backend.records import RowLists, TreeState
 from gpuhist_dist.backend.runtime.cpu.jit import bare, float_bits
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 LARGEST = float(FLOAT_MAX)
 
 
-def count_exponents(cpu: CpuBackend, pairs: Array, counts: Array) -> None:
+def count_exponents(cpu: CpuLauncher, pairs: Array, counts: Array) -> None:
     cpu.tally(_count_exponents, len(pairs), pairs, into=counts)
 
 
-def begin_tree(cpu: CpuBackend, tree: TreeState, counts: Array) -> None:
+def begin_tree(cpu: CpuLauncher, tree: TreeState, counts: Array) -> None:
     settings = dict(zip(tree.settings.dtype.names, tree.settings[0].item(), strict=True))
     g_scale, h_scale = (2.0 ** _choose_shift(side) for side in counts.reshape(2, 256))
     weight_unit = h_scale / g_scale
@@ -50,7 +50,7 @@ def begin_tree(cpu: CpuBackend, tree: TreeState, counts: Array) -> None:
 
 
 def list_root(
-    cpu: CpuBackend, tree: TreeState, pairs: Array, lists: RowLists, totals: Array | None
+    cpu: CpuLauncher, tree: TreeState, pairs: Array, lists: RowLists, totals: Array | None
 ) -> None:
     if totals is not None:
         cpu.tally(_add_pairs, len(pairs), tree.rules, pairs, into=totals)
@@ -59,7 +59,7 @@ def list_root(
         lists.segments[0] = len(pairs), listed
 
 
-def plant_root(cpu: CpuBackend, tree: TreeState, totals: Array) -> None:
+def plant_root(cpu: CpuLauncher, tree: TreeState, totals: Array) -> None:
     _plant_root(tree.rules, tree.nodes, totals.reshape(-1, 2).sum(axis=0))
 
 

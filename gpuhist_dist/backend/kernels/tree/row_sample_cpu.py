@@ -2,29 +2,34 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.counter_cpu import uniform
 from gpuhist_dist.backend.records import MAGNITUDE_BUCKETS
 from gpuhist_dist.backend.runtime.cpu.jit import bare, bits_float, f32, f64, float_bits, helper, u32
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
 def sample_uniformly(
-    cpu: CpuBackend, settings: Array, pairs: Array, first_row: int, sampled: Array
+    cpu: CpuLauncher, settings: Array, pairs: Array, first_row: int, sampled: Array
 ) -> None:
     cpu.spread(_sample_uniformly, len(pairs), settings, pairs, first_row, sampled, cost=2)
 
 
-def count_magnitudes(cpu: CpuBackend, pairs: Array, counts: Array) -> None:
+def count_magnitudes(cpu: CpuLauncher, pairs: Array, counts: Array) -> None:
     cpu.tally(_count_magnitudes, len(pairs), pairs, into=counts)
 
 
-def find_certainty(cpu: CpuBackend, settings: Array, counts: Array, certainty: Array) -> None:
+def find_certainty(cpu: CpuLauncher, settings: Array, counts: Array, certainty: Array) -> None:
     _find_certainty(settings, counts, int(counts.sum()), certainty)
 
 
 def sample_by_gradient(
-    cpu: CpuBackend, settings: Array, certainty: Array, pairs: Array, first_row: int, sampled: Array
+    cpu: CpuLauncher,
+    settings: Array,
+    certainty: Array,
+    pairs: Array,
+    first_row: int,
+    sampled: Array,
 ) -> None:
     args = settings, certainty, pairs, first_row, sampled
     cpu.spread(_sample_by_gradient, len(pairs), *args, cost=4)

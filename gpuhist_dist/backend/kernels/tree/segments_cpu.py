@@ -1,6 +1,6 @@
 """Finding a node's rows in a page's lists."""
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import RowLists, TreeState
 from gpuhist_dist.backend.runtime.cpu.jit import helper, i64
 

@@ -5,17 +5,17 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
-from gpuhist_dist.backend.cpu import CpuBackend
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.cells_cpu import goes_left, group_width, narrow_index
 from gpuhist_dist.backend.records import KEPT, NARROW_MISSING, Page, Rows, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 ROWS_AT_ONCE = 64
 
 
-def walk(cpu: CpuBackend, tree: TreeState, source: Page | Rows, out: Array) -> None:
+def traverse_tree(cpu: CpuLauncher, tree: TreeState, source: Page | Rows, out: Array) -> None:
     if isinstance(source, Page) and not (source.sparse or source.n_wide or tree.category_words):
         tests = np.empty((tree.progress["n_nodes"][0], 5), np.int64)
         _compact(tree, source, tests)
@@ -26,12 +26,12 @@ def walk(cpu: CpuBackend, tree: TreeState, source: Page | Rows, out: Array) -> N
         cpu.spread(_walk, len(out), tree, source, *_outputs(out), cost=8)
 
 
-def settle_positions(cpu: CpuBackend, tree: TreeState, positions: Array, out: Array) -> None:
+def settle_positions(cpu: CpuLauncher, tree: TreeState, positions: Array, out: Array) -> None:
     cpu.spread(_settle_positions, len(out), tree.nodes, positions, *_outputs(out))
 
 
 def mark_lefts(
-    cpu: CpuBackend,
+    cpu: CpuLauncher,
     tree: TreeState,
     source: Page | Rows,
     first_row: int,
@@ -44,7 +44,7 @@ def mark_lefts(
     cpu.spread(_mark_lefts, words, *args, cost=64)
 
 
-def advance_positions(cpu: CpuBackend, tree: TreeState, bits: Array, positions: Array) -> None:
+def advance_positions(cpu: CpuLauncher, tree: TreeState, bits: Array, positions: Array) -> None:
     cpu.spread(_advance_positions, len(positions), tree.nodes, bits, positions)
 
 

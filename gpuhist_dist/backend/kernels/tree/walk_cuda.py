@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import Page, Rows, TreeState
-from gpuhist_dist.backend.runtime.cuda.launcher import Launcher
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 STAGED = 8192
 
 
-def walk(gpu: Launcher, tree: TreeState, source: Page | Rows, out: Array) -> None:
+def traverse_tree(gpu: CudaLauncher, tree: TreeState, source: Page | Rows, out: Array) -> None:
     args = tree, source, *_outputs(out)
     if isinstance(source, Rows):
         gpu.launch("walk.walk_rows", gpu.grid(len(out)), 256, *args)
@@ -21,13 +21,13 @@ def walk(gpu: Launcher, tree: TreeState, source: Page | Rows, out: Array) -> Non
     gpu.launch("walk.walk_page", grid, 512, *args, copies, shared=shared + copies * rows_bytes)
 
 
-def settle_positions(gpu: Launcher, tree: TreeState, positions: Array, out: Array) -> None:
+def settle_positions(gpu: CudaLauncher, tree: TreeState, positions: Array, out: Array) -> None:
     args = tree, positions, len(out), *_outputs(out)
     gpu.launch("walk.settle_positions", gpu.grid(len(out)), 256, *args)
 
 
 def mark_lefts(
-    gpu: Launcher,
+    gpu: CudaLauncher,
     tree: TreeState,
     source: Page | Rows,
     first_row: int,
@@ -40,7 +40,7 @@ def mark_lefts(
     gpu.launch(kernel, gpu.grid(source.n_rows), 256, *args)
 
 
-def advance_positions(gpu: Launcher, tree: TreeState, bits: Array, positions: Array) -> None:
+def advance_positions(gpu: CudaLauncher, tree: TreeState, bits: Array, positions: Array) -> None:
     args = tree, bits, positions, len(positions)
     gpu.launch("walk.advance_positions", gpu.grid(len(positions)), 256, *args)
 

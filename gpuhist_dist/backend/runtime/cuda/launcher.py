@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from gpuhist_dist.backend.base import Array, Backend
-from gpuhist_dist.backend.runtime.lookup import Kernels
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.base import Backend
 
 Defines = tuple[tuple[str, Any], ...]
 
 
-class Launcher(Backend, ABC):
+class CudaLauncher(Backend, ABC):
     name = "cuda"
 
     def __init__(self, multiprocessors: int, threads: int, shared_bytes: int) -> None:
         self.multiprocessors = multiprocessors
         self._threads = threads  # the most that a multiprocessor holds
         self.shared_bytes = shared_bytes  # the most that one block may ask for
-        self.kernels = Kernels("cuda", self)
 
     def launch(
         self,

@@ -19,14 +19,14 @@ def floats():
 
 def linked(backend, link, values):
     out = backend.empty(values.shape, np.float32)
-    backend.kernels.links.apply_link(link, backend.asarray(values), out)
+    backend.kernels.apply_link(link, backend.asarray(values), out)
     return backend.read(out)
 
 
 def termed(backend, term, values):
     values = backend.asarray(values)
     out = backend.empty(values.shape, np.float32)
-    backend.kernels.pointwise_terms.pointwise_terms(term, 1.3, values, values[::-1].copy(), out)
+    backend.kernels.pointwise_terms(term, 1.3, values, values[::-1].copy(), out)
     return backend.read(out)
 
 

@@ -1,0 +1,507 @@
+"""The arguments of every kernel. mypy checks both back ends and all callers against this.
+
+A kernel is queued on the back end's stream, and writes its results into arrays that it is given.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.packed import PackedCovers, PackedForest
+from gpuhist_dist.backend.pairing import Pairing
+from gpuhist_dist.backend.records import (
+    Edges,
+    Histograms,
+    Page,
+    Proposals,
+    RowLists,
+    Rows,
+    SortedColumns,
+    TreeState,
+)
+
+
+class WideGroups(NamedTuple):
+    """Runs of two-byte columns whose histograms are built in one launch."""
+
+    runs: list[tuple[int, int, int]]  # first column, columns, bins in shared memory or 0
+    starts: Array  # int32: each column's first bin within its run
+
+
+class Kernels(Protocol):
+    # common/bounds.cu
+
+    def first_outside(
+        self,
+        values: Array,
+        low: float,
+        high: float,
+        whole: bool,
+        ceilings: Array | None,
+        first: Array,
+    ) -> None:
+        """Lower first[0] to the flat index of the first value that is NaN or out of bounds."""
+
+    # common/exact_sum.cu
+
+    def exact_sum(self, terms: Array, weights: Array | None, total: Array) -> None:
+        """Add the terms, times their weights in float32, to the int64 words of collective/sums.py."""
+
+    # binning/ellpack.cu
+
+    def fill_dense(
+        self, rows: Rows, edges: Edges, feature_at: Array, page: Page, first_row: int
+    ) -> None: ...
+
+    def fill_sparse(
+        self, rows: Rows, edges: Edges, page: Page, first_row: int, first_value: int
+    ) -> None: ...
+
+    def copy_by_column(self, page: Page) -> None: ...
+
+    def pack_lanes(self, page: Page, columns: Array, packed: Page) -> None: ...
+
+    def decode_page(self, page: Page, edges: Edges, first: int, values: Array) -> None: ...
+
+    # binning/sketch.cu
+
+    def summarise_columns(
+        self,
+        rows: Rows,
+        first_row: int,
+        weights: Array | None,
+        weight_scale: float,
+        categorical: Array,
+        totals: Array,
+    ) -> None: ...
+
+    def draw_cells(
+        self,
+        rows: Rows,
+        first_row: int,
+        weights: Array | None,
+        weight_scale: float,
+        rates: Array,
+        key: int,
+        max_copies: int,
+        keys: Array,
+        key_rows: Array | None,
+        count: Array,
+    ) -> None: ...
+
+    def find_strays(
+        self,
+        rows: Rows,
+        weights: Array | None,
+        edges: Edges,
+        doubted: Array,
+        keys: Array,
+        count: Array,
+    ) -> None: ...
+
+    def divide_keys(
+        self, keys: Array, features: range, max_values: int, max_bins: int, edges: Edges, few: Array
+    ) -> None: ...
+
+    # tree/commit.cu
+
+    def select_best_splits(
+        self,
+        tree: TreeState,
+        found: Array,
+        n_found: int,
+        sorted_keys: Array,
+        keys_per_task: int,
+        proposals: Proposals,
+    ) -> None: ...
+
+    def commit_depthwise(self, tree: TreeState, proposals: Proposals, width: int) -> None: ...
+
+    def commit_leafwise(self, tree: TreeState, proposals: Proposals, width: int) -> None: ...
+
+    def finish_tree(self, tree: TreeState) -> None: ...
+
+    # tree/histogram.cu
+
+    def group_wide_columns(self, bins: Sequence[int]) -> WideGroups: ...
+
+    def build_histograms(
+        self,
+        tree: TreeState,
+        page: Page,
+        lists: RowLists,
+        pairs: Array,
+        sums: Histograms,
+        wide: WideGroups,
+    ) -> None: ...
+
+    # tree/partition.cu
+
+    def partition_rows(
+        self, tree: TreeState, page: Page, lists: RowLists, positions: Array | None, width: int
+    ) -> None: ...
+
+    # tree/root.cu
+
+    def count_exponents(self, pairs: Array, counts: Array) -> None: ...
+
+    def begin_tree(self, tree: TreeState, counts: Array) -> None: ...
+
+    def list_root(
+        self, tree: TreeState, pairs: Array, lists: RowLists, totals: Array | None
+    ) -> None: ...
+
+    def plant_root(self, tree: TreeState, totals: Array) -> None: ...
+
+    # tree/row_sample.cu
+
+    def sample_uniformly(
+        self, settings: Array, pairs: Array, first_row: int, sampled: Array
+    ) -> None: ...
+
+    def count_magnitudes(self, pairs: Array, counts: Array) -> None: ...
+
+    def find_certainty(self, settings: Array, counts: Array, certainty: Array) -> None: ...
+
+    def sample_by_gradient(
+        self, settings: Array, certainty: Array, pairs: Array, first_row: int, sampled: Array
+    ) -> None: ...
+
+    # tree/walk.cu
+
+    def traverse_tree(self, tree: TreeState, source: Page | Rows, out: Array) -> None: ...
+
+    def settle_positions(self, tree: TreeState, positions: Array, out: Array) -> None: ...
+
+    def mark_lefts(
+        self,
+        tree: TreeState,
+        source: Page | Rows,
+        first_row: int,
+        features: range,
+        positions: Array,
+        bits: Array,
+    ) -> None: ...
+
+    def advance_positions(self, tree: TreeState, bits: Array, positions: Array) -> None: ...
+
+    # splits/category_scan.cu
+
+    def scan_categories(
+        self,
+        tree: TreeState,
+        sums: Histograms,
+        onehot_below: int,
+        listed_below: int,
+        sorted_keys: Array,
+        found: Array,
+        tasks: int,
+    ) -> None: ...
+
+    # splits/column_choice.cu
+
+    def allow_features(
+        self,
+        tree: TreeState,
+        in_tree: Array,
+        weights: Array,
+        per_level: int,
+        per_node: int,
+        members: Array,
+        tasks: int,
+    ) -> None: ...
+
+    # splits/exact_scan.cu
+
+    def label_rows(
+        self, tree: TreeState, pairs: Array, positions: Array, labels: Array
+    ) -> None: ...
+
+    def scan_columns(
+        self,
+        tree: TreeState,
+        columns: SortedColumns,
+        labels: Array,
+        in_tree: Array,
+        found: Array,
+        tasks: int,
+    ) -> None: ...
+
+    # splits/scan.cu
+
+    def scan_bins(
+        self, tree: TreeState, sums: Histograms, edges: Array, found: Array, tasks: int
+    ) -> None: ...
+
+    # objectives/expectile.cu
+
+    def stack_gaps(self, margins: Array, out: Array) -> None: ...
+
+    def chain_gradients(self, margins: Array, gradients: Array) -> None:
+        """Turn gradients by the expectiles into gradients by the margins."""
+
+    # objectives/leaf_quantiles.cu
+
+    def count_digits(
+        self,
+        labels: Array,
+        margins: Array,
+        weights: Array | None,
+        unit: float,
+        leaves: Array,
+        searches: Array,
+        shift: int,
+        bits: int,
+        counts: Array,
+    ) -> None:
+        """Add the rows that match a prefix to `counts` [leaves, 2, 2**bits], by their next digit."""
+
+    def choose_digits(
+        self, counts: Array, alpha: float, weighted: bool, shift: int, bits: int, searches: Array
+    ) -> None:
+        """Lengthen each prefix by a digit."""
+
+    # objectives/links.cu
+
+    def apply_link(self, link: str, margins: Array, out: Array) -> None:
+        """`link` is "sigmoid32", "exp32" or "step"."""
+
+    def sort_outputs(self, margins: Array, out: Array) -> None:
+        """Put each row's outputs in ascending order, so that quantiles never cross."""
+
+    # objectives/pointwise_gradients.cu
+
+    def pointwise_gradients(
+        self,
+        loss: str,
+        setting: float,
+        margins: Array,
+        labels: Array,
+        weights: Array | None,
+        gradients: Array,
+    ) -> None:
+        """Fill one output's `gradients` [rows, 2]. `setting` is the loss's one parameter."""
+
+    # objectives/softmax.cu
+
+    def softmax_probabilities(self, margins: Array, out: Array) -> None: ...
+
+    def softmax_gradients(
+        self, margins: Array, labels: Array, weights: Array | None, gradients: Array
+    ) -> None: ...
+
+    def best_class(self, scores: Array, out: Array) -> None:
+        """The first class with the highest score."""
+
+    def true_class_score(self, scores: Array, labels: Array, out: Array) -> None: ...
+
+    def class_totals(
+        self, labels: Array, weights: Array | None, unit: float, totals: Array
+    ) -> None:
+        """Add each row's weight, times `unit` and rounded, to totals[its class, row % 32]."""
+
+    # ranking/lambdarank.cu
+
+    def pull_top_pairs(self, metric: str, pairing: Pairing, scores: Array) -> None:
+        """Fill `sums`, and add to `costs`, from all pairs with a row among a query's top ones."""
+
+    def pull_drawn_pairs(
+        self, metric: str, pairing: Pairing, scores: Array, key: int, first_row: int
+    ) -> None:
+        """Likewise from partners with another label, which each row draws by its global number."""
+
+    def scale_pulls(
+        self,
+        metric: str,
+        pairing: Pairing,
+        query_weights: Array | None,
+        scale: float,
+        damped: bool,
+        gradients: Array,
+    ) -> None:
+        """From `sums` to gradients. If damped, a query's total pull p becomes log2(1 + p)."""
+
+    def update_bias(self, metric: str, pairing: Pairing, power: float) -> None:
+        """Each position's cost, relative to the first position's, to the given power."""
+
+    # ranking/query_order.cu
+
+    def count_places(self, scores: Array, starts: Array, order: Array) -> None:
+        """Fill `order` with row numbers, in time that grows with the square of a query's size."""
+
+    def sort_keys(self, scores: Array, starts: Array, keys: Array) -> None:
+        """Integers whose stable argsort is the same order."""
+
+    # ranking/query_scores.cu
+
+    def fill_discounts(self, discounts: Array) -> None:
+        """1 / log2(place + 2)."""
+
+    def discounted_gains(
+        self,
+        gains: Array,
+        order: Array,
+        starts: Array,
+        discounts: Array,
+        cut: int,
+        ideals: Array | None,
+        if_empty: float,
+        terms: Array,
+    ) -> None:
+        """DCG of the first `cut` places, or NDCG if the ideal ones are given."""
+
+    def precisions(
+        self,
+        labels: Array,
+        order: Array,
+        starts: Array,
+        cut: int,
+        averaged: bool,
+        if_empty: float,
+        terms: Array,
+    ) -> None:
+        """Precision, or average precision, of the first `cut` places."""
+
+    def running_hits(self, labels: Array, order: Array, starts: Array, running: Array) -> None:
+        """Up to each place: the number of relevant rows, and the sum of one over their ranks."""
+
+    def concordances(
+        self, scores: Array, by_label: Array, starts: Array, terms: Array, counted: Array
+    ) -> None:
+        """The share of pairs whose scores agree with `by_label`. Queries under 3 rows do not count."""
+
+    def precision_recall_areas(
+        self,
+        scores: Array,
+        labels: Array,
+        order: Array,
+        starts: Array,
+        terms: Array,
+        counted: Array,
+    ) -> None:
+        """Queries with only one kind of label do not count."""
+
+    # survival/aft.cu
+
+    def aft_gradients(
+        self,
+        noise: str,
+        scale: float,
+        margins: Array,
+        lower: Array,
+        upper: Array,
+        weights: Array | None,
+        gradients: Array,
+    ) -> None: ...
+
+    def aft_terms(
+        self, noise: str, scale: float, margins: Array, lower: Array, upper: Array, terms: Array
+    ) -> None:
+        """Each row's negative log-likelihood."""
+
+    def interval_hits(self, margins: Array, lower: Array, upper: Array, terms: Array) -> None: ...
+
+    # survival/cox.cu
+
+    def latest_first(
+        self, scores: Array, are_margins: bool, order: Array, hazards: Array
+    ) -> None: ...
+
+    def event_shares(
+        self, times: Array, order: Array, outlasting: Array, at_risk: Array, shares: Array
+    ) -> None:
+        """By time: one over the hazard at risk for an event and else zero, and the square of that."""
+
+    def cox_gradients(
+        self,
+        margins: Array,
+        times: Array,
+        weights: Array | None,
+        outlasted: Array,
+        shares: Array,
+        gradients: Array,
+    ) -> None:
+        """`shares` holds the running sums of `event_shares`."""
+
+    def cox_terms(
+        self, hazards: Array, times: Array, outlasting: Array, at_risk: Array, terms: Array
+    ) -> None: ...
+
+    # survival/running_sums.cu
+
+    def running_sums(self, values: Array) -> None:
+        """Replace each value by the sum of those up to it."""
+
+    # metrics/curves.cu
+
+    def falling_keys(self, scores: Array, keys: Array) -> None:
+        """Integers that rise as the score falls, with the row number in their lowest bits."""
+
+    def split_weights(
+        self,
+        keys: Array,
+        labels: Array,
+        positive_class: int,
+        weights: Array | None,
+        unit: float,
+        positives: Array,
+        negatives: Array,
+    ) -> None:
+        """In the order of `keys`. With a class of -1, a label is the positive share of its row."""
+
+    def curve_area(
+        self, keys: Array, positives: Array, negatives: Array, precision_recall: bool, result: Array
+    ) -> None:
+        """From running weights: add the area, in units of 2**-60, to result[0]; then both totals."""
+
+    def best_significance(
+        self,
+        keys: Array,
+        positives: Array,
+        negatives: Array,
+        unit: float,
+        places: range,
+        only_between_ties: bool,
+        best: Array,
+    ) -> None:
+        """The highest approximate median significance of cutting after a place, never the last."""
+
+    # metrics/pointwise_terms.cu
+
+    def pointwise_terms(
+        self, term: str, setting: float, scores: Array, labels: Array, terms: Array
+    ) -> None:
+        """`terms` may be `scores`. `setting` is the metric's one parameter."""
+
+    # predict/predict.cu
+
+    def add_margins(self, rows: Rows, forest: PackedForest, margins: Array, first_row: int) -> None:
+        """Add each output's trees, in order, to contiguous margins [outputs, rows] from
+        `first_row`.
+        """
+
+    def find_leaves(self, rows: Rows, forest: PackedForest, leaves: Array) -> None:
+        """Fill float32 [rows, trees] with the number of the node that each row ends in."""
+
+    # predict/shap.cu
+
+    def gather_columns(self, rows: Rows, forest: PackedForest, values: Array) -> None:
+        """Fill float32 [slots, rows] with the columns that the forest tests."""
+
+    def add_shap(
+        self, forest: PackedForest, covers: PackedCovers, values: Array, sums: Array, pairs: bool
+    ) -> None:
+        """Add to int64 [outputs, slots, rows], or with `pairs` to [outputs, pairs of slots, rows].
+
+        The cell that pairs a slot with itself gets its whole SHAP value.
+        """
+
+    def add_path_changes(
+        self, forest: PackedForest, covers: PackedCovers, values: Array, sums: Array
+    ) -> None:
+        """Saabas's approximation: each split on the row's own path gets the change in the mean."""
+
+    def write_shap(
+        self, forest: PackedForest, covers: PackedCovers, sums: Array, starts: Array, results: Array
+    ) -> None:
+        """Into zeros of [rows, outputs, terms] or [rows, outputs, terms, terms]; the bias is last."""

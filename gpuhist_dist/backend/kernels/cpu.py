@@ -1,0 +1,124 @@
+"""The CPU twins, as methods of a back end."""
+
+from gpuhist_dist.backend.contract import Kernels
+from gpuhist_dist.backend.kernels.binning import ellpack_cpu, sketch_cpu
+from gpuhist_dist.backend.kernels.common import bounds_cpu, exact_sum_cpu
+from gpuhist_dist.backend.kernels.metrics import curves_cpu, pointwise_terms_cpu
+from gpuhist_dist.backend.kernels.objectives import (
+    expectile_cpu,
+    leaf_quantiles_cpu,
+    links_cpu,
+    pointwise_gradients_cpu,
+    softmax_cpu,
+)
+from gpuhist_dist.backend.kernels.predict import predict_cpu, shap_cpu
+from gpuhist_dist.backend.kernels.ranking import lambdarank_cpu, query_order_cpu, query_scores_cpu
+from gpuhist_dist.backend.kernels.splits import (
+    category_scan_cpu,
+    column_choice_cpu,
+    exact_scan_cpu,
+    scan_cpu,
+)
+from gpuhist_dist.backend.kernels.survival import aft_cpu, cox_cpu, running_sums_cpu
+from gpuhist_dist.backend.kernels.tree import (
+    commit_cpu,
+    histogram_cpu,
+    partition_cpu,
+    root_cpu,
+    row_sample_cpu,
+    walk_cpu,
+)
+from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
+
+
+class CpuKernels(CpuLauncher):
+    @property
+    def kernels(self) -> Kernels:
+        return self  # mypy fails here if a kernel is missing, or differs from the contract
+
+    first_outside = bounds_cpu.first_outside
+    exact_sum = exact_sum_cpu.exact_sum
+
+    fill_dense = ellpack_cpu.fill_dense
+    fill_sparse = ellpack_cpu.fill_sparse
+    copy_by_column = ellpack_cpu.copy_by_column
+    pack_lanes = ellpack_cpu.pack_lanes
+    decode_page = ellpack_cpu.decode_page
+    summarise_columns = sketch_cpu.summarise_columns
+    draw_cells = sketch_cpu.draw_cells
+    find_strays = sketch_cpu.find_strays
+    divide_keys = sketch_cpu.divide_keys
+
+    select_best_splits = commit_cpu.select_best_splits
+    commit_depthwise = commit_cpu.commit_depthwise
+    commit_leafwise = commit_cpu.commit_leafwise
+    finish_tree = commit_cpu.finish_tree
+    group_wide_columns = histogram_cpu.group_wide_columns
+    build_histograms = histogram_cpu.build_histograms
+    partition_rows = partition_cpu.partition_rows
+    count_exponents = root_cpu.count_exponents
+    begin_tree = root_cpu.begin_tree
+    list_root = root_cpu.list_root
+    plant_root = root_cpu.plant_root
+    sample_uniformly = row_sample_cpu.sample_uniformly
+    count_magnitudes = row_sample_cpu.count_magnitudes
+    find_certainty = row_sample_cpu.find_certainty
+    sample_by_gradient = row_sample_cpu.sample_by_gradient
+    traverse_tree = walk_cpu.traverse_tree
+    settle_positions = walk_cpu.settle_positions
+    mark_lefts = walk_cpu.mark_lefts
+    advance_positions = walk_cpu.advance_positions
+
+    scan_categories = category_scan_cpu.scan_categories
+    allow_features = column_choice_cpu.allow_features
+    label_rows = exact_scan_cpu.label_rows
+    scan_columns = exact_scan_cpu.scan_columns
+    scan_bins = scan_cpu.scan_bins
+
+    stack_gaps = expectile_cpu.stack_gaps
+    chain_gradients = expectile_cpu.chain_gradients
+    count_digits = leaf_quantiles_cpu.count_digits
+    choose_digits = leaf_quantiles_cpu.choose_digits
+    apply_link = links_cpu.apply_link
+    sort_outputs = links_cpu.sort_outputs
+    pointwise_gradients = pointwise_gradients_cpu.pointwise_gradients
+    softmax_probabilities = softmax_cpu.softmax_probabilities
+    softmax_gradients = softmax_cpu.softmax_gradients
+    best_class = softmax_cpu.best_class
+    true_class_score = softmax_cpu.true_class_score
+    class_totals = softmax_cpu.class_totals
+
+    pull_top_pairs = lambdarank_cpu.pull_top_pairs
+    pull_drawn_pairs = lambdarank_cpu.pull_drawn_pairs
+    scale_pulls = lambdarank_cpu.scale_pulls
+    update_bias = lambdarank_cpu.update_bias
+    count_places = query_order_cpu.count_places
+    sort_keys = query_order_cpu.sort_keys
+    fill_discounts = query_scores_cpu.fill_discounts
+    discounted_gains = query_scores_cpu.discounted_gains
+    precisions = query_scores_cpu.precisions
+    running_hits = query_scores_cpu.running_hits
+    concordances = query_scores_cpu.concordances
+    precision_recall_areas = query_scores_cpu.precision_recall_areas
+
+    aft_gradients = aft_cpu.aft_gradients
+    aft_terms = aft_cpu.aft_terms
+    interval_hits = aft_cpu.interval_hits
+    latest_first = cox_cpu.latest_first
+    event_shares = cox_cpu.event_shares
+    cox_gradients = cox_cpu.cox_gradients
+    cox_terms = cox_cpu.cox_terms
+    running_sums = running_sums_cpu.running_sums
+
+    falling_keys = curves_cpu.falling_keys
+    split_weights = curves_cpu.split_weights
+    curve_area = curves_cpu.curve_area
+    best_significance = curves_cpu.best_significance
+    pointwise_terms = pointwise_terms_cpu.pointwise_terms
+
+    add_margins = predict_cpu.add_margins
+    find_leaves = predict_cpu.find_leaves
+    gather_columns = shap_cpu.gather_columns
+    add_shap = shap_cpu.add_shap
+    add_path_changes = shap_cpu.add_path_changes
+    write_shap = shap_cpu.write_shap

@@ -1,0 +1,128 @@
+"""The launch functions of the CUDA kernels, as methods of a back end."""
+
+from gpuhist_dist.backend.contract import Kernels
+from gpuhist_dist.backend.kernels.binning import ellpack_cuda, sketch_cuda
+from gpuhist_dist.backend.kernels.common import bounds_cuda, exact_sum_cuda
+from gpuhist_dist.backend.kernels.metrics import curves_cuda, pointwise_terms_cuda
+from gpuhist_dist.backend.kernels.objectives import (
+    expectile_cuda,
+    leaf_quantiles_cuda,
+    links_cuda,
+    pointwise_gradients_cuda,
+    softmax_cuda,
+)
+from gpuhist_dist.backend.kernels.predict import predict_cuda, shap_cuda
+from gpuhist_dist.backend.kernels.ranking import (
+    lambdarank_cuda,
+    query_order_cuda,
+    query_scores_cuda,
+)
+from gpuhist_dist.backend.kernels.splits import (
+    category_scan_cuda,
+    column_choice_cuda,
+    exact_scan_cuda,
+    scan_cuda,
+)
+from gpuhist_dist.backend.kernels.survival import aft_cuda, cox_cuda, running_sums_cuda
+from gpuhist_dist.backend.kernels.tree import (
+    commit_cuda,
+    histogram_cuda,
+    partition_cuda,
+    root_cuda,
+    row_sample_cuda,
+    walk_cuda,
+)
+from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
+
+
+class CudaKernels(CudaLauncher):
+    @property
+    def kernels(self) -> Kernels:
+        return self  # mypy fails here if a kernel is missing, or differs from the contract
+
+    first_outside = bounds_cuda.first_outside
+    exact_sum = exact_sum_cuda.exact_sum
+
+    fill_dense = ellpack_cuda.fill_dense
+    fill_sparse = ellpack_cuda.fill_sparse
+    copy_by_column = ellpack_cuda.copy_by_column
+    pack_lanes = ellpack_cuda.pack_lanes
+    decode_page = ellpack_cuda.decode_page
+    summarise_columns = sketch_cuda.summarise_columns
+    draw_cells = sketch_cuda.draw_cells
+    find_strays = sketch_cuda.find_strays
+    divide_keys = sketch_cuda.divide_keys
+
+    select_best_splits = commit_cuda.select_best_splits
+    commit_depthwise = commit_cuda.commit_depthwise
+    commit_leafwise = commit_cuda.commit_leafwise
+    finish_tree = commit_cuda.finish_tree
+    group_wide_columns = histogram_cuda.group_wide_columns
+    build_histograms = histogram_cuda.build_histograms
+    partition_rows = partition_cuda.partition_rows
+    count_exponents = root_cuda.count_exponents
+    begin_tree = root_cuda.begin_tree
+    list_root = root_cuda.list_root
+    plant_root = root_cuda.plant_root
+    sample_uniformly = row_sample_cuda.sample_uniformly
+    count_magnitudes = row_sample_cuda.count_magnitudes
+    find_certainty = row_sample_cuda.find_certainty
+    sample_by_gradient = row_sample_cuda.sample_by_gradient
+    traverse_tree = walk_cuda.traverse_tree
+    settle_positions = walk_cuda.settle_positions
+    mark_lefts = walk_cuda.mark_lefts
+    advance_positions = walk_cuda.advance_positions
+
+    scan_categories = category_scan_cuda.scan_categories
+    allow_features = column_choice_cuda.allow_features
+    label_rows = exact_scan_cuda.label_rows
+    scan_columns = exact_scan_cuda.scan_columns
+    scan_bins = scan_cuda.scan_bins
+
+    stack_gaps = expectile_cuda.stack_gaps
+    chain_gradients = expectile_cuda.chain_gradients
+    count_digits = leaf_quantiles_cuda.count_digits
+    choose_digits = leaf_quantiles_cuda.choose_digits
+    apply_link = links_cuda.apply_link
+    sort_outputs = links_cuda.sort_outputs
+    pointwise_gradients = pointwise_gradients_cuda.pointwise_gradients
+    softmax_probabilities = softmax_cuda.softmax_probabilities
+    softmax_gradients = softmax_cuda.softmax_gradients
+    best_class = softmax_cuda.best_class
+    true_class_score = softmax_cuda.true_class_score
+    class_totals = softmax_cuda.class_totals
+
+    pull_top_pairs = lambdarank_cuda.pull_top_pairs
+    pull_drawn_pairs = lambdarank_cuda.pull_drawn_pairs
+    scale_pulls = lambdarank_cuda.scale_pulls
+    update_bias = lambdarank_cuda.update_bias
+    count_places = query_order_cuda.count_places
+    sort_keys = query_order_cuda.sort_keys
+    fill_discounts = query_scores_cuda.fill_discounts
+    discounted_gains = query_scores_cuda.discounted_gains
+    precisions = query_scores_cuda.precisions
+    running_hits = query_scores_cuda.running_hits
+    concordances = query_scores_cuda.concordances
+    precision_recall_areas = query_scores_cuda.precision_recall_areas
+
+    aft_gradients = aft_cuda.aft_gradients
+    aft_terms = aft_cuda.aft_terms
+    interval_hits = aft_cuda.interval_hits
+    latest_first = cox_cuda.latest_first
+    event_shares = cox_cuda.event_shares
+    cox_gradients = cox_cuda.cox_gradients
+    cox_terms = cox_cuda.cox_terms
+    running_sums = running_sums_cuda.running_sums
+
+    falling_keys = curves_cuda.falling_keys
+    split_weights = curves_cuda.split_weights
+    curve_area = curves_cuda.curve_area
+    best_significance = curves_cuda.best_significance
+    pointwise_terms = pointwise_terms_cuda.pointwise_terms
+
+    add_margins = predict_cuda.add_margins
+    find_leaves = predict_cuda.find_leaves
+    gather_columns = shap_cuda.gather_columns
+    add_shap = shap_cuda.add_shap
+    add_path_changes = shap_cuda.add_path_changes
+    write_shap = shap_cuda.write_shap
