@@ -29,7 +29,7 @@ print(seconds(lambda: fit(2)) - seconds(lambda: fit(2)))
 
 
 def first_fits(folder: str) -> None:
-    caches = ("XDG_CACHE_HOME", "CUPY_CACHE_DIR", "NUMBA_CACHE_DIR", "CUDA_CACHE_PATH")
+    caches = ("XDG_CACHE_HOME", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
     environment = os.environ | dict.fromkeys(caches, folder)
     for state in ("empty", "filled"):
         extra = float(subprocess.check_output([sys.executable, "-c", FIRST_FIT], env=environment))

@@ -20,7 +20,6 @@ COPY docker/healthy /usr/local/bin/healthy
 # The caches of compiled kernels are under /tmp, so that any user and a read-only root will do.
 ENV PATH=/opt/venv/bin:$PATH \
     PYTHONUNBUFFERED=1 \
-    NUMBA_CACHE_DIR=/tmp/cache/numba \
     CUPY_CACHE_DIR=/tmp/cache/cupy \
     XDG_CACHE_HOME=/tmp/cache
 WORKDIR /data

@@ -1,8 +1,5 @@
-import hashlib
 import os
 import shutil
-import tempfile
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,18 +17,6 @@ settings.load_profile("seeded")
 def pytest_configure():
     # XGBoost's threads spin while they wait, which makes it crawl on a busy machine.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-    # Numba's cache notices a change to a function's own file, but not to the helpers it calls.
-    backend = Path(__file__).parents[1] / "gpuhist_dist" / "backend"
-    helpers = [path for path in sorted(backend.glob("**/*.py")) if is_helper(path)]
-    digest = hashlib.sha256(b"".join(map(Path.read_bytes, [*helpers, backend / "records.py"])))
-    cache = Path(tempfile.gettempdir(), f"gpuhist-numba-{os.getuid()}", digest.hexdigest()[:16])
-    os.environ.setdefault("NUMBA_CACHE_DIR", str(cache))
-
-
-def is_helper(twin):
-    return (
-        twin.stem == "jit" or twin.with_name(twin.name.replace("_cpu.py", ".cuh")).suffix == ".cuh"
-    )
 
 
 def pytest_runtest_setup(item):

@@ -45,7 +45,8 @@ class Kernels(Protocol):
     # common/exact_sum.cu
 
     def exact_sum(self, terms: Array, weights: Array | None, total: Array) -> None:
-        """Add the terms, times their weights in float32, to the int64 words of collective/sums.py."""
+        """Add the terms, times their weights in float32, to the int64 words of
+        collective/sums.py."""
 
     # binning/ellpack.cu
 
@@ -254,7 +255,8 @@ class Kernels(Protocol):
         bits: int,
         counts: Array,
     ) -> None:
-        """Add the rows that match a prefix to `counts` [leaves, 2, 2**bits], by their next digit."""
+        """Add the rows that match a prefix to `counts` [leaves, 2, 2**bits], by their next
+        digit."""
 
     def choose_digits(
         self, counts: Array, alpha: float, weighted: bool, shift: int, bits: int, searches: Array
@@ -368,7 +370,8 @@ class Kernels(Protocol):
     def concordances(
         self, scores: Array, by_label: Array, starts: Array, terms: Array, counted: Array
     ) -> None:
-        """The share of pairs whose scores agree with `by_label`. Queries under 3 rows do not count."""
+        """The share of pairs whose scores agree with `by_label`. Queries under 3 rows do not
+        count."""
 
     def precision_recall_areas(
         self,
@@ -410,7 +413,8 @@ class Kernels(Protocol):
     def event_shares(
         self, times: Array, order: Array, outlasting: Array, at_risk: Array, shares: Array
     ) -> None:
-        """By time: one over the hazard at risk for an event and else zero, and the square of that."""
+        """By time: one over the hazard at risk for an event and else zero, and the square of
+        that."""
 
     def cox_gradients(
         self,
@@ -452,7 +456,8 @@ class Kernels(Protocol):
     def curve_area(
         self, keys: Array, positives: Array, negatives: Array, precision_recall: bool, result: Array
     ) -> None:
-        """From running weights: add the area, in units of 2**-60, to result[0]; then both totals."""
+        """From running weights: add the area, in units of 2**-60, to result[0]; then both
+        totals."""
 
     def best_significance(
         self,
@@ -504,4 +509,5 @@ class Kernels(Protocol):
     def write_shap(
         self, forest: PackedForest, covers: PackedCovers, sums: Array, starts: Array, results: Array
     ) -> None:
-        """Into zeros of [rows, outputs, terms] or [rows, outputs, terms, terms]; the bias is last."""
+        """Into zeros of [rows, outputs, terms] or [rows, outputs, terms, terms]; the bias is
+        last."""

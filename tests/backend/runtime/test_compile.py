@@ -24,14 +24,3 @@ def test_every_kernel_has_a_twin(file):
         }
 
     assert set() < bound(CudaKernels, "cuda") == bound(CpuKernels, "cpu") <= set(vars(Kernels))
-
-
-def test_twins_compile_where_no_cache_can_be_written(monkeypatch):
-    from gpuhist_dist.backend.runtime.cpu.jit import bare, jit
-
-    def read_only(locator):
-        raise PermissionError
-
-    assert jit(lambda x: x).stats.cache_path
-    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", read_only)
-    assert [compiler(lambda x: x + 1)(1) for compiler in (jit, bare)] == [2, 2]

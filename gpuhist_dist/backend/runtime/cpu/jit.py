@@ -4,7 +4,6 @@ Threads are our own (`CpuLauncher.spread`) rather than `prange`: Numba's default
 aborts the process when two fits share it, and parallel loops compile several times slower.
 """
 
-import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -12,6 +11,8 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
+
+from gpuhist_dist.backend.runtime.cpu.cache import SourceCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,8 +27,7 @@ u64: Any = np.uint64
 
 def _cached(function: Function, **options: Any) -> Function:
     compiled: Any = numba.njit(nogil=True, **options)(function)
-    with contextlib.suppress(RuntimeError):  # no folder is writable, which only costs compile time
-        compiled.enable_caching()
+    compiled._cache = SourceCache(function)
     return cast(Function, compiled)
 
 
