@@ -10,7 +10,7 @@ import numpy as np
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.errors import ModelError, ParameterError
 from gpuhist_dist.model import dump
-from gpuhist_dist.model.description import best_round, first_round, learning_curves
+from gpuhist_dist.model.description import first_round, learning_curves
 from gpuhist_dist.model.files import PathLike
 from gpuhist_dist.model.labels import FeatureLabels, visible
 from gpuhist_dist.model.schema import Schema
@@ -90,7 +90,7 @@ def plot_learning_curve(
             (lines[visible(name)],) = ax.plot(
                 rounds, scores, marker="." if len(scores) < 30 else ""
             )
-    if model is not None and (best := best_round(model._ensemble)) is not None:
+    if model is not None and (best := model._ensemble.best_round) is not None:
         lines[f"best round: {best}"] = ax.axvline(best, color=GREY, linestyle=":")
     for text in ax.legend(lines.values(), lines.keys()).get_texts():
         text.set(**LITERAL)

@@ -116,7 +116,7 @@ def _history(ensemble: Ensemble, curves: Curves) -> Table:
     count = max(map(len, curves.values()))
     first = first_round(ensemble, curves)
     shown = set(np.linspace(0, count - 1, ROUNDS_SHOWN).round().astype(int).tolist())
-    best = best_round(ensemble)
+    best = ensemble.best_round
     if best is not None and 0 <= best - first < count:
         shown.add(best - first)
     rows = [
@@ -132,17 +132,12 @@ def _history(ensemble: Ensemble, curves: Curves) -> Table:
 
 def first_round(ensemble: Ensemble, curves: Curves) -> int:
     """The round of a history's first score: a continued model has earlier rounds with none."""
-    best, score = best_round(ensemble), ensemble.attributes.get("best_score")
+    best, score = ensemble.best_round, ensemble.attributes.get("best_score")
     if best == ensemble.n_rounds - 1:  # `save_best` may have dropped rounds that were scored
         for scores in reversed(curves.values()):
             if score in (texts := list(map(str, scores))):
                 return max(0, best - texts.index(score))
     return max(0, ensemble.n_rounds - max(map(len, curves.values())))
-
-
-def best_round(ensemble: Ensemble) -> int | None:
-    text = ensemble.attributes.get("best_iteration", "")
-    return int(text) if text.isdecimal() and len(text) < 12 else None
 
 
 def _some(items: list[str]) -> str:

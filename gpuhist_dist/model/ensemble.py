@@ -33,6 +33,23 @@ class Ensemble:
     def n_rounds(self) -> int:
         return len(self.round_starts) - 1
 
+    @property
+    def best_round(self) -> int | None:
+        """The round that early stopping chose, from 0, if it names a round of this model."""
+        text = self.attributes.get("best_iteration", "")
+        if text.isdecimal() and len(text) < 12 and int(text) < self.n_rounds:
+            return int(text)
+        return None
+
+    @property
+    def n_best_rounds(self) -> int:
+        """The rounds up to and including the best, or all of them without early stopping."""
+        return self.n_rounds if self.best_round is None else self.best_round + 1
+
+    def forget_best_round(self) -> None:
+        for key in ("best_iteration", "best_score"):
+            self.attributes.pop(key, None)
+
     def add_round(self, trees: list[Tree], outputs: list[int]) -> None:
         self.trees += trees
         self.tree_outputs += outputs
@@ -60,8 +77,7 @@ class Ensemble:
         for number in _chosen(rounds, self.n_rounds):
             span = self.tree_span(number, number + 1)
             part.add_round(self.trees[span], self.tree_outputs[span])
-        for stale in ("best_iteration", "best_score"):
-            part.attributes.pop(stale, None)
+        part.forget_best_round()
         return part
 
     def stored_params(self) -> dict[str, Any]:
