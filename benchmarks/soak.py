@@ -26,7 +26,7 @@ import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.dask.cluster.local import LOOPBACK
 from gpuhist_dist.errors import GPUHistWarning
-from gpuhist_dist.training.journal import Watcher
+from gpuhist_dist.monitor import Monitor, Update
 
 PARAMS = {"device": "cpu", "max_depth": 4, "subsample": 0.8, "colsample_bynode": 0.7}
 ROUNDS = 150
@@ -45,11 +45,17 @@ class Saboteur(threading.Thread):
         self.starts = self.rounds_since_start = 0
         self.changed = threading.Condition()
 
-    def on_start(self, progress: object) -> None:
+    def on_update(self, update: Update) -> None:
+        if update.kind == "start":
+            self.on_start()
+        elif update.kind == "advance":
+            self.on_round()
+
+    def on_start(self) -> None:
         with self.changed:
             self.starts, self.rounds_since_start = self.starts + 1, 0
 
-    def on_round(self, finished: object) -> None:
+    def on_round(self) -> None:
         faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
         with self.changed:
             self.rounds_since_start += 1
@@ -125,7 +131,7 @@ def main() -> None:
         warnings.simplefilter("always", GPUHistWarning)
         saboteur = Saboteur(client, options.faults, options.seed)
         matrix = dgh.DaskDMatrix(client, da.from_array(X, (3000, -1)), da.from_array(y, 4100))
-        with Watcher(saboteur.on_round, saboteur.on_start):
+        with Monitor(saboteur.on_update):
             while fits < 2 or saboteur.is_alive():
                 evals = [(matrix, "train")]
                 out = dgh.train(client, params, matrix, ROUNDS, evals=evals, verbose_eval=False)

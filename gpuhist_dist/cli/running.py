@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from gpuhist_dist.backend import gpu_problem, open_backend
 from gpuhist_dist.cli.terminal import counted, printable, say, scores_text
 from gpuhist_dist.errors import CollectiveError, TrainingStopped
-from gpuhist_dist.jobs.monitor import History, Monitor, Outcome, Scores
-from gpuhist_dist.jobs.spec import Job, TrainJob
+from gpuhist_dist.jobs.outcome import Outcome
+from gpuhist_dist.jobs.spec import Job
+from gpuhist_dist.monitor import Monitor, Update, last_scores
 from gpuhist_dist.params import parse_params
 
 if TYPE_CHECKING:
@@ -22,24 +23,31 @@ SECONDS_BETWEEN_LINES = 5.0
 CONNECT_SECONDS = 10
 
 
-class Display(Monitor):
-    """A bar on a terminal. A log gets a line every few seconds instead."""
+class ProgressBar:
+    """Shows updates: as a bar on a terminal, and as a line every few seconds in a log."""
 
-    def __init__(self, unit: str, quiet: bool) -> None:
-        self._unit, self._quiet = unit, quiet
+    def __init__(self, quiet: bool) -> None:
+        self._quiet = quiet
         self._bar: Any = None
         self._next_line = 0.0
         self.done = 0
 
-    def note(self, text: str) -> None:
-        if not self._quiet:
-            say(text)
+    def show(self, update: Update) -> None:
+        if update.kind in ("start", "advance"):
+            self.done = update.done
+        if self._quiet:
+            return
+        if update.kind == "start":
+            self._start(update)
+        elif update.kind == "advance":
+            self._advance(update)
+        else:
+            say(update.text)
 
-    def start(self, done: int, total: int, history: History) -> None:
-        self.done = done
-        if done:
-            self.note(f"Resuming after round {done:,}")
-        if self._bar is None and sys.stderr.isatty() and not self._quiet:
+    def _start(self, update: Update) -> None:
+        if update.done:
+            say(f"Resuming after {update.unit} {update.done:,}")
+        if self._bar is None and sys.stderr.isatty():
             from rich import console, progress
 
             self._bar = progress.Progress(
@@ -50,16 +58,18 @@ class Display(Monitor):
                 console=console.Console(file=sys.stderr),
                 redirect_stdout=False,
             )
-            self._task = self._bar.add_task("", total=total, completed=done)
+            self._task = self._bar.add_task("", total=update.total, completed=update.done)
             self._bar.start()
 
-    def advance(self, done: int, total: int, scores: Scores) -> None:
-        self.done = done
+    def _advance(self, update: Update) -> None:
+        done, total, scores = update.done, update.total, scores_text(last_scores(update.history))
+        if update.best_round:
+            scores += f"  best round {update.best_round:,}"
         if self._bar is not None:
-            self._bar.update(self._task, completed=done, description=printable(scores_text(scores)))
+            self._bar.update(self._task, completed=done, total=total, description=printable(scores))
         elif done == total or time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
-            self.note(f"{self._unit} {done:,}/{total:,}  {scores_text(scores)}".rstrip())
+            say(f"{update.unit} {done:,}/{total:,}  {scores}".rstrip())
 
     def close(self) -> None:
         if self._bar is not None:
@@ -67,20 +77,21 @@ class Display(Monitor):
 
 
 def run_in_terminal(job: Job, scheduler: str | None, quiet: bool) -> Outcome:
-    display = Display("round" if isinstance(job, TrainJob) else "row", quiet)
-    with _stopping_on_signals(display) as received:
+    bar = ProgressBar(quiet)
+    monitor = Monitor(bar.show)
+    with _stopping_on_signals(monitor) as received:
         from gpuhist_dist.jobs.runner import destination_of, run_job
 
         destination_of(job)  # before a cluster is started for nothing
         try:
-            with _client_for(job, scheduler, display) as client, contextlib.closing(display):
-                return run_job(job, client, display)
+            with _client_for(job, scheduler, monitor) as client, contextlib.closing(bar):
+                return run_job(job, client, monitor)
         except TrainingStopped:
             if not received:
                 raise
     kept = "nothing was written"
-    if display.done and any(field.endswith("checkpoint_dir") for field in job.locations()):
-        kept = f"the same command resumes from the checkpoint, after round {display.done:,}"
+    if bar.done and any(field.endswith("checkpoint_dir") for field in job.locations()):
+        kept = f"the same command resumes from the checkpoint, after round {bar.done:,}"
     say(f"stopped by {received[0].name}; {kept}")
     raise SystemExit(128 + received[0])
 
@@ -105,12 +116,12 @@ def _stopping_on_signals(monitor: Monitor) -> Iterator[list[signal.Signals]]:
 
 
 @contextlib.contextmanager
-def _client_for(job: Job, scheduler: str | None, display: Display) -> Iterator["Client | None"]:
+def _client_for(job: Job, scheduler: str | None, monitor: Monitor) -> Iterator["Client | None"]:
     device = parse_params(job.params).device
     if scheduler:
         with connect(scheduler) as client:
             workers = counted(len(client.nthreads()), "worker")
-            display.note(f"Running on the cluster at {scheduler}, which has {workers}")
+            monitor.note(f"Running on the cluster at {scheduler}, which has {workers}")
             yield client
         return
     on_gpus = device != "cpu" and not gpu_problem()
@@ -118,7 +129,7 @@ def _client_for(job: Job, scheduler: str | None, display: Display) -> Iterator["
         where = f"the GPU {device}" if on_gpus else "the CPU"
         if device not in ("auto", "cpu"):
             open_backend(device)  # refuses a GPU that is not there
-        display.note(f"Running on {where}, in this process")
+        monitor.note(f"Running on {where}, in this process")
         yield None
         return
     from gpuhist_dist.dask.cluster.local import local_cluster
@@ -126,7 +137,7 @@ def _client_for(job: Job, scheduler: str | None, display: Display) -> Iterator["
     with local_cluster(job.workers, device) as client:
         client.run(_ignore_interrupts)
         kind = "GPUs, in a LocalCUDACluster" if on_gpus else "the CPU, in a local cluster"
-        display.note(f"Running on {kind} of {counted(len(client.nthreads()), 'worker')}")
+        monitor.note(f"Running on {kind} of {counted(len(client.nthreads()), 'worker')}")
         yield client
 
 

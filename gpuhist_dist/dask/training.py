@@ -118,7 +118,7 @@ class _Run:
 
     def to_the_end(self) -> dict[str, Any]:
         restarts = 0
-        with Journal(self.params) as journal:
+        with Journal(self.params, self.rounds) as journal:
             while True:
                 try:
                     ensemble, params, history = self._attempt(journal)

@@ -24,7 +24,7 @@ from gpuhist_dist.dask.cluster.calling import max_workers
 from gpuhist_dist.dask.cluster.tasks import check_version, warnings_to
 from gpuhist_dist.errors import CollectiveError
 from gpuhist_dist.jobs.executor import Executor, Handle
-from gpuhist_dist.jobs.monitor import Monitor
+from gpuhist_dist.monitor import Monitor
 from gpuhist_dist.params import Params
 from gpuhist_dist.version import __version__
 

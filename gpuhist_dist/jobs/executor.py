@@ -8,8 +8,8 @@ from typing import Any
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.data.convert.to_shard import describe, make_shard, merge_schemas
 from gpuhist_dist.errors import GPUHistWarning
-from gpuhist_dist.jobs.monitor import Monitor
 from gpuhist_dist.matrix import DMatrix
+from gpuhist_dist.monitor import Monitor
 from gpuhist_dist.params import Params
 
 Handle = Any

@@ -6,9 +6,10 @@ from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.jobs.executor import Executor, LocalExecutor
 from gpuhist_dist.jobs.kinds.predict import predict_job
 from gpuhist_dist.jobs.kinds.train import train_job
-from gpuhist_dist.jobs.monitor import Monitor, Outcome
+from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination
 from gpuhist_dist.jobs.spec import Job, TrainJob
+from gpuhist_dist.monitor import Monitor
 from gpuhist_dist.params import parse_params
 
 if TYPE_CHECKING:

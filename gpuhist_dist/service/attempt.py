@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 
+from gpuhist_dist.monitor import Update
 from gpuhist_dist.service.children import live_and_die_with_parent
 from gpuhist_dist.service.cluster import ClusterStatus
 from gpuhist_dist.service.folder import StateFolder
@@ -59,6 +60,7 @@ class Attempt:
         self.order, self._store = order, store
         self.stopped_for: str | None = None
         self.furthest = 0
+        self._started: set[str] = set()  # the units whose count has begun
 
     def stop(self, reason: str) -> None:
         """Safe from any thread."""
@@ -96,18 +98,22 @@ class Attempt:
                 if line.poll(CHECK_SECONDS):
                     if isinstance(message := line.recv(), Verdict):
                         return message
-                    self._record(*message)
+                    self._record(message)
         return None
 
-    def _record(self, kind: str, *details: Any) -> None:
-        job = self.order.job
-        if kind == "progress":
-            self.furthest = max(self.furthest, details[0])
-            self._store.advance(job, *details)
-        elif kind == "restart":
-            self._store.count_restart(job)
-        else:
-            self._store.log(job, kind, *details)
+    def _record(self, update: Update) -> None:
+        job, store = self.order.job, self._store
+        if update.kind in ("info", "warning"):
+            store.log(job, update.kind, update.text)
+            return
+        if update.kind == "start":
+            if update.unit in self._started:
+                store.count_restart(job)
+            self._started.add(update.unit)
+            if update.done:
+                store.log(job, "info", f"Resuming after {update.unit} {update.done:,}")
+        self.furthest = max(self.furthest, update.done)
+        store.advance(job, update)
 
 
 def _cause_of_death(code: int) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuhist_dist.errors import GPUHistError, StorageError
+from gpuhist_dist.monitor import Update, last_scores
 from gpuhist_dist.service.records import (
     FINISHED,
     STATES,
@@ -228,15 +229,21 @@ class Store:
         with self._transaction():
             self._writer.execute("UPDATE jobs SET restarts = restarts + 1 WHERE id = ?", (job,))
 
-    def advance(self, job: str, done: int, total: int, first: int, history: dict[str, Any]) -> None:
-        """`history` holds the scores from round `first` on, and replaces any told before."""
-        latest = {
-            name: {metric: scores[-1] for metric, scores in metrics.items() if scores}
-            for name, metrics in history.items()
-        }
+    def advance(self, job: str, update: Update) -> None:
+        """The event's `history` has the scores from round `first` on, and replaces any before."""
+        counts, history = {"done": update.done, "total": update.total}, update.history
+        lengths = [len(scores) for metrics in history.values() for scores in metrics.values()]
+        first = update.done - max(lengths) if lengths else 0
         with self._transaction():
-            self._set(job, done=done, total=total, metrics=json.dumps(latest))
-            self._tell(job, "progress", done=done, total=total, first=first, history=history)
+            self._set(job, **counts, metrics=json.dumps(last_scores(history)))
+            self._tell(
+                job,
+                "progress",
+                **counts,
+                first=first,
+                history=history,
+                best_round=update.best_round,
+            )
 
     def succeed(self, job: str, result: Result, metrics: dict[str, Any]) -> None:
         with self._transaction():

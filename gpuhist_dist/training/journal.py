@@ -1,6 +1,6 @@
-"""The caller's side of a run: it keeps the finished rounds, prints the log and saves checkpoints.
+"""The caller's side of a run: it keeps the finished rounds, reports them and saves checkpoints.
 
-    with Journal(params) as journal:
+    with Journal(params, rounds) as journal:
         booster = run(params, ..., resume=journal.progress, emit=journal.record)
 
 On a cluster the journal lives at the client, is given rank 0's events in order, and its
@@ -11,52 +11,30 @@ carries the model so far as `.booster` and `.history`.
 import contextlib
 import time
 import warnings
-from collections.abc import Callable
-from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, Literal, Self
 
+from gpuhist_dist.callback import History
 from gpuhist_dist.collective.context import print_now
 from gpuhist_dist.errors import GPUHistWarning, StorageError, TrainingStopped
+from gpuhist_dist.monitor import Monitor, Update, current_monitor
 from gpuhist_dist.params import Params
 from gpuhist_dist.training.checkpoint import CheckpointStore
-from gpuhist_dist.training.progress import Event, Progress, Round
+from gpuhist_dist.training.progress import Event, Progress, Round, add_scores
 
 SECONDS_BETWEEN_CHECKPOINTS = 5.0
 # A large model or a slow store stretches the interval, so that saving stays this share of a run.
 SAVING_SHARE = 0.05
 
-_watcher: ContextVar["Watcher | None"] = ContextVar("watcher", default=None)
 
-
-class Watcher:
-    """Follows the runs that this thread starts inside `with watcher:`, local or on a cluster."""
-
-    def __init__(
-        self,
-        on_round: Callable[[Round], None] = lambda finished: None,
-        on_start: Callable[[Progress], None] = lambda progress: None,
-        log: Callable[[str], None] = print_now,
-    ) -> None:
-        self.on_round = on_round
-        self.on_start = on_start  # called again whenever the run is resumed
-        self.log = log
-        self.stopping = False
-
-    def stop(self) -> None:
-        """Have the run save and raise TrainingStopped. Safe in a signal handler or any thread."""
-        self.stopping = True
-
-    def __enter__(self) -> Self:
-        self._token = _watcher.set(self)
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        _watcher.reset(self._token)
+def _print_text(update: Update) -> None:
+    if update.kind == "info":
+        print_now(update.text)
 
 
 class Journal:
-    def __init__(self, params: Params) -> None:
-        self._watcher = _watcher.get() or Watcher()
+    def __init__(self, params: Params, rounds: int) -> None:
+        self._monitor = current_monitor.get() or Monitor(_print_text)
+        self._rounds = rounds
         self._store = CheckpointStore(params.checkpoint_dir) if params.checkpoint_dir else None
         # Only ever replaced or appended to, so Ctrl-C cannot leave half a round in it.
         self._record: tuple[Progress | None, list[Round]] = (
@@ -65,6 +43,7 @@ class Journal:
         )
         self._next_save = 0.0
         self._began = False
+        self._earlier_rounds = 0  # of the model that training continues from
 
     @property
     def progress(self) -> Progress | None:
@@ -79,7 +58,7 @@ class Journal:
 
     def record(self, event: Event) -> None:
         if isinstance(event, str):
-            self._watcher.log(event)
+            self._monitor.note(event)
             return
         if isinstance(event, Progress):
             fresh = self._record[0] is None
@@ -87,20 +66,35 @@ class Journal:
             if fresh:  # A store that cannot be written is an error now, not a surprise later.
                 self.save()
             self._began = True
-            self._watcher.on_start(event)
+            self._earlier_rounds = event.ensemble.n_rounds - event.epochs
+            self._report("start", event.epochs, event.history, event.ensemble.attributes)
         else:
             self._record[1].append(event)
             for line in event.lines:
-                self._watcher.log(line)
-            self._watcher.on_round(event)
+                self._monitor.note(line)
+            history: History = {}
+            add_scores(history, event.scores)
+            self._report("advance", event.epoch + 1, history, event.attributes)
             if self._store and time.monotonic() >= self._next_save:
                 self._try_to_save()
         self.check()
 
+    def _report(
+        self,
+        kind: Literal["start", "advance"],
+        done: int,
+        history: History,
+        attributes: dict[str, str],
+    ) -> None:
+        index = attributes.get("best_iteration", "")
+        best = int(index) + 1 - self._earlier_rounds if index.isdecimal() else 0
+        self._monitor.report(
+            Update(kind, "", "round", done, self._rounds, history, best if best > 0 else None)
+        )
+
     def check(self) -> None:
-        """Raise TrainingStopped if the watcher asked for that. Call it while waiting for events."""
-        if self._watcher.stopping:
-            raise TrainingStopped("training was stopped on request")
+        """Raise TrainingStopped if a stop was asked for. Call it while waiting for events."""
+        self._monitor.check()
 
     def save(self) -> None:
         began = time.monotonic()
@@ -126,7 +120,7 @@ class Journal:
         # A checkpoint that the run has not accepted is not this run's to write or to hand over.
         if not self._began:
             return
-        if isinstance(error, TrainingStopped) and self._watcher.stopping:
+        if isinstance(error, TrainingStopped) and self._monitor.stopping:
             try:
                 self.save()
             except StorageError as failure:  # TrainingStopped would say that the run is safe

@@ -47,7 +47,7 @@ def train(
     An exception in mid-run, such as KeyboardInterrupt, has the model so far as its `.booster`.
     """
     params = parse_params(params)
-    with Journal(params) as journal:
+    with Journal(params, num_boost_round) as journal:
         booster = run(
             params,
             dtrain,

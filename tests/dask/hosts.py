@@ -11,9 +11,9 @@ from distributed import Client, LocalCluster, Security
 
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.errors import GPUHistWarning
-from gpuhist_dist.training.journal import Watcher
 from tests.collective.groups import self_signed
 from tests.dask.clusters import Gate, alone, chunked, table, together
+from tests.monitors import monitoring
 
 HUB = "10.77.0.254"
 HOSTS = {f"host{number}": f"10.77.0.{number}" for number in (1, 2, 3)}
@@ -72,11 +72,11 @@ def main(folder):
 
     def fit(name, cut):
         def after(finished):
-            if finished.epoch == 0:
+            if finished.done == 1:
                 ip(cut)
                 (folder / name).touch()
 
-        with warnings.catch_warnings(record=True) as caught, Watcher(after):
+        with warnings.catch_warnings(record=True) as caught, monitoring(after):
             warnings.simplefilter("always")
             found = together(client, matrix, {"timeout": 5}, callbacks=[Gate(folder / name)])
         messages = [str(each.message) for each in caught if each.category is GPUHistWarning]

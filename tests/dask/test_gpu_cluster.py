@@ -25,8 +25,8 @@ from gpuhist_dist.collective import get_rank
 from gpuhist_dist.dask.cluster.local import LOOPBACK, local_cluster
 from gpuhist_dist.dask.doctor import examine
 from gpuhist_dist.errors import CollectiveError, DeviceError, GPUHistWarning
-from gpuhist_dist.training.journal import Watcher
 from tests.dask.clusters import PATIENT, Strike, alone, chunked, sabotage, table, together
+from tests.monitors import monitoring
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(90)]
 
@@ -255,7 +255,7 @@ def test_too_little_gpu_memory_is_paged_or_refused(one):
     matrix, lines = dgh.DaskDMatrix(one, rows, rows[:, 0]), []
     try:
         one.run(limit, 300)
-        with Watcher(log=lines.append):
+        with monitoring(log=lines.append):
             paged = together(one, matrix, CUDA | {"verbosity": 2}, 1, evals=[])
         assert re.search(r"external.memory\W+host", " ".join(lines)), lines
         with pytest.raises(DeviceError, match="external_memory='host'"):

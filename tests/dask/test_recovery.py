@@ -21,7 +21,6 @@ from gpuhist_dist import dask as dgh
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
 from gpuhist_dist.errors import CollectiveError, DataError, GPUHistWarning, StorageError
-from gpuhist_dist.training.journal import Watcher
 from tests.dask.clusters import (
     PARAMS,
     Dawdle,
@@ -37,6 +36,7 @@ from tests.dask.clusters import (
     table,
     together,
 )
+from tests.monitors import monitoring
 
 X, Y = table()
 SOON = {"timeout": 4}
@@ -77,7 +77,10 @@ def test_a_killed_rank_costs_no_finished_round(client, rank, tmp_path):
     assert last < 59
     # The kill comes while early stopping is counting down.
     callbacks, epochs = [Strike(tmp_path, rank, last - 2)], []
-    with setbacks(f"(rank {rank}) is gone"), Watcher(lambda done: epochs.append(done.epoch)):
+    with (
+        setbacks(f"(rank {rank}) is gone"),
+        monitoring(lambda update: epochs.append(update.done - 1)),
+    ):
         found = together(
             client,
             matrix_on(client),
@@ -214,7 +217,7 @@ def test_an_only_worker_is_replaced_and_then_missed(tmp_path):
 
 def test_a_retired_worker_and_then_more_workers(tmp_path):
     def after(finished):
-        if finished.epoch == 0:
+        if finished.done == 1:
             leaving = min(client.nthreads())
             client.cluster.scale(4)
             client.wait_for_workers(4)
@@ -222,7 +225,7 @@ def test_a_retired_worker_and_then_more_workers(tmp_path):
             gate.touch()
 
     gate, sizes = tmp_path / "gate", []
-    with cpu_cluster(2) as client, setbacks("is gone"), Watcher(after, log=sizes.append):
+    with cpu_cluster(2) as client, setbacks("is gone"), monitoring(after, log=sizes.append):
         found = together(client, matrix_on(client), {"verbosity": 2}, callbacks=[Gate(gate)])
     assert found == alone(X, Y)
     assert [line.count(",") + 1 for line in sizes if line.startswith("rows on")] == [2, 3]
@@ -279,7 +282,7 @@ def test_checkpoints_outlive_client_and_scheduler(client, tmp_path):
     with in_one_process(train_until_killed, tmp_path):
         eventually(lambda: len(list(tmp_path.glob("checkpoint-*.zip"))) == 2, seconds=120)
     params, starts = {"checkpoint_dir": tmp_path}, []
-    with Watcher(on_start=lambda progress: starts.append(progress.epochs)):
+    with monitoring(on_start=lambda update: starts.append(update.done)):
         assert together(client, matrix_on(client), params, 30) == alone(X, Y, rounds=30)
     assert 0 < starts[0] < 30
     with pytest.raises(StorageError, match="training data"):

@@ -21,7 +21,6 @@ from gpuhist_dist.errors import (
     ParameterError,
     TrainingStopped,
 )
-from gpuhist_dist.training.journal import Watcher
 from tests.dask.clusters import (
     FOREVER,
     PARAMS,
@@ -34,6 +33,7 @@ from tests.dask.clusters import (
     table,
     together,
 )
+from tests.monitors import monitoring
 
 X, Y = table()
 
@@ -61,7 +61,7 @@ def test_a_fit_that_fails_late_leaves_the_next_its_shards(client):
         raise KeyError
 
     def first():
-        with Watcher(lag):
+        with monitoring(lag):
             together(client, matrix)
 
     def until_the_first_has_failed(line):
@@ -72,7 +72,7 @@ def test_a_fit_that_fails_late_leaves_the_next_its_shards(client):
     with ThreadPoolExecutor(1) as pool:
         failing = pool.submit(first)
         assert finished.wait(60)
-        with Watcher(log=until_the_first_has_failed):
+        with monitoring(log=until_the_first_has_failed):
             assert together(client, matrix, {"verbosity": 2}) == alone(X, Y)
 
 
@@ -90,7 +90,7 @@ class HoldTheGil(TrainingCallback):
 def test_a_waiting_fits_timeout_does_not_apply_to_the_one_that_runs(client, tmp_path):
     matrix, workers = matrix_on(client), set(client.nthreads())
     together(client, matrix, rounds=0)  # which installs the coordinator
-    impatient = Watcher()
+    impatient = monitoring()
 
     def wait_in_line():
         with impatient:
@@ -110,14 +110,14 @@ def test_a_waiting_fits_timeout_does_not_apply_to_the_one_that_runs(client, tmp_
 
 def test_five_fits_from_two_clients_with_one_cancelled(client):
     order, holding = [], threading.Event()
-    watcher = Watcher(lambda finished: holding.set())
+    monitor = monitoring(lambda update: holding.set())
 
     def endless(matrix):
-        with watcher:
+        with monitor:
             together(client, matrix, **FOREVER)
 
     def fit(owner, matrix, seed):
-        with Watcher(on_start=lambda progress: order.append(seed)):
+        with monitoring(on_start=lambda update: order.append(seed)):
             return together(owner, matrix, {"seed": seed})
 
     with Client(client.scheduler.address, set_as_default=False) as other:
@@ -130,7 +130,7 @@ def test_five_fits_from_two_clients_with_one_cancelled(client):
                     fits.append(pool.submit(fit, *owner, seed))
                     eventually(lambda: len(coordinator_of(client).waiting) == len(fits))
             finally:
-                watcher.stop()
+                monitor.stop()
             # The client that has just had the workers goes to the back.
             assert isinstance(cancelled.exception(), TrainingStopped)
             assert [fit.result() for fit in fits] == [alone(X, Y, {"seed": s}) for s in range(4)]

@@ -21,7 +21,6 @@ from gpuhist_dist.errors import (
     CollectiveError,
     SynchronizationError,
 )
-from gpuhist_dist.training.journal import Watcher
 from tests.dask.clusters import (
     FOREVER,
     PARAMS,
@@ -33,6 +32,7 @@ from tests.dask.clusters import (
     table,
     together,
 )
+from tests.monitors import monitoring
 
 X, Y = table()
 
@@ -92,19 +92,19 @@ def test_the_log_arrives_while_the_ranks_still_train(client, tmp_path):
         lines.append(line)
         (tmp_path / "gate").touch()
 
-    with Watcher(log=log):
+    with monitoring(log=log):
         together(client, matrix_on(client), verbose_eval=True, callbacks=[Gate(tmp_path / "gate")])
     assert [line.split()[0] for line in lines] == [f"[{epoch}]" for epoch in range(8)]
 
 
 def test_ctrl_c_frees_the_workers_and_keeps_the_model(client):
     def interrupt(finished):
-        if finished.epoch == 3:
+        if finished.done == 4:
             threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        with Watcher(interrupt), pytest.raises(KeyboardInterrupt) as stop:
+        with monitoring(interrupt), pytest.raises(KeyboardInterrupt) as stop:
             together(client, matrix_on(client), **FOREVER)
     finally:
         signal.signal(signal.SIGINT, before)
@@ -119,7 +119,7 @@ def test_cancelling_a_coroutine(client):
         address, started = client.scheduler.address, threading.Event()
         async with Client(address, asynchronous=True, set_as_default=False) as other:
             matrix = await matrix_on(other)
-            with Watcher(lambda finished: started.set()):
+            with monitoring(lambda update: started.set()):
                 fit = asyncio.create_task(dgh.train(other, PARAMS, matrix, 100_000))
             await asyncio.to_thread(started.wait, 60)
             fit.cancel()
@@ -168,7 +168,7 @@ def test_a_client_that_closes_frees_the_workers(client):
     other, started = Client(client.scheduler.address, set_as_default=False), threading.Event()
 
     def fit():
-        with Watcher(lambda finished: started.set()):
+        with monitoring(lambda update: started.set()):
             together(other, matrix_on(other), **FOREVER)
 
     with ThreadPoolExecutor(1) as pool:

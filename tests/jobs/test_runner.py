@@ -19,9 +19,9 @@ from gpuhist_dist.errors import (
     StorageError,
     TrainingStopped,
 )
-from gpuhist_dist.jobs.monitor import Monitor
 from tests.flights import flights_path
 from tests.jobs.running import predict, run, train
+from tests.monitors import monitoring
 
 RNG = np.random.default_rng(1)
 PETS = pd.DataFrame({"size": RNG.normal(size=300).round(2), "coat": RNG.choice(list("abc"), 300)})
@@ -119,13 +119,12 @@ def test_prediction_reads_pieces_only_as_they_are_written(
     rows = tmp_path / "rows.csv"
     rows.write_text("\n".join(lines + lines[1:]))
 
-    class Editor(Monitor):
-        def advance(self, done, total, scores):
-            (draft := tmp_path / "draft").write_text(rows.read_text().replace("old", "new"))
-            draft.replace(rows)
+    def edit(update):
+        (draft := tmp_path / "draft").write_text(rows.read_text().replace("old", "new"))
+        draft.replace(rows)
 
     where = client if on_cluster else None
-    keys = predict(tmp_path, rows, where, monitor=Editor(), id="key")["key"].tolist()
+    keys = predict(tmp_path, rows, where, monitor=monitoring(edit), id="key")["key"].tolist()
     assert keys[0] == "old" and keys.count("new") >= len(keys) // 2
 
 
@@ -147,20 +146,13 @@ def test_early_stopping_keeps_the_best_round(tmp_path, pets):
 
 
 def test_a_stopped_job_writes_nothing_and_resumes_to_the_same_bytes(tmp_path, pets):
-    class Stopper(Monitor):
-        def start(self, done, total, history):
-            self.first = done
-
-        def advance(self, done, total, scores):
-            if done == 2:
-                self.stop()
-
+    starts, stopper = [], monitoring(lambda update: update.done == 2 and stopper.stop())
     fields = {"label": "kind", "rounds": 5, "checkpoint_dir": tmp_path / "saved"}
     with pytest.raises(TrainingStopped):
-        train(tmp_path, pets, monitor=Stopper(), **fields)
+        train(tmp_path, pets, monitor=stopper, **fields)
     assert not (tmp_path / "model.json").exists()
-    resumed = train(tmp_path, pets, monitor=(monitor := Stopper()), **fields)
-    assert (monitor.first, resumed) == (2, train(tmp_path, pets, label="kind", rounds=5))
+    resumed = train(tmp_path, pets, monitor=monitoring(on_start=starts.append), **fields)
+    assert (starts[-1].done, resumed) == (2, train(tmp_path, pets, label="kind", rounds=5))
 
 
 def test_a_failure_half_way_leaves_the_earlier_output(tmp_path, pets, client, monkeypatch, write):
@@ -221,15 +213,14 @@ def test_a_cluster_gives_the_same_files_and_warnings(tmp_path, pets, client, mon
 def test_jobs_that_ask_for_some_workers_run_side_by_side(tmp_path, pets, client):
     both_running = threading.Barrier(2, timeout=120)
 
-    class Meeting(Monitor):
-        def note(self, text):
-            if text.startswith("rows on each rank"):  # said once the job has its workers
-                assert text.endswith(": 300")
-                both_running.wait()
+    def meet(text):
+        if text.startswith("rows on each rank"):  # said once the job has its workers
+            assert text.endswith(": 300")
+            both_running.wait()
 
     def job(name):
         fields = {"label": "kind", "rounds": 2, "workers": 1, "params": {"verbosity": 2}}
-        run(client, Meeting(), data=pets, out=tmp_path / name, **fields)
+        run(client, monitoring(log=meet), data=pets, out=tmp_path / name, **fields)
         return (tmp_path / name).read_bytes()
 
     with ThreadPoolExecutor(2) as pool:
@@ -291,19 +282,17 @@ def test_flights_give_one_model_from_csv_parquet_and_pandas(tmp_path, client, mo
 
 
 def test_a_killed_worker_has_its_files_read_again(tmp_path, pets, client, monkeypatch):
-    class Killer(Monitor):
-        victim = min(client.run(os.getpid).values())
+    victims = [min(client.run(os.getpid).values())]
 
-        def advance(self, done, total, scores):
-            if self.victim:
-                os.kill(self.victim, signal.SIGKILL)
-                self.victim = None
+    def kill(update):
+        if victims:
+            os.kill(victims.pop(), signal.SIGKILL)
 
     fields = {"label": "size", "rounds": 150, "valid_fraction": 0.2}
     expected = train(tmp_path, pets, **fields)
     monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 700)
     with pytest.warns(GPUHistWarning, match="training goes on"):
-        assert train(tmp_path, pets, client, Killer(), **fields) == expected
+        assert train(tmp_path, pets, client, monitoring(kill), **fields) == expected
     client.wait_for_workers(2)
 
 

@@ -5,7 +5,7 @@ import time
 from distributed import Client
 
 from gpuhist_dist.jobs.cluster import CHECK_SECONDS, OnCluster
-from gpuhist_dist.jobs.monitor import Monitor
+from gpuhist_dist.monitor import Monitor
 
 
 class SlowToSend:

@@ -16,7 +16,8 @@ from gpuhist_dist.errors import TrainingStopped
 from gpuhist_dist.params import parse_params
 from gpuhist_dist.training import fingerprint, journal
 from gpuhist_dist.training.checkpoint import CheckpointStore
-from gpuhist_dist.training.journal import Journal, Watcher
+from gpuhist_dist.training.journal import Journal
+from tests.monitors import monitoring
 from tests.ranks import on_ranks
 from tests.training.tasks import SAMPLED, part, raw, regression, sharded
 
@@ -35,13 +36,13 @@ def train(place, rounds=30, data=DATA, valid=VALID, params=None, **options):
     stop_after, trained = options.pop("stop_after", None), []
 
     def on_round(finished):
-        trained.append(finished.epoch)
+        trained.append(finished.done - 1)
         if len(trained) == stop_after:
-            watcher.stop()
+            monitor.stop()
 
     options = {"early_stopping_rounds": 3, "verbose_eval": False} | options
     params = PARAMS | {"checkpoint_dir": place} | (params or {})
-    with Watcher(on_round) as watcher:
+    with monitoring(on_round) as monitor:
         evals = [(gh.DMatrix(*valid), "valid")]
         return gh.train(params, gh.DMatrix(*data), rounds, evals=evals, **options), trained
 
@@ -74,7 +75,7 @@ def test_the_same_call_resumes(scheme, tmp_path, monkeypatch, device):
 def test_another_number_of_ranks_resumes(tmp_path):
     stop_after(3, tmp_path)
     params = parse_params(PARAMS | {"checkpoint_dir": tmp_path})
-    resume = Journal(params).progress
+    resume = Journal(params, 3).progress
     assert resume.epochs == 3
     assert_undisturbed(
         sharded(3, params, DATA, 30, VALID, resume=resume, early_stopping_rounds=3)[1]

@@ -190,7 +190,7 @@ def test_resuming_after_any_round_gives_the_undisturbed_result(capsys):
     assert 4 < expected.num_boosted_rounds() < 40
     rounds = [event for event in events if isinstance(event, Round)]
     for done in range(len(rounds) + 1):
-        journal = Journal(params)
+        journal = Journal(params, 40)
         for event in pickle.loads(pickle.dumps(events[: done + 1])):
             journal.record(event)
         resume, later = pickle.loads(pickle.dumps(journal.progress)), []
@@ -219,7 +219,7 @@ def test_ctrl_c_keeps_the_model_so_far():
 
 def test_the_model_is_kept_when_a_second_attempt_fails_before_its_first_round():
     params = parse_params(SAMPLED)
-    with pytest.raises(gh.CollectiveError) as caught, Journal(params) as journal:
+    with pytest.raises(gh.CollectiveError) as caught, Journal(params, 3) as journal:
         expected = run(params, gh.DMatrix(*DATA), 3, emit=journal.record)
         journal.record(journal.progress)
         raise gh.CollectiveError("a rank is gone")

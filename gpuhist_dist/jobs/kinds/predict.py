@@ -18,7 +18,7 @@ from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.jobs import matching
 from gpuhist_dist.jobs.executor import Executor
 from gpuhist_dist.jobs.models import load_booster
-from gpuhist_dist.jobs.monitor import Outcome
+from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination
 from gpuhist_dist.jobs.recipe import Origin, Read, Recipe
 from gpuhist_dist.jobs.source import Source
@@ -26,6 +26,7 @@ from gpuhist_dist.jobs.spec import PredictJob
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model import attributes
 from gpuhist_dist.model.schema import Schema
+from gpuhist_dist.monitor import Update
 
 ID = "\0id "  # an id is read apart, as it is written, since its column may be a feature too
 PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
@@ -59,11 +60,11 @@ def predict_job(job: PredictJob, place: Executor, destination: Destination) -> O
 
     def tables() -> Iterator[pa.Table]:
         done = 0
-        place.monitor.start(done, n_rows, {})
+        place.monitor.report(Update("start", unit="row", total=n_rows))
         for table in place.stream(scorer, models, data.reads, data.origins):
             yield table
             done += len(table)
-            place.monitor.advance(done, n_rows, {})
+            place.monitor.report(Update("advance", unit="row", done=done, total=n_rows))
 
     destination.write_tables(tables())
     return Outcome(destination.location, n_rows, model.objective, model.n_rounds)

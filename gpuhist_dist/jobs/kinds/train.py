@@ -11,7 +11,7 @@ from gpuhist_dist.data.targets import TargetError
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.jobs.cutter import Cutter
 from gpuhist_dist.jobs.executor import Executor
-from gpuhist_dist.jobs.monitor import Outcome
+from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination
 from gpuhist_dist.jobs.preparation import Prepared, prepare
 from gpuhist_dist.jobs.recipe import Origin, Read
@@ -22,7 +22,7 @@ def train_job(job: TrainJob, place: Executor, destination: Destination) -> Outco
     prepared = prepare(job, place)
     params, patience = prepared.task.params, job.early_stopping_rounds
     try:
-        with place.monitor.watcher(job.rounds):
+        with place.monitor:
             booster = place.train(
                 params,
                 prepared.matrices["train"],

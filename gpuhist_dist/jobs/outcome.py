@@ -1,0 +1,14 @@
+"""What a finished job tells its caller."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Outcome:
+    out: str
+    rows: int
+    objective: str
+    rounds: int
+    # By evaluation set and metric: the scores of the model as it was saved, and of every round.
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    history: dict[str, dict[str, list[float]]] = field(default_factory=dict)
