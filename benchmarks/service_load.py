@@ -29,9 +29,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import gpuhist_dist as gh
+from gpuhist_dist.monitor import Update
 from gpuhist_dist.service.client import ServiceClient, Unreachable
-from gpuhist_dist.service.folder import StateFolder
 from gpuhist_dist.service.records import Importance, Result
+from gpuhist_dist.service.state_folder import StateFolder
 from gpuhist_dist.service.store import Store
 
 CLIENTS = 8
@@ -148,11 +149,12 @@ def fill_store(folder: StateFolder, count: int) -> list[str]:
     """Finished jobs, written through the store as the service would, but not trained."""
     shares = [Importance(feature=f"x{index}", share=0.05) for index in range(20)]
     result = Result(file=None, out=None, rows=1, rounds=ROUNDS, objective="", importances=shares)
-    with folder.held(), contextlib.closing(Store(folder.database)) as store:
+    with folder.locked(), contextlib.closing(Store(folder.database)) as store:
         for number in range(count):
             job, _ = store.add(small_job(number) | {"kind": "train"}, f"key {number}", 1)
             store.start(job.id, 1)
-            store.advance(job.id, ROUNDS, ROUNDS, 0, {"train": {"rmse": [1.0] * ROUNDS}})
+            history = {"train": {"rmse": [1.0] * ROUNDS}}
+            store.advance(job.id, Update("advance", done=ROUNDS, total=ROUNDS, history=history))
             store.succeed(job.id, result, {"train": {"rmse": 1.0}})
         return store.ids("succeeded")
 

@@ -44,7 +44,7 @@ def connected(url: str, token_file: Path | None, ca_cert: Path | None) -> Iterat
 
     require("httpx")
     from gpuhist_dist.service.client import ServiceClient
-    from gpuhist_dist.service.folder import checked_token
+    from gpuhist_dist.service.state_folder import checked_token
 
     if token_file:
         token = checked_token(token_file.read_text(), str(token_file))

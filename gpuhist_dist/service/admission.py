@@ -12,11 +12,11 @@ from gpuhist_dist.jobs.documents import read_document
 from gpuhist_dist.jobs.spec import TABLE_SUFFIXES, Job, PredictJob, TrainJob, parse_job
 from gpuhist_dist.metrics import names as metric_names
 from gpuhist_dist.params import parse_params
-from gpuhist_dist.service.folder import MODEL, StateFolder
-from gpuhist_dist.service.roots import Roots
+from gpuhist_dist.service.data_roots import DataRoots
+from gpuhist_dist.service.state_folder import MODEL, StateFolder
 from gpuhist_dist.service.store import NoSuchJob, Store
 
-TRAINED_HERE = "job://"
+JOB_SCHEME = "job://"
 
 
 def read_fields(body: bytes) -> dict[str, Any]:
@@ -26,13 +26,13 @@ def read_fields(body: bytes) -> dict[str, Any]:
         text = json.dumps(document, ensure_ascii=False, allow_nan=False).encode()
     except (TypeError, ValueError):  # such as a date, infinity or half a surrogate pair
         need = "must be plain text or finite numbers; put quotes around a date"
-        raise ParameterError(f"{_unfit_field(document)} {need}") from None
+        raise ParameterError(f"{_non_json_field(document)} {need}") from None
     job = parse_job(json.loads(text))
     stated = job.model_fields_set | {"kind", "rounds"}
     return job.model_dump(mode="json", include=stated, exclude_none=True)
 
 
-def _unfit_field(document: Any) -> str:
+def _non_json_field(document: Any) -> str:
     for field, value in document.items() if isinstance(document, dict) else ():
         try:
             json.dumps({field: value}, ensure_ascii=False, allow_nan=False).encode()
@@ -41,12 +41,12 @@ def _unfit_field(document: Any) -> str:
     return "a job's values"
 
 
-def confined(job: Job, roots: Roots, folder: StateFolder) -> Job:
+def confined(job: Job, roots: DataRoots, folder: StateFolder) -> Job:
     """The job with the locations to use. Done again when it starts, since links can change."""
     changes: dict[str, Any] = {}
     for field, location in job.locations().items():
-        if field == "model" and (trainer := _trainer(job)):
-            changes[field] = str(folder.of(trainer) / MODEL)
+        if field == "model" and (model_job := _model_job_id(job)):
+            changes[field] = str(folder.job_folder(model_job) / MODEL)
         elif field.startswith("params."):
             own = {field.removeprefix("params."): roots.confine(location, field)}
             changes["params"] = changes.get("params", job.params) | own
@@ -55,26 +55,26 @@ def confined(job: Job, roots: Roots, folder: StateFolder) -> Job:
     return job.model_copy(update=changes)
 
 
-def _trainer(job: Job) -> str | None:
-    if isinstance(job, PredictJob) and job.model.startswith(TRAINED_HERE):
-        return job.model.removeprefix(TRAINED_HERE)
+def _model_job_id(job: Job) -> str | None:
+    if isinstance(job, PredictJob) and job.model.startswith(JOB_SCHEME):
+        return job.model.removeprefix(JOB_SCHEME)
     return None
 
 
-def admit(fields: dict[str, Any], roots: Roots, folder: StateFolder, store: Store) -> None:
+def admit(fields: dict[str, Any], roots: DataRoots, folder: StateFolder, store: Store) -> None:
     """Refuse now what would otherwise fail after a wait in the queue."""
     given = parse_job(fields)
-    if (trainer := _trainer(given)) is not None:
+    if (model_job := _model_job_id(given)) is not None:
         try:
-            source = store.get(trainer)
+            source = store.get(model_job)
         except NoSuchJob as error:
             raise ParameterError(f"model: {error}") from None
         if (source.kind, source.state) != ("train", "succeeded"):
-            raise ParameterError(f"model: job {trainer} is not a training job that has succeeded")
+            raise ParameterError(f"model: job {model_job} is not a training job that has succeeded")
     job = confined(given, roots, folder)
     for field, path in job.locations().items():
-        if "://" not in path and (fault := _fault(field, path)):
-            raise ParameterError(f"{field}: {path!r} {fault}")
+        if "://" not in path and (problem := _path_problem(field, path)):
+            raise ParameterError(f"{field}: {path!r} {problem}")
     if job.out and list(job.locations().values()).count(job.out) > 1:
         raise ParameterError(f"out: {job.out!r} is an input of this job")
     if isinstance(job, TrainJob):
@@ -83,7 +83,7 @@ def admit(fields: dict[str, Any], roots: Roots, folder: StateFolder, store: Stor
         raise ParameterError("out: predictions go in a file that ends in .csv, .tsv or .parquet")
 
 
-def _fault(field: str, path: str) -> str | None:
+def _path_problem(field: str, path: str) -> str | None:
     # Unlike Path's methods, these take a name that is too long for one that is not there.
     exists, is_folder = os.path.exists, os.path.isdir
     if field in ("data", "valid", "model"):

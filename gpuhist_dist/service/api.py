@@ -17,17 +17,17 @@ from gpuhist_dist.jobs.documents import MAX_JOB_BYTES
 from gpuhist_dist.service import page
 from gpuhist_dist.service.admission import admit, read_fields
 from gpuhist_dist.service.auth import AuthMiddleware
-from gpuhist_dist.service.description import JOB_BODY, complete, content, problems
+from gpuhist_dist.service.data_roots import DataRoots
 from gpuhist_dist.service.dispatcher import Dispatcher
-from gpuhist_dist.service.folder import MODEL, PREDICTIONS, StateFolder
-from gpuhist_dist.service.gauges import Gauges, Stopwatch
+from gpuhist_dist.service.openapi import JOB_BODY, complete, content, problems
+from gpuhist_dist.service.prometheus import ServiceMetrics, TimingMiddleware
 from gpuhist_dist.service.records import IDEMPOTENCY_KEY, Health, JobDetail, JobPage, State
-from gpuhist_dist.service.roots import Roots
-from gpuhist_dist.service.store import LAST_NUMBER, Conflict, NoSuchJob, QueueFull, Store
+from gpuhist_dist.service.state_folder import MODEL, PREDICTIONS, StateFolder
+from gpuhist_dist.service.store import MAX_ROW_ID, Conflict, NoSuchJob, QueueFull, Store
 from gpuhist_dist.service.stream import event_stream
 from gpuhist_dist.version import __version__
 
-MAX_PAGE = 500
+MAX_PAGE_SIZE = 500
 MAX_DETAIL_LENGTH = 1000
 
 log = logging.getLogger(__package__)
@@ -54,14 +54,14 @@ STATUSES: dict[type[Exception], int] = {
 class AppState:
     store: Store
     dispatcher: Dispatcher
-    roots: Roots
+    roots: DataRoots
     folder: StateFolder
-    gauges: Gauges
+    metrics: ServiceMetrics
     max_queued: int
     serving: Callable[[], bool]  # false once the service is asked to stop
 
 
-def make_app(parts: AppState, token: str) -> FastAPI:
+def make_app(state: AppState, token: str) -> FastAPI:
     app = FastAPI(
         title="gpuhist",
         summary="Submit a job, walk away, collect the model.",
@@ -70,22 +70,22 @@ def make_app(parts: AppState, token: str) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers=dict.fromkeys(STATUSES, _refuse),
+        exception_handlers=dict.fromkeys(STATUSES, _error_response),
     )
-    app.state.parts = parts
+    app.state.service = state
     app.include_router(routes)
     app.add_middleware(AuthMiddleware, token=token)
-    app.add_middleware(Stopwatch, requests=parts.gauges.requests)
+    app.add_middleware(TimingMiddleware, requests=state.metrics.requests)
     complete(app.openapi())
     return app
 
 
-async def _refuse(request: Request, error: Any) -> Response:
+async def _error_response(request: Request, error: Any) -> Response:
     status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
     detail = str(error)
     if isinstance(error, RequestValidationError):
-        fault = error.errors()[0]
-        detail = f"{fault['loc'][-1]}: {fault['msg']}"
+        problem = error.errors()[0]
+        detail = f"{problem['loc'][-1]}: {problem['msg']}"
     elif status == 503:
         log.error(detail := f"the job store cannot be used: {error}")
     if (
@@ -96,8 +96,8 @@ async def _refuse(request: Request, error: Any) -> Response:
     return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status, headers)
 
 
-async def _parts(request: Request) -> AppState:
-    return request.app.state.parts
+async def _app_state(request: Request) -> AppState:
+    return request.app.state.service
 
 
 async def _body(request: Request) -> bytes:
@@ -112,7 +112,7 @@ async def _body(request: Request) -> bytes:
     return bytes(body)
 
 
-Service = Annotated[AppState, Depends(_parts)]
+Service = Annotated[AppState, Depends(_app_state)]
 
 
 @routes.post(
@@ -137,7 +137,7 @@ def submit_job(
 ) -> JobDetail:
     """Queue a job, given in JSON or YAML. It is on the disk before this answers."""
     fields = read_fields(body)
-    job, new = service.store.repeated(key, fields), False
+    job, new = service.store.find_by_key(key, fields), False
     if job is None:
         admit(fields, service.roots, service.folder, service.store)
         job, new = service.store.add(fields, key, service.max_queued)
@@ -150,8 +150,8 @@ def submit_job(
 @routes.get("/v1/jobs", responses=problems())
 def list_jobs(
     service: Service,
-    limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,
-    cursor: Annotated[int | None, Query(ge=1, le=LAST_NUMBER)] = None,
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)] = 50,
+    cursor: Annotated[int | None, Query(ge=1, le=MAX_ROW_ID)] = None,
     state: State | None = None,
 ) -> JobPage:
     """Newest first. For the next page, give the last one's `next` as `cursor`."""
@@ -172,7 +172,7 @@ def follow_job(
     service: Service,
     id: str,
     follow: bool = True,
-    after: Annotated[int, Header(alias="Last-Event-ID", ge=0, le=LAST_NUMBER)] = 0,
+    after: Annotated[int, Header(alias="Last-Event-ID", ge=0, le=MAX_ROW_ID)] = 0,
 ) -> Response:
     """The job's events from the start and, unless `follow` is false, on until it has finished."""
     service.store.get(id)
@@ -209,7 +209,7 @@ def _result(service: AppState, id: str, file: str, media_type: str) -> Response:
         raise Conflict(f"job {id} wrote its predictions to {job.result.out}")
     if job.result.file != file:
         raise Conflict(f"job {id} is a {job.kind} job, and has no {what}")
-    path = service.folder.of(job.id) / file
+    path = service.folder.job_folder(job.id) / file
     if not path.is_file():
         raise NoSuchJob(f"the {what} of job {id} was removed from the state folder")
     stem = "-".join(re.findall(r"[A-Za-z0-9_]+", job.name or ""))[:60] or job.id
@@ -242,10 +242,10 @@ async def get_health(service: Service) -> Health:
     responses=problems() | content("text/plain", "Prometheus's text format."),
 )
 def get_metrics(service: Service) -> Response:
-    return Response(service.gauges.text(), media_type="text/plain; version=0.0.4")
+    return Response(service.metrics.text(), media_type="text/plain; version=0.0.4")
 
 
 @routes.get("/", include_in_schema=False)
 def get_page() -> Response:
-    html, policy = page.assembled()
+    html, policy = page.build_page()
     return HTMLResponse(html, headers={"Content-Security-Policy": policy})

@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 OPEN_PATHS = ("/", "/healthz")
 # Whatever a response holds, a browser must not take it for a page, or keep it.
-CAUTIONS = {
+SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
@@ -21,18 +21,18 @@ class AuthMiddleware:
         self._app, self._token = app, token.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def with_cautions(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                for name, value in CAUTIONS.items():
+                for name, value in SECURITY_HEADERS.items():
                     headers.setdefault(name, value)
             await send(message)
 
         scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
         known = hmac.compare_digest(given.strip().encode(), self._token)
         if scope["path"] in OPEN_PATHS or (known and scheme.lower() == "bearer"):
-            await self._app(scope, receive, with_cautions)
+            await self._app(scope, receive, send_with_headers)
         else:
             problem = {"detail": "send the service's token, as 'Authorization: Bearer TOKEN'"}
             refusal = JSONResponse(problem, 401, {"WWW-Authenticate": "Bearer"})
-            await refusal(scope, receive, with_cautions)
+            await refusal(scope, receive, send_with_headers)

@@ -15,11 +15,11 @@ import httpx
 from gpuhist_dist.errors import GPUHistError, ParameterError
 from gpuhist_dist.service.records import FINISHED, IDEMPOTENCY_KEY
 
-ANSWER_SECONDS = 60
+TIMEOUT_SECONDS = 60
 RETRY_SECONDS = 0.5
 # How long a service that was there may stay away, as for a restart, before a command gives up.
-PATIENCE_SECONDS = 120
-PAGE = 500
+MAX_OUTAGE_SECONDS = 120
+MAX_PAGE_SIZE = 500
 
 Json = dict[str, Any]
 
@@ -36,7 +36,7 @@ class ServiceClient:
         self._http = httpx.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {token}"},
-            timeout=ANSWER_SECONDS,
+            timeout=TIMEOUT_SECONDS,
             verify=ssl.create_default_context(cafile=ca_cert),
         )
 
@@ -85,14 +85,16 @@ class ServiceClient:
         except Unreachable as error:
             if isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout):
                 raise
-        return _patiently(post)
+        return _retry(post)
 
     def job(self, job: str) -> Json:
         return self._json("GET", _path(job))
 
     def jobs(self, state: str | None = None, limit: int | None = None) -> list[Json]:
         found: list[Json] = []
-        query = {"limit": min(limit or PAGE, PAGE)} | ({"state": state} if state else {})
+        query = {"limit": min(limit or MAX_PAGE_SIZE, MAX_PAGE_SIZE)} | (
+            {"state": state} if state else {}
+        )
         while True:
             page = self._json("GET", "/v1/jobs", params=query)
             found += page["jobs"]
@@ -135,7 +137,7 @@ class ServiceClient:
             if not follow:
                 return
             time.sleep(RETRY_SECONDS)
-            response = _patiently(connect)
+            response = _retry(connect)
 
 
 def _path(job: str) -> str:
@@ -154,8 +156,8 @@ def _parse(lines: Iterator[str]) -> Iterator[tuple[str, Json]]:
             yield fields["id"], {"event": fields["event"], **json.loads(fields.pop("data"))}
 
 
-def _patiently(request: Callable[[], Any]) -> Any:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def _retry(request: Callable[[], Any]) -> Any:
+    deadline = time.monotonic() + MAX_OUTAGE_SECONDS
     while True:
         try:
             return request()

@@ -11,15 +11,15 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from gpuhist_dist.errors import CollectiveError
-from gpuhist_dist.service.children import live_and_die_with_parent
+from gpuhist_dist.service.processes import exit_with_parent
 
 if TYPE_CHECKING:
     from distributed import Client
 
 REPORT_SECONDS = 0.5
-ANSWER_SECONDS = 30
-SILENCE_SECONDS = 300  # it covers the start of a local cluster on many GPUs
-DESERTED_SECONDS = 60
+TIMEOUT_SECONDS = 30
+STARTUP_SECONDS = 300  # it covers the start of a local cluster on many GPUs
+MAX_EMPTY_SECONDS = 60
 RETRY_SECONDS = 1.0
 CLOSING_SECONDS = 10
 
@@ -33,19 +33,19 @@ class ClusterStatus(NamedTuple):
     workers: tuple[str, ...]
 
 
-def sight(client: "Client") -> ClusterStatus | None:
+def cluster_status(client: "Client") -> ClusterStatus | None:
     """None if the scheduler does not answer."""
     try:
         scheduler = client.scheduler
-        found = client.sync(scheduler.identity, n_workers=0, callback_timeout=ANSWER_SECONDS)
-        workers = client.sync(scheduler.ncores, callback_timeout=ANSWER_SECONDS)
+        found = client.sync(scheduler.identity, n_workers=0, callback_timeout=TIMEOUT_SECONDS)
+        workers = client.sync(scheduler.ncores, callback_timeout=TIMEOUT_SECONDS)
         kind = type(client.cluster).__name__ if client.cluster else "cluster"
         return ClusterStatus(kind, scheduler.address, found["id"], tuple(sorted(workers)))
     except Exception:  # a client that is losing its connection raises all sorts
         return None
 
 
-class Cluster:
+class ClusterSupervisor:
     """`latest` is None while there is no scheduler. `failure` is set if ours never starts."""
 
     def __init__(self, scheduler: str | None, workers: int | None) -> None:
@@ -53,10 +53,10 @@ class Cluster:
         self.latest: ClusterStatus | None = None
         self.failure: Exception | None = None
         self.on_change: Callable[[], None] = lambda: None
-        self._seen = False
-        self._complaint: str | None = None
+        self._ever_started = False
+        self._last_error: str | None = None
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._maintain, name="cluster")
+        self._thread = threading.Thread(target=self._supervise, name="cluster")
 
     @property
     def workers(self) -> tuple[str, ...]:
@@ -70,61 +70,66 @@ class Cluster:
         self._closing.set()
         self._thread.join()
 
-    def _maintain(self) -> None:
+    def _supervise(self) -> None:
         context = multiprocessing.get_context("spawn")
         while not (self._closing.is_set() or self.failure):
             ours, theirs = context.Pipe()
-            keeper = context.Process(target=_keep, args=(theirs, self._scheduler, self._workers))
+            child = context.Process(
+                target=_watch_cluster, args=(theirs, self._scheduler, self._workers)
+            )
             try:
                 with ours, theirs:
-                    keeper.start()
+                    child.start()
                     theirs.close()
                     self._listen(ours)
             except OSError as error:
-                self._hear(f"cannot start a process: {error}")
+                self._on_message(f"cannot start a process: {error}")
                 self._closing.wait(RETRY_SECONDS)
                 continue
             was_up = self.latest is not None
-            self._hear(None)
-            keeper.join(CLOSING_SECONDS if was_up else 0)
-            keeper.kill()
-            keeper.join()
-            if not (self._closing.is_set() or self._seen or self._scheduler):
-                reason = self._complaint or "its process ended"
+            self._on_message(None)
+            child.join(CLOSING_SECONDS if was_up else 0)
+            child.kill()
+            child.join()
+            if not (self._closing.is_set() or self._ever_started or self._scheduler):
+                reason = self._last_error or "its process ended"
                 self.failure = CollectiveError(f"the local cluster did not start: {reason}")
             self._closing.wait(0 if was_up else RETRY_SECONDS)
 
-    def _listen(self, keeper: Connection) -> None:
-        heard = time.monotonic()
+    def _listen(self, child: Connection) -> None:
+        received = time.monotonic()
         with contextlib.suppress(EOFError, OSError):
             while not self._closing.is_set():
-                if keeper.poll(REPORT_SECONDS):
-                    self._hear(keeper.recv())
-                    heard = time.monotonic()
-                elif time.monotonic() - heard > (
-                    3 * ANSWER_SECONDS if self.latest else SILENCE_SECONDS
+                if child.poll(REPORT_SECONDS):
+                    self._on_message(child.recv())
+                    received = time.monotonic()
+                elif time.monotonic() - received > (
+                    3 * TIMEOUT_SECONDS if self.latest else STARTUP_SECONDS
                 ):
                     return
 
-    def _hear(self, news: ClusterStatus | str | None) -> None:
-        if isinstance(news, str):
-            if news != self._complaint:
-                log.warning("no cluster: %s", news)
-            self._complaint = news
-        elif news != self.latest:
-            if news:
+    def _on_message(self, message: ClusterStatus | str | None) -> None:
+        if isinstance(message, str):
+            if message != self._last_error:
+                log.warning("no cluster: %s", message)
+            self._last_error = message
+        elif message != self.latest:
+            if message:
                 log.info(
-                    "the %s at %s has %d worker(s)", news.kind, news.address, len(news.workers)
+                    "the %s at %s has %d worker(s)",
+                    message.kind,
+                    message.address,
+                    len(message.workers),
                 )
             elif not self._closing.is_set():
                 log.warning("the scheduler is gone; jobs wait until there is one again")
-            self.latest, self._seen, self._complaint = news, True, None
+            self.latest, self._ever_started, self._last_error = message, True, None
             self.on_change()
 
 
-def _keep(service: Connection, scheduler: str | None, workers: int | None) -> None:
+def _watch_cluster(service: Connection, scheduler: str | None, workers: int | None) -> None:
     """Report on the cluster until it is lost, or the service hangs up."""
-    live_and_die_with_parent()
+    exit_with_parent()
     from gpuhist_dist.dask.cluster.local import local_cluster
 
     with contextlib.suppress(BrokenPipeError, ConnectionResetError):
@@ -151,12 +156,12 @@ def _connect(service: Connection, scheduler: str) -> "Client":
 
 
 def _report(service: Connection, client: "Client", own: bool) -> None:
-    staffed = time.monotonic()
+    had_workers = time.monotonic()
     while True:
-        service.send(sighting := sight(client))
-        if sighting is None or service.poll(REPORT_SECONDS):
+        service.send(status := cluster_status(client))
+        if status is None or service.poll(REPORT_SECONDS):
             return
-        if sighting.workers or not own:
-            staffed = time.monotonic()
-        elif time.monotonic() - staffed > DESERTED_SECONDS:
+        if status.workers or not own:
+            had_workers = time.monotonic()
+        elif time.monotonic() - had_workers > MAX_EMPTY_SECONDS:
             return

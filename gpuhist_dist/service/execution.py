@@ -20,68 +20,72 @@ from gpuhist_dist.jobs.runner import destination_of, run_job
 from gpuhist_dist.jobs.spec import Job, TrainJob, parse_job
 from gpuhist_dist.monitor import Monitor, Update
 from gpuhist_dist.service.admission import confined
-from gpuhist_dist.service.attempt import JobLaunch, Verdict
-from gpuhist_dist.service.cluster import ANSWER_SECONDS, sight
-from gpuhist_dist.service.folder import MODEL, PREDICTIONS
+from gpuhist_dist.service.cluster import TIMEOUT_SECONDS, cluster_status
+from gpuhist_dist.service.data_roots import DataRoots
+from gpuhist_dist.service.job_process import AttemptResult, JobLaunch
 from gpuhist_dist.service.records import Importance, Result
-from gpuhist_dist.service.roots import Roots
+from gpuhist_dist.service.state_folder import MODEL, PREDICTIONS
 from gpuhist_dist.service.updates import UpdateSender, finite, storable
 
-IMPORTANCES_KEPT = 50
-STOPPED = Verdict("interrupted", "the job's process was asked to stop")
+MAX_IMPORTANCES = 50
+STOPPED = AttemptResult("interrupted", "the job's process was asked to stop")
 
 
-def execute(order: JobLaunch, service: Connection) -> None:
+def execute(launch: JobLaunch, service: Connection) -> None:
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     sender = UpdateSender(service)
-    monitor = Monitor(sender.report, order.roots.check_found)
+    monitor = Monitor(sender.report, launch.roots.check_files)
     signal.signal(signal.SIGTERM, lambda *_: monitor.stop())
     client = connection = None
     try:
-        client = Client(order.cluster.address, timeout=ANSWER_SECONDS)
+        client = Client(launch.cluster.address, timeout=TIMEOUT_SECONDS)
         connection = client.scheduler_comm
         with warnings_to(lambda text: sender.report(Update("warning", text))):
-            verdict = Verdict("succeeded", _run(order, client, monitor))
+            result = AttemptResult("succeeded", _run(launch, client, monitor))
     except TrainingStopped:
-        verdict = STOPPED
+        result = STOPPED
     except Exception as error:
         # The checkpoint is saved, so a request to stop need not wait for a silent scheduler.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        verdict = STOPPED if monitor.stopping else _blame(error, order, client, connection)
-    sender.send(verdict)
-    if client and verdict.kind != "interrupted":
+        result = STOPPED if monitor.stopping else _classify_error(error, launch, client, connection)
+    sender.send(result)
+    if client and result.kind != "interrupted":
         client.close()
     os._exit(0)
 
 
-def _blame(error: Exception, order: JobLaunch, client: Client | None, connection: Any) -> Verdict:
+def _classify_error(
+    error: Exception, launch: JobLaunch, client: Client | None, connection: Any
+) -> AttemptResult:
     """A job has only failed if the cluster that it started on is still there."""
-    now = sight(client) if client else None
-    if now is None or now.identity != order.cluster.identity:
-        return Verdict("interrupted", "the scheduler was lost")
+    now = cluster_status(client) if client else None
+    if now is None or now.identity != launch.cluster.identity:
+        return AttemptResult("interrupted", "the scheduler was lost")
     if client and client.scheduler_comm is not connection:  # Dask has quietly made another
-        return Verdict("interrupted", "the connection to the scheduler was lost")
+        return AttemptResult("interrupted", "the connection to the scheduler was lost")
     if not now.workers:
-        return Verdict("interrupted", "the cluster lost all its workers")
+        return AttemptResult("interrupted", "the cluster lost all its workers")
     known = isinstance(error, GPUHistError)
-    return Verdict("failed", storable(str(error) if known else f"{type(error).__name__}: {error}"))
+    return AttemptResult(
+        "failed", storable(str(error) if known else f"{type(error).__name__}: {error}")
+    )
 
 
-def _run(order: JobLaunch, client: Client, monitor: Monitor) -> tuple[Result, dict[str, Any]]:
-    job = confined(parse_job(order.fields), order.roots, order.folder)
-    if job.workers and job.workers > len(order.workers):
-        text = f"{job.workers} workers were asked for; the cluster has {len(order.workers)}"
+def _run(launch: JobLaunch, client: Client, monitor: Monitor) -> tuple[Result, dict[str, Any]]:
+    job = confined(parse_job(launch.fields), launch.roots, launch.folder)
+    if job.workers and job.workers > len(launch.workers):
+        text = f"{job.workers} workers were asked for; the cluster has {len(launch.workers)}"
         monitor.report(Update("warning", text))
-    home = order.folder.of(order.job)
-    home.mkdir(exist_ok=True)
+    job_folder = launch.folder.job_folder(launch.job)
+    job_folder.mkdir(exist_ok=True)
     if isinstance(job, TrainJob):
-        outcome, importances = _train(job, order, client, monitor)
+        outcome, importances = _train(job, launch, client, monitor)
         file: str | None = MODEL
     else:
-        own = job.model_copy(update={"out": job.out or str(home / PREDICTIONS)})
+        own = job.model_copy(update={"out": job.out or str(job_folder / PREDICTIONS)})
         outcome, importances = run_job(own, client, monitor), []
         file = None if job.out else PREDICTIONS
-    for folder in (home, home.parent):
+    for folder in (job_folder, job_folder.parent):
         _sync(folder)
     result = Result(
         file=file,
@@ -99,25 +103,28 @@ def _run(order: JobLaunch, client: Client, monitor: Monitor) -> tuple[Result, di
 
 
 def _train(
-    job: TrainJob, order: JobLaunch, client: Client, monitor: Monitor
+    job: TrainJob, launch: JobLaunch, client: Client, monitor: Monitor
 ) -> tuple[Outcome, list[Importance]]:
     copy = destination_of(job) if job.out else None
-    checkpoints = _own_checkpoints(job, order.roots) or order.folder.checkpoints(order.job)
-    kept = {"out": str(order.folder.of(order.job) / MODEL), "checkpoint_dir": str(checkpoints)}
+    checkpoints = _own_checkpoints(job, launch.roots) or launch.folder.checkpoints(launch.job)
+    kept = {
+        "out": str(launch.folder.job_folder(launch.job) / MODEL),
+        "checkpoint_dir": str(checkpoints),
+    }
     outcome = run_job(job.model_copy(update=kept), client, monitor)
     booster = load_booster(outcome.out)
     if copy:
-        confined(job, order.roots, order.folder)  # hours may have passed
+        confined(job, launch.roots, launch.folder)  # hours may have passed
         with copy.open() as file:
             file.write(booster.save_raw("json" if copy.suffix == ".json" else "ubj"))
     return outcome, _importances(booster)
 
 
-def _own_checkpoints(job: Job, roots: Roots) -> str | None:
+def _own_checkpoints(job: Job, roots: DataRoots) -> str | None:
     named = job.locations()
     place = named.get("checkpoint_dir") or named.get("params.checkpoint_dir")
     if place:
-        roots.check_found(place, map(str, Path(place).glob("checkpoint*")))
+        roots.check_files(place, map(str, Path(place).glob("checkpoint*")))
     return place
 
 
@@ -126,7 +133,7 @@ def _importances(booster: Booster) -> list[Importance]:
     total = sum(gains.values())
     if not 0 < total < math.inf:
         return []
-    best = sorted(gains, key=gains.__getitem__, reverse=True)[:IMPORTANCES_KEPT]
+    best = sorted(gains, key=gains.__getitem__, reverse=True)[:MAX_IMPORTANCES]
     return [Importance(feature=storable(name), share=gains[name] / total) for name in best]
 
 

@@ -82,7 +82,7 @@ class Problem(_Record):
     detail: str
 
 
-class Event(NamedTuple):
+class StoredEvent(NamedTuple):
     number: int
     kind: str
     data: str  # one line of JSON

@@ -15,11 +15,11 @@ import uvicorn
 
 from gpuhist_dist.errors import GPUHistError, ParameterError
 from gpuhist_dist.service.api import AppState, make_app
-from gpuhist_dist.service.cluster import Cluster
+from gpuhist_dist.service.cluster import ClusterSupervisor
+from gpuhist_dist.service.data_roots import DataRoots
 from gpuhist_dist.service.dispatcher import Dispatcher
-from gpuhist_dist.service.folder import StateFolder, checked_token
-from gpuhist_dist.service.gauges import Gauges
-from gpuhist_dist.service.roots import Roots
+from gpuhist_dist.service.prometheus import ServiceMetrics
+from gpuhist_dist.service.state_folder import StateFolder, checked_token
 from gpuhist_dist.service.store import Store
 
 CLOSING_SECONDS = 5
@@ -41,7 +41,7 @@ class ServiceSettings:
 
 
 class _Server(uvicorn.Server):
-    cluster: Cluster
+    cluster: ClusterSupervisor
 
     async def on_tick(self, counter: int) -> bool:
         return await super().on_tick(counter) or self.cluster.failure is not None
@@ -51,22 +51,22 @@ def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
     """Run until SIGTERM or SIGINT. `announce` is given the URL once requests are taken."""
     _check(settings)
     folder = StateFolder(settings.state.resolve())
-    roots = Roots.of(settings.data_roots, folder.path)
+    roots = DataRoots.from_options(settings.data_roots, folder.path)
     with contextlib.ExitStack() as stack:
-        stack.enter_context(folder.held())
+        stack.enter_context(folder.locked())
         token = _token(folder)
         store = stack.enter_context(contextlib.closing(Store(folder.database)))
         listener = stack.enter_context(_listen(settings))
-        cluster = Cluster(settings.scheduler, settings.workers)
+        cluster = ClusterSupervisor(settings.scheduler, settings.workers)
         dispatcher = Dispatcher(store, cluster, roots, folder)
-        gauges = Gauges(store, dispatcher)
+        metrics = ServiceMetrics(store, dispatcher)
 
         def serving() -> bool:
             return not server.should_exit
 
-        parts = AppState(store, dispatcher, roots, folder, gauges, settings.max_queued, serving)
+        state = AppState(store, dispatcher, roots, folder, metrics, settings.max_queued, serving)
         config = uvicorn.Config(
-            make_app(parts, token),
+            make_app(state, token),
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
             lifespan="off",

@@ -16,12 +16,12 @@ from gpuhist_dist.monitor import Update, last_scores
 from gpuhist_dist.service.records import (
     FINISHED,
     STATES,
-    Event,
     JobDetail,
     JobPage,
     JobSummary,
     Result,
     State,
+    StoredEvent,
 )
 
 FORMAT = 1
@@ -60,8 +60,8 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 SUMMARY = ", ".join([*JobSummary.model_fields.keys() - {"progress"}, "number", "done", "total"])
-EVENTS_AT_A_TIME = 500
-LAST_NUMBER = 2**63 - 1
+MAX_EVENTS_PER_READ = 500
+MAX_ROW_ID = 2**63 - 1
 
 
 class NoSuchJob(GPUHistError):
@@ -81,8 +81,8 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._writing = threading.Lock()
-        self._own = threading.local()
+        self._write_lock = threading.Lock()
+        self._thread_local = threading.local()
         try:
             self._writer = self._connect()
             version = self._writer.execute("PRAGMA user_version").fetchone()[0]
@@ -98,7 +98,7 @@ class Store:
             raise StorageError(f"{path} cannot be used as a job store: {error}") from None
 
     def close(self) -> None:
-        with self._writing:
+        with self._write_lock:
             self._writer.close()
 
     def _connect(self) -> sqlite3.Connection:
@@ -107,27 +107,27 @@ class Store:
         return connection
 
     def _read(self, query: str, *values: Any) -> list[sqlite3.Row]:
-        if not hasattr(self._own, "reader"):
-            self._own.reader = self._connect()
-        return self._own.reader.execute(query, values).fetchall()
+        if not hasattr(self._thread_local, "reader"):
+            self._thread_local.reader = self._connect()
+        return self._thread_local.reader.execute(query, values).fetchall()
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:
-        with self._writing, self._writer:
+        with self._write_lock, self._writer:
             yield
 
     def _set(self, job: str, **columns: Any) -> None:
         settings = ", ".join(f"{name} = :{name}" for name in columns)
         self._writer.execute(f"UPDATE jobs SET {settings} WHERE id = :id", {"id": job, **columns})
 
-    def _tell(self, job: str, kind: str, **data: Any) -> None:
+    def _add_event(self, job: str, kind: str, **data: Any) -> None:
         line = json.dumps({"time": _now(), **data}, allow_nan=False)
         self._writer.execute("INSERT INTO events VALUES (NULL, ?, ?, ?)", (job, kind, line))
 
-    def _move(self, job: str, state: State, error: str | None = None, **columns: Any) -> None:
+    def _set_state(self, job: str, state: State, error: str | None = None, **columns: Any) -> None:
         finished_at = _now() if state in FINISHED else None
         self._set(job, state=state, error=error, finished_at=finished_at, **columns)
-        self._tell(job, "state", state=state, error=error)
+        self._add_event(job, "state", state=state, error=error)
 
     # Reading
 
@@ -143,16 +143,19 @@ class Store:
         rows = self._read(
             f"SELECT {SUMMARY} FROM jobs WHERE number < ? {'AND state = ?' if state else ''} "
             "ORDER BY number DESC LIMIT ?",
-            cursor or LAST_NUMBER,
+            cursor or MAX_ROW_ID,
             *([state] if state else []),
             limit + 1,
         )
         jobs = [JobSummary(**_summary(row)) for row in rows[:limit]]
         return JobPage(jobs=jobs, next=rows[limit - 1]["number"] if len(rows) > limit else None)
 
-    def events(self, job: str, after: int) -> list[Event]:
+    def events(self, job: str, after: int) -> list[StoredEvent]:
         query = "SELECT number, kind, data FROM events WHERE job = ? AND number > ? ORDER BY number"
-        return [Event(*row) for row in self._read(f"{query} LIMIT {EVENTS_AT_A_TIME}", job, after)]
+        return [
+            StoredEvent(*row)
+            for row in self._read(f"{query} LIMIT {MAX_EVENTS_PER_READ}", job, after)
+        ]
 
     def ids(self, state: State, limit: int = -1) -> list[str]:
         """Oldest first."""
@@ -163,7 +166,7 @@ class Store:
         found = self._read("SELECT state, count(*) FROM jobs GROUP BY state")
         return dict.fromkeys(STATES, 0) | {row[0]: row[1] for row in found}
 
-    def repeated(self, key: str | None, fields: dict[str, Any]) -> JobDetail | None:
+    def find_by_key(self, key: str | None, fields: dict[str, Any]) -> JobDetail | None:
         """The job that an earlier request with this idempotency key made."""
         rows = self._read("SELECT id, digest FROM jobs WHERE idempotency_key = ?", key)
         if rows and rows[0]["digest"] != _digest(fields):
@@ -178,7 +181,7 @@ class Store:
         """The job, and whether it is new."""
         job = secrets.token_hex(8)
         with self._transaction():
-            if earlier := self.repeated(key, fields):
+            if earlier := self.find_by_key(key, fields):
                 return earlier, False
             if self._read("SELECT count(*) FROM jobs WHERE state = 'queued'")[0][0] >= max_queued:
                 raise QueueFull(f"the queue is full, at {max_queued:,} jobs; try again later")
@@ -188,7 +191,7 @@ class Store:
                 "total) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 (job, key, _digest(fields), _now(), json.dumps(fields), *named),
             )
-            self._move(job, "queued")
+            self._set_state(job, "queued")
         return self.get(job), True
 
     def cancel(self, job: str) -> JobDetail:
@@ -196,7 +199,7 @@ class Store:
         with self._transaction():
             state = self.get(job).state
             if state == "queued":
-                self._move(job, "cancelled", cancel_requested=True)
+                self._set_state(job, "cancelled", cancel_requested=True)
             elif state == "running":
                 self._set(job, cancel_requested=True)
             elif state != "cancelled":
@@ -218,12 +221,14 @@ class Store:
             for row in rows:
                 restarts = row["restarts"] + bool(row["started_at"])
                 began = row["started_at"] or _now()
-                self._move(job, "running", workers=workers, restarts=restarts, started_at=began)
+                self._set_state(
+                    job, "running", workers=workers, restarts=restarts, started_at=began
+                )
         return bool(rows)
 
     def log(self, job: str, level: str, text: str) -> None:
         with self._transaction():
-            self._tell(job, "log", level=level, text=text)
+            self._add_event(job, "log", level=level, text=text)
 
     def count_restart(self, job: str) -> None:
         with self._transaction():
@@ -236,7 +241,7 @@ class Store:
         first = update.done - max(lengths) if lengths else 0
         with self._transaction():
             self._set(job, **counts, metrics=json.dumps(last_scores(history)))
-            self._tell(
+            self._add_event(
                 job,
                 "progress",
                 **counts,
@@ -247,27 +252,27 @@ class Store:
 
     def succeed(self, job: str, result: Result, metrics: dict[str, Any]) -> None:
         with self._transaction():
-            self._move(
+            self._set_state(
                 job, "succeeded", result=result.model_dump_json(), metrics=json.dumps(metrics)
             )
 
     def fail(self, job: str, error: str) -> None:
         with self._transaction():
-            self._move(job, "failed", error)
+            self._set_state(job, "failed", error)
 
     def interrupt(self, job: str, reason: str) -> State:
         """Back to its old place in the queue, unless it was to be cancelled."""
         with self._transaction():
             state: State = "cancelled" if self.get(job).cancel_requested else "queued"
             if state == "queued":
-                self._tell(job, "log", level="warning", text=f"{reason}; the job will resume")
-            self._move(job, state)
+                self._add_event(job, "log", level="warning", text=f"{reason}; the job will resume")
+            self._set_state(job, state)
         return state
 
-    def recover(self, attended: Collection[str]) -> None:
+    def recover(self, active: Collection[str]) -> None:
         """Interrupt the jobs that are marked as running, although nothing runs them."""
         for job in self.ids("running"):
-            if job not in attended:
+            if job not in active:
                 self.interrupt(job, "the service was interrupted")
 
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from starlette.concurrency import run_in_threadpool
 
-from gpuhist_dist.service.records import FINISHED, Event
+from gpuhist_dist.service.records import FINISHED, StoredEvent
 from gpuhist_dist.service.store import NoSuchJob, Store
 
 POLL_SECONDS = 0.2
@@ -17,22 +17,22 @@ async def event_stream(
     store: Store, job: str, after: int, following: Callable[[], bool]
 ) -> AsyncIterator[str]:
     """Ends once the job's last event is sent, or all so far are sent and `following` is false."""
-    spoke = time.monotonic()
+    last_sent = time.monotonic()
     while True:
-        finished, events = await run_in_threadpool(_news, store, job, after)
+        finished, events = await run_in_threadpool(_poll, store, job, after)
         if events:
-            after, spoke = events[-1].number, time.monotonic()
+            after, last_sent = events[-1].number, time.monotonic()
             yield "".join(f"id: {n}\nevent: {kind}\ndata: {data}\n\n" for n, kind, data in events)
         elif finished or not following():
             return
         else:
-            if time.monotonic() - spoke > KEEP_ALIVE_SECONDS:
-                spoke = time.monotonic()
+            if time.monotonic() - last_sent > KEEP_ALIVE_SECONDS:
+                last_sent = time.monotonic()
                 yield ": still here\n\n"
             await asyncio.sleep(POLL_SECONDS)
 
 
-def _news(store: Store, job: str, after: int) -> tuple[bool, list[Event]]:
+def _poll(store: Store, job: str, after: int) -> tuple[bool, list[StoredEvent]]:
     try:  # The state comes first, so that no event can arrive unseen between the two.
         return store.get(job).state in FINISHED, store.events(job, after)
     except NoSuchJob:

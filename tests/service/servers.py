@@ -84,20 +84,20 @@ class Server:
     def scheduler(self):
         return eventually(lambda: re.findall(r"tcp://127\.0\.0\.1:\d+", self.log.read_text()))[-1]
 
-    def family(self):
+    def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def end(self, kill=False):
         """Signal the service alone. Its descendants must follow by themselves."""
-        family = self.family()
+        descendants = self.descendants()
         self.process.kill() if kill else self.process.terminate()
         try:
             status = self.process.wait(90)
-            eventually(lambda: all(map(is_gone, family)), 60)
+            eventually(lambda: all(map(is_gone, descendants)), 60)
         finally:
             self.http.close()
             self.process.kill()
-            for process in family:
+            for process in descendants:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
         return status
@@ -118,7 +118,7 @@ class Server:
     def job(self, job):
         return self.http.get(f"/v1/jobs/{job}").raise_for_status().json()
 
-    def when(self, job, condition):
+    def wait_until(self, job, condition):
         def reached():
             found = self.job(job)
             assert condition(found) or found["state"] not in FINISHED, found
@@ -126,11 +126,11 @@ class Server:
 
         return eventually(reached, 400)
 
-    def past(self, job, rounds):
-        return self.when(job, lambda found: found["progress"]["done"] > rounds)
+    def wait_past(self, job, rounds):
+        return self.wait_until(job, lambda found: found["progress"]["done"] > rounds)
 
     def finished(self, job):
-        return self.when(job, lambda found: found["state"] in FINISHED)
+        return self.wait_until(job, lambda found: found["state"] in FINISHED)
 
     def model(self, job):
         found = self.finished(job)

@@ -78,7 +78,7 @@ def test_one_key_makes_one_job(server):
 
 def test_jobs_that_fit_run_side_by_side_and_none_overtakes(server):
     long = server.submit(ENDLESS, workers=1)
-    server.past(long, 0)
+    server.wait_past(long, 0)
     with Client(server.scheduler(), set_as_default=False) as client:
         # A job's pieces may be on any worker, also on one that another job is training on.
         for worker in client.nthreads():
@@ -86,7 +86,7 @@ def test_jobs_that_fit_run_side_by_side_and_none_overtakes(server):
     for beside in [server.submit(workers=1) for _ in range(2)]:
         assert server.finished(beside)["state"] == "succeeded"
     large, small = server.submit(), server.submit(workers=1)
-    server.past(long, server.job(long)["progress"]["done"] + 100)
+    server.wait_past(long, server.job(long)["progress"]["done"] + 100)
     assert [server.job(job)["state"] for job in (large, small)] == ["queued", "queued"]
     assert server.http.get(f"/v1/jobs/{long}/model").status_code == 409
     assert server.http.delete(f"/v1/jobs/{long}").status_code == 409
@@ -101,7 +101,7 @@ def test_a_failure_touches_no_other_job(server):
     long = server.submit(ENDLESS, workers=1)
     failed = server.finished(server.submit(label="why", workers=1))
     assert failed["state"] == "failed" and "no column 'why'" in failed["error"]
-    job = server.past(long, server.job(long)["progress"]["done"])
+    job = server.wait_past(long, server.job(long)["progress"]["done"])
     assert (job["state"], job["restarts"]) == ("running", 0)
 
 
@@ -183,10 +183,10 @@ def test_everything_else_needs_the_token(server):
         f"Bearer {TOKEN}x",
         b"Bearer \xe9",
     ):
-        with httpx.Client(base_url=server.url, headers={"Authorization": header}) as stranger:
+        with httpx.Client(base_url=server.url, headers={"Authorization": header}) as outsider:
             for method, path in [*calls, ("get", "/openapi.json"), ("get", "/docs"), ("get", "/")]:
                 expected = 200 if path in ("/", "/healthz") else 401
-                assert stranger.request(method, path).status_code == expected, path
+                assert outsider.request(method, path).status_code == expected, path
 
 
 def test_a_name_stays_text_in_headers_and_logs(server):
@@ -214,7 +214,7 @@ def test_pages_hold_each_job_once(server):
 
 
 def test_metrics_count_jobs_and_workers(server):
-    server.past(server.submit(ENDLESS, workers=1), 0)
+    server.wait_past(server.submit(ENDLESS, workers=1), 0)
     server.submit()
     families = text_string_to_metric_families(server.http.get("/metrics").text)
     found = {(one.name, *one.labels.values()): one.value for f in families for one in f.samples}

@@ -70,7 +70,7 @@ def test_a_job_is_listed_shown_cancelled_and_deleted(server, gpuhist, tmp_path):
     path = job_file(server, ENDLESS, name="two\nlines\x1b[2J")
     job = gpuhist("submit", path, "--key", "once").strip()
     assert json.loads(gpuhist("submit", path, "--key", "once", "--json"))["id"] == job
-    server.past(job, 0)
+    server.wait_past(job, 0)
 
     _, line = gpuhist("jobs", "list", "--state", "running").splitlines()
     assert line.split()[:3] == [job, r"two\nlines\x1b[2J", "running"]

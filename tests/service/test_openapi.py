@@ -17,8 +17,8 @@ from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.jobs.spec import PredictJob, TrainJob
 from gpuhist_dist.params import ALIASES, Params
 from gpuhist_dist.service.admission import admit, read_fields
-from gpuhist_dist.service.folder import StateFolder
-from gpuhist_dist.service.roots import Roots
+from gpuhist_dist.service.data_roots import DataRoots
+from gpuhist_dist.service.state_folder import StateFolder
 from tests.service.servers import ENDLESS, JOB
 
 CHECKS = [
@@ -78,7 +78,7 @@ VALUES = st.recursive(
 def test_a_job_with_one_odd_value_is_admitted_or_refused(tmp_path_factory, field, name, value):
     """Invented jobs fail on their first field, so these are whole but for one."""
     root = tmp_path_factory.getbasetemp()
-    folder, roots = StateFolder(root / "state"), Roots.of([str(root)], root / "state")
+    folder, roots = StateFolder(root / "state"), DataRoots.from_options([str(root)], root / "state")
     for change in ({field: value}, {"params": {name: value}}):
         try:
             fields = read_fields(json.dumps(JOB | {"data": "*"} | change).encode())

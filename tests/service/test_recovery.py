@@ -34,7 +34,7 @@ from tests.waiting import eventually
 PARAMS = ENDLESS["params"] | {"eta": 0.01, "nthread": 1}
 
 
-def undisturbed(rounds):
+def uninterrupted(rounds):
     rows, history = table(), {}
     matrix = gh.DMatrix(rows.drop_columns("y"), rows["y"].to_numpy())
     options = {"evals": [(matrix, "train")], "evals_result": history, "verbose_eval": False}
@@ -50,14 +50,14 @@ def curve_of(events):
     return curve
 
 
-def going_on(server, job, restarts):
+def wait_until_resumed(server, job, restarts):
     """Wait until the job has been restarted so often, and has then finished more rounds."""
-    server.when(job, lambda found: found["restarts"] >= restarts)
-    eventually(lambda: len(resumptions(server, job)) >= restarts)
-    return server.past(job, resumptions(server, job)[-1])
+    server.wait_until(job, lambda found: found["restarts"] >= restarts)
+    eventually(lambda: len(resumed_rounds(server, job)) >= restarts)
+    return server.wait_past(job, resumed_rounds(server, job)[-1])
 
 
-def resumptions(server, job):
+def resumed_rounds(server, job):
     """The round from which each attempt but the first began."""
     found = re.findall(r"Resuming after round ([\d,]+)", server.notes(job))
     return [int(rounds.replace(",", "")) for rounds in found]
@@ -67,7 +67,7 @@ def scheduler_of(server):
     port = int(server.scheduler().rpartition(":")[2])
     (found,) = [
         process
-        for process in server.family()
+        for process in server.descendants()
         if any(
             (one.status, one.laddr.port) == ("LISTEN", port) for one in process.net_connections()
         )
@@ -76,12 +76,12 @@ def scheduler_of(server):
 
 
 def job_processes(server):
-    (forker,) = [
+    (fork_server,) = [
         child
         for child in psutil.Process(server.process.pid).children()
         if "forkserver" in " ".join(child.cmdline())
     ]
-    return [process for process in forker.children() if not is_gone(process)]
+    return [process for process in fork_server.children() if not is_gone(process)]
 
 
 def test_a_job_outlives_everything_that_runs_it(tmp_path):
@@ -92,37 +92,37 @@ def test_a_job_outlives_everything_that_runs_it(tmp_path):
         waiting = server.http.post("/v1/jobs", **keyed).json()["id"]
         with closing(ServiceClient(server.url, TOKEN)) as client:
             followed = pool.submit(list, client.events(long, follow=True))
-            server.past(long, 0)
+            server.wait_past(long, 0)
             scheduler_of(server).kill()
-            going_on(server, long, 1)
+            wait_until_resumed(server, long, 1)
             assert "the scheduler was lost" in server.notes(long)
 
             server.end(kill=True)
             server.start()
             assert server.http.post("/v1/jobs", **keyed).json()["id"] == waiting
-            going_on(server, long, 2)
+            wait_until_resumed(server, long, 2)
             assert "the service was interrupted" in server.notes(long)
 
             (process,) = job_processes(server)
             process.kill()
-            going_on(server, long, 3)
+            wait_until_resumed(server, long, 3)
             assert "process was killed" in server.notes(long)
 
             (worker,) = scheduler_of(server).children()
             worker.kill()
-            going_on(server, long, 4)
+            wait_until_resumed(server, long, 4)
 
-            model, curve = undisturbed(rounds)
+            model, curve = uninterrupted(rounds)
             assert server.model(long) == model
             assert curve_of(followed.result(180)) == curve
-        assert resumptions(server, long) == sorted(resumptions(server, long))
+        assert resumed_rounds(server, long) == sorted(resumed_rounds(server, long))
         assert server.job(long)["restarts"] == 4
-        assert server.model(waiting) == undisturbed(JOB["rounds"])[0]
+        assert server.model(waiting) == uninterrupted(JOB["rounds"])[0]
         assert server.job(waiting)["started_at"] >= server.job(long)["finished_at"]
 
         # SIGTERM saves the very last round, and leaves the job in the queue.
         endless = server.submit(ENDLESS)
-        done = server.past(endless, 0)["progress"]["done"]
+        done = server.wait_past(endless, 0)["progress"]["done"]
         assert server.end() == 0
         latest = max((server.state / "jobs" / endless / "checkpoints").glob("*.zip"))
         assert int(latest.stem.removeprefix("checkpoint-")) >= done
@@ -130,7 +130,7 @@ def test_a_job_outlives_everything_that_runs_it(tmp_path):
 
 def test_a_job_that_always_dies_fails_in_the_end(server):
     beside = server.submit(ENDLESS, workers=1)
-    server.past(beside, 0)
+    server.wait_past(beside, 0)
     spared = job_processes(server)
     os.mkfifo(server.root / "stuck.json")  # opening it waits for ever
     doomed = server.submit({"model": "stuck.json", "data": "rows.parquet", "workers": 1})
@@ -153,10 +153,10 @@ def test_a_job_resumes_after_losing_its_connection_to_a_scheduler_that_lives(ser
             dask_scheduler.client_comms[turn.client].abort()
 
     job = server.submit(ENDLESS)
-    server.past(job, 0)
+    server.wait_past(job, 0)
     with Client(server.scheduler(), set_as_default=False) as client:
         client.run_on_scheduler(hang_up)
-    assert going_on(server, job, 1)["restarts"] == 1
+    assert wait_until_resumed(server, job, 1)["restarts"] == 1
 
 
 @contextmanager
@@ -210,10 +210,10 @@ def test_a_service_with_tls_and_its_own_token_waits_for_somebody_elses_scheduler
         assert said == f"{unwanted} cancelled\n"
 
         with own_cluster(port) as scheduler:
-            server.past(job, 0)
+            server.wait_past(job, 0)
             scheduler.kill()
-            server.when(job, lambda found: found["state"] == "queued")
+            server.wait_until(job, lambda found: found["state"] == "queued")
         with own_cluster(port):
-            assert server.model(job) == undisturbed(1500)[0]
-        assert resumptions(server, job)[0] > 0
+            assert server.model(job) == uninterrupted(1500)[0]
+        assert resumed_rounds(server, job)[0] > 0
         assert server.job(unwanted)["started_at"] is None

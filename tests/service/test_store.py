@@ -7,7 +7,7 @@ import pytest
 from gpuhist_dist.errors import StorageError
 from gpuhist_dist.jobs.spec import parse_job
 from gpuhist_dist.service.admission import read_fields
-from gpuhist_dist.service.folder import StateFolder
+from gpuhist_dist.service.state_folder import StateFolder
 from gpuhist_dist.service.store import FORMAT, Store
 
 FIELDS = {"kind": "train", "data": "rows.csv", "label": "y", "rounds": 2}

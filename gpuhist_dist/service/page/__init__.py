@@ -7,7 +7,7 @@ from importlib import resources
 
 
 @functools.cache
-def assembled() -> tuple[str, str]:
+def build_page() -> tuple[str, str]:
     """One document, and the policy that lets it run its own script and nothing else."""
     files = resources.files(__name__)
     html, style, chart, script = (

@@ -11,7 +11,7 @@ from gpuhist_dist.service.dispatcher import Dispatcher
 from gpuhist_dist.service.store import Store
 
 
-class Gauges:
+class ServiceMetrics:
     def __init__(self, store: Store, dispatcher: Dispatcher) -> None:
         self._store, self._dispatcher = store, dispatcher
         self._registry = CollectorRegistry()
@@ -37,7 +37,7 @@ class Gauges:
             "gpuhist_attempts", "Attempts at jobs since the service started.", labels=["outcome"]
         )
         for outcome in ("succeeded", "failed", "interrupted"):
-            attempts.add_metric([outcome], dispatcher.verdicts[outcome])
+            attempts.add_metric([outcome], dispatcher.attempt_counts[outcome])
         yield attempts
         for name, meaning, value in (
             ("scheduler_up", "Whether the scheduler answers.", cluster.latest is not None),
@@ -47,7 +47,7 @@ class Gauges:
             yield GaugeMetricFamily(f"gpuhist_{name}", meaning, value)
 
 
-class Stopwatch:
+class TimingMiddleware:
     def __init__(self, app: ASGIApp, requests: Histogram) -> None:
         self._app, self._requests = app, requests
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuhist_dist.errors import ParameterError
-from gpuhist_dist.service.roots import Roots
+from gpuhist_dist.service.data_roots import DataRoots
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,9 @@ def base(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def roots(base):
-    return Roots.of([str(base / "alias"), "memory://bucket/team/"], base / "data" / "state")
+    return DataRoots.from_options(
+        [str(base / "alias"), "memory://bucket/team/"], base / "data" / "state"
+    )
 
 
 @pytest.mark.parametrize(
@@ -78,6 +80,6 @@ def test_what_is_allowed_is_where_fsspec_would_go(roots, base, parts):
 
 
 def test_a_folder_that_holds_the_state_is_not_read(roots, base):
-    roots.check_found(f"{base}/data", [f"{base}/data/in/a.csv"])
+    roots.check_files(f"{base}/data", [f"{base}/data/in/a.csv"])
     with pytest.raises(ParameterError, match="state' leads outside"):
-        roots.check_found(f"{base}/data", [f"{base}/data/state/token"])
+        roots.check_files(f"{base}/data", [f"{base}/data/state/token"])

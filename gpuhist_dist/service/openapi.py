@@ -7,7 +7,7 @@ from gpuhist_dist.jobs.spec import PredictJob, TrainJob
 from gpuhist_dist.service.auth import OPEN_PATHS
 from gpuhist_dist.service.records import Problem
 
-MEANINGS = {
+STATUS_DESCRIPTIONS = {
     401: "The token is missing or wrong.",
     404: "There is no such job.",
     409: "The request does not suit the job's state, or its key was used for another job.",
@@ -30,7 +30,7 @@ def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
     schema = {"$ref": f"#/components/schemas/{Problem.__name__}"}
     return {
         status: {
-            "description": MEANINGS[status],
+            "description": STATUS_DESCRIPTIONS[status],
             "content": {"application/json": {"schema": schema}},
         }
         for status in (401, 422, 503, *statuses)

@@ -12,10 +12,10 @@ from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 
 from gpuhist_dist.monitor import Update
-from gpuhist_dist.service.children import live_and_die_with_parent
 from gpuhist_dist.service.cluster import ClusterStatus
-from gpuhist_dist.service.folder import StateFolder
-from gpuhist_dist.service.roots import Roots
+from gpuhist_dist.service.data_roots import DataRoots
+from gpuhist_dist.service.processes import exit_with_parent
+from gpuhist_dist.service.state_folder import StateFolder
 from gpuhist_dist.service.store import Store
 
 CHECK_SECONDS = 0.1
@@ -33,76 +33,76 @@ class JobLaunch:
     fields: dict[str, Any]
     workers: tuple[str, ...]
     cluster: ClusterStatus
-    roots: Roots
+    roots: DataRoots
     folder: StateFolder
 
 
-class Verdict(NamedTuple):
+class AttemptResult(NamedTuple):
     kind: str  # "succeeded", "failed" or "interrupted"
     details: Any  # the result and the scores, or the reason
 
 
-def warm_up() -> None:
+def start_fork_server() -> None:
     """Jobs' processes are forked from one that has done the imports, which take seconds."""
     multiprocessing.forkserver.set_forkserver_preload([f"{__package__}.execution"])
     multiprocessing.forkserver.ensure_running()
 
 
-def _execute(order: JobLaunch, service: Connection) -> None:
-    live_and_die_with_parent()
+def _execute(launch: JobLaunch, service: Connection) -> None:
+    exit_with_parent()
     from gpuhist_dist.service.execution import execute
 
-    execute(order, service)
+    execute(launch, service)
 
 
-class Attempt:
-    def __init__(self, order: JobLaunch, store: Store) -> None:
-        self.order, self._store = order, store
-        self.stopped_for: str | None = None
-        self.furthest = 0
+class JobProcess:
+    def __init__(self, launch: JobLaunch, store: Store) -> None:
+        self.launch, self._store = launch, store
+        self.stop_reason: str | None = None
+        self.max_done = 0
         self._started: set[str] = set()  # the units whose count has begun
 
     def stop(self, reason: str) -> None:
         """Safe from any thread."""
-        self.stopped_for = self.stopped_for or reason
+        self.stop_reason = self.stop_reason or reason
 
-    def run(self) -> Verdict:
+    def run(self) -> AttemptResult:
         context = multiprocessing.get_context("forkserver")
         ours, theirs = context.Pipe(duplex=False)
-        process = context.Process(target=_execute, args=(self.order, theirs))
+        process = context.Process(target=_execute, args=(self.launch, theirs))
         with ours, theirs:
             try:
                 process.start()
             except (OSError, EOFError) as error:
-                return Verdict("interrupted", f"the job's process could not start: {error}")
+                return AttemptResult("interrupted", f"the job's process could not start: {error}")
             theirs.close()
             try:
-                verdict = self._listen(process, ours)
+                result = self._listen(process, ours)
                 process.join(1)
             finally:
                 process.kill()
                 process.join()
-        verdict = verdict or Verdict("interrupted", _cause_of_death(process.exitcode or 0))
+        result = result or AttemptResult("interrupted", _exit_reason(process.exitcode or 0))
         process.close()
-        if self.stopped_for and verdict.kind != "succeeded":
-            return Verdict("interrupted", self.stopped_for)
-        return verdict
+        if self.stop_reason and result.kind != "succeeded":
+            return AttemptResult("interrupted", self.stop_reason)
+        return result
 
-    def _listen(self, process: BaseProcess, line: Connection) -> Verdict | None:
+    def _listen(self, process: BaseProcess, line: Connection) -> AttemptResult | None:
         deadline = None
         with contextlib.suppress(EOFError, OSError):
             while deadline is None or time.monotonic() < deadline:
-                if self.stopped_for and deadline is None:
+                if self.stop_reason and deadline is None:
                     process.terminate()
                     deadline = time.monotonic() + STOPPING_SECONDS
                 if line.poll(CHECK_SECONDS):
-                    if isinstance(message := line.recv(), Verdict):
+                    if isinstance(message := line.recv(), AttemptResult):
                         return message
                     self._record(message)
         return None
 
     def _record(self, update: Update) -> None:
-        job, store = self.order.job, self._store
+        job, store = self.launch.job, self._store
         if update.kind in ("info", "warning"):
             store.log(job, update.kind, update.text)
             return
@@ -112,11 +112,11 @@ class Attempt:
             self._started.add(update.unit)
             if update.done:
                 store.log(job, "info", f"Resuming after {update.unit} {update.done:,}")
-        self.furthest = max(self.furthest, update.done)
+        self.max_done = max(self.max_done, update.done)
         store.advance(job, update)
 
 
-def _cause_of_death(code: int) -> str:
+def _exit_reason(code: int) -> str:
     if code == -signal.SIGKILL:
         return "the job's process was killed, perhaps for lack of memory"
     return f"the job's process ended with {f'signal {-code}' if code < 0 else f'status {code}'}"

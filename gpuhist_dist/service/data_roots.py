@@ -13,16 +13,16 @@ from gpuhist_dist.errors import ParameterError
 URL = re.compile(r"([a-z][a-z0-9+.-]*)://([^/]+)(.*)", re.DOTALL)
 LOCAL = re.compile(r"^(file|local)://")
 # A store, or a server behind it, may read more into these than a name: an escape or a query.
-UNCLEAR_IN_URL = re.compile(r"[\\?#;\x00-\x1f]|%(2e|2f|5c|25)", re.IGNORECASE)
+URL_METACHARACTERS = re.compile(r"[\\?#;\x00-\x1f]|%(2e|2f|5c|25)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Roots:
+class DataRoots:
     roots: tuple[str, ...]  # folders with their links followed, and URLs without a last slash
     private: Path  # the service's own state, which may lie within a root
 
     @classmethod
-    def of(cls, given: Iterable[str], private: Path) -> Self:
+    def from_options(cls, given: Iterable[str], private: Path) -> Self:
         roots = []
         for root in (LOCAL.sub("", root) for root in given):
             if URL.fullmatch(root) and "::" not in root:
@@ -41,33 +41,33 @@ class Roots:
         if "::" in path:  # fsspec would take it for a chain of file systems
             allowed = False
         elif "://" in path:
-            allowed = bool(URL.fullmatch(path)) and self._holds_url(path := _normal_url(path))
+            allowed = bool(URL.fullmatch(path)) and self._contains_url(path := _normal_url(path))
         else:
             # `..` is removed before links are followed, both here and in the path that is used.
-            allowed = self._holds(path := posixpath.normpath(path))
+            allowed = self._contains(path := posixpath.normpath(path))
         if not allowed:
             roots = ", ".join(self.roots)
             raise ParameterError(f"{field}: {location!r} is outside the data roots ({roots})")
         return path
 
-    def check_found(self, location: str, paths: Iterable[str]) -> None:
+    def check_files(self, location: str, paths: Iterable[str]) -> None:
         """Refuse the files that a confined folder or glob led to, if any is behind a link."""
         if "://" in location:
             return
         for path in map(Path, paths):
-            if not self._holds(path):
+            if not self._contains(path):
                 # Named no further than the link, since names beyond it are not the job's to see.
-                while not self._holds(path.parent) and path != path.parent:
+                while not self._contains(path.parent) and path != path.parent:
                     path = path.parent
                 raise ParameterError(f"{str(path)!r} leads outside the data roots")
 
-    def _holds(self, path: str | Path) -> bool:
+    def _contains(self, path: str | Path) -> bool:
         real = Path(os.path.realpath(path))
         return any(map(real.is_relative_to, self.roots)) and not real.is_relative_to(self.private)
 
-    def _holds_url(self, url: str) -> bool:
+    def _contains_url(self, url: str) -> bool:
         inside = any(f"{url}/".startswith(f"{root}/") for root in self.roots if "://" in root)
-        return inside and not UNCLEAR_IN_URL.search(url)
+        return inside and not URL_METACHARACTERS.search(url)
 
 
 def _normal_url(url: str) -> str:

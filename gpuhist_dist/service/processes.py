@@ -5,7 +5,7 @@ import os
 import threading
 
 
-def live_and_die_with_parent() -> None:
+def exit_with_parent() -> None:
     """A killed service must leave nothing that holds a GPU or writes a checkpoint."""
     os.setpgrp()  # Ctrl-C is for the service, which stops its children in order
     threading.Thread(target=_await_parent, daemon=True).start()

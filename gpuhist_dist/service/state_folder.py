@@ -31,14 +31,14 @@ class StateFolder:
     def token_file(self) -> Path:
         return self.path / "token"
 
-    def of(self, job: str) -> Path:
+    def job_folder(self, job: str) -> Path:
         return self.path / "jobs" / job
 
     def checkpoints(self, job: str) -> Path:
-        return self.of(job) / "checkpoints"
+        return self.job_folder(job) / "checkpoints"
 
     def discard(self, job: str) -> None:
-        shutil.rmtree(self.of(job), ignore_errors=True)
+        shutil.rmtree(self.job_folder(job), ignore_errors=True)
 
     def discard_checkpoints(self, job: str) -> None:
         shutil.rmtree(self.checkpoints(job), ignore_errors=True)
@@ -59,7 +59,7 @@ class StateFolder:
         return checked_token(file.read_text(), str(file))
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """The kernel lets go of the lock when this process ends, however it ends."""
         try:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
