@@ -1,4 +1,4 @@
-"""The queue at work: jobs start in order of submission, side by side where they fit."""
+"""Runs the queue: jobs start in order of submission, side by side where they fit."""
 
 import logging
 import threading
@@ -7,7 +7,8 @@ from typing import Self
 
 from gpuhist_dist.service.cluster import ClusterStatus, ClusterSupervisor
 from gpuhist_dist.service.data_roots import DataRoots
-from gpuhist_dist.service.job_process import AttemptResult, JobLaunch, JobProcess, start_fork_server
+from gpuhist_dist.service.job_process import JobProcess, start_fork_server
+from gpuhist_dist.service.messages import AttemptResult, JobLaunch
 from gpuhist_dist.service.state_folder import StateFolder
 from gpuhist_dist.service.store import NoSuchJob, Store
 
@@ -65,7 +66,7 @@ class Dispatcher:
                 while status and not self._closing and self._start_next(status):
                     pass
             except Exception:  # such as a full disk
-                log.exception("the queue is held up")
+                log.exception("the queue cannot advance")
             self._woken.wait(RETRY_SECONDS)
 
     def _stop_unwanted(self, status: ClusterStatus | None) -> None:
@@ -111,8 +112,8 @@ class Dispatcher:
         job = attempt.launch.job
         try:
             self._store_result(job, self._fail_if_stuck(attempt, attempt.run()))
-        except Exception:  # the job is still marked as running, so the next review recovers it
-            log.exception("job %s is held up", job)
+        except Exception:  # the job is still marked as running, so the dispatcher requeues it
+            log.exception("the result of job %s could not be stored", job)
         finally:
             del self._running[job]
             self.wake()

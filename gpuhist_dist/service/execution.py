@@ -22,7 +22,7 @@ from gpuhist_dist.monitor import Monitor, Update
 from gpuhist_dist.service.admission import confined
 from gpuhist_dist.service.cluster import TIMEOUT_SECONDS, cluster_status
 from gpuhist_dist.service.data_roots import DataRoots
-from gpuhist_dist.service.job_process import AttemptResult, JobLaunch
+from gpuhist_dist.service.messages import AttemptResult, JobLaunch
 from gpuhist_dist.service.records import Importance, Result
 from gpuhist_dist.service.state_folder import MODEL, PREDICTIONS
 from gpuhist_dist.service.updates import UpdateSender, finite, storable

@@ -1,45 +1,21 @@
-"""One attempt at a job: its process, and what that process tells the store."""
+"""One attempt at a job, seen from the service: start its process and store its updates."""
 
 import contextlib
-import logging
 import multiprocessing
 import multiprocessing.forkserver
 import signal
 import time
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Any, NamedTuple
 
 from gpuhist_dist.monitor import Update
-from gpuhist_dist.service.cluster import ClusterStatus
-from gpuhist_dist.service.data_roots import DataRoots
+from gpuhist_dist.service.messages import AttemptResult, JobLaunch
 from gpuhist_dist.service.processes import exit_with_parent
-from gpuhist_dist.service.state_folder import StateFolder
 from gpuhist_dist.service.store import Store
 
 CHECK_SECONDS = 0.1
 # How long a job may take to save its checkpoint, once it is asked to stop.
 STOPPING_SECONDS = 20
-
-log = logging.getLogger(__package__)
-
-
-@dataclass(frozen=True)
-class JobLaunch:
-    """All that a job's process is told."""
-
-    job: str
-    fields: dict[str, Any]
-    workers: tuple[str, ...]
-    cluster: ClusterStatus
-    roots: DataRoots
-    folder: StateFolder
-
-
-class AttemptResult(NamedTuple):
-    kind: str  # "succeeded", "failed" or "interrupted"
-    details: Any  # the result and the scores, or the reason
 
 
 def start_fork_server() -> None:
@@ -50,7 +26,7 @@ def start_fork_server() -> None:
 
 def _execute(launch: JobLaunch, service: Connection) -> None:
     exit_with_parent()
-    from gpuhist_dist.service.execution import execute
+    from gpuhist_dist.service.execution import execute  # the service itself must not load Dask
 
     execute(launch, service)
 
@@ -88,15 +64,15 @@ class JobProcess:
             return AttemptResult("interrupted", self.stop_reason)
         return result
 
-    def _listen(self, process: BaseProcess, line: Connection) -> AttemptResult | None:
+    def _listen(self, process: BaseProcess, pipe: Connection) -> AttemptResult | None:
         deadline = None
         with contextlib.suppress(EOFError, OSError):
             while deadline is None or time.monotonic() < deadline:
                 if self.stop_reason and deadline is None:
                     process.terminate()
                     deadline = time.monotonic() + STOPPING_SECONDS
-                if line.poll(CHECK_SECONDS):
-                    if isinstance(message := line.recv(), AttemptResult):
+                if pipe.poll(CHECK_SECONDS):
+                    if isinstance(message := pipe.recv(), AttemptResult):
                         return message
                     self._record(message)
         return None
@@ -107,7 +83,7 @@ class JobProcess:
             store.log(job, update.kind, update.text)
             return
         if update.kind == "start":
-            if update.unit in self._started:
+            if update.unit in self._started:  # training went on after the loss of a worker
                 store.count_restart(job)
             self._started.add(update.unit)
             if update.done:

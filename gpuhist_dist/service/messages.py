@@ -1,0 +1,27 @@
+"""What passes between the service and a job's process, beside the job's updates."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from gpuhist_dist.service.cluster import ClusterStatus
+from gpuhist_dist.service.data_roots import DataRoots
+from gpuhist_dist.service.state_folder import StateFolder
+
+
+@dataclass(frozen=True)
+class JobLaunch:
+    """The arguments of a job's process."""
+
+    job: str
+    fields: dict[str, Any]
+    workers: tuple[str, ...]
+    cluster: ClusterStatus
+    roots: DataRoots
+    folder: StateFolder
+
+
+class AttemptResult(NamedTuple):
+    """The process's last message. An interrupted job returns to the queue."""
+
+    kind: Literal["succeeded", "failed", "interrupted"]
+    details: Any  # a Result and the model's scores after a success, and otherwise the reason
