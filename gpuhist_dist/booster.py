@@ -17,13 +17,13 @@ from gpuhist_dist.model.attributes import RESERVED
 from gpuhist_dist.model.config_format import read_config, write_config
 from gpuhist_dist.model.description import describe
 from gpuhist_dist.model.ensemble import Ensemble
-from gpuhist_dist.model.files import PathLike
 from gpuhist_dist.model.importance import importances
 from gpuhist_dist.model.labels import FeatureLabels
 from gpuhist_dist.model.schema import Categories, Schema
 from gpuhist_dist.objectives import objective_for
 from gpuhist_dist.params import Params, ParamsLike, main_names, parse_params
 from gpuhist_dist.predict.predictor import Kind, Request, kind_for, predict
+from gpuhist_dist.storage import PathLike, write_atomically
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -302,7 +302,7 @@ class Booster:
         """Write `get_dump` to a path or an open text file."""
         text = dump.joined(self.get_dump(fmap, with_stats, dump_format), dump_format)
         if isinstance(fout, str | os.PathLike):
-            files.write_atomically(fout, text.encode())
+            write_atomically(fout, text.encode())
         else:
             fout.write(text)
 

@@ -17,6 +17,7 @@ from gpuhist_dist.booster import Booster
 from gpuhist_dist.collective.context import seat
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.params import checked_count
+from gpuhist_dist.storage import write_atomically
 
 __all__ = [
     "EarlyStopping",
@@ -217,7 +218,7 @@ class TrainingCheckPoint(TrainingCallback):
         if epoch and epoch % self.interval == 0 and seat.get().rank == 0:
             stem = f"{self.name}_{model.num_boosted_rounds() - 1}"
             if self.as_pickle:
-                (self.directory / f"{stem}.pkl").write_bytes(pickle.dumps(model))
+                write_atomically(self.directory / f"{stem}.pkl", pickle.dumps(model))
             else:
                 model.save_model(self.directory / f"{stem}.{self.default_format}")
         return False

@@ -11,10 +11,10 @@ from gpuhist_dist.booster import Booster
 from gpuhist_dist.errors import ModelError, ParameterError
 from gpuhist_dist.model import dump
 from gpuhist_dist.model.description import first_round, learning_curves
-from gpuhist_dist.model.files import PathLike
 from gpuhist_dist.model.labels import FeatureLabels, visible
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.model.tree import LEAF, Tree
+from gpuhist_dist.storage import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -13,12 +13,12 @@ def inspect(
     ],
 ) -> None:
     """Describe a model: its task, its trees, its columns and, from a checkpoint, its history."""
-    from gpuhist_dist.jobs.models import load_booster
+    from gpuhist_dist.booster import Booster
     from gpuhist_dist.training.checkpoint import NAME, CheckpointStore
 
     folder, _, name = model.rpartition("/")
     if NAME.fullmatch(name):
         booster = CheckpointStore(folder or ".").booster(name)
     else:
-        booster = load_booster(model)
+        booster = Booster(model_file=model)
     print(printable(booster.describe()))

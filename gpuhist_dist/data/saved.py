@@ -3,7 +3,6 @@
 import io
 import json
 import zipfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,8 @@ from gpuhist_dist.data.rows import to_scipy
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.data.targets import FIELDS
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.model.files import PathLike, write_atomically
 from gpuhist_dist.model.schema import Schema
+from gpuhist_dist.storage import PathLike, open_to_read, write_atomically
 
 VERSION = 1
 
@@ -49,7 +48,7 @@ def save_shard(shard: Shard, path: PathLike) -> None:
 
 def load_shard(path: PathLike) -> Shard:
     try:
-        with np.lib.npyio.NpzFile(Path(path).expanduser()) as archive:  # type: ignore[arg-type]
+        with open_to_read(path) as file, np.lib.npyio.NpzFile(file) as archive:
             facts = json.loads(archive["gpuhist"].tobytes())
             if facts["version"] <= VERSION:
                 return _shard(facts, dict(archive))

@@ -1,20 +1,17 @@
 """A job's result file, which is either written whole or not at all."""
 
 import contextlib
-import os
-import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from fsspec.implementations.local import LocalFileSystem
 from pyarrow import csv
 
-from gpuhist_dist.data.files.locations import locate
 from gpuhist_dist.errors import ParameterError, StorageError
 from gpuhist_dist.jobs.spec import TABLE_SUFFIXES
+from gpuhist_dist.storage import atomic_writer, canonical, check_writable
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 # A spreadsheet would run such a cell as a formula. A signed number is harmless.
@@ -27,45 +24,13 @@ class Destination:
 
     def __init__(self, location: str, inputs: Iterable[str] = ()) -> None:
         self.location = location
-        with self._reporting():
-            self._system, self._path = locate(location)
-            self._local = isinstance(self._system, LocalFileSystem)
-            if self._local:
-                self._path = os.path.realpath(self._path)
-                if any(os.path.realpath(other) == self._path for other in inputs):
-                    raise OSError("it is an input of this job")
-            if self._system.exists(self._path) and not self._system.isfile(self._path):
-                raise OSError("it is not a regular file")
-            trial = self._draft()
-            self._system.touch(trial)
-            self._system.rm_file(trial)
         self.suffix = PurePosixPath(location).suffix.lower()
+        check_writable(location)
+        if canonical(location) in map(canonical, inputs):
+            raise StorageError(f"cannot write {location}: it is an input of this job")
 
-    def _draft(self) -> str:
-        return f"{self._path.rpartition('/')[0]}/.gpuhist-{secrets.token_hex(8)}.tmp"
-
-    @contextlib.contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ImportError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise StorageError(f"cannot write {self.location}: {reason}") from None
-
-    @contextlib.contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        draft = self._draft()
-        try:
-            with self._reporting():
-                with self._system.open(draft, "wb") as file:
-                    yield file
-                    if self._local:
-                        file.flush()
-                        os.fsync(file.fileno())
-                self._system.mv(draft, self._path)
-        finally:
-            with contextlib.suppress(OSError):
-                self._system.rm_file(draft)
+    def open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
+        return atomic_writer(self.location)
 
     def check_table_format(self) -> None:
         if self.suffix not in TABLE_SUFFIXES:

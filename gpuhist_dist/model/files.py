@@ -1,17 +1,13 @@
 """Models to and from bytes and files."""
 
-import contextlib
 import os
-import secrets
-import shutil
 from pathlib import Path
 
-from gpuhist_dist.errors import ModelError, ParameterError, StorageError
+from gpuhist_dist.errors import ModelError, ParameterError
 from gpuhist_dist.model import json_text, ubjson
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.ensemble_format import read_ensemble, write_ensemble
-
-PathLike = str | os.PathLike[str]
+from gpuhist_dist.storage import PathLike, open_to_read, reason, write_atomically
 
 MAX_MODEL_BYTES = 2**32
 ENCODERS = {"json": json_text.encode, "ubj": ubjson.encode}
@@ -47,34 +43,14 @@ def save(ensemble: Ensemble, path: PathLike, category_names: bool = True) -> Non
 
 def load(path: PathLike) -> Ensemble:
     try:
-        with Path(path).expanduser().open("rb") as file:
-            _check_size(os.fstat(file.fileno()).st_size)
+        with open_to_read(path) as file:
+            if file.seekable():  # a pipe is not
+                _check_size(file.seek(0, os.SEEK_END))
+                file.seek(0)
             raw = file.read()
     except (OSError, ModelError) as error:
-        reason = getattr(error, "strerror", error)
-        raise ModelError(f"cannot load {os.fspath(path)}: {reason}") from None
+        raise ModelError(f"cannot load {os.fspath(path)}: {reason(error)}") from None
     return from_bytes(raw, os.fspath(path))
-
-
-def write_atomically(path: PathLike, content: bytes) -> None:
-    """Whatever happens, the path holds either what it held before or all of `content`."""
-    target = Path(path).expanduser().resolve()
-    draft = target.parent / f".gpuhist-{secrets.token_hex(8)}.tmp"
-    try:
-        if target.exists() and not target.is_file():
-            raise StorageError(f"cannot write {os.fspath(path)}: it is not a regular file")
-        with draft.open("xb") as file:
-            with contextlib.suppress(OSError):
-                shutil.copymode(target, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise StorageError(f"cannot write {os.fspath(path)}: {error.strerror}") from error
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def _check_size(size: int) -> None:

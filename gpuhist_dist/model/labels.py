@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.model.files import PathLike
 from gpuhist_dist.model.schema import Schema
+from gpuhist_dist.storage import PathLike
 
 
 class FeatureLabels:

@@ -14,7 +14,6 @@ import gpuhist_dist.jobs.cluster  # noqa: F401  (loaded once, before the fork)
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.dask.cluster.tasks import warnings_to
 from gpuhist_dist.errors import GPUHistError, TrainingStopped
-from gpuhist_dist.jobs.models import load_booster
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.runner import destination_of, run_job
 from gpuhist_dist.jobs.spec import Job, TrainJob, parse_job
@@ -112,7 +111,7 @@ def _train(
         "checkpoint_dir": str(checkpoints),
     }
     outcome = run_job(job.model_copy(update=kept), client, monitor)
-    booster = load_booster(outcome.out)
+    booster = Booster(model_file=outcome.out)
     if copy:
         confined(job, launch.roots, launch.folder)  # hours may have passed
         with copy.open() as file:

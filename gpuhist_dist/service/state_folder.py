@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuhist_dist.errors import ParameterError, StorageError
+from gpuhist_dist.storage import write_atomically
 
 MODEL = "model.json"
 PREDICTIONS = "predictions.csv"
@@ -47,13 +48,7 @@ class StateFolder:
         """Made on first use, in a file that only its owner can read."""
         file = self.token_file
         if not file.exists():
-            draft = file.with_suffix(".draft")
-            draft.unlink(missing_ok=True)
-            draft.touch(0o600, exist_ok=False)
-            with draft.open("w") as stream:
-                print(secrets.token_urlsafe(32), file=stream, flush=True)
-                os.fsync(stream.fileno())
-            draft.replace(file)
+            write_atomically(file, f"{secrets.token_urlsafe(32)}\n".encode(), mode=0o600)
         if file.stat().st_mode & 0o077:
             raise StorageError(f"others can read {file}; delete it, or run chmod 600 on it")
         return checked_token(file.read_text(), str(file))

@@ -1,23 +1,20 @@
 """Checkpoints in a folder, local or behind an fsspec URL.
 
 `checkpoint-ROUNDS.zip` holds `model.ubj`, an ordinary model file, and `state.json`. A zip file
-carries a checksum for each, which is how a torn one is told. The last two are kept.
+carries a checksum for each, which shows when a file is incomplete. The last two are kept.
 """
 
 import io
 import json
-import os
 import re
 import warnings
 import zipfile
 from contextlib import suppress
 
-from fsspec.implementations.local import LocalFileSystem
-
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.data.files.locations import locate
 from gpuhist_dist.errors import GPUHistWarning, ModelError, StorageError
 from gpuhist_dist.params import Params
+from gpuhist_dist.storage import atomic_writer, local_path, locate
 from gpuhist_dist.training.progress import Progress
 
 FORMAT = 1
@@ -27,12 +24,12 @@ STATE = ("epochs", "history", "changes", "stopped", "fingerprint")
 
 
 class CheckpointStore:
-    def __init__(self, place: str) -> None:
-        self.place = place
+    def __init__(self, location: str) -> None:
+        self.location = location
         try:
-            self._files, self._folder = locate(place)
+            self._files, self._folder = locate(location)
         except (ImportError, ValueError) as error:
-            raise StorageError(f"checkpoint_dir={place!r} cannot be used: {error}") from error
+            raise StorageError(f"checkpoint_dir={location!r} cannot be used: {error}") from error
         self._good: list[str] = []  # files known to be whole, oldest first
 
     def load(self, params: Params) -> Progress | None:
@@ -44,7 +41,9 @@ class CheckpointStore:
                     self._good = [name]
                     return progress
         except OSError as error:
-            raise StorageError(f"cannot read the checkpoints in {self.place}: {error}") from error
+            raise StorageError(
+                f"cannot read the checkpoints in {self.location}: {error}"
+            ) from error
         return None
 
     def booster(self, name: str) -> Booster:
@@ -52,27 +51,22 @@ class CheckpointStore:
         try:
             progress = self._decode(name, self._files.cat_file(f"{self._folder}/{name}"), Params())
         except OSError as error:
-            raise StorageError(f"cannot read {name} in {self.place}: {error}") from error
+            raise StorageError(f"cannot read {name} in {self.location}: {error}") from error
         if progress is None:
-            raise StorageError(f"{name} in {self.place} holds no usable model")
+            raise StorageError(f"{name} in {self.location} holds no usable model")
         return progress.booster()
 
     def save(self, progress: Progress) -> None:
         name = f"checkpoint-{progress.epochs:06}.zip"
         content = _encode(progress)
-        draft = f"{self._folder}/{DRAFT}"
         try:
             self._files.makedirs(self._folder, exist_ok=True)
-            with self._files.open(draft, "wb") as file:
-                file.write(content)
-                if isinstance(self._files, LocalFileSystem):
-                    file.flush()
-                    os.fsync(file.fileno())
-            self._files.mv(draft, f"{self._folder}/{name}")
         except Exception as error:  # each fsspec store has errors of its own
-            with suppress(Exception):
-                self._files.rm_file(draft)
-            raise StorageError(f"cannot write a checkpoint in {self.place}: {error}") from error
+            raise StorageError(f"cannot write a checkpoint in {self.location}: {error}") from error
+        # Links are not followed: one that is left in the folder must not lead a write out of it.
+        folder = self._folder if local_path(self.location) else self.location.rstrip("/")
+        with atomic_writer(f"{folder}/{name}", follow_links=False, draft_name=DRAFT) as file:
+            file.write(content)
         self._good = [*(good for good in self._good if good != name), name][-2:]
         with suppress(OSError):
             for stale in set(self._names()) - set(self._good):
@@ -95,14 +89,14 @@ class CheckpointStore:
                     model = Booster(model_file=bytearray(archive.read("model.ubj")))
                     return Progress(model._ensemble, params, **{key: state[key] for key in STATE})
         except ModelError as error:  # its checksum was right: it is whole, and must not be replaced
-            raise StorageError(f"{name} in {self.place} cannot be used: {error}") from None
+            raise StorageError(f"{name} in {self.location} cannot be used: {error}") from None
         except Exception as error:  # damage to a zip file's own tables can raise almost anything
-            message = f"{name} in {self.place} is damaged ({error}), and is passed over"
+            message = f"{name} in {self.location} is damaged ({error}), and is passed over"
             warnings.warn(message, GPUHistWarning, 2)
             return None
         raise StorageError(
-            f"{name} in {self.place} has format {version}, but this release reads format {FORMAT}; "
-            "upgrade gpuhist_dist"
+            f"{name} in {self.location} has format {version}, but this release reads "
+            f"format {FORMAT}; upgrade gpuhist_dist"
         )
 
 

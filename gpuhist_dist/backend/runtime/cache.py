@@ -3,8 +3,10 @@
 import contextlib
 import hashlib
 import os
-import tempfile
 from pathlib import Path
+
+from gpuhist_dist.errors import StorageError
+from gpuhist_dist.storage import write_atomically
 
 
 def _path(key: str) -> Path:
@@ -20,8 +22,6 @@ def load(key: str) -> bytes | None:
 
 def save(key: str, code: bytes) -> None:
     path = _path(key)
-    with contextlib.suppress(OSError):  # a read-only home only costs compile time
+    with contextlib.suppress(OSError, StorageError):  # a read-only home only costs compile time
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-            draft.write(code)
-        Path(draft.name).replace(path)
+        write_atomically(path, code, mode=0o600)

@@ -16,8 +16,8 @@ from urllib.parse import unquote
 import fsspec
 import pyarrow as pa
 
-from gpuhist_dist.data.files.locations import locate
 from gpuhist_dist.errors import DataError
+from gpuhist_dist.storage import locate, reason
 
 
 def _only_member(raw: IO[bytes]) -> IO[bytes]:
@@ -65,8 +65,7 @@ class File:
             with self.system.open(self.path, "rb") as raw, unpack(raw) as stream:
                 yield stream
         except DAMAGE as error:
-            reason = getattr(error, "strerror", None) or error
-            raise DataError(f"cannot read {self.path}: {reason}") from None
+            raise DataError(f"cannot read {self.path}: {reason(error)}") from None
 
 
 def list_files(source: str) -> list[File]:

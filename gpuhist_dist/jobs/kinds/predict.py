@@ -17,7 +17,6 @@ from gpuhist_dist.data.files.plan import ENTRIES
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.jobs import matching
 from gpuhist_dist.jobs.executor import Executor
-from gpuhist_dist.jobs.models import load_booster
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination
 from gpuhist_dist.jobs.recipe import Origin, Read, Recipe
@@ -35,7 +34,7 @@ LANDMARKS = 50
 
 def predict_job(job: PredictJob, place: Executor, destination: Destination) -> Outcome:
     destination.check_table_format()
-    booster = load_booster(job.model, job.params)
+    booster = Booster(job.params, model_file=job.model)
     model, schema = booster._ensemble, booster._ensemble.schema
     source = Source(place, job.data, job, [*(schema.names or ())[:LANDMARKS], *job.id])
     source.check_named_fields(job, "id", "ignore")

@@ -1,0 +1,150 @@
+"""Local paths and fsspec URLs, and the one way in which a file is written.
+
+fsspec is imported only for a URL, or by `locate`: a program that saves locally never loads it.
+"""
+
+import contextlib
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from gpuhist_dist.errors import GPUHistError, StorageError
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+PathLike = str | os.PathLike[str]
+
+LOCAL_SCHEME = re.compile(r"^(file|local):(//|(?=/))")
+
+
+def local_path(location: PathLike) -> Path | None:
+    """None for a URL of another file system."""
+    text = LOCAL_SCHEME.sub("", os.fspath(location))
+    return None if "://" in text else Path(text).expanduser()
+
+
+def locate(location: PathLike) -> tuple["AbstractFileSystem", str]:
+    """The file system, and the path within it."""
+    import fsspec
+
+    if "://" in os.fspath(location):
+        return fsspec.url_to_fs(location)
+    # In a plain path "::" is part of a name, where fsspec would see a chain of file systems.
+    local = fsspec.filesystem("file")
+    return local, local._strip_protocol(location)
+
+
+def canonical(location: PathLike) -> str:
+    """One spelling for all the names of a file: links are followed, and s3a:// is s3://."""
+    if (path := local_path(location)) is not None:
+        return os.path.realpath(path)
+    if "::" in os.fspath(location):  # in "simplecache::s3://bucket/key", the last link is the file
+        return canonical(os.fspath(location).rpartition("::")[2])
+    try:
+        system, name = locate(location)
+    except (ImportError, ValueError):  # whoever opens it reports that
+        return os.fspath(location)
+    return system.unstrip_protocol(name).rstrip("/")
+
+
+def open_to_read(location: PathLike) -> IO[bytes]:
+    """Raises OSError, also for a URL whose file system is unknown or not installed."""
+    if (path := local_path(location)) is not None:
+        return path.open("rb")
+    try:
+        system, name = locate(location)
+        return system.open(name, "rb")
+    except (ImportError, ValueError) as error:
+        raise OSError(str(error)) from error
+
+
+def reason(error: Exception) -> str:
+    """An error's message, without the number and the path that an OSError adds."""
+    return getattr(error, "strerror", None) or str(error)
+
+
+@contextlib.contextmanager
+def atomic_writer(
+    location: PathLike,
+    *,
+    mode: int | None = None,
+    follow_links: bool = True,
+    draft_name: str | None = None,
+) -> Iterator[IO[bytes]]:
+    """Whatever happens, the location holds what it held before or all that the block wrote.
+
+    The bytes go to a draft in the same folder, which is synced and then renamed. A local file gets
+    the permissions `mode`, or else keeps those that it had. With a fixed `draft_name`, the next
+    write removes the draft of a process that was killed. Failures are raised as StorageError.
+    """
+    path = local_path(location)
+    failures = Exception if path is None else OSError  # each remote store has errors of its own
+    draft_name = draft_name or f".gpuhist-{secrets.token_hex(8)}.tmp"
+    if path is None:
+        writer = _remote_writer(location, draft_name)
+    else:
+        target = Path(os.path.realpath(path)) if follow_links else path
+        writer = _local_writer(target, target.parent / draft_name, mode)
+    try:
+        with writer as file:
+            yield file
+    except GPUHistError:
+        raise
+    except failures as error:
+        raise StorageError(f"cannot write {os.fspath(location)}: {reason(error)}") from error
+
+
+def write_atomically(location: PathLike, content: bytes, *, mode: int | None = None) -> None:
+    with atomic_writer(location, mode=mode) as file:
+        file.write(content)
+
+
+class _Abandon(GPUHistError):
+    """Leaves a writer's block without replacing the file."""
+
+
+def check_writable(location: PathLike) -> None:
+    """Make a draft and remove it, to raise now what `atomic_writer` would raise later."""
+    with contextlib.suppress(_Abandon), atomic_writer(location):
+        raise _Abandon
+
+
+@contextlib.contextmanager
+def _local_writer(target: Path, draft: Path, mode: int | None) -> Iterator[IO[bytes]]:
+    if target.exists() and not target.is_file():
+        raise OSError("it is not a regular file")
+    try:
+        draft.unlink(missing_ok=True)
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666)
+        with os.fdopen(descriptor, "wb") as file:
+            if mode is None:
+                with contextlib.suppress(OSError):
+                    shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        draft.replace(target)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+@contextlib.contextmanager
+def _remote_writer(location: PathLike, draft_name: str) -> Iterator[IO[bytes]]:
+    system, target = locate(location)
+    if system.exists(target) and not system.isfile(target):
+        raise OSError("it is not a regular file")
+    draft = f"{target.rpartition('/')[0]}/{draft_name}"
+    try:
+        with system.open(draft, "wb") as file:
+            yield file
+        system.mv(draft, target)
+    except BaseException:
+        with contextlib.suppress(Exception):
+            system.rm_file(draft)
+        raise
