@@ -12,6 +12,7 @@ import numpy as np
 from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
+from gpuhist_dist.backend import streams
 from gpuhist_dist.backend.arrays import Array, on_device
 from gpuhist_dist.backend.base import Check, Upload
 from gpuhist_dist.backend.kernels.cuda import CudaKernels
@@ -52,7 +53,7 @@ class CudaBackend(CudaKernels):
             limits["MaxThreadsPerMultiProcessor"],
             limits["MaxSharedMemoryPerBlockOptin"],
         )
-        with self.device:
+        with streams.on_gpu(ordinal):
             self.stream = cupy.cuda.Stream(non_blocking=True)
             self._side_stream = cupy.cuda.Stream(non_blocking=True)
             self.copy_stream = cupy.cuda.Stream(non_blocking=True)
@@ -62,12 +63,7 @@ class CudaBackend(CudaKernels):
 
     def __enter__(self) -> Self:
         scope = contextlib.ExitStack()
-        scope.enter_context(cupy.cuda.Device(self.device.id))
-        outer = cupy.cuda.get_current_stream()
-        if outer.ptr != self.stream.ptr:
-            self.stream.wait_event(outer.record())
-            scope.callback(lambda: outer.wait_event(self.stream.record()))
-            scope.enter_context(self.stream)
+        scope.enter_context(streams.own_stream(self.device.id, self.stream, self.wait))
         self._scopes.append(scope)
         return self
 
@@ -132,6 +128,7 @@ class CudaBackend(CudaKernels):
         if target.nbytes != source.nbytes:
             raise ValueError(f"cannot write shape {source.shape} into {target.shape}")
         # CUDA has staged pageable memory by the time this returns, so `source` may be freed.
+        # Pinned memory is read later: whoever passes on a user's array waits before letting go.
         target.data.copy_from_host_async(source.ctypes.data, source.nbytes, self.stream)
 
     def start_read(self, array: Array) -> Callable[[Check], NDArray[Any]]:
@@ -158,13 +155,14 @@ class CudaBackend(CudaKernels):
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         self.join()
-        # Relaxed, because kernels are compiled and loaded at their first launch.
-        self.stream.begin_capture(runtime.streamCaptureModeRelaxed)
-        try:
-            work()
-        finally:
-            self.join()
-            graph = self.stream.end_capture()
+        with streams.capture_lock(self.device.id):
+            # Relaxed, because kernels are compiled and loaded at their first launch.
+            self.stream.begin_capture(runtime.streamCaptureModeRelaxed)
+            try:
+                work()
+            finally:
+                self.join()
+                graph = self.stream.end_capture()
         return lambda: graph.launch(self.stream)
 
     def free_bytes(self) -> int:

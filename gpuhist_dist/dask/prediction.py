@@ -13,7 +13,7 @@ import numpy as np
 from dask.delayed import Delayed
 from distributed import Client, Future
 
-from gpuhist_dist.backend import Array, on_device, to_host
+from gpuhist_dist.backend import Array, on_device, streams, to_host
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.dask.cluster.calling import client_or_default, fetch, for_caller
 from gpuhist_dist.dask.cluster.warning_relay import Relay
@@ -248,6 +248,7 @@ def _predict_block(blocks: list[Any], booster: Booster, request: _Request) -> Ar
 def _predict(partition: Any, booster: Booster, request: _Request, *margins: Array) -> Any:
     if not partition.shape[0]:
         return _shaped_like(partition, request.empty, request)
+    streams.wait_for_writers(partition, *margins)
     options, margin = request.options, concatenate(margins) if margins else None
     explains = any(options.get(f"pred_{kind}") for kind in ("leaf", "contribs", "interactions"))
     renamed = request.columns.get("feature_names") or request.columns.get("feature_types")

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from gpuhist_dist.backend import streams
 from gpuhist_dist.data.targets import FIELDS
 from gpuhist_dist.errors import DataError
 
@@ -48,11 +49,16 @@ def parts_of(iterator: DataIter) -> Iterator[dict[str, Any]]:
             raise TypeError(f"input_data() got an unexpected argument {min(unknown)!r}")
         given.append({"data": data, **fields})
 
-    iterator.reset()
-    while iterator.next(input_data):
+    def call(method: Callable[..., Any], *arguments: Any) -> Any:
+        with streams.user_code():
+            return method(*arguments)
+
+    call(iterator.reset)
+    while call(iterator.next, input_data):
         if len(given) != 1:
             raise DataError(f"next() must call input_data once, but did so {len(given)} times")
+        streams.wait_for_writers(*given[0].values())
         yield given.pop()
     if given:
         raise DataError("next() called input_data, so it must return True")
-    iterator.reset()
+    call(iterator.reset)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuhist_dist.backend import Array, Backend, on_device, to_host
 from gpuhist_dist.backend.records import Rows
-from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
+from gpuhist_dist.data.shard import Batch, Shard, SparseBatch, values_of
 
 PIECE_BYTES = 256 << 20
 MAX_PIECE_ROWS = 1 << 30  # kernels number a piece's rows in 32 bits
@@ -75,8 +75,7 @@ def cut(
     limit, offset = min(room or PIECE_BYTES, PIECE_BYTES), 0
     max_rows = limit // work_bytes if work_bytes else MAX_PIECE_ROWS
     for batch in batches:
-        values = batch.values if isinstance(batch, SparseBatch) else batch
-        copied = on_device(values) != (backend.name == "cuda") or _has_odd_strides(batch)
+        copied = on_device(values_of(batch)) != (backend.name == "cuda") or _has_odd_strides(batch)
         begin = 0
         while begin < len(batch):
             end = min(len(batch), begin + max_rows)

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend import to_host
+from gpuhist_dist.backend import streams, to_host
 from gpuhist_dist.data.convert.arrays import array_module, concatenate
 from gpuhist_dist.data.convert.sparse import stack_sparse, take_sparse_rows
 from gpuhist_dist.data.queries import grouping_order
-from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
+from gpuhist_dist.data.shard import Batch, Shard, SparseBatch, values_of
 from gpuhist_dist.data.targets import take_targets
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def take_rows(shard: Shard, rows: NDArray[np.int64]) -> Shard:
     if pieces:
         whole = stack_sparse(pieces) if shard.sparse else concatenate(pieces)
         pieces = [whole if (ascending == rows).all() else _take(whole, np.argsort(order))]
+    streams.finish(*map(values_of, pieces))
     return dataclasses.replace(
         shard,
         n_rows=len(rows),

@@ -26,6 +26,10 @@ class SparseBatch:
 Batch = Array | SparseBatch
 
 
+def values_of(batch: Batch) -> Array:
+    return batch.values if isinstance(batch, SparseBatch) else batch
+
+
 @dataclass(frozen=True)
 class Targets:
     """What goes with each row. All are float32 but `qid`, on the host or on the device."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhist_dist.backend import Array, to_host
+from gpuhist_dist.backend import Array, streams, to_host
 from gpuhist_dist.data import queries
 from gpuhist_dist.data.convert.arrays import (
     array_module,
@@ -59,6 +59,7 @@ def read_targets(
         if name != "qid" and given.get(name) is not None
     }
     _check_values(fresh, first_row)
+    streams.finish(targets.qid, *fresh.values())
     return dataclasses.replace(targets, **fresh)
 
 
@@ -89,14 +90,15 @@ def join_targets(parts: Sequence[Targets]) -> Targets:
         if len({array.shape[1:] for array in arrays}) > 1:
             raise DataError(f"{name} has more columns in some parts of the data than in others")
         joined[name] = concatenate(arrays)
+    streams.finish(*joined.values())
     return Targets(**joined)
 
 
 def take_targets(targets: Targets, rows: Array) -> Targets:
     present = {name: array for name in FIELDS if (array := getattr(targets, name)) is not None}
-    return Targets(
-        **{name: array[array_module(array).asarray(rows)] for name, array in present.items()}
-    )
+    taken = {name: array[array_module(array).asarray(rows)] for name, array in present.items()}
+    streams.finish(*taken.values())
+    return Targets(**taken)
 
 
 def read_feature_weights(given: Any, n_features: int) -> tuple[float, ...] | None:
@@ -123,6 +125,11 @@ def _values(given: Any, name: str) -> Array:
         return as_array(given, name)
     if not frame.shape[1]:
         raise DataError(f"{name} has no columns")
+    with frame.on_its_stream():
+        return _frame_values(frame, name)
+
+
+def _frame_values(frame: Any, name: str) -> Array:
     columns = []
     for index in range(frame.shape[1]):
         column = frame.column(index, name)

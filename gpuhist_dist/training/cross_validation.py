@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend import open_backend
+from gpuhist_dist.backend import open_backend, streams
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import EarlyStopping, History, TrainingCallback, TrainingCheckPoint
 from gpuhist_dist.collective.group import SingleRank
@@ -96,7 +96,8 @@ def cv(
         for rows in splits:
             train, test, own = (*(dtrain.slice(part, allow_groups=True) for part in rows), given)
             if fpreproc:
-                train, test, own = fpreproc(train, test, dict(given))
+                with streams.user_code():
+                    train, test, own = fpreproc(train, test, dict(given))
             evals = [(train, "train"), (test, "test")]
             trainer = Trainer(
                 parse_params(own), train, backend, SingleRank(), evals, None, obj, custom_metric

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhist_dist.backend import Array, Backend, on_device
+from gpuhist_dist.backend import Array, Backend, on_device, streams
 from gpuhist_dist.data.convert.arrays import array_module, as_array, to_float32
 from gpuhist_dist.data.shard import Shard, Targets
 from gpuhist_dist.errors import DataError
@@ -27,12 +27,19 @@ def refuse_names(obj: Any, custom_metric: Any) -> None:
 class DeviceMatrix(DMatrix):
     """The training matrix as a custom objective sees it when the labels came on the GPU."""
 
+    # Alive until the objective's work is done. CuPy would reuse the memory of a dropped copy at
+    # once, though another library's stream may not have read it yet.
+    _copies: list[Array]
+
     def get_float_info(self, field: str) -> Array:
-        xp = array_module(self._shard.targets.label)
         values = getattr(self._shard.targets, field, None)
         if values is None:
-            return xp.asarray(super().get_float_info(field))
-        return xp.array(values[:, 0] if values.shape[1:] == (1,) else values)
+            values = super().get_float_info(field)
+        xp = array_module(self._shard.targets.label)
+        copy = xp.array(values[:, 0] if values.shape[1:] == (1,) else values)
+        streams.finish(copy)
+        self._copies.append(copy)
+        return copy
 
 
 def call_objective(
@@ -41,15 +48,21 @@ def call_objective(
     """Fill `out`. The function works in CuPy if the labels were given on the GPU, else in NumPy."""
     if not matrix.num_row():
         return
-    label = matrix._shard.targets.label
+    label, backend, check = matrix._shard.targets.label, loss.backend, loss.group.check
     if on_device(label):
-        given, matrix = array_module(label).array(margins), DeviceMatrix._wrap(matrix._shard)
+        given = _by_row(array_module(label).array(margins))
+        matrix = DeviceMatrix._wrap(matrix._shard)
+        matrix._copies = []
     else:
-        given = loss.backend.read(margins, loss.group.check)
-    result = function(_by_row(given), matrix)
+        given = _by_row(backend.read(margins, check))
+    with streams.user_code(check):
+        streams.finish(given)  # with device="cpu", the caller's stream made this copy
+        result = function(given, matrix)
     if not (isinstance(result, tuple | list) and len(result) == 2):
         raise TypeError("a custom objective must return a pair: the gradient and the hessian")
-    write_gradients(*result, out, loss.backend)
+    streams.wait_for_writers(given, *result)
+    write_gradients(*result, out, backend)
+    backend.wait(check)  # before the result is dropped, and its library reuses the memory
 
 
 def write_gradients(gradient: Any, hessian: Any, out: Array, backend: Backend) -> None:
@@ -73,7 +86,8 @@ class CustomScorer:
         backend, group = self._loss.backend, self._loss.group
         scores = margins if self._raw else self._loss.objective.predictions(backend, margins)
         whole = backend.read(group.concatenate(backend, scores.T), group.check)
-        result = self._function(_by_row(whole.T), self._matrix)
+        with streams.user_code(group.check):
+            result = self._function(_by_row(whole.T), self._matrix)
         try:
             pairs = [result] if isinstance(result[0], str) else result
             named = {str(name): float(score) for name, score in pairs}

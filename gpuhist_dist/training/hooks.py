@@ -1,8 +1,10 @@
 """The callbacks of one run, called in order."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from gpuhist_dist.backend import streams
 from gpuhist_dist.callback import (
     EarlyStopping,
     EvaluationMonitor,
@@ -51,7 +53,9 @@ class Hooks:
 
     def before_training(self, model: Any) -> None:
         for callback in self.callbacks:
-            if callback.before_training(model) is not model:
+            with self._calling():
+                returned = callback.before_training(model)
+            if returned is not model:
                 raise TypeError(
                     f"{type(callback).__name__}.before_training must return the model that it "
                     "is given; to start from another, pass xgb_model"
@@ -59,7 +63,8 @@ class Hooks:
 
     def after_training(self, model: Any) -> Any:
         for callback in self.callbacks:
-            kind, model = type(model), callback.after_training(model)
+            with self._calling():
+                kind, model = type(model), callback.after_training(model)
             if not isinstance(model, kind):
                 raise TypeError(f"{type(callback).__name__}.after_training must return the model")
         return model
@@ -72,10 +77,14 @@ class Hooks:
 
     def _any_stops(self, methods: list[Any], model: Any, epoch: int, history: History) -> bool:
         # Every callback sees every round, so that the log and `best_iteration` include the last.
-        votes = [bool(method(model, epoch, history)) for method in methods]
+        with self._calling() if methods else nullcontext():
+            votes = [bool(method(model, epoch, history)) for method in methods]
         if methods and self.group.size > 1 and not self.only_look:
             votes = self.group.gather_json(any(votes))
         return any(votes)
+
+    def _calling(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.only_look else streams.user_code(self.group.check)
 
     def _overriding(self, name: str) -> list[Any]:
         methods = [getattr(callback, name) for callback in self.callbacks]

@@ -10,7 +10,7 @@ import pandas as pd
 from distributed import get_worker
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend import to_host
+from gpuhist_dist.backend import streams, to_host
 from gpuhist_dist.dask.cluster.tasks import check_version, warnings_to
 from gpuhist_dist.data.convert.sparse import is_sparse
 from gpuhist_dist.data.convert.to_shard import describe
@@ -61,6 +61,7 @@ def query_ids(partition: Any) -> NDArray[np.int64]:
 def mark(partition: Any) -> bytes:
     """A hash of a few rows, to tell if Dask recomputes a partition with other rows, as it does
     for a shuffle or for unseeded random numbers. Labels might then no longer match features."""
+    streams.wait_for_writers(partition)  # this is the first read of it
     rows = partition.shape[0]
     sample = take(partition, slice(None, None, max(1, rows // SAMPLED_ROWS)))
     if hasattr(sample, "iloc"):

@@ -46,7 +46,8 @@ def shard_of(
         copy=copy,
     )
     if schema is None and own.categories and (frame := as_frame(data)):
-        shard.dtype_codes = frame.dtype_codes(own)
+        with frame.on_its_stream():
+            shard.dtype_codes = frame.dtype_codes(own)
     return shard
 
 

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuhist_dist.backend import Array, on_device
+from gpuhist_dist.backend import Array, on_device, streams
 from gpuhist_dist.errors import DataError
 
-DLPACK_CUDA, DLPACK_MANAGED = 2, 13
 CELLS_CONVERTED_AT_ONCE = 2**24
 
 
@@ -35,18 +34,11 @@ def as_array(data: Any, what: str) -> Array:
         raise DataError(f"{what} is a Dask collection: use gpuhist_dist.dask, or compute() it")
     if getattr(data, "requires_grad", False):
         data = data.detach()
-    dlpack = hasattr(data, "__dlpack_device__") and library != "pyarrow"
-    if dlpack and data.__dlpack_device__()[0] in (DLPACK_CUDA, DLPACK_MANAGED):
-        import cupy
-
-        # DLPack orders the producer's stream before ours, which the array interface may not.
-        return cupy.from_dlpack(data)
-    if on_device(data):
-        return array_module(data).asarray(data)
+    if (array := streams.import_array(data)) is not None:
+        return array
+    only_dlpack = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
     try:
-        return (
-            np.from_dlpack(data) if dlpack and not hasattr(data, "__array__") else np.asarray(data)
-        )
+        return np.from_dlpack(data) if only_dlpack else np.asarray(data)
     except ValueError as error:
         raise DataError(f"{what} is not a rectangular array: {error}") from None
 

@@ -1,12 +1,13 @@
 """Frames of pandas, cuDF, Polars or Arrow: their schema, and their cells as a float32 matrix."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
-from gpuhist_dist.backend import Array
+from gpuhist_dist.backend import Array, streams
 from gpuhist_dist.data.convert import categories, mismatches
 from gpuhist_dist.data.convert.arrays import array_module, has_values, to_float32
 from gpuhist_dist.data.convert.columns import Column, Factors, read_column
@@ -34,6 +35,10 @@ class Frame:
         self._frame, self._keys = frame, frame.columns
         self.names = tuple(map(_name, self._keys))
         self.shape = (len(frame), len(self._keys))
+
+    def on_its_stream(self) -> AbstractContextManager[None]:
+        """Columns are read inside this."""
+        return streams.default_stream() if self._frame.implementation.is_cudf() else nullcontext()
 
     def column(self, index: int, what: str) -> Column:
         return read_column(self._frame.get_column(self._keys[index]), what)

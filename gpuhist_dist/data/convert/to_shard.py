@@ -9,13 +9,14 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from gpuhist_dist.backend import streams
 from gpuhist_dist.data.convert.arrays import as_matrix, float32_batches, to_float32
 from gpuhist_dist.data.convert.categories import sorted_union
 from gpuhist_dist.data.convert.conform import conform, match_columns
 from gpuhist_dist.data.convert.sparse import is_sparse, sparse_batch, sparse_shape
 from gpuhist_dist.data.convert.tables import as_frame
 from gpuhist_dist.data.limits import check_width, has_large_integers, warn_of_rounding
-from gpuhist_dist.data.shard import Batch, Shard
+from gpuhist_dist.data.shard import Batch, Shard, values_of
 from gpuhist_dist.data.targets import join_targets, read_feature_weights, read_targets
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
@@ -47,7 +48,8 @@ def describe(
     width = frame.shape[1]
     check_width(width)
     schema = labelled(Schema(width), frame.names if feature_names is None else feature_names)
-    schema = frame.described(schema)
+    with frame.on_its_stream():
+        schema = frame.described(schema)
     if schema.categories and not enable_categorical:
         raise DataError(
             f"{schema.column(min(schema.categories))} holds text or categories, "
@@ -190,7 +192,8 @@ def read_rows(
     """A table's number of rows, and a way to go over them in the schema's form."""
     if frame := as_frame(data):
         sources = match_columns(frame.names if by_name else None, frame.shape[1], schema)
-        batch = frame.matrix(schema, sources, missing)
+        with frame.on_its_stream():
+            batch = frame.matrix(schema, sources, missing)
     elif is_sparse(data):
         match_columns(None, sparse_shape(data)[1], schema, sparse=True)
         batch = sparse_batch(data, missing, schema.n_features, copy)
@@ -200,4 +203,5 @@ def read_rows(
         if not copy:
             return len(matrix), lambda: float32_batches(matrix, missing)
         batch = to_float32(matrix, missing, copy=True)
+    streams.finish(values_of(batch))
     return len(batch), lambda: iter([batch])

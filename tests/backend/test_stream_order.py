@@ -1,0 +1,158 @@
+"""The order of waits around user code, against a CuPy that only keeps a log."""
+
+import sys
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import gpuhist_dist as gh
+from gpuhist_dist.backend import streams
+
+X = np.arange(20, dtype=np.float32).reshape(10, 2)
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    log = []
+
+    class Stream:
+        def __init__(self, name):
+            self.ptr = name
+
+        def __enter__(self):
+            stack.append(self)
+            self.use()
+
+        def __exit__(self, *error):
+            stack.pop()
+            stack[-1].use()
+
+        def use(self):
+            cuda.current = self
+
+        def record(self):
+            return self.ptr
+
+        def wait_event(self, event):
+            log.append(f"{self.ptr} follows {event}")
+
+        def synchronize(self):
+            log.append(f"wait for {self.ptr}")
+
+    def view(data):
+        return SimpleNamespace(device=SimpleNamespace(id=0), __cuda_array_interface__={})
+
+    Stream.null = Stream("default")
+    stack = [Stream.null]
+    cuda = SimpleNamespace(Stream=Stream, current=Stream.null, log=log)
+    cuda.get_current_stream = lambda: cuda.current
+    cuda.runtime = SimpleNamespace(
+        device=0,
+        getDevice=lambda: cuda.runtime.device,
+        setDevice=lambda ordinal: setattr(cuda.runtime, "device", ordinal),
+        deviceSynchronize=lambda: log.append(f"wait for GPU {cuda.runtime.device}"),
+    )
+    cupy = SimpleNamespace(cuda=cuda, asarray=view, from_dlpack=view)
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    return cuda
+
+
+def in_backend(cuda):
+    return streams.own_stream(0, cuda.Stream("ours"), lambda check: cuda.log.append("poll ours"))
+
+
+def tensor(ordinal):
+    return SimpleNamespace(__dlpack_device__=lambda: (streams.DLPACK_CUDA, ordinal))
+
+
+def test_user_code_starts_with_our_stream_idle_and_its_own_current(cuda):
+    cuda.Stream("theirs").use()
+    with in_backend(cuda), in_backend(cuda):
+        with pytest.raises(KeyError), streams.user_code(), streams.user_code():
+            raise KeyError(cuda.log.append(f"run on {cuda.current.ptr}"))
+        assert cuda.current.ptr == "ours"
+    assert cuda.current.ptr == "theirs"
+    assert cuda.log == ["ours follows theirs", "poll ours", "run on theirs", "theirs follows ours"]
+
+
+def test_every_kind_of_user_code_is_ordered_and_ordinary_rounds_do_not_wait(cuda):
+    seen = set()
+
+    def note(place, result):
+        seen.add((place, cuda.current.ptr))
+        return result
+
+    class OneBatch(gh.DataIter):
+        def reset(self):
+            self.left = note("reset", [X])
+
+        def next(self, input_data):
+            if more := bool(self.left):
+                input_data(data=self.left.pop(), label=X[:, 0])
+            return note("next", more)
+
+    class Callback(gh.callback.TrainingCallback):
+        def before_training(self, model):
+            return note("before_training", model)
+
+        def before_iteration(self, model, epoch, evals_log):
+            return note("before_iteration", False)
+
+        def after_iteration(self, model, epoch, evals_log):
+            return note("after_iteration", False)
+
+        def after_training(self, model):
+            return note("after_training", model)
+
+    with in_backend(cuda):
+        plain = gh.DMatrix(X, X[:, 0])
+        gh.train({"device": "cpu"}, plain, 2, [(plain, "train")], early_stopping_rounds=5)
+        assert cuda.log == ["ours follows default"]
+        gh.train(
+            {"device": "cpu"},
+            gh.DMatrix(OneBatch()),
+            2,
+            [(plain, "train")],
+            obj=lambda margins, matrix: note("objective", (margins, margins * 0 + 1)),
+            custom_metric=lambda *given: note("metric", ("zero", 0.0)),
+            callbacks=[Callback()],
+        )
+    assert len(seen) == 8 and {stream for _, stream in seen} == {"default"}
+
+
+@pytest.mark.parametrize(
+    ("data", "waits"),
+    [
+        (tensor(0), ["wait for default"]),
+        (SimpleNamespace(__cuda_array_interface__={"version": 2}), ["wait for GPU 0"]),
+        (SimpleNamespace(__cuda_array_interface__={"version": 3, "stream": None}), []),
+    ],
+)
+def test_the_whole_gpu_is_awaited_only_for_an_argument_that_names_no_stream(cuda, data, waits):
+    assert streams.import_array(data) is not None
+    assert cuda.log == waits
+
+
+def test_each_gpu_that_holds_a_result_is_awaited_once(cuda):
+    streams.wait_for_writers(X, None, ["a"], tensor(1), tensor(1))
+    streams.finish(X, None)
+    assert cuda.log == ["wait for GPU 1"] and cuda.runtime.device == 0
+
+
+def test_the_whole_gpu_is_not_awaited_during_a_capture(cuda):
+    waiter = threading.Thread(target=streams.wait_for_writers, args=[tensor(0)])
+    with streams.capture_lock(0):
+        waiter.start()
+        waiter.join(0.1)
+        cuda.log.append("capture ends")
+    waiter.join()
+    assert cuda.log == ["capture ends", "wait for GPU 0"]
+
+
+def test_cudf_is_read_on_the_default_stream(cuda):
+    cuda.Stream("theirs").use()
+    with streams.default_stream():
+        cuda.log.append(f"read on {cuda.current.ptr}")
+    assert cuda.log == ["wait for theirs", "read on default", "wait for default"]
