@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.collective.context import seat
+from gpuhist_dist.collective.context import rank_context
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.params import checked_count
 from gpuhist_dist.storage import write_atomically
@@ -180,8 +180,8 @@ class EvaluationMonitor(TrainingCallback):
             for metric, scores in metrics.items()
         )
         if history and self.logger is None:
-            seat.get().log(line)
-        elif history and self.logger and seat.get().rank == self.rank:
+            rank_context.get().log(line)
+        elif history and self.logger and rank_context.get().rank == self.rank:
             self.logger(line + "\n")
 
     def _text(self, score: Any) -> str:
@@ -210,12 +210,12 @@ class TrainingCheckPoint(TrainingCallback):
         self.interval = checked_count(interval, "the interval between models", least=1)
 
     def before_training(self, model: Any) -> Any:
-        if seat.get().rank == 0:
+        if rank_context.get().rank == 0:
             self.directory.mkdir(parents=True, exist_ok=True)
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
-        if epoch and epoch % self.interval == 0 and seat.get().rank == 0:
+        if epoch and epoch % self.interval == 0 and rank_context.get().rank == 0:
             stem = f"{self.name}_{model.num_boosted_rounds() - 1}"
             if self.as_pickle:
                 write_atomically(self.directory / f"{stem}.pkl", pickle.dumps(model))

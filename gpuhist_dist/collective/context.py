@@ -1,4 +1,4 @@
-"""Where the running thread sits in its group, for callbacks and custom functions to ask."""
+"""The running thread's rank, for callbacks and custom functions to ask about."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -15,17 +15,17 @@ class RankContext(NamedTuple):
     log: Callable[[str], None] = print_now  # how a line of text reaches the user from here
 
 
-seat = ContextVar("seat", default=RankContext())  # noqa: B039  (a tuple is immutable)
+rank_context = ContextVar("rank_context", default=RankContext())  # noqa: B039  (a tuple is immutable)
 
 
 def get_rank() -> int:
-    return seat.get().rank
+    return rank_context.get().rank
 
 
 def get_world_size() -> int:
-    return seat.get().size
+    return rank_context.get().size
 
 
 def communicator_print(msg: object) -> None:
     """Add a line to the training log. On a cluster the client prints rank 0's."""
-    seat.get().log(str(msg).strip())
+    rank_context.get().log(str(msg).strip())

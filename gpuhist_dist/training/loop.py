@@ -7,7 +7,7 @@ from typing import Any
 from gpuhist_dist.backend import Backend, open_backend
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import EarlyStopping, TrainingCallback
-from gpuhist_dist.collective.context import RankContext, seat
+from gpuhist_dist.collective.context import RankContext, rank_context
 from gpuhist_dist.collective.group import Group, SingleRank
 from gpuhist_dist.data.limits import warn_of_ids
 from gpuhist_dist.errors import ParameterError
@@ -142,8 +142,8 @@ def checked_rounds(num_boost_round: Any) -> int:
 
 @contextlib.contextmanager
 def _seated(place: RankContext) -> Iterator[None]:
-    token = seat.set(place)
+    token = rank_context.set(place)
     try:
         yield
     finally:
-        seat.reset(token)
+        rank_context.reset(token)
