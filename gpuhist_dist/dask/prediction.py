@@ -1,9 +1,7 @@
 """Lazy prediction, partition by partition."""
 
-import hashlib
 import itertools
 import math
-import pickle
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -15,7 +13,7 @@ from distributed import Client, Future
 
 from gpuhist_dist.backend import Array, on_device, streams, to_host
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.dask.cluster.calling import client_or_default, fetch, for_caller
+from gpuhist_dist.dask.cluster.calling import broadcast, client_or_default, fetch, for_caller
 from gpuhist_dist.dask.cluster.warning_relay import Relay
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, by_rows
 from gpuhist_dist.dask.matrix.layout import segments
@@ -26,8 +24,6 @@ from gpuhist_dist.data.targets import read_targets
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.training.continuation import starting_model
-
-LARGE_MODEL_BYTES = 5_000_000
 
 
 def predict(
@@ -213,15 +209,9 @@ def _margins(partition: Any, begin: int, end: int) -> Array:
 
 
 def _on_cluster(client: Client, model: Any) -> Future:
-    """One result for all partitions to depend on, so that Dask sends it to each worker once.
-    It is a task's, since scattered data would be lost with its worker."""
     if isinstance(model, Future):
         return client.submit(_as_booster, model)
-    content = pickle.dumps(_as_booster(model))
-    key = f"gpuhist-model-{hashlib.sha256(content).hexdigest()[:32]}"
-    quiet = {"distributed.admin.large-graph-warning-threshold": 2 * len(content)}
-    with dask.config.set(quiet if len(content) > LARGE_MODEL_BYTES else {}):
-        return client.submit(pickle.loads, content, key=key)
+    return broadcast(client, _as_booster(model))
 
 
 def _as_booster(model: Any) -> Booster:

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import History
 from gpuhist_dist.errors import DataError, GPUHistError, ParameterError
-from gpuhist_dist.estimators.engine import InMemory, is_dask
+from gpuhist_dist.estimators.classes import on_host
 from gpuhist_dist.estimators.functions import PlainMetrics, PlainObjective
 from gpuhist_dist.estimators.settings import EstimatorParams
+from gpuhist_dist.executor import Executor, is_dask
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.params import listed_metrics, main_names, parse_params
 from gpuhist_dist.training.continuation import starting_model
+from gpuhist_dist.training.executor import LocalExecutor
 
 Rows = dict[str, Any]  # a table and what goes with it, under the names that DMatrix uses
 Rounds = tuple[int, int] | None
@@ -80,24 +82,27 @@ class GPUHistModel(EstimatorParams):
         params, functions = self._training_arguments()
         # A misspelling should not wait for the data to be read.
         params["num_class"] = parse_params(params).num_class or None
-        engine, start = self._engine(rows["data"]), starting_model(xgb_model)
+        executor, start = self._executor(rows["data"]), starting_model(xgb_model)
 
         # An evaluation set that repeats the training rows shares their matrix.
         repeats = [all(each[name] is rows[name] for name in rows) for each in sets]
         others = [each for each, repeat in zip(sets, repeats, strict=True) if not repeat]
-        classes = self._read_labels(engine, [rows, *others], params, start)
+        classes = self._read_labels(executor, [rows, *others], params, start)
         common = {
             "missing": self.missing,
             "enable_categorical": self.enable_categorical,
             "feature_types": self.feature_types,
         }
         weights = self.feature_weights if feature_weights is None else feature_weights
-        dtrain = engine.matrix(**rows, **common, feature_weights=weights)
+        dtrain = executor.matrix(**rows, **common, feature_weights=weights)
         evals = [
-            (dtrain if repeats[number] else engine.matrix(**each, **common), f"validation_{number}")
+            (
+                dtrain if repeats[number] else executor.matrix(**each, **common),
+                f"validation_{number}",
+            )
             for number, each in enumerate(sets)
         ]
-        booster = engine.train(
+        booster = executor.train(
             params,
             dtrain,
             self.get_num_boosting_rounds(),
@@ -123,15 +128,20 @@ class GPUHistModel(EstimatorParams):
             functions["custom_metric"] = PlainMetrics(custom)
         return params, functions
 
-    def _engine(self, data: Any) -> InMemory:
+    def _executor(self, data: Any) -> Executor:
         if not is_dask(data):
-            return InMemory()
-        from gpuhist_dist.dask.estimators import OnCluster
+            return LocalExecutor()
+        from gpuhist_dist.dask.executor import DaskExecutor
 
-        return OnCluster(None)
+        return DaskExecutor(None)
+
+    def _for_scoring(self, X: Any, *columns: Any) -> list[Any]:
+        """Columns that go with X, as scikit-learn's metrics take them."""
+        computed = map(self._executor(X).compute, columns)
+        return [None if each is None else np.asarray(on_host(each)) for each in computed]
 
     def _read_labels(
-        self, engine: InMemory, tables: list[Rows], params: dict[str, Any], start: Booster | None
+        self, executor: Executor, tables: list[Rows], params: dict[str, Any], start: Booster | None
     ) -> Any:
         """A classifier replaces each table's labels, completes `params` and returns the classes."""
 
@@ -154,7 +164,7 @@ class GPUHistModel(EstimatorParams):
             raise TypeError(
                 "an estimator takes arrays and frames; its get_booster() takes a DMatrix"
             )
-        return self._engine(X).predict(
+        return self._executor(X).predict(
             self._placed(),
             X,
             predict_type="margin" if margin else "value",
@@ -167,7 +177,7 @@ class GPUHistModel(EstimatorParams):
     def apply(self, X: Any, iteration_range: Rounds = None) -> Any:
         """The leaf that each row reaches in each tree."""
         rounds = self._rounds(iteration_range)
-        return self._engine(X).leaves(self._placed(), X, self.missing, iteration_range=rounds)
+        return self._executor(X).leaves(self._placed(), X, self.missing, iteration_range=rounds)
 
     def _placed(self) -> Booster:
         """The model, on the device and threads that the estimator has been given since."""

@@ -13,7 +13,7 @@ from gpuhist_dist.booster import Booster
 from gpuhist_dist.errors import DataError, ModelError, ParameterError
 from gpuhist_dist.estimators import classes as labels
 from gpuhist_dist.estimators.base import GPUHistModel, Rounds, Rows
-from gpuhist_dist.estimators.engine import InMemory
+from gpuhist_dist.executor import Executor, is_dask
 
 
 class GPUHistClassifier(ClassifierMixin, GPUHistModel):
@@ -25,10 +25,10 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
     _defaults: ClassVar = GPUHistModel._defaults | {"objective": "binary:logistic"}
 
     def _read_labels(
-        self, engine: InMemory, tables: list[Rows], params: dict[str, Any], start: Booster | None
+        self, executor: Executor, tables: list[Rows], params: dict[str, Any], start: Booster | None
     ) -> NDArray[Any]:
         y = tables[0]["label"]
-        classes = engine.distinct(y) if start is None else labels.stored(start)
+        classes = _find_classes(executor, y) if start is None else labels.stored(start)
         if len(classes) < 2:
             if classes.dtype.kind in "UO" or not np.isin(classes, (0, 1)).all():
                 raise DataError(f"y has only one class, {classes.tolist()[0]!r}")
@@ -48,8 +48,11 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
                 raise ParameterError(f"num_class={count}, but y has {len(classes)} classes")
             params["num_class"] = count
         params["objective"] = objective
+        encode = functools.partial(_encode, classes)
         for rows in tables:
-            rows["label"] = engine.encode(rows["label"], classes)
+            # Lazy labels that are codes already need no tasks: training checks them.
+            if not (is_dask(y) and is_dask(rows["label"]) and labels.are_codes(classes)):
+                rows["label"] = executor.map_labels(encode, rows["label"])
         return classes
 
     def _keep(self, booster: Booster, classes: Any = None) -> None:
@@ -74,7 +77,7 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
             return self._predict(X, True, validate_features, base_margin, iteration_range)
         scores = self._scores(X, validate_features, base_margin, iteration_range)
         choose = functools.partial(_likeliest, self.classes_, self._Booster._ensemble.objective)
-        return self._engine(X).by_rows(choose, scores)
+        return self._executor(X).map_predictions(choose, scores)
 
     def predict_proba(
         self,
@@ -86,7 +89,7 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
         """A column for each of `classes_` or, for several labels, for each label."""
         scores = self._scores(X, validate_features, base_margin, iteration_range)
         convert = functools.partial(_probabilities, self._Booster._ensemble.objective)
-        return self._engine(X).by_rows(convert, scores)
+        return self._executor(X).map_predictions(convert, scores)
 
     def _scores(self, X: Any, validate: bool, base_margin: Any, rounds: Rounds) -> Any:
         margins = self.get_booster()._ensemble.objective == "multi:softmax"
@@ -94,13 +97,23 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose class is predicted."""
-        truth, guess, weights = self._engine(X).gather(y, self.predict(X), sample_weight)
+        truth, guess, weights = self._for_scoring(X, y, self.predict(X), sample_weight)
         return float(accuracy_score(truth, guess, sample_weight=weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _find_classes(executor: Executor, y: Any) -> NDArray[Any]:
+    by_partition = executor.summarize_labels(labels.distinct, y)
+    found = [each for each in by_partition if len(each)] or by_partition
+    return found[0] if len(found) == 1 else labels.distinct(np.concatenate(found))
+
+
+def _encode(classes: NDArray[Any], y: Any) -> Any:
+    return labels.encode(y, classes)
 
 
 def _probabilities(objective: str, scores: NDArray[Any]) -> NDArray[Any]:

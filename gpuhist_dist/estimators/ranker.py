@@ -63,7 +63,7 @@ class GPUHistRanker(GPUHistModel):
         qid = _split(X)[1]
         if qid is None:
             raise DataError("score needs X to be a frame with the queries in a column 'qid'")
-        y, qid, margins = self._engine(X).gather(y, qid, self.predict(X, output_margin=True))
+        y, qid, margins = self._for_scoring(X, y, qid, self.predict(X, output_margin=True))
         # With the margins known, a model of no trees over a column of zeros has the same scores.
         order = np.argsort(qid, kind="stable")
         rows = DMatrix(np.zeros((len(y), 1)), y[order], qid=qid[order], base_margin=margins[order])

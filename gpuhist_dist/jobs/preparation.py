@@ -12,9 +12,9 @@ import pyarrow as pa
 from gpuhist_dist.data.files.kinds import Hint
 from gpuhist_dist.data.files.plan import ENTRIES
 from gpuhist_dist.errors import DataError, ParameterError
+from gpuhist_dist.executor import Executor, Handle
 from gpuhist_dist.jobs import labels
 from gpuhist_dist.jobs.cutter import Cutter, Roles
-from gpuhist_dist.jobs.executor import Executor, Handle
 from gpuhist_dist.jobs.matching import FileColumns, check_indices
 from gpuhist_dist.jobs.recipe import Origin, Recipe
 from gpuhist_dist.jobs.source import Loaded, Source
@@ -63,7 +63,7 @@ def prepare(job: TrainJob, place: Executor) -> Prepared:
         return place.map(cutter, loaded.pieces, loaded.origins)
 
     def matrix(pairs: list[Handle], side: int) -> Any:
-        return place.matrix(place.map(operator.itemgetter(side), pairs))
+        return place.matrix_from_batches(place.map(operator.itemgetter(side), pairs))
 
     pairs = parts(data, job.valid_fraction)
     if job.valid_fraction:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gpuhist_dist.errors import ParameterError
-from gpuhist_dist.jobs.executor import Executor, LocalExecutor
+from gpuhist_dist.executor import Executor
 from gpuhist_dist.jobs.kinds.predict import predict_job
 from gpuhist_dist.jobs.kinds.train import train_job
 from gpuhist_dist.jobs.outcome import Outcome
@@ -11,6 +11,7 @@ from gpuhist_dist.jobs.output import Destination
 from gpuhist_dist.jobs.spec import Job, TrainJob
 from gpuhist_dist.monitor import Monitor
 from gpuhist_dist.params import parse_params
+from gpuhist_dist.training.executor import LocalExecutor
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -23,15 +24,15 @@ def run_job(job: Job, client: "Client | None" = None, monitor: Monitor | None = 
     fails, or that `monitor.stop()` ends with TrainingStopped, leaves `out` as it was.
     """
     destination = destination_of(job)
-    monitor = monitor or Monitor()
-    place: Executor = LocalExecutor(monitor)
+    executor: Executor = LocalExecutor(monitor)
     if client is not None:
-        from gpuhist_dist.jobs.cluster import OnCluster
+        from gpuhist_dist.dask.executor import DaskExecutor
 
-        place = OnCluster(monitor, client, job.workers, parse_params(job.params).timeout)
+        timeout = parse_params(job.params).timeout
+        executor = DaskExecutor(client, monitor, timeout, max_workers=job.workers)
     if isinstance(job, TrainJob):
-        return train_job(job, place, destination)
-    return predict_job(job, place, destination)
+        return train_job(job, executor, destination)
+    return predict_job(job, executor, destination)
 
 
 def destination_of(job: Job) -> Destination:

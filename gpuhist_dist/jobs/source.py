@@ -18,7 +18,7 @@ from gpuhist_dist.data.files.listing import list_files
 from gpuhist_dist.data.files.plan import PIECE_BYTES, FilePlan, Piece, ReadOptions
 from gpuhist_dist.data.limits import check_width
 from gpuhist_dist.errors import DataError, ParameterError
-from gpuhist_dist.jobs.executor import Executor, Handle
+from gpuhist_dist.executor import Executor, Handle
 from gpuhist_dist.jobs.recipe import Origin, Read, Recipe
 from gpuhist_dist.jobs.spec import Job
 from gpuhist_dist.jobs.survey import Survey, survey_piece

@@ -8,9 +8,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import dask.dataframe  # noqa: F401  (loaded once, before the fork)
 from distributed import Client
 
-import gpuhist_dist.jobs.cluster  # noqa: F401  (loaded once, before the fork)
+import gpuhist_dist.dask.executor  # noqa: F401  (loaded once, before the fork)
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.dask.cluster.tasks import warnings_to
 from gpuhist_dist.errors import GPUHistError, TrainingStopped

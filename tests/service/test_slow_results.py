@@ -4,8 +4,8 @@ import time
 
 from distributed import Client
 
-from gpuhist_dist.jobs.cluster import CHECK_SECONDS, OnCluster
-from gpuhist_dist.monitor import Monitor
+from gpuhist_dist.dask.cluster.calling import CHECK_SECONDS
+from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
 
 
 class SlowToSend:
@@ -16,5 +16,4 @@ class SlowToSend:
 
 def test_a_result_may_take_longer_to_fetch_than_the_wait_between_checks(server):
     with Client(server.scheduler(), set_as_default=False) as client:
-        place = OnCluster(Monitor(), client, None, timeout=60)
-        assert place.run(lambda _: SlowToSend(), [0]) == ["arrived"]
+        assert DaskTaskRunner(client).run(lambda _: SlowToSend(), [0]) == ["arrived"]

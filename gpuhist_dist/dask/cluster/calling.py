@@ -3,11 +3,14 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import hashlib
+import pickle
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Any
 
+import dask.config
 from distributed import Client, Future, get_client, get_worker, secede
 from distributed.utils import thread_state
 
@@ -18,6 +21,8 @@ RANK_TASK = "gpuhist-rank"
 PRIORITY = 1000
 # How soon a request to stop is noticed. Results are never delayed by it.
 CHECK_SECONDS = 0.1
+# Half the size at which Dask warns of a large graph.
+LARGE_BROADCAST_BYTES = 5_000_000
 
 _cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 # A job that asks for some of the workers sets this, and leaves the rest to other such jobs.
@@ -96,6 +101,18 @@ def fetch(client: Client, futures: Sequence[Future]) -> list[Any]:
     finally:  # which also ends an abandoned gather: to cancel it would cancel others that it joined
         for future in futures:
             future.release()
+
+
+def broadcast(client: Client, value: Any) -> Future:
+    """One result for many tasks to depend on, so that Dask sends it to each worker once.
+
+    It is a task's result, since scattered data would be lost with the worker that holds it.
+    """
+    content = pickle.dumps(value)
+    key = f"gpuhist-model-{hashlib.sha256(content).hexdigest()[:32]}"
+    quiet = {"distributed.admin.large-graph-warning-threshold": 2 * len(content)}
+    with dask.config.set(quiet if len(content) > LARGE_BROADCAST_BYTES else {}):
+        return client.submit(pickle.loads, content, key=key)
 
 
 def check_caller(client: Client) -> None:

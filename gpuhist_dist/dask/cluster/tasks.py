@@ -26,6 +26,27 @@ def check_version(clients: str) -> None:
     refuse_other_version(f"worker {get_worker().address}", version.__version__, clients)
 
 
+@contextlib.contextmanager
+def worker_task(client_version: str) -> Iterator[list[str]]:
+    """Refuses another release, and collects the warnings that the task is to return."""
+    check_version(client_version)
+    collected: list[str] = []
+    with warnings_to(collected.append):
+        yield collected
+
+
+class WarnOnce:
+    """Gives workers' warnings at the client, each text once however many tasks report it."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+
+    def __call__(self, text: str, stacklevel: int = 1) -> None:
+        if text not in self._given:
+            self._given.add(text)
+            warnings.warn(text, GPUHistWarning, stacklevel=stacklevel + 1)
+
+
 class _Diverter:
     """Stands in for `warnings.showwarning`. `catch_warnings` would not do: threads share it."""
 

@@ -15,8 +15,8 @@ from gpuhist_dist.data.files import libsvm
 from gpuhist_dist.data.files.kinds import QUANTITIES, Hint
 from gpuhist_dist.data.files.plan import ENTRIES
 from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.executor import Executor
 from gpuhist_dist.jobs import matching
-from gpuhist_dist.jobs.executor import Executor
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination
 from gpuhist_dist.jobs.recipe import Origin, Read, Recipe
@@ -54,7 +54,7 @@ def predict_job(job: PredictJob, place: Executor, destination: Destination) -> O
     if source.sparse:
         matching.check_indices(source, data.width, schema)
     scorer = Scorer(data.recipe, tuple(features), tuple(ids), source.sparse, job.output, ranges)
-    models = [place.share(booster)] * len(data.reads)
+    models = [place.broadcast(booster)] * len(data.reads)
     n_rows = data.n_rows
 
     def tables() -> Iterator[pa.Table]:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from gpuhist_dist.callback import EarlyStopping
 from gpuhist_dist.data.targets import TargetError
 from gpuhist_dist.errors import DataError
+from gpuhist_dist.executor import Executor
 from gpuhist_dist.jobs.cutter import Cutter
-from gpuhist_dist.jobs.executor import Executor
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination
 from gpuhist_dist.jobs.preparation import Prepared, prepare

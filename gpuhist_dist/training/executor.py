@@ -1,0 +1,46 @@
+"""The executor for data in this process."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gpuhist_dist.backend import to_host
+from gpuhist_dist.booster import Booster
+from gpuhist_dist.data.convert.arguments import shard_of
+from gpuhist_dist.data.convert.to_shard import describe, make_shard, merge_schemas
+from gpuhist_dist.executor import Executor, Handle, LocalTaskRunner
+from gpuhist_dist.matrix import DMatrix
+
+
+class LocalExecutor(LocalTaskRunner, Executor):
+    def matrix(self, data: Any, missing: float, enable_categorical: bool, **fields: Any) -> DMatrix:
+        return DMatrix._wrap(shard_of(data, fields, None, missing, enable_categorical, copy=False))
+
+    def matrix_from_batches(self, batches: Sequence[Handle]) -> DMatrix:
+        schema = merge_schemas([describe(batch["data"]) for batch in batches])
+        return DMatrix._wrap(make_shard(batches, schema))
+
+    def train(self, params: Any, dtrain: Any, rounds: int, **options: Any) -> Booster:
+        from gpuhist_dist.training.local import train  # which a prediction job need not load
+
+        return train(params, dtrain, rounds, **options)
+
+    def predict(self, booster: Booster, data: Any, **options: Any) -> Any:
+        return to_host(booster.inplace_predict(data, **options))
+
+    def leaves(self, booster: Booster, data: Any, missing: float, **options: Any) -> Any:
+        return booster.predict(DMatrix(data, missing=missing), pred_leaf=True, **options)
+
+    def summarize_labels(self, function: Callable[[Any], Any], labels: Any) -> list[Any]:
+        return [function(labels)]
+
+    def map_labels(self, function: Callable[[Any], Any], labels: Any) -> Any:
+        import pandas as pd
+
+        mapped = function(labels)
+        return pd.Series(mapped, labels.index) if isinstance(labels, pd.Series) else mapped
+
+    def map_predictions(self, function: Callable[[Any], Any], predictions: Any) -> Any:
+        return function(predictions)
+
+    def compute(self, data: Any) -> Any:
+        return data
