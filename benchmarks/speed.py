@@ -58,7 +58,7 @@ def estimated_mib(params: dict[str, Any], x: Any, y: Any) -> float:
     from gpuhist_dist.backend import open_backend
     from gpuhist_dist.collective.group import SingleRank
     from gpuhist_dist.params import parse_params
-    from gpuhist_dist.tree.plan import make_grower
+    from gpuhist_dist.tree.factory import make_grower
 
     with open_backend() as backend:
         gradients, shard = backend.empty((1, len(y), 2), "float32"), QuantileDMatrix(x, y)._shard

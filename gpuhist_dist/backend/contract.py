@@ -104,7 +104,7 @@ class Kernels(Protocol):
         self, keys: Array, features: range, max_values: int, max_bins: int, edges: Edges, few: Array
     ) -> None: ...
 
-    # tree/commit.cu
+    # tree/expand.cu
 
     def select_best_splits(
         self,
@@ -168,7 +168,7 @@ class Kernels(Protocol):
         self, settings: Array, certainty: Array, pairs: Array, first_row: int, sampled: Array
     ) -> None: ...
 
-    # tree/walk.cu
+    # tree/traverse.cu
 
     def traverse_tree(self, tree: TreeState, source: Page | Rows, out: Array) -> None: ...
 
@@ -186,7 +186,7 @@ class Kernels(Protocol):
 
     def advance_positions(self, tree: TreeState, bits: Array, positions: Array) -> None: ...
 
-    # splits/category_scan.cu
+    # splits/categorical_splits.cu
 
     def scan_categories(
         self,
@@ -199,7 +199,7 @@ class Kernels(Protocol):
         tasks: int,
     ) -> None: ...
 
-    # splits/column_choice.cu
+    # splits/feature_sampling.cu
 
     def allow_features(
         self,
@@ -212,7 +212,7 @@ class Kernels(Protocol):
         tasks: int,
     ) -> None: ...
 
-    # splits/exact_scan.cu
+    # splits/exact_splits.cu
 
     def label_rows(
         self, tree: TreeState, pairs: Array, positions: Array, labels: Array
@@ -228,7 +228,7 @@ class Kernels(Protocol):
         tasks: int,
     ) -> None: ...
 
-    # splits/scan.cu
+    # splits/numeric_splits.cu
 
     def scan_bins(
         self, tree: TreeState, sums: Histograms, edges: Array, found: Array, tasks: int

@@ -37,7 +37,7 @@ def derive_keys(keys: NDArray[Any], counters: NDArray[Any]) -> NDArray[np.uint64
 def keep_lowest(
     allowed: NDArray[np.bool_], keys: NDArray[Any], weights: NDArray[np.float32], wanted: int
 ) -> NDArray[np.bool_]:
-    """For each key, draw `wanted` of its row of allowed features, as column_choice.cu does.
+    """For each key, draw `wanted` of its row of allowed features, as feature_sampling.cu does.
 
     A feature's lot is an exponential number over its weight, so it is lowest in proportion to that.
     """

@@ -23,8 +23,8 @@ from gpuhist_dist.training.custom import CustomMetric, CustomObjective, call_obj
 from gpuhist_dist.training.evaluation import EvaluationSet, initial_margins, start_scores
 from gpuhist_dist.training.progress import Scores, differences
 from gpuhist_dist.training.synchronize import compare_trees
+from gpuhist_dist.tree.factory import make_grower
 from gpuhist_dist.tree.margin_updaters import MarginUpdater
-from gpuhist_dist.tree.plan import make_grower
 
 # What may change between rounds: the grower reads the first kind for each tree, and is built
 # again for the second.

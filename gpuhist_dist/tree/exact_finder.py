@@ -15,10 +15,10 @@ from gpuhist_dist.backend.records import (
 )
 from gpuhist_dist.data.binning.column_stats import ColumnStats
 from gpuhist_dist.data.pieces import Pieces
-from gpuhist_dist.tree.finder import Candidates, Finder
 from gpuhist_dist.tree.schedule import Schedule, Step
+from gpuhist_dist.tree.split_finder import Candidates, Finder
 
-MAX_TASKS = 128  # what a warp of exact_scan.cu has room for
+MAX_TASKS = 128  # what a warp of exact_splits.cu has room for
 BYTES_PER_CHUNK_AND_TASK = 2 * Running.itemsize + Split.itemsize
 # Enough chunks to fill a large GPU, but few enough that joining them stays cheap.
 WANTED_CHUNKS = 8192

@@ -15,13 +15,13 @@ from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.model.tree import Tree
 from gpuhist_dist.params import Params
+from gpuhist_dist.tree.counting_group import Traffic
 from gpuhist_dist.tree.features import FeatureChoice
-from gpuhist_dist.tree.finder import Finder
 from gpuhist_dist.tree.gradients import AllRows, OutputGradients
 from gpuhist_dist.tree.margin_updaters import MarginUpdater, Routing
-from gpuhist_dist.tree.pool import NodePool
+from gpuhist_dist.tree.node_pool import NodePool
 from gpuhist_dist.tree.schedule import Schedule, Step
-from gpuhist_dist.tree.traffic import Traffic
+from gpuhist_dist.tree.split_finder import Finder
 
 Work = Callable[[], None]
 

@@ -22,10 +22,10 @@ from gpuhist_dist.backend.records import (
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import Binned, Pages
 from gpuhist_dist.params import Params
-from gpuhist_dist.tree.finder import Candidates, Finder
 from gpuhist_dist.tree.gradients import AllRows
 from gpuhist_dist.tree.histogram_layout import HistogramLayout
 from gpuhist_dist.tree.schedule import Schedule, Step
+from gpuhist_dist.tree.split_finder import Candidates, Finder
 
 # The root's totals travel ahead of its histogram, which must stay aligned to a cache line.
 HEADER_WORDS = 16

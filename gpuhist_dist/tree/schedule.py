@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpuhist_dist.params import Params
 
 MAX_BUILDS = 1024  # the partition kernel's table of nodes
-# Wider steps speculate more than they save; see commit.cu.
+# Wider steps speculate more than they save; see expand.cu.
 MAX_LEAFWISE_BUILDS = 64
 FIRST_CAPACITY = 1 << 14
 UNLIMITED = 2**30

@@ -9,7 +9,7 @@ from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.data.shard import Shard, SparseBatch, Targets
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.params import parse_params
-from gpuhist_dist.tree.plan import make_grower
+from gpuhist_dist.tree.factory import make_grower
 from tests.conftest import make_backend
 from tests.ranks import on_ranks
 

@@ -49,7 +49,7 @@ def test_only_bins_that_exist_of_sampled_features_are_sent():
 def test_wide_data_is_scattered_in_waves_to_the_same_tree(kind, params, shape, splits, monkeypatch):
     data, params = make_data(columns=26, levels=12, **shape), {"max_depth": DEPTH} | params
     expected = grow(data, params)
-    monkeypatch.setattr("gpuhist_dist.tree.budget.SCATTER_ABOVE_BYTES", 0)
+    monkeypatch.setattr("gpuhist_dist.tree.memory_budget.SCATTER_ABOVE_BYTES", 0)
     monkeypatch.setattr("gpuhist_dist.tree.histogram_layout.MIN_WAVE_BYTES", 1)
     scattered = []
 

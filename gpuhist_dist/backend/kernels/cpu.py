@@ -14,19 +14,19 @@ from gpuhist_dist.backend.kernels.objectives import (
 from gpuhist_dist.backend.kernels.predict import predict_cpu, shap_cpu
 from gpuhist_dist.backend.kernels.ranking import lambdarank_cpu, query_order_cpu, query_scores_cpu
 from gpuhist_dist.backend.kernels.splits import (
-    category_scan_cpu,
-    column_choice_cpu,
-    exact_scan_cpu,
-    scan_cpu,
+    categorical_splits_cpu,
+    exact_splits_cpu,
+    feature_sampling_cpu,
+    numeric_splits_cpu,
 )
 from gpuhist_dist.backend.kernels.survival import aft_cpu, cox_cpu, running_sums_cpu
 from gpuhist_dist.backend.kernels.tree import (
-    commit_cpu,
+    expand_cpu,
     histogram_cpu,
     partition_cpu,
     root_cpu,
     row_sample_cpu,
-    walk_cpu,
+    traverse_cpu,
 )
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
@@ -49,10 +49,10 @@ class CpuKernels(CpuLauncher):
     find_strays = sketch_cpu.find_strays
     divide_keys = sketch_cpu.divide_keys
 
-    select_best_splits = commit_cpu.select_best_splits
-    commit_depthwise = commit_cpu.commit_depthwise
-    commit_leafwise = commit_cpu.commit_leafwise
-    finish_tree = commit_cpu.finish_tree
+    select_best_splits = expand_cpu.select_best_splits
+    commit_depthwise = expand_cpu.commit_depthwise
+    commit_leafwise = expand_cpu.commit_leafwise
+    finish_tree = expand_cpu.finish_tree
     group_wide_columns = histogram_cpu.group_wide_columns
     build_histograms = histogram_cpu.build_histograms
     partition_rows = partition_cpu.partition_rows
@@ -64,16 +64,16 @@ class CpuKernels(CpuLauncher):
     count_magnitudes = row_sample_cpu.count_magnitudes
     find_certainty = row_sample_cpu.find_certainty
     sample_by_gradient = row_sample_cpu.sample_by_gradient
-    traverse_tree = walk_cpu.traverse_tree
-    settle_positions = walk_cpu.settle_positions
-    mark_lefts = walk_cpu.mark_lefts
-    advance_positions = walk_cpu.advance_positions
+    traverse_tree = traverse_cpu.traverse_tree
+    settle_positions = traverse_cpu.settle_positions
+    mark_lefts = traverse_cpu.mark_lefts
+    advance_positions = traverse_cpu.advance_positions
 
-    scan_categories = category_scan_cpu.scan_categories
-    allow_features = column_choice_cpu.allow_features
-    label_rows = exact_scan_cpu.label_rows
-    scan_columns = exact_scan_cpu.scan_columns
-    scan_bins = scan_cpu.scan_bins
+    scan_categories = categorical_splits_cpu.scan_categories
+    allow_features = feature_sampling_cpu.allow_features
+    label_rows = exact_splits_cpu.label_rows
+    scan_columns = exact_splits_cpu.scan_columns
+    scan_bins = numeric_splits_cpu.scan_bins
 
     stack_gaps = expectile_cpu.stack_gaps
     chain_gradients = expectile_cpu.chain_gradients

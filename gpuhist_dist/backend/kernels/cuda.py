@@ -18,19 +18,19 @@ from gpuhist_dist.backend.kernels.ranking import (
     query_scores_cuda,
 )
 from gpuhist_dist.backend.kernels.splits import (
-    category_scan_cuda,
-    column_choice_cuda,
-    exact_scan_cuda,
-    scan_cuda,
+    categorical_splits_cuda,
+    exact_splits_cuda,
+    feature_sampling_cuda,
+    numeric_splits_cuda,
 )
 from gpuhist_dist.backend.kernels.survival import aft_cuda, cox_cuda, running_sums_cuda
 from gpuhist_dist.backend.kernels.tree import (
-    commit_cuda,
+    expand_cuda,
     histogram_cuda,
     partition_cuda,
     root_cuda,
     row_sample_cuda,
-    walk_cuda,
+    traverse_cuda,
 )
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
@@ -53,10 +53,10 @@ class CudaKernels(CudaLauncher):
     find_strays = sketch_cuda.find_strays
     divide_keys = sketch_cuda.divide_keys
 
-    select_best_splits = commit_cuda.select_best_splits
-    commit_depthwise = commit_cuda.commit_depthwise
-    commit_leafwise = commit_cuda.commit_leafwise
-    finish_tree = commit_cuda.finish_tree
+    select_best_splits = expand_cuda.select_best_splits
+    commit_depthwise = expand_cuda.commit_depthwise
+    commit_leafwise = expand_cuda.commit_leafwise
+    finish_tree = expand_cuda.finish_tree
     group_wide_columns = histogram_cuda.group_wide_columns
     build_histograms = histogram_cuda.build_histograms
     partition_rows = partition_cuda.partition_rows
@@ -68,16 +68,16 @@ class CudaKernels(CudaLauncher):
     count_magnitudes = row_sample_cuda.count_magnitudes
     find_certainty = row_sample_cuda.find_certainty
     sample_by_gradient = row_sample_cuda.sample_by_gradient
-    traverse_tree = walk_cuda.traverse_tree
-    settle_positions = walk_cuda.settle_positions
-    mark_lefts = walk_cuda.mark_lefts
-    advance_positions = walk_cuda.advance_positions
+    traverse_tree = traverse_cuda.traverse_tree
+    settle_positions = traverse_cuda.settle_positions
+    mark_lefts = traverse_cuda.mark_lefts
+    advance_positions = traverse_cuda.advance_positions
 
-    scan_categories = category_scan_cuda.scan_categories
-    allow_features = column_choice_cuda.allow_features
-    label_rows = exact_scan_cuda.label_rows
-    scan_columns = exact_scan_cuda.scan_columns
-    scan_bins = scan_cuda.scan_bins
+    scan_categories = categorical_splits_cuda.scan_categories
+    allow_features = feature_sampling_cuda.allow_features
+    label_rows = exact_splits_cuda.label_rows
+    scan_columns = exact_splits_cuda.scan_columns
+    scan_bins = numeric_splits_cuda.scan_bins
 
     stack_gaps = expectile_cuda.stack_gaps
     chain_gradients = expectile_cuda.chain_gradients

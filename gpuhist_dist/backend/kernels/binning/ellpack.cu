@@ -1,5 +1,5 @@
 // Turning raw rows into pages of bins, and back.
-#include "common/cells.cuh"
+#include "common/lookup.cuh"
 
 DEVICE int bin_of(const Edges& edges, int feature, float value) {
   if (value != value) return WIDE_MISSING;

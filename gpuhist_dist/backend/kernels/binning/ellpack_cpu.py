@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.cells_cpu import bin_at, group_width, narrow_index
+from gpuhist_dist.backend.kernels.common.lookup_cpu import bin_at, group_width, narrow_index
 from gpuhist_dist.backend.records import (
     GROUP_LANES,
     NARROW_MISSING,

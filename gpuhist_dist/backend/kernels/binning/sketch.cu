@@ -1,7 +1,7 @@
 // Finding cuts: survey the columns, draw a sample of cells, and divide the sorted sample.
 // A cell's key is its feature, then the rank of its value.
-#include "common/cells.cuh"
-#include "common/counter.cuh"
+#include "common/lookup.cuh"
+#include "common/random.cuh"
 
 DEVICE i64 whole_weight(const float* weights, i64 row, double scale) {
   return weights ? __double2ll_rn(weights[row] * scale) : 0;

@@ -3,14 +3,14 @@
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.cells_cpu import row_cell, row_length
 from gpuhist_dist.backend.kernels.common.common_cpu import (
     FLOAT_MAX,
     float_rank,
     last_at_most,
     rank_float,
 )
-from gpuhist_dist.backend.kernels.common.counter_cpu import uniform
+from gpuhist_dist.backend.kernels.common.lookup_cpu import row_cell, row_length
+from gpuhist_dist.backend.kernels.common.random_cpu import uniform
 from gpuhist_dist.backend.records import WIDE_MISSING, Edges, Rows
 from gpuhist_dist.backend.runtime.cpu.intrinsics import fetch_add
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f64, helper, i64

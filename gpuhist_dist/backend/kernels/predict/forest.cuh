@@ -1,5 +1,5 @@
 // Nodes as predict/forest.py packs them.
-#include "common/cells.cuh"
+#include "common/lookup.cuh"
 
 #ifndef WIDE
 #define WIDE 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.cells_cpu import value_at
+from gpuhist_dist.backend.kernels.common.lookup_cpu import value_at
 from gpuhist_dist.backend.kernels.predict.forest_cpu import goes_right, node_at
 from gpuhist_dist.backend.packed import PackedCovers, PackedForest
 from gpuhist_dist.backend.records import Rows

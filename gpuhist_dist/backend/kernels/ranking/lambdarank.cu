@@ -1,6 +1,6 @@
 // LambdaRank: each pair of a query's rows with different labels pulls their scores apart, as hard
 // as swapping them would change the metric. Pulls are summed as integers, and so in any order.
-#include "common/counter.cuh"
+#include "common/random.cuh"
 #include "common/elementary.cuh"
 
 #ifndef SWAP_WEIGHT

@@ -3,7 +3,6 @@
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.counter_cpu import derive
 from gpuhist_dist.backend.kernels.common.elementary_cpu import (
     ONE,
     TWO,
@@ -13,6 +12,7 @@ from gpuhist_dist.backend.kernels.common.elementary_cpu import (
     sigmoid32,
     softplus32,
 )
+from gpuhist_dist.backend.kernels.common.random_cpu import derive
 from gpuhist_dist.backend.pairing import Pairing
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64, jit
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher, even_ranges

@@ -2,9 +2,9 @@
 //
 // The blocks are persistent. They divide the step's rows among themselves from counts in device
 // memory, sum into 32-bit shared cells, and carry the rare overflow to the 64-bit global sums.
-#include "common/cells.cuh"
+#include "common/lookup.cuh"
 #include "splits/gain.cuh"
-#include "tree/segments.cuh"
+#include "tree/row_ranges.cuh"
 
 #ifndef TABLES
 #define TABLES 2

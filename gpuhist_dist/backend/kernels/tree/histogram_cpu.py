@@ -6,9 +6,9 @@ import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.contract import WideGroups
-from gpuhist_dist.backend.kernels.common.cells_cpu import group_width
+from gpuhist_dist.backend.kernels.common.lookup_cpu import group_width
 from gpuhist_dist.backend.kernels.splits.gain_cpu import Record, fixed_point
-from gpuhist_dist.backend.kernels.tree.segments_cpu import count_rows, rows_of
+from gpuhist_dist.backend.kernels.tree.row_ranges_cpu import count_rows, rows_of
 from gpuhist_dist.backend.records import (
     GROUP_LANES,
     WIDE_MISSING,

@@ -2,8 +2,8 @@
 //
 // Integer sums ignore order, so the partition need not be stable: tiles claim space from both ends
 // of the parent's segment.
-#include "common/cells.cuh"
-#include "tree/segments.cuh"
+#include "common/lookup.cuh"
+#include "tree/row_ranges.cuh"
 
 constexpr int THREADS = 256, WARPS = THREADS / 32, EACH = 16, TILE = THREADS * EACH, MAX_ROUTED = 1024;
 static_assert(TILE == PARTITION_TILE, "the host sizes buffers and grids by it");
@@ -104,7 +104,7 @@ constexpr int NEXT_TILE = 1, BLOCKS_DONE = 2;  // spare words of the first curso
 // are read straight through, and only the rows whose histograms are built need a list.
 KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
   // By a row's task in the step before: the column to read, and a byte each for which children are
-  // built, the left child's task, and the limit and turn that `stage` in walk.cu explains.
+  // built, the left child's task, and the limit and turn that `stage` in traverse.cu explains.
   __shared__ int places[IN_A_LEAF + 1];
   __shared__ u32 tests[IN_A_LEAF + 1];
   // A warp's listed rows: the task, the rank among the warp's rows of that task, and the offset.

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.cells_cpu import goes_left, group_width, narrow_index
-from gpuhist_dist.backend.kernels.tree.segments_cpu import count_rows, rows_of
+from gpuhist_dist.backend.kernels.common.lookup_cpu import goes_left, group_width, narrow_index
+from gpuhist_dist.backend.kernels.tree.row_ranges_cpu import count_rows, rows_of
 from gpuhist_dist.backend.records import NARROW_MISSING, Page, RowLists, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import fetch_add, load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, i64

@@ -1,5 +1,5 @@
 // Row sampling. A row that is left out gets a gradient and hessian of zero, and is never listed.
-#include "common/counter.cuh"
+#include "common/random.cuh"
 #include "records.cuh"
 
 // In double, where the squares cannot overflow.

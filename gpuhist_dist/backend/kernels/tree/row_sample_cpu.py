@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.counter_cpu import uniform
+from gpuhist_dist.backend.kernels.common.random_cpu import uniform
 from gpuhist_dist.backend.records import MAGNITUDE_BUCKETS
 from gpuhist_dist.backend.runtime.cpu.jit import bare, bits_float, f32, f64, float_bits, helper, u32
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher

@@ -6,7 +6,7 @@
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.cells_cpu import goes_left, group_width, narrow_index
+from gpuhist_dist.backend.kernels.common.lookup_cpu import goes_left, group_width, narrow_index
 from gpuhist_dist.backend.records import KEPT, NARROW_MISSING, Page, Rows, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64

@@ -1,4 +1,4 @@
-"""Launches category_scan.cu."""
+"""Launches categorical_splits.cu."""
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import Histograms, TreeState
@@ -19,4 +19,4 @@ def scan_categories(
     shared_keys = min(most, (gpu.shared_bytes - 1024) // 8)
     args = tree, sums, onehot_below, listed_below, shared_keys, sorted_keys, found
     grid, block = (sums.n_columns, tasks), min(1024, max(32, most // 128 * 32))
-    gpu.launch("category_scan.scan_categories", grid, block, *args, shared=8 * shared_keys)
+    gpu.launch("categorical_splits.scan_categories", grid, block, *args, shared=8 * shared_keys)

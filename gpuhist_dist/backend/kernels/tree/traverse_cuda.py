@@ -1,4 +1,4 @@
-"""Launches walk.cu."""
+"""Launches traverse.cu."""
 
 import numpy as np
 
@@ -12,18 +12,18 @@ STAGED = 8192
 def traverse_tree(gpu: CudaLauncher, tree: TreeState, source: Page | Rows, out: Array) -> None:
     args = tree, source, *_outputs(out)
     if isinstance(source, Rows):
-        gpu.launch("walk.walk_rows", gpu.grid(len(out)), 256, *args)
+        gpu.launch("traverse.walk_rows", gpu.grid(len(out)), 256, *args)
         return
     shared, rows_bytes = 8 * min(tree.capacity, STAGED), 512 * source.n_lanes
     copies = 32 < source.n_lanes <= 128 and shared + rows_bytes <= gpu.shared_bytes
     # Each block stages the tree first, so a short page or a large tree is better off with few.
     grid = min(-(-len(out) // 1024), (3 if shared > 8192 or copies else 12) * gpu.multiprocessors)
-    gpu.launch("walk.walk_page", grid, 512, *args, copies, shared=shared + copies * rows_bytes)
+    gpu.launch("traverse.walk_page", grid, 512, *args, copies, shared=shared + copies * rows_bytes)
 
 
 def settle_positions(gpu: CudaLauncher, tree: TreeState, positions: Array, out: Array) -> None:
     args = tree, positions, len(out), *_outputs(out)
-    gpu.launch("walk.settle_positions", gpu.grid(len(out)), 256, *args)
+    gpu.launch("traverse.settle_positions", gpu.grid(len(out)), 256, *args)
 
 
 def mark_lefts(
@@ -35,14 +35,14 @@ def mark_lefts(
     positions: Array,
     bits: Array,
 ) -> None:
-    kernel = "walk.mark_page" if isinstance(source, Page) else "walk.mark_rows"
+    kernel = "traverse.mark_page" if isinstance(source, Page) else "traverse.mark_rows"
     args = tree, source, first_row, features.start, len(features), positions, bits
     gpu.launch(kernel, gpu.grid(source.n_rows), 256, *args)
 
 
 def advance_positions(gpu: CudaLauncher, tree: TreeState, bits: Array, positions: Array) -> None:
     args = tree, bits, positions, len(positions)
-    gpu.launch("walk.advance_positions", gpu.grid(len(positions)), 256, *args)
+    gpu.launch("traverse.advance_positions", gpu.grid(len(positions)), 256, *args)
 
 
 def _outputs(out: Array) -> tuple[Array | None, Array | None]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.splits.gain_cpu import clear_split, may_use, offer, split_gain
-from gpuhist_dist.backend.kernels.splits.task_bins_cpu import fetch_bins
+from gpuhist_dist.backend.kernels.splits.node_histogram_cpu import fetch_bins
 from gpuhist_dist.backend.records import WIDE_MISSING, Histograms, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load
 from gpuhist_dist.backend.runtime.cpu.jit import bare, i64

@@ -16,9 +16,8 @@ from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree import exact_finder
 from gpuhist_dist.tree.approx import Rebinner
-from gpuhist_dist.tree.budget import estimate_peak, fit_exact, fit_histograms, scanning_parts
+from gpuhist_dist.tree.counting_group import Traffic
 from gpuhist_dist.tree.features import FeatureChoice
-from gpuhist_dist.tree.finder import Finder
 from gpuhist_dist.tree.gradients import AllRows, GradientSample, OutputGradients, UniformSample
 from gpuhist_dist.tree.grower import Grower
 from gpuhist_dist.tree.histogram_finder import HistogramFinder
@@ -32,9 +31,10 @@ from gpuhist_dist.tree.margin_updaters import (
     from_pages,
     from_pieces,
 )
-from gpuhist_dist.tree.pool import NodePool
+from gpuhist_dist.tree.memory_budget import estimate_peak, fit_exact, fit_histograms, scanning_parts
+from gpuhist_dist.tree.node_pool import NodePool
 from gpuhist_dist.tree.schedule import Schedule, Shape
-from gpuhist_dist.tree.traffic import Traffic
+from gpuhist_dist.tree.split_finder import Finder
 
 # Steps between two looks at the "done" flag. An idle step in a graph costs less than a look.
 STEPS_IN_A_BLOCK = 3

@@ -5,7 +5,7 @@ import numpy as np
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX, float_rank
 from gpuhist_dist.backend.kernels.splits.gain_cpu import leaf_weight, may_use, split_gain
-from gpuhist_dist.backend.kernels.splits.task_bins_cpu import fetch_bins
+from gpuhist_dist.backend.kernels.splits.node_histogram_cpu import fetch_bins
 from gpuhist_dist.backend.records import Histograms, TreeState
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher

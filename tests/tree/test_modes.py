@@ -46,7 +46,7 @@ def test_the_pool_of_nodes_grows_alike_everywhere(kind, more, monkeypatch):
     expected = grow(data, params)
     assert len(expected.trees[0].left) > capacity
     np.testing.assert_array_equal(predict(expected.trees, data.x[-200:]), expected.margins[-200:])
-    monkeypatch.setattr("gpuhist_dist.tree.pool.FIRST_CAPACITY", capacity)
+    monkeypatch.setattr("gpuhist_dist.tree.node_pool.FIRST_CAPACITY", capacity)
     monkeypatch.setattr("gpuhist_dist.tree.schedule.FIRST_CAPACITY", capacity)
     splits = (3000,) if kind == "cpu" else ()
     assert grow(data, params | more, kind, splits=splits).as_bytes() == expected.as_bytes()
@@ -176,6 +176,6 @@ def test_verbosity_2_reports_time_traffic_and_memory(device, method, capsys):
 
 
 def test_more_rows_than_the_sums_can_hold_are_refused(monkeypatch):
-    monkeypatch.setattr("gpuhist_dist.tree.plan.MAX_ROWS", 9)
+    monkeypatch.setattr("gpuhist_dist.tree.factory.MAX_ROWS", 9)
     with pytest.raises(ValueError, match="the data has 10 rows; the limit is 9"):
         gh.train({}, gh.DMatrix(np.eye(10), np.arange(10)), 1)

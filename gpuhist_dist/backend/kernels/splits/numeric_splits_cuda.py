@@ -1,4 +1,4 @@
-"""Launches scan.cu."""
+"""Launches numeric_splits.cu."""
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import Histograms, TreeState
@@ -9,4 +9,4 @@ def scan_bins(
     gpu: CudaLauncher, tree: TreeState, sums: Histograms, edges: Array, found: Array, tasks: int
 ) -> None:
     grid = -(-sums.n_columns // 2), -(-tasks // 2)
-    gpu.launch("scan.scan_bins", grid, 128, tree, sums, edges, found)
+    gpu.launch("numeric_splits.scan_bins", grid, 128, tree, sums, edges, found)

@@ -1,6 +1,6 @@
 // The best threshold of each numeric column for each task: subtraction, caching, prefix sums and
 // the arg-max in one pass. A warp has one column, and a lane a few adjacent bins at a time.
-#include "splits/task_bins.cuh"
+#include "splits/node_histogram.cuh"
 
 constexpr int EACH = 2;  // one 32-byte sector
 

@@ -1,5 +1,5 @@
 // Takes rows, in their own order, through the tree that was just grown.
-#include "common/cells.cuh"
+#include "common/lookup.cuh"
 
 constexpr int STAGED = 8192, STOP = 0;
 

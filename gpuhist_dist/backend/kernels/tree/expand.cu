@@ -1,6 +1,6 @@
 // The end of a step: each task's best split goes into its node, and the growth policy chooses the
 // nodes to split next, which makes the next step's work. All but `select_best_splits` run as one block.
-#include "common/counter.cuh"
+#include "common/random.cuh"
 #include "splits/gain.cuh"
 
 // found: [task][n_found]. Writes this rank's best, and zeros in the other ranks' places.

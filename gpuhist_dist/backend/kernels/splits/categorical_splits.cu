@@ -1,6 +1,6 @@
 // The best set of categories of each categorical column for each task. A block sorts the categories
 // that the node holds by leaf weight; the set that goes right is one of them, or a run from either end.
-#include "splits/task_bins.cuh"
+#include "splits/node_histogram.cuh"
 
 // A bitonic network whose every step is ascending, so it needs no padding to a power of two.
 DEVICE void sort_keys(i64* keys, int count) {

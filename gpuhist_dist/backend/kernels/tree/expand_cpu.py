@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX
-from gpuhist_dist.backend.kernels.common.counter_cpu import derive
+from gpuhist_dist.backend.kernels.common.random_cpu import derive
 from gpuhist_dist.backend.kernels.splits.gain_cpu import Record, beats, leaf_weight, set_sums
 from gpuhist_dist.backend.records import ACCEPTED, KEPT, OPEN, Proposals, TreeState
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, f64, float_bits, helper, i64

@@ -1,4 +1,4 @@
-"""Launches column_choice.cu."""
+"""Launches feature_sampling.cu."""
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import TreeState
@@ -17,4 +17,4 @@ def allow_features(
 ) -> None:
     block = min(256, -(-tree.n_features // 32) * 32)
     args = tree, in_tree, weights, per_level, per_node, members, len(members)
-    gpu.launch("column_choice.allow_features", tasks, block, *args)
+    gpu.launch("feature_sampling.allow_features", tasks, block, *args)

@@ -1,6 +1,6 @@
 // Which features each task may split on: the tree's, sampled again by level and by node, less
 // those that interaction constraints keep off the node's path. A block has one task.
-#include "common/counter.cuh"
+#include "common/random.cuh"
 #include "records.cuh"
 
 constexpr i64 NEVER = 0x7f800000ll << 24;  // the lot of a feature of weight zero

@@ -1,4 +1,4 @@
-"""Launches commit.cu."""
+"""Launches expand.cu."""
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import Proposals, TreeState
@@ -17,18 +17,18 @@ def select_best_splits(
     tasks = len(proposals.splits) // proposals.ranks
     block = 32 if max(n_found, tree.category_words) <= 64 else 256
     args = tree, found, n_found, sorted_keys, keys_per_task, proposals
-    gpu.launch("commit.select_best_splits", tasks, block, *args)
+    gpu.launch("expand.select_best_splits", tasks, block, *args)
 
 
 def commit_depthwise(gpu: CudaLauncher, tree: TreeState, proposals: Proposals, width: int) -> None:
     tasks = len(proposals.splits) // proposals.ranks
-    gpu.launch("commit.commit_depthwise", 1, min(512, -(-tasks // 32) * 32), tree, proposals, width)
+    gpu.launch("expand.commit_depthwise", 1, min(512, -(-tasks // 32) * 32), tree, proposals, width)
 
 
 def commit_leafwise(gpu: CudaLauncher, tree: TreeState, proposals: Proposals, width: int) -> None:
     block = min(512, -(-tree.max_leaves // 16) * 32)
-    gpu.launch("commit.commit_leafwise", 1, block, tree, proposals, width)
+    gpu.launch("expand.commit_leafwise", 1, block, tree, proposals, width)
 
 
 def finish_tree(gpu: CudaLauncher, tree: TreeState) -> None:
-    gpu.launch("commit.finish_tree", 1, min(1024, -(-tree.capacity // 32) * 32), tree)
+    gpu.launch("expand.finish_tree", 1, min(1024, -(-tree.capacity // 32) * 32), tree)
