@@ -10,12 +10,12 @@ from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.packed import PackedCovers, PackedForest
 from gpuhist_dist.backend.pairing import Pairing
 from gpuhist_dist.backend.records import (
+    BestSplits,
     Edges,
     Histograms,
     Page,
-    Proposals,
+    RawRows,
     RowLists,
-    Rows,
     SortedColumns,
     TreeState,
 )
@@ -51,11 +51,11 @@ class Kernels(Protocol):
     # binning/ellpack.cu
 
     def fill_dense(
-        self, rows: Rows, edges: Edges, feature_at: Array, page: Page, first_row: int
+        self, rows: RawRows, edges: Edges, feature_at: Array, page: Page, first_row: int
     ) -> None: ...
 
     def fill_sparse(
-        self, rows: Rows, edges: Edges, page: Page, first_row: int, first_value: int
+        self, rows: RawRows, edges: Edges, page: Page, first_row: int, first_value: int
     ) -> None: ...
 
     def copy_by_column(self, page: Page) -> None: ...
@@ -68,7 +68,7 @@ class Kernels(Protocol):
 
     def summarise_columns(
         self,
-        rows: Rows,
+        rows: RawRows,
         first_row: int,
         weights: Array | None,
         weight_scale: float,
@@ -76,9 +76,9 @@ class Kernels(Protocol):
         totals: Array,
     ) -> None: ...
 
-    def draw_cells(
+    def sample_values(
         self,
-        rows: Rows,
+        rows: RawRows,
         first_row: int,
         weights: Array | None,
         weight_scale: float,
@@ -90,18 +90,24 @@ class Kernels(Protocol):
         count: Array,
     ) -> None: ...
 
-    def find_strays(
+    def find_unseen_values(
         self,
-        rows: Rows,
+        rows: RawRows,
         weights: Array | None,
         edges: Edges,
-        doubted: Array,
+        checked: Array,
         keys: Array,
         count: Array,
     ) -> None: ...
 
-    def divide_keys(
-        self, keys: Array, features: range, max_values: int, max_bins: int, edges: Edges, few: Array
+    def choose_edges(
+        self,
+        keys: Array,
+        features: range,
+        max_values: int,
+        max_bins: int,
+        edges: Edges,
+        all_distinct_fit: Array,
     ) -> None: ...
 
     # tree/expand.cu
@@ -109,16 +115,20 @@ class Kernels(Protocol):
     def select_best_splits(
         self,
         tree: TreeState,
-        found: Array,
-        n_found: int,
+        candidates: Array,
+        n_candidates: int,
         sorted_keys: Array,
-        keys_per_task: int,
-        proposals: Proposals,
+        keys_per_item: int,
+        best_splits: BestSplits,
     ) -> None: ...
 
-    def commit_depthwise(self, tree: TreeState, proposals: Proposals, width: int) -> None: ...
+    def expand_depthwise(
+        self, tree: TreeState, best_splits: BestSplits, max_builds: int
+    ) -> None: ...
 
-    def commit_leafwise(self, tree: TreeState, proposals: Proposals, width: int) -> None: ...
+    def expand_leafwise(
+        self, tree: TreeState, best_splits: BestSplits, max_builds: int
+    ) -> None: ...
 
     def finish_tree(self, tree: TreeState) -> None: ...
 
@@ -131,53 +141,53 @@ class Kernels(Protocol):
         tree: TreeState,
         page: Page,
         lists: RowLists,
-        pairs: Array,
-        sums: Histograms,
+        gpairs: Array,
+        hist: Histograms,
         wide: WideGroups,
     ) -> None: ...
 
     # tree/partition.cu
 
     def partition_rows(
-        self, tree: TreeState, page: Page, lists: RowLists, positions: Array | None, width: int
+        self, tree: TreeState, page: Page, lists: RowLists, positions: Array | None, max_builds: int
     ) -> None: ...
 
     # tree/root.cu
 
-    def count_exponents(self, pairs: Array, counts: Array) -> None: ...
+    def count_exponents(self, gpairs: Array, counts: Array) -> None: ...
 
     def begin_tree(self, tree: TreeState, counts: Array) -> None: ...
 
-    def list_root(
-        self, tree: TreeState, pairs: Array, lists: RowLists, totals: Array | None
+    def list_root_rows(
+        self, tree: TreeState, gpairs: Array, lists: RowLists, totals: Array | None
     ) -> None: ...
 
-    def plant_root(self, tree: TreeState, totals: Array) -> None: ...
+    def set_root_sums(self, tree: TreeState, totals: Array) -> None: ...
 
     # tree/row_sample.cu
 
     def sample_uniformly(
-        self, settings: Array, pairs: Array, first_row: int, sampled: Array
+        self, params: Array, gpairs: Array, first_row: int, sampled: Array
     ) -> None: ...
 
-    def count_magnitudes(self, pairs: Array, counts: Array) -> None: ...
+    def count_magnitudes(self, gpairs: Array, counts: Array) -> None: ...
 
-    def find_certainty(self, settings: Array, counts: Array, certainty: Array) -> None: ...
+    def find_keep_threshold(self, params: Array, counts: Array, threshold: Array) -> None: ...
 
     def sample_by_gradient(
-        self, settings: Array, certainty: Array, pairs: Array, first_row: int, sampled: Array
+        self, params: Array, threshold: Array, gpairs: Array, first_row: int, sampled: Array
     ) -> None: ...
 
     # tree/traverse.cu
 
-    def traverse_tree(self, tree: TreeState, source: Page | Rows, out: Array) -> None: ...
+    def traverse_tree(self, tree: TreeState, source: Page | RawRows, out: Array) -> None: ...
 
-    def settle_positions(self, tree: TreeState, positions: Array, out: Array) -> None: ...
+    def resolve_leaves(self, tree: TreeState, positions: Array, out: Array) -> None: ...
 
-    def mark_lefts(
+    def mark_left_rows(
         self,
         tree: TreeState,
-        source: Page | Rows,
+        source: Page | RawRows,
         first_row: int,
         features: range,
         positions: Array,
@@ -188,20 +198,20 @@ class Kernels(Protocol):
 
     # splits/categorical_splits.cu
 
-    def scan_categories(
+    def evaluate_categorical(
         self,
         tree: TreeState,
-        sums: Histograms,
+        hist: Histograms,
         onehot_below: int,
         listed_below: int,
         sorted_keys: Array,
-        found: Array,
-        tasks: int,
+        candidates: Array,
+        max_frontier: int,
     ) -> None: ...
 
     # splits/feature_sampling.cu
 
-    def allow_features(
+    def select_features(
         self,
         tree: TreeState,
         in_tree: Array,
@@ -209,29 +219,29 @@ class Kernels(Protocol):
         per_level: int,
         per_node: int,
         members: Array,
-        tasks: int,
+        max_frontier: int,
     ) -> None: ...
 
     # splits/exact_splits.cu
 
-    def label_rows(
-        self, tree: TreeState, pairs: Array, positions: Array, labels: Array
+    def pack_row_states(
+        self, tree: TreeState, gpairs: Array, positions: Array, row_states: Array
     ) -> None: ...
 
-    def scan_columns(
+    def evaluate_exact(
         self,
         tree: TreeState,
         columns: SortedColumns,
-        labels: Array,
+        row_states: Array,
         in_tree: Array,
-        found: Array,
-        tasks: int,
+        candidates: Array,
+        max_frontier: int,
     ) -> None: ...
 
     # splits/numeric_splits.cu
 
-    def scan_bins(
-        self, tree: TreeState, sums: Histograms, edges: Array, found: Array, tasks: int
+    def evaluate_numeric(
+        self, tree: TreeState, hist: Histograms, edges: Array, candidates: Array, max_frontier: int
     ) -> None: ...
 
     # objectives/expectile.cu
@@ -480,17 +490,19 @@ class Kernels(Protocol):
 
     # predict/predict.cu
 
-    def add_margins(self, rows: Rows, forest: PackedForest, margins: Array, first_row: int) -> None:
+    def add_margins(
+        self, rows: RawRows, forest: PackedForest, margins: Array, first_row: int
+    ) -> None:
         """Add each output's trees, in order, to contiguous margins [outputs, rows] from
         `first_row`.
         """
 
-    def find_leaves(self, rows: Rows, forest: PackedForest, leaves: Array) -> None:
+    def find_leaves(self, rows: RawRows, forest: PackedForest, leaves: Array) -> None:
         """Fill float32 [rows, trees] with the number of the node that each row ends in."""
 
     # predict/shap.cu
 
-    def gather_columns(self, rows: Rows, forest: PackedForest, values: Array) -> None:
+    def gather_columns(self, rows: RawRows, forest: PackedForest, values: Array) -> None:
         """Fill float32 [slots, rows] with the columns that the forest tests."""
 
     def add_shap(

@@ -34,7 +34,7 @@ def derive_keys(keys: NDArray[Any], counters: NDArray[Any]) -> NDArray[np.uint64
     return _derive(keys.astype(np.uint64), counters.astype(np.uint64))
 
 
-def keep_lowest(
+def sample_features(
     allowed: NDArray[np.bool_], keys: NDArray[Any], weights: NDArray[np.float32], wanted: int
 ) -> NDArray[np.bool_]:
     """For each key, draw `wanted` of its row of allowed features, as feature_sampling.cu does.
@@ -48,7 +48,7 @@ def keep_lowest(
     part = (steps & 0x7FFFFF).astype(np.float32) * 2.0**-23
     exponential = (steps >> 23).astype(np.float32) + part * (0.7 + 0.3 * part)
     with np.errstate(divide="ignore", over="ignore"):
-        lots = (exponential / weights).view(np.int32).astype(np.int64) << 24 | features
-    lots[~allowed] = NEVER
-    last = np.partition(lots, wanted - 1, axis=1)[:, wanted - 1 : wanted]
-    return (lots <= last) & (lots < NEVER)
+        draw_keys = (exponential / weights).view(np.int32).astype(np.int64) << 24 | features
+    draw_keys[~allowed] = NEVER
+    last = np.partition(draw_keys, wanted - 1, axis=1)[:, wanted - 1 : wanted]
+    return (draw_keys <= last) & (draw_keys < NEVER)

@@ -49,7 +49,7 @@ ScaledParams = _record(
 )  # fmt: skip
 
 TreeCounters = _record(
-    n_nodes=int32, n_leaves=int32, n_routed=int32, n_builds=int32, n_tasks=int32, n_free=int32,
+    n_nodes=int32, n_leaves=int32, n_to_partition=int32, n_builds=int32, n_frontier=int32, n_free=int32,
     cursor=int32,  # depth-wise: the first node not yet considered. Leaf-wise: the heap's size
     done=int32,
 )  # fmt: skip
@@ -64,14 +64,14 @@ Node = _record(
     value=float32, cover=float32,  # set when the tree is finished
     parent=int32, depth=int32, state=int32,
     slot=int32,  # where its histogram is cached, or -1
-    task=int32, priority=int32,
+    item=int32, priority=int32,
     key=int64,  # a hash of the path from the root
     g=int64, h=int64, left_g=int64, left_h=int64,
 )  # fmt: skip
 
 # A node whose best split this step finds. Its histogram is build number `build`, or, where
 # `subtract_from` is a cache slot, what that leaves of its parent's.
-NodeToEvaluate = _record(node=int32, build=int32, subtract_from=int32, keep_in=int32)
+NodeToEvaluate = _record(node=int32, build=int32, subtract_from=int32, cache_slot=int32)
 
 Split = _record(
     left_g=int64, left_h=int64,
@@ -82,7 +82,7 @@ Split = _record(
 )  # fmt: skip
 
 # A node's rows in a page's list. A left child's run from `anchor`, a right child's end there.
-Segment = _record(anchor=int32, count=int32)
+RowRange = _record(anchor=int32, count=int32)
 
 # A column of a page, as the current tree uses it.
 Column = _record(
@@ -95,11 +95,11 @@ Column = _record(
 )  # fmt: skip
 
 # The exact method's pieces of sorted columns, and a node's sums up to a point in one.
-Chunk = _record(begin=int64, count=int32, feature=int32, first_chunk=int32, last_chunk=int32)
-Running = _record(g=int64, h=int64, last_rank=int64)
+ColumnChunk = _record(begin=int64, count=int32, feature=int32, first_chunk=int32, last_chunk=int32)
+PrefixSums = _record(g=int64, h=int64, last_value=int64)
 
 
-class Rows(NamedTuple):
+class RawRows(NamedTuple):
     """Raw values: CSR if `sparse`, else a strided matrix with NaN for missing."""
 
     values: Annotated[Array, float32]
@@ -113,14 +113,14 @@ class Rows(NamedTuple):
 
 
 class Page(NamedTuple):
-    """Bins of consecutive rows. `place` gives each feature's lane, or n_lanes + its wide column."""
+    """Bins of consecutive rows. `column_index` gives each feature's lane, or n_lanes + its wide column."""
 
     narrow: Annotated[Array, uint8]  # [group][row][lane]
     by_column: Annotated[Array, uint8]  # [lane][row]: the first n_copied again, for routing
     wide: Annotated[Array, uint16]  # [row][column], or the bins of a sparse page
     row_start: Annotated[Array, int64]
     features: Annotated[Array, int32]
-    place: Annotated[Array, int32]
+    column_of: Annotated[Array, int32]
     n_rows: int
     n_lanes: int
     n_copied: int
@@ -139,14 +139,14 @@ class Edges(NamedTuple):
 class TreeState(NamedTuple):
     """A tree in the making, with the work of its current step."""
 
-    settings: Annotated[Array, TreeParams]
-    rules: Annotated[Array, ScaledParams]
-    progress: Annotated[Array, TreeCounters]
+    params: Annotated[Array, TreeParams]
+    scaled: Annotated[Array, ScaledParams]
+    counters: Annotated[Array, TreeCounters]
     nodes: Annotated[Array, Node]
     categories: Annotated[Array, uint32]  # [node][word]: a bit for each category that goes right
-    routed: Annotated[Array, int32]  # nodes whose rows move to their children
+    to_partition: Annotated[Array, int32]  # nodes whose rows move to their children
     builds: Annotated[Array, int32]  # nodes whose histograms are built from rows
-    tasks: Annotated[Array, NodeToEvaluate]
+    frontier: Annotated[Array, NodeToEvaluate]
     free_slots: Annotated[Array, int32]
     heap: Annotated[Array, int64]
     monotone: Annotated[Array, int32]  # by feature
@@ -158,7 +158,7 @@ class TreeState(NamedTuple):
     max_depth: int
     max_leaves: int
     constrained: int  # whether any feature is monotone
-    prunes_late: int  # whether gamma prunes the finished tree rather than stops its growth
+    post_prunes: int  # whether gamma prunes the finished tree rather than stops its growth
 
 
 class RowLists(NamedTuple):
@@ -166,9 +166,9 @@ class RowLists(NamedTuple):
 
     even: Annotated[Array, int32]
     odd: Annotated[Array, int32]
-    segments: Annotated[Array, Segment]
+    ranges: Annotated[Array, RowRange]
     cursors: Annotated[Array, int64]  # zero between steps; CURSOR_WORDS for each routed node
-    tasks: Annotated[Array, uint8]  # by row, if only the nodes that are built need lists
+    row_items: Annotated[Array, uint8]  # by row, if only the nodes that are built need lists
     root_is_listed: int  # otherwise the root has every row, in order
 
 
@@ -182,25 +182,25 @@ class Histograms(NamedTuple):
     cache: Annotated[Array, int64]  # [slot][bin][g | h]
     columns: Annotated[Array, Column]
     n_columns: int
-    width: int
+    stage_builds: int
     parts: int
     part_bins: int
     own_part: int
     first_build: int
-    untouched: int  # whether `built` is still all zeros
+    all_zero: int  # whether `built` is still all zeros
 
 
 class SortedColumns(NamedTuple):
     """The values that are present, by feature and then by value, for the exact method."""
 
-    ranks: Annotated[Array, uint32]  # the values, as `float_rank` gives them
+    values: Annotated[Array, uint32]  # the values, as `float_rank` gives them
     rows: Annotated[Array, int32]
-    chunks: Annotated[Array, Chunk]
-    running: Annotated[Array, Running]  # [chunk][task]
-    totals: Annotated[Array, Running]  # a column's, in the place of its first chunk
+    chunks: Annotated[Array, ColumnChunk]
+    prefixes: Annotated[Array, PrefixSums]  # [chunk][task]
+    totals: Annotated[Array, PrefixSums]  # a column's, in the place of its first chunk
 
 
-class Proposals(NamedTuple):
+class BestSplits(NamedTuple):
     """Each rank's best split of each task, laid out so that summing the buffers gathers them."""
 
     splits: Annotated[Array, Split]  # [task][rank]

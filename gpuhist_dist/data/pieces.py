@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhist_dist.backend import Array, Backend, on_device, to_host
-from gpuhist_dist.backend.records import Rows
+from gpuhist_dist.backend.records import RawRows
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch, values_of
 
 PIECE_BYTES = 256 << 20
@@ -18,7 +18,7 @@ MAX_PIECE_ROWS = 1 << 30  # kernels number a piece's rows in 32 bits
 class Piece(NamedTuple):
     first_row: int  # in the shard
     batch: Batch
-    rows: Rows
+    rows: RawRows
 
 
 class Pieces:
@@ -126,13 +126,13 @@ def slice_rows(batch: Batch, begin: int, end: int) -> Batch:
     return SparseBatch(row_start - entries.start, features, values, batch.n_features)
 
 
-def as_rows(backend: Backend, batch: Batch) -> Rows:
+def as_rows(backend: Backend, batch: Batch) -> RawRows:
     if isinstance(batch, SparseBatch):
         arrays = (_flat(array) for array in (batch.values, batch.row_start, batch.features))
-        return Rows(*arrays, len(batch), batch.n_features, 0, 0, 1)  # type: ignore[call-arg]
+        return RawRows(*arrays, len(batch), batch.n_features, 0, 0, 1)  # type: ignore[call-arg]
     absent = _flat(backend.empty(0, np.int64)), _flat(backend.empty(0, np.int32))
     strides = batch.strides[0] // 4, batch.strides[1] // 4
-    return Rows(_flat(batch), *absent, len(batch), batch.shape[1], *strides, 0)
+    return RawRows(_flat(batch), *absent, len(batch), batch.shape[1], *strides, 0)
 
 
 def _flat(array: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from gpuhist_dist.backend import Array, Backend, on_device, open_backend
-from gpuhist_dist.backend.records import Rows
+from gpuhist_dist.backend.records import RawRows
 from gpuhist_dist.data.pieces import cut
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
 from gpuhist_dist.errors import DataError, ParameterError
@@ -112,7 +112,7 @@ class Predictor:
         slots = self.plan.forest.n_slots
         return slots * (slots + 1) // 2 if self.request.kind == "interactions" else slots
 
-    def _find(self, rows: Rows, base_margin: Array | None) -> Array:
+    def _find(self, rows: RawRows, base_margin: Array | None) -> Array:
         """The results as [rows, width], in any layout."""
         backend, forest, kind = self.backend, self.plan.forest, self.request.kind
         if kind == "leaf":
@@ -129,7 +129,7 @@ class Predictor:
             backend.kernels.add_margins(rows, forest, margins, 0)
         return (self.objective.predictions(backend, margins) if kind == "value" else margins).T
 
-    def _explain(self, rows: Rows, starts: Array) -> Array:
+    def _explain(self, rows: RawRows, starts: Array) -> Array:
         backend, forest, kernels = self.backend, self.plan.forest, self.backend.kernels
         covers, pairs = self.plan.covers(backend), self.request.kind == "interactions"
         values = backend.empty((forest.n_slots, rows.n_rows), np.float32)

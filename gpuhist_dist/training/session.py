@@ -115,7 +115,7 @@ class Trainer:
 
     def _follow(self, shard: Shard) -> MarginUpdater:
         try:
-            return self._grower.follow(shard)
+            return self._grower.margin_updater(shard)
         except DataError as error:
             name = next(each.name for each in self._sets if each.shard is shard)
             raise DataError(f"in the evaluation set {name!r}, {error}") from None

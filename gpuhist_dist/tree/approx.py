@@ -18,11 +18,11 @@ class Rebinner:
     """Owns its pages, and refills them in place: their layout does not depend on the hessians."""
 
     def __init__(
-        self, shard: Shard, params: Params, backend: Backend, group: Group, pairs: Array
+        self, shard: Shard, params: Params, backend: Backend, group: Group, gpairs: Array
     ) -> None:
         self._shard, self._max_bin = shard, params.max_bin
         self._backend, self._group = backend, group
-        self._hessian_bits = pairs.view(np.uint32)[:, 1]
+        self._hessian_bits = gpairs.view(np.uint32)[:, 1]
         self._pieces = Pieces(shard, backend, keep=keeps_rows(params, backend))
         weights = shard.targets.weight
         if weights is not None:

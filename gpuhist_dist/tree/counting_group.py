@@ -6,7 +6,7 @@ from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.collective.group import Group
 
 
-class Traffic(Group):
+class CountingGroup(Group):
     def __init__(self, group: Group) -> None:
         self._group = group
         self.rank, self.size, self.capturable = group.rank, group.size, group.capturable

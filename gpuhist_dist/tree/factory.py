@@ -16,7 +16,7 @@ from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree import exact_finder
 from gpuhist_dist.tree.approx import Rebinner
-from gpuhist_dist.tree.counting_group import Traffic
+from gpuhist_dist.tree.counting_group import CountingGroup
 from gpuhist_dist.tree.features import FeatureChoice
 from gpuhist_dist.tree.gradients import AllRows, GradientSample, OutputGradients, UniformSample
 from gpuhist_dist.tree.grower import Grower
@@ -24,17 +24,22 @@ from gpuhist_dist.tree.histogram_finder import HistogramFinder
 from gpuhist_dist.tree.histogram_layout import HistogramLayout
 from gpuhist_dist.tree.margin_updaters import (
     MarginUpdater,
-    Routing,
+    PositionRouter,
+    RowRouter,
     Sources,
-    TrackedRouting,
-    Walker,
+    TreeTraverser,
     from_pages,
     from_pieces,
 )
-from gpuhist_dist.tree.memory_budget import estimate_peak, fit_exact, fit_histograms, scanning_parts
+from gpuhist_dist.tree.memory_budget import (
+    estimate_peak,
+    fit_exact,
+    fit_histograms,
+    histogram_parts,
+)
 from gpuhist_dist.tree.node_pool import NodePool
-from gpuhist_dist.tree.schedule import Schedule, Shape
-from gpuhist_dist.tree.split_finder import Finder
+from gpuhist_dist.tree.schedule import Schedule, TreeLimits
+from gpuhist_dist.tree.split_finder import SplitFinder
 
 # Steps between two looks at the "done" flag. An idle step in a graph costs less than a look.
 STEPS_IN_A_BLOCK = 3
@@ -46,29 +51,36 @@ def make_grower(
 ) -> Grower:
     """`gradients` is float32 [outputs, rows, 2]. Callers see only their own rows, in any mode."""
     _refuse_impossible(params, shard)
-    plan = _Plan(params, shard, backend, Traffic(group), gradients)
-    method = plan.exact() if params.tree_method == "exact" else plan.histograms()
-    prunes_late = params.tree_method == "exact"  # as XGBoost's exact method does
-    plan.pool = NodePool(
-        backend, plan.shape, method.schedule, plan.features, method.max_categories, prunes_late
+    builder = _Builder(params, shard, backend, CountingGroup(group), gradients)
+    method = builder.exact() if params.tree_method == "exact" else builder.histograms()
+    post_prunes = params.tree_method == "exact"  # as XGBoost's exact method does
+    builder.pool = NodePool(
+        backend,
+        builder.limits,
+        method.schedule,
+        builder.features,
+        method.max_categories,
+        post_prunes,
     )
     kernels = backend.kernels
     return Grower(
         backend=backend,
-        row_peers=plan.row_peers,
-        proposers=method.proposers,
-        total_rows=plan.total_rows,
-        gradients=plan.output,
-        sample=plan.sample,
-        features=plan.features,
-        routing=method.routing,
+        row_peers=builder.row_peers,
+        split_peers=method.split_peers,
+        total_rows=builder.total_rows,
+        gradients=builder.output,
+        sample=builder.sample,
+        features=builder.features,
+        router=method.router,
         finder=method.finder,
-        pool=plan.pool,
+        pool=builder.pool,
         schedule=method.schedule,
-        commit=kernels.commit_leafwise if plan.shape.leafwise else kernels.commit_depthwise,
-        traffic=plan.world,
+        expand=kernels.expand_leafwise if builder.limits.leafwise else kernels.expand_depthwise,
+        world=builder.world,
         captures=method.captures,
-        follow=lambda rows: method.routing if rows is shard else plan.follower(rows, method.cuts),
+        margin_updater=lambda rows: (
+            method.router if rows is shard else builder.eval_updater(rows, method.cuts)
+        ),
         figures=method.figures,
     )
 
@@ -95,23 +107,23 @@ def _refuse_impossible(params: Params, shard: Shard) -> None:
 
 
 class _Method(NamedTuple):
-    finder: Finder
-    routing: Routing
+    finder: SplitFinder
+    router: RowRouter
     schedule: Schedule
-    proposers: Group
+    split_peers: Group
     captures: bool
     figures: dict[str, int | str]
     max_categories: int = 0
     cuts: Cuts | None = None  # if the nodes' bin numbers hold for whole rows, in every tree
 
 
-class _Plan:
+class _Builder:
     """What all methods share. Row and column split are two groups, of which one is of one."""
 
     pool: NodePool
 
     def __init__(
-        self, params: Params, shard: Shard, backend: Backend, world: Traffic, gradients: Array
+        self, params: Params, shard: Shard, backend: Backend, world: CountingGroup, gradients: Array
     ) -> None:
         self.params, self.shard, self.backend, self.world = params, shard, backend, world
         by_column = params.data_split_mode == "col" or params.tree_method == "exact"
@@ -121,22 +133,22 @@ class _Plan:
         self.features = FeatureChoice(params, shard.schema, shard.feature_weights, backend)
 
         self.output = OutputGradients(backend, self.column_peers, gradients)
-        first_row, self.total_rows = self.row_peers.locate(len(self.output.pairs))
+        first_row, self.total_rows = self.row_peers.locate(len(self.output.gpairs))
         if not self.total_rows:
             raise DataError("the training data has no rows")
         max_rows = 2**31 - 1 if params.tree_method == "exact" else MAX_ROWS
         if self.total_rows > max_rows:
             raise DataError(f"the data has {self.total_rows:,} rows; the limit is {max_rows:,}")
-        self.shape = Shape.of(params, self.total_rows)
+        self.limits = TreeLimits.of(params, self.total_rows)
         sampler = UniformSample if params.sampling_method == "uniform" else GradientSample
         sampler_type = sampler if params.subsample < 1 else AllRows
-        self.sample = sampler_type(backend, self.row_peers, self.output.pairs, first_row)
+        self.sample = sampler_type(backend, self.row_peers, self.output.gpairs, first_row)
 
     def histograms(self) -> _Method:
         params, backend, shard = self.params, self.backend, self._own_columns()
         rebin, whole = None, self.shard.binned
         if params.tree_method == "approx":
-            rebin = Rebinner(shard, params, backend, self.row_peers, self.output.pairs)
+            rebin = Rebinner(shard, params, backend, self.row_peers, self.output.gpairs)
             binned: Binned = rebin.binned
         elif shard is not self.shard and whole and whole.raw_released:
             cuts = whole.cuts.columns(self.own_features)
@@ -145,18 +157,18 @@ class _Plan:
             binned = quantise(shard, params, backend, self.row_peers)
             whole = binned if shard is self.shard else None
         pages = binned.pages(backend, self.world.check)
-        routing = self._routing(from_pages(pages), tracked=self.column_peers.size > 1)
+        router = self._router(from_pages(pages), tracked=self.column_peers.size > 1)
 
         geometry = binned, self.own_features.start, self.features.per_tree
-        parts = scanning_parts(HistogramLayout(*geometry, 1), self.row_peers)
+        parts = histogram_parts(HistogramLayout(*geometry, 1), self.row_peers)
         layout = HistogramLayout(*geometry, parts)
         categories = binned.cuts.room[binned.cuts.categorical].max(initial=0)
         max_categories = max(self.world.gather_json(int(categories)))
         captures, repeats = self._capture(binned.resident)
-        fit = fit_histograms(layout, self.shape, params, backend, self.world, max_categories > 0)
-        schedule = Schedule.of(self.shape, *fit, repeats)
-        rows = self.sample, routing.positions
-        by_level = routing.positions is None and self._partitions_by_level(binned, schedule)
+        fit = fit_histograms(layout, self.limits, params, backend, self.world, max_categories > 0)
+        schedule = Schedule.of(self.limits, *fit, repeats)
+        rows = self.sample, router.positions
+        by_level = router.positions is None and self._partitions_by_level(binned, schedule)
         finder = HistogramFinder(
             params, backend, self.row_peers, binned, pages, layout, schedule, *rows, rebin, by_level
         )
@@ -167,10 +179,10 @@ class _Plan:
             "cached_histograms": schedule.n_slots,
             "estimated_peak_bytes": estimate_peak(binned, layout, schedule, params, by_level),
         }
-        proposers = self.row_peers if parts > 1 else self.column_peers
+        split_peers = self.row_peers if parts > 1 else self.column_peers
         cuts_for_all = whole.cuts if whole and not rebin else None
         return _Method(
-            finder, routing, schedule, proposers, captures, figures, max_categories, cuts_for_all
+            finder, router, schedule, split_peers, captures, figures, max_categories, cuts_for_all
         )
 
     def exact(self) -> _Method:
@@ -178,16 +190,16 @@ class _Plan:
         pieces = Pieces(shard, backend, keep=True)
         survey = survey_columns(pieces, shard.n_rows, shard.schema, None, backend, SingleRank())
         chunks = exact_finder.cut_into_chunks(survey.counts, self.own_features.start)
-        cells = exact_finder.sort_cells(pieces, survey, backend)
-        routing = self._routing(from_pieces(pieces), tracked=True)
+        cells = exact_finder.sort_values(pieces, survey, backend)
+        router = self._router(from_pieces(pieces), tracked=True)
         captures, repeats = self._capture(pieces.resident)
-        schedule = Schedule.of(self.shape, fit_exact(len(chunks), backend, self.world), 0, repeats)
-        rows = self.sample.pairs, routing.positions, self.features.in_tree
+        schedule = Schedule.of(self.limits, fit_exact(len(chunks), backend, self.world), 0, repeats)
+        rows = self.sample.gpairs, router.positions, self.features.in_tree
         finder = exact_finder.ExactFinder(backend, cells, chunks, schedule, *rows)
         figures: dict[str, int | str] = {"sorted_values": survey.own_values}
-        return _Method(finder, routing, schedule, self.column_peers, captures, figures)
+        return _Method(finder, router, schedule, self.column_peers, captures, figures)
 
-    def follower(self, shard: Shard, cuts: Cuts | None) -> MarginUpdater:
+    def eval_updater(self, shard: Shard, cuts: Cuts | None) -> MarginUpdater:
         backend, binned = self.backend, shard.binned
         if binned and binned.raw_released:
             if not (cuts and binned.cuts.same_as(cuts)):
@@ -195,13 +207,13 @@ class _Plan:
                     "a quantile matrix for evaluation must share the training matrix's bins: "
                     "build it with ref=dtrain and use tree_method='hist', or use a DMatrix"
                 )
-            if binned.backend.place == backend.place:
-                return Walker(
+            if binned.backend.column_index == backend.column_index:
+                return TreeTraverser(
                     backend, self._tree, from_pages(binned.pages(backend, self.world.check))
                 )
         pieces = Pieces(shard, backend, keep=keeps_rows(self.params, backend))
         survey_columns(pieces, shard.n_rows, shard.schema, None, backend, self.world)
-        return Walker(backend, self._tree, from_pieces(pieces))
+        return TreeTraverser(backend, self._tree, from_pieces(pieces))
 
     def _tree(self) -> TreeState:
         return self.pool.tree
@@ -218,13 +230,13 @@ class _Plan:
         on_host = not (fits and keeps_rows(self.params, backend))
         return exchange_columns(shard, backend, self.world, on_host=on_host)
 
-    def _routing(self, sources: Sources, *, tracked: bool) -> Routing:
+    def _router(self, sources: Sources, *, tracked: bool) -> RowRouter:
         tree: Callable[[], TreeState] = self._tree
         if not tracked:
-            return Routing(self.backend, tree, sources)
+            return RowRouter(self.backend, tree, sources)
         columns = self.column_peers, self.own_features
         rows = self.total_rows, self.output.own_rows
-        return TrackedRouting(self.backend, tree, sources, *columns, *rows)
+        return PositionRouter(self.backend, tree, sources, *columns, *rows)
 
     def _partitions_by_level(self, binned: Binned, schedule: Schedule) -> bool:
         """Whether each step moves all rows, by thresholds on columns that are stored in one run."""
@@ -232,7 +244,7 @@ class _Plan:
             self.backend.name == "cuda"
             and not (self.sample.drops_rows or schedule.repeated or binned.cuts.categorical.any())
             and binned.layout.n_copied == len(binned.cuts.counts)
-            and 2 ** (self.shape.max_depth - 2) <= MAX_LEVEL_SPLITS
+            and 2 ** (self.limits.max_depth - 2) <= MAX_LEVEL_SPLITS
         )
 
     def _capture(self, resident: bool) -> tuple[bool, int]:

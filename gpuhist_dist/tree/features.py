@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Backend
-from gpuhist_dist.backend.random_keys import keep_lowest, random_key
+from gpuhist_dist.backend.random_keys import random_key, sample_features
 from gpuhist_dist.backend.records import TreeState
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.model.schema import Schema
@@ -45,7 +45,7 @@ class FeatureChoice:
         if not self.samples_trees:
             return None
         key = np.array([random_key(self._seed, "tree columns", tree_number)])
-        chosen = keep_lowest(
+        chosen = sample_features(
             np.ones((1, len(self._weights)), bool), key, self._weights, self.per_tree
         )
         self._backend.write(self.in_tree, chosen[0].view(np.uint8))
@@ -54,7 +54,7 @@ class FeatureChoice:
     def allow(self, tree: TreeState, step: Step) -> None:
         if self.varies_by_node:
             kernels = self._backend.kernels
-            kernels.allow_features(tree, self.in_tree, *self._by_node, step.tasks)
+            kernels.select_features(tree, self.in_tree, *self._by_node, step.max_frontier)
 
 
 def _count(share: float, among: int) -> int:

@@ -18,12 +18,12 @@ class OutputGradients:
         first, total = peers.locate(gradients.shape[1])
         self.own_rows = slice(first, first + gradients.shape[1])
         self._in_place = len(gradients) == peers.size == 1
-        self.pairs = gradients[0] if self._in_place else backend.empty((total, 2), np.float32)
-        self._own, self._words = self.pairs[self.own_rows], self.pairs.reshape(-1).view(np.int64)
+        self.gpairs = gradients[0] if self._in_place else backend.empty((total, 2), np.float32)
+        self._own, self._words = self.gpairs[self.own_rows], self.gpairs.reshape(-1).view(np.int64)
 
     def select(self, output: int) -> None:
         if self._peers.size > 1:
-            self._backend.clear(self.pairs)
+            self._backend.clear(self.gpairs)
         if not self._in_place:
             self._own[...] = self._by_output[output]
         self._peers.allreduce(self._words)
@@ -37,18 +37,18 @@ class AllRows:
     def __init__(self, backend: Backend, group: Group, source: Array, first_row: int) -> None:
         self._backend, self._group = backend, group
         self._source, self._first_row = source, first_row
-        self.pairs = backend.empty(source.shape, np.float32) if self.drops_rows else source
+        self.gpairs = backend.empty(source.shape, np.float32) if self.drops_rows else source
 
-    def draw(self, settings: Array) -> None:
+    def draw(self, params: Array) -> None:
         pass
 
 
 class UniformSample(AllRows):
     drops_rows = True
 
-    def draw(self, settings: Array) -> None:
+    def draw(self, params: Array) -> None:
         kernels = self._backend.kernels
-        kernels.sample_uniformly(settings, self._source, self._first_row, self.pairs)
+        kernels.sample_uniformly(params, self._source, self._first_row, self.gpairs)
 
 
 class GradientSample(AllRows):
@@ -57,12 +57,12 @@ class GradientSample(AllRows):
     def __init__(self, backend: Backend, group: Group, source: Array, first_row: int) -> None:
         super().__init__(backend, group, source, first_row)
         self._counts = backend.empty(MAGNITUDE_BUCKETS, np.int64)
-        self._certainty = backend.empty(1, np.float32)
+        self._threshold = backend.empty(1, np.float32)
 
-    def draw(self, settings: Array) -> None:
-        kernels, certainty = self._backend.kernels, self._certainty
+    def draw(self, params: Array) -> None:
+        kernels, threshold = self._backend.kernels, self._threshold
         self._backend.clear(self._counts)
         kernels.count_magnitudes(self._source, self._counts)
         self._group.allreduce(self._counts)
-        kernels.find_certainty(settings, self._counts, certainty)
-        kernels.sample_by_gradient(settings, certainty, self._source, self._first_row, self.pairs)
+        kernels.find_keep_threshold(params, self._counts, threshold)
+        kernels.sample_by_gradient(params, threshold, self._source, self._first_row, self.gpairs)

@@ -10,41 +10,41 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.backend.base import as_words
 from gpuhist_dist.backend.random_keys import random_key
-from gpuhist_dist.backend.records import Node, Proposals, Split, TreeCounters, TreeParams
+from gpuhist_dist.backend.records import BestSplits, Node, Split, TreeCounters, TreeParams
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.model.tree import Tree
 from gpuhist_dist.params import Params
-from gpuhist_dist.tree.counting_group import Traffic
+from gpuhist_dist.tree.counting_group import CountingGroup
 from gpuhist_dist.tree.features import FeatureChoice
 from gpuhist_dist.tree.gradients import AllRows, OutputGradients
-from gpuhist_dist.tree.margin_updaters import MarginUpdater, Routing
+from gpuhist_dist.tree.margin_updaters import MarginUpdater, RowRouter
 from gpuhist_dist.tree.node_pool import NodePool
 from gpuhist_dist.tree.schedule import Schedule, Step
-from gpuhist_dist.tree.split_finder import Finder
+from gpuhist_dist.tree.split_finder import SplitFinder
 
 Work = Callable[[], None]
 
 
 @dataclass(eq=False)
 class Grower:
-    """Grows trees from the gradients that its caller keeps filled. See `plan.make_grower`."""
+    """Grows trees from the gradients that its caller keeps filled. See `builder.make_grower`."""
 
     backend: Backend
     row_peers: Group  # hold other rows of this rank's columns
-    proposers: Group  # scan other columns
+    split_peers: Group  # scan other columns
     total_rows: int
     gradients: OutputGradients
     sample: AllRows
     features: FeatureChoice
-    routing: Routing
-    finder: Finder
+    router: RowRouter
+    finder: SplitFinder
     pool: NodePool
     schedule: Schedule
-    commit: Callable[..., None]  # the growth policy's kernel
-    traffic: Traffic
+    expand: Callable[..., None]  # the growth policy's kernel
+    world: CountingGroup
     captures: bool  # whether a tree's work can be recorded
-    follow: Callable[[Shard], MarginUpdater]
+    margin_updater: Callable[[Shard], MarginUpdater]
     figures: dict[str, int | str]
     _recorded: dict[str, Work] = field(default_factory=dict)
 
@@ -52,11 +52,11 @@ class Grower:
         self._grown = itertools.count()
         self._exponents = self.backend.empty(512, np.int64)
         words = Split.itemsize // 8 + self.pool.tree.category_words // 2
-        self._proposal_words = self.backend.empty(
-            self.schedule.tasks * self.proposers.size * words, np.int64
+        self._best_split_words = self.backend.empty(
+            self.schedule.max_frontier * self.split_peers.size * words, np.int64
         )
         self._n_nodes = self.pool.tree.capacity
-        self.finder.make_room(self.pool.tree.capacity)
+        self.finder.reserve(self.pool.tree.capacity)
 
     def grow(self, output: int, tree_number: int, params: Params) -> None:
         # Not by `tree_number`, since the model may have begun with forests of another size.
@@ -64,79 +64,81 @@ class Grower:
         self.backend.join()  # the last tree may still be on its way to the host
         self.gradients.select(output)
         self.finder.prepare(self.features.draw(tree_number), first_of_output)
-        self.backend.write_records(self.pool.tree.settings, self._settings(tree_number, params))
+        self.backend.write_records(self.pool.tree.params, self._tree_params(tree_number, params))
         if not self.schedule.repeated:
             self._replay(self._whole_tree)
             return
-        self._replay(self._open)
+        self._replay(self._begin)
         while not self._is_done():
-            self._replay(self._go_on)
+            self._replay(self._continue)
         self._replay(self._finish)
 
     def _whole_tree(self) -> None:
-        self._open()
+        self._begin()
         self._finish()
 
-    def _open(self) -> None:
+    def _begin(self) -> None:
         kernels, tree = self.backend.kernels, self.pool.tree
-        self.sample.draw(tree.settings)
+        self.sample.draw(tree.params)
         self.backend.clear(self._exponents)
-        kernels.count_exponents(self.sample.pairs, self._exponents)
+        kernels.count_exponents(self.sample.gpairs, self._exponents)
         self.row_peers.allreduce(self._exponents)
         kernels.begin_tree(tree, self._exponents)
-        self.routing.begin_tree()
+        self.router.begin_tree()
         self.finder.begin_tree(tree)
-        self._take(self.schedule.opening)
+        self._run_steps(self.schedule.initial)
 
-    def _go_on(self) -> None:
-        self._take(self.schedule.repeated)
+    def _continue(self) -> None:
+        self._run_steps(self.schedule.repeated)
 
-    def _take(self, steps: tuple[Step, ...]) -> None:
+    def _run_steps(self, steps: tuple[Step, ...]) -> None:
         kernels, tree = self.backend.kernels, self.pool.tree
-        next_widths = [step.width for step in (*steps[1:], *self.schedule.repeated, Step(0, 0))]
+        next_widths = [
+            step.max_builds for step in (*steps[1:], *self.schedule.repeated, Step(0, 0))
+        ]
         for step, next_width in zip(steps, next_widths, strict=False):
             if not step.is_root:
-                self.routing.advance(tree)
+                self.router.advance(tree)
             self.finder.build_histograms(tree, step)
             if step.is_root:
-                kernels.plant_root(tree, self.finder.totals)
+                kernels.set_root_sums(tree, self.finder.totals)
             self.features.allow(tree, step)
             self.finder.evaluate_splits(tree, step)
-            self.commit(tree, self._gather_proposals(step), next_width)
+            self.expand(tree, self._gather_best_splits(step), next_width)
 
-    def _gather_proposals(self, step: Step) -> Proposals:
-        backend, tree, peers = self.backend, self.pool.tree, self.proposers
-        count = step.tasks * peers.size
+    def _gather_best_splits(self, step: Step) -> BestSplits:
+        backend, tree, peers = self.backend, self.pool.tree, self.split_peers
+        count = step.max_frontier * peers.size
         split_words = count * Split.itemsize // 8
-        words = self._proposal_words[: split_words + count * tree.category_words // 2]
+        words = self._best_split_words[: split_words + count * tree.category_words // 2]
         splits, categories = backend.as_records(words[:split_words], Split), words[split_words:]
-        proposals = Proposals(splits, categories.view(np.uint32), peers.size, peers.rank)
-        backend.kernels.select_best_splits(tree, *self.finder.candidates, proposals)
+        best_splits = BestSplits(splits, categories.view(np.uint32), peers.size, peers.rank)
+        backend.kernels.select_best_splits(tree, *self.finder.candidates, best_splits)
         peers.allreduce(words)
-        return proposals
+        return best_splits
 
     def _finish(self) -> None:
-        self.routing.advance(self.pool.tree)
+        self.router.advance(self.pool.tree)
         self.backend.kernels.finish_tree(self.pool.tree)
 
     def _is_done(self) -> bool:
-        words = self.backend.read(as_words(self.pool.tree.progress), self.traffic.check)
-        (progress,) = words.view(TreeCounters)
-        self._n_nodes = int(progress["n_nodes"])
-        if not progress["done"] and self.pool.enlarge_if_crowded(self._n_nodes):
-            self.finder.make_room(self.pool.tree.capacity)
+        words = self.backend.read(as_words(self.pool.tree.counters), self.world.check)
+        (counters,) = words.view(TreeCounters)
+        self._n_nodes = int(counters["n_nodes"])
+        if not counters["done"] and self.pool.enlarge_if_half_full(self._n_nodes):
+            self.finder.reserve(self.pool.tree.capacity)
             self._recorded.clear()
-        return bool(progress["done"])
+        return bool(counters["done"])
 
     def _replay(self, work: Work) -> None:
         if not self.captures:
             work()
             return
         if work.__name__ not in self._recorded:
-            self._recorded[work.__name__] = self.traffic.record(self.backend, work)
+            self._recorded[work.__name__] = self.world.record(self.backend, work)
         self._recorded[work.__name__]()
 
-    def _settings(self, tree_number: int, params: Params) -> NDArray[np.void]:
+    def _tree_params(self, tree_number: int, params: Params) -> NDArray[np.void]:
         keys = (random_key(params.seed, use, tree_number) for use in ("rows", "levels", "nodes"))
         penalties = params.reg_lambda, params.reg_alpha, params.gamma, params.min_child_weight
         step_bound = params.max_delta_step
@@ -150,7 +152,7 @@ class Grower:
     def take_tree(self) -> Callable[[], Tree]:
         """Queue the download of the last tree. The function returned waits for it."""
         with self.backend.beside():
-            return self.pool.start_download(self._n_nodes, self.traffic.check)
+            return self.pool.start_download(self._n_nodes, self.world.check)
 
     def node_count(self) -> int:
         """A bound on the node numbers of the last tree, as `find_leaves` gives them."""
@@ -166,10 +168,10 @@ class Grower:
 
     def _read_nodes(self) -> NDArray[np.void]:
         words = as_words(self.pool.tree.nodes[: self._n_nodes])
-        return self.backend.read(words, self.traffic.check).view(Node)
+        return self.backend.read(words, self.world.check).view(Node)
 
     def report(self) -> dict[str, int | str]:
-        return self.figures | self.traffic.totals()
+        return self.figures | self.world.totals()
 
     def close(self) -> None:
         """Drop the graphs, which a communicator cannot be destroyed before."""

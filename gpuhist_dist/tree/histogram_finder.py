@@ -15,7 +15,7 @@ from gpuhist_dist.backend.records import (
     Histograms,
     Page,
     RowLists,
-    Segment,
+    RowRange,
     Split,
     TreeState,
 )
@@ -25,13 +25,13 @@ from gpuhist_dist.params import Params
 from gpuhist_dist.tree.gradients import AllRows
 from gpuhist_dist.tree.histogram_layout import HistogramLayout
 from gpuhist_dist.tree.schedule import Schedule, Step
-from gpuhist_dist.tree.split_finder import Candidates, Finder
+from gpuhist_dist.tree.split_finder import Candidates, SplitFinder
 
 # The root's totals travel ahead of its histogram, which must stay aligned to a cache line.
 HEADER_WORDS = 16
 
 
-class HistogramFinder(Finder):
+class HistogramFinder(SplitFinder):
     """`group` has the ranks that hold other rows of the same columns.
 
     `rebin`, if given, fills the pages anew for each output. `positions` are the rows' nodes, where
@@ -59,7 +59,7 @@ class HistogramFinder(Finder):
 
         part_words = 2 * layout.part_bins
         self._built = backend.empty(
-            HEADER_WORDS + schedule.width * layout.parts * part_words, np.int64
+            HEADER_WORDS + schedule.max_builds * layout.parts * part_words, np.int64
         )
         self._cache = backend.empty(schedule.n_slots * part_words, np.int64)
         self._columns = backend.records(layout.n_columns, Column)
@@ -71,10 +71,10 @@ class HistogramFinder(Finder):
         if len(complete) and not (sample.drops_rows or rebin or params.colsample_bytree < 1):
             first = complete["part"][0] * part_words + 2 * complete["offset"][0] + HEADER_WORDS
             self.totals, self._own_totals = self._built[first:][: 2 * complete["bins"][0]], None
-        keys = schedule.tasks * layout.part_bins * self._has_categories
-        found = backend.records(schedule.tasks * layout.n_columns, Split)
+        keys = schedule.max_frontier * layout.part_bins * self._has_categories
+        splits = backend.records(schedule.max_frontier * layout.n_columns, Split)
         self.candidates = Candidates(
-            found, layout.n_columns, backend.empty(keys, np.int64), layout.part_bins
+            splits, layout.n_columns, backend.empty(keys, np.int64), layout.part_bins
         )
 
         page = binned.layout
@@ -83,34 +83,34 @@ class HistogramFinder(Finder):
         longest = max((extent.n_rows for extent in binned.extents), default=0)
         self._packed = backend.empty(longest * layout.n_lanes * layout.packs, np.uint8)
         # Each level's lists then replace the last one's.
-        self._rows = backend.empty((1 if by_level else 2, len(sample.pairs)), np.int32)
-        self._row_tasks = [
+        self._rows = backend.empty((1 if by_level else 2, len(sample.gpairs)), np.int32)
+        self._row_items = [
             backend.empty(-(-extent.n_rows // PARTITION_TILE) * PARTITION_TILE * by_level, np.uint8)
             for extent in binned.extents
         ]
-        self._cursors = backend.zeros(schedule.width * CURSOR_WORDS, np.int64)
-        self._segments = backend.zeros((len(binned.extents), 0), np.int64)
+        self._cursors = backend.zeros(schedule.max_builds * CURSOR_WORDS, np.int64)
+        self._ranges = backend.zeros((len(binned.extents), 0), np.int64)
 
-    def make_room(self, capacity: int) -> None:
-        backend, known = self._backend, self._segments
-        self._segments = backend.zeros((len(known), capacity), np.int64)
+    def reserve(self, capacity: int) -> None:
+        backend, known = self._backend, self._ranges
+        self._ranges = backend.zeros((len(known), capacity), np.int64)
         if known.size:
-            self._segments[:, : known.shape[1]] = known
+            self._ranges[:, : known.shape[1]] = known
         self._by_page = []
-        for (first_row, n_rows, _), segments, row_tasks in zip(
-            self._binned.extents, self._segments, self._row_tasks, strict=True
+        for (first_row, n_rows, _), ranges, row_items in zip(
+            self._binned.extents, self._ranges, self._row_items, strict=True
         ):
             rows = slice(first_row, first_row + n_rows)
             lists = RowLists(
                 self._rows[0, rows],
                 self._rows[-1, rows],
-                backend.as_records(as_words(segments), Segment),
+                backend.as_records(as_words(ranges), RowRange),
                 self._cursors,
-                row_tasks,
+                row_items,
                 +self._sample.drops_rows,
             )
             positions = None if self._positions is None else self._positions[rows]
-            self._by_page.append((lists, self._sample.pairs[rows], positions))
+            self._by_page.append((lists, self._sample.gpairs[rows], positions))
 
     def prepare(self, features: NDArray[np.bool_] | None, output_changed: bool) -> None:
         rebin = self._rebin if output_changed else None
@@ -120,41 +120,45 @@ class HistogramFinder(Finder):
             self._backend.write_records(self._columns, self._layout.columns(features))
 
     def begin_tree(self, tree: TreeState) -> None:
-        self._backend.clear(self._segments)
+        self._backend.clear(self._ranges)
 
     def build_histograms(self, tree: TreeState, step: Step) -> None:
-        backend, layout, sums = self._backend, self._layout, self._sums(step)
-        words = 2 * layout.parts * sums.width * layout.part_bins
-        waves = [
-            sums._replace(built=sums.built[at : at + words], first_build=at // words * sums.width)
-            for at in range(0, len(sums.built), words)
+        backend, layout, hist = self._backend, self._layout, self._histograms(step)
+        words = 2 * layout.parts * hist.stage_builds * layout.part_bins
+        stages = [
+            hist._replace(
+                built=hist.built[at : at + words], first_build=at // words * hist.stage_builds
+            )
+            for at in range(0, len(hist.built), words)
         ]
-        with_header = self._built[: HEADER_WORDS + len(sums.built)]
+        with_header = self._built[: HEADER_WORDS + len(hist.built)]
         backend.clear(with_header)
         for number, (_, stored) in enumerate(self._pages()):
             page = self._route(tree, step, number, stored)
-            lists, pairs, _ = self._by_page[number]
-            for wave in waves:
-                wave = wave._replace(untouched=int(number == 0))
-                backend.kernels.build_histograms(tree, page, lists, pairs, wave, self._wide_groups)
-                if number + 1 == len(self._by_page) and len(waves) > 1:
+            lists, gpairs, _ = self._by_page[number]
+            for stage in stages:
+                stage = stage._replace(all_zero=int(number == 0))
+                backend.kernels.build_histograms(
+                    tree, page, lists, gpairs, stage, self._wide_groups
+                )
+                if number + 1 == len(self._by_page) and len(stages) > 1:
                     with backend.beside() if self._group.capturable else nullcontext():
-                        self._exchange(wave.built)
+                        self._exchange(stage.built)
         backend.join()
         if step.is_root:
             self._group.allreduce(with_header)
-        elif len(waves) == 1 or not self._by_page:
-            for wave in waves:
-                self._exchange(wave.built)
+        elif len(stages) == 1 or not self._by_page:
+            for stage in stages:
+                self._exchange(stage.built)
 
     def _route(self, tree: TreeState, step: Step, number: int, page: Page) -> Page:
         """List the page's rows by node, and return it as the histograms read it."""
         kernels, layout = self._backend.kernels, self._layout
-        lists, pairs, positions = self._by_page[number]
+        lists, gpairs, positions = self._by_page[number]
         if step.is_root:
-            kernels.list_root(tree, pairs, lists, self._own_totals)
+            kernels.list_root_rows(tree, gpairs, lists, self._own_totals)
         else:
-            kernels.partition_rows(tree, page, lists, positions, step.width)
+            kernels.partition_rows(tree, page, lists, positions, step.max_builds)
         if not layout.packs:
             return page
         narrow = self._packed[: page.n_rows * layout.n_lanes]
@@ -167,26 +171,26 @@ class HistogramFinder(Finder):
         (self._group.allreduce if self._layout.parts == 1 else self._group.reduce_scatter)(built)
 
     def evaluate_splits(self, tree: TreeState, step: Step) -> None:
-        kernels, sums = self._backend.kernels, self._sums(step)
-        found, _, keys, _ = self.candidates
-        kernels.scan_bins(tree, sums, self._binned.edges.values, found, step.tasks)
+        kernels, hist = self._backend.kernels, self._histograms(step)
+        splits, _, keys, _ = self.candidates
+        kernels.evaluate_numeric(tree, hist, self._binned.edges.values, splits, step.max_frontier)
         if self._has_categories:
             limits = self._category_limits
-            kernels.scan_categories(tree, sums, *limits, keys, found, step.tasks)
+            kernels.evaluate_categorical(tree, hist, *limits, keys, splits, step.max_frontier)
 
-    def _sums(self, step: Step) -> Histograms:
+    def _histograms(self, step: Step) -> Histograms:
         layout = self._layout
-        waves = layout.waves(step.width)
-        words = 2 * layout.parts * step.width * layout.part_bins
+        stages = layout.stages(step.max_builds)
+        words = 2 * layout.parts * step.max_builds * layout.part_bins
         return Histograms(
             built=self._built[HEADER_WORDS : HEADER_WORDS + words],
             cache=self._cache,
             columns=self._columns,
             n_columns=layout.n_columns,
-            width=step.width // waves,
+            stage_builds=step.max_builds // stages,
             parts=layout.parts,
             part_bins=layout.part_bins,
             own_part=self._group.rank % layout.parts,
             first_build=0,
-            untouched=1,
+            all_zero=1,
         )

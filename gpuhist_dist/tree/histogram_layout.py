@@ -8,8 +8,8 @@ from gpuhist_dist.data.binning.binned import Binned
 from gpuhist_dist.data.binning.pages import lanes_for
 
 BIN_BYTES = 16
-MAX_WAVES = 4
-MIN_WAVE_BYTES = 8 << 20  # enough to make a collective's latency negligible
+MAX_STAGES = 4
+MIN_STAGE_BYTES = 8 << 20  # enough to make a collective's latency negligible
 
 
 class HistogramLayout:
@@ -30,10 +30,10 @@ class HistogramLayout:
         self.part_bins = -(-int(largest.sum()) // parts) + (parts > 1) * int(largest.max(initial=0))
         self.part_bins = max(2, self.part_bins + self.part_bins % 2)
 
-    def waves(self, width: int) -> int:
+    def stages(self, width: int) -> int:
         """In how many equal runs a step's builds go, each sent while the next is built."""
         n_bytes = BIN_BYTES * self.parts * self.part_bins * width if self.parts > 1 else 0
-        most = min(MAX_WAVES, n_bytes // MIN_WAVE_BYTES)
+        most = min(MAX_STAGES, n_bytes // MIN_STAGE_BYTES)
         return max((n for n in range(2, most + 1) if width % n == 0), default=1)
 
     def columns(self, sampled: NDArray[np.bool_] | None) -> NDArray[np.void]:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.backend.records import Page, Rows, TreeState
+from gpuhist_dist.backend.records import Page, RawRows, TreeState
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import Pages
 from gpuhist_dist.data.pieces import Pieces
 
 # Each call is a pass over (first row, bins or values).
-Sources = Callable[[], Iterable[tuple[int, Page | Rows]]]
+Sources = Callable[[], Iterable[tuple[int, Page | RawRows]]]
 
 
 def from_pages(pages: Pages) -> Sources:
@@ -37,7 +37,7 @@ class MarginUpdater(ABC):
         """Add to float32 margins, or write int32 node numbers."""
 
 
-class Walker(MarginUpdater):
+class TreeTraverser(MarginUpdater):
     """Rows whose every column is here, so that they can walk the finished tree."""
 
     def __init__(self, backend: Backend, tree: Callable[[], TreeState], sources: Sources) -> None:
@@ -49,7 +49,7 @@ class Walker(MarginUpdater):
             self._backend.kernels.traverse_tree(self._tree(), source, rows)
 
 
-class Routing(Walker):
+class RowRouter(TreeTraverser):
     """How training rows find their children. With all columns here, a page has the answer."""
 
     positions: Array | None = None
@@ -61,7 +61,7 @@ class Routing(Walker):
         pass
 
 
-class TrackedRouting(Routing):
+class PositionRouter(RowRouter):
     """Keeps each row's node. The rank that holds a split's column tells the others a bit a row."""
 
     def __init__(
@@ -88,9 +88,9 @@ class TrackedRouting(Routing):
         kernels, positions = self._backend.kernels, self.positions
         self._backend.clear(self._words)
         for first_row, source in self._sources():
-            kernels.mark_lefts(tree, source, first_row, self._features, positions, self._bits)
+            kernels.mark_left_rows(tree, source, first_row, self._features, positions, self._bits)
         self._peers.allreduce(self._words)
         kernels.advance_positions(tree, self._bits, positions)
 
     def _visit_leaves(self, out: Array) -> None:
-        self._backend.kernels.settle_positions(self._tree(), self._own_positions, out)
+        self._backend.kernels.resolve_leaves(self._tree(), self._own_positions, out)

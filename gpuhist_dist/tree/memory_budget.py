@@ -10,21 +10,21 @@ from gpuhist_dist.errors import DeviceError
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree import exact_finder
 from gpuhist_dist.tree.histogram_layout import BIN_BYTES, HistogramLayout
-from gpuhist_dist.tree.schedule import MAX_BUILDS, Schedule, Shape
+from gpuhist_dist.tree.schedule import MAX_BUILDS, Schedule, TreeLimits
 
 MAX_BYTES = {"cuda": 3 << 30, "cpu": 1 << 30}
 # Above this, halving the bytes sent and dividing the scan repay a second, small collective.
 SCATTER_ABOVE_BYTES = 1 << 20
 
 
-def scanning_parts(layout: HistogramLayout, row_peers: Group) -> int:
+def histogram_parts(layout: HistogramLayout, row_peers: Group) -> int:
     wide = BIN_BYTES * layout.part_bins > SCATTER_ABOVE_BYTES
     return row_peers.size if wide and layout.n_columns >= 8 * row_peers.size else 1
 
 
 def fit_histograms(
     layout: HistogramLayout,
-    shape: Shape,
+    limits: TreeLimits,
     params: Params,
     backend: Backend,
     world: Group,
@@ -35,15 +35,15 @@ def fit_histograms(
     per_build = _bytes_per_build(layout, categories)
     free = backend.free_bytes()
     budget = min(free // 2, MAX_BYTES[backend.name])
-    wanted_builds = min(-(-shape.widest // 2), MAX_BUILDS)
+    wanted_builds = min(-(-limits.max_nodes_per_step // 2), MAX_BUILDS)
     builds = min(wanted_builds, budget // (per_build + per_slot))
     slots = max(0, budget - builds * per_build) // per_slot
     if params.max_cached_hist_node is not None:
         slots = min(slots, params.max_cached_hist_node)
-    slots = min(slots, shape.useful_slots)
+    slots = min(slots, limits.useful_slots)
     # Two siblings without a cached parent are built together.
     builds = max(2, max(0, budget - slots * per_slot) // per_build)
-    needed = min(builds, shape.widest, MAX_BUILDS) * per_build + slots * per_slot
+    needed = min(builds, limits.max_nodes_per_step, MAX_BUILDS) * per_build + slots * per_slot
     if backend.name == "cuda" and needed > free:
         raise DeviceError(
             f"histograms need {needed:,} bytes of GPU memory, and {free:,} are free; lower "
@@ -69,7 +69,7 @@ def estimate_peak(
         n_rows * bytes_per_row(params, by_level)
         + min(n_rows, binned.page_rows) * layout.n_lanes * layout.packs
     )
-    histograms = schedule.width * _bytes_per_build(layout, bool(binned.cuts.categorical.any()))
+    histograms = schedule.max_builds * _bytes_per_build(layout, bool(binned.cuts.categorical.any()))
     histograms += schedule.n_slots * BIN_BYTES * layout.part_bins
     sampled = min(binned.placement[1], sample_size(params.max_bin)) * len(binned.cuts.counts)
     keys = 8 * min(sampled, MAX_KEYS_AT_ONCE)  # freed, but the allocator keeps them
@@ -78,5 +78,5 @@ def estimate_peak(
 
 def fit_exact(n_chunks: int, backend: Backend, world: Group) -> int:
     budget = min(backend.free_bytes() // 2, MAX_BYTES[backend.name])
-    tasks = budget // (exact_finder.BYTES_PER_CHUNK_AND_TASK * max(n_chunks, 1))
-    return int(min(world.gather_json(min(max(tasks, 2), exact_finder.MAX_TASKS))))
+    max_frontier = budget // (exact_finder.BYTES_PER_CHUNK_AND_NODE * max(n_chunks, 1))
+    return int(min(world.gather_json(min(max(max_frontier, 2), exact_finder.MAX_FRONTIER))))

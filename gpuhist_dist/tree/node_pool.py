@@ -18,7 +18,7 @@ from gpuhist_dist.backend.records import (
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.tree import LEAF, Tree
 from gpuhist_dist.tree.features import FeatureChoice
-from gpuhist_dist.tree.schedule import FIRST_CAPACITY, Schedule, Shape
+from gpuhist_dist.tree.schedule import FIRST_CAPACITY, Schedule, TreeLimits
 
 
 class NodePool:
@@ -27,39 +27,41 @@ class NodePool:
     def __init__(
         self,
         backend: Backend,
-        shape: Shape,
+        limits: TreeLimits,
         schedule: Schedule,
         features: FeatureChoice,
         max_categories: int,
-        prunes_late: bool,
+        post_prunes: bool,
     ) -> None:
-        self._backend, self._max_nodes = backend, shape.max_nodes
-        capacity = shape.max_nodes if shape.leafwise else min(shape.max_nodes, FIRST_CAPACITY)
+        self._backend, self._max_nodes = backend, limits.max_nodes
+        capacity = limits.max_nodes if limits.leafwise else min(limits.max_nodes, FIRST_CAPACITY)
         words, n_features = 2 * -(-max_categories // 64), len(features.monotone)
         self.tree = TreeState(
-            settings=backend.records(1, TreeParams),
-            rules=backend.records(1, ScaledParams),
-            progress=backend.records(1, TreeCounters),
+            params=backend.records(1, TreeParams),
+            scaled=backend.records(1, ScaledParams),
+            counters=backend.records(1, TreeCounters),
             nodes=backend.records(capacity, Node),
             categories=backend.zeros(capacity * words, np.uint32),
-            routed=backend.zeros(schedule.width, np.int32),
-            builds=backend.zeros(schedule.width, np.int32),
-            tasks=backend.records(schedule.tasks, NodeToEvaluate),
+            to_partition=backend.zeros(schedule.max_builds, np.int32),
+            builds=backend.zeros(schedule.max_builds, np.int32),
+            frontier=backend.records(schedule.max_frontier, NodeToEvaluate),
             free_slots=backend.zeros(schedule.n_slots, np.int32),
-            heap=backend.zeros(shape.max_leaves * shape.leafwise, np.int64),
+            heap=backend.zeros(limits.max_leaves * limits.leafwise, np.int64),
             monotone=backend.asarray(features.monotone),
-            allowed=backend.zeros(schedule.tasks * n_features * features.varies_by_node, np.uint8),
+            allowed=backend.zeros(
+                schedule.max_frontier * n_features * features.varies_by_node, np.uint8
+            ),
             capacity=capacity,
             category_words=words,
             n_slots=schedule.n_slots,
             n_features=n_features,
-            max_depth=shape.max_depth,
-            max_leaves=shape.max_leaves,
+            max_depth=limits.max_depth,
+            max_leaves=limits.max_leaves,
             constrained=int(features.monotone.any()),
-            prunes_late=int(prunes_late),
+            post_prunes=int(post_prunes),
         )
 
-    def enlarge_if_crowded(self, n_nodes: int) -> bool:
+    def enlarge_if_half_full(self, n_nodes: int) -> bool:
         backend, old = self._backend, self.tree
         if 2 * n_nodes < old.capacity or old.capacity == self._max_nodes:
             return False

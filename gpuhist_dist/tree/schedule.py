@@ -13,13 +13,13 @@ UNLIMITED = 2**30
 
 
 class Step(NamedTuple):
-    width: int  # most histograms built from rows
-    tasks: int  # most nodes evaluated
+    max_builds: int  # most histograms built from rows
+    max_frontier: int  # most nodes evaluated
     is_root: bool = False
 
 
 @dataclass(frozen=True)
-class Shape:
+class TreeLimits:
     """The limits of a tree, of which every rank has the same."""
 
     max_depth: int
@@ -28,17 +28,17 @@ class Shape:
     max_nodes: int
 
     @classmethod
-    def of(cls, params: Params, total_rows: int) -> "Shape":
+    def of(cls, params: Params, total_rows: int) -> "TreeLimits":
         depth = min(params.max_depth or UNLIMITED, params.max_leaves or UNLIMITED, total_rows)
-        unhindered = min(2 ** min(depth, 29), max(total_rows, 1))
-        leaves = min(params.max_leaves or UNLIMITED, unhindered)
+        max_possible = min(2 ** min(depth, 29), max(total_rows, 1))
+        leaves = min(params.max_leaves or UNLIMITED, max_possible)
         # Where the limit on leaves cannot bind, the order of splitting makes no difference.
-        leafwise = params.grow_policy == "lossguide" and leaves < unhindered
-        with_speculation = min(4 * leaves, unhindered) if leafwise else leaves
+        leafwise = params.grow_policy == "lossguide" and leaves < max_possible
+        with_speculation = min(4 * leaves, max_possible) if leafwise else leaves
         return cls(max(depth, 1), leaves, leafwise, 2 * with_speculation - 1)
 
     @property
-    def widest(self) -> int:
+    def max_nodes_per_step(self) -> int:
         """The most nodes that could wait to be evaluated at once."""
         most = min(2 ** min(self.max_depth - 1, 29), self.max_leaves)
         return min(most, 2 * MAX_LEAFWISE_BUILDS) if self.leafwise else most
@@ -51,41 +51,46 @@ class Shape:
 
 @dataclass(frozen=True)
 class Schedule:
-    """`opening`, and then `repeated` for as long as the tree is not done."""
+    """`initial`, and then `repeated` for as long as the tree is not done."""
 
-    opening: tuple[Step, ...]
+    initial: tuple[Step, ...]
     repeated: tuple[Step, ...]
     n_slots: int
 
     @classmethod
-    def of(cls, shape: Shape, max_builds: int, n_slots: int, repeats: int) -> "Schedule":
-        max_builds = min(max_builds, MAX_LEAFWISE_BUILDS if shape.leafwise else MAX_BUILDS)
+    def of(cls, limits: TreeLimits, max_builds: int, n_slots: int, repeats: int) -> "Schedule":
+        max_builds = min(max_builds, MAX_LEAFWISE_BUILDS if limits.leafwise else MAX_BUILDS)
         per_build = 2 if n_slots else 1
         # A node with a cached parent costs half a build, so a full cache halves the widths.
-        halved = 2 if n_slots >= shape.useful_slots and n_slots else 1
+        halved = 2 if n_slots >= limits.useful_slots and n_slots else 1
 
         def step(nodes: int) -> Step:
             width = min(-(-nodes // halved), max_builds)
             return Step(width, min(nodes, per_build * width))
 
-        widest = 2 * -(-shape.widest // 2)
+        max_nodes_per_step = 2 * -(-limits.max_nodes_per_step // 2)
         levels = min(
-            shape.max_depth, (per_build * max_builds).bit_length(), widest.bit_length() + 1
+            limits.max_depth,
+            (per_build * max_builds).bit_length(),
+            max_nodes_per_step.bit_length() + 1,
         )
-        opening = (Step(1, 1, True), *(step(min(2**level, widest)) for level in range(1, levels)))
-        whole_levels = not shape.leafwise and widest <= halved * max_builds
-        if whole_levels and levels == shape.max_depth and shape.max_nodes <= FIRST_CAPACITY:
-            return cls(opening, (), n_slots)
-        return cls(opening, (step(widest),) * repeats, n_slots)
+        initial = (
+            Step(1, 1, True),
+            *(step(min(2**level, max_nodes_per_step)) for level in range(1, levels)),
+        )
+        whole_levels = not limits.leafwise and max_nodes_per_step <= halved * max_builds
+        if whole_levels and levels == limits.max_depth and limits.max_nodes <= FIRST_CAPACITY:
+            return cls(initial, (), n_slots)
+        return cls(initial, (step(max_nodes_per_step),) * repeats, n_slots)
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        return self.opening + self.repeated
+        return self.initial + self.repeated
 
     @property
-    def width(self) -> int:
-        return max(step.width for step in self.steps)
+    def max_builds(self) -> int:
+        return max(step.max_builds for step in self.steps)
 
     @property
-    def tasks(self) -> int:
-        return max(step.tasks for step in self.steps)
+    def max_frontier(self) -> int:
+        return max(step.max_frontier for step in self.steps)

@@ -12,20 +12,20 @@ from gpuhist_dist.tree.schedule import Step
 
 
 class Candidates(NamedTuple):
-    found: Array  # [task][n_found] splits
-    n_found: int
+    splits: Array  # [task][n_found] splits
+    n_candidates: int
     sorted_keys: Array  # [task][keys_per_task] categories, which a split may point into
-    keys_per_task: int
+    keys_per_item: int
 
 
-class Finder(ABC):
+class SplitFinder(ABC):
     candidates: Candidates
     totals: Array  # pairs that add up to the root's sums, once its step has absorbed
 
     def prepare(self, features: NDArray[np.bool_] | None, output_changed: bool) -> None:  # noqa: B027
         """The host's work before a tree, given its features if they are a sample."""
 
-    def make_room(self, capacity: int) -> None:  # noqa: B027
+    def reserve(self, capacity: int) -> None:  # noqa: B027
         """Allow for this many nodes, keeping what is known of the present ones."""
 
     @abstractmethod

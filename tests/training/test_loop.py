@@ -75,8 +75,8 @@ def test_training_set_is_followed_once_when_it_is_evaluated(monkeypatch):
 
     def watched(*arguments):
         grower = make_grower(*arguments)
-        follow = grower.follow
-        grower.follow = lambda shard: followed.append(shard) or follow(shard)
+        follow = grower.margin_updater
+        grower.margin_updater = lambda shard: followed.append(shard) or follow(shard)
         return grower
 
     monkeypatch.setattr(session, "make_grower", watched)

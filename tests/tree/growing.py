@@ -86,7 +86,7 @@ def grow(data, params, kind="cpu", rounds=2, splits=(), batch_rows=10**9):
             gradients = backend.empty((1, len(y), 2), np.float32)
             margins, trees = backend.zeros(len(y), np.float32), []
             grower = make_grower(params, shard, backend, group, gradients)
-            rows = grower.follow(shard)
+            rows = grower.margin_updater(shard)
             for number in range(rounds):
                 pairs = np.stack([(backend.read(margins) - y) * weight, weight], axis=1)
                 backend.write(gradients[0], pairs)

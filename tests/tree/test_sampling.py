@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpuhist_dist as gh
-from gpuhist_dist.backend.random_keys import keep_lowest
+from gpuhist_dist.backend.random_keys import sample_features
 from tests.tree.growing import make_data
 from tests.tree.models import fit, nodes_of, raw, trees_of
 
@@ -112,7 +112,7 @@ def test_a_feature_is_drawn_in_proportion_to_its_weight(device, unit):
 @pytest.mark.parametrize("weights", [[1, 2], [1, 3, 6], [1, 100], [1] * 9 + [11]])
 def test_the_chances_over_many_draws(weights):
     allowed = np.ones((100_000, len(weights)), bool)
-    drawn = keep_lowest(allowed, np.arange(len(allowed)), np.float32(weights), 1)
+    drawn = sample_features(allowed, np.arange(len(allowed)), np.float32(weights), 1)
     np.testing.assert_allclose(drawn.mean(axis=0), np.divide(weights, sum(weights)), atol=0.005)
 
 

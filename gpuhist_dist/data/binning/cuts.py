@@ -78,13 +78,13 @@ def find_cuts(
     sample = _Sample(pieces, survey, max_bin, backend, group)
     for features in sample.runs():
         keys = sample.draw(features)
-        backend.kernels.divide_keys(keys, features, max_values, max_bins, table, few)
+        backend.kernels.choose_edges(keys, features, max_values, max_bins, table, few)
         # A sample can miss a rare value, which in a column of few values is owed its own bin.
         doubted = np.zeros(len(space), np.uint8)
         doubted[features] = (backend.read(few, group.check) & sample.partial)[features]
         if doubted.any() and len(strays := sample.strays(table, doubted)):
             keys = _sorted(backend.xp.concatenate([keys, strays]))
-            backend.kernels.divide_keys(keys, features, max_values, max_bins, table, few)
+            backend.kernels.choose_edges(keys, features, max_values, max_bins, table, few)
 
     edges, counts, has_few = (
         backend.read(a, group.check) for a in (table.values, table.count, few)
@@ -143,7 +143,7 @@ class _Sample:
         def emit(keys: Array, count: Array) -> None:
             for piece in self._pieces:
                 rows = piece.rows, survey.first_row + piece.first_row, survey.weights_of(piece)
-                backend.kernels.draw_cells(*rows, *plan, keys, None, count)
+                backend.kernels.sample_values(*rows, *plan, keys, None, count)
 
         expected = int(1.05 * self._sizes[features].sum()) + 4096
         return _sorted(self._group.concatenate(backend, collect_keys(backend, expected, emit)))
@@ -155,7 +155,7 @@ class _Sample:
         def emit(keys: Array, count: Array) -> None:
             for piece in self._pieces:
                 rows = piece.rows, self._survey.weights_of(piece)
-                backend.kernels.find_strays(*rows, table, marks, keys, count)
+                backend.kernels.find_unseen_values(*rows, table, marks, keys, count)
 
         return self._group.concatenate(backend, collect_keys(backend, 1 << 18, emit))
 

@@ -8,17 +8,17 @@ DEVICE int bin_of(const Edges& edges, int feature, float value) {
 
 // blockIdx.y steps through the lanes, 32 at a time. A lane searches its own column of the shared table, which
 // is its own bank. `feature_at` is -1 for a lane that only pads.
-KERNEL(256) fill_narrow(Rows rows, Edges edges, const int* feature_at, Page page, i64 first_row) {
+KERNEL(256) fill_narrow(RawRows rows, Edges edges, const int* feature_at, Page page, i64 first_row) {
   __shared__ float table[256][32];
   for (int first_lane = blockIdx.y * 32; first_lane < page.n_lanes; first_lane += gridDim.y * 32) {
-    int stride = group_width(page.n_lanes, first_lane), width = min(stride, 32), place = first_lane + lane() % width;
-    int feature = feature_at[place], bins = feature < 0 ? 0 : edges.count[feature];
+    int stride = group_width(page.n_lanes, first_lane), width = min(stride, 32), column_index = first_lane + lane() % width;
+    int feature = feature_at[column_index], bins = feature < 0 ? 0 : edges.count[feature];
     __syncthreads();
     for (int bin = threadIdx.x / 32; bin < 256; bin += 8)
       table[bin][lane()] = bin < bins ? edges.values[edges.start[feature] + bin] : infinity();
     __syncthreads();
     const float* column = rows.values + max(feature, 0) * rows.column_stride;
-    u8* out = page.narrow + narrow_index(page.n_rows, page.n_lanes, first_row, place);
+    u8* out = page.narrow + narrow_index(page.n_rows, page.n_lanes, first_row, column_index);
     int rows_at_once = 256 / width;
     for (i64 row = (i64)blockIdx.x * 4 * rows_at_once + threadIdx.x / width; row < rows.n_rows;
          row += (i64)gridDim.x * 4 * rows_at_once) {
@@ -38,7 +38,7 @@ KERNEL(256) fill_narrow(Rows rows, Edges edges, const int* feature_at, Page page
   }
 }
 
-KERNEL(256) fill_wide(Rows rows, Edges edges, const int* feature_at, Page page, i64 first_row) {
+KERNEL(256) fill_wide(RawRows rows, Edges edges, const int* feature_at, Page page, i64 first_row) {
   FOR_EACH(cell, rows.n_rows * page.n_wide) {
     int feature = feature_at[page.n_lanes + cell % page.n_wide];
     page.wide[first_row * page.n_wide + cell] = bin_of(edges, feature, value_at(rows, cell / page.n_wide, feature));
@@ -46,7 +46,7 @@ KERNEL(256) fill_wide(Rows rows, Edges edges, const int* feature_at, Page page, 
 }
 
 // The rows' entries go to the page from `first_value` on.
-KERNEL(256) fill_sparse(Rows rows, i64 n_values, Edges edges, Page page, i64 first_row, i64 first_value) {
+KERNEL(256) fill_sparse(RawRows rows, i64 n_values, Edges edges, Page page, i64 first_row, i64 first_value) {
   FOR_EACH(row, rows.n_rows + 1) page.row_start[first_row + row] = first_value + rows.row_start[row];
   FOR_EACH(at, n_values) {
     page.features[first_value + at] = rows.features[at];

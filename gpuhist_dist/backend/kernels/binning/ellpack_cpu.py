@@ -10,7 +10,7 @@ from gpuhist_dist.backend.records import (
     WIDE_MISSING,
     Edges,
     Page,
-    Rows,
+    RawRows,
 )
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64
@@ -20,14 +20,14 @@ ROWS_AT_ONCE = 256  # few enough to stay in the cache while their columns are vi
 
 
 def fill_dense(
-    cpu: CpuLauncher, rows: Rows, edges: Edges, feature_at: Array, page: Page, first_row: int
+    cpu: CpuLauncher, rows: RawRows, edges: Edges, feature_at: Array, page: Page, first_row: int
 ) -> None:
     args = rows, edges, feature_at, page, first_row
     cpu.spread(_fill_dense, rows.n_rows, *args, cost=8 * rows.n_features)
 
 
 def fill_sparse(
-    cpu: CpuLauncher, rows: Rows, edges: Edges, page: Page, first_row: int, first_value: int
+    cpu: CpuLauncher, rows: RawRows, edges: Edges, page: Page, first_row: int, first_value: int
 ) -> None:
     entries = slice(first_value, first_value + len(rows.values))
     page.row_start[first_row : first_row + rows.n_rows + 1] = first_value + rows.row_start
@@ -64,25 +64,25 @@ def _bin_of(edges: Edges, feature: int, value: float) -> int:
 
 @bare
 def _fill_dense(
-    begin: int, end: int, rows: Rows, edges: Edges, feature_at: Array, page: Page, first_row: int
+    begin: int, end: int, rows: RawRows, edges: Edges, feature_at: Array, page: Page, first_row: int
 ) -> None:
     for first in range(begin, end, ROWS_AT_ONCE):
-        for place in range(page.n_lanes + page.n_wide):
-            feature = i64(feature_at[place])
+        for column_index in range(page.n_lanes + page.n_wide):
+            feature = i64(feature_at[column_index])
             for row in range(first, min(first + ROWS_AT_ONCE, end)):
                 bin = WIDE_MISSING
                 if feature >= 0:
                     value = load(rows.values, row * rows.row_stride + feature * rows.column_stride)
                     bin = _bin_of(edges, feature, value)
-                if place < page.n_lanes:
-                    at = narrow_index(page.n_rows, page.n_lanes, first_row + row, place)
+                if column_index < page.n_lanes:
+                    at = narrow_index(page.n_rows, page.n_lanes, first_row + row, column_index)
                     page.narrow[at] = min(bin, NARROW_MISSING)
                 else:
-                    page.wide[(first_row + row) * page.n_wide + place - page.n_lanes] = bin
+                    page.wide[(first_row + row) * page.n_wide + column_index - page.n_lanes] = bin
 
 
 @bare
-def _fill_sparse(begin: int, end: int, rows: Rows, edges: Edges, bins: Array) -> None:
+def _fill_sparse(begin: int, end: int, rows: RawRows, edges: Edges, bins: Array) -> None:
     for at in range(begin, end):
         bins[at] = _bin_of(edges, i64(rows.features[at]), rows.values[at])
 

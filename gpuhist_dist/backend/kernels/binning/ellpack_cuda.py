@@ -1,14 +1,14 @@
 """Launches ellpack.cu."""
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.records import GROUP_LANES, Edges, Page, Rows
+from gpuhist_dist.backend.records import GROUP_LANES, Edges, Page, RawRows
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 MAX_BLOCKS_IN_Y = 1024
 
 
 def fill_dense(
-    gpu: CudaLauncher, rows: Rows, edges: Edges, feature_at: Array, page: Page, first_row: int
+    gpu: CudaLauncher, rows: RawRows, edges: Edges, feature_at: Array, page: Page, first_row: int
 ) -> None:
     args = rows, edges, feature_at, page, first_row
     if groups := min(-(-page.n_lanes // 32), MAX_BLOCKS_IN_Y):
@@ -18,7 +18,7 @@ def fill_dense(
 
 
 def fill_sparse(
-    gpu: CudaLauncher, rows: Rows, edges: Edges, page: Page, first_row: int, first_value: int
+    gpu: CudaLauncher, rows: RawRows, edges: Edges, page: Page, first_row: int, first_value: int
 ) -> None:
     grid = gpu.grid(max(len(rows.values), rows.n_rows + 1))
     args = rows, len(rows.values), edges, page, first_row, first_value

@@ -3,11 +3,11 @@
 #include "common/lookup.cuh"
 #include "common/random.cuh"
 
-DEVICE i64 whole_weight(const float* weights, i64 row, double scale) {
+DEVICE i64 integer_weight(const float* weights, i64 row, double scale) {
   return weights ? __double2ll_rn(weights[row] * scale) : 0;
 }
 
-DEVICE bool weightless(const float* weights, i64 row) { return weights && weights[row] == 0.f; }
+DEVICE bool has_zero_weight(const float* weights, i64 row) { return weights && weights[row] == 0.f; }
 
 struct ColumnStats {
   i64 count = 0, weight = 0, top_code = 0, first_bad = 0x7fffffffffffffffll;
@@ -21,7 +21,7 @@ struct ColumnStats {
     else if (categorical) top_code = max(top_code, (i64)value);
   }
 
-  DEVICE void publish(i64* totals, i64 n_features, int feature) {
+  DEVICE void add_to(i64* totals, i64 n_features, int feature) {
     if (!count) return;
     atomic_add(totals + feature, count);
     if (weight) atomic_add(totals + n_features + feature, weight);
@@ -31,15 +31,15 @@ struct ColumnStats {
 };
 
 // totals: [count | weight | highest code | first bad row][feature]
-KERNEL(256) survey(Rows rows, i64 first_row, const float* weights, double weight_scale,
+KERNEL(256) summarise_columns(RawRows rows, i64 first_row, const float* weights, double weight_scale,
                    const u8* categorical, i64* totals) {
   if (rows.sparse) {
     FOR_EACH_WARP(row, rows.n_rows) {
-      i64 weight = whole_weight(weights, row, weight_scale);
+      i64 weight = integer_weight(weights, row, weight_scale);
       for (i64 at = rows.row_start[row] + lane(); at < rows.row_start[row + 1]; at += 32) {
         ColumnStats cell;
         cell.add(rows.values[at], categorical[rows.features[at]], weight, first_row + row);
-        cell.publish(totals, rows.n_features, rows.features[at]);
+        cell.add_to(totals, rows.n_features, rows.features[at]);
       }
     }
     return;
@@ -55,14 +55,14 @@ KERNEL(256) survey(Rows rows, i64 first_row, const float* weights, double weight
 #pragma unroll 4
   for (i64 row = thread / rows.n_features; row < rows.n_rows; row += rows_at_once)
     totals_here.add(column[row * rows.row_stride], is_categorical,
-                    whole_weight(weights, row, weight_scale), first_row + row);
-  totals_here.publish(totals, rows.n_features, feature);
+                    integer_weight(weights, row, weight_scale), first_row + row);
+  totals_here.add_to(totals, rows.n_features, feature);
 }
 
 // The warp appends `copies(feature, value)` keys for each cell of a row. `count` may pass the
 // capacity, which tells the host to come again with more.
 template <class Copies>
-DEVICE void emit_row(const Rows& rows, i64 row, int row_number, i64* keys, int* key_rows,
+DEVICE void emit_row(const RawRows& rows, i64 row, int row_number, i64* keys, int* key_rows,
                      i64 capacity, i64* count, Copies copies) {
   i64 begin = rows.sparse ? rows.row_start[row] : 0;
   int length = rows.sparse ? rows.row_start[row + 1] - begin : rows.n_features;
@@ -87,33 +87,33 @@ DEVICE void emit_row(const Rows& rows, i64 row, int row_number, i64* keys, int* 
 
 // A cell is drawn weight * rates[feature][0] + rates[feature][1] times, rounded at random. The
 // last pair of rates is the largest, with which most rows are passed over unread.
-KERNEL(256) draw_cells(Rows rows, i64 first_row, const float* weights, double weight_scale,
+KERNEL(256) sample_values(RawRows rows, i64 first_row, const float* weights, double weight_scale,
                        const double* rates, i64 key, i64 max_copies, i64* keys, int* key_rows,
                        i64 capacity, i64* count, i64 rows_per_warp) {
   FOR_EACH_WARP(block, (rows.n_rows + rows_per_warp - 1) / rows_per_warp) {
     i64 first = block * rows_per_warp, mine = min(first + lane(), rows.n_rows - 1);
-    double my_weight = whole_weight(weights, mine, weight_scale), my_luck = uniform(key, first_row + mine);
+    double my_weight = integer_weight(weights, mine, weight_scale), my_draw = uniform(key, first_row + mine);
     const double* top = rates + 2 * rows.n_features;
-    bool drawn = lane() < rows_per_warp && first + lane() == mine && !weightless(weights, mine) &&
-                 my_weight * top[0] + top[1] + my_luck >= 1;
+    bool drawn = lane() < rows_per_warp && first + lane() == mine && !has_zero_weight(weights, mine) &&
+                 my_weight * top[0] + top[1] + my_draw >= 1;
     for (u32 pending = __ballot_sync(ALL_LANES, drawn); pending; pending &= pending - 1) {
       int owner = __ffs(pending) - 1;
-      double weight = __shfl_sync(ALL_LANES, my_weight, owner), luck = __shfl_sync(ALL_LANES, my_luck, owner);
+      double weight = __shfl_sync(ALL_LANES, my_weight, owner), uniform_draw = __shfl_sync(ALL_LANES, my_draw, owner);
       emit_row(rows, first + owner, first_row + first + owner, keys, key_rows, capacity, count,
                [&](int feature, float) {
-                 double copies = weight * rates[2 * feature] + rates[2 * feature + 1] + luck;
+                 double copies = weight * rates[2 * feature] + rates[2 * feature + 1] + uniform_draw;
                  return (int)min(copies, (double)max_copies);
                });
     }
   }
 }
 
-// Emits the cells of the `doubted` features whose values are not among their edges.
-KERNEL(256) find_strays(Rows rows, const float* weights, Edges edges, const u8* doubted, i64* keys,
+// Emits the cells of the `checked` features whose values are not among their edges.
+KERNEL(256) find_unseen_values(RawRows rows, const float* weights, Edges edges, const u8* checked, i64* keys,
                         i64 capacity, i64* count) {
   FOR_EACH_WARP(row, rows.n_rows)
   emit_row(rows, row, 0, keys, nullptr, capacity, count, [&](int feature, float value) {
-    if (!doubted[feature] || weightless(weights, row)) return 0;
+    if (!checked[feature] || has_zero_weight(weights, row)) return 0;
     const float* known = edges.values + edges.start[feature];
     int n_known = edges.count[feature];
     return int(!n_known || known[last_at_most(known, n_known, value)] != value);
@@ -133,17 +133,17 @@ DEVICE i64 run_end(const i64* keys, i64 at, i64 end) {
   return at + 1 == end || keys[at + 1] != keys[at] ? at + 1 : first_at_least(keys, at, end, keys[at] + 1);
 }
 
-// A feature with at most `max_values` values gets an edge at each, and is marked as `few`. Any
+// A feature with at most `max_values` values gets an edge at each, and is marked as `all_distinct_fit`. Any
 // other gets up to `max_bins`, each taking an equal share of the keys that are left.
-KERNEL(32) divide_keys(const i64* keys, i64 n_keys, i64 first_feature, i64 n_features,
-                       i64 max_values, i64 max_bins, Edges edges, u8* few) {
+KERNEL(32) choose_edges(const i64* keys, i64 n_keys, i64 first_feature, i64 n_features,
+                       i64 max_values, i64 max_bins, Edges edges, u8* all_distinct_fit) {
   FOR_EACH(i, n_features) {
     i64 feature = first_feature + i, begin = first_at_least(keys, 0, n_keys, feature << 32);
     i64 end = first_at_least(keys, begin, n_keys, (feature + 1) << 32), at = begin;
     float* out = edges.values + edges.start[feature];
     int count = 0;
     for (; at < end && count < max_values; at = run_end(keys, at, end)) out[count++] = rank_float(keys[at]);
-    few[feature] = at == end;
+    all_distinct_fit[feature] = at == end;
     if (at < end)
       for (at = begin, count = 0; at < end; count++) {
         out[count] = rank_float(keys[at]);

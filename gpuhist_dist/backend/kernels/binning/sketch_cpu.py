@@ -11,7 +11,7 @@ from gpuhist_dist.backend.kernels.common.common_cpu import (
 )
 from gpuhist_dist.backend.kernels.common.lookup_cpu import row_cell, row_length
 from gpuhist_dist.backend.kernels.common.random_cpu import uniform
-from gpuhist_dist.backend.records import WIDE_MISSING, Edges, Rows
+from gpuhist_dist.backend.records import WIDE_MISSING, Edges, RawRows
 from gpuhist_dist.backend.runtime.cpu.intrinsics import fetch_add
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f64, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher, even_ranges
@@ -19,7 +19,7 @@ from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher, even_ranges
 
 def summarise_columns(
     cpu: CpuLauncher,
-    rows: Rows,
+    rows: RawRows,
     first_row: int,
     weights: Array | None,
     weight_scale: float,
@@ -30,14 +30,16 @@ def summarise_columns(
     parts = np.repeat(totals[None], len(ranges), axis=0)
     parts[1:, :2] = 0
     args = rows, first_row, _readable(weights), weight_scale, categorical
-    cpu.together(_survey, [(*span, *args, part) for span, part in zip(ranges, parts, strict=True)])
+    cpu.together(
+        _summarise, [(*span, *args, part) for span, part in zip(ranges, parts, strict=True)]
+    )
     totals[:2] = parts[:, :2].sum(axis=0)
     totals[2], totals[3] = parts[:, 2].max(axis=0), parts[:, 3].min(axis=0)
 
 
-def draw_cells(
+def sample_values(
     cpu: CpuLauncher,
-    rows: Rows,
+    rows: RawRows,
     first_row: int,
     weights: Array | None,
     weight_scale: float,
@@ -50,33 +52,33 @@ def draw_cells(
 ) -> None:
     key_rows = np.empty(0, np.int32) if key_rows is None else key_rows
     args = rows, first_row, _readable(weights), weight_scale, rates, key, max_copies
-    cpu.spread(_draw_cells, rows.n_rows, *args, keys, key_rows, count, cost=8)
+    cpu.spread(_sample_values, rows.n_rows, *args, keys, key_rows, count, cost=8)
 
 
-def find_strays(
+def find_unseen_values(
     cpu: CpuLauncher,
-    rows: Rows,
+    rows: RawRows,
     weights: Array | None,
     edges: Edges,
-    doubted: Array,
+    checked: Array,
     keys: Array,
     count: Array,
 ) -> None:
-    args = rows, _readable(weights), edges, doubted, keys, count
-    cpu.spread(_find_strays, rows.n_rows, *args, cost=8)
+    args = rows, _readable(weights), edges, checked, keys, count
+    cpu.spread(_find_unseen_values, rows.n_rows, *args, cost=8)
 
 
-def divide_keys(
+def choose_edges(
     cpu: CpuLauncher,
     keys: Array,
     features: range,
     max_values: int,
     max_bins: int,
     edges: Edges,
-    few: Array,
+    all_distinct_fit: Array,
 ) -> None:
-    args = keys, features.start, max_values, max_bins, edges, few
-    cpu.spread(_divide_keys, len(features), *args, cost=max_bins)
+    args = keys, features.start, max_values, max_bins, edges, all_distinct_fit
+    cpu.spread(_choose_edges, len(features), *args, cost=max_bins)
 
 
 def _readable(weights: Array | None) -> Array:
@@ -87,20 +89,20 @@ def _readable(weights: Array | None) -> Array:
 
 
 @helper
-def _whole_weight(weights: Array, row: int, scale: float) -> int:
+def _integer_weight(weights: Array, row: int, scale: float) -> int:
     return i64(np.rint(f64(weights[row]) * scale)) if len(weights) else 0
 
 
 @helper
-def _weightless(weights: Array, row: int) -> bool:
+def _has_zero_weight(weights: Array, row: int) -> bool:
     return len(weights) > 0 and weights[row] == 0
 
 
 @bare
-def _survey(
+def _summarise(
     begin: int,
     end: int,
-    rows: Rows,
+    rows: RawRows,
     first_row: int,
     weights: Array,
     weight_scale: float,
@@ -108,7 +110,7 @@ def _survey(
     totals: Array,
 ) -> None:
     for row in range(begin, end):
-        weight = _whole_weight(weights, row, weight_scale)
+        weight = _integer_weight(weights, row, weight_scale)
         for i in range(row_length(rows, row)):
             feature, value = row_cell(rows, row, i)
             if value != value:
@@ -122,10 +124,10 @@ def _survey(
 
 
 @bare
-def _draw_cells(
+def _sample_values(
     begin: int,
     end: int,
-    rows: Rows,
+    rows: RawRows,
     first_row: int,
     weights: Array,
     weight_scale: float,
@@ -137,9 +139,12 @@ def _draw_cells(
     count: Array,
 ) -> None:
     for row in range(begin, end):
-        weight = f64(_whole_weight(weights, row, weight_scale))
-        luck = f64(uniform(key, first_row + row))
-        if _weightless(weights, row) or weight * rates[-1, 0] + rates[-1, 1] + luck < 1:
+        weight = f64(_integer_weight(weights, row, weight_scale))
+        uniform_draw = f64(uniform(key, first_row + row))
+        if (
+            _has_zero_weight(weights, row)
+            or weight * rates[-1, 0] + rates[-1, 1] + uniform_draw < 1
+        ):
             continue
         at = 0
         for writing in range(2):  # the first pass counts, so that a row claims its space at once
@@ -147,7 +152,7 @@ def _draw_cells(
                 feature, value = row_cell(rows, row, i)
                 if value != value:
                     continue
-                copies = weight * rates[feature, 0] + rates[feature, 1] + luck
+                copies = weight * rates[feature, 0] + rates[feature, 1] + uniform_draw
                 after = at + i64(min(copies, f64(max_copies)))
                 for copy in range(at, min(after, len(keys)) if writing else 0):
                     keys[copy] = feature << 32 | float_rank(value)
@@ -159,22 +164,22 @@ def _draw_cells(
 
 
 @bare
-def _find_strays(
+def _find_unseen_values(
     begin: int,
     end: int,
-    rows: Rows,
+    rows: RawRows,
     weights: Array,
     edges: Edges,
-    doubted: Array,
+    checked: Array,
     keys: Array,
     count: Array,
 ) -> None:
     for row in range(begin, end):
-        if _weightless(weights, row):
+        if _has_zero_weight(weights, row):
             continue
         for i in range(row_length(rows, row)):
             feature, value = row_cell(rows, row, i)
-            if value != value or not doubted[feature]:
+            if value != value or not checked[feature]:
                 continue
             start, known = edges.start[feature], i64(edges.count[feature])
             if (
@@ -199,7 +204,7 @@ def _first_at_least(keys: Array, low: int, high: int, key: int) -> int:
 
 
 @bare
-def _divide_keys(
+def _choose_edges(
     first: int,
     last: int,
     keys: Array,
@@ -207,7 +212,7 @@ def _divide_keys(
     max_values: int,
     max_bins: int,
     edges: Edges,
-    few: Array,
+    all_distinct_fit: Array,
 ) -> None:
     for feature in range(first_feature + first, first_feature + last):
         begin = _first_at_least(keys, i64(0), len(keys), feature << 32)
@@ -216,7 +221,7 @@ def _divide_keys(
         while at < end and count < max_values:
             edges.values[out + count] = rank_float(keys[at] & 0xFFFFFFFF)
             at, count = _first_at_least(keys, at, end, keys[at] + 1), count + 1
-        few[feature] = at == end
+        all_distinct_fit[feature] = at == end
         if at < end:
             at, count = begin, 0
         while at < end:

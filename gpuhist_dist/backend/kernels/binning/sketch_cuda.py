@@ -1,13 +1,13 @@
 """Launches sketch.cu."""
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.records import Edges, Rows
+from gpuhist_dist.backend.records import Edges, RawRows
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def summarise_columns(
     gpu: CudaLauncher,
-    rows: Rows,
+    rows: RawRows,
     first_row: int,
     weights: Array | None,
     weight_scale: float,
@@ -19,12 +19,12 @@ def summarise_columns(
     else:
         grid = max(gpu.grid(rows.n_rows * rows.n_features // 64), -(-rows.n_features // 256))
     args = rows, first_row, weights, weight_scale, categorical, totals
-    gpu.launch("sketch.survey", grid, 256, *args)
+    gpu.launch("sketch.summarise_columns", grid, 256, *args)
 
 
-def draw_cells(
+def sample_values(
     gpu: CudaLauncher,
-    rows: Rows,
+    rows: RawRows,
     first_row: int,
     weights: Array | None,
     weight_scale: float,
@@ -38,30 +38,39 @@ def draw_cells(
     rows_per_warp = min(32, max(1, rows.n_rows // (64 * gpu.multiprocessors)))
     args = rows, first_row, weights, weight_scale, rates, key, max_copies, keys, key_rows
     grid = gpu.grid(32 * -(-rows.n_rows // rows_per_warp))
-    gpu.launch("sketch.draw_cells", grid, 256, *args, len(keys), count, rows_per_warp)
+    gpu.launch("sketch.sample_values", grid, 256, *args, len(keys), count, rows_per_warp)
 
 
-def find_strays(
+def find_unseen_values(
     gpu: CudaLauncher,
-    rows: Rows,
+    rows: RawRows,
     weights: Array | None,
     edges: Edges,
-    doubted: Array,
+    checked: Array,
     keys: Array,
     count: Array,
 ) -> None:
-    args = rows, weights, edges, doubted, keys, len(keys), count
-    gpu.launch("sketch.find_strays", gpu.grid(32 * rows.n_rows), 256, *args)
+    args = rows, weights, edges, checked, keys, len(keys), count
+    gpu.launch("sketch.find_unseen_values", gpu.grid(32 * rows.n_rows), 256, *args)
 
 
-def divide_keys(
+def choose_edges(
     gpu: CudaLauncher,
     keys: Array,
     features: range,
     max_values: int,
     max_bins: int,
     edges: Edges,
-    few: Array,
+    all_distinct_fit: Array,
 ) -> None:
-    args = keys, len(keys), features.start, len(features), max_values, max_bins, edges, few
-    gpu.launch("sketch.divide_keys", gpu.grid(len(features), 32), 32, *args)
+    args = (
+        keys,
+        len(keys),
+        features.start,
+        len(features),
+        max_values,
+        max_bins,
+        edges,
+        all_distinct_fit,
+    )
+    gpu.launch("sketch.choose_edges", gpu.grid(len(features), 32), 32, *args)

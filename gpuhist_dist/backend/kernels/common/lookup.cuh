@@ -12,7 +12,7 @@ DEVICE i64 find_entry(const i64* row_start, const int* features, i64 row, int fe
 
 DEVICE float not_a_number() { return __uint_as_float(0x7fc00000u); }
 
-DEVICE float value_at(const Rows& rows, i64 row, int feature) {
+DEVICE float value_at(const RawRows& rows, i64 row, int feature) {
   if (!rows.sparse) return rows.values[row * rows.row_stride + feature * rows.column_stride];
   i64 at = find_entry(rows.row_start, rows.features, row, feature);
   return at < 0 ? not_a_number() : rows.values[at];
@@ -32,9 +32,9 @@ DEVICE int bin_at(const Page& page, i64 row, int feature) {
     i64 at = find_entry(page.row_start, page.features, row, feature);
     return at < 0 ? WIDE_MISSING : page.wide[at];
   }
-  int place = page.place[feature];
-  if (place >= page.n_lanes) return page.wide[row * page.n_wide + place - page.n_lanes];
-  int bin = page.narrow[narrow_index(page.n_rows, page.n_lanes, row, place)];
+  int column_index = page.column_of[feature];
+  if (column_index >= page.n_lanes) return page.wide[row * page.n_wide + column_index - page.n_lanes];
+  int bin = page.narrow[narrow_index(page.n_rows, page.n_lanes, row, column_index)];
   return bin == NARROW_MISSING ? WIDE_MISSING : bin;
 }
 
@@ -51,7 +51,7 @@ DEVICE bool goes_left(const Page& page, const TreeState& tree, int node, i64 row
   return split.bin < 0 ? !is_listed(tree, node, bin) : bin < split.bin;
 }
 
-DEVICE bool goes_left(const Rows& rows, const TreeState& tree, int node, i64 row, int feature) {
+DEVICE bool goes_left(const RawRows& rows, const TreeState& tree, int node, i64 row, int feature) {
   const Node& split = tree.nodes[node];
   float value = value_at(rows, row, feature);
   if (value != value) return split.missing_left;

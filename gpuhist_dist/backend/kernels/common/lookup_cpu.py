@@ -12,7 +12,7 @@ from gpuhist_dist.backend.records import (
     NARROW_MISSING,
     WIDE_MISSING,
     Page,
-    Rows,
+    RawRows,
     TreeState,
 )
 from gpuhist_dist.backend.runtime.cpu.jit import HELPER_OPTIONS, f32, helper, i64
@@ -30,12 +30,12 @@ def find_entry(row_start: Array, features: Array, row: int, feature: int) -> int
 
 
 @helper
-def row_length(rows: Rows, row: int) -> int:
+def row_length(rows: RawRows, row: int) -> int:
     return rows.row_start[row + 1] - rows.row_start[row] if rows.sparse else rows.n_features
 
 
 @helper
-def row_cell(rows: Rows, row: int, i: int) -> tuple[int, float]:
+def row_cell(rows: RawRows, row: int, i: int) -> tuple[int, float]:
     if rows.sparse:
         at = rows.row_start[row] + i
         return i64(rows.features[at]), rows.values[at]
@@ -43,7 +43,7 @@ def row_cell(rows: Rows, row: int, i: int) -> tuple[int, float]:
 
 
 @helper
-def value_at(rows: Rows, row: int, feature: int) -> float:
+def value_at(rows: RawRows, row: int, feature: int) -> float:
     if not rows.sparse:
         return rows.values[row * rows.row_stride + feature * rows.column_stride]
     at = find_entry(rows.row_start, rows.features, row, feature)
@@ -66,10 +66,10 @@ def bin_at(page: Page, row: int, feature: int) -> int:
     if page.sparse:
         at = find_entry(page.row_start, page.features, row, feature)
         return WIDE_MISSING if at < 0 else i64(page.wide[at])
-    place = i64(page.place[feature])
-    if place >= page.n_lanes:
-        return i64(page.wide[row * page.n_wide + place - page.n_lanes])
-    bin = i64(page.narrow[narrow_index(page.n_rows, page.n_lanes, row, place)])
+    column_index = i64(page.column_of[feature])
+    if column_index >= page.n_lanes:
+        return i64(page.wide[row * page.n_wide + column_index - page.n_lanes])
+    bin = i64(page.narrow[narrow_index(page.n_rows, page.n_lanes, row, column_index)])
     return WIDE_MISSING if bin == NARROW_MISSING else bin
 
 
@@ -81,7 +81,7 @@ def is_listed(tree: TreeState, node: int, category: int) -> bool:
     return word >> (category & 31) & 1 == 1
 
 
-def goes_left(source: Page | Rows, tree: TreeState, node: int, row: int, feature: int) -> bool:
+def goes_left(source: Page | RawRows, tree: TreeState, node: int, row: int, feature: int) -> bool:
     """`feature` is the node's, as the source numbers it. Compiled code gets a form from below."""
     raise NotImplementedError
 
@@ -99,7 +99,7 @@ def _bin_goes_left(source: Page, tree: TreeState, node: int, row: int, feature: 
     return not is_listed(tree, node, bin) if split.bin < 0 else bin < split.bin
 
 
-def _value_goes_left(source: Rows, tree: TreeState, node: int, row: int, feature: int) -> bool:
+def _value_goes_left(source: RawRows, tree: TreeState, node: int, row: int, feature: int) -> bool:
     split = tree.nodes[node]
     value = value_at(source, row, feature)
     if value != value:

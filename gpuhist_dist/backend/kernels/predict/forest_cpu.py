@@ -5,7 +5,7 @@ import numpy as np
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.common_cpu import last_at_most
 from gpuhist_dist.backend.packed import PackedForest
-from gpuhist_dist.backend.records import Rows
+from gpuhist_dist.backend.records import RawRows
 from gpuhist_dist.backend.runtime.cpu.jit import bits_float, f32, helper, i64, u32, u64
 
 TILE_ROWS = 64
@@ -47,7 +47,7 @@ def goes_right(forest: PackedForest, operand: int, test: int, value: float) -> b
 
 
 @helper
-def stage(rows: Rows, forest: PackedForest, first: int, count: int, tile: Array) -> None:
+def stage(rows: RawRows, forest: PackedForest, first: int, count: int, tile: Array) -> None:
     if rows.sparse:
         mark_entries(rows, forest, first, count, tile, True)
         return
@@ -59,7 +59,7 @@ def stage(rows: Rows, forest: PackedForest, first: int, count: int, tile: Array)
 
 @helper
 def mark_entries(
-    rows: Rows, forest: PackedForest, first: int, count: int, tile: Array, present: bool
+    rows: RawRows, forest: PackedForest, first: int, count: int, tile: Array, present: bool
 ) -> None:
     """Put sparse rows into the tile or take them out, at a cost that follows their entries."""
     for row in range(count):

@@ -13,25 +13,25 @@ constexpr int THREADS = 1024, IN_FLIGHT = 4, LOADS_IN_FLIGHT = 8;
 
 // The tile is [slot][row], so a warp's rows are in different banks whichever columns they test.
 // A warp loads a patch 2^across columns wide: whole sectors of global memory, and few conflicts.
-DEVICE void stage(const Rows& rows, const PackedForest& forest, i64 first, int count, int tile_bits,
+DEVICE void stage(const RawRows& rows, const PackedForest& forest, i64 first, int count, int tile_bits,
                   int across, float* tile) {
   int patch = (1 << across) - 1, slots = forest.n_slots;
   int cells = ((slots + patch) & ~patch) << tile_bits;
   for (int begin = threadIdx.x; begin < cells; begin += THREADS * LOADS_IN_FLIGHT) {
     float values[LOADS_IN_FLIGHT];
-    int places[LOADS_IN_FLIGHT];
+    int targets[LOADS_IN_FLIGHT];
 #pragma unroll
     for (int k = 0; k < LOADS_IN_FLIGHT; k++) {
       int cell = begin + k * THREADS, row = cell >> across & ((1 << tile_bits) - 1);
       int slot = (cell >> tile_bits & ~patch) | (cell & patch);
-      places[k] = slot < slots ? slot << tile_bits | row : -1;
+      targets[k] = slot < slots ? slot << tile_bits | row : -1;
       // Clamped rather than skipped, so that no branch comes between the loads.
       i64 column = __ldg(forest.columns + min(slot, slots - 1));
       values[k] = __ldg(rows.values + (first + min(row, count - 1)) * rows.row_stride + column * rows.column_stride);
     }
 #pragma unroll
     for (int k = 0; k < LOADS_IN_FLIGHT; k++)
-      if (places[k] >= 0) tile[places[k]] = values[k];
+      if (targets[k] >= 0) tile[targets[k]] = values[k];
   }
 }
 
@@ -60,12 +60,12 @@ DEVICE void descend(const PackedForest& forest, Read read, u32 (&at)[IN_FLIGHT],
 }
 
 // With `leaves`, writes [row][tree] there. Otherwise adds to margins[output * stride + row].
-KERNEL(THREADS) walk_forest(Rows rows, PackedForest forest, i64 tile_size, i64 across, float* margins,
+KERNEL(THREADS) walk_forest(RawRows rows, PackedForest forest, i64 tile_size, i64 across, float* margins,
                             i64 stride, float* leaves) {
   extern __shared__ float shared[];
   const int tile_rows = tile_size, bits = __ffs(tile_rows) - 1, teams = THREADS >> bits;
   const int own = threadIdx.x & (tile_rows - 1), team = threadIdx.x >> bits;
-  float* found = shared;  // [tree of this pass][row]
+  float* leaf_values = shared;  // [tree of this pass][row]
   float* tile = shared + (teams > 1) * THREADS * IN_FLIGHT;
 
   for (i64 first = (i64)blockIdx.x << bits; first < rows.n_rows; first += (i64)gridDim.x << bits) {
@@ -106,11 +106,11 @@ KERNEL(THREADS) walk_forest(Rows rows, PackedForest forest, i64 tile_size, i64 a
         } else {
           __syncthreads();
 #pragma unroll
-          for (int k = 0; k < IN_FLIGHT; k++) found[((team * IN_FLIGHT + k) << bits) + own] = values[k];
+          for (int k = 0; k < IN_FLIGHT; k++) leaf_values[((team * IN_FLIGHT + k) << bits) + own] = values[k];
           __syncthreads();
           int walked = adds ? min(teams * IN_FLIGHT, end - pass) : 0;
 #pragma unroll 4
-          for (int tree = 0; tree < walked; tree++) sum += found[(tree << bits) + own];
+          for (int tree = 0; tree < walked; tree++) sum += leaf_values[(tree << bits) + own];
         }
       }
       if (adds) margins[output * stride + row] = sum;

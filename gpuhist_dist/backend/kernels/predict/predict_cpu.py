@@ -11,7 +11,7 @@ from gpuhist_dist.backend.kernels.predict.forest_cpu import (
     stage,
 )
 from gpuhist_dist.backend.packed import PackedForest
-from gpuhist_dist.backend.records import Rows
+from gpuhist_dist.backend.records import RawRows
 from gpuhist_dist.backend.runtime.cpu.jit import bare, bits_float, helper, u32, u64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
@@ -19,16 +19,16 @@ NOTHING = np.empty((0, 0), np.float32)
 
 
 def add_margins(
-    cpu: CpuLauncher, rows: Rows, forest: PackedForest, margins: Array, first_row: int
+    cpu: CpuLauncher, rows: RawRows, forest: PackedForest, margins: Array, first_row: int
 ) -> None:
     cpu.spread(_walk, rows.n_rows, rows, forest, margins, first_row, NOTHING, cost=forest.steps)
 
 
-def find_leaves(cpu: CpuLauncher, rows: Rows, forest: PackedForest, leaves: Array) -> None:
+def find_leaves(cpu: CpuLauncher, rows: RawRows, forest: PackedForest, leaves: Array) -> None:
     cpu.spread(_walk, rows.n_rows, rows, forest, NOTHING, 0, leaves, cost=forest.steps)
 
 
-def _walk(begin: int, end: int, rows: Rows, forest: PackedForest, *results: Array) -> None:
+def _walk(begin: int, end: int, rows: RawRows, forest: PackedForest, *results: Array) -> None:
     tile = empty_tile(forest)
     _walk_tiles(begin, end, rows, forest, tile, np.empty(len(tile), np.int64), *results)
 
@@ -37,7 +37,7 @@ def _walk(begin: int, end: int, rows: Rows, forest: PackedForest, *results: Arra
 def _walk_tiles(
     begin: int,
     end: int,
-    rows: Rows,
+    rows: RawRows,
     forest: PackedForest,
     tile: Array,
     at: Array,

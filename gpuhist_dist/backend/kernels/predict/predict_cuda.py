@@ -2,7 +2,7 @@
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.packed import PackedForest
-from gpuhist_dist.backend.records import Rows
+from gpuhist_dist.backend.records import RawRows
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 THREAD_BITS, IN_FLIGHT = 10, 4
@@ -17,17 +17,22 @@ BLOCKS_PER_MULTIPROCESSOR = 128  # in turn: many short blocks end more evenly th
 
 
 def add_margins(
-    gpu: CudaLauncher, rows: Rows, forest: PackedForest, margins: Array, first_row: int
+    gpu: CudaLauncher, rows: RawRows, forest: PackedForest, margins: Array, first_row: int
 ) -> None:
     _walk(gpu, rows, forest, margins[:, first_row:], margins.shape[1], None)
 
 
-def find_leaves(gpu: CudaLauncher, rows: Rows, forest: PackedForest, leaves: Array) -> None:
+def find_leaves(gpu: CudaLauncher, rows: RawRows, forest: PackedForest, leaves: Array) -> None:
     _walk(gpu, rows, forest, None, 0, leaves)
 
 
 def _walk(
-    gpu: CudaLauncher, rows: Rows, forest: PackedForest, margins: Array, stride: int, leaves: Array
+    gpu: CudaLauncher,
+    rows: RawRows,
+    forest: PackedForest,
+    margins: Array,
+    stride: int,
+    leaves: Array,
 ) -> None:
     # Few rows are spread over the whole device, with more teams for each.
     tile_bits = min(THREAD_BITS, (rows.n_rows // gpu.multiprocessors).bit_length())

@@ -41,7 +41,7 @@ DEVICE int output_of(const PackedForest& forest, int tree) {
   return last_at_most(forest.output_starts, forest.n_outputs, tree);
 }
 
-KERNEL(256) gather_columns(Rows rows, PackedForest forest, float* values) {
+KERNEL(256) gather_columns(RawRows rows, PackedForest forest, float* values) {
   FOR_EACH(i, rows.n_rows * forest.n_slots)
     values[i] = value_at(rows, i % rows.n_rows, forest.columns[i / rows.n_rows]);
 }

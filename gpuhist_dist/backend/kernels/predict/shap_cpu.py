@@ -11,7 +11,7 @@ from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.lookup_cpu import value_at
 from gpuhist_dist.backend.kernels.predict.forest_cpu import goes_right, node_at
 from gpuhist_dist.backend.packed import PackedCovers, PackedForest
-from gpuhist_dist.backend.records import Rows
+from gpuhist_dist.backend.records import RawRows
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64, u64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
@@ -32,7 +32,7 @@ class Stack(NamedTuple):
     total: Array  # [row]
 
 
-def gather_columns(cpu: CpuLauncher, rows: Rows, forest: PackedForest, values: Array) -> None:
+def gather_columns(cpu: CpuLauncher, rows: RawRows, forest: PackedForest, values: Array) -> None:
     cpu.spread(_gather, rows.n_rows, rows, forest.columns, values, cost=forest.n_slots)
 
 
@@ -88,7 +88,7 @@ def write_shap(
 
 
 @bare
-def _gather(begin: int, end: int, rows: Rows, columns: Array, values: Array) -> None:
+def _gather(begin: int, end: int, rows: RawRows, columns: Array, values: Array) -> None:
     for row in range(begin, end):
         for slot in range(len(columns)):
             values[slot, row] = value_at(rows, row, i64(columns[slot]))

@@ -2,7 +2,7 @@
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.packed import PackedCovers, PackedForest
-from gpuhist_dist.backend.records import Rows
+from gpuhist_dist.backend.records import RawRows
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 THREADS = 128
@@ -10,7 +10,7 @@ MAX_BLOCKS_IN_Y = 65_535
 SHALLOW = 16
 
 
-def gather_columns(gpu: CudaLauncher, rows: Rows, forest: PackedForest, values: Array) -> None:
+def gather_columns(gpu: CudaLauncher, rows: RawRows, forest: PackedForest, values: Array) -> None:
     gpu.launch("shap.gather_columns", gpu.grid(values.size), 256, rows, forest, values)
 
 

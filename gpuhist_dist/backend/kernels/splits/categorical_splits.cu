@@ -17,27 +17,27 @@ DEVICE void sort_keys(i64* keys, int count) {
 }
 
 // sorted: [task][bin], each category's number under the rank of its weight.
-KERNEL(1024) scan_categories(TreeState tree, Histograms sums, i64 onehot_below, i64 listed_below,
-                             i64 shared_keys, i64* sorted, Split* found) {
+KERNEL(1024) evaluate_categorical(TreeState tree, Histograms hist, i64 onehot_below, i64 listed_below,
+                             i64 shared_keys, i64* sorted, Split* candidates) {
   extern __shared__ i64 fast_keys[];
   __shared__ int n_held;
-  int task_number = blockIdx.y, place = blockIdx.x;
-  const Column column = sums.columns[place];
-  if (task_number >= tree.progress->n_tasks || !column.categorical || !column.bins || column.part != sums.own_part) return;
-  const NodeToEvaluate task = tree.tasks[task_number];
-  const TaskBins bins(sums, task, column);
+  int item_index = blockIdx.y, column_index = blockIdx.x;
+  const Column column = hist.columns[column_index];
+  if (item_index >= tree.counters->n_frontier || !column.categorical || !column.bins || column.part != hist.own_part) return;
+  const NodeToEvaluate item = tree.frontier[item_index];
+  const NodeHistogram bins(hist, item, column);
 
-  if (may_use(tree, task_number, column.feature)) {
-    const ScaledParams rules = *tree.rules;
-    const Parent parent(tree.nodes[task.node]);
-    i64* result = sorted + task_number * sums.part_bins + column.offset;
+  if (may_use(tree, item_index, column.feature)) {
+    const ScaledParams scaled = *tree.scaled;
+    const Parent parent(tree.nodes[item.node]);
+    i64* result = sorted + item_index * hist.part_bins + column.offset;
     i64* keys = column.bins <= shared_keys ? fast_keys : result;
     if (!threadIdx.x) n_held = 0;
     __syncthreads();
     FOR_BLOCK(category, column.bins) {
       Sums cell = bins[category];
       if (is_empty(cell)) continue;
-      float weight = cell.h < rules.min_h ? 0.f : leaf_weight(rules, cell, -FLOAT_MAX, FLOAT_MAX);
+      float weight = cell.h < scaled.min_h ? 0.f : leaf_weight(scaled, cell, -FLOAT_MAX, FLOAT_MAX);
       keys[atomicAdd(&n_held, 1)] = (i64)float_rank(weight) << 16 | category;
     }
     __syncthreads();
@@ -48,7 +48,7 @@ KERNEL(1024) scan_categories(TreeState tree, Histograms sums, i64 onehot_below, 
     if (threadIdx.x < 32) {
       // The last bin only stands for categories that training never saw.
       const bool onehot = column.bins - 1 < onehot_below;
-      const int candidates = onehot ? count : min((i64)count, listed_below - 1);
+      const int n_candidates = onehot ? count : min((i64)count, listed_below - 1);
       Sums missing = {0, 0};
       if (onehot) {
         for (int i = lane(); i < count; i += 32) missing = missing + bins[keys[i] & 0xffff];
@@ -59,21 +59,21 @@ KERNEL(1024) scan_categories(TreeState tree, Histograms sums, i64 onehot_below, 
       // One at a time: missing values go left, then right. Runs: from the lightest, then the heaviest.
       for (int pass = 0; pass < 2; pass++) {
         Sums earlier = {0, 0};
-        for (int first = 0; first < candidates; first += 32) {
+        for (int first = 0; first < n_candidates; first += 32) {
           int i = first + lane(), at = pass && !onehot ? count - 1 - i : i;
-          Sums right = i < candidates ? bins[keys[at] & 0xffff] : Sums{0, 0};
+          Sums right = i < n_candidates ? bins[keys[at] & 0xffff] : Sums{0, 0};
           if (!onehot) right = earlier + Sums{warp_prefix(right.g), warp_prefix(right.h)}, earlier = from_lane(right, 31);
           else if (pass) right = right + missing;
           Sums left = parent.total - right;
-          float gain = i < candidates ? split_gain(rules, parent, left, 0) : 0.f;
-          u64 rank = candidate_rank(gain, 0, pass << 16 | i);
-          if (!(gain > 0.f && rank > best)) continue;
-          best = rank;
+          float gain = i < n_candidates ? split_gain(scaled, parent, left, 0) : 0.f;
+          u64 key = candidate_key(gain, 0, pass << 16 | i);
+          if (!(gain > 0.f && key > best)) continue;
+          best = key;
           split = {left.g, left.h, gain, column.feature, column.offset + (onehot || pass ? at : 0),
                    !(onehot && pass), 0.f, onehot ? 1 : i + 1};
         }
       }
-      if (best == warp_max(best) && best) found[task_number * sums.n_columns + place] = split;
+      if (best == warp_max(best) && best) candidates[item_index * hist.n_columns + column_index] = split;
     }
     __syncthreads();
   }

@@ -11,20 +11,22 @@ from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
-def scan_categories(
+def evaluate_categorical(
     cpu: CpuLauncher,
     tree: TreeState,
-    sums: Histograms,
+    hist: Histograms,
     onehot_below: int,
     listed_below: int,
     sorted_keys: Array,
-    found: Array,
-    tasks: int,
+    candidates: Array,
+    max_frontier: int,
 ) -> None:
-    parts = cpu.parts(tasks * 512 * tree.category_words)
-    bins = np.empty((parts, 64 * tree.category_words), np.int64)
-    args = parts, tree, sums, onehot_below, listed_below, sorted_keys, found
-    cpu.together(_scan_categories, [(part, *args, bins[part]) for part in range(parts)])
+    threads = cpu.parts(max_frontier * 512 * tree.category_words)
+    bins = np.empty((threads, 64 * tree.category_words), np.int64)
+    args = threads, tree, hist, onehot_below, listed_below, sorted_keys, candidates
+    cpu.together(
+        _evaluate_categorical, [(thread, *args, bins[thread]) for thread in range(threads)]
+    )
 
 
 @helper
@@ -48,34 +50,39 @@ def _sort(keys: Array, count: int) -> None:
 
 
 @bare
-def _scan_categories(
-    part: int,
-    parts: int,
+def _evaluate_categorical(
+    thread: int,
+    threads: int,
     tree: TreeState,
-    sums: Histograms,
+    hist: Histograms,
     onehot_below: int,
     listed_below: int,
     sorted_keys: Array,
-    found: Array,
+    candidates: Array,
     bins: Array,
 ) -> None:
-    rules = tree.rules[0]
-    for number in range(part, tree.progress[0].n_tasks, parts):
-        task = tree.tasks[number]
-        parent = tree.nodes[task.node]
-        for place in range(sums.n_columns):
-            column, best = sums.columns[place], found[number * sums.n_columns + place]
-            if not (column.categorical and column.bins and column.part == sums.own_part):
+    scaled = tree.scaled[0]
+    for number in range(thread, tree.counters[0].n_frontier, threads):
+        item = tree.frontier[number]
+        parent = tree.nodes[item.node]
+        for column_index in range(hist.n_columns):
+            column, best = (
+                hist.columns[column_index],
+                candidates[number * hist.n_columns + column_index],
+            )
+            if not (column.categorical and column.bins and column.part == hist.own_part):
                 continue
-            present_g, present_h = fetch_bins(sums, task, column, bins)
+            present_g, present_h = fetch_bins(hist, item, column, bins)
             if not may_use(tree, number, i64(column.feature)):
                 continue
-            keys, count = sorted_keys[number * sums.part_bins + column.offset :], i64(0)
+            keys, count = sorted_keys[number * hist.part_bins + column.offset :], i64(0)
             for category in range(column.bins):
                 g, h = bins[2 * category], bins[2 * category + 1]
                 if g | h:
-                    weight = leaf_weight(rules, g, h, -FLOAT_MAX, FLOAT_MAX)
-                    keys[count] = float_rank(f32(0) if h < rules.min_h else weight) << 16 | category
+                    weight = leaf_weight(scaled, g, h, -FLOAT_MAX, FLOAT_MAX)
+                    keys[count] = (
+                        float_rank(f32(0) if h < scaled.min_h else weight) << 16 | category
+                    )
                     count += 1
             _sort(keys, count)
 
@@ -88,7 +95,7 @@ def _scan_categories(
                         g, h = (present_g, present_h) if second_pass else (parent.g, parent.h)
                     g -= bins[2 * (keys[at] & 0xFFFF)]
                     h -= bins[2 * (keys[at] & 0xFFFF) + 1]
-                    gain = split_gain(rules, parent, g, h, i64(0))
+                    gain = split_gain(scaled, parent, g, h, i64(0))
                     if gain > best.gain:
                         best.gain, best.left_g, best.left_h = gain, g, h
                         best.bin = column.offset + (at if onehot or second_pass else 0)

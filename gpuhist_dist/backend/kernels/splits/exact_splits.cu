@@ -4,18 +4,18 @@
 // the chunks, `join_chunks` turns those into starting points, and a second sweep weighs the splits.
 #include "splits/gain.cuh"
 
-constexpr int WARPS = 8, MAX_TASKS = 128;
+constexpr int WARPS = 8, MAX_FRONTIER = 128;
 constexpr i64 NO_VALUE = -1;
 
 // One 16-byte fetch then gives a row's gradient, hessian and task, or -1 for a row with no part.
-KERNEL(256) label_rows(TreeState tree, const float2* pairs, const int* positions, i64 n_rows, int4* labels) {
-  const float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
-  const int n_tasks = tree.progress->n_tasks;
+KERNEL(256) pack_row_states(TreeState tree, const float2* gpairs, const int* positions, i64 n_rows, int4* row_states) {
+  const float g_scale = tree.scaled->g_scale, h_scale = tree.scaled->h_scale;
+  const int n_frontier = tree.counters->n_frontier;
   FOR_EACH(row, n_rows) {
-    int2 pair = fixed_point(pairs[row], g_scale, h_scale);
-    int node = positions[row], task = tree.nodes[node].task;
-    bool takes_part = (pair.x || pair.y) && task < n_tasks && tree.tasks[task].node == node;
-    labels[row] = make_int4(pair.x, pair.y, takes_part ? task : -1, 0);
+    int2 pair = fixed_point(gpairs[row], g_scale, h_scale);
+    int node = positions[row], item = tree.nodes[node].item;
+    bool takes_part = (pair.x || pair.y) && item < n_frontier && tree.frontier[item].node == node;
+    row_states[row] = make_int4(pair.x, pair.y, takes_part ? item : -1, 0);
   }
 }
 
@@ -37,81 +37,81 @@ DEVICE float between(float low, float high) {
 }
 
 // running, totals: [chunk][task]. Without `totals` this is the first sweep.
-KERNEL(32 * WARPS) sweep_chunks(TreeState tree, const Chunk* chunks, i64 n_chunks, const u32* ranks,
-                                const int* rows, const int4* labels, const u8* in_tree, i64 tasks,
-                                Running* running, const Running* totals, Split* found) {
-  __shared__ Running all_sums[WARPS][MAX_TASKS];
-  __shared__ u64 all_best[WARPS][MAX_TASKS];
-  Running* sums = all_sums[threadIdx.x / 32];
+KERNEL(32 * WARPS) sweep_chunks(TreeState tree, const ColumnChunk* chunks, i64 n_chunks, const u32* values,
+                                const int* rows, const int4* row_states, const u8* in_tree, i64 max_frontier,
+                                PrefixSums* prefixes, const PrefixSums* totals, Split* candidates) {
+  __shared__ PrefixSums all_sums[WARPS][MAX_FRONTIER];
+  __shared__ u64 all_best[WARPS][MAX_FRONTIER];
+  PrefixSums* sums = all_sums[threadIdx.x / 32];
   u64* best = all_best[threadIdx.x / 32];
   const i64 number = (i64)blockIdx.x * WARPS + threadIdx.x / 32;
-  const int n_tasks = tree.progress->n_tasks;
-  if (number >= n_chunks || !n_tasks) return;
-  const Chunk chunk = chunks[number];
-  const ScaledParams rules = *tree.rules;
+  const int n_frontier = tree.counters->n_frontier;
+  if (number >= n_chunks || !n_frontier) return;
+  const ColumnChunk chunk = chunks[number];
+  const ScaledParams scaled = *tree.scaled;
   const int direction = tree.monotone[chunk.feature], count = in_tree[chunk.feature] ? chunk.count : 0;
-  for (int task = lane(); task < n_tasks; task += 32) {
-    sums[task] = totals ? running[number * tasks + task] : Running{0, 0, NO_VALUE};
-    best[task] = 0;
-    if (totals) found[task * n_chunks + number] = {};
+  for (int item = lane(); item < n_frontier; item += 32) {
+    sums[item] = totals ? prefixes[number * max_frontier + item] : PrefixSums{0, 0, NO_VALUE};
+    best[item] = 0;
+    if (totals) candidates[item * n_chunks + number] = {};
   }
   __syncwarp();
 
-  auto label_at = [&](int i) { return i < count ? labels[rows[chunk.begin + i]] : make_int4(0, 0, -1, 0); };
-  int4 next = label_at(lane());
+  auto state_at = [&](int i) { return i < count ? row_states[rows[chunk.begin + i]] : make_int4(0, 0, -1, 0); };
+  int4 next = state_at(lane());
   for (int first = 0; first < count; first += 32) {
-    const int i = first + lane(), task = next.z;
+    const int i = first + lane(), item = next.z;
     const Sums own = {next.x, next.y};
-    const u32 rank = i < count ? ranks[chunk.begin + i] : 0;
-    next = label_at(i + 32);
-    u32 peers = __match_any_sync(ALL_LANES, task);
-    int previous = task < 0 ? -1 : 31 - __clz(peers & lanes_below());
-    Running start = sums[max(task, 0)];
+    const u32 value = i < count ? values[chunk.begin + i] : 0;
+    next = state_at(i + 32);
+    u32 peers = __match_any_sync(ALL_LANES, item);
+    int previous = item < 0 ? -1 : 31 - __clz(peers & lanes_below());
+    PrefixSums start = sums[max(item, 0)];
     Sums below = Sums{start.g, start.h} + sum_of_earlier_peers(own, previous);
-    u32 peer_rank = __shfl_sync(ALL_LANES, rank, max(previous, 0));
-    i64 last_rank = previous < 0 ? start.last_rank : peer_rank;
-    u64 to_beat = best[max(task, 0)], mine = 0;
+    u32 peer_value = __shfl_sync(ALL_LANES, value, max(previous, 0));
+    i64 last_value = previous < 0 ? start.last_value : peer_value;
+    u64 to_beat = best[max(item, 0)], mine = 0;
     __syncwarp();
-    if (task >= 0 && peers >> lane() == 1) sums[task] = {below.g + own.g, below.h + own.h, rank};
+    if (item >= 0 && peers >> lane() == 1) sums[item] = {below.g + own.g, below.h + own.h, value};
 
     Split split;
-    if (totals && task >= 0 && last_rank != rank && may_use(tree, task, chunk.feature)) {
-      const Parent parent(tree.nodes[tree.tasks[task].node]);
-      const Running present = totals[chunk.first_chunk * tasks + task];
+    if (totals && item >= 0 && last_value != value && may_use(tree, item, chunk.feature)) {
+      const Parent parent(tree.nodes[tree.frontier[item].node]);
+      const PrefixSums present = totals[chunk.first_chunk * max_frontier + item];
       const Sums missing = parent.total - Sums{present.g, present.h};
       const int position = chunk.begin - chunks[chunk.first_chunk].begin + i;
       for (int missing_left = 0; missing_left <= !is_empty(missing); missing_left++) {
         Sums left = missing_left ? below + missing : below;
-        float gain = split_gain(rules, parent, left, direction);
-        u64 candidate = candidate_rank(gain, missing_left, position);
+        float gain = split_gain(scaled, parent, left, direction);
+        u64 candidate = candidate_key(gain, missing_left, position);
         if (!(gain > 0.f && candidate > to_beat)) continue;
         to_beat = mine = candidate;
-        float threshold = last_rank == NO_VALUE ? -FLOAT_MAX : between(rank_float(last_rank), rank_float(rank));
+        float threshold = last_value == NO_VALUE ? -FLOAT_MAX : between(rank_float(last_value), rank_float(value));
         split = {left.g, left.h, gain, chunk.feature, position, missing_left, threshold, 0};
       }
-      if (mine) atomicMax(best + task, mine);
+      if (mine) atomicMax(best + item, mine);
     }
     __syncwarp();
-    if (mine && mine == best[task]) found[task * n_chunks + number] = split;
+    if (mine && mine == best[item]) candidates[item * n_chunks + number] = split;
   }
   if (!totals)
-    for (int task = lane(); task < n_tasks; task += 32) running[number * tasks + task] = sums[task];
+    for (int item = lane(); item < n_frontier; item += 32) prefixes[number * max_frontier + item] = sums[item];
 }
 
-KERNEL(128) join_chunks(TreeState tree, const Chunk* chunks, i64 n_chunks, i64 tasks, Running* running, Running* totals) {
-  FOR_EACH(i, n_chunks * tasks) {
-    int first = i / tasks, task = i % tasks, last = chunks[first].last_chunk;
-    if (chunks[first].first_chunk != first || task >= tree.progress->n_tasks) continue;
-    Running total = {0, 0, NO_VALUE};
+KERNEL(128) join_chunks(TreeState tree, const ColumnChunk* chunks, i64 n_chunks, i64 max_frontier, PrefixSums* prefixes, PrefixSums* totals) {
+  FOR_EACH(i, n_chunks * max_frontier) {
+    int first = i / max_frontier, item = i % max_frontier, last = chunks[first].last_chunk;
+    if (chunks[first].first_chunk != first || item >= tree.counters->n_frontier) continue;
+    PrefixSums total = {0, 0, NO_VALUE};
     for (; first <= last; first += 8) {
-      Running own[8];
+      PrefixSums own[8];
 #pragma unroll
-      for (int k = 0; k < 8; k++) own[k] = running[min(first + k, last) * tasks + task];
+      for (int k = 0; k < 8; k++) own[k] = prefixes[min(first + k, last) * max_frontier + item];
 #pragma unroll
       for (int k = 0; k < 8; k++) {
         if (first + k > last) break;
-        running[(first + k) * tasks + task] = total;
-        total = {total.g + own[k].g, total.h + own[k].h, max(total.last_rank, own[k].last_rank)};
+        prefixes[(first + k) * max_frontier + item] = total;
+        total = {total.g + own[k].g, total.h + own[k].h, max(total.last_value, own[k].last_value)};
       }
     }
     totals[i] = total;

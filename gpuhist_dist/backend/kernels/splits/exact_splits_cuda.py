@@ -7,26 +7,37 @@ from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 WARPS = 8
 
 
-def label_rows(
-    gpu: CudaLauncher, tree: TreeState, pairs: Array, positions: Array, labels: Array
+def pack_row_states(
+    gpu: CudaLauncher, tree: TreeState, gpairs: Array, positions: Array, row_states: Array
 ) -> None:
-    args = tree, pairs, positions, len(pairs), labels
-    gpu.launch("exact_splits.label_rows", gpu.grid(len(pairs)), 256, *args)
+    args = tree, gpairs, positions, len(gpairs), row_states
+    gpu.launch("exact_splits.pack_row_states", gpu.grid(len(gpairs)), 256, *args)
 
 
-def scan_columns(
+def evaluate_exact(
     gpu: CudaLauncher,
     tree: TreeState,
     columns: SortedColumns,
-    labels: Array,
+    row_states: Array,
     in_tree: Array,
-    found: Array,
-    tasks: int,
+    candidates: Array,
+    max_frontier: int,
 ) -> None:
     chunks = columns.chunks, len(columns.chunks)
-    sweep = tree, *chunks, columns.ranks, columns.rows, labels, in_tree, tasks, columns.running
+    sweep = (
+        tree,
+        *chunks,
+        columns.values,
+        columns.rows,
+        row_states,
+        in_tree,
+        max_frontier,
+        columns.prefixes,
+    )
     grid = -(-len(columns.chunks) // WARPS)
     gpu.launch("exact_splits.sweep_chunks", grid, 32 * WARPS, *sweep, None, None)
-    join = tree, *chunks, tasks, columns.running, columns.totals
-    gpu.launch("exact_splits.join_chunks", gpu.grid(len(columns.chunks) * tasks, 128), 128, *join)
-    gpu.launch("exact_splits.sweep_chunks", grid, 32 * WARPS, *sweep, columns.totals, found)
+    join = tree, *chunks, max_frontier, columns.prefixes, columns.totals
+    gpu.launch(
+        "exact_splits.join_chunks", gpu.grid(len(columns.chunks) * max_frontier, 128), 128, *join
+    )
+    gpu.launch("exact_splits.sweep_chunks", grid, 32 * WARPS, *sweep, columns.totals, candidates)

@@ -6,7 +6,7 @@
 constexpr i64 NEVER = 0x7f800000ll << 24;  // the lot of a feature of weight zero
 
 // The lowest lots win; see backend/random_keys.py. The feature's number makes them all differ.
-DEVICE i64 lot(i64 key, int feature, const float* weights) {
+DEVICE i64 draw_key(i64 key, int feature, const float* weights) {
   u32 steps = 0x3f800001u - __float_as_uint(1.f - uniform(key, feature));
   float part = (float)(steps & 0x7fffff) * 0x1p-23f;
   float exponential = (float)(steps >> 23) + part * (0.7f + 0.3f * part);
@@ -14,29 +14,29 @@ DEVICE i64 lot(i64 key, int feature, const float* weights) {
 }
 
 // Bisects for the value below which lie the `wanted` lowest lots of the features still allowed.
-DEVICE void keep_lowest(u8* allowed, int n_features, i64 key, const float* weights, int wanted) {
+DEVICE void sample_features(u8* allowed, int n_features, i64 key, const float* weights, int wanted) {
   i64 limit = 0;
   for (int bit = 54; bit >= 0; bit--) {
     i64 trial = limit | 1ll << bit;
     int mine = 0, count;
-    FOR_BLOCK(feature, n_features) mine += allowed[feature] && lot(key, feature, weights) < trial;
+    FOR_BLOCK(feature, n_features) mine += allowed[feature] && draw_key(key, feature, weights) < trial;
     block_prefix(mine, count);
     if (count <= wanted) limit = trial;
     if (count == wanted) break;
   }
-  FOR_BLOCK(feature, n_features) allowed[feature] &= lot(key, feature, weights) < min(limit, NEVER);
+  FOR_BLOCK(feature, n_features) allowed[feature] &= draw_key(key, feature, weights) < min(limit, NEVER);
 }
 
 // A count of 0 means no sampling. members: [set][feature]. Bit 1 of `allowed` is scratch.
-KERNEL(256) allow_features(TreeState tree, const u8* in_tree, const float* weights, i64 per_level,
+KERNEL(256) select_features(TreeState tree, const u8* in_tree, const float* weights, i64 per_level,
                            i64 per_node, const u8* members, i64 n_sets) {
-  if (blockIdx.x >= tree.progress->n_tasks) return;
-  const Node& node = tree.nodes[tree.tasks[blockIdx.x].node];
+  if (blockIdx.x >= tree.counters->n_frontier) return;
+  const Node& node = tree.nodes[tree.frontier[blockIdx.x].node];
   const int n_features = tree.n_features;
   u8* allowed = tree.allowed + blockIdx.x * tree.n_features;
   FOR_BLOCK(feature, n_features) allowed[feature] = in_tree[feature];
-  if (per_level) keep_lowest(allowed, n_features, derive(tree.settings->level_key, node.depth), weights, per_level);
-  if (per_node) keep_lowest(allowed, n_features, derive(node.key, 2), weights, per_node);
+  if (per_level) sample_features(allowed, n_features, derive(tree.params->level_key, node.depth), weights, per_level);
+  if (per_node) sample_features(allowed, n_features, derive(node.key, 2), weights, per_node);
   if (!n_sets || !node.depth) return;
 
   for (int set = 0; set < n_sets; set++) {

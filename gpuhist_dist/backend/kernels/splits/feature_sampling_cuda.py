@@ -5,7 +5,7 @@ from gpuhist_dist.backend.records import TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
-def allow_features(
+def select_features(
     gpu: CudaLauncher,
     tree: TreeState,
     in_tree: Array,
@@ -13,8 +13,8 @@ def allow_features(
     per_level: int,
     per_node: int,
     members: Array,
-    tasks: int,
+    max_frontier: int,
 ) -> None:
     block = min(256, -(-tree.n_features // 32) * 32)
     args = tree, in_tree, weights, per_level, per_node, members, len(members)
-    gpu.launch("feature_sampling.allow_features", tasks, block, *args)
+    gpu.launch("feature_sampling.select_features", max_frontier, block, *args)

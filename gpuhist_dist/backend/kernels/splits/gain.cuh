@@ -18,21 +18,21 @@ DEVICE int2 fixed_point(float2 pair, float g_scale, float h_scale) {
   return make_int2(__float2int_rn(pair.x * g_scale), pair.y > 0.f ? max(h, 1) : h);
 }
 
-DEVICE float shrunk(float g, float alpha) { return fmaxf(g - alpha, 0.f) + fminf(g + alpha, 0.f); }
+DEVICE float soft_threshold(float g, float alpha) { return fmaxf(g - alpha, 0.f) + fminf(g + alpha, 0.f); }
 
-DEVICE float leaf_weight(const ScaledParams& rules, Sums sums, float lower, float upper) {
-  float weight = sums.h > 0 ? -shrunk(sums.g, rules.reg_alpha) / ((float)sums.h + rules.reg_lambda) : 0.f;
+DEVICE float leaf_weight(const ScaledParams& scaled, Sums sums, float lower, float upper) {
+  float weight = sums.h > 0 ? -soft_threshold(sums.g, scaled.reg_alpha) / ((float)sums.h + scaled.reg_lambda) : 0.f;
   return weight < lower ? lower : weight > upper ? upper : weight;
 }
 
 // Twice the fall in loss that a leaf gives, at the best weight or at a given one.
-DEVICE float free_score(const ScaledParams& rules, Sums sums) {
-  float g = shrunk(sums.g, rules.reg_alpha);
-  return g * g / ((float)sums.h + rules.reg_lambda);
+DEVICE float best_score(const ScaledParams& scaled, Sums sums) {
+  float g = soft_threshold(sums.g, scaled.reg_alpha);
+  return g * g / ((float)sums.h + scaled.reg_lambda);
 }
-DEVICE float score_at(const ScaledParams& rules, Sums sums, float weight) {
-  float linear = (float)sums.g * weight + rules.reg_alpha * fabsf(weight);
-  return -(2.f * linear + ((float)sums.h + rules.reg_lambda) * weight * weight);
+DEVICE float score_at(const ScaledParams& scaled, Sums sums, float weight) {
+  float linear = (float)sums.g * weight + scaled.reg_alpha * fabsf(weight);
+  return -(2.f * linear + ((float)sums.h + scaled.reg_lambda) * weight * weight);
 }
 
 // What a candidate needs to know of the node that it would split.
@@ -43,19 +43,19 @@ struct Parent {
 };
 
 // 0 for an illegal split.
-DEVICE float split_gain(const ScaledParams& rules, const Parent& parent, Sums left, int direction) {
+DEVICE float split_gain(const ScaledParams& scaled, const Parent& parent, Sums left, int direction) {
   Sums right = parent.total - left;
-  if (left.h < rules.min_h || right.h < rules.min_h) return 0.f;
-  if (!rules.bounded) return free_score(rules, left) + free_score(rules, right) - parent.score;
-  float low = leaf_weight(rules, left, parent.lower, parent.upper);
-  float high = leaf_weight(rules, right, parent.lower, parent.upper);
+  if (left.h < scaled.min_h || right.h < scaled.min_h) return 0.f;
+  if (!scaled.bounded) return best_score(scaled, left) + best_score(scaled, right) - parent.score;
+  float low = leaf_weight(scaled, left, parent.lower, parent.upper);
+  float high = leaf_weight(scaled, right, parent.lower, parent.upper);
   if (direction > 0 ? low > high : direction < 0 && low < high) return 0.f;
-  return score_at(rules, left, low) + score_at(rules, right, high) - parent.score;
+  return score_at(scaled, left, low) + score_at(scaled, right, high) - parent.score;
 }
 
 // Orders one feature's candidates of positive gain: by gain; then missing values right before left;
 // then the threshold nearest to the side that the missing values avoid.
-DEVICE u64 candidate_rank(float gain, int missing_left, int position) {
+DEVICE u64 candidate_key(float gain, int missing_left, int position) {
   return (u64)__float_as_uint(gain) << 32 | (u32)(missing_left ? position : ~position);
 }
 
@@ -63,16 +63,16 @@ DEVICE u64 candidate_rank(float gain, int missing_left, int position) {
 DEVICE bool beats(const Split& a, const Split& b) {
   if (a.gain != b.gain) return a.gain > b.gain;
   if (a.feature != b.feature) return a.feature < b.feature;
-  return candidate_rank(0.f, a.missing_left, a.bin) > candidate_rank(0.f, b.missing_left, b.bin);
+  return candidate_key(0.f, a.missing_left, a.bin) > candidate_key(0.f, b.missing_left, b.bin);
 }
 
-DEVICE bool may_use(const TreeState& tree, int task, int feature) {
-  return !tree.allowed || tree.allowed[task * tree.n_features + feature];
+DEVICE bool may_use(const TreeState& tree, int item, int feature) {
+  return !tree.allowed || tree.allowed[item * tree.n_features + feature];
 }
 
 // Needs the node's bounds.
-DEVICE void set_sums(const ScaledParams& rules, Node& node, Sums sums) {
+DEVICE void set_sums(const ScaledParams& scaled, Node& node, Sums sums) {
   node.g = sums.g, node.h = sums.h;
-  node.weight = leaf_weight(rules, sums, node.lower, node.upper);
-  node.score = rules.bounded ? score_at(rules, sums, node.weight) : sums.h > 0 ? free_score(rules, sums) : 0.f;
+  node.weight = leaf_weight(scaled, sums, node.lower, node.upper);
+  node.score = scaled.bounded ? score_at(scaled, sums, node.weight) : sums.h > 0 ? best_score(scaled, sums) : 0.f;
 }

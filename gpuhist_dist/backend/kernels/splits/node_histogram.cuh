@@ -1,16 +1,16 @@
 // One column of a task's histogram: built from rows, or its parent's less its sibling's.
 #include "splits/gain.cuh"
 
-struct TaskBins {
+struct NodeHistogram {
   const longlong2 *built, *parent;
   longlong2* kept;  // may be `parent`, so a bin is not read again once it is kept
 
-  DEVICE TaskBins(const Histograms& sums, const NodeToEvaluate& task, const Column& column) {
-    longlong2* cache = (longlong2*)sums.cache + column.offset;
-    int width = sums.width, part = task.build / width * (int)sums.parts + column.part;
-    built = (const longlong2*)sums.built + (part * width + task.build % width) * sums.part_bins + column.offset;
-    parent = task.subtract_from < 0 ? nullptr : cache + task.subtract_from * sums.part_bins;
-    kept = task.keep_in < 0 ? nullptr : cache + task.keep_in * sums.part_bins;
+  DEVICE NodeHistogram(const Histograms& hist, const NodeToEvaluate& item, const Column& column) {
+    longlong2* cache = (longlong2*)hist.cache + column.offset;
+    int width = hist.stage_builds, part = item.build / width * (int)hist.parts + column.part;
+    built = (const longlong2*)hist.built + (part * width + item.build % width) * hist.part_bins + column.offset;
+    parent = item.subtract_from < 0 ? nullptr : cache + item.subtract_from * hist.part_bins;
+    kept = item.cache_slot < 0 ? nullptr : cache + item.cache_slot * hist.part_bins;
   }
 
   DEVICE Sums operator[](int bin) const {
@@ -20,7 +20,7 @@ struct TaskBins {
     return {whole.x - own.x, whole.y - own.y};
   }
 
-  DEVICE void keep(int bin, Sums sums) const {
-    if (kept) kept[bin] = make_longlong2(sums.g, sums.h);
+  DEVICE void keep(int bin, Sums cell) const {
+    if (kept) kept[bin] = make_longlong2(cell.g, cell.h);
   }
 };

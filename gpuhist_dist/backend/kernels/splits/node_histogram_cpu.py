@@ -8,22 +8,24 @@ from gpuhist_dist.backend.runtime.cpu.jit import helper
 
 
 @helper
-def fetch_bins(sums: Histograms, task: Record, column: Record, bins: Array) -> tuple[int, int]:
+def fetch_bins(hist: Histograms, item: Record, column: Record, bins: Array) -> tuple[int, int]:
     """Copy the column's pairs into `bins`, cache them if the task says so, and return their sum."""
-    part = task.build // sums.width * sums.parts + column.part
-    built = 2 * ((part * sums.width + task.build % sums.width) * sums.part_bins + column.offset)
+    part = item.build // hist.stage_builds * hist.parts + column.part
+    built = 2 * (
+        (part * hist.stage_builds + item.build % hist.stage_builds) * hist.part_bins + column.offset
+    )
     words = 2 * column.bins
-    if task.subtract_from < 0:
+    if item.subtract_from < 0:
         for word in range(words):
-            store(bins, word, load(sums.built, built + word))
+            store(bins, word, load(hist.built, built + word))
     else:
-        parent = 2 * (task.subtract_from * sums.part_bins + column.offset)
+        parent = 2 * (item.subtract_from * hist.part_bins + column.offset)
         for word in range(words):
-            store(bins, word, load(sums.cache, parent + word) - load(sums.built, built + word))
-    if task.keep_in >= 0:
-        kept = 2 * (task.keep_in * sums.part_bins + column.offset)
+            store(bins, word, load(hist.cache, parent + word) - load(hist.built, built + word))
+    if item.cache_slot >= 0:
+        kept = 2 * (item.cache_slot * hist.part_bins + column.offset)
         for word in range(words):
-            store(sums.cache, kept + word, load(bins, word))
+            store(hist.cache, kept + word, load(bins, word))
     g = h = 0
     for bin in range(column.bins):
         g += load(bins, 2 * bin)

@@ -5,21 +5,21 @@
 constexpr int EACH = 2;  // one 32-byte sector
 
 // Both tasks of a split are in one block, since they read the same build.
-KERNEL(128) scan_bins(TreeState tree, Histograms sums, const float* edges, Split* found) {
-  int task_number = 2 * blockIdx.y + threadIdx.x / 32 % 2, place = 2 * blockIdx.x + threadIdx.x / 64;
-  if (task_number >= tree.progress->n_tasks || place >= sums.n_columns) return;
-  const Column column = sums.columns[place];
-  const NodeToEvaluate task = tree.tasks[task_number];
-  Split* out = found + task_number * sums.n_columns + place;
-  if (!column.bins || column.part != sums.own_part || column.categorical) {
+KERNEL(128) evaluate_numeric(TreeState tree, Histograms hist, const float* edges, Split* candidates) {
+  int item_index = 2 * blockIdx.y + threadIdx.x / 32 % 2, column_index = 2 * blockIdx.x + threadIdx.x / 64;
+  if (item_index >= tree.counters->n_frontier || column_index >= hist.n_columns) return;
+  const Column column = hist.columns[column_index];
+  const NodeToEvaluate item = tree.frontier[item_index];
+  Split* out = candidates + item_index * hist.n_columns + column_index;
+  if (!column.bins || column.part != hist.own_part || column.categorical) {
     if (!lane()) *out = {};
     return;
   }
-  const TaskBins bins(sums, task, column);
-  const ScaledParams rules = *tree.rules;
-  const Parent parent(tree.nodes[task.node]);
+  const NodeHistogram bins(hist, item, column);
+  const ScaledParams scaled = *tree.scaled;
+  const Parent parent(tree.nodes[item.node]);
   const int direction = tree.monotone[column.feature];
-  const bool allowed = may_use(tree, task_number, column.feature);
+  const bool allowed = may_use(tree, item_index, column.feature);
 
   Sums missing = {0, 0};
   if (column.has_missing && allowed) {
@@ -31,10 +31,10 @@ KERNEL(128) scan_bins(TreeState tree, Histograms sums, const float* edges, Split
 
   u64 best = 0;
   Sums best_left = {0, 0}, earlier = {0, 0};
-  auto offer = [&](Sums left, int missing_left, int first_right) {
-    float gain = split_gain(rules, parent, left, direction);
-    u64 rank = candidate_rank(gain, missing_left, first_right);
-    if (gain > 0.f && rank > best) best = rank, best_left = left;
+  auto keep_if_better = [&](Sums left, int missing_left, int first_right) {
+    float gain = split_gain(scaled, parent, left, direction);
+    u64 key = candidate_key(gain, missing_left, first_right);
+    if (gain > 0.f && key > best) best = key, best_left = left;
   };
   for (int first = 0; first < column.bins; first += 32 * EACH) {
     int mine = first + lane() * EACH;
@@ -53,9 +53,9 @@ KERNEL(128) scan_bins(TreeState tree, Histograms sums, const float* edges, Split
     for (int k = 0; k < EACH; k++) {
       if (is_empty(cell[k])) continue;
       // With no value below, the threshold goes below all values, not only the node's.
-      if (!is_empty(missing)) offer(below + missing, 1, is_empty(below) ? 0 : mine + k);
+      if (!is_empty(missing)) keep_if_better(below + missing, 1, is_empty(below) ? 0 : mine + k);
       below = below + cell[k];
-      if (mine + k + 1 < column.bins) offer(below, 0, mine + k + 1);
+      if (mine + k + 1 < column.bins) keep_if_better(below, 0, mine + k + 1);
     }
   }
 

@@ -5,8 +5,13 @@ from gpuhist_dist.backend.records import Histograms, TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
-def scan_bins(
-    gpu: CudaLauncher, tree: TreeState, sums: Histograms, edges: Array, found: Array, tasks: int
+def evaluate_numeric(
+    gpu: CudaLauncher,
+    tree: TreeState,
+    hist: Histograms,
+    edges: Array,
+    candidates: Array,
+    max_frontier: int,
 ) -> None:
-    grid = -(-sums.n_columns // 2), -(-tasks // 2)
-    gpu.launch("numeric_splits.scan_bins", grid, 128, tree, sums, edges, found)
+    grid = -(-hist.n_columns // 2), -(-max_frontier // 2)
+    gpu.launch("numeric_splits.evaluate_numeric", grid, 128, tree, hist, edges, candidates)

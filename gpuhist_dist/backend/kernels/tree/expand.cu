@@ -4,19 +4,19 @@
 #include "splits/gain.cuh"
 
 // found: [task][n_found]. Writes this rank's best, and zeros in the other ranks' places.
-KERNEL(256) select_best_splits(TreeState tree, const Split* found, i64 n_found, const i64* sorted_keys,
-                    i64 keys_per_task, Proposals proposals) {
+KERNEL(256) select_best_splits(TreeState tree, const Split* candidates, i64 n_candidates, const i64* sorted_keys,
+                    i64 keys_per_item, BestSplits best_splits) {
   __shared__ int warp_best[8];
-  int task = blockIdx.x, best = -1;
-  if (task >= tree.progress->n_tasks) return;
-  found += task * n_found;
+  int item = blockIdx.x, best = -1;
+  if (item >= tree.counters->n_frontier) return;
+  candidates += item * n_candidates;
   auto consider = [&](int other) {
-    if (other >= 0 && found[other].gain > 0.f && (best < 0 || beats(found[other], found[best]))) best = other;
+    if (other >= 0 && candidates[other].gain > 0.f && (best < 0 || beats(candidates[other], candidates[best]))) best = other;
   };
-  FOR_BLOCK(i, n_found) consider(i);
+  FOR_BLOCK(i, n_candidates) consider(i);
   // Gains rarely tie, so only the lanes that hold the highest need the full order.
   auto reduce_warp = [&] {
-    float gain = best < 0 ? 0.f : found[best].gain;
+    float gain = best < 0 ? 0.f : candidates[best].gain;
     int mine = best;
     best = -1;
     for (u32 tied = __ballot_sync(ALL_LANES, gain == warp_max(gain) && mine >= 0); tied; tied &= tied - 1)
@@ -30,32 +30,32 @@ KERNEL(256) select_best_splits(TreeState tree, const Split* found, i64 n_found, 
     reduce_warp();
   }
 
-  Split split = best < 0 ? Split{} : found[best];
-  FOR_BLOCK(rank, proposals.ranks) proposals.splits[task * proposals.ranks + rank] = rank == proposals.rank ? split : Split{};
-  u32* bits = proposals.categories + task * proposals.ranks * tree.category_words;
-  FOR_BLOCK(word, proposals.ranks * tree.category_words) bits[word] = 0;
+  Split split = best < 0 ? Split{} : candidates[best];
+  FOR_BLOCK(rank, best_splits.ranks) best_splits.splits[item * best_splits.ranks + rank] = rank == best_splits.rank ? split : Split{};
+  u32* bits = best_splits.categories + item * best_splits.ranks * tree.category_words;
+  FOR_BLOCK(word, best_splits.ranks * tree.category_words) bits[word] = 0;
   __syncthreads();
   FOR_BLOCK(i, split.n_categories) {
-    int category = sorted_keys[task * keys_per_task + split.bin + i] & 0xffff;
-    atomicOr(bits + proposals.rank * tree.category_words + category / 32, 1u << category % 32);
+    int category = sorted_keys[item * keys_per_item + split.bin + i] & 0xffff;
+    atomicOr(bits + best_splits.rank * tree.category_words + category / 32, 1u << category % 32);
   }
 }
 
-DEVICE bool children_are_final(const TreeState& tree, int depth) { return depth + 1 >= tree.max_depth; }
+DEVICE bool at_last_level(const TreeState& tree, int depth) { return depth + 1 >= tree.max_depth; }
 
 // Stores the best proposals, and frees the histograms that no subtraction will need.
-DEVICE void accept_proposals(const TreeState& tree, const Proposals& proposals, TreeCounters& progress) {
-  for (int first = 0; first < progress.n_tasks; first += blockDim.x) {
-    int task = first + threadIdx.x, freed = -1;
-    if (task < progress.n_tasks) {
-      const Split* offers = proposals.splits + task * proposals.ranks;
-      int winner = 0, number = tree.tasks[task].node;
-      for (int rank = 1; rank < proposals.ranks; rank++)
-        if (beats(offers[rank], offers[winner])) winner = rank;
-      const Split split = offers[winner];
+DEVICE void apply_best_splits(const TreeState& tree, const BestSplits& best_splits, TreeCounters& counters) {
+  for (int first = 0; first < counters.n_frontier; first += blockDim.x) {
+    int item = first + threadIdx.x, freed = -1;
+    if (item < counters.n_frontier) {
+      const Split* of_ranks = best_splits.splits + item * best_splits.ranks;
+      int winner = 0, number = tree.frontier[item].node;
+      for (int rank = 1; rank < best_splits.ranks; rank++)
+        if (beats(of_ranks[rank], of_ranks[winner])) winner = rank;
+      const Split split = of_ranks[winner];
       Node& node = tree.nodes[number];
-      bool worthwhile = split.gain > tree.rules->min_gain && (tree.prunes_late || split.gain >= tree.rules->gamma);
-      if (!worthwhile || children_are_final(tree, node.depth)) freed = node.slot, node.slot = -1;
+      bool worthwhile = split.gain > tree.scaled->min_gain && (tree.post_prunes || split.gain >= tree.scaled->gamma);
+      if (!worthwhile || at_last_level(tree, node.depth)) freed = node.slot, node.slot = -1;
       if (worthwhile) {
         node.gain = split.gain, node.feature = split.feature, node.missing_left = split.missing_left;
         node.bin = split.n_categories ? -1 : split.bin, node.threshold = split.threshold;
@@ -64,51 +64,51 @@ DEVICE void accept_proposals(const TreeState& tree, const Proposals& proposals, 
       }
     }
     int n_freed, before = block_prefix(int(freed >= 0), n_freed);
-    if (freed >= 0) tree.free_slots[progress.n_free + before] = freed;
-    progress.n_free += n_freed;
+    if (freed >= 0) tree.free_slots[counters.n_free + before] = freed;
+    counters.n_free += n_freed;
   }
   __syncthreads();
-  for (int task = threadIdx.x / 32; task < progress.n_tasks && tree.category_words; task += blockDim.x / 32) {
-    int node = tree.tasks[task].node;
-    const u32* bits = proposals.categories + (task * proposals.ranks + tree.nodes[node].priority) * tree.category_words;
+  for (int item = threadIdx.x / 32; item < counters.n_frontier && tree.category_words; item += blockDim.x / 32) {
+    int node = tree.frontier[item].node;
+    const u32* bits = best_splits.categories + (item * best_splits.ranks + tree.nodes[node].priority) * tree.category_words;
     for (int word = lane(); word < tree.category_words; word += 32) tree.categories[node * tree.category_words + word] = bits[word];
   }
-  progress.n_tasks = progress.n_routed = progress.n_builds = 0;
+  counters.n_frontier = counters.n_to_partition = counters.n_builds = 0;
   __syncthreads();
 }
 
 // What splitting nodes takes, as four 16-bit counts in one word, so that one prefix sum serves.
-struct Demand {
+struct Cost {
   i64 packed;
   DEVICE int splits() const { return packed & 0xffff; }
-  DEVICE int routed() const { return packed >> 16 & 0xffff; }
+  DEVICE int to_partition() const { return packed >> 16 & 0xffff; }
   DEVICE int builds() const { return packed >> 32 & 0xffff; }
   DEVICE int slots() const { return packed >> 48; }
 };
 constexpr i64 SPLIT_ONLY = 1;
 
-DEVICE i64 demand_of(const TreeState& tree, const Node& node) {
-  if (children_are_final(tree, node.depth)) return SPLIT_ONLY;
-  i64 builds = node.slot < 0 ? 2 : 1, slots = children_are_final(tree, node.depth + 1) ? 0 : builds;
+DEVICE i64 cost_of(const TreeState& tree, const Node& node) {
+  if (at_last_level(tree, node.depth)) return SPLIT_ONLY;
+  i64 builds = node.slot < 0 ? 2 : 1, slots = at_last_level(tree, node.depth + 1) ? 0 : builds;
   return 1 | 1 << 16 | builds << 32 | slots << 48;
 }
 
-DEVICE void grant(TreeCounters& progress, Demand total) {
-  progress.n_nodes += 2 * total.splits(), progress.n_routed += total.routed();
-  progress.n_tasks += 2 * total.routed(), progress.n_builds += total.builds();
-  progress.n_free = max(progress.n_free - total.slots(), 0);
+DEVICE void add_cost(TreeCounters& counters, Cost total) {
+  counters.n_nodes += 2 * total.splits(), counters.n_to_partition += total.to_partition();
+  counters.n_frontier += 2 * total.to_partition(), counters.n_builds += total.builds();
+  counters.n_free = max(counters.n_free - total.slots(), 0);
 }
 
 // Gives a node its children and, if it asks, their work. Other threads' demands come `before`.
-DEVICE void expand(const TreeState& tree, TreeCounters at, Demand before, Demand own, int number) {
-  grant(at, before);
-  const ScaledParams rules = *tree.rules;
+DEVICE void expand(const TreeState& tree, TreeCounters at, Cost before, Cost own, int number) {
+  add_cost(at, before);
+  const ScaledParams scaled = *tree.scaled;
   const Node parent = tree.nodes[number];
   const Sums sums[2] = {{parent.left_g, parent.left_h}, {parent.g - parent.left_g, parent.h - parent.left_h}};
   const int direction = tree.monotone[parent.feature], lighter = sums[1].h < sums[0].h;
   float middle = 0.f;
   if (direction)
-    middle = 0.5f * (leaf_weight(rules, sums[0], parent.lower, parent.upper) + leaf_weight(rules, sums[1], parent.lower, parent.upper));
+    middle = 0.5f * (leaf_weight(scaled, sums[0], parent.lower, parent.upper) + leaf_weight(scaled, sums[1], parent.lower, parent.upper));
 #pragma unroll
   for (int side = 0; side < 2; side++) {
     Node child = {};
@@ -116,56 +116,56 @@ DEVICE void expand(const TreeState& tree, TreeCounters at, Demand before, Demand
     child.lower = direction == (side ? 1 : -1) ? middle : parent.lower;
     child.upper = direction == (side ? -1 : 1) ? middle : parent.upper;
     child.slot = -1;
-    set_sums(rules, child, sums[side]);
-    if (own.routed()) {
+    set_sums(scaled, child, sums[side]);
+    if (own.to_partition()) {
       // The heavier child takes over its parent's slot, if there is one, and is never built.
       bool derived = parent.slot >= 0 && side != lighter;
-      int turn = parent.slot < 0 ? side : 0;
+      int nth = parent.slot < 0 ? side : 0;
       if (derived) child.slot = parent.slot;
-      else if (own.slots() && at.n_free > turn) child.slot = tree.free_slots[at.n_free - 1 - turn];
-      if (!derived) tree.builds[at.n_builds + turn] = at.n_nodes + side;
-      child.task = at.n_tasks + side;
-      tree.tasks[child.task] = {at.n_nodes + side, at.n_builds + turn, derived ? parent.slot : -1, own.slots() ? child.slot : -1};
+      else if (own.slots() && at.n_free > nth) child.slot = tree.free_slots[at.n_free - 1 - nth];
+      if (!derived) tree.builds[at.n_builds + nth] = at.n_nodes + side;
+      child.item = at.n_frontier + side;
+      tree.frontier[child.item] = {at.n_nodes + side, at.n_builds + nth, derived ? parent.slot : -1, own.slots() ? child.slot : -1};
     }
     tree.nodes[at.n_nodes + side] = child;
   }
   tree.nodes[number].left = at.n_nodes;
-  if (own.routed()) tree.routed[at.n_routed] = number;
+  if (own.to_partition()) tree.to_partition[at.n_to_partition] = number;
 }
 
 // Expands as many of the threads' nodes, in order, as the limits allow. Returns how many threads passed.
-DEVICE int expand_in_order(const TreeState& tree, TreeCounters& progress, int node, bool wanted, int max_splits, int width) {
-  Demand own = {wanted ? demand_of(tree, tree.nodes[node]) : 0}, total;
-  Demand before = {block_prefix(own.packed, total.packed)}, through = {before.packed + own.packed};
-  max_splits = min((i64)max_splits, (tree.capacity - progress.n_nodes) / 2);
-  bool fits = through.splits() <= max_splits && progress.n_builds + through.builds() <= width;
-  if (fits && wanted) expand(tree, progress, before, own, node);
+DEVICE int expand_in_order(const TreeState& tree, TreeCounters& counters, int node, bool wanted, int max_splits, int max_builds) {
+  Cost own = {wanted ? cost_of(tree, tree.nodes[node]) : 0}, total;
+  Cost before = {block_prefix(own.packed, total.packed)}, through = {before.packed + own.packed};
+  max_splits = min((i64)max_splits, (tree.capacity - counters.n_nodes) / 2);
+  bool fits = through.splits() <= max_splits && counters.n_builds + through.builds() <= max_builds;
+  if (fits && wanted) expand(tree, counters, before, own, node);
   int passed = __syncthreads_count(fits);
   if (passed < blockDim.x) block_prefix(fits ? own.packed : 0, total.packed);
-  grant(progress, total);
+  add_cost(counters, total);
   return passed;
 }
 
-DEVICE void publish(const TreeState& tree, TreeCounters progress, bool nothing_waits) {
-  if (progress.n_leaves == tree.max_leaves) progress.n_tasks = progress.n_routed = progress.n_builds = 0, nothing_waits = true;
-  progress.done = nothing_waits && !progress.n_tasks;
-  if (!threadIdx.x) *tree.progress = progress;
+DEVICE void store_counters(const TreeState& tree, TreeCounters counters, bool queue_is_empty) {
+  if (counters.n_leaves == tree.max_leaves) counters.n_frontier = counters.n_to_partition = counters.n_builds = 0, queue_is_empty = true;
+  counters.done = queue_is_empty && !counters.n_frontier;
+  if (!threadIdx.x) *tree.counters = counters;
 }
 
-// Nodes are split in the order of their making, at most `width` builds at a time.
-KERNEL(512) commit_depthwise(TreeState tree, Proposals proposals, i64 width) {
-  TreeCounters progress = *tree.progress;
-  accept_proposals(tree, proposals, progress);
-  const int end = progress.n_nodes;
-  for (int passed = blockDim.x; passed == blockDim.x && progress.cursor < end;) {
-    int node = progress.cursor + threadIdx.x, n_before = progress.n_nodes;
+// Nodes are split in the order of their making, at most `max_builds` builds at a time.
+KERNEL(512) expand_depthwise(TreeState tree, BestSplits best_splits, i64 max_builds) {
+  TreeCounters counters = *tree.counters;
+  apply_best_splits(tree, best_splits, counters);
+  const int end = counters.n_nodes;
+  for (int passed = blockDim.x; passed == blockDim.x && counters.cursor < end;) {
+    int node = counters.cursor + threadIdx.x, n_before = counters.n_nodes;
     bool wanted = node < end && tree.nodes[node].gain > 0.f;
-    passed = expand_in_order(tree, progress, node, wanted, tree.max_leaves - progress.n_leaves, width);
+    passed = expand_in_order(tree, counters, node, wanted, tree.max_leaves - counters.n_leaves, max_builds);
     if (wanted && threadIdx.x < passed) tree.nodes[node].state = ACCEPTED;
-    progress.n_leaves += (progress.n_nodes - n_before) / 2;
-    progress.cursor = min(progress.cursor + passed, end);
+    counters.n_leaves += (counters.n_nodes - n_before) / 2;
+    counters.cursor = min(counters.cursor + passed, end);
   }
-  publish(tree, progress, progress.cursor == end);
+  store_counters(tree, counters, counters.cursor == end);
 }
 
 // The leaves that could be split, best first. An entry is a gain's bits above a node's number.
@@ -199,28 +199,28 @@ struct Heap {
 };
 
 // Splits leaves one at a time, best first, until it meets one whose children are not yet known.
-DEVICE void accept_known(const TreeState& tree, TreeCounters& progress, i64* entries) {
-  Heap heap = {tree, entries, progress.cursor};
-  if (progress.n_nodes == 1 && !heap.size) heap.push(0);
-  while (heap.size && progress.n_leaves < tree.max_leaves) {
+DEVICE void accept_known(const TreeState& tree, TreeCounters& counters, i64* entries) {
+  Heap heap = {tree, entries, counters.cursor};
+  if (counters.n_nodes == 1 && !heap.size) heap.push(0);
+  while (heap.size && counters.n_leaves < tree.max_leaves) {
     int best = (int)entries[0];
     Node& node = tree.nodes[best];
     if (!node.left) {
-      if (progress.n_nodes + 2 > tree.capacity) {
+      if (counters.n_nodes + 2 > tree.capacity) {
         heap.size = 0;
         break;
       }
-      bool last = children_are_final(tree, node.depth) || progress.n_leaves + 1 == tree.max_leaves;
-      Demand own = {last ? SPLIT_ONLY : demand_of(tree, node)};
-      expand(tree, progress, {0}, own, best);
-      grant(progress, own);
+      bool last = at_last_level(tree, node.depth) || counters.n_leaves + 1 == tree.max_leaves;
+      Cost own = {last ? SPLIT_ONLY : cost_of(tree, node)};
+      expand(tree, counters, {0}, own, best);
+      add_cost(counters, own);
       if (!last) break;
     }
-    node.state = ACCEPTED, progress.n_leaves++;
+    node.state = ACCEPTED, counters.n_leaves++;
     int left = node.left;
     heap.pop(), heap.push(left), heap.push(left + 1);
   }
-  progress.cursor = heap.size;
+  counters.cursor = heap.size;
 }
 
 constexpr int SHARED_HEAP = 2048;
@@ -228,31 +228,31 @@ constexpr int SHARED_HEAP = 2048;
 // Leaf-wise growth gives exactly the tree of one split at a time, in far fewer steps: beside the
 // leaf whose turn it is, it expands the nodes most likely to follow. A node cannot come before the
 // weakest of its waiting ancestors, so that gain is its priority.
-KERNEL(512) commit_leafwise(TreeState tree, Proposals proposals, i64 width) {
+KERNEL(512) expand_leafwise(TreeState tree, BestSplits best_splits, i64 max_builds) {
   __shared__ TreeCounters after_accepting;
   __shared__ i64 shared_heap[SHARED_HEAP];
-  TreeCounters progress = *tree.progress;
-  if (progress.done) return;
-  accept_proposals(tree, proposals, progress);
-  const int end = progress.n_nodes;
+  TreeCounters counters = *tree.counters;
+  if (counters.done) return;
+  apply_best_splits(tree, best_splits, counters);
+  const int end = counters.n_nodes;
   i64* entries = tree.max_leaves <= SHARED_HEAP ? shared_heap : tree.heap;
-  if (entries != tree.heap) FOR_BLOCK(i, progress.cursor) entries[i] = tree.heap[i];
+  if (entries != tree.heap) FOR_BLOCK(i, counters.cursor) entries[i] = tree.heap[i];
   __syncthreads();
-  if (!threadIdx.x) accept_known(tree, progress, entries), after_accepting = progress;
+  if (!threadIdx.x) accept_known(tree, counters, entries), after_accepting = counters;
   __syncthreads();
-  progress = after_accepting;
-  if (entries != tree.heap) FOR_BLOCK(i, progress.cursor) tree.heap[i] = entries[i];
+  counters = after_accepting;
+  if (entries != tree.heap) FOR_BLOCK(i, counters.cursor) tree.heap[i] = entries[i];
 
-  const int remaining = tree.max_leaves - progress.n_leaves;
-  int spare = (tree.capacity - progress.n_nodes) / 2 - remaining;
-  if (progress.n_tasks && spare > 0) {
+  const int remaining = tree.max_leaves - counters.n_leaves;
+  int spare = (tree.capacity - counters.n_nodes) / 2 - remaining;
+  if (counters.n_frontier && spare > 0) {
     // The two lowest bits hold the builds that expanding the node would take.
     FOR_BLOCK(number, end) {
       const Node& node = tree.nodes[number];
       float weakest = node.state == OPEN ? node.gain : 0.f;
       for (int above = node.parent; weakest > 0.f && above >= 0 && tree.nodes[above].state == OPEN; above = tree.nodes[above].parent)
         weakest = fminf(weakest, tree.nodes[above].gain);
-      int builds = node.left || !(weakest > 0.f) ? 0 : Demand{demand_of(tree, node)}.builds();
+      int builds = node.left || !(weakest > 0.f) ? 0 : Cost{cost_of(tree, node)}.builds();
       tree.nodes[number].priority = __float_as_int(weakest) >> 18 << 2 | builds;
     }
     // The lowest priority at which the tree and the step would not yet be over-full.
@@ -264,34 +264,34 @@ KERNEL(512) commit_leafwise(TreeState tree, Proposals proposals, i64 width) {
         if (priority >> 2 >= (too_low | bit)) mine += 1 + ((i64)(priority & 3) << 32);
       }
       block_prefix(mine, total);
-      if ((int)total > remaining || progress.n_builds + (total >> 32) > width) too_low |= bit;
+      if ((int)total > remaining || counters.n_builds + (total >> 32) > max_builds) too_low |= bit;
     }
     for (int first = 0; first < end; first += blockDim.x) {
-      int node = first + threadIdx.x, priority = node < end ? tree.nodes[node].priority : 0, n_before = progress.n_nodes;
-      expand_in_order(tree, progress, node, priority & 3 && priority >> 2 >= max(too_low, 1), spare, width);
-      spare -= (progress.n_nodes - n_before) / 2;
+      int node = first + threadIdx.x, priority = node < end ? tree.nodes[node].priority : 0, n_before = counters.n_nodes;
+      expand_in_order(tree, counters, node, priority & 3 && priority >> 2 >= max(too_low, 1), spare, max_builds);
+      spare -= (counters.n_nodes - n_before) / 2;
     }
   }
-  publish(tree, progress, true);
+  store_counters(tree, counters, true);
 }
 
 // Drops the splits that were never accepted or that gamma prunes, and leaves real units behind.
 KERNEL(1024) finish_tree(TreeState tree) {
-  const ScaledParams rules = *tree.rules;
-  const int n_nodes = tree.progress->n_nodes;
+  const ScaledParams scaled = *tree.scaled;
+  const int n_nodes = tree.counters->n_nodes;
   FOR_BLOCK(number, n_nodes) {
-    if (tree.nodes[number].state == OPEN || tree.nodes[number].gain < rules.gamma) continue;
+    if (tree.nodes[number].state == OPEN || tree.nodes[number].gain < scaled.gamma) continue;
     tree.nodes[number].state = KEPT;
-    if (tree.prunes_late)
+    if (tree.post_prunes)
       for (int above = tree.nodes[number].parent; above >= 0; above = tree.nodes[above].parent) tree.nodes[above].state = KEPT;
   }
   __syncthreads();
   FOR_BLOCK(number, n_nodes) {
     Node& node = tree.nodes[number];
     if (node.state != KEPT) node.left = 0;
-    node.gain = min(node.gain * rules.gain_unit, (double)FLOAT_MAX);
-    node.cover = node.h * rules.cover_unit;
-    node.weight = node.weight * rules.weight_unit + 0.;
-    node.value = node.weight * tree.settings->eta;
+    node.gain = min(node.gain * scaled.gain_unit, (double)FLOAT_MAX);
+    node.cover = node.h * scaled.cover_unit;
+    node.weight = node.weight * scaled.weight_unit + 0.;
+    node.value = node.weight * tree.params->eta;
   }
 }

@@ -1,33 +1,44 @@
 """Launches expand.cu."""
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.records import Proposals, TreeState
+from gpuhist_dist.backend.records import BestSplits, TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def select_best_splits(
     gpu: CudaLauncher,
     tree: TreeState,
-    found: Array,
-    n_found: int,
+    candidates: Array,
+    n_candidates: int,
     sorted_keys: Array,
-    keys_per_task: int,
-    proposals: Proposals,
+    keys_per_item: int,
+    best_splits: BestSplits,
 ) -> None:
-    tasks = len(proposals.splits) // proposals.ranks
-    block = 32 if max(n_found, tree.category_words) <= 64 else 256
-    args = tree, found, n_found, sorted_keys, keys_per_task, proposals
-    gpu.launch("expand.select_best_splits", tasks, block, *args)
+    max_frontier = len(best_splits.splits) // best_splits.ranks
+    block = 32 if max(n_candidates, tree.category_words) <= 64 else 256
+    args = tree, candidates, n_candidates, sorted_keys, keys_per_item, best_splits
+    gpu.launch("expand.select_best_splits", max_frontier, block, *args)
 
 
-def commit_depthwise(gpu: CudaLauncher, tree: TreeState, proposals: Proposals, width: int) -> None:
-    tasks = len(proposals.splits) // proposals.ranks
-    gpu.launch("expand.commit_depthwise", 1, min(512, -(-tasks // 32) * 32), tree, proposals, width)
+def expand_depthwise(
+    gpu: CudaLauncher, tree: TreeState, best_splits: BestSplits, max_builds: int
+) -> None:
+    max_frontier = len(best_splits.splits) // best_splits.ranks
+    gpu.launch(
+        "expand.expand_depthwise",
+        1,
+        min(512, -(-max_frontier // 32) * 32),
+        tree,
+        best_splits,
+        max_builds,
+    )
 
 
-def commit_leafwise(gpu: CudaLauncher, tree: TreeState, proposals: Proposals, width: int) -> None:
+def expand_leafwise(
+    gpu: CudaLauncher, tree: TreeState, best_splits: BestSplits, max_builds: int
+) -> None:
     block = min(512, -(-tree.max_leaves // 16) * 32)
-    gpu.launch("expand.commit_leafwise", 1, block, tree, proposals, width)
+    gpu.launch("expand.expand_leafwise", 1, block, tree, best_splits, max_builds)
 
 
 def finish_tree(gpu: CudaLauncher, tree: TreeState) -> None:

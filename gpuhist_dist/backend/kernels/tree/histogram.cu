@@ -13,28 +13,28 @@ constexpr int THREADS = 1024, TABLE_CELLS = 256 * 2 * 32, PHASE_ROWS = 1 << 17;
 constexpr int FLUSH_ROWS = 2048;  // emptying the shared histogram takes as long as this many rows
 constexpr int BATCH = 4;          // bins between two tests for overflow
 
-DEVICE i64* first_cell(const Histograms& sums, const Column& column, int build) {
-  return sums.built + 2 * ((column.part * sums.width + build) * sums.part_bins + column.offset);
+DEVICE i64* first_cell(const Histograms& hist, const Column& column, int build) {
+  return hist.built + 2 * ((column.part * hist.stage_builds + build) * hist.part_bins + column.offset);
 }
 
 // The builds laid end to end, each as long as its rows plus a fixed cost. Every warp works this out
 // for itself, because the histogram may take all the shared memory there is.
-struct Queue {
+struct WorkList {
   const TreeState& tree;
   const RowLists& lists;
   const int* builds;
   int overhead, n_builds;
   i64 length = 0;
 
-  DEVICE Queue(const TreeState& tree, const RowLists& lists, const Histograms& sums, int overhead)
-      : tree(tree), lists(lists), builds(tree.builds + sums.first_build), overhead(overhead),
-        n_builds(min(tree.progress->n_builds - sums.first_build, sums.width)) {
+  DEVICE WorkList(const TreeState& tree, const RowLists& lists, const Histograms& hist, int overhead)
+      : tree(tree), lists(lists), builds(tree.builds + hist.first_build), overhead(overhead),
+        n_builds(min(tree.counters->n_builds - hist.first_build, hist.stage_builds)) {
     for (int build = lane(); build < n_builds; build += 32) length += cost(build);
     length = warp_sum(length);
   }
 
   DEVICE i64 cost(int build) const {
-    i64 rows = build < n_builds ? lists.segments[builds[build]].count : 0;
+    i64 rows = build < n_builds ? lists.ranges[builds[build]].count : 0;
     return rows ? rows + overhead : 0;
   }
 
@@ -49,7 +49,7 @@ struct Queue {
       if (passed) start = __shfl_sync(ALL_LANES, through_lane, passed - 1);
     }
     for (; start < end && build < n_builds; build++) {
-      Span span = rows_of(tree, lists, builds[build]);
+      NodeRows span = rows_of(tree, lists, builds[build]);
       if (!span.count) continue;
       i64 first = max(begin - start - overhead, 0ll), last = min(end - start - overhead, (i64)span.count);
       if (first < last) work(build, span, (int)first, (int)last);
@@ -72,24 +72,24 @@ struct OverflowCheck {
   DEVICE u32 distance(int cell) const { return (u32)cell - first; }
 };
 
-DEVICE i64 carried(int value) { return value < 0 ? -(1ll << 32) : 1ll << 32; }
+DEVICE i64 carry(int value) { return value < 0 ? -(1ll << 32) : 1ll << 32; }
 
 // A thread's way through its block's share [first, last) of a node's rows. The block takes not one
 // run of them but the same part of each phase, so that all blocks move through the page together,
 // and the memory that one fetches for a row is still in the L2 cache when others want its neighbours.
 template <int STEP>
-struct Sweep {
+struct RowIterator {
   const int* rows;
-  int count, stride, length, skip, rest, at, offset, turns, direction;
+  int count, stride, length, skip, offset_step, at, offset, iterations, direction;
 
-  DEVICE Sweep(const Span& span, int phases, int first, int last, int thread) : count(span.count) {
+  DEVICE RowIterator(const NodeRows& span, int phases, int first, int last, int thread) : count(span.count) {
     stride = (count + phases - 1) / phases;
     int begin = (first + phases - 1) / phases;
     length = (last + phases - 1) / phases - begin;
-    turns = (length * phases + STEP - 1) / STEP;
+    iterations = (length * phases + STEP - 1) / STEP;
     length = max(length, 1);
     offset = thread % length, at = min(thread / length, phases) * stride + begin + offset;
-    rest = STEP % length, skip = min(STEP / length, phases) * stride + rest;
+    offset_step = STEP % length, skip = min(STEP / length, phases) * stride + offset_step;
     direction = span.descending ? -1 : 1;
     rows = span.rows ? span.rows + span.begin + (span.descending ? count - 1 : 0) : nullptr;
   }
@@ -97,7 +97,7 @@ struct Sweep {
   // -1 past the end.
   DEVICE int next_row() {
     int row = (u32)at >= count ? -1 : rows ? rows[at * direction] : at;
-    at = min((u32)at + skip, 1u << 30), offset += rest;
+    at = min((u32)at + skip, 1u << 30), offset += offset_step;
     if (offset >= length) offset -= length, at += stride - length;
     return row;
   }
@@ -108,38 +108,38 @@ struct Sweep {
 // always fall in 32 different banks, whatever the data. A slice of 16 << SHIFT lanes takes
 // 1 << SHIFT threads a row. One of 16 keeps two copies of its histogram; one of 64, two tables.
 template <int SHIFT>
-DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const float2* pairs,
-                     const Histograms& sums, int first_lane, int build, Span span, int first, int last) {
+DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const float2* gpairs,
+                     const Histograms& hist, int first_lane, int build, NodeRows span, int first, int last) {
   constexpr int STEP = THREADS >> SHIFT, LANES = 16 << SHIFT;
-  const float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
-  const int quarter = lane() % (1 << SHIFT), table = quarter / 2, turn = (lane() >> SHIFT) % 16 + 8 * table;
-  const int bank = SHIFT ? turn + 16 * (quarter % 2) : lane();
-  const u32 byte_order = 0x3210 ^ (turn & 3) * 0x1111, stride = group_width(page.n_lanes, first_lane) / 16;
+  const float g_scale = tree.scaled->g_scale, h_scale = tree.scaled->h_scale;
+  const int quarter = lane() % (1 << SHIFT), table = quarter / 2, rotation = (lane() >> SHIFT) % 16 + 8 * table;
+  const int bank = SHIFT ? rotation + 16 * (quarter % 2) : lane();
+  const u32 byte_order = 0x3210 ^ (rotation & 3) * 0x1111, stride = group_width(page.n_lanes, first_lane) / 16;
   const uint4* row_bins = (const uint4*)(page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, first_lane)) + quarter;
 
   // Row numbers are fetched two rounds ahead, and their bins and gradients one.
   const int phases = span.rows ? max(min((int)page.n_rows / PHASE_ROWS, span.count / 256), 1) : 1;
-  Sweep<STEP> sweep(span, phases, first, last, threadIdx.x >> SHIFT);
+  RowIterator<STEP> iterator(span, phases, first, last, threadIdx.x >> SHIFT);
   uint4 next_bins = {};
   float2 next_pair;
   auto fetch = [&](int row) {
     next_pair = make_float2(0.f, 0.f);
-    if (row >= 0) next_bins = row_bins[(u64)(u32)row * stride], next_pair = pairs[row];
+    if (row >= 0) next_bins = row_bins[(u64)(u32)row * stride], next_pair = gpairs[row];
   };
-  int turns = sweep.turns;
+  int iterations = iterator.iterations;
   bool has_carried = false;
-  fetch(sweep.next_row());
-  int row = sweep.next_row();
+  fetch(iterator.next_row());
+  int row = iterator.next_row();
 #pragma unroll 1
-  for (; turns > 0; turns--) {
+  for (; iterations > 0; iterations--) {
     uint4 bins = next_bins;
-    if (turn & 4) bins = make_uint4(bins.y, bins.x, bins.w, bins.z);
-    if (turn & 8) bins = make_uint4(bins.z, bins.w, bins.x, bins.y);
+    if (rotation & 4) bins = make_uint4(bins.y, bins.x, bins.w, bins.z);
+    if (rotation & 8) bins = make_uint4(bins.z, bins.w, bins.x, bins.y);
     const u32 words[4] = {__byte_perm(bins.x, 0, byte_order), __byte_perm(bins.y, 0, byte_order),
                           __byte_perm(bins.z, 0, byte_order), __byte_perm(bins.w, 0, byte_order)};
     const int2 pair = fixed_point(next_pair, g_scale, h_scale);
     fetch(row);
-    row = sweep.next_row();
+    row = iterator.next_row();
     if (!__any_sync(ALL_LANES, pair.x | pair.y)) continue;  // also rejoins lanes that had to carry
 
     const OverflowCheck g(pair.x), h(pair.y);
@@ -165,46 +165,46 @@ DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const 
       has_carried = true;
       int side = (__ffs(overflows) - 1) % 2, c = (__ffs(overflows) - 1) / 2;
       int bin = (c < 8 ? c < 4 ? words[0] : words[1] : c < 12 ? words[2] : words[3]) >> c % 4 * 8 & 255;
-      const Column& column = sums.columns[first_lane + (32 * table + (bank ^ c)) % LANES];
-      if (bin < column.bins) atomic_add(first_cell(sums, column, build) + 2 * bin + side, carried(side ? pair.y : pair.x));
+      const Column& column = hist.columns[first_lane + (32 * table + (bank ^ c)) % LANES];
+      if (bin < column.bins) atomic_add(first_cell(hist, column, build) + 2 * bin + side, carry(side ? pair.y : pair.x));
     }
   }
 
   // Four lanes empty two bins of one column, which is one 32-byte sector of the global sums.
   constexpr int OWNERS = 4 * (LANES < 32 ? 32 : LANES);
-  const int place = threadIdx.x % OWNERS / 4;
-  const Column column = sums.columns[first_lane + place % LANES];
-  i64* out = first_cell(sums, column, build);
-  int* own = cells + place / 32 * TABLE_CELLS + place % 32;
+  const int own_lane = threadIdx.x % OWNERS / 4;
+  const Column column = hist.columns[first_lane + own_lane % LANES];
+  i64* out = first_cell(hist, column, build);
+  int* own = cells + own_lane / 32 * TABLE_CELLS + own_lane % 32;
   // Where nothing else adds to these sums, storing whole sectors saves reading them first.
-  const bool sole = !__syncthreads_or(has_carried) && SHIFT && sums.untouched && last - first == span.count;
+  const bool only_writer = !__syncthreads_or(has_carried) && SHIFT && hist.all_zero && last - first == span.count;
 #pragma unroll 4
   for (int cell = threadIdx.x / OWNERS * 4 + threadIdx.x % 4; cell < 2 * (column.bins + column.bins % 2); cell += THREADS / OWNERS * 4) {
     int sum = cell < 2 * column.bins ? own[cell * 32] : 0;
     own[cell * 32] = 0;
-    if (sole) out[cell] = sum;
+    if (only_writer) out[cell] = sum;
     else if (sum) atomic_add(out + cell, sum);
   }
   __syncthreads();
 }
 
 // A block takes a slice of 32 * TABLES lanes at a time.
-KERNEL(THREADS, 1) build_narrow(TreeState tree, Page page, RowLists lists, const float2* pairs, Histograms sums) {
+KERNEL(THREADS, 1) build_narrow(TreeState tree, Page page, RowLists lists, const float2* gpairs, Histograms hist) {
   extern __shared__ __align__(16) int cells[];
-  const Queue queue(tree, lists, sums, FLUSH_ROWS);
+  const WorkList work_list(tree, lists, hist, FLUSH_ROWS);
   // The unit of work is 16 lanes of one row.
-  i64 units = queue.length * (page.n_lanes / 16);
+  i64 units = work_list.length * (page.n_lanes / 16);
   i64 share = max((units + gridDim.x - 1) / gridDim.x + 3, 1024ll) & -4;
   for (i64 at = blockIdx.x * share, end = min(units, at + share); at < end;) {
-    const int first_lane = at / (2 * TABLES * queue.length) * 32 * TABLES;
+    const int first_lane = at / (2 * TABLES * work_list.length) * 32 * TABLES;
     const int shift = min(group_width(page.n_lanes, first_lane) / 32, TABLES);
-    const i64 origin = first_lane / 16 * queue.length, stop = min(end, origin + (queue.length << shift));
+    const i64 origin = first_lane / 16 * work_list.length, stop = min(end, origin + (work_list.length << shift));
     FOR_BLOCK(i, TABLES * TABLE_CELLS / 4) ((int4*)cells)[i] = make_int4(0, 0, 0, 0);
     __syncthreads();
-    queue.visit((at - origin) >> shift, (stop - origin) >> shift, [&](int build, Span span, int first, int last) {
-      if (shift == 0) add_rows<0>(cells, tree, page, pairs, sums, first_lane, build, span, first, last);
-      else if (shift == 1) add_rows<1>(cells, tree, page, pairs, sums, first_lane, build, span, first, last);
-      else if (TABLES == 2) add_rows<2>(cells, tree, page, pairs, sums, first_lane, build, span, first, last);
+    work_list.visit((at - origin) >> shift, (stop - origin) >> shift, [&](int build, NodeRows span, int first, int last) {
+      if (shift == 0) add_rows<0>(cells, tree, page, gpairs, hist, first_lane, build, span, first, last);
+      else if (shift == 1) add_rows<1>(cells, tree, page, gpairs, hist, first_lane, build, span, first, last);
+      else if (TABLES == 2) add_rows<2>(cells, tree, page, gpairs, hist, first_lane, build, span, first, last);
     });
     at = stop;
   }
@@ -214,38 +214,38 @@ DEVICE void add_globally(i64* cell, int2 pair) { atomic_add(cell, pair.x), atomi
 
 // Two-byte columns [first_column, first_column + n_columns), whose bins start at `starts` in shared
 // memory. With no `shared_bins`, or too few rows to repay them, sums go straight to global memory.
-KERNEL(1024) build_wide(TreeState tree, Page page, RowLists lists, const float2* pairs, Histograms sums,
+KERNEL(1024) build_wide(TreeState tree, Page page, RowLists lists, const float2* gpairs, Histograms hist,
                         i64 first_column, i64 n_columns, const int* starts, i64 shared_bins) {
   extern __shared__ __align__(16) int cells[];
-  const float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
-  const Column* columns = sums.columns + sums.n_columns - page.n_wide + first_column;
+  const float g_scale = tree.scaled->g_scale, h_scale = tree.scaled->h_scale;
+  const Column* columns = hist.columns + hist.n_columns - page.n_wide + first_column;
   const int per_row = min(n_columns, 32ll), rows_at_once = 1024 / per_row;
   FOR_BLOCK(i, 2 * shared_bins) cells[i] = 0;
   __syncthreads();
-  Queue(tree, lists, sums, 256).visit_share([&](int build, Span span, int first, int last) {
+  WorkList(tree, lists, hist, 256).visit_share([&](int build, NodeRows span, int first, int last) {
     bool in_shared = shared_bins && (last - first) * n_columns > shared_bins / 2;
     for (int c = threadIdx.x % per_row; c < n_columns && threadIdx.x < rows_at_once * per_row; c += per_row) {
       if (!columns[c].bins) continue;
-      i64* out = first_cell(sums, columns[c], build);
+      i64* out = first_cell(hist, columns[c], build);
       int* local = cells + 2 * starts[first_column + c];
 #pragma unroll 2
       for (int i = first + threadIdx.x / per_row; i < last; i += rows_at_once) {
         int row = span.row(i), bin = page.wide[row * page.n_wide + first_column + c];
-        int2 pair = fixed_point(pairs[row], g_scale, h_scale);
+        int2 pair = fixed_point(gpairs[row], g_scale, h_scale);
         if (bin == WIDE_MISSING) continue;
         if (!in_shared) {
           add_globally(out + 2 * bin, pair);
           continue;
         }
         OverflowCheck g(pair.x), h(pair.y);
-        if (g.distance(atomicAdd(local + 2 * bin, pair.x)) < g.size) atomic_add(out + 2 * bin, carried(pair.x));
-        if (h.distance(atomicAdd(local + 2 * bin + 1, pair.y)) < h.size) atomic_add(out + 2 * bin + 1, carried(pair.y));
+        if (g.distance(atomicAdd(local + 2 * bin, pair.x)) < g.size) atomic_add(out + 2 * bin, carry(pair.x));
+        if (h.distance(atomicAdd(local + 2 * bin + 1, pair.y)) < h.size) atomic_add(out + 2 * bin + 1, carry(pair.y));
       }
     }
     if (!in_shared) return;
     __syncthreads();
     for (int c = 0; c < n_columns; c++) {
-      i64* out = first_cell(sums, columns[c], build);
+      i64* out = first_cell(hist, columns[c], build);
       int* local = cells + 2 * starts[first_column + c];
       FOR_BLOCK(cell, 2 * columns[c].bins) if (int sum = local[cell]) atomic_add(out + cell, sum), local[cell] = 0;
     }
@@ -253,15 +253,15 @@ KERNEL(1024) build_wide(TreeState tree, Page page, RowLists lists, const float2*
   });
 }
 
-KERNEL(256) build_sparse(TreeState tree, Page page, RowLists lists, const float2* pairs, Histograms sums) {
-  const float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
-  Queue(tree, lists, sums, 0).visit_share([&](int build, Span span, int first, int last) {
+KERNEL(256) build_sparse(TreeState tree, Page page, RowLists lists, const float2* gpairs, Histograms hist) {
+  const float g_scale = tree.scaled->g_scale, h_scale = tree.scaled->h_scale;
+  WorkList(tree, lists, hist, 0).visit_share([&](int build, NodeRows span, int first, int last) {
     for (int i = first + threadIdx.x / 32; i < last; i += 8) {
       int row = span.row(i);
-      int2 pair = fixed_point(pairs[row], g_scale, h_scale);
+      int2 pair = fixed_point(gpairs[row], g_scale, h_scale);
       for (i64 at = page.row_start[row] + lane(); at < page.row_start[row + 1]; at += 32) {
-        const Column& column = sums.columns[page.features[at]];
-        if (column.bins) add_globally(first_cell(sums, column, build) + 2 * page.wide[at], pair);
+        const Column& column = hist.columns[page.features[at]];
+        if (column.bins) add_globally(first_cell(hist, column, build) + 2 * page.wide[at], pair);
       }
     }
   });

@@ -36,22 +36,22 @@ def build_histograms(
     tree: TreeState,
     page: Page,
     lists: RowLists,
-    pairs: Array,
-    sums: Histograms,
+    gpairs: Array,
+    hist: Histograms,
     wide: WideGroups,
 ) -> None:
-    parts = cpu.parts((len(page.narrow) + len(page.wide)) // 4)
-    args = parts, tree, page, lists, pairs.reshape(-1), sums
+    threads = cpu.parts((len(page.narrow) + len(page.wide)) // 4)
+    args = threads, tree, page, lists, gpairs.reshape(-1), hist
     if page.n_lanes:
-        local = np.zeros((parts, GROUP_LANES * LANE_WORDS), np.int64)
-        cpu.together(_build_narrow, [(part, *args, local[part]) for part in range(parts)])
+        local = np.zeros((threads, GROUP_LANES * LANE_WORDS), np.int64)
+        cpu.together(_build_narrow, [(thread, *args, local[thread]) for thread in range(threads)])
     if len(page.wide):
-        cpu.together(_build_wide, [(part, *args) for part in range(parts)])
+        cpu.together(_build_wide, [(thread, *args) for thread in range(threads)])
 
 
 @helper
-def _first_cell(sums: Histograms, column: Record, build: int) -> int:
-    return 2 * ((column.part * sums.width + build) * sums.part_bins + column.offset)
+def _first_cell(hist: Histograms, column: Record, build: int) -> int:
+    return 2 * ((column.part * hist.stage_builds + build) * hist.part_bins + column.offset)
 
 
 @helper
@@ -65,26 +65,26 @@ def _add(built: Array, cell: int, g: int, h: int, shared: bool) -> None:
 
 @bare
 def _build_narrow(
-    part: int,
-    parts: int,
+    thread: int,
+    threads: int,
     tree: TreeState,
     page: Page,
     lists: RowLists,
-    pairs: Array,
-    sums: Histograms,
+    gpairs: Array,
+    hist: Histograms,
     local: Array,
 ) -> None:
-    g_scale, h_scale = tree.rules[0].g_scale, tree.rules[0].h_scale
-    builds = tree.builds[: tree.progress[0].n_builds][sums.first_build :][: sums.width]
+    g_scale, h_scale = tree.scaled[0].g_scale, tree.scaled[0].h_scale
+    builds = tree.builds[: tree.counters[0].n_builds][hist.first_build :][: hist.stage_builds]
     total = count_rows(lists, builds, len(builds))
     for first_lane in range(0, page.n_lanes, GROUP_LANES):
         width, origin = group_width(page.n_lanes, first_lane), first_lane * page.n_rows
         used = 0
         for lane in range(width):
-            used = lane + 1 if sums.columns[first_lane + lane].bins else used
+            used = lane + 1 if hist.columns[first_lane + lane].bins else used
         # Threads share the groups out, and the rows of a group that lies across two of them.
-        mine_begin = (total * page.n_lanes * part // parts - total * first_lane) // width
-        mine_end = (total * page.n_lanes * (part + 1) // parts - total * first_lane) // width
+        mine_begin = (total * page.n_lanes * thread // threads - total * first_lane) // width
+        mine_end = (total * page.n_lanes * (thread + 1) // threads - total * first_lane) // width
         for build in range(len(builds)):
             rows, begin, count, listed = rows_of(tree, lists, i64(builds[build]))
             first, last = max(mine_begin, 0), min(mine_end, count)
@@ -98,42 +98,44 @@ def _build_narrow(
                     row = i64(load(rows, begin + i))
                     ahead = i64(load(rows, begin + min(i + ROWS_AHEAD, last - 1)))
                     prefetch(page.narrow, origin + ahead * width)
-                    prefetch(pairs, 2 * ahead)
-                g, h = fixed_point(load(pairs, 2 * row), load(pairs, 2 * row + 1), g_scale, h_scale)
+                    prefetch(gpairs, 2 * ahead)
+                g, h = fixed_point(
+                    load(gpairs, 2 * row), load(gpairs, 2 * row + 1), g_scale, h_scale
+                )
                 for quad in range((used + 3) >> 2):
                     for k in range(4):
                         bin = i64(load(page.narrow, origin + row * width + 4 * quad + k))
                         add_pair(local, (4 * quad + k) * LANE_WORDS + 2 * bin, g, h)
             for lane in range((used + 3) & -4):
-                column = sums.columns[first_lane + lane]
-                out, at = _first_cell(sums, column, build), lane * LANE_WORDS
+                column = hist.columns[first_lane + lane]
+                out, at = _first_cell(hist, column, build), lane * LANE_WORDS
                 for bin in range(column.bins):
                     g, h = load(local, at + 2 * bin), load(local, at + 2 * bin + 1)
-                    _add(sums.built, out + 2 * bin, g, h, last - first < count)
+                    _add(hist.built, out + 2 * bin, g, h, last - first < count)
                 for word in range(2 * column.bins if first_lane + width == page.n_lanes else 512):
                     store(local, at + word, 0)
 
 
 @bare
 def _build_wide(
-    part: int,
-    parts: int,
+    thread: int,
+    threads: int,
     tree: TreeState,
     page: Page,
     lists: RowLists,
-    pairs: Array,
-    sums: Histograms,
+    gpairs: Array,
+    hist: Histograms,
 ) -> None:
     """Threads share the columns out, so none writes another's bins."""
-    g_scale, h_scale = tree.rules[0].g_scale, tree.rules[0].h_scale
-    n_columns = sums.n_columns if page.sparse else page.n_wide
-    first, last = n_columns * part // parts, n_columns * (part + 1) // parts
-    builds = tree.builds[: tree.progress[0].n_builds][sums.first_build :][: sums.width]
+    g_scale, h_scale = tree.scaled[0].g_scale, tree.scaled[0].h_scale
+    n_columns = hist.n_columns if page.sparse else page.n_wide
+    first, last = n_columns * thread // threads, n_columns * (thread + 1) // threads
+    builds = tree.builds[: tree.counters[0].n_builds][hist.first_build :][: hist.stage_builds]
     for build in range(len(builds)):
         rows, begin, count, listed = rows_of(tree, lists, i64(builds[build]))
         for i in range(count):
             row = i64(rows[begin + i]) if listed else i
-            g, h = fixed_point(pairs[2 * row], pairs[2 * row + 1], g_scale, h_scale)
+            g, h = fixed_point(gpairs[2 * row], gpairs[2 * row + 1], g_scale, h_scale)
             start = page.row_start[row] if page.sparse else row * page.n_wide + first
             for at in range(
                 start, page.row_start[row + 1] if page.sparse else start + last - first
@@ -141,6 +143,6 @@ def _build_wide(
                 number = i64(page.features[at]) if page.sparse else first + at - start
                 if not first <= number < last:
                     continue
-                column = sums.columns[sums.n_columns - n_columns + number]
+                column = hist.columns[hist.n_columns - n_columns + number]
                 if column.bins and page.wide[at] != WIDE_MISSING:
-                    add_pair(sums.built, _first_cell(sums, column, build) + 2 * page.wide[at], g, h)
+                    add_pair(hist.built, _first_cell(hist, column, build) + 2 * page.wide[at], g, h)

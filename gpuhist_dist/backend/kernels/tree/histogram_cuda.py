@@ -32,16 +32,16 @@ def build_histograms(
     tree: TreeState,
     page: Page,
     lists: RowLists,
-    pairs: Array,
-    sums: Histograms,
+    gpairs: Array,
+    hist: Histograms,
     wide: WideGroups,
 ) -> None:
-    args = tree, page, lists, pairs, sums
+    args = tree, page, lists, gpairs, hist
     if page.sparse:
         gpu.launch("histogram.build_sparse", gpu.grid(32 * page.n_rows), 256, *args)
         return
     # A block fills a multiprocessor, and NCCL needs some to send the wave before this one.
-    grid = gpu.multiprocessors - (gpu.multiprocessors // 4 if sums.first_build else 0)
+    grid = gpu.multiprocessors - (gpu.multiprocessors // 4 if hist.first_build else 0)
     if page.n_lanes:
         # Two tables halve the fetches from memory, but take twice as long to empty.
         fetches = page.n_lanes > 32 and len(page.narrow) > CACHED_BYTES

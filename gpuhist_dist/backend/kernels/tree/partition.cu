@@ -5,30 +5,30 @@
 #include "common/lookup.cuh"
 #include "tree/row_ranges.cuh"
 
-constexpr int THREADS = 256, WARPS = THREADS / 32, EACH = 16, TILE = THREADS * EACH, MAX_ROUTED = 1024;
+constexpr int THREADS = 256, WARPS = THREADS / 32, EACH = 16, TILE = THREADS * EACH, MAX_TO_PARTITION = 1024;
 static_assert(TILE == PARTITION_TILE, "the host sizes buffers and grids by it");
 
 // Takes any nodes, by any kind of split, from their lists. All of them sweep through the page
 // together, a phase at a time, so that the bins that one node's tiles fetch are still in the L2
 // cache for the others. With `positions`, each row's child is already known.
 KERNEL(THREADS, 4) partition_nodes(TreeState tree, Page page, RowLists lists, const int* positions, i64 phases) {
-  __shared__ int tiles_before[MAX_ROUTED + 1], warp_lefts[WARPS], warp_rights[WARPS];
-  const int n_routed = tree.progress->n_routed, warp = threadIdx.x / 32;
+  __shared__ int tiles_before[MAX_TO_PARTITION + 1], warp_lefts[WARPS], warp_rights[WARPS];
+  const int n_to_partition = tree.counters->n_to_partition, warp = threadIdx.x / 32;
   int phase_tiles = 0;
-  for (int first = 0; first < n_routed; first += THREADS) {
+  for (int first = 0; first < n_to_partition; first += THREADS) {
     int i = first + threadIdx.x, tiles = 0, total;
-    if (i < n_routed) tiles = (lists.segments[tree.routed[i]].count + phases * TILE - 1) / (phases * TILE);
+    if (i < n_to_partition) tiles = (lists.ranges[tree.to_partition[i]].count + phases * TILE - 1) / (phases * TILE);
     int before = block_prefix(tiles, total);
-    if (i < n_routed) tiles_before[i] = phase_tiles + before;
+    if (i < n_to_partition) tiles_before[i] = phase_tiles + before;
     phase_tiles += total;
   }
-  if (!threadIdx.x) tiles_before[n_routed] = phase_tiles;
+  if (!threadIdx.x) tiles_before[n_to_partition] = phase_tiles;
   __syncthreads();
 
   for (int work = blockIdx.x; work < phase_tiles * (int)phases; work += gridDim.x) {
-    const int in_phase = work % phase_tiles, i = last_at_most(tiles_before, n_routed, in_phase), node = tree.routed[i];
+    const int in_phase = work % phase_tiles, i = last_at_most(tiles_before, n_to_partition, in_phase), node = tree.to_partition[i];
     const Node& split = tree.nodes[node];
-    const Span span = rows_of(tree, lists, node);
+    const NodeRows span = rows_of(tree, lists, node);
     const int per_phase = tiles_before[i + 1] - tiles_before[i], tiles = per_phase * (int)phases;
     const int tile = work / phase_tiles * per_phase + in_phase - tiles_before[i];
     const int tile_rows = ((span.count + tiles - 1) / tiles + 31) & -32;
@@ -39,18 +39,18 @@ KERNEL(THREADS, 4) partition_nodes(TreeState tree, Page page, RowLists lists, co
 #pragma unroll
     for (int k = 0; k < EACH; k++) row[k] = mine + 32 * k < end ? span.row(mine + 32 * k) : -1;
     u32 lefts = 0;
-    const int place = positions || page.sparse || split.bin < 0 ? page.n_lanes : page.place[feature];
-    if (place < page.n_lanes) {
-      const bool copied = place < page.n_copied;
-      const u8* column = copied ? page.by_column + place * page.n_rows
-                                : page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, place);
-      const u32 stride = copied ? 1 : group_width(page.n_lanes, place);
-      const int turn = split.missing_left, limit = split.bin + turn;  // a turn wraps the missing bin to 0
+    const int column_index = positions || page.sparse || split.bin < 0 ? page.n_lanes : page.column_of[feature];
+    if (column_index < page.n_lanes) {
+      const bool copied = column_index < page.n_copied;
+      const u8* column = copied ? page.by_column + column_index * page.n_rows
+                                : page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, column_index);
+      const u32 stride = copied ? 1 : group_width(page.n_lanes, column_index);
+      const int wrap = split.missing_left, limit = split.bin + wrap;  // a turn wraps the missing bin to 0
       u8 bin[EACH];
 #pragma unroll
-      for (int k = 0; k < EACH; k++) bin[k] = row[k] < 0 ? 255 - turn : column[(u64)(u32)row[k] * stride];
+      for (int k = 0; k < EACH; k++) bin[k] = row[k] < 0 ? 255 - wrap : column[(u64)(u32)row[k] * stride];
 #pragma unroll
-      for (int k = 0; k < EACH; k++) lefts |= ((u8)(bin[k] + turn) < limit) << k;
+      for (int k = 0; k < EACH; k++) lefts |= ((u8)(bin[k] + wrap) < limit) << k;
     } else {
 #pragma unroll 1
       for (int k = 0; k < EACH && mine + 32 * k < end; k++) {
@@ -73,24 +73,24 @@ KERNEL(THREADS, 4) partition_nodes(TreeState tree, Page page, RowLists lists, co
         warp_rights[lane()] = (before >> 32) + lane() * 32 * EACH - (through - own);
       }
       if (!lane() && (int)after + (after >> 32) == span.count) {
-        lists.segments[left] = {span.begin, (int)after};
-        lists.segments[left + 1] = {span.begin + span.count, (int)(after >> 32)};
+        lists.ranges[left] = {span.begin, (int)after};
+        lists.ranges[left + 1] = {span.begin + span.count, (int)(after >> 32)};
         *cursor = 0;
       }
     }
     __syncthreads();
     int* out = (split.depth & 1 ? lists.even : lists.odd) + span.begin;
     // Nothing reads the rows of a child whose histogram is derived and whose own children are final.
-    const NodeToEvaluate *tasks = tree.tasks + 2 * i;
-    const bool wants_left = tasks[0].subtract_from < 0 || tasks[0].keep_in >= 0;
-    const bool wants_right = tasks[1].subtract_from < 0 || tasks[1].keep_in >= 0;
+    const NodeToEvaluate *children = tree.frontier + 2 * i;
+    const bool wants_left = children[0].subtract_from < 0 || children[0].cache_slot >= 0;
+    const bool wants_right = children[1].subtract_from < 0 || children[1].cache_slot >= 0;
     const u32 wanted = (wants_left ? lefts : 0) | (wants_right ? ~lefts : 0);
     int left_at = warp_lefts[warp], right_at = span.count - 1 - warp_rights[warp] - lane();
 #pragma unroll
     for (int k = 0; k < EACH; k++) {
       u32 to_left = __ballot_sync(ALL_LANES, lefts >> k & 1);
-      int rank = __popc(to_left & lanes_below());
-      if (row[k] >= 0 && wanted >> k & 1) out[(lefts >> k & 1 ? left_at : right_at) + rank] = row[k];
+      int ordinal = __popc(to_left & lanes_below());
+      if (row[k] >= 0 && wanted >> k & 1) out[(lefts >> k & 1 ? left_at : right_at) + ordinal] = row[k];
       left_at += __popc(to_left), right_at -= 32 - __popc(to_left);
     }
     __syncwarp();
@@ -104,40 +104,40 @@ constexpr int NEXT_TILE = 1, BLOCKS_DONE = 2;  // spare words of the first curso
 // are read straight through, and only the rows whose histograms are built need a list.
 KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
   // By a row's task in the step before: the column to read, and a byte each for which children are
-  // built, the left child's task, and the limit and turn that `stage` in traverse.cu explains.
-  __shared__ int places[IN_A_LEAF + 1];
+  // built, the left child's task, and the limit and turn that `encode_node` in traverse.cu explains.
+  __shared__ int column_indices[IN_A_LEAF + 1];
   __shared__ u32 tests[IN_A_LEAF + 1];
   // A warp's listed rows: the task, the rank among the warp's rows of that task, and the offset.
   __shared__ u32 queues[WARPS][32 * EACH];
   __shared__ int starts[WARPS][2 * MAX_LEVEL_SPLITS], next_tile;
-  const int n_routed = tree.progress->n_routed, warp = threadIdx.x / 32, n_rows = page.n_rows;
-  if (!n_routed) return;
-  FOR_BLOCK(task, IN_A_LEAF + 1) places[task] = -1, tests[task] = (IN_A_LEAF - 1) << 16;  // always right
+  const int n_to_partition = tree.counters->n_to_partition, warp = threadIdx.x / 32, n_rows = page.n_rows;
+  if (!n_to_partition) return;
+  FOR_BLOCK(item, IN_A_LEAF + 1) column_indices[item] = -1, tests[item] = (IN_A_LEAF - 1) << 16;  // always right
   __syncthreads();
 
   // The first threads each look after one split.
-  const bool owns_split = threadIdx.x < n_routed;
-  const int node = tree.routed[owns_split ? threadIdx.x : 0], left_task = 2 * threadIdx.x;
+  const bool owns_split = threadIdx.x < n_to_partition;
+  const int node = tree.to_partition[owns_split ? threadIdx.x : 0], left_item = 2 * threadIdx.x;
   const Node& split = tree.nodes[node];
-  const Span span = rows_of(tree, lists, node);
+  const NodeRows span = rows_of(tree, lists, node);
   const int depth = split.depth;
   i64* cursor = lists.cursors + threadIdx.x * CURSOR_WORDS;
   u32 built = 0;
   if (owns_split) {
-    built = (tree.tasks[left_task].subtract_from < 0) | (tree.tasks[left_task + 1].subtract_from < 0) << 1;
-    places[split.task] = page.place[split.feature];
-    tests[split.task] = built << 24 | left_task << 16 | (split.bin + split.missing_left) << 8 | split.missing_left;
+    built = (tree.frontier[left_item].subtract_from < 0) | (tree.frontier[left_item + 1].subtract_from < 0) << 1;
+    column_indices[split.item] = page.column_of[split.feature];
+    tests[split.item] = built << 24 | left_item << 16 | (split.bin + split.missing_left) << 8 | split.missing_left;
   }
   __syncthreads();
 
   int* out = depth & 1 ? lists.even : lists.odd;
   u32* queue = queues[warp];
-  uint4* row_tasks = (uint4*)lists.tasks + threadIdx.x;  // a thread's 16 rows lie 32 apart, and share a word
-  uint4 loaded = depth ? row_tasks[blockIdx.x * THREADS] : make_uint4(0, 0, 0, 0);
+  uint4* row_items = (uint4*)lists.row_items + threadIdx.x;  // a thread's 16 rows lie 32 apart, and share a word
+  uint4 loaded = depth ? row_items[blockIdx.x * THREADS] : make_uint4(0, 0, 0, 0);
   const int n_tiles = (n_rows + TILE - 1) / TILE;
   // Tiles are handed out in order, which keeps the lists nearly sorted for the histograms.
   for (int tile = blockIdx.x; tile < n_tiles;) {
-    const int ticket = threadIdx.x ? 0 : atomic_add(lists.cursors + NEXT_TILE, 1);
+    const int next_claim = threadIdx.x ? 0 : atomic_add(lists.cursors + NEXT_TILE, 1);
     const int first = tile * TILE + warp * 32 * EACH, mine = first + lane();
     u32 before[4] = {loaded.x, loaded.y, loaded.z, loaded.w}, after[4] = {}, bins[EACH];
     if (!depth && first + 32 * EACH > n_rows) {
@@ -146,46 +146,46 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
     }
 #pragma unroll
     for (int k = 0; k < EACH; k++) {
-      const int place = places[(u8)(before[k / 4] >> k % 4 * 8)];
-      bins[k] = place < 0 ? 0 : (page.by_column + mine + (u64)(u32)place * (u32)n_rows)[32 * k];
+      const int column_index = column_indices[(u8)(before[k / 4] >> k % 4 * 8)];
+      bins[k] = column_index < 0 ? 0 : (page.by_column + mine + (u64)(u32)column_index * (u32)n_rows)[32 * k];
     }
-    for (int task = lane(); task < 2 * n_routed; task += 32) starts[warp][task] = 0;
+    for (int item = lane(); item < 2 * n_to_partition; item += 32) starts[warp][item] = 0;
     int queued = 0;
 #pragma unroll
     for (int k = 0; k < EACH; k++) {
       const u32 test = tests[(u8)(before[k / 4] >> k % 4 * 8)], side = (u8)(bins[k] + test) >= (u8)(test >> 8);
-      const u32 task = (u8)(test >> 16) + side, listed = test >> (24 + side) & 1, lanes = __ballot_sync(ALL_LANES, listed);
-      after[k / 4] |= task << k % 4 * 8;
-      if (listed) queue[queued + __popc(lanes & lanes_below())] = task << 24 | (32 * k + lane());
+      const u32 item = (u8)(test >> 16) + side, listed = test >> (24 + side) & 1, lanes = __ballot_sync(ALL_LANES, listed);
+      after[k / 4] |= item << k % 4 * 8;
+      if (listed) queue[queued + __popc(lanes & lanes_below())] = item << 24 | (32 * k + lane());
       queued += __popc(lanes);
     }
-    if (depth + 2 < tree.max_depth) row_tasks[tile * THREADS] = make_uint4(after[0], after[1], after[2], after[3]);
+    if (depth + 2 < tree.max_depth) row_items[tile * THREADS] = make_uint4(after[0], after[1], after[2], after[3]);
     __syncwarp();
     for (int i = lane(); i - lane() < queued; i += 32) {
-      const u32 entry = i < queued ? queue[i] : 0, task = entry >> 24;
-      const u32 alike = __match_any_sync(ALL_LANES, i < queued ? task : ~0u);
-      const int rank = starts[warp][task] + __popc(alike & lanes_below());
+      const u32 entry = i < queued ? queue[i] : 0, item = entry >> 24;
+      const u32 same_item = __match_any_sync(ALL_LANES, i < queued ? item : ~0u);
+      const int ordinal = starts[warp][item] + __popc(same_item & lanes_below());
       __syncwarp();
-      if (i < queued) queue[i] = entry | rank << 12;
-      if (i < queued && alike >> lane() == 1) starts[warp][task] = rank + 1;
+      if (i < queued) queue[i] = entry | ordinal << 12;
+      if (i < queued && same_item >> lane() == 1) starts[warp][item] = ordinal + 1;
       __syncwarp();
     }
-    if (!threadIdx.x) next_tile = gridDim.x + ticket;
+    if (!threadIdx.x) next_tile = gridDim.x + next_claim;
     __syncthreads();
 
     tile = next_tile;
-    if (depth && tile < n_tiles) loaded = row_tasks[tile * THREADS];
+    if (depth && tile < n_tiles) loaded = row_items[tile * THREADS];
     if (owns_split) {
       i64 claim = 0;
 #pragma unroll
-      for (int w = 0; w < WARPS; w++) claim += (i64)starts[w][left_task + 1] << 32 | starts[w][left_task];
+      for (int w = 0; w < WARPS; w++) claim += (i64)starts[w][left_item + 1] << 32 | starts[w][left_item];
       const i64 earlier = claim ? atomic_add(cursor, claim) : 0;
       // A right child is filled from its end, which a negative start stands for.
       int left_at = span.begin + (int)earlier, right_at = (earlier >> 32) - span.begin - span.count;
 #pragma unroll
       for (int w = 0; w < WARPS; w++) {
-        const int lefts = starts[w][left_task], rights = starts[w][left_task + 1];
-        starts[w][left_task] = left_at, starts[w][left_task + 1] = right_at;
+        const int lefts = starts[w][left_item], rights = starts[w][left_item + 1];
+        starts[w][left_item] = left_at, starts[w][left_item + 1] = right_at;
         left_at += lefts, right_at += rights;
       }
     }
@@ -205,7 +205,7 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
   __threadfence();
   const i64 counts = atomicExch((u64*)cursor, 0ull);
   const int lefts = built & 1 ? (int)counts : span.count - (counts >> 32);
-  lists.segments[split.left] = {span.begin, lefts};
-  lists.segments[split.left + 1] = {span.begin + span.count, span.count - lefts};
+  lists.ranges[split.left] = {span.begin, lefts};
+  lists.ranges[split.left + 1] = {span.begin + span.count, span.count - lefts};
   if (!threadIdx.x) lists.cursors[NEXT_TILE] = lists.cursors[BLOCKS_DONE] = 0;
 }

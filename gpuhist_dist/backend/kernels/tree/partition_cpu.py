@@ -19,19 +19,21 @@ def partition_rows(
     page: Page,
     lists: RowLists,
     positions: Array | None,
-    width: int,
+    max_builds: int,
 ) -> None:
     positions = np.empty(0, np.int32) if positions is None else positions
-    anchors_and_counts = lists.segments.view(np.int32)
-    parts = cpu.parts(page.n_rows)
-    args = parts, tree, page, lists, anchors_and_counts, positions
-    cpu.together(_partition, [(part, *args, np.empty(2 * TILE, np.int32)) for part in range(parts)])
+    anchors_and_counts = lists.ranges.view(np.int32)
+    threads = cpu.parts(page.n_rows)
+    args = threads, tree, page, lists, anchors_and_counts, positions
+    cpu.together(
+        _partition, [(thread, *args, np.empty(2 * TILE, np.int32)) for thread in range(threads)]
+    )
 
 
 @bare
 def _partition(
-    part: int,
-    parts: int,
+    thread: int,
+    threads: int,
     tree: TreeState,
     page: Page,
     lists: RowLists,
@@ -39,28 +41,28 @@ def _partition(
     positions: Array,
     sides: Array,
 ) -> None:
-    n_routed = i64(tree.progress[0].n_routed)
-    total = count_rows(lists, tree.routed, n_routed)
-    mine_begin, mine_end = total * part // parts, total * (part + 1) // parts
-    for i in range(n_routed):
-        node = i64(tree.routed[i])
+    n_to_partition = i64(tree.counters[0].n_to_partition)
+    total = count_rows(lists, tree.to_partition, n_to_partition)
+    mine_begin, mine_end = total * thread // threads, total * (thread + 1) // threads
+    for i in range(n_to_partition):
+        node = i64(tree.to_partition[i])
         split = tree.nodes[node]
         rows, begin, count, listed = rows_of(tree, lists, node)
         out = lists.even if split.depth & 1 else lists.odd
         left, feature, first_right = i64(split.left), i64(split.feature), i64(split.bin)
         missing = NARROW_MISSING if split.missing_left else -1
         general = len(positions) or page.sparse or first_right < 0
-        place = page.n_lanes if general else i64(page.place[feature])
-        bins, start, stride = page.by_column, place * page.n_rows, 1
-        if place >= page.n_copied:
-            start = narrow_index(page.n_rows, page.n_lanes, i64(0), place)
-            bins, stride = page.narrow, group_width(page.n_lanes, place)
+        column_index = page.n_lanes if general else i64(page.column_of[feature])
+        bins, start, stride = page.by_column, column_index * page.n_rows, 1
+        if column_index >= page.n_copied:
+            start = narrow_index(page.n_rows, page.n_lanes, i64(0), column_index)
+            bins, stride = page.narrow, group_width(page.n_lanes, column_index)
 
         for first in range(max(mine_begin, 0), min(mine_end, count), TILE):
             length, n_left = min(TILE, min(mine_end, count) - first), 0
             for k in range(length):
                 row = i64(load(rows, begin + first + k)) if listed else first + k
-                if place < page.n_lanes:
+                if column_index < page.n_lanes:
                     bin = i64(load(bins, start + row * stride))
                     is_left = (bin < first_right) | (bin == missing)
                 elif len(positions):
@@ -74,7 +76,7 @@ def _partition(
             for side in range(2):
                 moved, anchor = length - n_left if side else n_left, begin + side * count
                 earlier = fetch_add(anchors_and_counts, 2 * (left + side) + 1, moved)
-                lists.segments[left + side].anchor = anchor
+                lists.ranges[left + side].anchor = anchor
                 at = anchor - earlier - moved if side else anchor + earlier
                 for k in range(moved):
                     store(out, at + k, load(sides, side * TILE + k))

@@ -13,14 +13,14 @@ def partition_rows(
     page: Page,
     lists: RowLists,
     positions: Array | None,
-    width: int,
+    max_builds: int,
 ) -> None:
     blocks = 4 * gpu.multiprocessors
-    if len(lists.tasks):
-        grid = min(blocks, len(lists.tasks) // PARTITION_TILE)
+    if len(lists.row_items):
+        grid = min(blocks, len(lists.row_items) // PARTITION_TILE)
         gpu.launch("partition.partition_level", grid, 256, tree, page, lists)
         return
     # A phase gives each node a tile of its own, so very many nodes do better with fewer phases.
-    phases = max(1, page.n_rows // max(PHASE_ROWS, 2 * width * PARTITION_TILE))
-    grid = min(blocks, page.n_rows // PARTITION_TILE + width * phases)
+    phases = max(1, page.n_rows // max(PHASE_ROWS, 2 * max_builds * PARTITION_TILE))
+    grid = min(blocks, page.n_rows // PARTITION_TILE + max_builds * phases)
     gpu.launch("partition.partition_nodes", grid, 256, tree, page, lists, positions, phases)

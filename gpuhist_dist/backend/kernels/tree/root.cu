@@ -2,13 +2,13 @@
 #include "splits/gain.cuh"
 
 // counts: [g | h][float exponent]
-KERNEL(512) count_exponents(const float2* pairs, i64 n_rows, i64* counts) {
+KERNEL(512) count_exponents(const float2* gpairs, i64 n_rows, i64* counts) {
   __shared__ u32 local[512];
   local[threadIdx.x] = 0;
   __syncthreads();
 #pragma unroll 4
   FOR_EACH(row, n_rows) {
-    float2 pair = pairs[n_rows - 1 - row];  // the last to be written are still in the L2 cache
+    float2 pair = gpairs[n_rows - 1 - row];  // the last to be written are still in the L2 cache
     atomicAdd(local + (__float_as_uint(pair.x) >> 23 & 255), 1u);
     atomicAdd(local + 256 + (__float_as_uint(pair.y) >> 23 & 255), 1u);
   }
@@ -41,51 +41,51 @@ KERNEL(32) begin_tree(TreeState tree, const i64* counts) {
   int g_shift = choose_shift(counts), h_shift = choose_shift(counts + 256);
   for (int slot = lane(); slot < tree.n_slots; slot += 32) tree.free_slots[slot] = slot;
   if (lane()) return;
-  const TreeParams settings = *tree.settings;
+  const TreeParams params = *tree.params;
   double g_scale = power_of_two(g_shift), h_scale = power_of_two(h_shift);
-  ScaledParams rules;
-  rules.g_scale = g_scale, rules.h_scale = h_scale;
-  rules.weight_unit = h_scale / g_scale, rules.gain_unit = rules.weight_unit / g_scale;
-  rules.cover_unit = 1 / h_scale;
-  rules.reg_lambda = capped(settings.reg_lambda * h_scale);
-  rules.reg_alpha = capped(settings.reg_alpha * g_scale);
-  rules.min_gain = capped(1e-6 / rules.gain_unit), rules.gamma = capped(settings.gamma / rules.gain_unit);
-  rules.min_h = max((i64)ceil(min(settings.min_child_weight * h_scale, 4e18)), 1ll);
-  rules.weight_bound = settings.max_delta_step > 0 ? capped(settings.max_delta_step / rules.weight_unit) : FLOAT_MAX;
-  rules.bounded = settings.max_delta_step > 0 || tree.constrained;
+  ScaledParams scaled;
+  scaled.g_scale = g_scale, scaled.h_scale = h_scale;
+  scaled.weight_unit = h_scale / g_scale, scaled.gain_unit = scaled.weight_unit / g_scale;
+  scaled.cover_unit = 1 / h_scale;
+  scaled.reg_lambda = capped(params.reg_lambda * h_scale);
+  scaled.reg_alpha = capped(params.reg_alpha * g_scale);
+  scaled.min_gain = capped(1e-6 / scaled.gain_unit), scaled.gamma = capped(params.gamma / scaled.gain_unit);
+  scaled.min_h = max((i64)ceil(min(params.min_child_weight * h_scale, 4e18)), 1ll);
+  scaled.weight_bound = params.max_delta_step > 0 ? capped(params.max_delta_step / scaled.weight_unit) : FLOAT_MAX;
+  scaled.bounded = params.max_delta_step > 0 || tree.constrained;
   // Gradients that are not finite give a tree of one leaf, whose cover tells the host.
-  if (counts[255] || counts[511]) rules.min_h = 4e18, rules.cover_unit = infinity();
-  *tree.rules = rules;
+  if (counts[255] || counts[511]) scaled.min_h = 4e18, scaled.cover_unit = infinity();
+  *tree.scaled = scaled;
 
   Node root = {};
-  root.lower = -rules.weight_bound, root.upper = rules.weight_bound;
-  root.parent = -1, root.key = settings.node_key, root.slot = tree.n_slots - 1;
+  root.lower = -scaled.weight_bound, root.upper = scaled.weight_bound;
+  root.parent = -1, root.key = params.node_key, root.slot = tree.n_slots - 1;
   tree.nodes[0] = root;
   tree.builds[0] = 0;
-  tree.tasks[0] = {0, 0, -1, root.slot};
-  TreeCounters progress = {};
-  progress.n_nodes = progress.n_leaves = progress.n_builds = progress.n_tasks = 1;
-  progress.n_free = max(root.slot, 0);
-  *tree.progress = progress;
+  tree.frontier[0] = {0, 0, -1, root.slot};
+  TreeCounters counters = {};
+  counters.n_nodes = counters.n_leaves = counters.n_builds = counters.n_frontier = 1;
+  counters.n_free = max(root.slot, 0);
+  *tree.counters = counters;
 }
 
 // Sums a page's gradients, and gives its root segment every row or, if `root_is_listed`, those with
 // a gradient or hessian. `totals` may be null if nothing is listed.
-KERNEL(256) list_root(TreeState tree, const float2* pairs, i64 n_rows, RowLists lists, i64* totals) {
+KERNEL(256) list_root_rows(TreeState tree, const float2* gpairs, i64 n_rows, RowLists lists, i64* totals) {
   __shared__ int claimed;
   constexpr int EACH = 8;
-  float g_scale = tree.rules->g_scale, h_scale = tree.rules->h_scale;
+  float g_scale = tree.scaled->g_scale, h_scale = tree.scaled->h_scale;
   Sums sums = {0, 0};
-  if (lists.segments && !blockIdx.x && !threadIdx.x) {
-    lists.segments->anchor = n_rows;
-    if (!lists.root_is_listed) lists.segments->count = n_rows;
+  if (lists.ranges && !blockIdx.x && !threadIdx.x) {
+    lists.ranges->anchor = n_rows;
+    if (!lists.root_is_listed) lists.ranges->count = n_rows;
   }
   if (!totals) return;
   for (i64 tile = (i64)blockIdx.x * 256 * EACH; tile < n_rows; tile += (i64)gridDim.x * 256 * EACH) {
     i64 first = tile + threadIdx.x / 32 * 32 * EACH + lane();
     float2 loaded[EACH];
 #pragma unroll
-    for (int k = 0; k < EACH; k++) loaded[k] = first + 32 * k < n_rows ? pairs[first + 32 * k] : make_float2(0.f, 0.f);
+    for (int k = 0; k < EACH; k++) loaded[k] = first + 32 * k < n_rows ? gpairs[first + 32 * k] : make_float2(0.f, 0.f);
     u32 live = 0;
 #pragma unroll
     for (int k = 0; k < EACH; k++) {
@@ -95,7 +95,7 @@ KERNEL(256) list_root(TreeState tree, const float2* pairs, i64 n_rows, RowLists 
     }
     if (!lists.root_is_listed) continue;
     int total, at = __shfl_sync(ALL_LANES, block_prefix(__popc(live), total), 0);
-    if (!threadIdx.x) claimed = n_rows - total - atomicAdd(&lists.segments->count, total);
+    if (!threadIdx.x) claimed = n_rows - total - atomicAdd(&lists.ranges->count, total);
     __syncthreads();
     at += claimed;
 #pragma unroll
@@ -111,13 +111,13 @@ KERNEL(256) list_root(TreeState tree, const float2* pairs, i64 n_rows, RowLists 
 }
 
 // The root's sums are those of these pairs.
-KERNEL(32) plant_root(TreeState tree, const Sums* totals, i64 count) {
+KERNEL(32) set_root_sums(TreeState tree, const Sums* totals, i64 count) {
   Sums sums = {0, 0};
 #pragma unroll 8
   for (int i = lane(); i < count; i += 32) sums = sums + totals[i];
   sums = {warp_sum(sums.g), warp_sum(sums.h)};
   if (lane()) return;
   Node root = tree.nodes[0];
-  set_sums(*tree.rules, root, sums);
+  set_sums(*tree.scaled, root, sums);
   tree.nodes[0] = root;
 }

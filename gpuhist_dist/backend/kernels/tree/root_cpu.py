@@ -14,53 +14,55 @@ from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 LARGEST = float(FLOAT_MAX)
 
 
-def count_exponents(cpu: CpuLauncher, pairs: Array, counts: Array) -> None:
-    cpu.tally(_count_exponents, len(pairs), pairs, into=counts)
+def count_exponents(cpu: CpuLauncher, gpairs: Array, counts: Array) -> None:
+    cpu.tally(_count_exponents, len(gpairs), gpairs, into=counts)
 
 
 def begin_tree(cpu: CpuLauncher, tree: TreeState, counts: Array) -> None:
-    settings = dict(zip(tree.settings.dtype.names, tree.settings[0].item(), strict=True))
+    params = dict(zip(tree.params.dtype.names, tree.params[0].item(), strict=True))
     g_scale, h_scale = (2.0 ** _choose_shift(side) for side in counts.reshape(2, 256))
     weight_unit = h_scale / g_scale
     gain_unit = weight_unit / g_scale
     broken = counts[255] or counts[511]
-    min_h = 4e18 if broken else min(settings["min_child_weight"] * h_scale, 4e18)
-    bound = min(settings["max_delta_step"] / weight_unit or LARGEST, LARGEST)
+    min_h = 4e18 if broken else min(params["min_child_weight"] * h_scale, 4e18)
+    bound = min(params["max_delta_step"] / weight_unit or LARGEST, LARGEST)
     _fill(
-        tree.rules,
+        tree.scaled,
         min_h=max(math.ceil(min_h), 1),
         weight_unit=weight_unit,
         gain_unit=gain_unit,
         cover_unit=math.inf if broken else 1 / h_scale,
         g_scale=g_scale,
         h_scale=h_scale,
-        reg_lambda=min(settings["reg_lambda"] * h_scale, LARGEST),
-        reg_alpha=min(settings["reg_alpha"] * g_scale, LARGEST),
+        reg_lambda=min(params["reg_lambda"] * h_scale, LARGEST),
+        reg_alpha=min(params["reg_alpha"] * g_scale, LARGEST),
         min_gain=min(1e-6 / gain_unit, LARGEST),
-        gamma=min(settings["gamma"] / gain_unit, LARGEST),
+        gamma=min(params["gamma"] / gain_unit, LARGEST),
         weight_bound=bound,
-        bounded=settings["max_delta_step"] > 0 or tree.constrained,
+        bounded=params["max_delta_step"] > 0 or tree.constrained,
     )
     slot = tree.n_slots - 1
     tree.free_slots[:] = np.arange(tree.n_slots)
     tree.builds[0] = 0
-    _fill(tree.nodes, lower=-bound, upper=bound, parent=-1, key=settings["node_key"], slot=slot)
-    _fill(tree.tasks, subtract_from=-1, keep_in=slot)
-    _fill(tree.progress, n_nodes=1, n_leaves=1, n_builds=1, n_tasks=1, n_free=max(slot, 0))
+    _fill(tree.nodes, lower=-bound, upper=bound, parent=-1, key=params["node_key"], slot=slot)
+    _fill(tree.frontier, subtract_from=-1, cache_slot=slot)
+    _fill(tree.counters, n_nodes=1, n_leaves=1, n_builds=1, n_frontier=1, n_free=max(slot, 0))
 
 
-def list_root(
-    cpu: CpuLauncher, tree: TreeState, pairs: Array, lists: RowLists, totals: Array | None
+def list_root_rows(
+    cpu: CpuLauncher, tree: TreeState, gpairs: Array, lists: RowLists, totals: Array | None
 ) -> None:
     if totals is not None:
-        cpu.tally(_add_pairs, len(pairs), tree.rules, pairs, into=totals)
-    if len(lists.segments):
-        listed = _list_rows(tree.rules, pairs, lists.even) if lists.root_is_listed else len(pairs)
-        lists.segments[0] = len(pairs), listed
+        cpu.tally(_add_pairs, len(gpairs), tree.scaled, gpairs, into=totals)
+    if len(lists.ranges):
+        listed = (
+            _list_rows(tree.scaled, gpairs, lists.even) if lists.root_is_listed else len(gpairs)
+        )
+        lists.ranges[0] = len(gpairs), listed
 
 
-def plant_root(cpu: CpuLauncher, tree: TreeState, totals: Array) -> None:
-    _plant_root(tree.rules, tree.nodes, totals.reshape(-1, 2).sum(axis=0))
+def set_root_sums(cpu: CpuLauncher, tree: TreeState, totals: Array) -> None:
+    _set_root_sums(tree.scaled, tree.nodes, totals.reshape(-1, 2).sum(axis=0))
 
 
 def _fill(records: Array, **fields: float) -> None:
@@ -78,18 +80,18 @@ def _choose_shift(counts: Array) -> int:
 
 
 @bare
-def _count_exponents(begin: int, end: int, pairs: Array, counts: Array) -> None:
+def _count_exponents(begin: int, end: int, gpairs: Array, counts: Array) -> None:
     for row in range(begin, end):
-        counts[float_bits(pairs[row, 0]) >> 23 & 255] += 1
-        counts[256 + (float_bits(pairs[row, 1]) >> 23 & 255)] += 1
+        counts[float_bits(gpairs[row, 0]) >> 23 & 255] += 1
+        counts[256 + (float_bits(gpairs[row, 1]) >> 23 & 255)] += 1
 
 
 @bare
-def _add_pairs(begin: int, end: int, rules: Array, pairs: Array, totals: Array) -> None:
-    g_scale, h_scale = rules[0].g_scale, rules[0].h_scale
+def _add_pairs(begin: int, end: int, scaled: Array, gpairs: Array, totals: Array) -> None:
+    g_scale, h_scale = scaled[0].g_scale, scaled[0].h_scale
     total_g = total_h = 0
     for row in range(begin, end):
-        g, h = fixed_point(pairs[row, 0], pairs[row, 1], g_scale, h_scale)
+        g, h = fixed_point(gpairs[row, 0], gpairs[row, 1], g_scale, h_scale)
         total_g += g
         total_h += h
     totals[0] += total_g
@@ -97,15 +99,15 @@ def _add_pairs(begin: int, end: int, rules: Array, pairs: Array, totals: Array) 
 
 
 @bare
-def _list_rows(rules: Array, pairs: Array, rows: Array) -> int:
-    at = len(pairs)
-    for row in range(len(pairs) - 1, -1, -1):
-        g, h = fixed_point(pairs[row, 0], pairs[row, 1], rules[0].g_scale, rules[0].h_scale)
+def _list_rows(scaled: Array, gpairs: Array, rows: Array) -> int:
+    at = len(gpairs)
+    for row in range(len(gpairs) - 1, -1, -1):
+        g, h = fixed_point(gpairs[row, 0], gpairs[row, 1], scaled[0].g_scale, scaled[0].h_scale)
         rows[at - 1] = row
         at -= (g | h) != 0
-    return len(pairs) - at
+    return len(gpairs) - at
 
 
 @bare
-def _plant_root(rules: Array, nodes: Array, totals: Array) -> None:
-    set_sums(rules[0], nodes[0], totals[0], totals[1])
+def _set_root_sums(scaled: Array, nodes: Array, totals: Array) -> None:
+    set_sums(scaled[0], nodes[0], totals[0], totals[1])

@@ -5,34 +5,34 @@
 // In double, where the squares cannot overflow.
 DEVICE float magnitude(float2 pair) { return (float)sqrt((double)pair.x * pair.x + 0.1 * pair.y * pair.y); }
 
-KERNEL(256) sample_uniformly(const TreeParams* settings, const float2* pairs, i64 n_rows, i64 first_row,
+KERNEL(256) sample_uniformly(const TreeParams* params, const float2* gpairs, i64 n_rows, i64 first_row,
                              float2* sampled) {
-  i64 key = settings->row_key;
-  float share = settings->subsample;
+  i64 key = params->row_key;
+  float share = params->subsample;
   FOR_EACH(row, n_rows) {
     // A product, so that a gradient that is not finite shows even in a row left out.
     float kept = uniform(key, first_row + row) < share ? 1.f : 0.f;
-    float2 pair = pairs[row];
+    float2 pair = gpairs[row];
     sampled[row] = make_float2(pair.x * kept, pair.y * kept);
   }
 }
 
-KERNEL(256) count_magnitudes(const float2* pairs, i64 n_rows, i64* counts) {
+KERNEL(256) count_magnitudes(const float2* gpairs, i64 n_rows, i64* counts) {
   __shared__ u32 local[MAGNITUDE_BUCKETS];
   FOR_BLOCK(bucket, MAGNITUDE_BUCKETS) local[bucket] = 0;
   __syncthreads();
-  FOR_EACH(row, n_rows) atomicAdd(local + (__float_as_uint(magnitude(pairs[row])) >> 19) % MAGNITUDE_BUCKETS, 1u);
+  FOR_EACH(row, n_rows) atomicAdd(local + (__float_as_uint(magnitude(gpairs[row])) >> 19) % MAGNITUDE_BUCKETS, 1u);
   __syncthreads();
   FOR_BLOCK(bucket, MAGNITUDE_BUCKETS) if (local[bucket]) atomic_add(counts + bucket, local[bucket]);
 }
 
 // The magnitude above which a row is certain to be kept, such that keeping smaller rows in
 // proportion gives the wanted number. Each row counts as the middle of its bucket.
-KERNEL(32) find_certainty(const TreeParams* settings, const i64* counts, float* certainty) {
+KERNEL(32) find_keep_threshold(const TreeParams* params, const i64* counts, float* threshold) {
   i64 above = 0;
   for (int bucket = lane(); bucket < MAGNITUDE_BUCKETS; bucket += 32) above += counts[bucket];
   above = warp_sum(above);
-  double below = 0, found = 0;
+  double below = 0, solution = 0;
   for (int first = 0; first < MAGNITUDE_BUCKETS; first += 32) {
     i64 mine = counts[first + lane()];
     for (u32 filled = __ballot_sync(ALL_LANES, mine); filled; filled &= filled - 1) {
@@ -40,21 +40,21 @@ KERNEL(32) find_certainty(const TreeParams* settings, const i64* counts, float* 
       i64 count = __shfl_sync(ALL_LANES, mine, bucket - first);
       double middle = bucket ? __uint_as_float(bucket << 19 | 1 << 18) : 0.f;
       above -= count, below += middle * count;
-      double wanted = settings->sample_size - above;
-      if (wanted > 0 && middle <= below / wanted) found = below / wanted;
+      double wanted = params->sample_size - above;
+      if (wanted > 0 && middle <= below / wanted) solution = below / wanted;
     }
   }
-  if (lane() == 0) *certainty = found;
+  if (lane() == 0) *threshold = solution;
 }
 
 // A kept row is scaled up by the inverse of its chance, so sums stay unbiased.
-KERNEL(256) sample_by_gradient(const TreeParams* settings, const float* certainty, const float2* pairs,
+KERNEL(256) sample_by_gradient(const TreeParams* params, const float* threshold, const float2* gpairs,
                                i64 n_rows, i64 first_row, float2* sampled) {
-  i64 key = settings->row_key;
-  float certain = *certainty;
+  i64 key = params->row_key;
+  float keep_all_above = *threshold;
   FOR_EACH(row, n_rows) {
-    float2 pair = pairs[row];
-    float size = magnitude(pair), chance = size < certain ? size / certain : 1.f;
+    float2 pair = gpairs[row];
+    float size = magnitude(pair), chance = size < keep_all_above ? size / keep_all_above : 1.f;
     sampled[row] = uniform(key, first_row + row) < chance ? make_float2(pair.x / chance, pair.y / chance)
                                                           : make_float2(0.f, 0.f);
   }

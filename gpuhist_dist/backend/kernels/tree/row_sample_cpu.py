@@ -10,29 +10,29 @@ from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
 def sample_uniformly(
-    cpu: CpuLauncher, settings: Array, pairs: Array, first_row: int, sampled: Array
+    cpu: CpuLauncher, params: Array, gpairs: Array, first_row: int, sampled: Array
 ) -> None:
-    cpu.spread(_sample_uniformly, len(pairs), settings, pairs, first_row, sampled, cost=2)
+    cpu.spread(_sample_uniformly, len(gpairs), params, gpairs, first_row, sampled, cost=2)
 
 
-def count_magnitudes(cpu: CpuLauncher, pairs: Array, counts: Array) -> None:
-    cpu.tally(_count_magnitudes, len(pairs), pairs, into=counts)
+def count_magnitudes(cpu: CpuLauncher, gpairs: Array, counts: Array) -> None:
+    cpu.tally(_count_magnitudes, len(gpairs), gpairs, into=counts)
 
 
-def find_certainty(cpu: CpuLauncher, settings: Array, counts: Array, certainty: Array) -> None:
-    _find_certainty(settings, counts, int(counts.sum()), certainty)
+def find_keep_threshold(cpu: CpuLauncher, params: Array, counts: Array, threshold: Array) -> None:
+    _find_keep_threshold(params, counts, int(counts.sum()), threshold)
 
 
 def sample_by_gradient(
     cpu: CpuLauncher,
-    settings: Array,
-    certainty: Array,
-    pairs: Array,
+    params: Array,
+    threshold: Array,
+    gpairs: Array,
     first_row: int,
     sampled: Array,
 ) -> None:
-    args = settings, certainty, pairs, first_row, sampled
-    cpu.spread(_sample_by_gradient, len(pairs), *args, cost=4)
+    args = params, threshold, gpairs, first_row, sampled
+    cpu.spread(_sample_by_gradient, len(gpairs), *args, cost=4)
 
 
 @helper
@@ -42,52 +42,52 @@ def _magnitude(g: float, h: float) -> float:
 
 @bare
 def _sample_uniformly(
-    begin: int, end: int, settings: Array, pairs: Array, first_row: int, sampled: Array
+    begin: int, end: int, params: Array, gpairs: Array, first_row: int, sampled: Array
 ) -> None:
-    key, share = settings[0].row_key, settings[0].subsample
+    key, share = params[0].row_key, params[0].subsample
     for row in range(begin, end):
         kept = uniform(key, first_row + row) < share
         for side in range(2):
             # A product, so that a gradient that is not finite shows even in a row left out.
-            sampled[row, side] = pairs[row, side] * (f32(1) if kept else f32(0))
+            sampled[row, side] = gpairs[row, side] * (f32(1) if kept else f32(0))
 
 
 @bare
-def _count_magnitudes(begin: int, end: int, pairs: Array, counts: Array) -> None:
+def _count_magnitudes(begin: int, end: int, gpairs: Array, counts: Array) -> None:
     for row in range(begin, end):
-        bucket = float_bits(_magnitude(pairs[row, 0], pairs[row, 1])) >> 19
+        bucket = float_bits(_magnitude(gpairs[row, 0], gpairs[row, 1])) >> 19
         counts[bucket % MAGNITUDE_BUCKETS] += 1
 
 
 @bare
-def _find_certainty(settings: Array, counts: Array, above: int, certainty: Array) -> None:
-    below = found = 0.0
+def _find_keep_threshold(params: Array, counts: Array, above: int, threshold: Array) -> None:
+    below = solution = 0.0
     for bucket in range(MAGNITUDE_BUCKETS):
         if not counts[bucket]:
             continue
         middle = f64(bits_float(u32(bucket << 19 | 1 << 18))) if bucket else 0.0
         above -= counts[bucket]
         below += middle * counts[bucket]
-        wanted = settings[0].sample_size - above
+        wanted = params[0].sample_size - above
         if wanted > 0 and middle <= below / wanted:
-            found = below / wanted
-    certainty[0] = found
+            solution = below / wanted
+    threshold[0] = solution
 
 
 @bare
 def _sample_by_gradient(
     begin: int,
     end: int,
-    settings: Array,
-    certainty: Array,
-    pairs: Array,
+    params: Array,
+    threshold: Array,
+    gpairs: Array,
     first_row: int,
     sampled: Array,
 ) -> None:
-    key, certain = settings[0].row_key, certainty[0]
+    key, keep_all_above = params[0].row_key, threshold[0]
     for row in range(begin, end):
-        size = _magnitude(pairs[row, 0], pairs[row, 1])
-        chance = size / certain if size < certain else f32(1)
+        size = _magnitude(gpairs[row, 0], gpairs[row, 1])
+        chance = size / keep_all_above if size < keep_all_above else f32(1)
         kept = uniform(key, first_row + row) < chance
         for side in range(2):
-            sampled[row, side] = pairs[row, side] / chance if kept else f32(0)
+            sampled[row, side] = gpairs[row, side] / chance if kept else f32(0)

@@ -5,27 +5,29 @@ from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def sample_uniformly(
-    gpu: CudaLauncher, settings: Array, pairs: Array, first_row: int, sampled: Array
+    gpu: CudaLauncher, params: Array, gpairs: Array, first_row: int, sampled: Array
 ) -> None:
-    args = settings, pairs, len(pairs), first_row, sampled
-    gpu.launch("row_sample.sample_uniformly", gpu.grid(len(pairs)), 256, *args)
+    args = params, gpairs, len(gpairs), first_row, sampled
+    gpu.launch("row_sample.sample_uniformly", gpu.grid(len(gpairs)), 256, *args)
 
 
-def count_magnitudes(gpu: CudaLauncher, pairs: Array, counts: Array) -> None:
-    gpu.launch("row_sample.count_magnitudes", gpu.grid(len(pairs)), 256, pairs, len(pairs), counts)
+def count_magnitudes(gpu: CudaLauncher, gpairs: Array, counts: Array) -> None:
+    gpu.launch(
+        "row_sample.count_magnitudes", gpu.grid(len(gpairs)), 256, gpairs, len(gpairs), counts
+    )
 
 
-def find_certainty(gpu: CudaLauncher, settings: Array, counts: Array, certainty: Array) -> None:
-    gpu.launch("row_sample.find_certainty", 1, 32, settings, counts, certainty)
+def find_keep_threshold(gpu: CudaLauncher, params: Array, counts: Array, threshold: Array) -> None:
+    gpu.launch("row_sample.find_keep_threshold", 1, 32, params, counts, threshold)
 
 
 def sample_by_gradient(
     gpu: CudaLauncher,
-    settings: Array,
-    certainty: Array,
-    pairs: Array,
+    params: Array,
+    threshold: Array,
+    gpairs: Array,
     first_row: int,
     sampled: Array,
 ) -> None:
-    args = settings, certainty, pairs, len(pairs), first_row, sampled
-    gpu.launch("row_sample.sample_by_gradient", gpu.grid(len(pairs)), 256, *args)
+    args = params, threshold, gpairs, len(gpairs), first_row, sampled
+    gpu.launch("row_sample.sample_by_gradient", gpu.grid(len(gpairs)), 256, *args)

@@ -1,7 +1,7 @@
 // Takes rows, in their own order, through the tree that was just grown.
 #include "common/lookup.cuh"
 
-constexpr int STAGED = 8192, STOP = 0;
+constexpr int MAX_SHARED_NODES = 8192, STOP = 0;
 
 // Takes a row from `node` to its leaf, whatever the splits.
 template <class Source>
@@ -13,21 +13,21 @@ DEVICE int descend(const TreeState& tree, const Source& source, i64 row, int nod
 // A split on a one-byte column, in one word and its lane. A row goes right if its bin plus the
 // turn, as a byte, reaches the limit: a turn of one wraps the missing bin round to the left.
 // A leaf is STOP with its value; any other node is STOP with NaN, and `descend` takes over.
-DEVICE int2 stage(const Page& page, const Node& node) {
+DEVICE int2 encode_node(const Page& page, const Node& node) {
   if (!node.left) return make_int2(STOP, __float_as_int(node.value));
-  int place = page.sparse || node.bin < 0 ? page.n_lanes : page.place[node.feature];
-  if (place >= page.n_lanes || node.left + 1 >= STAGED) return make_int2(STOP, __float_as_int(not_a_number()));
-  return make_int2(node.left << 16 | (node.bin + node.missing_left) << 8 | node.missing_left, place);
+  int column_index = page.sparse || node.bin < 0 ? page.n_lanes : page.column_of[node.feature];
+  if (column_index >= page.n_lanes || node.left + 1 >= MAX_SHARED_NODES) return make_int2(STOP, __float_as_int(not_a_number()));
+  return make_int2(node.left << 16 | (node.bin + node.missing_left) << 8 | node.missing_left, column_index);
 }
 
 // Where a walker finds its row's bins: in one short group, in a copy in its own bank of shared
 // memory (long rows would push each other out of the L1 cache), or anywhere in the page.
-enum Reach { SHORT_ROW, COPIED_ROW, ANY_ROW };
+enum RowAccess { SHORT_ROW, COPIED_ROW, ANY_ROW };
 
 // The walkers add each row's leaf value to `margins`, or, without them, write the leaf's number.
-template <Reach REACH>
-DEVICE void walk_staged(const TreeState& tree, const int2* staged, u32* copy, const Page& page, float* margins, int* leaves) {
-  constexpr int ROWS_AT_ONCE = REACH == SHORT_ROW ? 2 : 1;
+template <RowAccess ACCESS>
+DEVICE void traverse_encoded(const TreeState& tree, const int2* encoded, u32* copy, const Page& page, float* margins, int* leaves) {
+  constexpr int ROWS_AT_ONCE = ACCESS == SHORT_ROW ? 2 : 1;
   for (i64 first = (i64)blockIdx.x * blockDim.x * ROWS_AT_ONCE + threadIdx.x; first < page.n_rows;
        first += (i64)gridDim.x * blockDim.x * ROWS_AT_ONCE) {
     int row[ROWS_AT_ONCE], node[ROWS_AT_ONCE] = {};
@@ -36,10 +36,10 @@ DEVICE void walk_staged(const TreeState& tree, const int2* staged, u32* copy, co
 #pragma unroll
     for (int k = 0; k < ROWS_AT_ONCE; k++) {
       // Backwards, to begin and end with the rows that the kernels around this one have in the L2 cache.
-      row[k] = max(page.n_rows - 1 - first - k * blockDim.x, 0ll), test[k] = staged[0];
+      row[k] = max(page.n_rows - 1 - first - k * blockDim.x, 0ll), test[k] = encoded[0];
       margin[k] = margins ? margins[row[k]] : 0.f;
     }
-    for (int group = 0; REACH == COPIED_ROW && group < page.n_lanes; group += GROUP_LANES) {
+    for (int group = 0; ACCESS == COPIED_ROW && group < page.n_lanes; group += GROUP_LANES) {
       const uint4* source = (const uint4*)(page.narrow + narrow_index(page.n_rows, page.n_lanes, row[0], group));
       uint4 quarters[4];
 #pragma unroll
@@ -56,17 +56,17 @@ DEVICE void walk_staged(const TreeState& tree, const int2* staged, u32* copy, co
       u32 bin[ROWS_AT_ONCE];
 #pragma unroll
       for (int k = 0; k < ROWS_AT_ONCE; k++) {
-        const u32 place = test[k].y;
+        const u32 column_index = test[k].y;
         if (!test[k].x) continue;
-        if (REACH == SHORT_ROW) bin[k] = (page.narrow + row[k] * page.n_lanes)[place];
-        if (REACH == COPIED_ROW) bin[k] = copy[place / 4 * blockDim.x] >> place % 4 * 8;
-        if (REACH == ANY_ROW) bin[k] = page.narrow[narrow_index(page.n_rows, page.n_lanes, row[k], place)];
+        if (ACCESS == SHORT_ROW) bin[k] = (page.narrow + row[k] * page.n_lanes)[column_index];
+        if (ACCESS == COPIED_ROW) bin[k] = copy[column_index / 4 * blockDim.x] >> column_index % 4 * 8;
+        if (ACCESS == ANY_ROW) bin[k] = page.narrow[narrow_index(page.n_rows, page.n_lanes, row[k], column_index)];
       }
       going = 0;
 #pragma unroll
       for (int k = 0; k < ROWS_AT_ONCE; k++) {
         if (test[k].x) node[k] = (test[k].x >> 16) + ((u8)(bin[k] + test[k].x) >= (u8)(test[k].x >> 8));
-        test[k] = staged[node[k]], going |= test[k].x;
+        test[k] = encoded[node[k]], going |= test[k].x;
       }
     }
 #pragma unroll
@@ -80,17 +80,17 @@ DEVICE void walk_staged(const TreeState& tree, const int2* staged, u32* copy, co
   }
 }
 
-KERNEL(512, 3) walk_page(TreeState tree, Page page, float* margins, int* leaves, i64 copies_rows) {
-  extern __shared__ int2 staged[];
-  FOR_BLOCK(node, min(tree.progress->n_nodes, STAGED)) staged[node] = stage(page, tree.nodes[node]);
+KERNEL(512, 3) traverse_page(TreeState tree, Page page, float* margins, int* leaves, i64 copies_rows) {
+  extern __shared__ int2 encoded[];
+  FOR_BLOCK(node, min(tree.counters->n_nodes, MAX_SHARED_NODES)) encoded[node] = encode_node(page, tree.nodes[node]);
   __syncthreads();
-  u32* copy = (u32*)(staged + min(tree.capacity, (i64)STAGED)) + threadIdx.x;
-  if (copies_rows) walk_staged<COPIED_ROW>(tree, staged, copy, page, margins, leaves);
-  else if (page.n_lanes <= 32) walk_staged<SHORT_ROW>(tree, staged, copy, page, margins, leaves);
-  else walk_staged<ANY_ROW>(tree, staged, copy, page, margins, leaves);
+  u32* copy = (u32*)(encoded + min(tree.capacity, (i64)MAX_SHARED_NODES)) + threadIdx.x;
+  if (copies_rows) traverse_encoded<COPIED_ROW>(tree, encoded, copy, page, margins, leaves);
+  else if (page.n_lanes <= 32) traverse_encoded<SHORT_ROW>(tree, encoded, copy, page, margins, leaves);
+  else traverse_encoded<ANY_ROW>(tree, encoded, copy, page, margins, leaves);
 }
 
-KERNEL(256) walk_rows(TreeState tree, Rows rows, float* margins, int* leaves) {
+KERNEL(256) traverse_raw(TreeState tree, RawRows rows, float* margins, int* leaves) {
   FOR_EACH(row, rows.n_rows) {
     int node = descend(tree, rows, row, 0);
     if (margins) margins[row] += tree.nodes[node].value;
@@ -99,7 +99,7 @@ KERNEL(256) walk_rows(TreeState tree, Rows rows, float* margins, int* leaves) {
 }
 
 // A row's position may lie below its leaf, in a part of the tree that was pruned.
-KERNEL(256) settle_positions(TreeState tree, const int* positions, i64 n_rows, float* margins, int* leaves) {
+KERNEL(256) resolve_leaves(TreeState tree, const int* positions, i64 n_rows, float* margins, int* leaves) {
   FOR_EACH(row, n_rows) {
     int node = positions[row];
     while (node && tree.nodes[tree.nodes[node].parent].state != KEPT) node = tree.nodes[node].parent;
@@ -130,7 +130,7 @@ KERNEL(256) mark_page(TreeState tree, Page page, i64 first_row, i64 first_featur
   mark(tree, page, first_row, first_feature, n_features, positions, bits);
 }
 
-KERNEL(256) mark_rows(TreeState tree, Rows rows, i64 first_row, i64 first_feature, i64 n_features,
+KERNEL(256) mark_rows(TreeState tree, RawRows rows, i64 first_row, i64 first_feature, i64 n_features,
                       const int* positions, u32* bits) {
   mark(tree, rows, first_row, first_feature, n_features, positions, bits);
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.lookup_cpu import goes_left, group_width, narrow_index
-from gpuhist_dist.backend.records import KEPT, NARROW_MISSING, Page, Rows, TreeState
+from gpuhist_dist.backend.records import KEPT, NARROW_MISSING, Page, RawRows, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
@@ -15,25 +15,25 @@ from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 ROWS_AT_ONCE = 64
 
 
-def traverse_tree(cpu: CpuLauncher, tree: TreeState, source: Page | Rows, out: Array) -> None:
+def traverse_tree(cpu: CpuLauncher, tree: TreeState, source: Page | RawRows, out: Array) -> None:
     if isinstance(source, Page) and not (source.sparse or source.n_wide or tree.category_words):
-        tests = np.empty((tree.progress["n_nodes"][0], 5), np.int64)
-        _compact(tree, source, tests)
+        tests = np.empty((tree.counters["n_nodes"][0], 5), np.int64)
+        _encode_nodes(tree, source, tests)
         leaves = np.empty(len(out), np.int32)
-        cpu.spread(_walk_narrow, len(out), tests, source.narrow, leaves, cost=8)
-        settle_positions(cpu, tree, leaves, out)
+        cpu.spread(_traverse_narrow, len(out), tests, source.narrow, leaves, cost=8)
+        resolve_leaves(cpu, tree, leaves, out)
     else:
-        cpu.spread(_walk, len(out), tree, source, *_outputs(out), cost=8)
+        cpu.spread(_traverse, len(out), tree, source, *_outputs(out), cost=8)
 
 
-def settle_positions(cpu: CpuLauncher, tree: TreeState, positions: Array, out: Array) -> None:
-    cpu.spread(_settle_positions, len(out), tree.nodes, positions, *_outputs(out))
+def resolve_leaves(cpu: CpuLauncher, tree: TreeState, positions: Array, out: Array) -> None:
+    cpu.spread(_resolve_leaves, len(out), tree.nodes, positions, *_outputs(out))
 
 
-def mark_lefts(
+def mark_left_rows(
     cpu: CpuLauncher,
     tree: TreeState,
-    source: Page | Rows,
+    source: Page | RawRows,
     first_row: int,
     features: range,
     positions: Array,
@@ -41,7 +41,7 @@ def mark_lefts(
 ) -> None:
     words = (first_row + source.n_rows + 31) // 32 - first_row // 32
     args = tree, source, first_row, features.start, len(features), positions, bits
-    cpu.spread(_mark_lefts, words, *args, cost=64)
+    cpu.spread(_mark_left_rows, words, *args, cost=64)
 
 
 def advance_positions(cpu: CpuLauncher, tree: TreeState, bits: Array, positions: Array) -> None:
@@ -55,7 +55,7 @@ def _outputs(out: Array) -> tuple[Array, Array]:
 
 
 @helper
-def _arrive(nodes: Array, node: int, row: int, margins: Array, leaves: Array) -> None:
+def _write_leaf(nodes: Array, node: int, row: int, margins: Array, leaves: Array) -> None:
     if len(margins):
         margins[row] += nodes[node].value
     else:
@@ -63,32 +63,35 @@ def _arrive(nodes: Array, node: int, row: int, margins: Array, leaves: Array) ->
 
 
 @bare
-def _walk(
-    begin: int, end: int, tree: TreeState, source: Page | Rows, margins: Array, leaves: Array
+def _traverse(
+    begin: int, end: int, tree: TreeState, source: Page | RawRows, margins: Array, leaves: Array
 ) -> None:
     for row in range(begin, end):
         node = i64(0)
         while tree.nodes[node].left:
             split = tree.nodes[node]
             node = split.left + 1 - goes_left(source, tree, node, row, i64(split.feature))
-        _arrive(tree.nodes, node, row, margins, leaves)
+        _write_leaf(tree.nodes, node, row, margins, leaves)
 
 
 @bare
-def _compact(tree: TreeState, page: Page, tests: Array) -> None:
+def _encode_nodes(tree: TreeState, page: Page, tests: Array) -> None:
     """A leaf becomes a test that sends every row to the leaf itself."""
     for number in range(len(tests)):
         node, test = tree.nodes[number], tests[number]
         test[0], test[1], test[2], test[3], test[4] = number, 0, 0, 256, -1
         if node.left:
-            place = i64(page.place[node.feature])
-            test[0], test[1] = node.left, narrow_index(page.n_rows, page.n_lanes, i64(0), place)
-            test[2], test[3] = group_width(page.n_lanes, place), node.bin
+            column_index = i64(page.column_of[node.feature])
+            test[0], test[1] = (
+                node.left,
+                narrow_index(page.n_rows, page.n_lanes, i64(0), column_index),
+            )
+            test[2], test[3] = group_width(page.n_lanes, column_index), node.bin
             test[4] = NARROW_MISSING if node.missing_left else -1
 
 
 @bare
-def _walk_narrow(begin: int, end: int, tests: Array, narrow: Array, leaves: Array) -> None:
+def _traverse_narrow(begin: int, end: int, tests: Array, narrow: Array, leaves: Array) -> None:
     """Many rows take each step together and without a branch, so their loads overlap."""
     for first in range(begin, end, ROWS_AT_ONCE):
         last = min(first + ROWS_AT_ONCE, end)
@@ -107,22 +110,22 @@ def _walk_narrow(begin: int, end: int, tests: Array, narrow: Array, leaves: Arra
 
 
 @bare
-def _settle_positions(
+def _resolve_leaves(
     begin: int, end: int, nodes: Array, positions: Array, margins: Array, leaves: Array
 ) -> None:
     for row in range(begin, end):
         node = i64(positions[row])
         while node and nodes[nodes[node].parent].state != KEPT:
             node = i64(nodes[node].parent)
-        _arrive(nodes, node, row, margins, leaves)
+        _write_leaf(nodes, node, row, margins, leaves)
 
 
 @bare
-def _mark_lefts(
+def _mark_left_rows(
     begin: int,
     end: int,
     tree: TreeState,
-    source: Page | Rows,
+    source: Page | RawRows,
     first_row: int,
     first_feature: int,
     n_features: int,

@@ -3,33 +3,35 @@
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.records import Page, Rows, TreeState
+from gpuhist_dist.backend.records import Page, RawRows, TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
-STAGED = 8192
+MAX_SHARED_NODES = 8192
 
 
-def traverse_tree(gpu: CudaLauncher, tree: TreeState, source: Page | Rows, out: Array) -> None:
+def traverse_tree(gpu: CudaLauncher, tree: TreeState, source: Page | RawRows, out: Array) -> None:
     args = tree, source, *_outputs(out)
-    if isinstance(source, Rows):
-        gpu.launch("traverse.walk_rows", gpu.grid(len(out)), 256, *args)
+    if isinstance(source, RawRows):
+        gpu.launch("traverse.traverse_raw", gpu.grid(len(out)), 256, *args)
         return
-    shared, rows_bytes = 8 * min(tree.capacity, STAGED), 512 * source.n_lanes
+    shared, rows_bytes = 8 * min(tree.capacity, MAX_SHARED_NODES), 512 * source.n_lanes
     copies = 32 < source.n_lanes <= 128 and shared + rows_bytes <= gpu.shared_bytes
     # Each block stages the tree first, so a short page or a large tree is better off with few.
     grid = min(-(-len(out) // 1024), (3 if shared > 8192 or copies else 12) * gpu.multiprocessors)
-    gpu.launch("traverse.walk_page", grid, 512, *args, copies, shared=shared + copies * rows_bytes)
+    gpu.launch(
+        "traverse.traverse_page", grid, 512, *args, copies, shared=shared + copies * rows_bytes
+    )
 
 
-def settle_positions(gpu: CudaLauncher, tree: TreeState, positions: Array, out: Array) -> None:
+def resolve_leaves(gpu: CudaLauncher, tree: TreeState, positions: Array, out: Array) -> None:
     args = tree, positions, len(out), *_outputs(out)
-    gpu.launch("traverse.settle_positions", gpu.grid(len(out)), 256, *args)
+    gpu.launch("traverse.resolve_leaves", gpu.grid(len(out)), 256, *args)
 
 
-def mark_lefts(
+def mark_left_rows(
     gpu: CudaLauncher,
     tree: TreeState,
-    source: Page | Rows,
+    source: Page | RawRows,
     first_row: int,
     features: range,
     positions: Array,
