@@ -1,6 +1,8 @@
-"""Finished trees as the prediction kernels take them. forest.cuh and shap.cu hold the C forms."""
+"""Finished trees as the prediction kernels take them. The CUDA structs are generated."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from numpy import float32, float64, int32, uint32
 
 from gpuhist_dist.backend.arrays import Array
 
@@ -8,13 +10,13 @@ from gpuhist_dist.backend.arrays import Array
 class PackedForest(NamedTuple):
     """Trees grouped by output, and otherwise in their stored order."""
 
-    nodes: Array  # uint32: 2 words for each node, or 4 if `wide`
-    sets: Array  # int32: the categories that go right
-    columns: Array  # int32, ascending: the feature in each slot
-    roots: Array  # uint32
-    numbers: Array  # int32: each tree's place in the stored order
-    depths: Array  # int32
-    output_starts: Array  # int32: each output's first tree, and then the number of trees
+    nodes: Annotated[Array, uint32]  # 2 words for each node, or 4 if `wide`
+    sets: Annotated[Array, int32]  # the categories that go right
+    columns: Annotated[Array, int32]  # ascending: the feature in each slot
+    roots: Annotated[Array, uint32]
+    numbers: Annotated[Array, int32]  # each tree's place in the stored order
+    depths: Annotated[Array, int32]
+    output_starts: Annotated[Array, int32]  # each output's first tree, and then the number of trees
     n_slots: int
     n_trees: int
     n_outputs: int
@@ -28,10 +30,12 @@ class PackedCovers(NamedTuple):
     # float32, 4 for each node. A feature's share is the product of the cover fractions of the
     # splits on it so far. A split has the share in its left child, in its right child and before
     # it, and the depth of the last split above it on the same feature, or -1.
-    shares: Array
-    means: Array  # float32: each node's mean leaf value
-    quadrature: Array  # float32: the points t, then 1 - t, then the weights
-    expected: Array  # float64: each output's mean margin without the intercept, in its own units
-    unit: Array  # float64, one value: what a fixed-point 1 is worth
+    shares: Annotated[Array, "float4"]
+    means: Annotated[Array, float32]  # each node's mean leaf value
+    quadrature: Annotated[Array, float32]  # the points t, then 1 - t, then the weights
+    expected: Annotated[
+        Array, float64
+    ]  # each output's mean margin without the intercept, in its own units
+    unit: Annotated[Array, float64]  # one value: what a fixed-point 1 is worth
     n_points: int
     depth: int

@@ -1,6 +1,8 @@
-"""What the LambdaRank kernels read and write. lambdarank.cu has the same fields, in this order."""
+"""What the LambdaRank kernels read and write. The CUDA struct is generated from this."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from numpy import float32, int64
 
 from gpuhist_dist.backend.arrays import Array
 
@@ -11,13 +13,15 @@ class Pairing(NamedTuple):
     pairs: int  # how many top rows meet all others, or how many partners each row draws
     by_distance: int  # whether a pair's weight is divided by the distance between its scores
     tracked: int  # positions whose bias is estimated; 0 for none
-    starts: Array  # int64 [queries + 1]
-    gains: Array  # float32 [rows], which rise with the label
-    order: Array  # int64 [rows]: each query's rows by falling score
-    by_gain: Array  # int64 [rows]: and by falling gain
-    discounts: Array  # float32 [longest query], for NDCG
-    ideals: Array  # float32 [queries]: the best possible DCG
-    running_hits: Array  # float32 [rows, 2], for MAP
-    bias: Array  # float32 [2, tracked]: of the better and of the worse row of a pair
-    costs: Array  # int64 [2, tracked], likewise, in units of 2**-24
-    sums: Array  # int64 [rows, 3], in `order`: gradient, hessian and total pull, in units of 2**-32
+    starts: Annotated[Array, int64]  # [queries + 1]
+    gains: Annotated[Array, float32]  # [rows], which rise with the label
+    order: Annotated[Array, int64]  # [rows]: each query's rows by falling score
+    by_gain: Annotated[Array, int64]  # [rows]: and by falling gain
+    discounts: Annotated[Array, float32]  # [longest query], for NDCG
+    ideals: Annotated[Array, float32]  # [queries]: the best possible DCG
+    running_hits: Annotated[Array, "float2"]  # [rows, 2], for MAP
+    bias: Annotated[Array, float32]  # [2, tracked]: of the better and of the worse row of a pair
+    costs: Annotated[Array, int64]  # [2, tracked], likewise, in units of 2**-24
+    sums: Annotated[
+        Array, int64
+    ]  # [rows, 3], in `order`: gradient, hessian and total pull, in units of 2**-32

@@ -1,5 +1,6 @@
 // Nodes as predict/forest.py packs them.
 #include "common/lookup.cuh"
+#include "packed.cuh"
 
 #ifndef WIDE
 #define WIDE 0
@@ -7,15 +8,6 @@
 #ifndef CATEGORICAL
 #define CATEGORICAL 1
 #endif
-
-// See backend/packed.py.
-struct PackedForest {
-  const u32* nodes;
-  const int *sets, *columns;
-  const u32* roots;
-  const int *numbers, *depths, *output_starts;
-  i64 n_slots, n_trees, n_outputs, steps, wide;
-};
 
 // `operand` is a threshold, a leaf's value, or where a split's categories start. A leaf has no
 // other bits set, so a walk that has reached one stays on it.

@@ -14,14 +14,6 @@
 #define PAIRS 1
 #endif
 
-// See backend/packed.py.
-struct PackedCovers {
-  const float4* shares;
-  const float *means, *quadrature;
-  const double *expected, *unit;
-  i64 n_points, depth;
-};
-
 #define FOR_POINTS(q) _Pragma("unroll") for (int q = 0; q < POINTS; q++)
 
 // FOLLOWS: the row obeys every split on this feature, down to the child being visited.

@@ -1,23 +1,12 @@
 // LambdaRank: each pair of a query's rows with different labels pulls their scores apart, as hard
 // as swapping them would change the metric. Pulls are summed as integers, and so in any order.
 #include "common/random.cuh"
+#include "pairing.cuh"
 #include "common/elementary.cuh"
 
 #ifndef SWAP_WEIGHT
 #define SWAP_WEIGHT ndcg
 #endif
-
-// See backend/pairing.py.
-struct Pairing {
-  i64 n_queries, n_rows, pairs, by_distance, tracked;
-  const i64* starts;
-  const float* gains;
-  const i64 *order, *by_gain;
-  const float *discounts, *ideals;
-  const float2* running_hits;
-  float* bias;
-  i64 *costs, *sums;
-};
 
 struct Query {
   i64 begin;
