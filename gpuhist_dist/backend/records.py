@@ -1,5 +1,9 @@
 """The records that the binning and tree kernels share. The CUDA structs are generated from these.
 
+A tree grows in steps. A step partitions the rows of the nodes just split, *builds* histograms from
+rows for some of their children, and finds the best split of all those children, its *frontier*.
+An *item* is an index into the frontier, and a *slot* an index into the cache of histograms.
+
 Sums of gradients (g) and hessians (h) are fixed-point integers. While a tree grows, its gains,
 weights and penalties are in the units of those integers, so no scale of labels can overflow them.
 """
@@ -11,20 +15,18 @@ from numpy import float32, float64, int32, int64, uint8, uint16, uint32
 
 from gpuhist_dist.backend.arrays import Array
 
-NARROW_MISSING = 255
-WIDE_MISSING = 65_535
-# One-byte columns stored together: what a GPU fetches at once. The last group may have 32 or 16.
-GROUP_LANES = 64
+NARROW_MISSING = 255  # the bin of a missing value in a one-byte column
+WIDE_MISSING = 65_535  # and in a two-byte column
+GROUP_LANES = 64  # one-byte columns stored together: what a GPU fetches from memory at once
 CURSOR_WORDS = 16  # a cache line, so that atomics on one cursor hold up nothing else
-# Partitioning by level keeps a row's task in a byte, in whole tiles of rows.
-MAX_LEVEL_SPLITS = 128
-PARTITION_TILE = 4096
+MAX_LEVEL_SPLITS = 128  # `partition_level` keeps a row's item in a byte
+PARTITION_TILE = 4096  # rows that a block partitions at once
 MAGNITUDE_BUCKETS = 4096  # the top 12 bits of a positive float32
 
-# Node.state. A leaf-wise tree expands some nodes on speculation, and may never accept them.
+# Node.state. Leaf-wise growth splits some nodes ahead of their turn, and may never accept them.
 OPEN = 0
 ACCEPTED = 1
-KEPT = 2
+KEPT = 2  # accepted, and not pruned
 
 
 def _record(**fields: type) -> np.dtype:
@@ -33,14 +35,14 @@ def _record(**fields: type) -> np.dtype:
     return record
 
 
-# What the host tells the device about one tree.
+# What the host tells the device about one tree. The keys seed its sampling.
 TreeParams = _record(
     row_key=int64, level_key=int64, node_key=int64,
     reg_lambda=float64, reg_alpha=float64, gamma=float64, min_child_weight=float64,
     max_delta_step=float64, sample_size=float64, eta=float32, subsample=float32,
 )  # fmt: skip
 
-# The settings in fixed-point units.
+# The same parameters in fixed-point units.
 ScaledParams = _record(
     min_h=int64,
     weight_unit=float64, gain_unit=float64, cover_unit=float64,  # back to real units
@@ -49,7 +51,8 @@ ScaledParams = _record(
 )  # fmt: skip
 
 TreeCounters = _record(
-    n_nodes=int32, n_leaves=int32, n_to_partition=int32, n_builds=int32, n_frontier=int32, n_free=int32,
+    n_nodes=int32, n_leaves=int32,
+    n_to_partition=int32, n_builds=int32, n_frontier=int32, n_free=int32,  # of TreeState's lists
     cursor=int32,  # depth-wise: the first node not yet considered. Leaf-wise: the heap's size
     done=int32,
 )  # fmt: skip
@@ -64,13 +67,14 @@ Node = _record(
     value=float32, cover=float32,  # set when the tree is finished
     parent=int32, depth=int32, state=int32,
     slot=int32,  # where its histogram is cached, or -1
-    item=int32, priority=int32,
+    frontier_index=int32,  # in the step that evaluated it
+    priority=int32,  # scratch for expand.cu
     key=int64,  # a hash of the path from the root
     g=int64, h=int64, left_g=int64, left_h=int64,
 )  # fmt: skip
 
-# A node whose best split this step finds. Its histogram is build number `build`, or, where
-# `subtract_from` is a cache slot, what that leaves of its parent's.
+# Its histogram is build number `build`. If `subtract_from` is a slot, not -1, that build is its
+# sibling's, and is subtracted from the parent's there. The result is kept in `cache_slot`, or -1.
 NodeToEvaluate = _record(node=int32, build=int32, subtract_from=int32, cache_slot=int32)
 
 Split = _record(
@@ -81,26 +85,27 @@ Split = _record(
     missing_left=int32, threshold=float32, n_categories=int32,
 )  # fmt: skip
 
-# A node's rows in a page's list. A left child's run from `anchor`, a right child's end there.
+# A node's rows in a page's list. A left child's start at `anchor`, and a right child's end there.
 RowRange = _record(anchor=int32, count=int32)
 
 # A column of a page, as the current tree uses it.
 Column = _record(
     first_edge=int64,
     feature=int32,
-    source=int32,  # its lane in the stored page, where sampled columns are packed
-    part=int32, offset=int32,  # its place in a histogram
+    source=int32,  # its lane in the stored page, from which `pack_lanes` copies it
+    part=int32, offset=int32,  # the part of a histogram that has its bins, and the first of them
     bins=int32,  # 0 when the tree does not use it
     categorical=uint16, has_missing=uint16,
 )  # fmt: skip
 
-# The exact method's pieces of sorted columns, and a node's sums up to a point in one.
+# The exact method: a run of one sorted column, with the first and last such runs of that column,
 ColumnChunk = _record(begin=int64, count=int32, feature=int32, first_chunk=int32, last_chunk=int32)
+# and a node's sums up to some point in a column, with the last value that went into them.
 PrefixSums = _record(g=int64, h=int64, last_value=int64)
 
 
 class RawRows(NamedTuple):
-    """Raw values: CSR if `sparse`, else a strided matrix with NaN for missing."""
+    """A batch's values: CSR if `sparse`, else a strided matrix with NaN for missing."""
 
     values: Annotated[Array, float32]
     row_start: Annotated[Array, int64]
@@ -113,14 +118,18 @@ class RawRows(NamedTuple):
 
 
 class Page(NamedTuple):
-    """Bins of consecutive rows. `column_index` gives each feature's lane, or n_lanes + its wide column."""
+    """Bins of consecutive rows. A one-byte column is a *lane*, and a two-byte column is *wide*.
+
+    Lanes come in groups of 64, of which the last may have 32 or 16. With 1,000 rows and 80 lanes,
+    lane 70 of row 5 is in the second group, at narrow[64 * 1000 + 5 * 16 + 6].
+    """
 
     narrow: Annotated[Array, uint8]  # [group][row][lane]
-    by_column: Annotated[Array, uint8]  # [lane][row]: the first n_copied again, for routing
+    by_column: Annotated[Array, uint8]  # [lane][row]: the first n_copied again, for partitioning
     wide: Annotated[Array, uint16]  # [row][column], or the bins of a sparse page
     row_start: Annotated[Array, int64]
     features: Annotated[Array, int32]
-    column_of: Annotated[Array, int32]
+    column_of: Annotated[Array, int32]  # by feature: its lane, or n_lanes + its wide column
     n_rows: int
     n_lanes: int
     n_copied: int
@@ -137,7 +146,7 @@ class Edges(NamedTuple):
 
 
 class TreeState(NamedTuple):
-    """A tree in the making, with the work of its current step."""
+    """A growing tree, with the work of its current step."""
 
     params: Annotated[Array, TreeParams]
     scaled: Annotated[Array, ScaledParams]
@@ -146,11 +155,11 @@ class TreeState(NamedTuple):
     categories: Annotated[Array, uint32]  # [node][word]: a bit for each category that goes right
     to_partition: Annotated[Array, int32]  # nodes whose rows move to their children
     builds: Annotated[Array, int32]  # nodes whose histograms are built from rows
-    frontier: Annotated[Array, NodeToEvaluate]
+    frontier: Annotated[Array, NodeToEvaluate]  # to_partition[i]'s children are 2i and 2i + 1
     free_slots: Annotated[Array, int32]
-    heap: Annotated[Array, int64]
+    heap: Annotated[Array, int64]  # leaf-wise: the leaves that could be split
     monotone: Annotated[Array, int32]  # by feature
-    allowed: Annotated[Array, uint8]  # [task][feature]; empty if all always are
+    allowed: Annotated[Array, uint8]  # [item][feature]; empty if all always are
     capacity: int
     category_words: int
     n_slots: int
@@ -166,20 +175,21 @@ class RowLists(NamedTuple):
 
     even: Annotated[Array, int32]
     odd: Annotated[Array, int32]
-    ranges: Annotated[Array, RowRange]
-    cursors: Annotated[Array, int64]  # zero between steps; CURSOR_WORDS for each routed node
-    row_items: Annotated[Array, uint8]  # by row, if only the nodes that are built need lists
+    ranges: Annotated[Array, RowRange]  # by node
+    cursors: Annotated[Array, int64]  # zero between steps; CURSOR_WORDS for each partitioned node
+    row_items: Annotated[Array, uint8]  # each row's item for `partition_level`; otherwise empty
     root_is_listed: int  # otherwise the root has every row, in order
 
 
 class Histograms(NamedTuple):
-    """Pairs of sums. A histogram is cut into parts, and a rank may scan and cache just one.
+    """Sums of g and h by bin. A histogram is cut into parts, and a rank may evaluate just one.
 
-    A step's builds come in waves of `width`. Building takes one wave, and scanning all.
+    A step's builds are divided into stages, so that one can be sent while the next is built.
+    `build_histograms` is given one stage, which starts at `first_build`, and the evaluation all.
     """
 
-    built: Annotated[Array, int64]  # [wave][part][build][bin][g | h]
-    cache: Annotated[Array, int64]  # [slot][bin][g | h]
+    built: Annotated[Array, int64]  # [stage][part][build][bin][g | h]
+    cache: Annotated[Array, int64]  # [slot][bin][g | h], of the own part
     columns: Annotated[Array, Column]
     n_columns: int
     stage_builds: int
@@ -187,23 +197,23 @@ class Histograms(NamedTuple):
     part_bins: int
     own_part: int
     first_build: int
-    all_zero: int  # whether `built` is still all zeros
+    all_zero: int  # whether nothing has been added to `built` yet
 
 
 class SortedColumns(NamedTuple):
     """The values that are present, by feature and then by value, for the exact method."""
 
-    values: Annotated[Array, uint32]  # the values, as `float_rank` gives them
+    values: Annotated[Array, uint32]  # as integers in the same order
     rows: Annotated[Array, int32]
     chunks: Annotated[Array, ColumnChunk]
-    prefixes: Annotated[Array, PrefixSums]  # [chunk][task]
-    totals: Annotated[Array, PrefixSums]  # a column's, in the place of its first chunk
+    prefixes: Annotated[Array, PrefixSums]  # [chunk][item]
+    totals: Annotated[Array, PrefixSums]  # likewise: a whole column's, at its first chunk
 
 
 class BestSplits(NamedTuple):
-    """Each rank's best split of each task, laid out so that summing the buffers gathers them."""
+    """Each rank's best split of each item. A rank zeroes the others', so a sum gathers them."""
 
-    splits: Annotated[Array, Split]  # [task][rank]
-    categories: Annotated[Array, uint32]  # [task][rank][word]
+    splits: Annotated[Array, Split]  # [item][rank]
+    categories: Annotated[Array, uint32]  # [item][rank][word]
     ranks: int
     rank: int

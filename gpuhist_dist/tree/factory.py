@@ -207,7 +207,7 @@ class _Builder:
                     "a quantile matrix for evaluation must share the training matrix's bins: "
                     "build it with ref=dtrain and use tree_method='hist', or use a DMatrix"
                 )
-            if binned.backend.column_index == backend.column_index:
+            if binned.backend.place == backend.place:
                 return TreeTraverser(
                     backend, self._tree, from_pages(binned.pages(backend, self.world.check))
                 )

@@ -13,7 +13,7 @@ KERNEL(256) pack_row_states(TreeState tree, const float2* gpairs, const int* pos
   const int n_frontier = tree.counters->n_frontier;
   FOR_EACH(row, n_rows) {
     int2 pair = fixed_point(gpairs[row], g_scale, h_scale);
-    int node = positions[row], item = tree.nodes[node].item;
+    int node = positions[row], item = tree.nodes[node].frontier_index;
     bool takes_part = (pair.x || pair.y) && item < n_frontier && tree.frontier[item].node == node;
     row_states[row] = make_int4(pair.x, pair.y, takes_part ? item : -1, 0);
   }

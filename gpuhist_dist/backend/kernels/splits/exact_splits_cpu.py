@@ -46,7 +46,7 @@ def _pack_row_states(
     scaled, n_frontier = tree.scaled[0], tree.counters[0].n_frontier
     for row in range(begin, end):
         g, h = fixed_point(gpairs[row, 0], gpairs[row, 1], scaled.g_scale, scaled.h_scale)
-        item = tree.nodes[positions[row]].item
+        item = tree.nodes[positions[row]].frontier_index
         takes_part = (
             (g | h) != 0 and item < n_frontier and tree.frontier[item].node == positions[row]
         )

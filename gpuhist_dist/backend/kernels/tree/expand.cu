@@ -124,8 +124,8 @@ DEVICE void expand(const TreeState& tree, TreeCounters at, Cost before, Cost own
       if (derived) child.slot = parent.slot;
       else if (own.slots() && at.n_free > nth) child.slot = tree.free_slots[at.n_free - 1 - nth];
       if (!derived) tree.builds[at.n_builds + nth] = at.n_nodes + side;
-      child.item = at.n_frontier + side;
-      tree.frontier[child.item] = {at.n_nodes + side, at.n_builds + nth, derived ? parent.slot : -1, own.slots() ? child.slot : -1};
+      child.frontier_index = at.n_frontier + side;
+      tree.frontier[child.frontier_index] = {at.n_nodes + side, at.n_builds + nth, derived ? parent.slot : -1, own.slots() ? child.slot : -1};
     }
     tree.nodes[at.n_nodes + side] = child;
   }

@@ -132,10 +132,10 @@ def _expand(tree: TreeState, number: int, with_work: bool) -> None:
         child.lower = middle if direction == (1 if side else -1) else parent.lower
         child.upper = middle if direction == (-1 if side else 1) else parent.upper
         set_sums(scaled, child, right_g if side else left_g, right_h if side else left_h)
-        child.item = counters.n_frontier
+        child.frontier_index = counters.n_frontier
         if not with_work:
             continue
-        item = tree.frontier[child.item]
+        item = tree.frontier[child.frontier_index]
         counters.n_frontier += 1
         item.node, item.build, item.subtract_from = parent.left + side, counters.n_builds, -1
         if parent.slot >= 0 and side != (right_h < left_h):

@@ -125,8 +125,8 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
   u32 built = 0;
   if (owns_split) {
     built = (tree.frontier[left_item].subtract_from < 0) | (tree.frontier[left_item + 1].subtract_from < 0) << 1;
-    column_indices[split.item] = page.column_of[split.feature];
-    tests[split.item] = built << 24 | left_item << 16 | (split.bin + split.missing_left) << 8 | split.missing_left;
+    column_indices[split.frontier_index] = page.column_of[split.feature];
+    tests[split.frontier_index] = built << 24 | left_item << 16 | (split.bin + split.missing_left) << 8 | split.missing_left;
   }
   __syncthreads();
 
