@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import gpu_problem, open_backend, to_host
 from gpuhist_dist.collective.group import SingleRank
-from gpuhist_dist.data import queries
-from gpuhist_dist.data.convert.arguments import shard_of
+from gpuhist_dist.data.arguments import shard_of
+from gpuhist_dist.data.convert import queries
 from gpuhist_dist.data.convert.arrays import as_array
+from gpuhist_dist.data.convert.targets import FIELDS, read_feature_weights, read_targets
 from gpuhist_dist.data.convert.to_shard import renamed, retyped
 from gpuhist_dist.data.iterator import ALL_FIELDS, DataIter
 from gpuhist_dist.data.rows import count_present, group_queries, take_rows, to_scipy
 from gpuhist_dist.data.shard import Shard
-from gpuhist_dist.data.targets import FIELDS, read_feature_weights, read_targets
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.model.schema import Categories
 from gpuhist_dist.params import Params, parse_params

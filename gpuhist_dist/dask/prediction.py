@@ -20,7 +20,7 @@ from gpuhist_dist.dask.matrix.layout import segments
 from gpuhist_dist.dask.matrix.partition_info import take
 from gpuhist_dist.data.convert.arrays import concatenate
 from gpuhist_dist.data.convert.conform import match_columns
-from gpuhist_dist.data.targets import read_targets
+from gpuhist_dist.data.convert.targets import read_targets
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.training.continuation import starting_model

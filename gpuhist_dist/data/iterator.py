@@ -1,15 +1,27 @@
 """XGBoost's interface for data that comes in batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from gpuhist_dist.backend import streams
-from gpuhist_dist.data.targets import FIELDS
+from gpuhist_dist.data.convert.sparse import is_sparse
+from gpuhist_dist.data.convert.tables import table_shape
+from gpuhist_dist.data.convert.targets import (
+    FIELDS,
+    join_targets,
+    read_feature_weights,
+    read_targets,
+)
+from gpuhist_dist.data.convert.to_shard import describe, merge_schemas, one_kind, read_rows
+from gpuhist_dist.data.shard import Batch, Shard
 from gpuhist_dist.errors import DataError
+from gpuhist_dist.model.schema import Schema
 
 COLUMN_FIELDS = ("feature_names", "feature_types", "feature_weights")
 ALL_FIELDS = (*FIELDS, "group", *COLUMN_FIELDS)
+
+Parts = Callable[[], Iterable[Mapping[str, Any]]]
 
 
 class DataIter(ABC):
@@ -62,3 +74,53 @@ def parts_of(iterator: DataIter) -> Iterator[dict[str, Any]]:
     if given:
         raise DataError("next() called input_data, so it must return True")
     call(iterator.reset)
+
+
+def stream_shard(
+    parts: Parts, schema: Schema | None, missing: float | None, enable_categorical: bool
+) -> Shard:
+    """One pass finds the targets, and the schema unless it is given.
+
+    A part may also hold `feature_names`, `feature_types` and `feature_weights`.
+    """
+    found: list[Schema] = []
+    targets, kinds, n_rows, feature_weights = [], set(), 0, None
+    for part in parts():
+        if schema is None:
+            own = describe(
+                part["data"],
+                feature_names=part.get("feature_names"),
+                feature_types=part.get("feature_types"),
+                enable_categorical=enable_categorical,
+            )
+            found = [merge_schemas([*found, own])]
+        count = table_shape(part["data"])[0]
+        targets.append(read_targets(part, count, n_rows))
+        kinds.add(is_sparse(part["data"]))
+        if part.get("feature_weights") is not None:
+            feature_weights = part["feature_weights"]
+        n_rows += count
+    if not targets:
+        raise DataError("the iterator gave no rows: next() must call input_data and return True")
+    whole = schema or found[0]
+
+    def batches() -> Iterator[Batch]:
+        seen = 0
+        for part in parts():
+            by_name = part.get("feature_names") is None
+            # Binning may still be reading a batch when the iterator refills its buffer.
+            count, source = read_rows(part["data"], whole, missing, by_name=by_name, copy=True)
+            seen += count
+            if seen > n_rows:
+                break
+            if count:
+                yield from source()
+        if seen != n_rows:
+            raise DataError(
+                f"the iterator gave {n_rows:,} rows at first and "
+                f"{'more' if seen > n_rows else f'{seen:,}'} on a later pass; "
+                "reset() must make it start over with the same rows"
+            )
+
+    weights = read_feature_weights(feature_weights, whole.n_features)
+    return Shard(whole, n_rows, batches, join_targets(targets), one_kind(kinds), weights)

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import streams, to_host
 from gpuhist_dist.data.convert.arrays import array_module, concatenate
+from gpuhist_dist.data.convert.queries import grouping_order
 from gpuhist_dist.data.convert.sparse import stack_sparse, take_sparse_rows
-from gpuhist_dist.data.queries import grouping_order
+from gpuhist_dist.data.convert.targets import take_targets
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch, values_of
-from gpuhist_dist.data.targets import take_targets
 
 if TYPE_CHECKING:
     import scipy.sparse

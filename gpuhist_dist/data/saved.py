@@ -9,10 +9,10 @@ import numpy as np
 
 from gpuhist_dist.backend import to_host
 from gpuhist_dist.data.convert.arrays import concatenate
+from gpuhist_dist.data.convert.targets import FIELDS
 from gpuhist_dist.data.convert.to_shard import describe, labelled, make_shard
 from gpuhist_dist.data.rows import to_scipy
 from gpuhist_dist.data.shard import Shard
-from gpuhist_dist.data.targets import FIELDS
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.storage import PathLike, open_to_read, write_atomically

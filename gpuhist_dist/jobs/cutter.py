@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gpuhist_dist.data.convert.targets import read_targets
 from gpuhist_dist.data.files import libsvm
-from gpuhist_dist.data.targets import read_targets
 from gpuhist_dist.jobs import labels
 from gpuhist_dist.jobs.recipe import Origin, Recipe
 

@@ -9,8 +9,8 @@ import numpy as np
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.collective.sums import exact_sums
+from gpuhist_dist.data.convert.targets import TargetError
 from gpuhist_dist.data.shard import Shard
-from gpuhist_dist.data.targets import TargetError
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.params import FLOAT32_MAX
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuhist_dist.backend import Array
 from gpuhist_dist.collective.sums import exact_sums
-from gpuhist_dist.data.queries import run_starts
+from gpuhist_dist.data.convert.queries import run_starts
 from gpuhist_dist.objectives.labels import NOT_NEGATIVE, Labels, Rule
 
 GRADE = Rule("a whole number from 0 to 31, unless ndcg_exp_gain is false", 0, 31, whole=True)

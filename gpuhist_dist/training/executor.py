@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuhist_dist.backend import to_host
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.data.convert.arguments import shard_of
+from gpuhist_dist.data.arguments import shard_of
 from gpuhist_dist.data.convert.to_shard import describe, make_shard, merge_schemas
 from gpuhist_dist.executor import Executor, Handle, LocalTaskRunner
 from gpuhist_dist.matrix import DMatrix

@@ -17,8 +17,8 @@ from gpuhist_dist.dask.cluster.calling import PRIORITY, client_or_default, fetch
 from gpuhist_dist.dask.matrix import layout, shard_cache
 from gpuhist_dist.dask.matrix.partition_info import PartitionInfo, check_pairing, survey
 from gpuhist_dist.dask.matrix.slicing import Cutter
+from gpuhist_dist.data.convert.targets import FIELDS, read_feature_weights
 from gpuhist_dist.data.convert.to_shard import merge_schemas, one_kind
-from gpuhist_dist.data.targets import FIELDS, read_feature_weights
 from gpuhist_dist.errors import DataError, GPUHistWarning
 from gpuhist_dist.params import parse_params
 from gpuhist_dist.version import __version__

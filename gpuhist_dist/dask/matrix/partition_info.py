@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import streams, to_host
 from gpuhist_dist.dask.cluster.tasks import check_version, warnings_to
+from gpuhist_dist.data.convert.queries import run_starts
 from gpuhist_dist.data.convert.sparse import is_sparse
+from gpuhist_dist.data.convert.targets import mispaired, read_targets
 from gpuhist_dist.data.convert.to_shard import describe
-from gpuhist_dist.data.queries import run_starts
-from gpuhist_dist.data.targets import mispaired, read_targets
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
 

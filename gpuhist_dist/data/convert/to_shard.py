@@ -15,9 +15,9 @@ from gpuhist_dist.data.convert.categories import sorted_union
 from gpuhist_dist.data.convert.conform import conform, match_columns
 from gpuhist_dist.data.convert.sparse import is_sparse, sparse_batch, sparse_shape
 from gpuhist_dist.data.convert.tables import as_frame
+from gpuhist_dist.data.convert.targets import join_targets, read_feature_weights, read_targets
 from gpuhist_dist.data.limits import check_width, has_large_integers, warn_of_rounding
 from gpuhist_dist.data.shard import Batch, Shard, values_of
-from gpuhist_dist.data.targets import join_targets, read_feature_weights, read_targets
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
 

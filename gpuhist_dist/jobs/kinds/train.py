@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.callback import EarlyStopping
-from gpuhist_dist.data.targets import TargetError
+from gpuhist_dist.data.convert.targets import TargetError
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.executor import Executor
 from gpuhist_dist.jobs.cutter import Cutter

@@ -3,12 +3,11 @@
 import os
 from typing import Any
 
-from gpuhist_dist.data.convert.stream import stream_shard
 from gpuhist_dist.data.convert.tables import as_frame
+from gpuhist_dist.data.convert.targets import read_feature_weights, read_targets
 from gpuhist_dist.data.convert.to_shard import conform, describe, labelled, make_shard
-from gpuhist_dist.data.iterator import COLUMN_FIELDS, DataIter, parts_of
+from gpuhist_dist.data.iterator import COLUMN_FIELDS, DataIter, parts_of, stream_shard
 from gpuhist_dist.data.shard import Shard
-from gpuhist_dist.data.targets import read_feature_weights, read_targets
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuhist_dist.backend import Array, streams, to_host
-from gpuhist_dist.data import queries
+from gpuhist_dist.data.convert import queries
 from gpuhist_dist.data.convert.arrays import (
     array_module,
     as_array,
