@@ -20,7 +20,6 @@ from gpuhist_dist.cli.remote import (
     one_line,
     print_json,
 )
-from gpuhist_dist.cli.terminal import scores_text
 from gpuhist_dist.errors import ParameterError
 
 NAME_WIDTH = 40
@@ -50,10 +49,9 @@ def list_jobs(
     rows = [["ID", "NAME", "STATE", "PROGRESS", "SUBMITTED", "METRICS"]]
     for job in jobs:
         name = one_line(job["name"] or "")[:NAME_WIDTH]
-        done, when = remote.progress_text(job["progress"]), remote.local_time(job["submitted_at"])
-        rows.append(
-            [job["id"], name, job["state"], done, when, one_line(scores_text(job["metrics"]))]
-        )
+        done, scores = remote.job_progress_text(job), one_line(remote.job_scores_text(job))
+        submitted = remote.local_time(job["submitted_at"])
+        rows.append([job["id"], name, job["state"], done, submitted, scores])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
@@ -83,8 +81,8 @@ def _facts(job: dict[str, Any]) -> dict[str, Any]:
     important = result.get("importances", [])[:IMPORTANCES_SHOWN]
     return {
         **{field: job[field] for field in ("id", "name", "kind", "state", "error")},
-        "progress": remote.progress_text(job["progress"]),
-        "metrics": scores_text(job["metrics"]),
+        "progress": remote.job_progress_text(job),
+        "metrics": remote.job_scores_text(job),
         **{field: job[field] for field in ("workers", "restarts")},
         **{at: remote.local_time(job[f"{at}_at"]) for at in ("submitted", "started", "finished")},
         **{field: result.get(field) for field in ("objective", "rows", "out")},

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from gpuhist_dist.cli.serve import DEFAULT_PORT
-from gpuhist_dist.cli.terminal import printable, scores_text
+from gpuhist_dist.cli.terminal import counted, printable, scores_text
 from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.monitor import last_scores
 
 if TYPE_CHECKING:
     from gpuhist_dist.service.client import ServiceClient
@@ -71,6 +72,20 @@ def progress_text(progress: dict[str, Any]) -> str:
     return "" if progress["total"] is None else f"{progress['done']:,}/{progress['total']:,}"
 
 
+def job_progress_text(job: dict[str, Any]) -> str:
+    rounds, trained = job.get("model_rounds"), job["progress"]["done"]
+    if rounds is not None and rounds < trained:
+        return f"{rounds:,} (best of {trained:,})"
+    return progress_text(job["progress"])
+
+
+def job_scores_text(job: dict[str, Any]) -> str:
+    """The scores of a job that left no model must not be taken for a model's."""
+    scores = scores_text(job["metrics"])
+    without_model = scores and job["state"] in ("failed", "cancelled")
+    return f"no model; last round: {scores}" if without_model else scores
+
+
 def local_time(stamp: str | None) -> str:
     return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}" if stamp else ""
 
@@ -78,12 +93,12 @@ def local_time(stamp: str | None) -> str:
 def event_text(event: dict[str, Any]) -> str:
     if event["event"] == "state":
         text = event["state"] + (f": {event['error']}" if event["error"] else "")
+        if (rounds := event.get("model_rounds")) is not None:
+            text += f": the model has {counted(rounds, 'round')}  {scores_text(event['metrics'])}"
     elif event["event"] == "log":
         text = ("warning: " if event["level"] == "warning" else "") + event["text"]
     else:
-        latest = {
-            name: {metric: scores[-1] for metric, scores in curves.items() if scores}
-            for name, curves in event["history"].items()
-        }
-        text = f"{progress_text(event)}  {scores_text(latest)}".rstrip()
-    return one_line(f"{local_time(event['time'])}  {text}")
+        text = f"{progress_text(event)}  {scores_text(last_scores(event['history']))}"
+        if best := event.get("best_round"):
+            text += f"  best round {best:,}"
+    return one_line(f"{local_time(event['time'])}  {text}".rstrip())

@@ -31,7 +31,6 @@ MAX_PAGE_SIZE = 500
 MAX_DETAIL_LENGTH = 1000
 
 log = logging.getLogger(__package__)
-routes = APIRouter()
 
 
 class TooLarge(GPUHistError):
@@ -112,7 +111,20 @@ async def _body(request: Request) -> bytes:
     return bytes(body)
 
 
+async def _refuse_repeats(request: Request) -> None:
+    """FastAPI would take one of a parameter's values, and drop the others silently."""
+    declared = request.scope["route"].dependant
+    for parameters, given in (
+        (declared.query_params, request.query_params),
+        (declared.header_params, request.headers),
+    ):
+        for name in (parameter.alias for parameter in parameters):
+            if len(set(values := given.getlist(name))) > 1:
+                raise ParameterError(f"{name}: it is given {len(values)} times; give one value")
+
+
 Service = Annotated[AppState, Depends(_app_state)]
+routes = APIRouter(dependencies=[Depends(_refuse_repeats)])
 
 
 @routes.post(

@@ -16,7 +16,7 @@ class _Record(BaseModel):
 
 
 class Progress(_Record):
-    """Rounds of a training job, or rows of a prediction job."""
+    """Rounds that a training job has trained, or rows that a prediction job has scored."""
 
     done: int
     total: int | None
@@ -51,7 +51,15 @@ class JobSummary(_Record):
     finished_at: datetime | None
     progress: Progress
     metrics: dict[str, dict[str, float | None]]
-    """The latest scores, by data set and metric. One that is not finite is null."""
+    """By data set and metric, the model's scores or, without a model, the latest round's.
+
+    A score that is not finite is null.
+    """
+    model_rounds: int | None
+    """The rounds of the model that can be downloaded, and null while there is none.
+
+    With early stopping the model ends at the best round, so this can be below `progress.done`.
+    """
     workers: int | None
     """How many workers the job was last given."""
     restarts: int

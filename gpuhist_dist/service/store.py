@@ -59,7 +59,13 @@ CREATE INDEX events_by_job ON events (job, number);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-SUMMARY = ", ".join([*JobSummary.model_fields.keys() - {"progress"}, "number", "done", "total"])
+SUMMARY = ", ".join(
+    [
+        *JobSummary.model_fields.keys() - {"progress", "model_rounds"},
+        *("number", "done", "total"),
+        "CASE kind WHEN 'train' THEN json_extract(result, '$.rounds') END AS model_rounds",
+    ]
+)
 MAX_EVENTS_PER_READ = 500
 MAX_ROW_ID = 2**63 - 1
 
@@ -132,7 +138,7 @@ class Store:
     # Reading
 
     def get(self, job: str) -> JobDetail:
-        if not (rows := self._read("SELECT * FROM jobs WHERE id = ?", job)):
+        if not (rows := self._read(f"SELECT {SUMMARY}, job, result FROM jobs WHERE id = ?", job)):
             raise NoSuchJob(f"there is no job {job[:80]!r}")
         row = rows[0]
         more = {"job": json.loads(row["job"]), "result": json.loads(row["result"] or "null")}
@@ -152,10 +158,13 @@ class Store:
 
     def events(self, job: str, after: int) -> list[StoredEvent]:
         query = "SELECT number, kind, data FROM events WHERE job = ? AND number > ? ORDER BY number"
-        return [
-            StoredEvent(*row)
-            for row in self._read(f"{query} LIMIT {MAX_EVENTS_PER_READ}", job, after)
-        ]
+        rows = self._read(f"{query} LIMIT {MAX_EVENTS_PER_READ}", job, after)
+        events = [StoredEvent(*row) for row in rows]
+        if events and (data := json.loads(events[-1].data)).get("state") == "succeeded":
+            # Added on reading, so that jobs stored by any release end with their model's figures.
+            data |= self.get(job).model_dump(include={"model_rounds", "metrics"})
+            events[-1] = events[-1]._replace(data=json.dumps(data))
+        return events
 
     def ids(self, state: State, limit: int = -1) -> list[str]:
         """Oldest first."""

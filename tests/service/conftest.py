@@ -1,4 +1,19 @@
+import shutil
+
 import pytest
+
+from gpuhist_dist.cli import main
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 
 
 @pytest.fixture(scope="package")
@@ -12,9 +27,59 @@ def shared_server(tmp_path_factory):
 
 @pytest.fixture
 def server(shared_server):
-    """A service with two workers. No test leaves it a job to do."""
+    """A service with two workers. Jobs that a test leaves unfinished are cancelled."""
     yield shared_server
     for state in ("queued", "running"):
         for job in shared_server.http.get("/v1/jobs", params={"state": state}).json()["jobs"]:
             shared_server.http.post(f"/v1/jobs/{job['id']}/cancel")
             shared_server.finished(job["id"])
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `gpuhist` in this process. Gives standard output, or standard error after a failure."""
+
+    def run(*arguments, status=0, both=False):
+        with pytest.raises(SystemExit) as ended:
+            main(list(map(str, arguments)))
+        printed = capsys.readouterr()
+        assert ended.value.code == status, printed.err
+        return printed if both else printed.err if status else printed.out
+
+    return run
+
+
+@pytest.fixture
+def gpuhist(command, server, monkeypatch, tmp_path):
+    """The command, pointed at the shared service."""
+    monkeypatch.setenv("GPUHIST_URL", server.url)
+    monkeypatch.setenv("GPUHIST_TOKEN", server.token)
+    monkeypatch.chdir(tmp_path)
+    return command
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("needs chromium on the PATH")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=120_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser, server):
+    page = browser.new_page()
+    page.set_default_timeout(120_000)
+    requests, errors = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: errors.append(str(error)))
+    page.on("console", lambda line: "Security" in line.text and errors.append(line.text))
+    yield page
+    page.close()
+    assert not errors
+    assert all(url.startswith(f"{server.url}/") and server.token not in url for url in requests)

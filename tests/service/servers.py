@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,13 @@ TOKEN = "a-token-for-the-tests"
 FINISHED = ("succeeded", "failed", "cancelled")
 PARAMS = {"max_depth": 3, "max_bin": 32, "subsample": 0.8, "seed": 7, "device": "cpu"}
 JOB = {"data": "rows.parquet", "label": "y", "rounds": 5, "params": PARAMS}
+# Overfits within a few rounds, so the best round is well before the last.
+EARLY_STOPPED = JOB | {
+    "rounds": 200,
+    "valid_fraction": 0.3,
+    "early_stopping_rounds": 8,
+    "params": PARAMS | {"eta": 1},
+}
 ENDLESS = JOB | {"rounds": 10**6, "params": PARAMS | {"max_depth": 1}}
 COMMAND = [sys.executable, "-m", "gpuhist_dist.cli"]
 PROJECT = Path(__file__).parents[2]
@@ -145,6 +153,22 @@ class Server:
         text = self.http.get(f"/v1/jobs/{job}/events?follow=false").text
         blocks = (block.split("\n") for block in text.split("\n\n") if block)
         return [json.loads(data[6:]) for _, name, data in blocks if name == f"event: {kind}"]
+
+    def edit_store(self, statement, *values):
+        with contextlib.closing(sqlite3.connect(self.state / "jobs.sqlite")) as store, store:
+            store.execute(statement, values)
+
+    def as_first_release_stored_it(self, job):
+        """That release wrote the same rows, but its events named no best round."""
+        self.edit_store(
+            "UPDATE events SET data = json_remove(data, '$.best_round') WHERE job = ?", job
+        )
+
+    def curve(self, job, name="valid"):
+        curve = []
+        for event in self.events(job, "progress"):
+            curve[event["first"] :] = event["history"].get(name, {}).get("rmse", [])
+        return curve
 
     def notes(self, job):
         return "\n".join(event["text"] for event in self.events(job, "log"))

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,7 @@ from distributed import Client
 from prometheus_client.parser import text_string_to_metric_families
 
 import gpuhist_dist as gh
-from tests.service.servers import ENDLESS, JOB, PARAMS, TOKEN, table
+from tests.service.servers import ENDLESS, JOB, TOKEN, table
 
 
 def refusal(server, status=422, **request):
@@ -147,6 +148,34 @@ def test_a_job_is_data_within_limits(server):
     connection.close()
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        '{"data": "rows.parquet", "label": "y", "label": "a"}',
+        "data: rows.parquet\nlabel: y\n'label': a",
+        "{data: rows.parquet, label: y, params: {eta: 0.1, eta: 0.2}}",
+        "{data: rows.parquet, label: y, <<: {label: a}}",
+    ],
+)
+def test_a_key_given_twice_is_refused(server, body):
+    assert re.search("'(label|eta)' is given 2 times", refusal(server, content=body))
+
+
+def test_a_parameter_or_header_with_two_values_is_refused(server):
+    for path, name in [
+        ("?state=queued&state=running", "state"),
+        ("?limit=1&limit=2", "limit"),
+        ("?cursor=1&cursor=9", "cursor"),
+        ("/any/events?follow=true&follow=false", "follow"),
+    ]:
+        response = server.http.get(f"/v1/jobs{path}")
+        assert response.status_code == 422
+        assert response.json()["detail"].startswith(f"{name}: it is given 2 times")
+    keys = [("Idempotency-Key", "a"), ("idempotency-key", "b")]
+    assert refusal(server, json=JOB, headers=keys).startswith("Idempotency-Key: it is given 2")
+    assert server.http.get("/v1/jobs?limit=1&limit=1&unknown=1&unknown=2").status_code == 200
+
+
 def test_links_lead_no_job_out_of_the_roots(server, tmp_path):
     pq.write_table(table(), tmp_path / "secret.parquet")
     (tmp_path / "precious").write_text("kept")
@@ -228,14 +257,3 @@ def test_a_second_service_cannot_have_the_state_folder(server):
     assert second.returncode == 1
     assert f"another service (process {server.process.pid} " in second.stderr
     assert server.http.get("/healthz").json()["status"] == "ok"
-
-
-def test_early_stopping_reports_the_best_round(server):
-    params = PARAMS | {"eta": 1}
-    job = server.submit(rounds=200, valid_fraction=0.3, early_stopping_rounds=2, params=params)
-    booster = gh.Booster(model_file=bytearray(server.model(job)))
-    found = server.job(job)
-    assert (
-        found["result"]["rounds"] == booster.num_boosted_rounds() == found["progress"]["done"] - 2
-    )
-    assert found["metrics"]["valid"]["rmse"] == pytest.approx(booster.best_score)

@@ -12,24 +12,7 @@ from distributed import Client
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
-from gpuhist_dist.cli import main
-from tests.service.servers import ENDLESS, JOB, PARAMS, TOKEN, table, trees
-
-
-@pytest.fixture
-def gpuhist(server, monkeypatch, capsys, tmp_path):
-    monkeypatch.setenv("GPUHIST_URL", server.url)
-    monkeypatch.setenv("GPUHIST_TOKEN", TOKEN)
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        with pytest.raises(SystemExit) as ended:
-            main(list(map(str, arguments)))
-        printed = capsys.readouterr()
-        assert ended.value.code == status, printed.err
-        return printed.err if status else printed.out
-
-    return run
+from tests.service.servers import ENDLESS, JOB, PARAMS, table, trees
 
 
 def job_file(server, job=JOB, **changes):

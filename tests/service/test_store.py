@@ -1,3 +1,4 @@
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -25,6 +26,8 @@ def test_a_store_of_format_1_is_read_and_goes_on(tmp_path):
         waiting, running, done = store.page(10).jobs
         assert (done.name, done.state) == ("done", "succeeded")
         assert done.metrics == {"train": {"rmse": 0.5}}
+        assert [job.model_rounds for job in (waiting, running, done)] == [None, None, 2]
+        assert json.loads(store.events(done.id, 0)[-1].data)["model_rounds"] == 2
         assert store.get(done.id).result.importances[0].feature == "a"
         again = read_fields(b"{name: done, data: rows.csv, label: y, rounds: 2}")
         assert store.add(again, "key", 10) == (store.get(done.id), False)

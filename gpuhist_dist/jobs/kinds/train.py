@@ -37,6 +37,9 @@ def train_job(job: TrainJob, place: Executor, destination: Destination) -> Outco
     with destination.open() as file:
         file.write(booster.save_raw("json" if destination.suffix == ".json" else "ubj"))
     rounds, history = booster.num_boosted_rounds(), booster._history
+    if patience and history:
+        trained = max(len(values) for metrics in history.values() for values in metrics.values())
+        place.monitor.note(f"The model ends at round {rounds:,}, the best of {trained:,}")
     scores = {
         name: {metric: values[rounds - 1] for metric, values in metrics.items()}
         for name, metrics in history.items()

@@ -24,9 +24,10 @@ function ticks(low, high, wanted, leastStep = 0) {
   return Array.from({ length }, (_, index) => (first + index) * step);
 }
 
-// One metric. `curves` is a list of [data set, a score for each round].
-function chart(metric, curves, width) {
-  const [height, left, right, top, bottom] = [300, 58, 20, 12, 26];
+// One metric. `curves` is a list of [data set, a score for each round]. `bestRound` is marked, and
+// the caption shows `modelRounds` unless the pointer is on the chart. Either may be null.
+function chart(metric, curves, width, { bestRound, modelRounds }) {
+  const [height, left, right, top, bottom] = [300, 58, 20, 24, 26];
   const rounds = Math.max(...curves.map(([, scores]) => scores.length));
   const known = curves.flatMap(([, scores]) => scores).filter((value) => value != null);
   const extreme = (pick) => known.reduce((a, b) => pick(a, b), known[0] ?? 0);
@@ -56,11 +57,26 @@ function chart(metric, curves, width) {
     });
     svg.append(shape("path", { d, class: name }));
   }
+  if (bestRound) {
+    const at = x(bestRound);
+    const anchor = at < left + 60 ? "start" : at > width - 60 ? "end" : "middle";
+    const label = `best round ${count(bestRound)}`;
+    svg.append(
+      shape("line", { class: "best", x1: at, x2: at, y1: top - 4, y2: height - bottom }),
+      shape("text", { class: "best", x: at, y: top - 10, "text-anchor": anchor }, label),
+    );
+    for (const [name, scores] of curves) {
+      const value = scores[bestRound - 1];
+      if (value != null) svg.append(shape("circle", { class: name, cx: at, cy: y(value), r: 4 }));
+    }
+  }
 
   const caption = element("figcaption", {});
   const cursor = shape("line", { class: "cursor", y1: top, y2: height - bottom });
-  const point = (round) => {
-    fill(cursor, { x1: x(round), x2: x(round), visibility: round < rounds ? "visible" : "hidden" }, []);
+  const defaultRound = modelRounds || rounds;
+  const showRound = (round) => {
+    const visibility = round === defaultRound ? "hidden" : "visible";
+    fill(cursor, { x1: x(round), x2: x(round), visibility }, []);
     caption.replaceChildren(
       element("b", {}, metric),
       ...curves.map(([name, scores]) =>
@@ -72,9 +88,9 @@ function chart(metric, curves, width) {
   svg.append(cursor);
   svg.onpointermove = ({ offsetX }) => {
     const round = Math.round(((offsetX - left) / (width - left - right)) * rounds);
-    point(Math.min(Math.max(round, 1), rounds));
+    showRound(Math.min(Math.max(round, 1), rounds));
   };
-  svg.onpointerleave = () => point(rounds);
-  point(rounds);
+  svg.onpointerleave = () => showRound(defaultRound);
+  showRound(defaultRound);
   return element("figure", {}, caption, svg);
 }

@@ -65,8 +65,11 @@ function badge({ state, cancel_requested }) {
   return element("span", { class: `badge ${state}` }, stopping ? "stopping" : state);
 }
 
-function progress({ state, progress: { done, total } }) {
+function progress({ state, model_rounds, progress: { done, total } }) {
   if (total == null) return ["–"];
+  if (model_rounds != null && model_rounds < done) {
+    return [count(model_rounds), quiet(`best of ${count(done)}`, "div")];
+  }
   const text = `${count(done)} / ${count(total)}`;
   return state === "running" ? [text, bar(done / (total || 1))] : [text];
 }
@@ -83,7 +86,9 @@ function duration({ started_at, finished_at }) {
 const when = (stamp) =>
   new Date(stamp).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
-function mainScore({ metrics }) {
+// The last metric of the last data set, which is also the one that early stopping follows.
+function mainScore({ kind, state, metrics }) {
+  if (kind === "train" && ["failed", "cancelled"].includes(state)) return ["–", quiet("no model", "div")];
   const name = Object.keys(metrics).at(-1);
   const [metric, value] = Object.entries(metrics[name] ?? {}).at(-1) ?? [];
   return metric ? [score(value), quiet(`${name} ${metric}`, "div")] : ["–"];
@@ -142,6 +147,7 @@ function describe(job) {
     badge: [badge(job)],
     unit: [training ? "Rounds" : "Rows"],
     progress: progress(job),
+    score: mainScore(job),
     workers: [String(job.workers ?? "–")],
     restarts: [String(job.restarts)],
     time: [duration(job)],
@@ -156,7 +162,7 @@ function describe(job) {
   Object.assign($("cancel"), { hidden: finished, disabled: job.cancel_requested });
   $("delete").hidden = !finished;
   $("download").hidden = !job.result?.file;
-  $("learning").hidden = !training;
+  $("learning").hidden = $("scored").hidden = !training;
   $("job").hidden = false;
 }
 
@@ -202,6 +208,7 @@ async function download(path) {
 async function showJob(id, signal) {
   const path = `v1/jobs/${encodeURIComponent(id)}`;
   const curves = new Map(); // by metric, then data set
+  const marks = { bestRound: null, modelRounds: null };
   let [job, last, ended] = [null, "0", false];
   const refresh = async () => {
     describe((job = await (await api(path, { signal })).json()));
@@ -210,7 +217,9 @@ async function showJob(id, signal) {
   const draw = () => {
     const width = $("curves").clientWidth;
     if (!width) return;
-    const figures = [...curves].map(([metric, sets]) => chart(metric, Object.entries(sets), width));
+    const figures = [...curves].map(([metric, sets]) =>
+      chart(metric, Object.entries(sets), width, marks),
+    );
     put($("curves"), figures.length ? figures : [quiet("No round has been scored.")]);
   };
   const act = (work) => () => work().catch((error) => complain(error.message));
@@ -235,8 +244,14 @@ async function showJob(id, signal) {
       for (const event of events) {
         last = event.id;
         ended = FINISHED.includes(event.state);
-        if (event.kind === "progress") addScores(curves, event);
-        else $("log").append(logLine(event));
+        if (event.kind === "progress") {
+          addScores(curves, event);
+          marks.bestRound = event.best_round;
+        } else $("log").append(logLine(event));
+        if (event.model_rounds) {
+          marks.modelRounds = event.model_rounds;
+          if (job.job.early_stopping_rounds) marks.bestRound = event.model_rounds;
+        }
       }
       draw();
     }
