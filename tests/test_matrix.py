@@ -173,7 +173,9 @@ def test_a_model_without_names_takes_the_codes_of_the_dtype():
     codes = np.arange(90.0)[:, None] % 3
     booster = gh.train({"eta": 1}, gh.DMatrix(codes, codes * 10, feature_types=["c"]), 5)
     frame = pd.DataFrame({"c": pd.Categorical(["a", "z"], ["z", "unused", "a"])})
-    for scores in (booster.predict(gh.DMatrix(frame)), booster.inplace_predict(frame)):
+    with pytest.warns(GPUHistWarning, match="no names for the categories of column 0"):
+        results = booster.predict(gh.DMatrix(frame)), booster.inplace_predict(frame)
+    for scores in results:
         np.testing.assert_allclose(scores, [20, 0], atol=1e-3)
 
 

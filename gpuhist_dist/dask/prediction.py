@@ -21,6 +21,7 @@ from gpuhist_dist.dask.matrix.partition_info import take
 from gpuhist_dist.data.convert.arrays import concatenate
 from gpuhist_dist.data.convert.conform import match_columns
 from gpuhist_dist.data.convert.targets import read_targets
+from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.training.continuation import starting_model
@@ -103,6 +104,9 @@ class _Rows(NamedTuple):
 
 
 def _lazily(client: Client, model: Any, data: Any, margin: Any, request: _Request) -> Any:
+    if hasattr(model, "get_booster"):  # an estimator stops at its best round
+        rounds = model._rounds(request.options["iteration_range"])
+        request = replace(request, options=request.options | {"iteration_range": rounds})
     matrix = data if isinstance(data, DaskDMatrix) else None
     if matrix:
         request = replace(request, missing=data._missing, columns=data._columns, keep_index=False)
@@ -226,7 +230,8 @@ def _empty_result(booster: Booster, request: _Request, names: list[str] | None) 
     schema = booster._ensemble.schema
     if names is not None and request.options["validate_features"]:
         match_columns(names, len(names), schema)
-    row = DMatrix(np.full((2, schema.n_features), np.nan, np.float32))
+    blank = np.full((2, schema.n_features), np.nan, np.float32)
+    row = DMatrix._wrap(Shard(schema, len(blank), lambda: [blank]))
     options: dict[str, Any] = request.options | {"validate_features": False}
     return to_host(booster.predict(row, **options))[:0]
 

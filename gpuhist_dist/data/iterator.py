@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from gpuhist_dist.backend import streams
+from gpuhist_dist.data.convert.categories import warn_of_bare_codes
 from gpuhist_dist.data.convert.sparse import is_sparse
-from gpuhist_dist.data.convert.tables import table_shape
+from gpuhist_dist.data.convert.tables import is_frame, table_shape
 from gpuhist_dist.data.convert.targets import (
     FIELDS,
     join_targets,
@@ -85,6 +86,7 @@ def stream_shard(
     """
     found: list[Schema] = []
     targets, kinds, n_rows, feature_weights = [], set(), 0, None
+    has_arrays = False
     for part in parts():
         if schema is None:
             own = describe(
@@ -96,6 +98,7 @@ def stream_shard(
             found = [merge_schemas([*found, own])]
         count = table_shape(part["data"])[0]
         targets.append(read_targets(part, count, n_rows))
+        has_arrays |= not is_frame(part["data"])
         kinds.add(is_sparse(part["data"]))
         if part.get("feature_weights") is not None:
             feature_weights = part["feature_weights"]
@@ -103,6 +106,8 @@ def stream_shard(
     if not targets:
         raise DataError("the iterator gave no rows: next() must call input_data and return True")
     whole = schema or found[0]
+    if has_arrays:
+        warn_of_bare_codes(whole, whole.categories)
 
     def batches() -> Iterator[Batch]:
         seen = 0

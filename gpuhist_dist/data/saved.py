@@ -79,6 +79,8 @@ def _shard(facts: dict[str, Any], arrays: dict[str, Any]) -> Shard:
         times=dict(facts["times"]),
     )
     schema = labelled(schema, facts["names"], facts["types"])
-    shard = make_shard([arrays | {"data": data}], schema, feature_weights=facts["feature_weights"])
+    parts, weights = [arrays | {"data": data}], facts["feature_weights"]
+    shard = make_shard(parts, Schema(schema.n_features), feature_weights=weights)
+    shard.schema = schema  # set afterwards, or the stored codes would be warned of as bare ones
     shard.dtype_codes = {feature: tuple(codes) for feature, codes in facts["dtype_codes"]}
     return shard

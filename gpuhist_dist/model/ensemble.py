@@ -55,6 +55,21 @@ class Ensemble:
         self.tree_outputs += outputs
         self.round_starts.append(len(self.trees))
 
+    def extend_categories(self, schema: Schema) -> None:
+        """Switch to a schema with more categories after the known ones. No prediction changes.
+
+        An unknown name counted as missing, so the old trees send the new codes where they send
+        missing values. If codes 2 and 3 are new, the split "{1} and missing go right" becomes
+        "{1, 2, 3} and missing go right". A split that sends missing left needs no change.
+        """
+        new_codes = {
+            feature: range(len(known), len(schema.categories[feature]))
+            for feature, known in self.schema.categories.items()
+            if len(known) < len(schema.categories[feature])
+        }
+        self.trees = [tree.with_codes_as_missing(new_codes) for tree in self.trees]
+        self.schema = schema
+
     def tree_span(self, first_round: int = 0, last_round: int | None = None) -> slice:
         """The trees of the rounds from `first_round` up to, and without, `last_round`."""
         starts = self.round_starts

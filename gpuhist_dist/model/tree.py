@@ -1,6 +1,6 @@
 """One decision tree, as arrays indexed by node."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,3 +26,15 @@ class Tree:
 
     def __len__(self) -> int:
         return len(self.left)
+
+    def with_codes_as_missing(self, codes_by_feature: dict[int, range]) -> "Tree":
+        """A tree in which these category codes take the same branches as a missing value."""
+        categories = dict(self.categories)
+        for node, listed in self.categories.items():
+            if codes := codes_by_feature.get(int(self.feature[node])):
+                if not self.missing_left[node]:
+                    listed = np.union1d(listed, codes)
+                elif not len(listed := np.setdiff1d(listed, codes)):
+                    listed = np.array([codes.stop])  # the file format allows no empty list
+                categories[node] = listed.astype(np.int32)
+        return replace(self, categories=categories)

@@ -9,7 +9,7 @@ from gpuhist_dist import metrics, objectives
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.data.convert.to_shard import conform
+from gpuhist_dist.data.convert.conform import add_new_categories, conform
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.matrix import DMatrix
@@ -68,6 +68,8 @@ class Trainer:
         self.clock = Clock(backend, group, params.verbosity >= 2)
         self._params, self._dtrain, self._obj = params, dtrain, obj
         with self.clock("set-up"):
+            if ensemble:
+                add_new_categories(ensemble, dtrain._shard)
             shard = conform(dtrain._shard, ensemble.schema) if ensemble else dtrain._shard
             self._loss = loss = objectives.bind(params, shard, backend, group, custom=bool(obj))
             if ensemble is None:

@@ -1,5 +1,6 @@
-"""Rows made to fit the schema of a model or a training set."""
+"""Matches a shard's columns and category codes to the schema of a model or a training set."""
 
+import collections
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
@@ -11,10 +12,11 @@ from gpuhist_dist.data.convert.arrays import array_module, has_values
 from gpuhist_dist.data.convert.sparse import entry_rows, keep_entries
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.model.schema import Schema, TimeKind
+from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.model.schema import Schema
 
 Recode = Callable[[Array], Array]
-NAMES_SHOWN = 5
+MAX_NAMES_SHOWN = 5
 
 
 def match_columns(
@@ -30,42 +32,65 @@ def match_columns(
         return range(width)
     columns = {name: column for column, name in enumerate(names)}
     if absent := [name for name in schema.names if name not in columns]:
-        listed = ", ".join(map(repr, absent[:NAMES_SHOWN]))
-        more = f" and {len(absent) - NAMES_SHOWN} more" if len(absent) > NAMES_SHOWN else ""
+        listed = ", ".join(map(repr, absent[:MAX_NAMES_SHOWN]))
+        more = f" and {len(absent) - MAX_NAMES_SHOWN} more" if len(absent) > MAX_NAMES_SHOWN else ""
         raise DataError(
             f"the data lacks column{'s' * (len(absent) > 1)} {listed}{more} of the training data"
+        )
+    counts = collections.Counter(names)
+    if repeated := [name for name in schema.names if counts[name] > 1]:
+        raise DataError(
+            f"{counts[repeated[0]]} columns of the data are named {repeated[0]!r} once their "
+            "names are turned into text; rename or drop all but one"
         )
     return [columns[name] for name in schema.names]
 
 
+def add_new_categories(ensemble: Ensemble, shard: Shard) -> None:
+    """Before a model trains on a shard, give it a code for each category that it has not seen."""
+    own, schema = shard.schema, ensemble.schema
+    sources = match_columns(own.names, own.n_features, schema, shard.sparse)
+    for feature in ensemble.schema.categories:
+        if names := own.categories.get(sources[feature]):
+            integer_type = own.integer_types.get(sources[feature])
+            schema = categories.with_new_names(schema, feature, names, integer_type)
+    if schema is not ensemble.schema:
+        ensemble.extend_categories(schema)
+
+
 def conform(shard: Shard, schema: Schema, *, by_name: bool = True) -> Shard:
-    """The shard with the schema's columns and codes; the very same one if it has them already."""
+    """The shard with the schema's columns and codes; the same object if it has them already."""
     own = shard.schema
     if own == schema:
         return shard
     sources = match_columns(own.names if by_name else None, own.n_features, schema, shard.sparse)
-    plain = not (own.categories or own.times)
-    candidates = {*schema.categories, *schema.times} if plain else range(schema.n_features)
+    # Two numeric columns need no look, which matters when there are millions of them.
+    features: Sequence[int] = range(schema.n_features)
+    if not (own.categories or own.times):
+        features = sorted({*_categorical(schema), *schema.times})
     recodes = {
         feature: recode
-        for feature in sorted(candidates)
+        for feature in features
         if (recode := _recoder(shard, sources[feature], schema, feature))
     }
-    in_place = sources == range(own.n_features)
+    if shard.n_rows:
+        bare = (feature for feature in schema.categories if _is_untyped(shard, sources[feature]))
+        categories.warn_of_bare_codes(schema, bare)
+    unchanged = sources == range(own.n_features) and not recodes
 
     def batches() -> Iterator[Batch]:
         for batch in shard.batches():
-            if in_place and not recodes:
+            if unchanged:
                 yield batch
             elif isinstance(batch, SparseBatch):
-                yield _sparse(batch, sources)
+                yield _recode_sparse(_select_sparse(batch, sources), recodes)
             else:
                 matrix = batch[:, array_module(batch).asarray(sources)]
                 for feature, recode in recodes.items():
                     matrix[:, feature] = recode(matrix[:, feature])
                 yield matrix
 
-    same_bins = in_place and not recodes and _categorical(own) == _categorical(schema)
+    same_bins = unchanged and _categorical(own) == _categorical(schema)
     weights = shard.feature_weights
     if weights is not None:
         weights = tuple(weights[column] if column < len(weights) else 0.0 for column in sources)
@@ -83,30 +108,46 @@ def _categorical(schema: Schema) -> list[int]:
     return [feature for feature, kind in enumerate(schema.types or ()) if kind == "c"]
 
 
-def _recoder(shard: Shard, source: int, schema: Schema, feature: int) -> Recode | None:
+def _is_untyped(shard: Shard, column: int) -> bool:
+    """Whether a column's numbers are used as they are: as codes, or as seconds for a time."""
     own = shard.schema
-    names = own.categories.get(source)
-    if names is None:
-        # An array says nothing of its types, and is taken to hold the codes and the seconds.
-        if shard.sparse or own.types is None or own.is_categorical(source):
-            return None
+    if column >= own.n_features or column in own.categories:
+        return False
+    return shard.sparse or own.types is None or own.is_categorical(column)
+
+
+def _recoder(shard: Shard, source: int, schema: Schema, feature: int) -> Recode | None:
+    """What turns the shard's column `source` into the schema's `feature`, if anything must."""
+    own = shard.schema
+    if source >= own.n_features:  # absent from a sparse file
+        return None
+    if names := own.categories.get(source):
         if feature in schema.categories:
-            return _by_value(schema, feature)
-        time = own.times.get(source)
-        return None if time == schema.times.get(feature) else _only_blank(schema, feature, time)
+            if names == schema.categories[feature]:
+                return None
+            return _by_code(categories.codes_in(schema, feature, names))
+        if schema.is_categorical(feature) and source in shard.dtype_codes:
+            categories.warn_of_no_names(schema, feature)
+            return _by_code(np.array(shard.dtype_codes[source], np.float32))
+        raise mismatches.text_for_numbers(schema, feature, names[0])
+    only_bins = shard.binned is not None and shard.binned.raw_released
+    if only_bins and schema.is_categorical(feature) and not own.is_categorical(source):
+        return _refuse_values(lambda: mismatches.bins_for_codes(schema, feature))
+    if _is_untyped(shard, source):
+        return None
     if feature in schema.categories:
-        if names == schema.categories[feature]:
-            return None
-        return _by_code(categories.codes_in(schema, feature, names))
-    if schema.is_categorical(feature) and source in shard.dtype_codes:
-        return _by_code(np.array(shard.dtype_codes[source], np.float32))
-    raise mismatches.text_for_numbers(schema, feature, names[0])
+        return _by_value(schema, feature)
+    if (time := own.times.get(source)) != schema.times.get(feature):
+        return _refuse_values(lambda: mismatches.other_time(schema, feature, time))
+    return None
 
 
-def _only_blank(schema: Schema, feature: int, found: TimeKind | None) -> Recode:
+def _refuse_values(error: Callable[[], DataError]) -> Recode:
+    """For a column of the wrong kind, which is fine as long as all its cells are missing."""
+
     def recode(cells: Array) -> Array:
         if has_values(cells):
-            raise mismatches.other_time(schema, feature, found)
+            raise error()
         return cells
 
     return recode
@@ -141,17 +182,28 @@ def _by_value(schema: Schema, feature: int) -> Recode:
                 f"{schema.column(feature)} must be categorical, as it was in training: "
                 "as plain numbers its values are too large to be told apart"
             )
-        places = xp.searchsorted(xp.asarray(keys), cells).clip(0, len(keys) - 1)
-        known = xp.asarray(keys)[places] == cells
+        positions = xp.searchsorted(xp.asarray(keys), cells).clip(0, len(keys) - 1)
+        known = xp.asarray(keys)[positions] == cells
         if not warned and (present & ~known).any():
             warned = True
             categories.warn_of_unseen(schema, feature)
-        return xp.where(known, xp.asarray(codes)[places], np.nan)
+        return xp.where(known, xp.asarray(codes)[positions], np.nan)
 
     return recode
 
 
-def _sparse(batch: SparseBatch, sources: Sequence[int]) -> SparseBatch:
+def _recode_sparse(batch: SparseBatch, recodes: dict[int, Recode]) -> SparseBatch:
+    if not recodes:
+        return batch
+    values = batch.values.copy()
+    for feature, recode in recodes.items():
+        entries = batch.features == feature
+        values[entries] = recode(values[entries])
+    present = ~array_module(values).isnan(values)
+    return keep_entries(dataclasses.replace(batch, values=values), present)
+
+
+def _select_sparse(batch: SparseBatch, sources: Sequence[int]) -> SparseBatch:
     if isinstance(sources, range):
         return dataclasses.replace(batch, n_features=len(sources))
     xp = array_module(batch.values)

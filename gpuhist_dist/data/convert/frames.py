@@ -114,6 +114,7 @@ class Frame:
                 raise mismatches.numbers_for_text(schema, feature)
             return categories.codes_in(schema, feature, factors.names(used))
         if schema.is_categorical(feature) and self._is_coded(source):
+            categories.warn_of_no_names(schema, feature)
             return used  # a model without names takes the dtype's own codes, as in XGBoost
         raise mismatches.text_for_numbers(schema, feature, factors.names(used[:1])[0])
 

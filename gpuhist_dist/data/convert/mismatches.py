@@ -26,6 +26,14 @@ def numbers_for_text(schema: Schema, feature: int) -> DataError:
     )
 
 
+def bins_for_codes(schema: Schema, feature: int) -> DataError:
+    return DataError(
+        f"{schema.column(feature)} is categorical in the model, but this quantile matrix binned it "
+        "as numbers, which loses its categories; make the matrix with ref=, with a categorical "
+        "dtype or with 'c' in feature_types"
+    )
+
+
 def text_for_numbers(schema: Schema, feature: int, example: str | int) -> DataError:
     if schema.is_categorical(feature):
         return DataError(

@@ -11,11 +11,15 @@ if TYPE_CHECKING:
 FRAME_LIBRARIES = {"pandas", "cudf", "polars", "pyarrow", "modin", "narwhals"}
 
 
-def as_frame(data: Any) -> "Frame | None":
+def is_frame(data: Any) -> bool:
     """A frame or a single column. Asking does not import Narwhals and Arrow; a frame does."""
     libraries = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
     # An index or an extension array of pandas has no columns, and converts like a list.
-    if not libraries & FRAME_LIBRARIES or ("pandas" in libraries and not hasattr(data, "iloc")):
+    return hasattr(data, "iloc") if "pandas" in libraries else bool(libraries & FRAME_LIBRARIES)
+
+
+def as_frame(data: Any) -> "Frame | None":
+    if not is_frame(data):
         return None
     from gpuhist_dist.data.convert.frames import Frame
 

@@ -11,10 +11,10 @@ from typing import Any
 
 from gpuhist_dist.backend import streams
 from gpuhist_dist.data.convert.arrays import as_matrix, float32_batches, to_float32
-from gpuhist_dist.data.convert.categories import sorted_union
+from gpuhist_dist.data.convert.categories import sorted_union, warn_of_bare_codes
 from gpuhist_dist.data.convert.conform import conform, match_columns
 from gpuhist_dist.data.convert.sparse import is_sparse, sparse_batch, sparse_shape
-from gpuhist_dist.data.convert.tables import as_frame
+from gpuhist_dist.data.convert.tables import as_frame, is_frame
 from gpuhist_dist.data.convert.targets import join_targets, read_feature_weights, read_targets
 from gpuhist_dist.data.limits import check_width, has_large_integers, warn_of_rounding
 from gpuhist_dist.data.shard import Batch, Shard, values_of
@@ -163,6 +163,7 @@ def make_shard(
     caller's arrays for as long as it lives.
     """
     sources, targets, kinds, n_rows = [], [], set(), 0
+    has_arrays = False
     for part in parts:
         count, source = read_rows(part["data"], schema, missing, by_name=by_name, copy=copy)
         targets.append(read_targets(part, count, first_row + n_rows))
@@ -170,6 +171,9 @@ def make_shard(
         n_rows += count
         if count:
             sources.append(source)
+            has_arrays |= not is_frame(part["data"])
+    if has_arrays:
+        warn_of_bare_codes(schema, schema.categories)
     return Shard(
         schema,
         n_rows,

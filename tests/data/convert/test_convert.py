@@ -198,7 +198,8 @@ def test_an_unseen_category_is_missing_with_one_warning(fitted, column, unseen):
 
 
 def test_an_array_holds_codes_and_a_blank_column_fits_any_type(fitted):
-    np.testing.assert_array_equal(fitted(np.array([[7, 1, 0]])), [[7, 1, 0]])
+    with pytest.warns(GPUHistWarning, match="taken as the model's codes"):
+        np.testing.assert_array_equal(fitted(np.array([[7, 1, 0]])), [[7, 1, 0]])
     assert np.isnan(fitted(pd.DataFrame({"x": [None], "c": [NAN], "n": [None]}))).all()
 
 
