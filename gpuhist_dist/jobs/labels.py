@@ -13,7 +13,7 @@ from gpuhist_dist.data.convert.categories import sorted_union
 from gpuhist_dist.data.convert.columns import Column, category_names
 from gpuhist_dist.data.convert.frames import Frame
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.jobs.recipe import Origin
+from gpuhist_dist.jobs.conversion import Origin
 from gpuhist_dist.model.schema import Categories
 from gpuhist_dist.params import MAX_CLASSES, Params
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpuhist_dist.data.files.kinds import Hint
+from gpuhist_dist.data.files.column_types import Hint
 from gpuhist_dist.data.files.plan import ENTRIES
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.executor import Executor, Handle
 from gpuhist_dist.jobs import labels
-from gpuhist_dist.jobs.cutter import Cutter, Roles
+from gpuhist_dist.jobs.batches import Cutter, Roles
+from gpuhist_dist.jobs.conversion import Origin, Recipe
 from gpuhist_dist.jobs.matching import FileColumns, check_indices
-from gpuhist_dist.jobs.recipe import Origin, Recipe
 from gpuhist_dist.jobs.source import Loaded, Source
 from gpuhist_dist.jobs.spec import TrainJob
 from gpuhist_dist.model import attributes

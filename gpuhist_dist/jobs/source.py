@@ -10,18 +10,18 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from gpuhist_dist.data.files.column_types import Hint
 from gpuhist_dist.data.files.delimited import PerhapsCutInQuotes
 from gpuhist_dist.data.files.dialect import fold
 from gpuhist_dist.data.files.formats import plan_file
-from gpuhist_dist.data.files.kinds import Hint
 from gpuhist_dist.data.files.listing import list_files
 from gpuhist_dist.data.files.plan import PIECE_BYTES, FilePlan, Piece, ReadOptions
 from gpuhist_dist.data.limits import check_width
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.executor import Executor, Handle
-from gpuhist_dist.jobs.recipe import Origin, Read, Recipe
+from gpuhist_dist.jobs.conversion import Origin, Read, Recipe
 from gpuhist_dist.jobs.spec import Job
-from gpuhist_dist.jobs.survey import Survey, survey_piece
+from gpuhist_dist.jobs.summary import Survey, survey_piece
 
 NAMES_SHOWN = 12
 POSITION = re.compile(r"-?[0-9]{1,9}")

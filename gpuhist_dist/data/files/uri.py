@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from gpuhist_dist.data.files import libsvm
 from gpuhist_dist.data.files.cells import convert, tally
+from gpuhist_dist.data.files.column_types import Hint, decide_kind
 from gpuhist_dist.data.files.formats import plan_file
-from gpuhist_dist.data.files.kinds import Hint, decide_kind
 from gpuhist_dist.data.files.listing import list_files
 from gpuhist_dist.data.files.plan import ENTRIES, Format, ReadOptions
 from gpuhist_dist.errors import DataError

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.data.convert.to_shard import make_shard
 from gpuhist_dist.data.files import libsvm
-from gpuhist_dist.data.files.kinds import QUANTITIES, Hint
+from gpuhist_dist.data.files.column_types import QUANTITIES, Hint
 from gpuhist_dist.data.files.plan import ENTRIES
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.executor import Executor
 from gpuhist_dist.jobs import matching
+from gpuhist_dist.jobs.conversion import Origin, Read, Recipe
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination
-from gpuhist_dist.jobs.recipe import Origin, Read, Recipe
 from gpuhist_dist.jobs.source import Source
 from gpuhist_dist.jobs.spec import PredictJob
 from gpuhist_dist.matrix import DMatrix

@@ -10,11 +10,11 @@ from gpuhist_dist.callback import EarlyStopping
 from gpuhist_dist.data.convert.targets import TargetError
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.executor import Executor
-from gpuhist_dist.jobs.cutter import Cutter
+from gpuhist_dist.jobs.batches import Cutter
+from gpuhist_dist.jobs.conversion import Origin, Read
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination
 from gpuhist_dist.jobs.preparation import Prepared, prepare
-from gpuhist_dist.jobs.recipe import Origin, Read
 from gpuhist_dist.jobs.spec import TrainJob
 
 

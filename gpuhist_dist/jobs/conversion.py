@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from gpuhist_dist.data.convert.columns import time_kind
 from gpuhist_dist.data.files.cells import Kind, convert
-from gpuhist_dist.data.files.kinds import ACCEPTED, NOUNS, QUANTITIES, Hint
+from gpuhist_dist.data.files.column_types import ACCEPTED, NOUNS, QUANTITIES, Hint
 from gpuhist_dist.data.files.plan import ReadOptions
 from gpuhist_dist.errors import DataError
 

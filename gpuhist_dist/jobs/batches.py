@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpuhist_dist.data.convert.targets import read_targets
 from gpuhist_dist.data.files import libsvm
 from gpuhist_dist.jobs import labels
-from gpuhist_dist.jobs.recipe import Origin, Recipe
+from gpuhist_dist.jobs.conversion import Origin, Recipe
 
 
 @dataclass(frozen=True)

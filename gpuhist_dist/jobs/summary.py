@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from gpuhist_dist.data.files import libsvm
 from gpuhist_dist.data.files.cells import Kind, Tally, tally
-from gpuhist_dist.data.files.kinds import Hint, decide_kind, first_measure
+from gpuhist_dist.data.files.column_types import Hint, decide_kind, first_measure
 from gpuhist_dist.data.files.plan import ENTRIES, ReadOptions
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.jobs.recipe import Origin, Read, stored_as, value_type
+from gpuhist_dist.jobs.conversion import Origin, Read, stored_as, value_type
 
 HINTS = {Kind.TEXT: Hint.TEXT, Kind.TIME: Hint.DATE, Kind.CLOCK: Hint.DURATION}
 PLURALS = {Hint.TEXT: "text", Hint.NUMBER: "numbers", Hint.DATE: "dates", Hint.DURATION: "times"}
