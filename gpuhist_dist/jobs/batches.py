@@ -1,4 +1,4 @@
-"""From a piece of a training job's files to the parts of its matrices."""
+"""From a piece of a training job's files to batches for its matrices."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from gpuhist_dist.data.convert.targets import read_targets
 from gpuhist_dist.data.files import libsvm
 from gpuhist_dist.jobs import labels
-from gpuhist_dist.jobs.conversion import Origin, Recipe
+from gpuhist_dist.jobs.conversion import ColumnConverter, PieceOrigin
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     """What each column is for."""
 
     label: str
@@ -28,19 +28,19 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Cutter:
-    """Makes a piece's training part and, given a fraction, its validation part."""
+class BatchMaker:
+    """Makes a piece's training batch and, given a fraction to hold out, its validation batch."""
 
-    recipe: Recipe
-    roles: Roles
+    converter: ColumnConverter
+    roles: ColumnRoles
     width: int
-    task: labels.Task
+    task: labels.LearningTask
     fraction: float | None
 
-    def targets(self, raw: pa.Table, origin: Origin) -> dict[str, NDArray[Any]]:
+    def targets(self, raw: pa.Table, origin: PieceOrigin) -> dict[str, NDArray[Any]]:
         """For all rows. The label is NaN in those that have none."""
         roles = self.roles
-        cells = self.recipe.column(raw, roles.label, origin, labels.WORDS_THAT_CAN_BE_CLASSES)
+        cells = self.converter.column(raw, roles.label, origin, labels.NOT_MISSING_IN_LABELS)
         targets = {"label": labels.encode_labels(cells, roles.label, self.task.classes, origin)}
         kept = ~np.isnan(targets["label"])
         for field, name in (("weight", roles.weight), ("qid", roles.query)):
@@ -48,41 +48,41 @@ class Cutter:
                 targets[field] = self._target(raw, field, name, kept, origin)
         return targets
 
-    def __call__(self, raw: pa.Table, origin: Origin) -> tuple[dict[str, Any], ...]:
+    def __call__(self, raw: pa.Table, origin: PieceOrigin) -> tuple[dict[str, Any], ...]:
         roles, targets = self.roles, self.targets(raw, origin)
         kept = ~np.isnan(targets["label"])
-        sides = [kept]
+        splits = [kept]
         if self.fraction:
             keys = targets.get("qid", origin.row_in_all + np.arange(len(raw)))
-            held_out = _lots(keys, self.task.params.seed) < self.fraction
-            sides = [kept & ~held_out, kept & held_out]
-        table = raw if roles.sparse else self.recipe.features(raw, roles.features, origin)
+            held_out = _uniform_hash(keys, self.task.params.seed) < self.fraction
+            splits = [kept & ~held_out, kept & held_out]
+        table = raw if roles.sparse else self.converter.features(raw, roles.features, origin)
         return tuple(
-            {"data": self._rows(table, side), **{key: all_[side] for key, all_ in targets.items()}}
-            for side in sides
+            {"data": self._rows(table, mask), **{key: all_[mask] for key, all_ in targets.items()}}
+            for mask in splits
         )
 
-    def _rows(self, table: pa.Table, side: NDArray[np.bool_]) -> Any:
-        table = table if side.all() else table.filter(side)
+    def _rows(self, table: pa.Table, mask: NDArray[np.bool_]) -> Any:
+        table = table if mask.all() else table.filter(mask)
         return libsvm.sparse_rows(table, self.width) if self.roles.sparse else table
 
     def _target(
-        self, raw: pa.Table, field: str, name: str, kept: NDArray[np.bool_], origin: Origin
+        self, raw: pa.Table, field: str, name: str, kept: NDArray[np.bool_], origin: PieceOrigin
     ) -> NDArray[Any]:
-        cells = self.recipe.column(raw, name, origin)
+        cells = self.converter.column(raw, name, origin)
         bad = cells.is_null(nan_is_null=True).to_numpy()
         if field == "weight" and pa.types.is_primitive(cells.type):
             bad = bad | (cells.cast(pa.float64(), safe=False).to_numpy() < 0)
         if (bad := bad & kept).any():
             need = "a weight of 0 or more" if field == "weight" else "a query id"
-            raise origin.fault(raw, name, int(bad.argmax()), f"where it needs {need}")
+            raise origin.cell_error(raw, name, int(bad.argmax()), f"where it needs {need}")
         found = getattr(read_targets({field: cells.filter(kept)}, int(kept.sum())), field)
         values = np.zeros(len(kept), found.dtype)
         values[kept] = found
         return values
 
 
-def _lots(keys: NDArray[Any], seed: int) -> NDArray[np.float64]:
+def _uniform_hash(keys: NDArray[Any], seed: int) -> NDArray[np.float64]:
     """A number in [0, 1) for each key, by SplitMix64, whichever piece it is in."""
     word = np.uint64
     mixed = (keys.view(word) + word(1)) * word(0x9E3779B97F4A7C15)

@@ -10,84 +10,87 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuhist_dist.data.convert.columns import time_kind
-from gpuhist_dist.data.files.cells import Kind, convert
-from gpuhist_dist.data.files.column_types import ACCEPTED, NOUNS, QUANTITIES, Hint
+from gpuhist_dist.data.files.cells import CellType, convert
+from gpuhist_dist.data.files.column_types import ACCEPTED, NOUNS, NUMERIC_TYPES, ExpectedType
 from gpuhist_dist.data.files.plan import ReadOptions
 from gpuhist_dist.errors import DataError
 
 FLOAT32_OVERFLOW = float(np.finfo(np.float32).max) * (1 + 2**-25)
 
-Read = Callable[[], pa.Table]
+PieceReader = Callable[[], pa.Table]
 
 
 @dataclass(frozen=True)
-class Origin:
+class PieceOrigin:
     """Where a piece's rows come from."""
 
     path: str
     row_in_file: int
     row_in_all: int
 
-    def place(self, row: int) -> str:
+    def describe_row(self, row: int) -> str:
         return f"{self.path}, row {self.row_in_file + row + 1:,}"
 
-    def fault(self, raw: pa.Table, name: str, row: int, problem: str) -> DataError:
+    def cell_error(self, raw: pa.Table, name: str, row: int, problem: str) -> DataError:
         cell = raw[name][row].as_py()
         shown = repr(cell[:80]) if isinstance(cell, str) else cell
-        return DataError(f"{self.place(row)}: column {name!r} has {shown}, {problem}")
+        return DataError(f"{self.describe_row(row)}: column {name!r} has {shown}, {problem}")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ColumnConverter:
     options: ReadOptions
-    hints: Mapping[str, Hint]
-    kinds: Mapping[str, Kind]  # of the columns that were read as text
+    expected_types: Mapping[str, ExpectedType]
+    cell_types: Mapping[str, CellType]  # of the columns that were read as text
 
-    def features(self, raw: pa.Table, names: Sequence[str], origin: Origin) -> pa.Table:
+    def features(self, raw: pa.Table, names: Sequence[str], origin: PieceOrigin) -> pa.Table:
         return pa.table({name: self.column(raw, name, origin) for name in names})
 
     def column(
-        self, raw: pa.Table, name: str, origin: Origin, keep: Collection[str] = ()
+        self, raw: pa.Table, name: str, origin: PieceOrigin, keep: Collection[str] = ()
     ) -> pa.ChunkedArray:
         """`keep` lists spellings of missing that are ordinary words in this column."""
-        cells, hint = raw[name], self.hints[name]
+        cells, expected = raw[name], self.expected_types[name]
         if pa.types.is_nested(cells.type):
             raise DataError(
                 f"{origin.path}: column {name!r} must hold numbers, times or text, "
                 f"but has type {cells.type}; leave it out with --ignore"
             )
-        if name in self.kinds:
+        if name in self.cell_types:
             cells = self._converted(raw, name, origin, keep)
         cells = self._blanked(cells)
-        if hint is Hint.CATEGORY or self.kinds.get(name) is Kind.TEXT:
+        if expected is ExpectedType.CATEGORY or self.cell_types.get(name) is CellType.TEXT:
             return cells if pa.types.is_null(cells.type) else cells.dictionary_encode()
-        if hint in QUANTITIES.values() and stored_as(cells.type) not in (hint, Hint.CATEGORY):
+        suitable = stored_as(cells.type) in (expected, ExpectedType.CATEGORY)
+        if expected in NUMERIC_TYPES.values() and not suitable:
             present = pc.invert(cells.is_null(nan_is_null=True))
             if (row := pc.index(present, True).as_py()) >= 0:
-                problem = f"of type {cells.type}, where {NOUNS[ACCEPTED[hint][0]]} is needed"
-                raise origin.fault(raw, name, row, problem)
+                problem = f"of type {cells.type}, where {NOUNS[ACCEPTED[expected][0]]} is needed"
+                raise origin.cell_error(raw, name, row, problem)
         if pa.types.is_floating(cells.type):
             huge = pc.greater_equal(pc.abs(cells.cast(pa.float64())), FLOAT32_OVERFLOW)
             if (row := pc.index(huge, True).as_py()) >= 0:
-                cure = "use --missing if it means missing"
-                raise origin.fault(
-                    raw, name, row, f"which is infinite or too large for float32; {cure}"
+                advice = "use --missing if it means missing"
+                raise origin.cell_error(
+                    raw, name, row, f"which is infinite or too large for float32; {advice}"
                 )
         return cells
 
     def _converted(
-        self, raw: pa.Table, name: str, origin: Origin, keep: Collection[str]
+        self, raw: pa.Table, name: str, origin: PieceOrigin, keep: Collection[str]
     ) -> pa.ChunkedArray:
         def up_to(end: int) -> pa.Array | None:
             try:
-                return convert(raw[name][:end], self.kinds[name], self.options, keep)
+                return convert(raw[name][:end], self.cell_types[name], self.options, keep)
             except pa.ArrowInvalid:  # such as the 30th of February
                 return None
 
         if (cells := up_to(len(raw))) is not None:
             return pa.chunked_array([cells])
         row = bisect.bisect(range(len(raw)), False, key=lambda row: up_to(row + 1) is None)
-        raise origin.fault(raw, name, row, f"which is not {NOUNS[self.kinds[name]]} that exists")
+        raise origin.cell_error(
+            raw, name, row, f"which is not {NOUNS[self.cell_types[name]]} that exists"
+        )
 
     def _blanked(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
         """The job's own marks of missing, however a number is written or stored."""
@@ -100,16 +103,16 @@ class Recipe:
         return cells
 
 
-def value_type(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
+def value_type(dtype: pa.DataType) -> pa.DataType:
+    return dtype.value_type if pa.types.is_dictionary(dtype) else dtype
 
 
-def stored_as(kind: pa.DataType) -> Hint:
+def stored_as(dtype: pa.DataType) -> ExpectedType:
     """What a column of this type holds."""
-    if pa.types.is_dictionary(kind):
-        return Hint.CATEGORY
+    if pa.types.is_dictionary(dtype):
+        return ExpectedType.CATEGORY
     return (
-        Hint.TEXT
-        if re.search("string|^(large_)?binary", str(kind))
-        else QUANTITIES[time_kind(kind)]
+        ExpectedType.TEXT
+        if re.search("string|^(large_)?binary", str(dtype))
+        else NUMERIC_TYPES[time_kind(dtype)]
     )

@@ -36,7 +36,7 @@ def read_document(text: str | bytes) -> Any:
 
 
 def _unique(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    """Both parsers would let a second `params` replace the first without a word."""
+    """Both parsers would let a second `params` silently replace the first."""
     for key, count in collections.Counter(str(key) for key, _ in pairs).most_common(1):
         if count > 1:
             raise ValueError(f"{key!r} is given {count} times")

@@ -13,7 +13,7 @@ from gpuhist_dist.data.convert.categories import sorted_union
 from gpuhist_dist.data.convert.columns import Column, category_names
 from gpuhist_dist.data.convert.frames import Frame
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.jobs.conversion import Origin
+from gpuhist_dist.jobs.conversion import PieceOrigin
 from gpuhist_dist.model.schema import Categories
 from gpuhist_dist.params import MAX_CLASSES, Params
 
@@ -21,11 +21,11 @@ from gpuhist_dist.params import MAX_CLASSES, Params
 MAX_NUMBERED_CLASSES = 20
 MIN_ROWS_A_CLASS = 3
 CLASSES_SHOWN = 5
-WORDS_THAT_CAN_BE_CLASSES = ("None",)
+NOT_MISSING_IN_LABELS = ("None",)
 
 
 @dataclass(frozen=True)
-class LabelSurvey:
+class LabelSummary:
     named: bool
     values: frozenset[Any]  # all that occur, unless there are more than there can be classes
     labelled: int
@@ -37,7 +37,7 @@ def _column(cells: pa.ChunkedArray, name: str) -> Column:
     return Frame(pa.table([cells], [name])).column(0, f"column {name!r}")
 
 
-def survey_labels(cells: pa.ChunkedArray, name: str, origin: Origin) -> LabelSurvey:
+def summarize_labels(cells: pa.ChunkedArray, name: str, origin: PieceOrigin) -> LabelSummary:
     column = _column(cells, name)
     if column.named:
         factors = column.factors()
@@ -47,39 +47,39 @@ def survey_labels(cells: pa.ChunkedArray, name: str, origin: Origin) -> LabelSur
         numbers = column.numbers().astype(np.float64)
         blank = np.isnan(numbers)
         values = np.unique(numbers[~blank])[: MAX_CLASSES + 1].tolist()
-    first = origin.place(int(blank.argmax())) if blank.any() else None
+    first = origin.describe_row(int(blank.argmax())) if blank.any() else None
     count = int(blank.sum())
-    return LabelSurvey(column.named, frozenset(values), len(blank) - count, count, first)
+    return LabelSummary(column.named, frozenset(values), len(blank) - count, count, first)
 
 
-def merge_surveys(surveys: Sequence[LabelSurvey]) -> LabelSurvey:
+def merge_summaries(summaries: Sequence[LabelSummary]) -> LabelSummary:
     values: set[Any] = set()
-    for survey in surveys:
+    for summary in summaries:
         if len(values) <= MAX_CLASSES:
-            values |= survey.values
-    return LabelSurvey(
-        any(survey.named and survey.values for survey in surveys),
+            values |= summary.values
+    return LabelSummary(
+        any(summary.named and summary.values for summary in summaries),
         frozenset(values),
-        sum(survey.labelled for survey in surveys),
-        sum(survey.unlabelled for survey in surveys),
-        next(filter(None, (survey.first_unlabelled for survey in surveys)), None),
+        sum(summary.labelled for summary in summaries),
+        sum(summary.unlabelled for summary in summaries),
+        next(filter(None, (summary.first_unlabelled for summary in summaries)), None),
     )
 
 
 @dataclass(frozen=True)
-class Task:
+class LearningTask:
     params: Params
     reason: str  # why this objective, if it was inferred
     classes: Categories | None = None  # the label of each class, unless that is its number
 
 
-def choose_task(params: Params, labels: LabelSurvey, name: str, ranking: bool) -> Task:
+def choose_task(params: Params, labels: LabelSummary, name: str, ranking: bool) -> LearningTask:
     reason = ""
     if "objective" not in params.given():
         objective, reason = _infer(labels, name, ranking, params.num_class)
         params = params.updated({"objective": objective})
     family, count = params.objective.partition(":")[0], len(labels.values)
-    task = Task(params, reason)
+    task = LearningTask(params, reason)
     if family not in ("binary", "multi"):
         if labels.named and not all(isinstance(value, int) for value in labels.values):
             raise DataError(
@@ -99,25 +99,27 @@ def choose_task(params: Params, labels: LabelSurvey, name: str, ranking: bool) -
     if numbers and not isinstance(classes[0], int):
         return task  # fractions are no classes, and the objective will say which row has one
     if family == "multi" and set(classes) <= set(range(params.num_class or count)):
-        return Task(params.updated({"num_class": params.num_class or max(count, 2)}), reason)
+        return LearningTask(
+            params.updated({"num_class": params.num_class or max(count, 2)}), reason
+        )
     expected = 2 if family == "binary" else params.num_class or max(count, 2)
     if count != expected:
         raise DataError(
             f"{params.objective} needs {expected} classes here, but the label, column {name!r}, "
-            f"has {count}: {_some(classes)}"
+            f"has {count}: {_list_classes(classes)}"
         )
     params = params.updated({"num_class": count}) if family == "multi" else params
     return dataclasses.replace(task, params=params, classes=classes)
 
 
-def _infer(labels: LabelSurvey, name: str, ranking: bool, num_class: int) -> tuple[str, str]:
+def _infer(labels: LabelSummary, name: str, ranking: bool, num_class: int) -> tuple[str, str]:
     values, count = labels.values, len(labels.values)
     if ranking:
         return "rank:ndcg", "the rows have queries"
     if num_class:
         return "multi:softprob", "num_class is given"
     whole = labels.named or all(value.is_integer() for value in values)
-    listed = _some(sorted(category_names(list(values))))
+    listed = _list_classes(sorted(category_names(list(values))))
     if (whole and count == 2) or (labels.named and count < 2):
         return "binary:logistic", f"column {name!r} has two values: {listed}"
     few = count <= min(MAX_NUMBERED_CLASSES, labels.labelled // MIN_ROWS_A_CLASS)
@@ -127,13 +129,13 @@ def _infer(labels: LabelSurvey, name: str, ranking: bool, num_class: int) -> tup
     return "reg:squarederror", f"column {name!r} holds numbers"
 
 
-def _some(classes: Sequence[Any]) -> str:
+def _list_classes(classes: Sequence[Any]) -> str:
     shown = ", ".join(map(repr, classes[:CLASSES_SHOWN]))
     return shown + ", ..." * (len(classes) > CLASSES_SHOWN)
 
 
 def encode_labels(
-    cells: pa.ChunkedArray, name: str, classes: Categories | None, origin: Origin
+    cells: pa.ChunkedArray, name: str, classes: Categories | None, origin: PieceOrigin
 ) -> NDArray[np.float64]:
     """Numbers, with NaN for the rows that have no label."""
     column = _column(cells, name)
@@ -148,7 +150,7 @@ def encode_labels(
         if not isinstance(code, int):
             row = int((factors.positions == position).argmax())
             raise DataError(
-                f"{origin.place(row)}: column {name!r} has {label!r}, "
+                f"{origin.describe_row(row)}: column {name!r} has {label!r}, "
                 "which is not among the labels of the training data"
             )
         codes[position] = code

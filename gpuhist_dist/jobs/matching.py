@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array
 from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
-from gpuhist_dist.jobs.source import Source
+from gpuhist_dist.jobs.source import DataSource
 from gpuhist_dist.jobs.spec import PredictJob
 from gpuhist_dist.model import attributes
 from gpuhist_dist.model.ensemble import Ensemble
@@ -18,7 +18,7 @@ from gpuhist_dist.model.schema import Schema
 
 COLUMNS_SHOWN = 12
 MIN_ROWS = 10  # fewer can lie outside a feature's thresholds by chance
-MIN_MISFITS = 2  # one column can simply have drifted, as a year does
+MIN_COLUMNS_OUT_OF_RANGE = 2  # one column can simply have drifted, as a year does
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class FileColumns:
     label: int
 
 
-def by_name(job: PredictJob, source: Source, model: Ensemble) -> bool:
+def by_name(job: PredictJob, source: DataSource, model: Ensemble) -> bool:
     names = model.schema.names
     if not (source.named and names):
         return False
@@ -48,7 +48,7 @@ def by_name(job: PredictJob, source: Source, model: Ensemble) -> bool:
     return False
 
 
-def named_features(job: PredictJob, source: Source, model: Ensemble) -> list[str]:
+def named_features(job: PredictJob, source: DataSource, model: Ensemble) -> list[str]:
     names = list(model.schema.names or ())
     if needed := {source.find(name, "ignore") for name in job.ignore}.intersection(names):
         raise ParameterError(f"ignore: the model needs column {min(needed)!r}")
@@ -56,42 +56,42 @@ def named_features(job: PredictJob, source: Source, model: Ensemble) -> list[str
 
 
 def features_by_position(
-    job: PredictJob, source: Source, model: Ensemble, ids: Sequence[str]
+    job: PredictJob, source: DataSource, model: Ensemble, ids: Sequence[str]
 ) -> list[str]:
-    """Only the number of columns tells which they are, so it must leave no doubt."""
+    """The features, told by the number of columns alone. Two possible answers are an error."""
     ignored = {source.find(name, "ignore") for name in job.ignore}
     n_features, layouts = model.schema.n_features, _layouts(model)
     kept = [name for name in source.columns if name not in ignored]
-    readings: dict[tuple[str, ...], bool] = {}  # whether each takes the ids for no features
+    candidates: dict[tuple[str, ...], bool] = {}  # True if the ids are taken for no features
     # What follows a last separator may be nothing, or a column without values.
     for blank in range(len(source.blank) + 1):
         columns = [*kept, *source.blank[:blank]]
-        if places := layouts.get(len(columns)):
-            readings[tuple(columns[place] for place in places)] = False
+        if positions := layouts.get(len(columns)):
+            candidates[tuple(columns[position] for position in positions)] = False
         if len(others := tuple(name for name in columns if name not in ids)) == n_features:
-            readings.setdefault(others, True)
-    if not readings:
+            candidates.setdefault(others, True)
+    if not candidates:
         raise DataError(
             f"{source.location} has {len(kept)} columns{' beside those ignored' * bool(ignored)}, "
             f"which cannot be matched by name to the model's {n_features} features"
             f"{_other_layouts(model)}; name any that are no features in --ignore"
         )
-    features, *rivals = readings
-    if rivals:
-        cure = "name the columns that are no features in --ignore"
+    features, *alternatives = candidates
+    if alternatives:
+        advice = "name the columns that are no features in --ignore"
         if source.blank:
-            cure += "; and remove the separator that ends every row, or write NA after it"
+            advice += "; and remove the separator that ends every row, or write NA after it"
         raise DataError(
             f"the features in {source.location} could be columns {listed(features)} "
-            f"or {listed(rivals[0])}; {cure}"
+            f"or {listed(alternatives[0])}; {advice}"
         )
-    if readings[features]:
+    if candidates[features]:
         extra = ",".join(name for name in ids if name not in ignored)
         _warn(f"{source.location}: took id {extra} for no feature; --ignore {extra} confirms that")
     return list(features)
 
 
-def check_indices(source: Source, width: int, schema: Schema) -> None:
+def check_indices(source: DataSource, width: int, schema: Schema) -> None:
     """`width` is one more than the highest index in LIBSVM files."""
     if described := {*schema.categories, *schema.times}:
         raise DataError(
@@ -118,8 +118,8 @@ def _layouts(model: Ensemble) -> dict[int, Sequence[int]]:
     """The features' positions, for each number of columns that a file may have."""
     layouts: dict[int, Sequence[int]] = {}
     if file := _training_file(model):
-        layouts[file.count] = places = list(map(int, model.schema.names or ()))
-        layouts[file.count - 1] = [place - (place > file.label) for place in places]
+        layouts[file.count] = positions = list(map(int, model.schema.names or ()))
+        layouts[file.count - 1] = [position - (position > file.label) for position in positions]
     return layouts | {model.schema.n_features: range(model.schema.n_features)}
 
 
@@ -138,7 +138,7 @@ def threshold_ranges(model: Ensemble) -> NDArray[np.float32]:
     """Each feature's lowest and highest threshold, or NaN, as [2, features]."""
     nodes = Nodes(model.trees)
     features, values = nodes.joined("feature", np.int64), nodes.joined("value", np.float32)
-    # The lowest float is no value of a feature: it parts missing values from all others.
+    # The lowest float is no value of a feature: it separates missing values from all others.
     numeric = nodes.is_split & (values > np.finfo(np.float32).min)
     numeric[list(nodes.categories())] = False
     ranges = np.full((2, model.schema.n_features), np.nan, np.float32)
@@ -153,14 +153,16 @@ def warn_of_shift(rows: Array, ranges: NDArray[np.float32], path: str) -> None:
         return
     lows, highs = np.fmin.reduce(rows), np.fmax.reduce(rows)
 
-    def misfits(columns: slice, features: slice) -> int:
+    def out_of_range(columns: slice, features: slice) -> int:
         outside = (highs[columns] < ranges[0, features]) | (lows[columns] > ranges[1, features])
         return int(outside.sum())
 
     every, earlier, later = slice(None), slice(None, -1), slice(1, None)
-    as_matched = misfits(every, every)
-    shifted, side = min((misfits(later, earlier), "right"), (misfits(earlier, later), "left"))
-    if as_matched >= MIN_MISFITS and 2 * shifted < as_matched:
+    as_matched = out_of_range(every, every)
+    shifted, side = min(
+        (out_of_range(later, earlier), "right"), (out_of_range(earlier, later), "left")
+    )
+    if as_matched >= MIN_COLUMNS_OUT_OF_RANGE and 2 * shifted < as_matched:
         _warn(
             f"{path}: by their values, the features are one column further {side} than they were "
             "taken to be; name the columns that are no features in --ignore"

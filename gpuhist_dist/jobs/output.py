@@ -42,7 +42,7 @@ class Destination:
             writer = None
             for table in tables:
                 if self.suffix in DELIMITERS:
-                    table = _inert(table)
+                    table = _escape_formulas(table)
                 if writer is None:
                     schema = table.schema
                     writer = closing.enter_context(self._writer(file, schema))
@@ -57,7 +57,7 @@ class Destination:
         return pq.ParquetWriter(file, schema)
 
 
-def _inert(table: pa.Table) -> pa.Table:
+def _escape_formulas(table: pa.Table) -> pa.Table:
     for field in table.schema:
         if pa.types.is_nested(field.type):
             raise ParameterError(

@@ -10,43 +10,43 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from gpuhist_dist.data.files.column_types import Hint
-from gpuhist_dist.data.files.delimited import PerhapsCutInQuotes
-from gpuhist_dist.data.files.dialect import fold
+from gpuhist_dist.data.files.column_types import ExpectedType
+from gpuhist_dist.data.files.delimited import PieceParseError
+from gpuhist_dist.data.files.dialect import normalize_name
 from gpuhist_dist.data.files.formats import plan_file
 from gpuhist_dist.data.files.listing import list_files
 from gpuhist_dist.data.files.plan import PIECE_BYTES, FilePlan, Piece, ReadOptions
 from gpuhist_dist.data.limits import check_width
 from gpuhist_dist.errors import DataError, ParameterError
-from gpuhist_dist.executor import Executor, Handle
-from gpuhist_dist.jobs.conversion import Origin, Read, Recipe
+from gpuhist_dist.executor import Handle, TaskRunner
+from gpuhist_dist.jobs.conversion import ColumnConverter, PieceOrigin, PieceReader
 from gpuhist_dist.jobs.spec import Job
-from gpuhist_dist.jobs.summary import Survey, survey_piece
+from gpuhist_dist.jobs.summary import DataSummary, summarize_piece
 
 NAMES_SHOWN = 12
 POSITION = re.compile(r"-?[0-9]{1,9}")
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedData:
     pieces: list[Handle]  # Arrow tables, as they were read, if they were kept
-    reads: list[Read]  # each reads a piece again
-    origins: list[Origin]
+    reads: list[PieceReader]  # each reads a piece again
+    origins: list[PieceOrigin]
     n_rows: int
-    recipe: Recipe
-    hints: dict[str, Hint]  # with which other files are read alike
+    converter: ColumnConverter
+    expected_types: dict[str, ExpectedType]  # as found here, for reading the validation data
     width: int  # of LIBSVM rows
 
 
-class Source:
-    """A header is recognised by `expected_columns`."""
+class DataSource:
+    """The files at one location. The line that has one of `expected_columns` is a CSV header."""
 
     def __init__(
-        self, place: Executor, location: str, job: Job, expected_columns: Sequence[str]
+        self, executor: TaskRunner, location: str, job: Job, expected_columns: Sequence[str]
     ) -> None:
-        self._place, self.location = place, location
+        self._executor, self.location = executor, location
         self._files = list_files(location)
-        place.monitor.approve(location, [file.path for file in self._files])
+        executor.monitor.approve(location, [file.path for file in self._files])
         self._options = ReadOptions(
             job.format,
             job.header,
@@ -80,23 +80,23 @@ class Source:
                 f"column {len(self.columns) - 1}"
             )
         for note in notes:
-            place.warn(note)
+            executor.warn(note)
 
     def warn_of_later_columns(self) -> None:
         """The first file decides which columns there are."""
-        known = set(map(fold, (*self.columns, *self.blank)))
+        known = set(map(normalize_name, (*self.columns, *self.blank)))
         for file, plan in zip(self._files, self._plans, strict=True):
             for name in plan.columns:
-                if fold(name) not in known and name not in plan.blank:
-                    known.add(fold(name))
-                    self._place.warn(
+                if normalize_name(name) not in known and name not in plan.blank:
+                    known.add(normalize_name(name))
+                    self._executor.warn(
                         f"{file.path}: left out column {name!r}, which {self._files[0].path} lacks"
                     )
 
     def _plan(self) -> list[FilePlan]:
-        return self._place.run(functools.partial(plan_file, options=self._options), self._files)
+        return self._executor.run(functools.partial(plan_file, options=self._options), self._files)
 
-    def check_as_wide(self, other: "Source") -> None:
+    def check_as_wide(self, other: "DataSource") -> None:
         """Columns without names are matched by position, which one more or fewer would shift."""
         if not (self.named or other.named):
             for file, plan in zip(other._files, other._plans, strict=True):
@@ -126,66 +126,81 @@ class Source:
         raise _no_column(self._files[0].path, self._plans[0], reference, role)
 
     def load(
-        self, hints: Mapping[str, Hint], aliases: Mapping[str, str] | None = None, keep: bool = True
-    ) -> Loaded:
-        """Read the columns named in `hints`. `aliases` gives the files' own names for some.
+        self,
+        expected_types: Mapping[str, ExpectedType],
+        aliases: Mapping[str, str] | None = None,
+        keep: bool = True,
+    ) -> LoadedData:
+        """Read and type the columns named in `expected_types`.
 
-        Without `keep`, each piece is let go once it is surveyed, and must be read again.
+        `aliases` maps some of those names to the files' own. Without `keep`, each piece is freed
+        once it is summarized, and must be read again.
         """
         try:
-            return self._load(hints, aliases or {}, keep)
-        except PerhapsCutInQuotes:
+            return self._load(expected_types, aliases or {}, keep)
+        except PieceParseError:  # read each file as one piece, which no quoted cell can straddle
             self._options = dataclasses.replace(self._options, piece_bytes=None)
             self._plans = self._plan()
-            return self._load(hints, aliases or {}, keep)
+            return self._load(expected_types, aliases or {}, keep)
 
-    def _load(self, hints: Mapping[str, Hint], aliases: Mapping[str, str], keep: bool) -> Loaded:
-        names = list(hints)
-        reads: list[Read] = []
+    def _load(
+        self, expected_types: Mapping[str, ExpectedType], aliases: Mapping[str, str], keep: bool
+    ) -> LoadedData:
+        names = list(expected_types)
+        reads: list[PieceReader] = []
         paths = []
         for file, plan in zip(self._files, self._plans, strict=True):
-            own = _own_names([aliases.get(name, name) for name in names], file.path, plan)
-            reads += [functools.partial(_read, piece, own, names) for piece in plan.pieces]
+            in_file = _names_in_file([aliases.get(name, name) for name in names], file.path, plan)
+            reads += [functools.partial(_read, piece, in_file, names) for piece in plan.pieces]
             paths += [file.path] * len(plan.pieces)
-        text = {n: hints[n] for n, there in zip(names, own, strict=True) if plan.is_text(there)}
-        pieces = self._place.map(operator.call, reads) if keep else []
-        look = functools.partial(survey_piece, text, self.sparse, self._options)
-        survey = Survey(paths, self._place.run(look, pieces or reads))
-        kinds = survey.kinds(hints, self._place.warn)
-        alike = {name: survey.holds(name, hints[name], kinds.get(name)) for name in names}
-        recipe = Recipe(self._options, hints, kinds)
-        return Loaded(pieces, reads, survey.origins, survey.n_rows, recipe, alike, survey.width)
+        text = {
+            n: expected_types[n]
+            for n, there in zip(names, in_file, strict=True)
+            if plan.is_text(there)
+        }
+        pieces = self._executor.map(operator.call, reads) if keep else []
+        summarize = functools.partial(summarize_piece, text, self.sparse, self._options)
+        summary = DataSummary(paths, self._executor.run(summarize, pieces or reads))
+        cell_types = summary.cell_types(expected_types, self._executor.warn)
+        alike = {
+            name: summary.found_type(name, expected_types[name], cell_types.get(name))
+            for name in names
+        }
+        converter = ColumnConverter(self._options, expected_types, cell_types)
+        return LoadedData(
+            pieces, reads, summary.origins, summary.n_rows, converter, alike, summary.width
+        )
 
 
 def _match(name: str, columns: Collection[str]) -> str | None:
     if name in columns:
         return name
-    alike = [column for column in columns if fold(column) == fold(name)]
+    alike = [column for column in columns if normalize_name(column) == normalize_name(name)]
     return alike[0] if len(alike) == 1 else None
 
 
-def _own_names(names: Sequence[str], path: str, plan: FilePlan) -> list[str]:
-    columns, own = set(plan.columns), []
+def _names_in_file(names: Sequence[str], path: str, plan: FilePlan) -> list[str]:
+    columns, in_file = set(plan.columns), []
     for name in names:
         if not (found := _match(name, columns)):
             raise _no_column(path, plan, name, "")
-        own.append(found)
-    return own
+        in_file.append(found)
+    return in_file
 
 
 def _no_column(path: str, plan: FilePlan, name: str, role: str) -> DataError:
     if not plan.named:
-        hint = (
+        advice = (
             f"it seems to have no header, so give a position from 0 to {len(plan.columns) - 1}, "
             "or use --header"
         )
     elif nearest := difflib.get_close_matches(name, plan.columns, n=1):
-        hint = f"did you mean {nearest[0]!r}?"
+        advice = f"did you mean {nearest[0]!r}?"
     else:
         more = ", ..." if len(plan.columns) > NAMES_SHOWN else ""
-        hint = f"it has {', '.join(repr(one[:80]) for one in plan.columns[:NAMES_SHOWN])}{more}"
-    return DataError(f"{path} has no column {name!r}{role and f' for {role}'}; {hint}")
+        advice = f"it has {', '.join(repr(one[:80]) for one in plan.columns[:NAMES_SHOWN])}{more}"
+    return DataError(f"{path} has no column {name!r}{role and f' for {role}'}; {advice}")
 
 
-def _read(piece: Piece, own: list[str], names: list[str]) -> pa.Table:
-    return piece(list(dict.fromkeys(own))).select(own).rename_columns(names)
+def _read(piece: Piece, in_file: list[str], names: list[str]) -> pa.Table:
+    return piece(list(dict.fromkeys(in_file))).select(in_file).rename_columns(names)

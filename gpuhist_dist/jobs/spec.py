@@ -163,15 +163,15 @@ def parse_job(fields: Any) -> Job:
     try:
         return job_type.model_validate(dict(fields))
     except ValidationError as error:
-        faults = error.errors()
-        fault = next((fault for fault in faults if fault["type"] == "extra_forbidden"), faults[0])
-    field = ".".join(map(str, fault["loc"]))
-    reason = fault["msg"].removeprefix("Value error, ")
-    if fault["type"] == "extra_forbidden":
+        errors = error.errors()
+        first = next((first for first in errors if first["type"] == "extra_forbidden"), errors[0])
+    field = ".".join(map(str, first["loc"]))
+    reason = first["msg"].removeprefix("Value error, ")
+    if first["type"] == "extra_forbidden":
         nearest = difflib.get_close_matches(field.lower(), job_type.model_fields, n=1)
         reason = "no such field" + (f"; did you mean {nearest[0]!r}?" if nearest else "")
     elif field == "output":
         reason += "; the file to write is named by out"
-    elif fault["type"] == "string_type" and isinstance(fault["input"], bool | datetime.date):
+    elif first["type"] == "string_type" and isinstance(first["input"], bool | datetime.date):
         reason += "; YAML needs quotes around a date, and around words such as no and on"
     raise ParameterError(f"{field}: {reason}" if field else reason)

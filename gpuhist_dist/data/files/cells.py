@@ -18,36 +18,36 @@ MISSING = (
     *("", "?", "\\N", "None", "__HIVE_DEFAULT_PARTITION__"),
     *sorted({case(word) for word in _SPELLINGS for case in (str, str.lower, str.upper, str.title)}),
 )
-EXAMPLES_KEPT = 20
+MAX_EXAMPLES = 20
 PROBED_CELLS = 200
-WHOLE_TYPES = (pa.int64(), pa.uint64())  # exact, as ids and queries must be
+INTEGER_TYPES = (pa.int64(), pa.uint64())  # exact, as ids and queries must be
 
 
 class CellPattern(enum.Enum):
-    """What a cell looks like, and the pattern for it. The first that matches counts."""
+    """A cell has the first of these patterns that it matches."""
 
     DASH = r"-+|\.|\x{2013}|\x{2014}|none"  # missing, unless its column is of text
-    PADDED = r"0\d+"
+    ZERO_PADDED = r"0\d+"
     NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)"
     BOOLEAN = r"true|false"
     TIME = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?"
     CLOCK = r"\d\d?:[0-5]\d(:[0-5]\d(\.\d+)?)?"
-    ODD_TIME = (
+    NONSTANDARD_TIME = (
         r"(\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d{4}[-/.]\d\d?[-/.]\d\d?"
         r"|\d\d?[- ][a-z]{3,9}\.?[- ]\d\d(\d\d)?|[a-z]{3,9}\.? \d\d?,? \d{4})(,?[T ]\d\d?:.*)?"
     )
-    ODD_NUMBER = (
+    FORMATTED_NUMBER = (
         r"[-+(\x{2212}\p{Sc}\p{Zs}]*[.,]?\p{Nd}([\p{Nd}.,'\x{2019}\x{ff0e}\p{Zs}]*)(e[+-]?\d+)?"
         r"[-)%\p{Sc}\p{Zs}]*"
     )
-    MEASURE = r"[+-]?[\d.,]*\d\p{Zs}?[\pL°/²³]{1,12}"
+    NUMBER_WITH_UNIT = r"[+-]?[\d.,]*\d\p{Zs}?[\pL°/²³]{1,12}"
     WORD = r"(?s:.*)"
 
 
-NUMBERS = (CellPattern.NUMBER, CellPattern.PADDED)
+NUMBERS = (CellPattern.NUMBER, CellPattern.ZERO_PADDED)
 
 
-class Kind(enum.Enum):
+class CellType(enum.Enum):
     NUMBER = enum.auto()
     BOOLEAN = enum.auto()
     TIME = enum.auto()
@@ -55,105 +55,112 @@ class Kind(enum.Enum):
     TEXT = enum.auto()
 
 
-PURE_KINDS = {
-    Kind.NUMBER: NUMBERS,
-    Kind.BOOLEAN: (CellPattern.BOOLEAN,),
-    Kind.TIME: (CellPattern.TIME,),
-    Kind.CLOCK: (CellPattern.CLOCK,),
+STRICT_PATTERNS = {
+    CellType.NUMBER: NUMBERS,
+    CellType.BOOLEAN: (CellPattern.BOOLEAN,),
+    CellType.TIME: (CellPattern.TIME,),
+    CellType.CLOCK: (CellPattern.CLOCK,),
 }
-ATTEMPTS = {
-    Kind.TIME: (CellPattern.TIME, CellPattern.ODD_TIME),
-    Kind.CLOCK: (CellPattern.CLOCK,),
-    Kind.NUMBER: (*NUMBERS, CellPattern.ODD_NUMBER),
+# These include the forms that are not read, but that show what a column was meant to hold.
+LOOSE_PATTERNS = {
+    CellType.TIME: (CellPattern.TIME, CellPattern.NONSTANDARD_TIME),
+    CellType.CLOCK: (CellPattern.CLOCK,),
+    CellType.NUMBER: (*NUMBERS, CellPattern.FORMATTED_NUMBER),
 }
 
 
 @dataclass
-class Tally:
-    """How many cells have each look, and the first few different ones with their rows."""
+class PatternCounts:
+    """How many cells match each pattern, and the first few distinct ones with their rows."""
 
     counts: dict[CellPattern, int] = field(default_factory=dict)
     examples: dict[CellPattern, dict[str, int]] = field(default_factory=dict)
 
-    def add(self, later: "Tally", first_row: int) -> None:
-        for look, count in later.counts.items():
-            self.counts[look] = self.counts.get(look, 0) + count
-            known = self.examples.setdefault(look, {})
-            for cell, row in later.examples[look].items():
-                if len(known) < EXAMPLES_KEPT:
+    def add(self, later: "PatternCounts", first_row: int) -> None:
+        for pattern, count in later.counts.items():
+            self.counts[pattern] = self.counts.get(pattern, 0) + count
+            known = self.examples.setdefault(pattern, {})
+            for cell, row in later.examples[pattern].items():
+                if len(known) < MAX_EXAMPLES:
                     known.setdefault(cell, first_row + row)
 
-    def count(self, looks: Iterable[CellPattern]) -> int:
-        return sum(self.counts.get(look, 0) for look in looks)
+    def count(self, patterns: Iterable[CellPattern]) -> int:
+        return sum(self.counts.get(pattern, 0) for pattern in patterns)
 
-    def different(self, looks: Iterable[CellPattern]) -> int:
-        return min(EXAMPLES_KEPT, sum(len(self.examples.get(look, ())) for look in looks))
+    def distinct(self, patterns: Iterable[CellPattern]) -> int:
+        return min(MAX_EXAMPLES, sum(len(self.examples.get(pattern, ())) for pattern in patterns))
 
-    def others(self, looks: Iterable[CellPattern]) -> list[CellPattern]:
-        return [look for look in self.counts if look not in (*looks, CellPattern.DASH)]
+    def others(self, patterns: Iterable[CellPattern]) -> list[CellPattern]:
+        return [pattern for pattern in self.counts if pattern not in (*patterns, CellPattern.DASH)]
 
-    def first(self, looks: Iterable[CellPattern]) -> tuple[int, str, CellPattern]:
-        """The row, text and look of the first such cell."""
+    def first(self, patterns: Iterable[CellPattern]) -> tuple[int, str, CellPattern]:
+        """The row, text and pattern of the first such cell."""
         found = (
-            (row, cell, look) for look in looks for cell, row in self.examples.get(look, {}).items()
+            (row, cell, pattern)
+            for pattern in patterns
+            for cell, row in self.examples.get(pattern, {}).items()
         )
         return min(found, key=lambda example: example[0])
 
-    def pure_kind(self, among: Iterable[Kind]) -> Kind | None:
-        return next((kind for kind in among if not self.others(PURE_KINDS[kind])), None)
+    def exact_type(self, among: Iterable[CellType]) -> CellType | None:
+        return next(
+            (cell_type for cell_type in among if not self.others(STRICT_PATTERNS[cell_type])), None
+        )
 
-    def meant_kind(self) -> Kind:
+    def intended_type(self) -> CellType:
         """What a column of mixed cells was probably meant to be."""
-        for kind, looks in ATTEMPTS.items():
-            rest = self.others(looks)
-            more_varied = self.different(looks) > self.different(rest)
-            if more_varied or self.count(looks) >= self.count(rest):
-                return kind
-        return Kind.TEXT
+        for cell_type, patterns in LOOSE_PATTERNS.items():
+            rest = self.others(patterns)
+            more_varied = self.distinct(patterns) > self.distinct(rest)
+            if more_varied or self.count(patterns) >= self.count(rest):
+                return cell_type
+        return CellType.TEXT
 
 
-def tally(cells: pa.ChunkedArray, options: ReadOptions, names: bool = False) -> Tally:
-    """With `names`, every number is looked at, since 007 is then not 7."""
-    present = _present(cells, options).combine_chunks()
-    found = _tally(present[:PROBED_CELLS], options)
+def count_patterns(
+    cells: pa.ChunkedArray, options: ReadOptions, names: bool = False
+) -> PatternCounts:
+    """For a categorical column (`names`), every cell is matched, so that a single 007 is seen."""
+    present = _trimmed_or_null(cells, options).combine_chunks()
+    found = _count_all(present[:PROBED_CELLS], options)
     if len(present) <= PROBED_CELLS:
         return found
     # Matching patterns against many different numbers is slow, and parsing them is not.
-    many = not names and found.different([CellPattern.NUMBER]) == EXAMPLES_KEPT
+    many = not names and found.distinct([CellPattern.NUMBER]) == MAX_EXAMPLES
     if many and _parsed(present, pa.float64(), options) is not None:
         found.counts[CellPattern.NUMBER] = (
-            len(present) - present.null_count - found.count([CellPattern.PADDED])
+            len(present) - present.null_count - found.count([CellPattern.ZERO_PADDED])
         )
         return found
-    return _tally(present, options)
+    return _count_all(present, options)
 
 
-def _parsed(cells: pa.Array, kind: pa.DataType, options: ReadOptions) -> pa.Array | None:
+def _parsed(cells: pa.Array, dtype: pa.DataType, options: ReadOptions) -> pa.Array | None:
     """The cells as numbers of this type, if all are written in the plainest way."""
     if options.decimal_comma or options.date_format:
         return None
     try:
-        cells[:PROBED_CELLS].cast(kind)  # a cast that fails still goes over all its cells
-        return cells.cast(kind)
+        cells[:PROBED_CELLS].cast(dtype)  # a cast that fails still goes over all its cells
+        return cells.cast(dtype)
     except pa.ArrowInvalid:
         return None
 
 
-def _tally(present: pa.Array, options: ReadOptions) -> Tally:
+def _count_all(present: pa.Array, options: ReadOptions) -> PatternCounts:
     coded = present.dictionary_encode()
-    different = _standard(coded.dictionary, options)
-    positions = coded.indices.fill_null(len(different)).to_numpy()
-    counts = np.bincount(positions, minlength=len(different) + 1)
+    distinct = standard_forms(coded.dictionary, options)
+    positions = coded.indices.fill_null(len(distinct)).to_numpy()
+    counts = np.bincount(positions, minlength=len(distinct) + 1)
     # Cells are numbered as they first occur, so a running maximum finds their first rows.
-    newest = np.maximum.accumulate(np.where(positions < len(different), positions, -1))
-    found, left = Tally(), np.arange(len(different))
-    for look in CellPattern:
-        matches = _matching(different.take(left), look).to_numpy(zero_copy_only=False)
+    newest = np.maximum.accumulate(np.where(positions < len(distinct), positions, -1))
+    found, left = PatternCounts(), np.arange(len(distinct))
+    for pattern in CellPattern:
+        matches = _matching(distinct.take(left), pattern).to_numpy(zero_copy_only=False)
         if len(chosen := left[matches]):
-            found.counts[look] = int(counts[chosen].sum())
-            shown = chosen[:EXAMPLES_KEPT]
+            found.counts[pattern] = int(counts[chosen].sum())
+            shown = chosen[:MAX_EXAMPLES]
             rows = np.searchsorted(newest, shown).tolist()
-            found.examples[look] = dict(
+            found.examples[pattern] = dict(
                 zip(coded.dictionary.take(shown).to_pylist(), rows, strict=True)
             )
         if not len(left := left[~matches]):
@@ -162,29 +169,29 @@ def _tally(present: pa.Array, options: ReadOptions) -> Tally:
 
 
 def convert(
-    cells: pa.ChunkedArray, kind: Kind, options: ReadOptions, keep: Iterable[str] = ()
+    cells: pa.ChunkedArray, cell_type: CellType, options: ReadOptions, keep: Iterable[str] = ()
 ) -> pa.Array:
     """`keep` lists spellings of missing that are ordinary words in this column."""
-    cells = _present(cells, options, keep).combine_chunks()
-    if kind is Kind.TEXT and pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+    cells = _trimmed_or_null(cells, options, keep).combine_chunks()
+    if cell_type is CellType.TEXT and pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
         return cells
-    for plain in (*WHOLE_TYPES, pa.float64()) if kind is Kind.NUMBER else ():
+    for plain in (*INTEGER_TYPES, pa.float64()) if cell_type is CellType.NUMBER else ():
         if (numbers := _parsed(cells, plain, options)) is not None:
             return numbers
     coded = cells.dictionary_encode()
-    if kind is Kind.TEXT:
+    if cell_type is CellType.TEXT:
         names = pa.array(map(tidy, coded.dictionary.to_pylist()), cells.type)
         return names.take(coded.indices)
-    different = _standard(coded.dictionary, options)
-    different = pc.if_else(_matching(different, CellPattern.DASH), None, different)
-    return CONVERTERS[kind](different).take(coded.indices)
+    distinct = standard_forms(coded.dictionary, options)
+    distinct = pc.if_else(_matching(distinct, CellPattern.DASH), None, distinct)
+    return CONVERTERS[cell_type](distinct).take(coded.indices)
 
 
-def _matching(cells: pa.Array, look: CellPattern) -> pa.Array:
-    return pc.match_substring_regex(cells, f"(?i)^({look.value})$")
+def _matching(cells: pa.Array, pattern: CellPattern) -> pa.Array:
+    return pc.match_substring_regex(cells, f"(?i)^({pattern.value})$")
 
 
-def _present(
+def _trimmed_or_null(
     cells: pa.ChunkedArray, options: ReadOptions, keep: Iterable[str] = ()
 ) -> pa.ChunkedArray:
     """Trimmed, with null for every spelling of missing."""
@@ -195,23 +202,26 @@ def _present(
     return pc.if_else(pc.is_in(cells, pa.array(spellings, pa.large_string())), None, cells)
 
 
-def _standard(cells: pa.Array, options: ReadOptions) -> pa.Array:
+def standard_forms(cells: pa.Array, options: ReadOptions) -> pa.Array:
     """Numbers and dates in the forms that the options name, rewritten in the usual ones."""
     if options.date_format:
         cells = pc.coalesce(_dates(cells, options.date_format).cast(cells.type), cells)
     if options.decimal_comma:
         pattern = r"(?i)^[+-]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d+)?(e[+-]?\d+)?$"
         plain = pc.replace_substring(pc.replace_substring(cells, ".", ""), ",", ".")
-        # A decimal point must now look as odd as a decimal comma otherwise does.
-        odd = pc.if_else(
+        # Other numbers get a comma for their point, so that 1.5 is refused and not read as 1.5.
+        others = pc.if_else(
             _matching(cells, CellPattern.NUMBER), pc.replace_substring(cells, ".", ","), cells
         )
-        cells = pc.if_else(pc.match_substring_regex(cells, pattern), plain, odd)
+        cells = pc.if_else(pc.match_substring_regex(cells, pattern), plain, others)
     return cells
 
 
 def _dates(cells: pa.Array, form: str) -> pa.Array:
-    """Null where a cell has another form. To strptime, 24 is a year and 2024111 a %Y%m%d."""
+    """Null where a cell has another form.
+
+    strptime alone is too lenient: it takes 24 for a %Y, and 2024111 for a %Y%m%d.
+    """
     times = pc.strptime(cells, form, "s", error_is_null=True).cast(pa.timestamp("s"))
     short = pc.less(pc.utf8_length(cells), len(datetime.date(2000, 1, 1).strftime(form)))
     wrong = pc.or_(pc.less(pc.year(times), 1000), pc.and_(pc.utf8_is_digit(cells), short))
@@ -219,9 +229,9 @@ def _dates(cells: pa.Array, form: str) -> pa.Array:
 
 
 def _numbers(cells: pa.Array) -> pa.Array:
-    for kind in WHOLE_TYPES:
+    for dtype in INTEGER_TYPES:
         with contextlib.suppress(pa.ArrowInvalid):
-            return cells.cast(kind)
+            return cells.cast(dtype)
     return cells.cast(pa.float64())
 
 
@@ -245,8 +255,8 @@ def _clock(cells: pa.Array) -> pa.Array:
 
 
 CONVERTERS = {
-    Kind.NUMBER: _numbers,
-    Kind.BOOLEAN: lambda cells: pc.equal(pc.utf8_lower(cells), "true"),
-    Kind.TIME: _times,
-    Kind.CLOCK: _clock,
+    CellType.NUMBER: _numbers,
+    CellType.BOOLEAN: lambda cells: pc.equal(pc.utf8_lower(cells), "true"),
+    CellType.TIME: _times,
+    CellType.CLOCK: _clock,
 }

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from gpuhist_dist.data.files.dialect import Dialect, filled_width, find_dialect
-from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK, Span, spans
-from gpuhist_dist.data.files.listing import File
+from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK, LineRange, line_ranges
+from gpuhist_dist.data.files.listing import DataFile
 from gpuhist_dist.data.files.plan import FilePlan, ReadOptions
 from gpuhist_dist.errors import DataError
 
@@ -18,11 +18,11 @@ BLOCK_BYTES = 2**26  # a row cannot be longer
 CHARACTERS_SHOWN = 80
 
 
-class PerhapsCutInQuotes(DataError):
+class PieceParseError(DataError):
     """A piece did not parse, perhaps only because it begins or ends within a quoted cell."""
 
 
-def plan_delimited(file: File, lines: list[str], options: ReadOptions) -> FilePlan:
+def plan_delimited(file: DataFile, lines: list[str], options: ReadOptions) -> FilePlan:
     dialect = find_dialect(lines, file.path, options)
     names = dialect.header or tuple(map(str, range(dialect.width)))
     columns = tuple(name for name in names if name)
@@ -39,34 +39,37 @@ def plan_delimited(file: File, lines: list[str], options: ReadOptions) -> FilePl
     ]
     above = "".join(lines[: dialect.lines_above])
     pieces = (
-        functools.partial(_read, span, dialect, names) for span in spans(file, options, above)
+        functools.partial(_read, line_range, dialect, names)
+        for line_range in line_ranges(file, options, above)
     )
     named = dialect.header is not None
     blank = () if named else columns[filled_width(file, dialect, options.encoding) :]
     return FilePlan("csv", columns, tuple(pieces), named, tuple(notes), blank=blank)
 
 
-def _read(span: Span, dialect: Dialect, names: Sequence[str], wanted: Sequence[str]) -> pa.Table:
-    raw = span.read().removeprefix(BYTE_ORDER_MARK.encode())
-    table = _parse(raw, span, dialect)
+def _read(
+    line_range: LineRange, dialect: Dialect, names: Sequence[str], wanted: Sequence[str]
+) -> pa.Table:
+    raw = line_range.read().removeprefix(BYTE_ORDER_MARK.encode())
+    table = _parse(raw, line_range, dialect)
     table = _without_empty_rows(table)
-    places = {name: place for place, name in enumerate(names)}
-    return table.select([places[name] for name in wanted]).rename_columns(list(wanted))
+    positions = {name: position for position, name in enumerate(names)}
+    return table.select([positions[name] for name in wanted]).rename_columns(list(wanted))
 
 
-def _parse(raw: bytes, span: Span, dialect: Dialect) -> pa.Table:
-    schema = pa.schema([(str(place), pa.string()) for place in range(dialect.width)])
+def _parse(raw: bytes, line_range: LineRange, dialect: Dialect) -> pa.Table:
+    schema = pa.schema([(str(position), pa.string()) for position in range(dialect.width)])
     if not raw.strip():
         return schema.empty_table()
-    faults = []
+    ragged_rows = []
 
     def on_ragged_row(row: csv.InvalidRow) -> str:
         if not row.text.strip(dialect.delimiter + " \t\x1a"):
             return "skip"
-        faults.append(row)
+        ragged_rows.append(row)
         return "error"
 
-    refusal = DataError if span.whole or b'"' not in raw else PerhapsCutInQuotes
+    error_class = DataError if line_range.whole or b'"' not in raw else PieceParseError
     try:
         table = csv.read_csv(
             pa.BufferReader(raw),
@@ -80,23 +83,26 @@ def _parse(raw: bytes, span: Span, dialect: Dialect) -> pa.Table:
             csv.ConvertOptions(column_types=schema),
         )
     except pa.ArrowInvalid as error:
-        if not faults:
-            raise refusal(f"cannot read {span.file.path}: {error}") from None
-        row = faults[0]
+        if not ragged_rows:
+            raise error_class(f"cannot read {line_range.file.path}: {error}") from None
+        row = ragged_rows[0]
         offset = max(
             0, (b"\n" + raw.replace(b"\r", b"\n") + b"\n").find(f"\n{row.text}\n".encode())
         )
-        raise refusal(
-            f"{span.file.path}, line {span.line_of(raw, offset):,}: there are {row.actual_columns} "
+        line = line_range.line_of(raw, offset)
+        raise error_class(
+            f"{line_range.file.path}, line {line:,}: there are {row.actual_columns} "
             f"cells where the first row has {dialect.width}, separated by {dialect.delimiter!r}: "
             f"{row.text[:CHARACTERS_SHOWN]!r}"
         ) from None
-    # A quote that is never closed would swallow the rows below it without a word.
+    # A quote that is never closed would silently make one cell of all the rows below it.
     if raw.count(b'"') % 2:
         for column in table.columns:
             if len(open_cells := column.filter(pc.match_substring(column, "\n"))):
                 text = open_cells[-1].as_py()[:CHARACTERS_SHOWN]
-                raise refusal(f"{span.file.path} has a quote that is not closed, before {text!r}")
+                raise error_class(
+                    f"{line_range.file.path} has a quote that is not closed, before {text!r}"
+                )
     return table
 
 

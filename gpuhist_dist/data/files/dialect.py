@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gpuhist_dist.data.files.cells import MISSING, CellPattern
 from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK
-from gpuhist_dist.data.files.listing import File
+from gpuhist_dist.data.files.listing import DataFile
 from gpuhist_dist.data.files.plan import ReadOptions
 from gpuhist_dist.errors import DataError
 
@@ -63,9 +63,11 @@ def find_dialect(lines: Sequence[str], path: str, options: ReadOptions) -> Diale
     if has_header is None:
         sample = [lines[number] for number in filled if number >= top]
         # One stray word in a first row of numbers must not turn it into names.
-        wordy = 2 * sum(map(_is_number, first)) < len(first)
+        mostly_text = 2 * sum(map(_is_number, first)) < len(first)
         numbered_by_pandas = len(first) > 2 and first == tuple(map(str, range(len(first))))
-        has_header = numbered_by_pandas or (wordy and _sniff(sample, path, options, delimiter)[2])
+        has_header = numbered_by_pandas or (
+            mostly_text and _sniff(sample, path, options, delimiter)[2]
+        )
         if has_header and not (numbered_by_pandas or options.expected_columns):
             below = csv.reader(sample[height:], delimiter=delimiter, skipinitialspace=True)
             _check_header(first, below, path)
@@ -73,8 +75,8 @@ def find_dialect(lines: Sequence[str], path: str, options: ReadOptions) -> Diale
     return Dialect(delimiter, escape, header, len(first), top + height * has_header, len(title))
 
 
-def filled_width(file: File, dialect: Dialect, encoding: str) -> int:
-    """The width less the separators that end every row. It reads on only while there are some."""
+def filled_width(file: DataFile, dialect: Dialect, encoding: str) -> int:
+    """The number of columns, less those at the end that are empty in every row."""
     width = 0
     with file.open() as stream:
         text = io.TextIOWrapper(stream, encoding, newline="")
@@ -125,17 +127,19 @@ def _evident_delimiter(sample: Sequence[str]) -> str | None:
 
 
 def _header_line(lines: Sequence[str], options: ReadOptions) -> int | None:
-    """The first full-width line with a cell that the header must hold. Above it is a title."""
-    wanted = {fold(name) for name in options.expected_columns}
+    """The first line that has an expected column's name, and is too wide for a title."""
+    wanted = {normalize_name(name) for name in options.expected_columns}
     between = f"[{re.escape(options.delimiter or SEPARATORS)}]"
-    rows = [[fold(cell.strip(' "\r\n')) for cell in re.split(between, line)] for line in lines]
+    rows = [
+        [normalize_name(cell.strip(' "\r\n')) for cell in re.split(between, line)] for line in lines
+    ]
     found = {
         number: sum(map(bool, row)) for number, row in enumerate(rows) if not wanted.isdisjoint(row)
     }
     return next((number for number in found if 2 * found[number] > max(found.values())), None)
 
 
-def fold(name: str) -> str:
+def normalize_name(name: str) -> str:
     """A column's name less the letter case and spacing, which people type in many ways."""
     return re.sub(r"[\s_]+", " ", name).strip().casefold()
 

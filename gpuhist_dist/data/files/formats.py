@@ -9,7 +9,7 @@ import pyarrow as pa
 from gpuhist_dist.data.files.delimited import plan_delimited
 from gpuhist_dist.data.files.libsvm import looks_like_libsvm, plan_libsvm
 from gpuhist_dist.data.files.lines import first_lines
-from gpuhist_dist.data.files.listing import File
+from gpuhist_dist.data.files.listing import DataFile
 from gpuhist_dist.data.files.parquet import plan_parquet
 from gpuhist_dist.data.files.plan import FilePlan, Format, Piece, ReadOptions
 
@@ -23,7 +23,7 @@ SUFFIXES: dict[str, Format] = {
 LARGE_FILE_BYTES = 2**28
 
 
-def plan_file(file: File, options: ReadOptions) -> FilePlan:
+def plan_file(file: DataFile, options: ReadOptions) -> FilePlan:
     """By the options, else by the file's extension, else by its first bytes."""
     form = options.format or SUFFIXES.get(file.suffix)
     if form is None:

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuhist_dist.data.files.cells import CellPattern
-from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK, Span, spans
-from gpuhist_dist.data.files.listing import File
+from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK, LineRange, line_ranges
+from gpuhist_dist.data.files.listing import DataFile
 from gpuhist_dist.data.files.plan import ENTRIES, FilePlan, ReadOptions
 from gpuhist_dist.data.limits import MAX_COLUMNS
 from gpuhist_dist.errors import DataError
@@ -25,31 +25,35 @@ FIRST_ROW = re.compile(r"[^\s,;:]+(:[^\s,;]+)?(\s+(qid|\d+):[^\s,;:]+)+\s*$")
 
 
 def looks_like_libsvm(lines: Sequence[str]) -> bool:
-    rows = [row for row in map(_bare, lines) if len(row.split()) > 1 or "," in row]
+    rows = [row for row in map(_without_comment, lines) if len(row.split()) > 1 or "," in row]
     return bool(rows) and FIRST_ROW.match(rows[0]) is not None
 
 
-def _bare(line: str) -> str:
+def _without_comment(line: str) -> str:
     return line.removeprefix(BYTE_ORDER_MARK).partition("#")[0].strip()
 
 
-def plan_libsvm(file: File, lines: Sequence[str], options: ReadOptions) -> FilePlan:
-    first = next(filter(None, (re.match(HEAD, _bare(line)) for line in lines)), None)
+def plan_libsvm(file: DataFile, lines: Sequence[str], options: ReadOptions) -> FilePlan:
+    first = next(filter(None, (re.match(HEAD, _without_comment(line)) for line in lines)), None)
     if first is None:
         raise DataError(f"{file.path} is empty")
     columns = ("label", *(name for name in ("weight", "qid") if first[name]), ENTRIES)
-    pieces = (functools.partial(_read, span, columns) for span in spans(file, options))
+    pieces = (
+        functools.partial(_read, line_range, columns) for line_range in line_ranges(file, options)
+    )
     return FilePlan("libsvm", columns, tuple(pieces))
 
 
-def _read(span: Span, columns: Sequence[str], wanted: Sequence[str]) -> pa.Table:
-    raw = span.read().removeprefix(BYTE_ORDER_MARK.encode())
-    lines = pa.array([_bare(line) for line in raw.decode().splitlines()], pa.large_string())
+def _read(line_range: LineRange, columns: Sequence[str], wanted: Sequence[str]) -> pa.Table:
+    raw = line_range.read().removeprefix(BYTE_ORDER_MARK.encode())
+    lines = pa.array(
+        [_without_comment(line) for line in raw.decode().splitlines()], pa.large_string()
+    )
     filled = np.flatnonzero(pc.not_equal(lines, "").to_numpy(zero_copy_only=False))
 
     def refuse(row: int, problem: str) -> DataError:
-        line = span.line_of(raw, 0) + filled[row]
-        return DataError(f"{span.file.path}, line {line:,}: {problem}")
+        line = line_range.line_of(raw, 0) + filled[row]
+        return DataError(f"{line_range.file.path}, line {line:,}: {problem}")
 
     heads = pc.extract_regex(lines.take(filled), HEAD)
     if heads.null_count:
@@ -63,8 +67,8 @@ def _read(span: Span, columns: Sequence[str], wanted: Sequence[str]) -> pa.Table
     real = pc.not_equal(listed.flatten(), "")
     tokens = listed.flatten().filter(real)
     rows = pc.list_parent_indices(listed).filter(real).to_numpy()
-    sound = pc.match_substring_regex(tokens, rf"(?i)^\d{{1,18}}:{VALUE}$")
-    if (bad := pc.index(sound, False).as_py()) >= 0:
+    valid = pc.match_substring_regex(tokens, rf"(?i)^\d{{1,18}}:{VALUE}$")
+    if (bad := pc.index(valid, False).as_py()) >= 0:
         raise refuse(rows[bad], f"{tokens[bad].as_py()[:80]!r} is not of the form index:number")
     halves = pc.split_pattern(tokens, ":")
     indices = pc.list_element(halves, 0).cast(pa.int64())

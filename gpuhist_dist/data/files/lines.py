@@ -6,7 +6,7 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from gpuhist_dist.data.files.listing import File
+from gpuhist_dist.data.files.listing import DataFile
 from gpuhist_dist.data.files.plan import ReadOptions
 from gpuhist_dist.errors import DataError
 
@@ -18,14 +18,14 @@ LINE_END = re.compile(rb"\r\n?|\n")
 
 
 @dataclass(frozen=True)
-class Span:
+class LineRange:
     """The lines that begin in a range of bytes. An end of None is the end of the file."""
 
-    file: File
+    file: DataFile
     encoding: str
     start: int
     end: int | None
-    whole: bool  # whether the file has no other span
+    whole: bool  # whether the file has no other range
 
     def read(self) -> bytes:
         """As UTF-8."""
@@ -42,7 +42,7 @@ class Span:
             return _as_utf8(raw, self.file, self.encoding)
 
     def line_of(self, raw: bytes, offset: int) -> int:
-        """The line number of a place in what `read` gave. Slow, and meant for errors."""
+        """The line number of an offset in what `read` gave. Slow, and meant for errors."""
         with self.file.open() as stream:
             if self.whole:
                 text = _as_utf8(stream.read(), self.file, self.encoding)
@@ -53,18 +53,20 @@ class Span:
         return above + len(LINE_END.findall(raw, 0, offset)) + 1
 
 
-def spans(file: File, options: ReadOptions, above: str = "") -> list[Span]:
-    """Cover what follows the text `above`."""
+def line_ranges(file: DataFile, options: ReadOptions, above: str = "") -> list[LineRange]:
+    """Ranges that cover the file after `above`, which is its title and header."""
     start, step = len(above.encode()), options.piece_bytes
     plain = not file.compressed and codecs.lookup(options.encoding).name == "utf-8"
     plain &= above[-1:] in ("", "\n")
     if not (step and plain) or file.size - start <= step:
-        return [Span(file, options.encoding, start, None, whole=True)]
+        return [LineRange(file, options.encoding, start, None, whole=True)]
     bounds = itertools.pairwise([*range(start, file.size, step), None])
-    return [Span(file, options.encoding, begin or 0, end, whole=False) for begin, end in bounds]
+    return [
+        LineRange(file, options.encoding, begin or 0, end, whole=False) for begin, end in bounds
+    ]
 
 
-def first_lines(file: File, encoding: str) -> list[str]:
+def first_lines(file: DataFile, encoding: str) -> list[str]:
     """A sample of whole lines, with their ends and any byte-order mark."""
     lines: list[str] = []
     size = 0
@@ -85,14 +87,14 @@ def first_lines(file: File, encoding: str) -> list[str]:
     return lines
 
 
-def _as_utf8(raw: bytes, file: File, encoding: str) -> bytes:
+def _as_utf8(raw: bytes, file: DataFile, encoding: str) -> bytes:
     try:
         return raw.decode(encoding).encode()
     except UnicodeError as error:
         raise _not_text(file, encoding, error) from None
 
 
-def _not_text(file: File, encoding: str, error: UnicodeError) -> DataError:
+def _not_text(file: DataFile, encoding: str, error: UnicodeError) -> DataError:
     return DataError(
         f"{file.path} is neither Parquet nor {encoding} text ({error}); save it as CSV in UTF-8, "
         "or name its encoding, as in --encoding cp1252 or --encoding utf-16"

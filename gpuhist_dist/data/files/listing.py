@@ -22,13 +22,13 @@ from gpuhist_dist.storage import locate, reason
 
 def _only_member(raw: IO[bytes]) -> IO[bytes]:
     archive = zipfile.ZipFile(raw)
-    names = [name for name in archive.namelist() if not (name.endswith("/") or _hidden(name))]
+    names = [name for name in archive.namelist() if not (name.endswith("/") or _is_hidden(name))]
     if len(names) != 1:
         raise zipfile.BadZipFile(f"the archive must hold one file, but holds {len(names)}")
     return archive.open(names[0])
 
 
-UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
+DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
@@ -37,11 +37,11 @@ UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".lz4": lambda raw: pa.input_stream(raw, "lz4"),
 }
 NOT_DATA = {".md", ".json", ".yaml", ".yml", ".crc", ".log", ".names", ".ubj", ".py", ".pdf"}
-DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
 @dataclass(frozen=True)
-class File:
+class DataFile:
     system: fsspec.AbstractFileSystem
     path: str
     size: int
@@ -49,7 +49,7 @@ class File:
 
     @property
     def compressed(self) -> bool:
-        return PurePosixPath(self.path).suffix.lower() in UNPACKERS
+        return PurePosixPath(self.path).suffix.lower() in DECOMPRESSORS
 
     @property
     def suffix(self) -> str:
@@ -60,20 +60,22 @@ class File:
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The unpacked bytes. A failure to read them, also within the block, names the file."""
-        unpack = UNPACKERS.get(PurePosixPath(self.path).suffix.lower(), contextlib.nullcontext)
+        decompress = DECOMPRESSORS.get(
+            PurePosixPath(self.path).suffix.lower(), contextlib.nullcontext
+        )
         try:
-            with self.system.open(self.path, "rb") as raw, unpack(raw) as stream:
+            with self.system.open(self.path, "rb") as raw, decompress(raw) as stream:
                 yield stream
-        except DAMAGE as error:
+        except READ_ERRORS as error:
             raise DataError(f"cannot read {self.path}: {reason(error)}") from None
 
 
-def list_files(source: str) -> list[File]:
+def list_files(source: str) -> list[DataFile]:
     """In natural order, so that part 2 comes before part 10 as it did when they were written."""
     try:
         system, path = locate(source)
         if system.isfile(path):
-            return [File(system, path, system.size(path) or 0)]
+            return [DataFile(system, path, system.size(path) or 0)]
         if system.isdir(path):
             root, found = path, system.find(path)
         else:
@@ -81,9 +83,9 @@ def list_files(source: str) -> list[File]:
             found = [name for match in system.glob(path) for name in system.find(match)]
         below = {name: name.removeprefix(root).lstrip("/") for name in found}
         files = [
-            File(system, name, system.size(name), _keys(below[name]))
-            for name in sorted(below, key=_natural)
-            if not _hidden(below[name])
+            DataFile(system, name, system.size(name), _keys(below[name]))
+            for name in sorted(below, key=_natural_order)
+            if not _is_hidden(below[name])
         ]
     except (OSError, ImportError, ValueError) as error:
         raise DataError(f"cannot read {source}: {error}") from None
@@ -95,7 +97,7 @@ def list_files(source: str) -> list[File]:
     return files
 
 
-def _hidden(relative: str) -> bool:
+def _is_hidden(relative: str) -> bool:
     parts = PurePosixPath(relative).parts
     return any(part.startswith((".", "_")) and "=" not in part for part in parts)
 
@@ -105,6 +107,6 @@ def _keys(relative: str) -> tuple[tuple[str, str], ...]:
     return tuple((unquote(key), unquote(value)) for key, equals, value in folders if equals)
 
 
-def _natural(path: str) -> tuple[list[Any], str]:
+def _natural_order(path: str) -> tuple[list[Any], str]:
     pieces = re.split(r"([0-9]+)", path)
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], path
+    return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)], path

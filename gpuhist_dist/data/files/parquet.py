@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpuhist_dist.data.files.listing import File
+from gpuhist_dist.data.files.listing import DataFile
 from gpuhist_dist.data.files.plan import FilePlan, ReadOptions
 
 
-def plan_parquet(file: File, options: ReadOptions) -> FilePlan:
+def plan_parquet(file: DataFile, options: ReadOptions) -> FilePlan:
     with file.open() as stream:
         parquet = pq.ParquetFile(stream)
         schema, metadata = parquet.schema_arrow, parquet.metadata
@@ -33,7 +33,7 @@ def plan_parquet(file: File, options: ReadOptions) -> FilePlan:
     return FilePlan("parquet", columns, tuple(functools.partial(_read, file, run) for run in runs))
 
 
-def _read(file: File, groups: list[int], wanted: Sequence[str]) -> pa.Table:
+def _read(file: DataFile, groups: list[int], wanted: Sequence[str]) -> pa.Table:
     with file.open() as stream:
         table = pq.ParquetFile(stream).read_row_groups(groups, list(wanted), use_threads=False)
     return table.select(list(wanted)).replace_schema_metadata()

@@ -6,8 +6,8 @@ from urllib.parse import parse_qsl
 import pyarrow as pa
 
 from gpuhist_dist.data.files import libsvm
-from gpuhist_dist.data.files.cells import convert, tally
-from gpuhist_dist.data.files.column_types import Hint, decide_kind
+from gpuhist_dist.data.files.cells import convert, count_patterns
+from gpuhist_dist.data.files.column_types import ExpectedType, decide_type
 from gpuhist_dist.data.files.formats import plan_file
 from gpuhist_dist.data.files.listing import list_files
 from gpuhist_dist.data.files.plan import ENTRIES, Format, ReadOptions
@@ -46,9 +46,11 @@ def _read(path: str, form: Format, roles: dict[str, str | None]) -> dict[str, An
     def numbers(name: str) -> pa.Array:
         if name not in plan.columns:
             raise DataError(f"{file.path} has no column {name}")
-        found = tally(table[name], options)
-        kind = decide_kind(name, found, Hint.NUMBER, lambda row: f"{path}, row {row + 1:,}")
-        return convert(table[name], kind, options)
+        found = count_patterns(table[name], options)
+        cell_type = decide_type(
+            name, found, ExpectedType.NUMBER, lambda row: f"{path}, row {row + 1:,}"
+        )
+        return convert(table[name], cell_type, options)
 
     if form == "libsvm":
         fields = {name: numbers(name) for name in plan.columns if name != ENTRIES}

@@ -12,31 +12,35 @@ from numpy.typing import NDArray
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.data.convert.to_shard import make_shard
 from gpuhist_dist.data.files import libsvm
-from gpuhist_dist.data.files.column_types import QUANTITIES, Hint
+from gpuhist_dist.data.files.column_types import NUMERIC_TYPES, ExpectedType
 from gpuhist_dist.data.files.plan import ENTRIES
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.executor import Executor
 from gpuhist_dist.jobs import matching
-from gpuhist_dist.jobs.conversion import Origin, Read, Recipe
+from gpuhist_dist.jobs.conversion import ColumnConverter, PieceOrigin, PieceReader
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination
-from gpuhist_dist.jobs.source import Source
+from gpuhist_dist.jobs.source import DataSource
 from gpuhist_dist.jobs.spec import PredictJob
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model import attributes
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.monitor import Update
 
-ID = "\0id "  # an id is read apart, as it is written, since its column may be a feature too
+# An id is copied as it is written, but its column may also be converted as a feature. So it is
+# read under a second name, with this prefix, which no file's own column has.
+ID = "\0id "
 PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
-LANDMARKS = 50
+MAX_EXPECTED_COLUMNS = 50
 
 
-def predict_job(job: PredictJob, place: Executor, destination: Destination) -> Outcome:
+def predict_job(job: PredictJob, executor: Executor, destination: Destination) -> Outcome:
     destination.check_table_format()
     booster = Booster(job.params, model_file=job.model)
     model, schema = booster._ensemble, booster._ensemble.schema
-    source = Source(place, job.data, job, [*(schema.names or ())[:LANDMARKS], *job.id])
+    source = DataSource(
+        executor, job.data, job, [*(schema.names or ())[:MAX_EXPECTED_COLUMNS], *job.id]
+    )
     source.check_named_fields(job, "id", "ignore")
     ids = list(dict.fromkeys(source.find(name, "id") for name in job.id))
     ranges = None
@@ -46,54 +50,60 @@ def predict_job(job: PredictJob, place: Executor, destination: Destination) -> O
         features = matching.named_features(job, source, model)
     else:
         features = matching.features_by_position(job, source, model, ids)
-        place.monitor.note(f"The features, by position, are columns {matching.listed(features)}")
+        executor.monitor.note(f"The features, by position, are columns {matching.listed(features)}")
         ranges = matching.threshold_ranges(model)
-    hints = {name: _hint(schema, feature) for feature, name in enumerate(features)}
+    expected_types = {
+        name: _expected_type(schema, feature) for feature, name in enumerate(features)
+    }
     aliases = {ID + name: name for name in ids}
-    data = source.load(hints | dict.fromkeys(aliases, Hint.TEXT), aliases, keep=False)
+    data = source.load(
+        expected_types | dict.fromkeys(aliases, ExpectedType.TEXT), aliases, keep=False
+    )
     if source.sparse:
         matching.check_indices(source, data.width, schema)
-    scorer = Scorer(data.recipe, tuple(features), tuple(ids), source.sparse, job.output, ranges)
-    models = [place.broadcast(booster)] * len(data.reads)
+    predictor = PiecePredictor(
+        data.converter, tuple(features), tuple(ids), source.sparse, job.output, ranges
+    )
+    models = [executor.broadcast(booster)] * len(data.reads)
     n_rows = data.n_rows
 
     def tables() -> Iterator[pa.Table]:
         done = 0
-        place.monitor.report(Update("start", unit="row", total=n_rows))
-        for table in place.stream(scorer, models, data.reads, data.origins):
+        executor.monitor.report(Update("start", unit="row", total=n_rows))
+        for table in executor.stream(predictor, models, data.reads, data.origins):
             yield table
             done += len(table)
-            place.monitor.report(Update("advance", unit="row", done=done, total=n_rows))
+            executor.monitor.report(Update("advance", unit="row", done=done, total=n_rows))
 
     destination.write_tables(tables())
     return Outcome(destination.location, n_rows, model.objective, model.n_rounds)
 
 
-def _hint(schema: Schema, feature: int) -> Hint:
+def _expected_type(schema: Schema, feature: int) -> ExpectedType:
     names = schema.categories.get(feature)
     if names is None:
-        return QUANTITIES[schema.times.get(feature)]
+        return NUMERIC_TYPES[schema.times.get(feature)]
     numbers = all(PLAIN_NUMBER.fullmatch(str(name)) for name in names)
-    return Hint.CATEGORY if numbers else Hint.TEXT
+    return ExpectedType.CATEGORY if numbers else ExpectedType.TEXT
 
 
 @dataclass(frozen=True)
-class Scorer:
+class PiecePredictor:
     """Reads one piece and makes its output rows."""
 
-    recipe: Recipe
+    converter: ColumnConverter
     features: tuple[str, ...]
     ids: tuple[str, ...]
     sparse: bool
     output: str
     ranges: NDArray[np.float32] | None  # of the thresholds, for columns matched by position
 
-    def __call__(self, booster: Booster, read: Read, origin: Origin) -> pa.Table:
+    def __call__(self, booster: Booster, read: PieceReader, origin: PieceOrigin) -> pa.Table:
         raw, schema = read(), booster._ensemble.schema
         if self.sparse:
             rows = libsvm.sparse_rows(raw, schema.n_features)
         else:
-            rows = self.recipe.features(raw, self.features, origin)
+            rows = self.converter.features(raw, self.features, origin)
         shard = make_shard([{"data": rows}], schema, by_name=False)
         if self.ranges is not None:
             for batch in shard.batches():
@@ -104,30 +114,32 @@ class Scorer:
             pred_contribs=self.output == "contributions",
             strict_shape=True,
         )
-        columns = _named(booster, np.asarray(scores), self.output)
+        columns = _output_columns(booster, np.asarray(scores), self.output)
         if clash := columns.keys() & self.ids:
             raise ParameterError(f"id: the output has its own column named {min(clash)!r}")
         ids = {name: raw[ID + name] for name in self.ids}
         return pa.table(ids | columns)
 
 
-def _named(booster: Booster, scores: Any, output: str) -> dict[str, Any]:
+def _output_columns(booster: Booster, scores: Any, output: str) -> dict[str, Any]:
     ensemble = booster._ensemble
     classes = attributes.classes(ensemble) or list(range(ensemble.num_class))
     outputs = classes if ensemble.num_class else range(ensemble.n_outputs)
-    endings = [f"_{name}" for name in outputs] if ensemble.n_outputs > 1 else [""]
+    suffixes = [f"_{name}" for name in outputs] if ensemble.n_outputs > 1 else [""]
     if output == "contributions":
         names = ensemble.schema.names or range(ensemble.schema.n_features)
         terms = [*(f"contribution_{name}" for name in names), "bias"]
         return {
-            term + ending: scores[:, place, feature]
-            for place, ending in enumerate(endings)
+            term + suffix: scores[:, position, feature]
+            for position, suffix in enumerate(suffixes)
             for feature, term in enumerate(terms)
         }
     if output == "margin" or not classes or ensemble.objective == "binary:logitraw":
-        return {output + ending: scores[:, place] for place, ending in enumerate(endings)}
+        return {output + suffix: scores[:, position] for position, suffix in enumerate(suffixes)}
     if ensemble.objective in ("multi:softmax", "binary:hinge"):
         return {"prediction": pa.array(classes).take(scores[:, 0].astype(np.int64))}
-    shares = scores if ensemble.num_class else np.hstack([1 - scores, scores])
-    columns = {f"probability_{name}": shares[:, place] for place, name in enumerate(classes)}
-    return {"prediction": pa.array(classes).take(shares.argmax(axis=1)), **columns}
+    probabilities = scores if ensemble.num_class else np.hstack([1 - scores, scores])
+    columns = {
+        f"probability_{name}": probabilities[:, position] for position, name in enumerate(classes)
+    }
+    return {"prediction": pa.array(classes).take(probabilities.argmax(axis=1)), **columns}

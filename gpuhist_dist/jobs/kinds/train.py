@@ -10,20 +10,20 @@ from gpuhist_dist.callback import EarlyStopping
 from gpuhist_dist.data.convert.targets import TargetError
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.executor import Executor
-from gpuhist_dist.jobs.batches import Cutter
-from gpuhist_dist.jobs.conversion import Origin, Read
+from gpuhist_dist.jobs.batches import BatchMaker
+from gpuhist_dist.jobs.conversion import PieceOrigin, PieceReader
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination
-from gpuhist_dist.jobs.preparation import Prepared, prepare
+from gpuhist_dist.jobs.preparation import TrainingData, prepare
 from gpuhist_dist.jobs.spec import TrainJob
 
 
-def train_job(job: TrainJob, place: Executor, destination: Destination) -> Outcome:
-    prepared = prepare(job, place)
+def train_job(job: TrainJob, executor: Executor, destination: Destination) -> Outcome:
+    prepared = prepare(job, executor)
     params, patience = prepared.task.params, job.early_stopping_rounds
     try:
-        with place.monitor:
-            booster = place.train(
+        with executor.monitor:
+            booster = executor.train(
                 params,
                 prepared.matrices["train"],
                 job.rounds,
@@ -32,14 +32,14 @@ def train_job(job: TrainJob, place: Executor, destination: Destination) -> Outco
                 verbose_eval=False,
             )
     except TargetError as error:
-        raise _in_the_files(error, prepared, place) from None
+        raise _locate_in_files(error, prepared, executor) from None
     booster.set_attr(**prepared.attributes)
     with destination.open() as file:
         file.write(booster.save_raw("json" if destination.suffix == ".json" else "ubj"))
     rounds, history = booster.num_boosted_rounds(), booster._history
     if patience and history:
         trained = max(len(values) for metrics in history.values() for values in metrics.values())
-        place.monitor.note(f"The model ends at round {rounds:,}, the best of {trained:,}")
+        executor.monitor.note(f"The model ends at round {rounds:,}, the best of {trained:,}")
     scores = {
         name: {metric: values[rounds - 1] for metric, values in metrics.items()}
         for name, metrics in history.items()
@@ -47,11 +47,12 @@ def train_job(job: TrainJob, place: Executor, destination: Destination) -> Outco
     return Outcome(destination.location, prepared.n_rows, params.objective, rounds, scores, history)
 
 
-def _in_the_files(error: TargetError, prepared: Prepared, place: Executor) -> DataError:
-    """Training counts rows after some were dropped, held out or moved: find the fault again."""
-    for cutter, data in prepared.files:
+def _locate_in_files(error: TargetError, prepared: TrainingData, executor: Executor) -> DataError:
+    """Find the bad value in the files. Training's row number is of no use for that, since rows
+    have been dropped, held out or grouped by query."""
+    for batch_maker, data in prepared.files:
         first_weights: dict[int, float] = {}
-        found = place.stream(functools.partial(_targets, cutter), data.reads, data.origins)
+        found = executor.stream(functools.partial(_targets, batch_maker), data.reads, data.origins)
         for origin, targets in zip(data.origins, found, strict=True):
             if error.field == "label":
                 same = targets["label"].astype(np.float32) == np.float32(error.value)
@@ -59,16 +60,18 @@ def _in_the_files(error: TargetError, prepared: Prepared, place: Executor) -> Da
             else:
                 rows = _other_weights(targets, first_weights)
             if rows:
-                name = getattr(cutter.roles, error.field)
+                name = getattr(batch_maker.roles, error.field)
                 return DataError(
-                    f"{origin.place(rows[0])}: the {error.field}, column {name!r}, "
+                    f"{origin.describe_row(rows[0])}: the {error.field}, column {name!r}, "
                     f"is {targets[error.field][rows[0]]:g}; {error.reason}"
                 )
     return error
 
 
-def _targets(cutter: Cutter, read: Read, origin: Origin) -> dict[str, NDArray[Any]]:
-    return cutter.targets(read(), origin)
+def _targets(
+    batch_maker: BatchMaker, read: PieceReader, origin: PieceOrigin
+) -> dict[str, NDArray[Any]]:
+    return batch_maker.targets(read(), origin)
 
 
 def _other_weights(targets: dict[str, NDArray[Any]], first_weights: dict[int, float]) -> list[int]:
