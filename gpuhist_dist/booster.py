@@ -195,7 +195,8 @@ class Booster:
         """Add one round that follows these gradients and hessians, or those that `fobj` gives."""
         if not (grad is None) == (hess is None) == (fobj is not None):
             raise ParameterError("boost takes either grad and hess, or fobj")
-        self.update(dtrain, iteration, fobj or (lambda margins, matrix: (grad, hess)))
+        objective = fobj or (lambda margins, matrix: (grad, hess))
+        _stepping().update(self, dtrain, objective, keep_row_order=not fobj)
 
     def eval_set(
         self,

@@ -4,9 +4,12 @@ The built-in ones work everything out from the round number and the history, so 
 resumed elsewhere needs none of their state.
 """
 
+import functools
 import math
 import os
 import pickle
+import re
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,7 +18,8 @@ import numpy as np
 
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.collective.context import rank_context
-from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.errors import GPUHistWarning, ParameterError
+from gpuhist_dist.metrics.names import FAMILIES
 from gpuhist_dist.params import checked_count
 from gpuhist_dist.storage import write_atomically
 
@@ -30,7 +34,18 @@ __all__ = [
 # Evaluation set, then metric, then a score for each round: in `cv`, a mean and a deviation.
 History: TypeAlias = dict[str, dict[str, list[Any]]]
 
-MAXIMISED = ("auc", "pre", "map", "ndcg", "ams", "interval-regression-accuracy")
+# The built-in metrics for which higher is better. XGBoost takes any name that begins so as one.
+MAXIMISED = ("auc", "aucpr", "pre", "map", "ndcg", "ams", "interval-regression-accuracy")
+LOSS_NAME = re.compile(r"error|loss|deviance|(?<![a-z])(err|r?msl?e|mae|s?mape)(?![a-z])")
+# The functions of sklearn.metrics for which higher is better: those that are never negative,
+# and those that can be.
+SKLEARN_SCORE = re.compile(
+    r"((balanced_|top_k_)?accuracy|((label_ranking_)?average_)?precision|recall|f1|fbeta|jaccard"
+    r"|roc_auc|dcg)_score"
+)
+SIGNED_SKLEARN_SCORE = re.compile(
+    r"(r2|d2_\w+|explained_variance|cohen_kappa)_score|matthews_corrcoef"
+)
 
 
 class TrainingCallback:
@@ -88,7 +103,10 @@ class EarlyStopping(TrainingCallback):
 
     It watches the last metric of the last evaluation set, unless they are named. The model gets
     `best_iteration` and `best_score`; with `save_best` it also loses the rounds after the best.
+    Without `maximize`, the metric's name decides whether higher is better.
     """
+
+    _watched: tuple[str, list[Any]] | None = None  # the metric's name and scores
 
     def __init__(
         self,
@@ -111,14 +129,22 @@ class EarlyStopping(TrainingCallback):
 
     def before_training(self, model: Any) -> Any:
         self._seen = self._best = 0
+        self._watched = None
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
-        _, metrics = _choose(evals_log, self.data_name, "evaluation set")
-        metric, scores = _choose(metrics, self.metric_name, "metric")
-        rising = self.maximize
-        if rising is None:
-            rising = metric.startswith(MAXIMISED) and metric != "mape"
+        waited = self._rounds_since_best(evals_log)
+        if self._watched and not waited:
+            model.set_attr(
+                best_iteration=str(model.num_boosted_rounds() - 1),
+                best_score=str(_mean(self._watched[1][-1])),
+            )
+        return waited >= self.rounds
+
+    def _rounds_since_best(self, history: History) -> int:
+        _, metrics = _choose(history, self.data_name, "evaluation set")
+        metric, scores = self._watched = _choose(metrics, self.metric_name, "metric")
+        rising, _ = self._direction(metric, scores)
         for index in range(self._seen, len(scores)):
             new, best = _mean(scores[index]), _mean(scores[self._best])
             better = new - self.min_delta > best if rising else best - self.min_delta > new
@@ -126,14 +152,37 @@ class EarlyStopping(TrainingCallback):
             if better or (math.isnan(best) and not math.isnan(new)):
                 self._best = index
         self._seen = len(scores)
-        if self._best == len(scores) - 1:
-            model.set_attr(
-                best_iteration=str(model.num_boosted_rounds() - 1),
-                best_score=str(_mean(scores[-1])),
+        return len(scores) - 1 - self._best
+
+    def _direction(self, metric: str, scores: list[Any]) -> tuple[bool, bool]:
+        """Whether higher is better, and whether that is certain."""
+        if self.maximize is not None:
+            return self.maximize, True
+        return _direction_by_name(metric, _mean(scores[0]) < 0)
+
+    def _doubt(self, metric: str, scores: list[Any]) -> str | None:
+        """Why the round that was chosen may not be the best."""
+        first, last = _mean(scores[0]), _mean(scores[-1])
+        rising, certain = self._direction(metric, scores)
+        if math.isnan(last):
+            count = sum(math.isnan(_mean(score)) for score in scores)
+            return (
+                f"early stopping watched {metric}, which was NaN in {count} of {len(scores)} "
+                f"rounds, so round {self._best} may not be the best; check the evaluation set "
+                "and the metric"
             )
-        return len(scores) - 1 - self._best >= self.rounds
+        # Boosting improves nearly any metric at first, so this suggests a wrong guess.
+        if not certain and len(scores) > 1 and (last <= first if rising else last >= first):
+            return (
+                f"early stopping took {'higher' if rising else 'lower'} {metric} to be better, "
+                f"but it went from {first:.5g} to {last:.5g}; if that is the wrong direction, "
+                f"pass maximize={not rising} to train, cv or an EarlyStopping callback"
+            )
+        return None
 
     def after_training(self, model: Any) -> Any:
+        if self._watched and rank_context.get().rank == 0 and (text := self._doubt(*self._watched)):
+            warnings.warn(text, GPUHistWarning, stacklevel=1)
         if not self.save_best or model.attr("best_iteration") is None:
             return model
         best = model[: model.best_iteration + 1]
@@ -222,6 +271,19 @@ class TrainingCheckPoint(TrainingCallback):
             else:
                 model.save_model(self.directory / f"{stem}.{self.default_format}")
         return False
+
+
+@functools.lru_cache(maxsize=256)
+def _direction_by_name(metric: str, negative: bool) -> tuple[bool, bool]:
+    """Whether higher is better, and whether that is certain, given the first score's sign."""
+    if (family := metric.partition("@")[0].removesuffix("-")) in FAMILIES:
+        return family in MAXIMISED, True
+    # Scripts for XGBoost negate a score to have it minimised, and may keep its name.
+    if SIGNED_SKLEARN_SCORE.fullmatch(metric) or (SKLEARN_SCORE.fullmatch(metric) and not negative):
+        return True, False
+    if LOSS_NAME.search(metric.lower()):
+        return False, not (negative or metric.startswith(MAXIMISED))
+    return metric.startswith(MAXIMISED), False
 
 
 def _mean(score: Any) -> float:

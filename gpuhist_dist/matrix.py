@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend import gpu_problem, open_backend, to_host
 from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.data.arguments import shard_of
+from gpuhist_dist.data.batch_cache import cache_on_disk
 from gpuhist_dist.data.convert import queries
 from gpuhist_dist.data.convert.arrays import as_array
 from gpuhist_dist.data.convert.targets import FIELDS, read_feature_weights, read_targets
@@ -36,6 +37,7 @@ class DMatrix:
     """
 
     _shard: Shard
+    _reads_iterator = False
 
     def __init__(
         self,
@@ -58,6 +60,7 @@ class DMatrix:
     ) -> None:
         fields = _fields(locals())
         self._shard = shard_of(data, fields, None, missing, enable_categorical, copy=True)
+        self._reads_iterator = isinstance(data, DataIter)
 
     @classmethod
     def _wrap(cls, shard: Shard) -> Self:
@@ -69,6 +72,11 @@ class DMatrix:
         """A matrix in which each query's rows are adjacent: this one, if they are."""
         shard = group_queries(self._shard)
         return self if shard is self._shard else DMatrix._wrap(shard)
+
+    def _cache_batches(self) -> None:
+        """Call before reading the rows in every round, which must not run a user's iterator."""
+        if self._reads_iterator:
+            self._shard.batches, self._reads_iterator = cache_on_disk(self._shard), False
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.num_row():,} rows and {self.num_col():,} columns>"
@@ -268,21 +276,29 @@ class QuantileDMatrix(DMatrix):
         self._shard = shard_of(data, fields, schema, missing, enable_categorical, copy=False)
         if not self._shard.n_rows:
             raise DataError("the data has no rows")
-        self._quantise(ref)
+        # The cuts depend on the order of the rows, so they are found in the order of training.
+        source = ref if isinstance(ref, QuantileDMatrix) else DMatrix._by_query(ref or self)
+        self._quantise(self._shard, None if source is self else source._shard)
 
     def _pages_in(self, data: Any) -> str:
         return "auto"
 
-    def _quantise(self, ref: DMatrix | None) -> None:
+    def _quantise(self, shard: Shard, cuts_from: Shard | None) -> None:
         from gpuhist_dist.data.binning.binned import quantise
 
         params = self._params
         with open_backend(params.device, params.nthread) as backend:
             cuts = None
-            if ref is not None:  # its pages stay where they are
+            if cuts_from is not None:  # its pages stay where they are
                 anywhere = params.updated({"external_memory": "auto"})
-                cuts = quantise(ref._shard, anywhere, backend, SingleRank()).cuts
-            quantise(self._shard, params, backend, SingleRank(), cuts=cuts, release_raw=True)
+                cuts = quantise(cuts_from, anywhere, backend, SingleRank()).cuts
+            quantise(shard, params, backend, SingleRank(), cuts=cuts, release_raw=True)
+
+    def _by_query(self) -> DMatrix:
+        grouped = super()._by_query()
+        if grouped is not self:
+            self._quantise(grouped._shard, self._shard)
+        return grouped
 
     def _drop_bins(self) -> None:
         raise DataError("the columns are binned already: give feature_types to the constructor")

@@ -1,6 +1,5 @@
 """Cross-validation: a model for each fold, all boosted in step."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,16 +9,18 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import open_backend, streams
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.callback import EarlyStopping, History, TrainingCallback, TrainingCheckPoint
+from gpuhist_dist.callback import EarlyStopping, TrainingCallback, TrainingCheckPoint
 from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.matrix import DMatrix, QuantileDMatrix
 from gpuhist_dist.params import ParamsLike, checked_count, parse_params
-from gpuhist_dist.training.custom import CustomMetric, CustomObjective
-from gpuhist_dist.training.hooks import Hooks, all_callbacks
-from gpuhist_dist.training.loop import checked_rounds
-from gpuhist_dist.training.progress import add_scores
-from gpuhist_dist.training.session import Trainer
+from gpuhist_dist.training.callback_list import CallbackList, all_callbacks
+from gpuhist_dist.training.custom import CustomMetric, CustomObjective, refuse_names
+from gpuhist_dist.training.diagnosis import warn_of_failed_fit
+from gpuhist_dist.training.learner import ModelSpec
+from gpuhist_dist.training.loop import boost, checked_rounds
+from gpuhist_dist.training.progress import Scores
+from gpuhist_dist.training.session import Session
 
 Split = tuple[NDArray[np.int64], NDArray[np.int64]]  # rows to train on, and rows to test on
 
@@ -80,6 +81,7 @@ def cv(
     """
     if not isinstance(dtrain, DMatrix) or isinstance(dtrain, QuantileDMatrix):
         raise TypeError("cv needs a plain DMatrix, since each fold finds bins of its own")
+    refuse_names(obj, custom_metric)
     # `fpreproc` expects the parameters under the names that its author used.
     given = params if isinstance(params, dict) else parse_params(params).given()
     given = given | {"eval_metric": metrics} if metrics else given
@@ -91,20 +93,23 @@ def cv(
         )
     splits = _splits(dtrain, nfold, stratified, folds, shuffle, seed)
 
-    with open_backend(params.device, params.nthread) as backend, contextlib.ExitStack() as stack:
-        trainers, model = [], Folds([])
+    with open_backend(params.device, params.nthread) as backend:
+        specs, folds = [], []
         for rows in splits:
             train, test, own = (*(dtrain.slice(part, allow_groups=True) for part in rows), given)
             if fpreproc:
                 with streams.user_code():
                     train, test, own = fpreproc(train, test, dict(given))
-            evals = [(train, "train"), (test, "test")]
-            trainer = Trainer(
-                parse_params(own), train, backend, SingleRank(), evals, None, obj, custom_metric
+            evals, custom = [(train, "train"), (test, "test")], bool(obj)
+            specs.append(
+                ModelSpec(parse_params(own), train, evals, None, custom, custom_metric, custom)
             )
-            trainers.append(stack.enter_context(contextlib.closing(trainer)))
-            model.cvfolds.append(Fold(trainer.booster, train, test))
-        table = _boost(trainers, model, Hooks(listed, SingleRank()), rounds)
+            folds.append((train, test))
+        with Session(specs, backend, SingleRank()) as session:
+            pairs = zip(session.learners, folds, strict=True)
+            model = Folds([Fold(learner.booster, *matrices) for learner, matrices in pairs])
+            table = _score_table(session, obj, listed, model, rounds)
+            warn_of_failed_fit(session, 0)
     if not as_pandas:
         return table
     import pandas as pd
@@ -117,27 +122,34 @@ def _needs_one_model(callback: TrainingCallback) -> bool:
     return bool(saves_best) or isinstance(callback, TrainingCheckPoint)
 
 
-def _boost(trainers: list[Trainer], model: Folds, hooks: Hooks, rounds: int) -> dict[str, Any]:
+def _score_table(
+    session: Session,
+    obj: CustomObjective | None,
+    listed: list[TrainingCallback],
+    model: Folds,
+    rounds: int,
+) -> dict[str, list[float]]:
     table: dict[str, list[float]] = {}
-    history: History = {}
-    hooks.before_training(model)
-    for epoch in range(rounds):
-        if hooks.stop_before(model, epoch, history):
-            break
-        queued = [trainer.queue_round() for trainer in trainers]
-        scores = [each.finish_round(round)[2] for each, round in zip(trainers, queued, strict=True)]
-        for across in zip(*scores, strict=True):
-            name, metric, _ = across[0]
-            values = np.array([value for _, _, value in across])
-            mean, deviation = float(values.mean()), float(values.std())
-            add_scores(history, [(name, metric, (mean, deviation))])
+    callbacks = CallbackList(listed, model, session.group)
+    callbacks.before_training()
+    for epoch, _, scores, stopped in boost(session, obj, callbacks, {}, range(rounds), _averaged):
+        for name, metric, (mean, deviation) in scores:
             table.setdefault(f"{name}-{metric}-mean", []).append(mean)
             table.setdefault(f"{name}-{metric}-std", []).append(deviation)
-        if hooks.stop_after(model, epoch, history):
+        if stopped:
             rounds = int(model.attr("best_iteration") or epoch) + 1
-            break
-    hooks.after_training(model)
+    callbacks.after_training()
     return {column: values[:rounds] for column, values in table.items()}
+
+
+def _averaged(by_fold: list[Scores]) -> Scores:
+    """Each score as its mean and standard deviation over the folds."""
+    averaged: Scores = []
+    for scores in zip(*by_fold, strict=True):
+        values = np.array([value for _, _, value in scores])
+        name, metric, _ = scores[0]
+        averaged.append((name, metric, (float(values.mean()), float(values.std()))))
+    return averaged
 
 
 def _splits(
@@ -145,8 +157,7 @@ def _splits(
 ) -> list[Split]:
     """The same folds as XGBoost draws from this seed."""
     nfold = nfold if folds is not None else checked_count(nfold, "nfold", least=2)
-    sizes = matrix.get_group()
-    query = np.repeat(np.arange(len(sizes)), sizes) if len(sizes) else None
+    query = _query_numbers(matrix)
     if folds is None and stratified:
         if query is not None:
             raise ParameterError("stratified folds would cut queries apart")
@@ -161,7 +172,7 @@ def _splits(
     if folds is not None:
         return _given_splits(folds)
 
-    count, unit = (matrix.num_row(), "rows") if query is None else (len(sizes), "queries")
+    count, unit = (matrix.num_row(), "rows") if query is None else (query.max() + 1, "queries")
     if nfold > count:
         raise ParameterError(f"nfold={nfold}, but there are only {count} {unit}")
     order = np.random.RandomState(seed).permutation(count) if shuffle else np.arange(count)
@@ -170,6 +181,15 @@ def _splits(
         fold[members] = number
     fold = fold if query is None else fold[query]
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(nfold)]
+
+
+def _query_numbers(matrix: DMatrix) -> NDArray[np.int64] | None:
+    """Each row's query, from 0: in order of appearance, or of `qid` if the rows are shuffled."""
+    sizes = matrix.get_group()
+    if not len(sizes):
+        return None
+    ids, by_id = np.unique(matrix.get_uint_info("qid"), return_inverse=True)
+    return by_id if len(ids) < len(sizes) else np.repeat(np.arange(len(sizes)), sizes)
 
 
 def _given_splits(folds: Any) -> list[Split]:

@@ -34,16 +34,24 @@ def checked_evals(evals: Any) -> list[tuple[DMatrix, str]]:
     return pairs
 
 
-def initial_margins(ensemble: Ensemble, shard: Shard, backend: Backend) -> Array:
-    """Float32 [outputs, rows] before any tree: the rows' base margin, or else the intercept."""
-    margins = backend.empty((ensemble.n_outputs, shard.n_rows), np.float32)
+def model_margins(
+    ensemble: Ensemble,
+    shard: Shard,
+    backend: Backend,
+    rounds: int | None = None,
+    out: Array | None = None,
+) -> Array:
+    """Float32 [outputs, rows]: the base margin or else the intercept, plus the first `rounds`."""
+    if out is None:
+        out = backend.empty((ensemble.n_outputs, shard.n_rows), np.float32)
     if shard.targets.base_margin is not None and shard.n_rows:
-        margins[...] = backend.asarray(shard.targets.base_margin).T
-        return margins
-    objective = objective_for(ensemble.objective, ensemble.objective_params)
-    for output, intercept in enumerate(objective.base_margins(ensemble.base_score)):
-        margins[output].fill(intercept)
-    return margins
+        out[...] = backend.asarray(shard.targets.base_margin).T
+    else:
+        objective = objective_for(ensemble.objective, ensemble.objective_params)
+        for output, intercept in enumerate(objective.base_margins(ensemble.base_score)):
+            out[output].fill(intercept)
+    add_tree_margins(ensemble, shard, backend, out, 0, rounds)
+    return out
 
 
 class EvaluationSet:
@@ -57,7 +65,7 @@ class EvaluationSet:
         custom_metric: CustomMetric | None,
         raw: bool,
     ) -> None:
-        """`margins` are those of the same rows, if something else keeps them up to date."""
+        """`margins` are the model's for these rows, if they are known already."""
         self.name = name
         backend = loss.backend
         try:
@@ -68,14 +76,10 @@ class EvaluationSet:
             error.args = (f"in the evaluation set {name!r}, {error}",)
             raise
         self.custom = CustomScorer(custom_metric, matrix, loss, raw) if custom_metric else None
-        if margins is None:
-            margins = initial_margins(ensemble, self.shard, backend)
-            if ensemble.trees:
-                add_tree_margins(ensemble, self.shard, backend, margins)
-        self.margins = margins
+        self.margins = model_margins(ensemble, self.shard, backend) if margins is None else margins
 
 
-def start_scores(sets: Sequence[EvaluationSet]) -> Callable[[], Scores]:
+def queue_scores(sets: Sequence[EvaluationSet]) -> Callable[[], Scores]:
     """Queue the built-in metrics. Custom ones are computed at once, and listed after those."""
     started = [(each.name, each.evaluator.start(each.margins)) for each in sets]
     custom = [

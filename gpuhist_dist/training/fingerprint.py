@@ -31,11 +31,11 @@ def fingerprint(
     callbacks: Sequence[TrainingCallback],
     group: Group,
 ) -> dict[str, str]:
-    """A mark for each part of a run, under the name that a refusal gives it."""
+    """A hash of each input of a run, under the name that an error message gives it."""
     digests: dict[DMatrix, str] = {}
     for matrix in (dtrain, *(matrix for matrix, _ in evals)):
         if matrix not in digests:
-            digests[matrix] = data_digest(matrix._shard, group)
+            digests[matrix] = data_digest(matrix._by_query()._shard, group)
     stoppers = [
         [stop.rounds, stop.metric_name, stop.data_name, stop.maximize, stop.min_delta]
         for stop in callbacks
@@ -55,16 +55,16 @@ def fingerprint(
     }
 
 
-def refuse_other_run(saved: Progress, marks: dict[str, str], rounds: int, place: str) -> None:
+def refuse_other_run(saved: Progress, hashes: dict[str, str], rounds: int, folder: str) -> None:
     theirs = saved.fingerprint
-    if parts := [part for part in marks | theirs if marks.get(part) != theirs.get(part)]:
+    if parts := [part for part in hashes | theirs if hashes.get(part) != theirs.get(part)]:
         fault = f"is from a run that differs in: {', '.join(parts)}"
     elif saved.epochs > rounds:
         fault = f"already has {saved.epochs} rounds, and only {rounds} are asked for"
     else:
         return
     raise StorageError(
-        f"the checkpoint in {place} {fault}. Use another checkpoint_dir, or empty this one"
+        f"the checkpoint in {folder} {fault}. Use another checkpoint_dir, or empty this one"
     )
 
 

@@ -1,25 +1,71 @@
-"""The boosting loop. Every rank runs it; a local run is a group of one."""
+"""The one boosting loop, and a rank's run of it. A local run is a group of one rank."""
 
 import contextlib
+import dataclasses
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gpuhist_dist.backend import Backend, open_backend
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.callback import EarlyStopping, TrainingCallback
+from gpuhist_dist.callback import EarlyStopping, History, TrainingCallback
 from gpuhist_dist.collective.context import RankContext, rank_context
 from gpuhist_dist.collective.group import Group, SingleRank
 from gpuhist_dist.data.limits import warn_of_ids
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.matrix import DMatrix
+from gpuhist_dist.model.tree import Tree
 from gpuhist_dist.params import ParamsLike, checked_count, parse_params
+from gpuhist_dist.training.callback_list import CallbackList, all_callbacks
 from gpuhist_dist.training.continuation import continued, starting_model
-from gpuhist_dist.training.custom import CustomMetric, CustomObjective
+from gpuhist_dist.training.custom import CustomMetric, CustomObjective, refuse_names
+from gpuhist_dist.training.diagnosis import warn_of_failed_fit
 from gpuhist_dist.training.evaluation import checked_evals
 from gpuhist_dist.training.fingerprint import fingerprint, refuse_other_run
-from gpuhist_dist.training.hooks import Hooks, all_callbacks
-from gpuhist_dist.training.progress import Event, Progress, Round, add_scores, differences
-from gpuhist_dist.training.session import Trainer
+from gpuhist_dist.training.learner import ADJUSTABLE, ModelSpec
+from gpuhist_dist.training.progress import Event, Progress, Round, Scores, add_scores, differences
+from gpuhist_dist.training.session import Session
+
+# How many more rounds a GPU is given before the host reads one, so that it does not idle.
+ROUNDS_AHEAD = 1
+
+
+def boost(
+    session: Session,
+    obj: CustomObjective | None,
+    callbacks: CallbackList,
+    history: History,
+    epochs: range,
+    combine: Callable[[list[Scores]], Scores] = operator.itemgetter(0),
+) -> Iterator[tuple[int, list[list[Tree]], Scores, bool]]:
+    """Yield each round's epoch, each model's trees, the scores, and whether a callback stopped.
+
+    `combine` makes the scores that go into `history` from those of the models.
+    """
+    group, learners = session.group, session.learners
+    user_code = bool(obj or learners[0].spec.custom_metric or not callbacks.read_only)
+    # All ranks must choose alike, since the choice orders their collectives.
+    on_gpus = set(group.gather_json(session.backend.name)) == {"cuda"}
+    ahead = ROUNDS_AHEAD if on_gpus and not user_code else 0
+    for epoch in epochs:
+        group.check()
+        if callbacks.before_iteration(epoch, history):
+            break
+        if user_code:
+            session.apply_changes()
+        while len(session.queued) < min(1 + ahead, epochs.stop - epoch):
+            session.queue_round(obj)
+        trees, by_model = session.finish_round()
+        add_scores(history, scores := combine(by_model))
+        with session.timer("callbacks"):
+            stopped = callbacks.after_iteration(epoch, history, last=epoch + 1 == epochs.stop)
+        # Before the round is handed out, so that no checkpoint holds a change that is refused.
+        if user_code and not stopped and epoch + 1 < epochs.stop:
+            session.apply_changes()
+        yield epoch, trees, scores, stopped
+        if stopped:
+            break
+    session.backend.wait(group.check)  # the other ranks may need this one for a queued round
 
 
 def run(
@@ -47,91 +93,90 @@ def run(
     from its `progress`, pass that as `resume` on every rank, beside the first call's arguments.
     Ranks must not share callback objects.
     """
-    group = group or SingleRank()
     if not isinstance(dtrain, DMatrix):
         raise TypeError(f"dtrain must be a gpuhist_dist DMatrix, not {type(dtrain)}")
-    evals = checked_evals(evals)
-    rounds = checked_rounds(num_boost_round)
-    hooks = Hooks(all_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize), group)
-    if not evals and any(isinstance(callback, EarlyStopping) for callback in hooks.callbacks):
+    refuse_names(obj, custom_metric)
+    evals, rounds = checked_evals(evals), checked_rounds(num_boost_round)
+    listed = all_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize)
+    if not evals and any(isinstance(callback, EarlyStopping) for callback in listed):
         raise ParameterError(
             "early stopping needs an evaluation set: in evals, or in fit's eval_set"
         )
     params, start = continued(parse_params(params), starting_model(xgb_model))
-    backend = backend or open_backend(params.device, params.nthread)
+    resumable = bool(group or params.checkpoint_dir)
+    group, backend = group or SingleRank(), backend or open_backend(params.device, params.nthread)
 
-    own = [params.seed, backend.name, dtrain.num_row()]
-    seeds, backends, row_counts = zip(*group.gather_json(own), strict=True)
+    seeds, row_counts = zip(*group.gather_json([params.seed, dtrain.num_row()]), strict=True)
     if group.rank == 0:
         warn_of_ids(dtrain._shard.schema, sum(row_counts))
-    if group.size == 1:  # on a cluster, placing the rows has done this
-        grouped = {matrix: matrix._by_query() for matrix in {dtrain, *dict(evals)}}
-        dtrain, evals = grouped[dtrain], [(grouped[matrix], name) for matrix, name in evals]
     if seeds[0] != params.seed:
         params = params.updated({"seed": seeds[0]})
-    # A GPU would idle while the host reads a round, so the next is queued first where nothing
-    # can alter it. All ranks must choose alike, since the choice orders their collectives.
-    ahead = set(backends) == {"cuda"} and hooks.only_look and not (obj or custom_metric)
 
     lines: list[str] = []
-    with backend, _seated(RankContext(group.rank, group.size, lines.append)):
-        marks = {}
+    with backend, _as_rank(RankContext(group.rank, group.size, lines.append)):
+        hashes = {}
         if params.checkpoint_dir:
             functions = [obj, custom_metric]
-            marks = fingerprint(params, dtrain, evals, start, functions, hooks.callbacks, group)
+            hashes = fingerprint(params, dtrain, evals, start, functions, listed, group)
             if resume:
-                refuse_other_run(resume, marks, rounds, params.checkpoint_dir)
+                refuse_other_run(resume, hashes, rounds, params.checkpoint_dir)
         progress = resume.copy() if resume else None
         ensemble = progress.ensemble if progress else start
-        trainer = Trainer(params, dtrain, backend, group, evals, ensemble, obj, custom_metric)
-        with contextlib.closing(trainer):
-            progress = progress or Progress(trainer.booster._ensemble, params, fingerprint=marks)
+        spec = ModelSpec(params, dtrain, evals, ensemble, bool(obj), custom_metric, bool(obj))
+        with Session([spec], backend, group, resumable) as session:
+            (learner,) = session.learners
+            progress = progress or Progress(learner.booster._ensemble, params, fingerprint=hashes)
             progress.params = params
-            emit(progress.copy())
-            booster = _boost(trainer, hooks, progress, rounds, ahead, lines, emit)
+            booster = _train(session, obj, listed, progress, rounds, lines, emit)
             if params.verbosity >= 2:
-                lines += trainer.report()
+                lines += session.timer.report(learner.report())
+            warn_of_failed_fit(session, start.n_rounds if start else 0)
     for line in lines:
         emit(line)
     return booster
 
 
-def _boost(
-    trainer: Trainer,
-    hooks: Hooks,
+def _train(
+    session: Session,
+    obj: CustomObjective | None,
+    listed: list[TrainingCallback],
     progress: Progress,
     rounds: int,
-    ahead: bool,
     lines: list[str],
     emit: Callable[[Event], None],
 ) -> Booster:
-    booster, history, changes = trainer.booster, progress.history, progress.changes
+    """Go on from `progress`, and emit all that is needed to do so again after any round."""
+    (learner,) = session.learners
+    booster, history, changes = learner.booster, progress.history, progress.changes
     booster._history = history
-    hooks.before_training(booster)
+    emit(progress.copy())
+    callbacks, attributes = CallbackList(listed, booster, session.group), booster.attributes()
+    callbacks.before_training()
+    if progress.epochs:  # what callbacks set in later rounds overrides `before_training`
+        booster._ensemble.attributes |= attributes
     if changes:
         booster.set_param(changes)
-    known = booster._params if changes else progress.params
-    queued = None
-    for epoch in range(progress.epochs, 0 if progress.stopped else rounds):
-        trainer.group.check()
-        if hooks.stop_before(booster, epoch, history):
-            break
-        current = queued or trainer.queue_round()
-        queued = trainer.queue_round() if ahead and epoch + 1 < rounds else None
-        trees, outputs, scores = trainer.finish_round(current)
-        add_scores(history, scores)
-        with trainer.clock("callbacks"):
-            stopped = hooks.stop_after(booster, epoch, history)
-        if booster._params is not known:
-            known = booster._params
-            changes = differences(progress.params, known)
-        attributes = dict(booster._ensemble.attributes)
-        emit(Round(epoch, trees, outputs, scores, lines.copy(), attributes, changes, stopped))
+    callbacks.compare_params()
+
+    def record_changes(changes: dict[str, Any]) -> dict[str, Any]:
+        names = (changes.keys() | differences(progress.params, booster._params)) & ADJUSTABLE
+        return {name: getattr(booster._params, name) for name in sorted(names)}
+
+    recorded, changes = booster._params, record_changes(changes)
+    finished = progress.stopped and (callbacks.stopped_early(history) or progress.same_call)
+    epochs = range(progress.epochs, 0 if finished else rounds)
+    for epoch, (trees,), scores, stopped in boost(session, obj, callbacks, history, epochs):
+        if booster._params is not recorded:
+            recorded, changes = booster._params, record_changes(changes)
+        state = lines.copy(), booster.attributes(), changes, stopped
+        emit(Round(epoch, trees, learner.outputs, scores, *state))
         lines.clear()
-        if stopped:
-            break
-    trainer.settle()
-    booster = hooks.after_training(booster)
+        if booster._ensemble is not progress.ensemble and not session.resumable:
+            # The model was replaced, so the rounds emitted so far no longer add up to it.
+            progress.ensemble = booster._ensemble
+            emit(dataclasses.replace(progress.copy(), epochs=epoch + 1, changes=changes))
+    learner.data_changed(session.resumable)  # a worker keeps its matrices for the next fit
+    booster = callbacks.after_training()
     booster._history = history
     return booster
 
@@ -141,8 +186,8 @@ def checked_rounds(num_boost_round: Any) -> int:
 
 
 @contextlib.contextmanager
-def _seated(place: RankContext) -> Iterator[None]:
-    token = rank_context.set(place)
+def _as_rank(context: RankContext) -> Iterator[None]:
+    token = rank_context.set(context)
     try:
         yield
     finally:

@@ -21,7 +21,7 @@ class Round(NamedTuple):
     scores: Scores
     lines: list[str]  # to print
     attributes: dict[str, str]  # all of the model's
-    changes: dict[str, Any]  # all the parameters that callbacks have set so far
+    changes: dict[str, Any]  # the present value of each parameter that a callback ever changed
     stopped: bool  # a callback made this round the last
 
 
@@ -35,7 +35,10 @@ class Progress:
     history: History = field(default_factory=dict)
     changes: dict[str, Any] = field(default_factory=dict)
     stopped: bool = False
-    # What the run was made from, part by part; worked out only for checkpoints.
+    # False if read from a checkpoint. A callback's stop holds when Dask restarts the ranks, but
+    # only early stopping holds when the user calls `train` again.
+    same_call: bool = False
+    # A hash of each of the run's inputs; computed only for checkpoints.
     fingerprint: dict[str, str] = field(default_factory=dict)
 
     def copy(self) -> "Progress":
@@ -51,7 +54,7 @@ class Progress:
         add_scores(self.history, finished.scores)
         self.epochs = finished.epoch + 1
         self.changes = finished.changes
-        self.stopped = finished.stopped
+        self.stopped, self.same_call = finished.stopped, True
 
     def booster(self) -> Booster:
         booster = Booster._wrap(self.ensemble, self.params.updated(self.changes))

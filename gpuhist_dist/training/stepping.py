@@ -1,4 +1,4 @@
-"""Training and scoring a round at a time, for `Booster.update`, `boost` and `eval_set`."""
+"""`Booster.update`, `boost` and `eval_set`: one step of a session at a time."""
 
 import threading
 import weakref
@@ -12,29 +12,16 @@ from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.params import Params, ParamsLike, parse_params
-from gpuhist_dist.training.custom import CustomMetric, CustomObjective
-from gpuhist_dist.training.evaluation import EvaluationSet, checked_evals, start_scores
+from gpuhist_dist.training.continuation import new_ensemble
+from gpuhist_dist.training.custom import CustomMetric, CustomObjective, refuse_names
+from gpuhist_dist.training.evaluation import checked_evals
+from gpuhist_dist.training.learner import ADJUSTABLE, ModelSpec
 from gpuhist_dist.training.progress import Scores, differences
-from gpuhist_dist.training.session import ADJUSTABLE, Trainer, new_ensemble
+from gpuhist_dist.training.session import Session
 
-
-class Stepper:
-    """Keeps a booster's margins and grower from one call of `update` to the next."""
-
-    def __init__(self, booster: Booster, dtrain: DMatrix, custom: bool) -> None:
-        params = _params_of(booster)
-        holder: list[Any] = [None]  # the trainer must not refer back to the stepper
-        self.objective = holder
-        obj = (lambda margins, matrix: holder[0](margins, matrix)) if custom else None
-        # A built-in objective estimates the intercept in its first round, as it does in `train`.
-        model = _model(booster) if custom or booster.num_boosted_rounds() else None
-        with open_backend(params.device, params.nthread) as backend:
-            self.trainer = Trainer(params, dtrain, backend, SingleRank(), (), model, obj)
-        weakref.finalize(self, self.trainer.close)
-        self.made_for: tuple[Any, ...] = ()
-
-
-_steppers: weakref.WeakKeyDictionary[Booster, Stepper] = weakref.WeakKeyDictionary()
+# Each booster's session, kept between calls of `update`, and what it was made for. The session
+# has a Booster of its own, since a reference to the key would keep both alive for ever.
+_sessions: weakref.WeakKeyDictionary[Booster, tuple[Session, Any]] = weakref.WeakKeyDictionary()
 
 
 def blank_model(params: Params, matrix: DMatrix) -> Ensemble:
@@ -44,36 +31,35 @@ def blank_model(params: Params, matrix: DMatrix) -> Ensemble:
         return new_ensemble(matrix._shard, loss)
 
 
-def update(booster: Booster, dtrain: DMatrix, objective: CustomObjective | None) -> None:
+def update(
+    booster: Booster, dtrain: DMatrix, obj: CustomObjective | None, keep_row_order: bool = False
+) -> None:
     if not isinstance(dtrain, DMatrix):
         raise TypeError(f"dtrain must be a gpuhist_dist DMatrix, not {type(dtrain)}")
+    refuse_names(obj, None)
+    params, usage = _params_of(booster), (dtrain, not obj, keep_row_order, threading.get_ident())
     # Taken out meanwhile, so that a round that fails leaves no half-updated margins behind.
-    stepper, params = _steppers.pop(booster, None), _params_of(booster)
+    session, made_for = _sessions.pop(booster, (None, None))
     if (
-        stepper is None
-        or stepper.made_for != _situation(booster, dtrain, objective)
-        or differences(stepper.trainer.booster._params, params).keys() - ADJUSTABLE
+        session is None
+        or made_for != (booster._ensemble, usage)
+        or differences(session.learners[0].spec.params, params).keys() - ADJUSTABLE
     ):
-        stepper = Stepper(booster, dtrain, objective is not None)
-    trainer = stepper.trainer
-    stepper.objective[0], trainer.booster._params = objective, params
-    with trainer.backend:
-        trainer.finish_round(trainer.queue_round())
-    grown = trainer.booster._ensemble
-    grown.attributes, booster._ensemble = booster._ensemble.attributes, grown
-    stepper.made_for = _situation(booster, dtrain, objective)
-    _steppers[booster] = stepper
-
-
-def _situation(booster: Booster, dtrain: DMatrix, objective: Any) -> tuple[Any, ...]:
-    """All that the kept margins depend on. The trainer keeps these objects, and so their ids."""
-    ensemble, shard = _model(booster), dtrain._shard
-    rows = (dtrain, id(shard.targets), shard.schema, shard.feature_weights)
-    return (*rows, ensemble, ensemble and ensemble.n_rounds, not objective, threading.get_ident())
-
-
-def _model(booster: Booster) -> Ensemble | None:
-    return booster._ensemble if booster.num_features() else None
+        # A built-in objective estimates the intercept in its first round, as it does in `train`.
+        has_intercept = booster.num_boosted_rounds() or (obj and booster.num_features())
+        ensemble = booster._ensemble if has_intercept else None
+        spec = ModelSpec(params, dtrain, (), ensemble, bool(obj), keep_row_order=keep_row_order)
+        with open_backend(params.device, params.nthread) as backend:
+            session = Session([spec], backend, SingleRank())
+        weakref.finalize(session, session.learners[0].close)
+    own = session.learners[0].booster
+    own._params = params
+    with session.backend:
+        session.apply_changes()
+        session.queue_round(obj)
+        session.finish_round()
+    own._ensemble.attributes, booster._ensemble = booster._ensemble.attributes, own._ensemble
+    _sessions[booster] = session, (booster._ensemble, usage)
 
 
 def _params_of(booster: Booster) -> Params:
@@ -96,10 +82,10 @@ def score_model(
     raw: bool = False,
 ) -> Scores:
     """With no model, the rows are scored by their base margins."""
-    params, sets = parse_params(params), []
+    params, evals = parse_params(params), checked_evals(evals)
+    if not evals:
+        return []
+    spec = ModelSpec(params, None, evals, ensemble, custom_metric=custom_metric, raw_metric=raw)
     with open_backend(params.device, params.nthread) as backend:
-        for matrix, name in checked_evals(evals):
-            loss = objectives.bind(params, matrix._shard, backend, SingleRank(), custom=True)
-            model = ensemble or new_ensemble(matrix._shard, loss)
-            sets.append(EvaluationSet(matrix, name, model, loss, None, custom_metric, raw))
-        return start_scores(sets)()
+        (read_scores,) = Session([spec], backend, SingleRank()).queue_scores()
+        return read_scores()

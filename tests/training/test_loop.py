@@ -8,7 +8,7 @@ import pytest
 import gpuhist_dist as gh
 from gpuhist_dist.callback import LearningRateScheduler, TrainingCallback
 from gpuhist_dist.params import parse_params
-from gpuhist_dist.training import session
+from gpuhist_dist.training import learner, session
 from gpuhist_dist.training.journal import Journal
 from gpuhist_dist.training.loop import run
 from gpuhist_dist.training.progress import Round
@@ -71,7 +71,7 @@ def test_scores_are_those_of_the_models_predictions():
 
 
 def test_training_set_is_followed_once_when_it_is_evaluated(monkeypatch):
-    followed, make_grower = [], session.make_grower
+    followed, make_grower = [], learner.make_grower
 
     def watched(*arguments):
         grower = make_grower(*arguments)
@@ -79,7 +79,7 @@ def test_training_set_is_followed_once_when_it_is_evaluated(monkeypatch):
         grower.margin_updater = lambda shard: followed.append(shard) or follow(shard)
         return grower
 
-    monkeypatch.setattr(session, "make_grower", watched)
+    monkeypatch.setattr(learner, "make_grower", watched)
     dtrain = gh.DMatrix(*DATA)
     history = run(SAMPLED, dtrain, 3, evals=[(dtrain, "one"), (dtrain, "two")])._history
     assert followed == [dtrain._shard]
@@ -91,9 +91,9 @@ def test_gpu_queues_one_round_ahead_and_gives_the_cpus_result(gpu, monkeypatch):
     expected = train(params, 30, evals=valid(), early_stopping_rounds=1)
     steps = []
     for name in ("queue_round", "finish_round"):
-        method = getattr(session.Trainer, name)
+        method = getattr(session.Session, name)
         monkeypatch.setattr(
-            session.Trainer, name, lambda *a, m=method: steps.append(m.__name__[0]) or m(*a)
+            session.Session, name, lambda *a, m=method: steps.append(m.__name__[0]) or m(*a)
         )
     options = {"evals": valid(), "early_stopping_rounds": 1, "backend": gpu}
     booster = run(params, gh.DMatrix(*DATA), 30, **options)
@@ -129,7 +129,7 @@ def test_a_rank_with_no_rows_takes_part():
 def test_debug_synchronize_names_the_rank_and_node(monkeypatch):
     params = SAMPLED | {"debug_synchronize": True}
     assert raw(sharded(3, params, DATA, 3)[2]) == raw(train(rounds=3))
-    make_grower = session.make_grower
+    make_grower = learner.make_grower
 
     def faulty(params, shard, backend, group, gradients):
         grower = make_grower(params, shard, backend, group, gradients)
@@ -147,7 +147,7 @@ def test_debug_synchronize_names_the_rank_and_node(monkeypatch):
         grower.take_tree = take_altered
         return grower
 
-    monkeypatch.setattr(session, "make_grower", faulty)
+    monkeypatch.setattr(learner, "make_grower", faulty)
     with pytest.raises(gh.SynchronizationError, match=r"rank 2 .* in tree 1 at node 4:"):
         sharded(3, params, DATA, 3)
 

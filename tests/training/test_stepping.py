@@ -13,8 +13,8 @@ DATA = regression()
 def test_a_loop_of_updates_is_train(device, monkeypatch):
     params = SAMPLED | {"objective": "multi:softprob", "num_class": 3, "device": device}
     dtrain, rates = gh.DMatrix(*classes(3)), [0.1, 0.6, 0.2]
-    made, make = [], stepping.Trainer
-    monkeypatch.setattr(stepping, "Trainer", lambda *given: made.append(1) or make(*given))
+    made, make = [], stepping.Session
+    monkeypatch.setattr(stepping, "Session", lambda *given: made.append(1) or make(*given))
     booster = gh.Booster(params, [dtrain])
     for number, rate in enumerate(rates):
         booster.update(dtrain, number)

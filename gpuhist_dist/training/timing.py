@@ -10,20 +10,20 @@ from typing import Any
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.collective.group import Group
 
-IDLE = contextlib.nullcontext()
+UNTIMED = contextlib.nullcontext()
 MIB = 2**20
 
 
-class Clock:
-    """`with clock("phase"):` times the work queued inside. That takes a wait, so it can be off."""
+class PhaseTimer:
+    """`with timer("phase"):` waits for the work queued inside and times it, if `enabled`."""
 
-    def __init__(self, backend: Backend, group: Group, running: bool) -> None:
-        self._backend, self._group, self._running = backend, group, running
+    def __init__(self, backend: Backend, group: Group, enabled: bool) -> None:
+        self._backend, self._group, self._enabled = backend, group, enabled
         self._seconds: dict[str, float] = collections.defaultdict(float)
-        self._free_at_start = self._least_free = backend.free_bytes() if running else 0
+        self._free_at_start = self._min_free = backend.free_bytes() if enabled else 0
 
     def __call__(self, phase: str) -> contextlib.AbstractContextManager[None]:
-        return self._timed(phase) if self._running else IDLE
+        return self._timed(phase) if self._enabled else UNTIMED
 
     @contextlib.contextmanager
     def _timed(self, phase: str) -> Iterator[None]:
@@ -33,7 +33,7 @@ class Clock:
         first = phase not in self._seconds
         self._seconds[phase] += time.perf_counter() - began
         if first:  # later rounds allocate nothing new
-            self._least_free = min(self._least_free, self._backend.free_bytes())
+            self._min_free = min(self._min_free, self._backend.free_bytes())
 
     def report(self, figures: Mapping[str, Any]) -> list[str]:
         """Lines about this rank, ending with the grower's own figures."""
@@ -41,7 +41,7 @@ class Clock:
         rows = {f"time in {phase}": f"{took:.3f} s" for phase, took in self._seconds.items()}
         rows["peak host memory of the process"] = f"{resident / MIB:,.0f} MiB"
         if self._backend.name == "cuda":
-            taken = self._free_at_start - self._least_free
+            taken = self._free_at_start - self._min_free
             rows["peak GPU memory between phases"] = f"{taken / MIB:,.0f} MiB"
         for name, value in figures.items():
             rows[name.replace("_", " ")] = f"{value:,}" if isinstance(value, int) else str(value)

@@ -1,0 +1,67 @@
+"""A shard's batches in a temporary file, for rows that are read often and need not fit memory."""
+
+import mmap
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from gpuhist_dist.backend import Array, to_host
+from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
+from gpuhist_dist.errors import StorageError
+
+ALIGNMENT = 8
+
+
+def cache_on_disk(shard: Shard) -> Callable[[], Iterator[Batch]]:
+    """Read the shard once, and return a replacement for its `batches`.
+
+    The file has no name, so it goes away with its mapping, however the process ends.
+    """
+    with _temporary_file(shard.page_folder) as file:
+        stored = [[_append(file, array) for array in _arrays(batch)] for batch in shard.batches()]
+        _append(file, np.zeros(1, np.uint8))  # an empty file cannot be mapped
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def batches() -> Iterator[Batch]:
+        for locations in stored:
+            arrays = [np.ndarray(shape, dtype, mapped, start) for shape, dtype, start in locations]
+            if len(arrays) == 1:
+                yield arrays[0]
+            else:
+                yield SparseBatch(arrays[0], arrays[1], arrays[2], shard.schema.n_features)
+
+    return batches
+
+
+def _arrays(batch: Batch) -> list[Array]:
+    if isinstance(batch, SparseBatch):
+        return [batch.row_start, batch.features, batch.values]
+    return [batch]
+
+
+def _temporary_file(folder: str | None) -> IO[bytes]:
+    try:
+        return tempfile.TemporaryFile(dir=folder)
+    except OSError as error:
+        raise _cannot_write(error) from error
+
+
+def _append(file: IO[bytes], array: Array) -> tuple[Any, Any, int]:
+    """Returns the array's shape, type and position in the file."""
+    host, start = np.ascontiguousarray(to_host(array)), file.tell()
+    try:
+        file.write(host.data)
+        file.write(bytes(-host.nbytes % ALIGNMENT))
+        file.flush()
+    except OSError as error:
+        raise _cannot_write(error) from error
+    return host.shape, host.dtype, start
+
+
+def _cannot_write(error: OSError) -> StorageError:
+    return StorageError(
+        f"cannot keep the iterator's rows on disk: {error}; "
+        "give it a cache_prefix in a folder with room, or set TMPDIR"
+    )

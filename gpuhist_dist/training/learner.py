@@ -1,0 +1,252 @@
+"""One model in training, on one rank: its margins, gradients, grower and evaluation sets."""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuhist_dist import metrics, objectives
+from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.booster import Booster
+from gpuhist_dist.collective.group import Group
+from gpuhist_dist.data.convert.conform import add_new_categories, conform
+from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.errors import DataError, ParameterError
+from gpuhist_dist.matrix import DMatrix
+from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.model.tree import Tree
+from gpuhist_dist.params import Params
+from gpuhist_dist.predict.margins import add_tree_margins
+from gpuhist_dist.training.continuation import new_ensemble, set_objective
+from gpuhist_dist.training.custom import CustomMetric, CustomObjective, call_objective
+from gpuhist_dist.training.evaluation import EvaluationSet, model_margins
+from gpuhist_dist.training.progress import differences
+from gpuhist_dist.training.synchronize import compare_trees
+from gpuhist_dist.training.timing import PhaseTimer
+from gpuhist_dist.tree.factory import make_grower
+from gpuhist_dist.tree.grower import Grower
+from gpuhist_dist.tree.margin_updaters import MarginUpdater
+
+# The parameters that may change between rounds.
+READ_FOR_EACH_TREE = {
+    "eta", "gamma", "reg_lambda", "reg_alpha", "min_child_weight", "max_delta_step",
+}  # fmt: skip
+NEED_A_NEW_GROWER = {
+    "max_depth", "max_leaves", "grow_policy", "subsample", "sampling_method",
+    "colsample_bytree", "colsample_bylevel", "colsample_bynode", "monotone_constraints",
+    "interaction_constraints", "max_cat_to_onehot", "max_cat_threshold",
+}  # fmt: skip
+ADJUSTABLE = READ_FOR_EACH_TREE | NEED_A_NEW_GROWER
+ON_RESUME = "on Dask or with checkpoint_dir, since a resumed run would lose the change"
+
+
+class ModelSpec(NamedTuple):
+    """One model of a session, and its data."""
+
+    params: Params
+    dtrain: DMatrix | None  # None if the model is only to be scored
+    evals: Sequence[tuple[DMatrix, str]] = ()
+    ensemble: Ensemble | None = None  # to add to; None starts from an estimated intercept
+    custom_objective: bool = False
+    custom_metric: CustomMetric | None = None
+    raw_metric: bool = False  # whether the custom metric gets margins rather than predictions
+    keep_row_order: bool = False  # for gradients that come in the caller's order
+
+
+class Learner:
+    """Only a Session calls this, inside `with backend:`, and alike on all ranks."""
+
+    _grower: Grower | None = None
+
+    def __init__(self, spec: ModelSpec, backend: Backend, group: Group, timer: PhaseTimer) -> None:
+        metrics.names_for(spec.params)  # a misspelt metric is an error even with nothing to score
+        self.spec, self._backend, self._group, self._timer = spec, backend, group, timer
+        self._params = spec.params
+        self._prepare(spec.ensemble, {})
+        self.booster = Booster._wrap(self.ensemble, spec.params)
+
+    def _prepare(self, ensemble: Ensemble | None, known_margins: dict[Shard, Array]) -> None:
+        spec, params, backend = self.spec, self._params, self._backend
+        given = [spec.dtrain] if spec.dtrain else []
+        given += [matrix for matrix, _ in spec.evals]
+        # By shard, so that rows which go by several names are prepared and updated once.
+        matrices = {matrix._shard: matrix for matrix in given}
+        with self._timer("set-up"):
+            for key, matrix in matrices.items():
+                binned_once = matrix is spec.dtrain and params.tree_method in ("auto", "hist")
+                if spec.dtrain and not binned_once:
+                    matrix._cache_batches()
+                matrices[key] = matrix if spec.keep_row_order else matrix._by_query()
+            first = given[0]._shard
+            self._dtrain = matrices[first]
+            shard = self._dtrain._shard
+            if ensemble and spec.dtrain:
+                add_new_categories(ensemble, shard)
+                shard = conform(shard, ensemble.schema)
+            custom = spec.custom_objective or not spec.dtrain
+            self.loss = objectives.bind(params, shard, backend, self._group, custom=custom)
+            self.ensemble = ensemble = ensemble or new_ensemble(shard, self.loss)
+            self._rounds_added = self._next_round = ensemble.n_rounds
+            self._next_tree = len(ensemble.trees)
+
+            self._rows: dict[Shard, tuple[Shard, Array]] = {}  # in the model's schema; margins
+            if spec.dtrain:
+                self._prepare_training(shard, known_margins.get(first))
+                self._rows[first] = self.shard, self.margins
+            self.sets = []
+            for matrix, name in spec.evals:
+                key = matrix._shard
+                margins = self._rows[key][1] if key in self._rows else known_margins.get(key)
+                scoring = self.loss, margins, spec.custom_metric, spec.raw_metric
+                self.sets.append(each := EvaluationSet(matrices[key], name, ensemble, *scoring))
+                self._rows.setdefault(key, (each.shard, each.margins))
+
+        self._given = _Snapshot(matrices)
+        copies = [*matrices.values(), *(each.custom._matrix for each in self.sets if each.custom)]
+        self._copies = _Snapshot({copy._shard for copy in copies} - matrices.keys())
+        if spec.dtrain:
+            with self._timer("binning"):
+                self._make_grower()
+
+    def _prepare_training(self, shard: Shard, margins: Array | None) -> None:
+        ensemble, loss, backend = self.ensemble, self.loss, self._backend
+        set_objective(ensemble, loss)
+        self.outputs = np.repeat(range(loss.n_outputs), self._params.num_parallel_tree).tolist()
+        self.gradients = backend.empty((loss.n_outputs, shard.n_rows, 2), np.float32)
+        if loss.has_memory:
+            margins = model_margins(ensemble, shard, backend, rounds=0)
+            for number in range(ensemble.n_rounds):
+                loss.gradients(margins, self.gradients, number)
+                add_tree_margins(ensemble, shard, backend, margins, number, number + 1)
+        self.shard = shard
+        self.margins = model_margins(ensemble, shard, backend) if margins is None else margins
+
+    def _make_grower(self) -> None:
+        grower = make_grower(self._params, self.shard, self._backend, self._group, self.gradients)
+        self._grower = grower
+        # Each output's margins are sliced once, since slicing a device array takes microseconds.
+        self._updaters: list[tuple[MarginUpdater, list[Array]]] = []
+        for shard, margins in self._rows.values():
+            try:
+                self._updaters.append((grower.margin_updater(shard), list(margins)))
+            except DataError as error:
+                self.close()
+                name = next(each.name for each in self.sets if each.shard is shard)
+                raise DataError(f"in the evaluation set {name!r}, {error}") from None
+
+    def queue_gradients(self, obj: CustomObjective | None) -> None:
+        if obj:
+            call_objective(obj, self._dtrain, self.margins, self.gradients, self.loss)
+        else:
+            self.loss.gradients(self.margins, self.gradients, self._next_round)
+        self._next_round += 1
+
+    def queue_tree(self, output: int) -> Callable[[], Tree]:
+        """Grow a tree and add it to all margins. The function returned waits for the tree."""
+        grower, params = self._grower, self._params
+        assert grower
+        with self._timer("growing trees"):
+            grower.grow(output, self._next_tree, params)
+            self.loss.refit_leaves(grower, self._updaters[0][0], self.margins, output, params)
+            read_tree = grower.take_tree()
+        with self._timer("updating margins"):
+            for updater, by_output in self._updaters:
+                updater.add_leaf_values(by_output[output])
+        self._next_tree += 1
+        return read_tree
+
+    def add_round(self, trees: list[Tree]) -> None:
+        ensemble = self.booster._ensemble
+        if self._params.debug_synchronize and self._group.size > 1:
+            compare_trees(self._group, trees, len(ensemble.trees))
+        ensemble.add_round(trees, self.outputs)
+        self._rounds_added += 1
+
+    def apply_changes(self, resumable: bool) -> None:
+        """Catch up with what user code did to the parameters, the model and the matrices.
+
+        The next round is then the one that `train` would add with this model as `xgb_model`.
+        """
+        params, ensemble = self.booster._params, self.booster._ensemble
+        changed = set() if params is self._params else differences(self._params, params).keys()
+        if fixed := changed - ADJUSTABLE:
+            raise ParameterError(
+                f"{min(fixed)} cannot change during training; train again with xgb_model instead"
+            )
+        new_data = self.data_changed(resumable)
+        new_model = ensemble.n_rounds != self._rounds_added or (
+            ensemble is not self.ensemble and not _same_trees(ensemble, self.ensemble)
+        )
+        if new_model and resumable:
+            raise ParameterError(
+                f"the model cannot be replaced during training {ON_RESUME}; pass it as xgb_model"
+            )
+        self._params, self.ensemble = params, ensemble
+        new_loss = not changed.isdisjoint(self.loss.objective.params)  # Poisson's max_delta_step
+        if new_data or new_model or new_loss:
+            self._backend.wait(self._group.check)
+            self.close()
+            if new_model:
+                self._prepare(ensemble.copy(), {})
+            elif self.spec.ensemble is None and not ensemble.n_rounds:
+                self._prepare(None, {})  # the intercept follows the new labels too
+            else:
+                valid = self._given.with_same_margins()
+                self._prepare(ensemble, {key: self._rows[key][1] for key in valid})
+            self.ensemble.attributes, self.booster._ensemble = ensemble.attributes, self.ensemble
+        elif changed - READ_FOR_EACH_TREE:
+            self._backend.wait(self._group.check)
+            self.close()
+            self._make_grower()
+
+    def data_changed(self, resumable: bool) -> bool:
+        changed = self._given.changed()
+        if resumable and (changed or self._copies.changed()):
+            raise DataError(f"a matrix cannot be changed during training {ON_RESUME}")
+        if self._copies.changed():
+            raise DataError(
+                "a custom objective or metric changed its matrix, which is a copy with each "
+                "query's rows made adjacent; change your own matrix, or sort its rows by qid"
+            )
+        return changed
+
+    def report(self) -> dict[str, int | str]:
+        return self._grower.report() if self._grower else {}
+
+    def close(self) -> None:
+        if self._grower:
+            self._grower.close()
+        self._grower, self._updaters = None, []
+
+
+class _Snapshot:
+    """Tells whether a setter of some matrices was called. Setters replace, and never mutate."""
+
+    _fields = operator.attrgetter("targets", "schema", "feature_weights")
+
+    def __init__(self, shards: Iterable[Shard]) -> None:
+        self._before: dict[Shard, Any] = {shard: self._fields(shard) for shard in shards}
+
+    def changed(self) -> bool:
+        return any(
+            any(map(operator.is_not, self._fields(shard), before))
+            for shard, before in self._before.items()
+        )
+
+    def with_same_margins(self) -> list[Shard]:
+        return [
+            shard
+            for shard, (targets, schema, _) in self._before.items()
+            if shard.schema is schema
+            and shard.targets.base_margin is targets.base_margin
+            and shard.targets.qid is targets.qid
+        ]
+
+
+def _same_trees(one: Ensemble, other: Ensemble) -> bool:
+    """True of a model that was only copied, or saved and loaded."""
+    return (one.base_score, one.tree_outputs) == (other.base_score, other.tree_outputs) and all(
+        a is b or (np.array_equal(a.value, b.value) and np.array_equal(a.feature, b.feature))
+        for a, b in zip(one.trees, other.trees, strict=True)
+    )
