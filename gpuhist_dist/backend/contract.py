@@ -1,6 +1,7 @@
 """The arguments of every kernel. mypy checks both back ends and all callers against this.
 
 A kernel is queued on the back end's stream, and writes its results into arrays that it is given.
+`gpairs` is float32 [rows, 2]: gradients and hessians. records.py defines the words of a tree.
 """
 
 from collections.abc import Sequence
@@ -19,6 +20,15 @@ from gpuhist_dist.backend.records import (
     SortedColumns,
     TreeState,
 )
+
+
+class Candidates(NamedTuple):
+    """The best split of each column for each item, or of each chunk for the exact method."""
+
+    splits: Array  # [item][per_item]
+    per_item: int
+    sorted_keys: Array  # [item][keys_per_item]: sorted categories, into which a split may point
+    keys_per_item: int
 
 
 class WideGroups(NamedTuple):
@@ -45,24 +55,28 @@ class Kernels(Protocol):
     # common/exact_sum.cu
 
     def exact_sum(self, terms: Array, weights: Array | None, total: Array) -> None:
-        """Add the terms, times their weights in float32, to the int64 words of
-        collective/sums.py."""
+        """Add the terms, times their weights in float32, to the limbs of collective/sums.py."""
 
     # binning/ellpack.cu
 
     def fill_dense(
         self, rows: RawRows, edges: Edges, feature_at: Array, page: Page, first_row: int
-    ) -> None: ...
+    ) -> None:
+        """Write the rows' bins from `first_row` on. Column c of the page is `feature_at[c]`."""
 
     def fill_sparse(
         self, rows: RawRows, edges: Edges, page: Page, first_row: int, first_value: int
-    ) -> None: ...
+    ) -> None:
+        """Write CSR rows' bins, from the page's row `first_row` and entry `first_value` on."""
 
-    def copy_by_column(self, page: Page) -> None: ...
+    def copy_by_column(self, page: Page) -> None:
+        """Fill `page.by_column` from `page.narrow`."""
 
-    def pack_lanes(self, page: Page, columns: Array, packed: Page) -> None: ...
+    def pack_lanes(self, page: Page, columns: Array, packed: Page) -> None:
+        """Copy lane `columns[i].source` of `page` to lane i of `packed`."""
 
-    def decode_page(self, page: Page, edges: Edges, first: int, values: Array) -> None: ...
+    def decode_page(self, page: Page, edges: Edges, first: int, values: Array) -> None:
+        """Fill `values` with each bin's lowest value, from cell or sparse entry `first` on."""
 
     # binning/sketch.cu
 
@@ -74,7 +88,8 @@ class Kernels(Protocol):
         weight_scale: float,
         categorical: Array,
         totals: Array,
-    ) -> None: ...
+    ) -> None:
+        """Update int64 totals[count | weight | highest code | first bad row][feature]."""
 
     def sample_values(
         self,
@@ -88,7 +103,8 @@ class Kernels(Protocol):
         keys: Array,
         key_rows: Array | None,
         count: Array,
-    ) -> None: ...
+    ) -> None:
+        """Append sampled values' keys (see sketch.cu) and rows. `count` may exceed `keys`."""
 
     def find_unseen_values(
         self,
@@ -98,7 +114,8 @@ class Kernels(Protocol):
         checked: Array,
         keys: Array,
         count: Array,
-    ) -> None: ...
+    ) -> None:
+        """Likewise append every value of a `checked` feature that is not one of its edges."""
 
     def choose_edges(
         self,
@@ -108,33 +125,29 @@ class Kernels(Protocol):
         max_bins: int,
         edges: Edges,
         all_distinct_fit: Array,
-    ) -> None: ...
+    ) -> None:
+        """From sorted keys, write these features' edges, and whether each value got its own."""
 
     # tree/expand.cu
 
     def select_best_splits(
-        self,
-        tree: TreeState,
-        candidates: Array,
-        n_candidates: int,
-        sorted_keys: Array,
-        keys_per_item: int,
-        best_splits: BestSplits,
-    ) -> None: ...
+        self, tree: TreeState, candidates: Candidates, best_splits: BestSplits
+    ) -> None:
+        """Write each item's best candidate at this rank's index, and zeros at the others."""
 
-    def expand_depthwise(
-        self, tree: TreeState, best_splits: BestSplits, max_builds: int
-    ) -> None: ...
+    def expand_depthwise(self, tree: TreeState, best_splits: BestSplits, max_builds: int) -> None:
+        """Store the best splits, split nodes in order, and write the next step's lists."""
 
-    def expand_leafwise(
-        self, tree: TreeState, best_splits: BestSplits, max_builds: int
-    ) -> None: ...
+    def expand_leafwise(self, tree: TreeState, best_splits: BestSplits, max_builds: int) -> None:
+        """Likewise by highest gain. The next step gets at most `max_builds` builds."""
 
-    def finish_tree(self, tree: TreeState) -> None: ...
+    def finish_tree(self, tree: TreeState) -> None:
+        """Prune, and convert the nodes' gain, cover, weight and value to real units."""
 
     # tree/histogram.cu
 
-    def group_wide_columns(self, bins: Sequence[int]) -> WideGroups: ...
+    def group_wide_columns(self, bins: Sequence[int]) -> WideGroups:
+        """On the host: group consecutive wide columns whose bins fit shared memory together."""
 
     def build_histograms(
         self,
@@ -144,45 +157,57 @@ class Kernels(Protocol):
         gpairs: Array,
         hist: Histograms,
         wide: WideGroups,
-    ) -> None: ...
+    ) -> None:
+        """Add the page's rows of one stage of `tree.builds` to `hist.built`."""
 
     # tree/partition.cu
 
     def partition_rows(
         self, tree: TreeState, page: Page, lists: RowLists, positions: Array | None, max_builds: int
-    ) -> None: ...
+    ) -> None:
+        """Divide the rows of `tree.to_partition` between their children, in `lists`."""
 
     # tree/root.cu
 
-    def count_exponents(self, gpairs: Array, counts: Array) -> None: ...
+    def count_exponents(self, gpairs: Array, counts: Array) -> None:
+        """Add to int64 counts[g | h][256] by each float's exponent."""
 
-    def begin_tree(self, tree: TreeState, counts: Array) -> None: ...
+    def begin_tree(self, tree: TreeState, counts: Array) -> None:
+        """From those counts choose the fixed-point scales, and reset `tree` to a root."""
 
     def list_root_rows(
         self, tree: TreeState, gpairs: Array, lists: RowLists, totals: Array | None
-    ) -> None: ...
+    ) -> None:
+        """Write the root's rows to `lists`, and add their fixed-point sums to `totals`."""
 
-    def set_root_sums(self, tree: TreeState, totals: Array) -> None: ...
+    def set_root_sums(self, tree: TreeState, totals: Array) -> None:
+        """Set the root's sums, weight and score from (g, h) pairs that add up to its sums."""
 
     # tree/row_sample.cu
 
     def sample_uniformly(
         self, params: Array, gpairs: Array, first_row: int, sampled: Array
-    ) -> None: ...
+    ) -> None:
+        """Copy `gpairs` to `sampled`, with zeros for the rows that are not drawn."""
 
-    def count_magnitudes(self, gpairs: Array, counts: Array) -> None: ...
+    def count_magnitudes(self, gpairs: Array, counts: Array) -> None:
+        """Add to int64 counts[MAGNITUDE_BUCKETS] by each row's sqrt(g**2 + 0.1 * h**2)."""
 
-    def find_keep_threshold(self, params: Array, counts: Array, threshold: Array) -> None: ...
+    def find_keep_threshold(self, params: Array, counts: Array, threshold: Array) -> None:
+        """From those counts, write the magnitude from which a row is always kept."""
 
     def sample_by_gradient(
         self, params: Array, threshold: Array, gpairs: Array, first_row: int, sampled: Array
-    ) -> None: ...
+    ) -> None:
+        """Keep a row with probability min(1, magnitude / threshold), and divide it by that."""
 
     # tree/traverse.cu
 
-    def traverse_tree(self, tree: TreeState, source: Page | RawRows, out: Array) -> None: ...
+    def traverse_tree(self, tree: TreeState, source: Page | RawRows, out: Array) -> None:
+        """Add each row's leaf value to float32 `out`, or write its leaf to int32 `out`."""
 
-    def resolve_leaves(self, tree: TreeState, positions: Array, out: Array) -> None: ...
+    def resolve_leaves(self, tree: TreeState, positions: Array, out: Array) -> None:
+        """Likewise from each row's node in `positions`, which may have been pruned."""
 
     def mark_left_rows(
         self,
@@ -192,22 +217,11 @@ class Kernels(Protocol):
         features: range,
         positions: Array,
         bits: Array,
-    ) -> None: ...
+    ) -> None:
+        """Set the bit of each row whose node splits on one of `features` and sends it left."""
 
-    def advance_positions(self, tree: TreeState, bits: Array, positions: Array) -> None: ...
-
-    # splits/categorical_splits.cu
-
-    def evaluate_categorical(
-        self,
-        tree: TreeState,
-        hist: Histograms,
-        onehot_below: int,
-        listed_below: int,
-        sorted_keys: Array,
-        candidates: Array,
-        max_frontier: int,
-    ) -> None: ...
+    def advance_positions(self, tree: TreeState, bits: Array, positions: Array) -> None:
+        """Move each row whose node was split to the child that its bit names."""
 
     # splits/feature_sampling.cu
 
@@ -220,13 +234,15 @@ class Kernels(Protocol):
         per_node: int,
         members: Array,
         max_frontier: int,
-    ) -> None: ...
+    ) -> None:
+        """Fill `tree.allowed`. A count of 0 means all; `members` is [interaction set][feature]."""
 
     # splits/exact_splits.cu
 
     def pack_row_states(
         self, tree: TreeState, gpairs: Array, positions: Array, row_states: Array
-    ) -> None: ...
+    ) -> None:
+        """Fill int32 [rows, 4] with fixed-point g and h, and the row's item or -1."""
 
     def evaluate_exact(
         self,
@@ -236,13 +252,33 @@ class Kernels(Protocol):
         in_tree: Array,
         candidates: Array,
         max_frontier: int,
-    ) -> None: ...
+    ) -> None:
+        """Write the best splits of the columns `in_tree` to candidates[item][chunk]."""
 
     # splits/numeric_splits.cu
 
     def evaluate_numeric(
-        self, tree: TreeState, hist: Histograms, edges: Array, candidates: Array, max_frontier: int
-    ) -> None: ...
+        self,
+        tree: TreeState,
+        hist: Histograms,
+        edges: Array,
+        candidates: Candidates,
+        max_frontier: int,
+    ) -> None:
+        """Subtract and cache the numeric columns' histograms, and write their best splits."""
+
+    # splits/categorical_splits.cu
+
+    def evaluate_categorical(
+        self,
+        tree: TreeState,
+        hist: Histograms,
+        onehot_below: int,
+        listed_below: int,
+        candidates: Candidates,
+        max_frontier: int,
+    ) -> None:
+        """Likewise for the categorical columns. Must follow `evaluate_numeric`."""
 
     # objectives/expectile.cu
 
@@ -493,9 +529,7 @@ class Kernels(Protocol):
     def add_margins(
         self, rows: RawRows, forest: PackedForest, margins: Array, first_row: int
     ) -> None:
-        """Add each output's trees, in order, to contiguous margins [outputs, rows] from
-        `first_row`.
-        """
+        """Add each output's trees, in order, to margins [outputs, rows] from `first_row` on."""
 
     def find_leaves(self, rows: RawRows, forest: PackedForest, leaves: Array) -> None:
         """Fill float32 [rows, trees] with the number of the node that each row ends in."""
@@ -521,5 +555,4 @@ class Kernels(Protocol):
     def write_shap(
         self, forest: PackedForest, covers: PackedCovers, sums: Array, starts: Array, results: Array
     ) -> None:
-        """Into zeros of [rows, outputs, terms] or [rows, outputs, terms, terms]; the bias is
-        last."""
+        """Into zeros of [rows, outputs, terms], or [..., terms, terms]. The bias is last."""

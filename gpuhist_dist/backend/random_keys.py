@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 MASK = 2**64 - 1
 ONE_BITS = 0x3F800000
-NEVER = 0x7F800000 << 24  # the lot of a feature of weight zero
+NEVER = 0x7F800000 << 24  # the key of a feature of weight zero
 
 
 def _derive(key: Any, counter: Any) -> Any:
@@ -39,7 +39,8 @@ def sample_features(
 ) -> NDArray[np.bool_]:
     """For each key, draw `wanted` of its row of allowed features, as feature_sampling.cu does.
 
-    A feature's lot is an exponential number over its weight, so it is lowest in proportion to that.
+    Each feature draws an exponential number and divides it by its weight, and the lowest win. Of
+    two features with weights 1 and 3, the second then has the lower number three times in four.
     """
     features = np.arange(len(weights))
     uniform = (derive_keys(keys[:, None], features) >> 40).astype(np.float32) * 2.0**-24

@@ -1,1 +1,1 @@
-"""Growing one tree: the grower, and the objects that its plan picks for each mode."""
+"""Growing one tree: the grower, and the objects that factory.py picks for each mode."""

@@ -33,8 +33,8 @@ class Rebinner:
     def __call__(self) -> None:
         backend, binned = self._backend, self.binned
         backend.wait(self._group.check)  # the copies below block, and would not notice a lost peer
-        # The layout holds only if the same rows count every time, so no other hessian may be zero.
-        # This is done in integers, because CuPy would flush denormals.
+        # The layout holds only if the same rows count every time, so a row of nonzero weight gets
+        # a hessian of at least the smallest float: set in integers, as CuPy flushes denormals.
         bits = backend.xp.maximum(self._hessian_bits & MAGNITUDE, np.uint32(1))
         if self._counted is not None:
             bits *= self._counted

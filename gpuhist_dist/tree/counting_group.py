@@ -1,4 +1,4 @@
-"""Counts the sums that trees take between ranks, also when a recorded graph does the sending."""
+"""Counts a group's collectives and their bytes, including those that a CUDA graph replays."""
 
 from collections.abc import Callable
 

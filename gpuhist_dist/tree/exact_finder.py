@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.backend.contract import Candidates
 from gpuhist_dist.backend.records import (
     ColumnChunk,
     PrefixSums,
@@ -16,17 +17,17 @@ from gpuhist_dist.backend.records import (
 from gpuhist_dist.data.binning.column_stats import ColumnStats
 from gpuhist_dist.data.pieces import Pieces
 from gpuhist_dist.tree.schedule import Schedule, Step
-from gpuhist_dist.tree.split_finder import Candidates, SplitFinder
+from gpuhist_dist.tree.split_finder import SplitFinder
 
-MAX_FRONTIER = 128  # what a warp of exact_splits.cu has room for
+MAX_FRONTIER = 128  # the nodes that a warp of exact_splits.cu has room for
 BYTES_PER_CHUNK_AND_NODE = 2 * PrefixSums.itemsize + Split.itemsize
 # Enough chunks to fill a large GPU, but few enough that joining them stays cheap.
 WANTED_CHUNKS = 8192
-SHORTEST_CHUNK = 256
+MIN_CHUNK_VALUES = 256
 
 
 def cut_into_chunks(counts: NDArray[np.int64], first_feature: int) -> NDArray[np.void]:
-    length = max(SHORTEST_CHUNK, -(-int(counts.sum()) // WANTED_CHUNKS))
+    length = max(MIN_CHUNK_VALUES, -(-int(counts.sum()) // WANTED_CHUNKS))
     per_feature = -(-counts // length)
     features = np.repeat(np.arange(len(counts)), per_feature)
     first_chunks = (np.cumsum(per_feature) - per_feature)[features]
@@ -41,7 +42,7 @@ def cut_into_chunks(counts: NDArray[np.int64], first_feature: int) -> NDArray[np
 
 
 def sort_values(pieces: Pieces, survey: ColumnStats, backend: Backend) -> tuple[Array, Array]:
-    """The ranks and rows of all values, by feature and then by value."""
+    """All values, as ordered integers, and their rows, by feature and then by value."""
     keys, rows = (backend.empty(survey.own_values, dtype) for dtype in (np.int64, np.int32))
     once_each = backend.asarray(np.tile([0.0, 1.0], (len(survey.counts) + 1, 1)))
     count = backend.zeros(1, np.int64)

@@ -1,6 +1,5 @@
-"""Turns modes into objects, once, and refuses the combinations that cannot work."""
+"""Builds a grower for the tree method and split mode, and refuses what cannot work."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuhist_dist.backend import Array, Backend
@@ -41,7 +40,7 @@ from gpuhist_dist.tree.node_pool import NodePool
 from gpuhist_dist.tree.schedule import Schedule, TreeLimits
 from gpuhist_dist.tree.split_finder import SplitFinder
 
-# Steps between two looks at the "done" flag. An idle step in a graph costs less than a look.
+# Steps between two reads of the "done" flag. An idle step in a graph costs less than a read.
 STEPS_IN_A_BLOCK = 3
 MAX_ROWS = 2**32  # 64-bit sums of 31-bit terms
 
@@ -54,14 +53,8 @@ def make_grower(
     builder = _Builder(params, shard, backend, CountingGroup(group), gradients)
     method = builder.exact() if params.tree_method == "exact" else builder.histograms()
     post_prunes = params.tree_method == "exact"  # as XGBoost's exact method does
-    builder.pool = NodePool(
-        backend,
-        builder.limits,
-        method.schedule,
-        builder.features,
-        method.max_categories,
-        post_prunes,
-    )
+    limits, features, n_categories = builder.limits, builder.features, method.max_categories
+    builder.pool = NodePool(backend, limits, method.schedule, features, n_categories, post_prunes)
     kernels = backend.kernels
     return Grower(
         backend=backend,
@@ -70,12 +63,12 @@ def make_grower(
         total_rows=builder.total_rows,
         gradients=builder.output,
         sample=builder.sample,
-        features=builder.features,
+        features=features,
         router=method.router,
         finder=method.finder,
         pool=builder.pool,
         schedule=method.schedule,
-        expand=kernels.expand_leafwise if builder.limits.leafwise else kernels.expand_depthwise,
+        expand=kernels.expand_leafwise if limits.leafwise else kernels.expand_depthwise,
         world=builder.world,
         captures=method.captures,
         margin_updater=lambda rows: (
@@ -114,11 +107,14 @@ class _Method(NamedTuple):
     captures: bool
     figures: dict[str, int | str]
     max_categories: int = 0
-    cuts: Cuts | None = None  # if the nodes' bin numbers hold for whole rows, in every tree
+    cuts: Cuts | None = None  # the cuts of all columns, if every tree uses the same
 
 
 class _Builder:
-    """What all methods share. Row and column split are two groups, of which one is of one."""
+    """What all tree methods share.
+
+    Ranks form a row group and a column group. The split that is not in use has a group of one.
+    """
 
     pool: NodePool
 
@@ -222,7 +218,7 @@ class _Builder:
         shard, backend = self.shard, self.backend
         if self.column_peers.size == 1:
             return shard
-        # Bad values are found while every rank can still raise the same error.
+        # Check the values before the exchange, so that every rank raises the same error.
         pieces = Pieces(shard, backend, keep=False)
         survey = survey_columns(pieces, shard.n_rows, shard.schema, None, backend, self.world)
         cells = survey.counts.sum() if shard.sparse else self.total_rows * shard.schema.n_features
@@ -231,15 +227,14 @@ class _Builder:
         return exchange_columns(shard, backend, self.world, on_host=on_host)
 
     def _router(self, sources: Sources, *, tracked: bool) -> RowRouter:
-        tree: Callable[[], TreeState] = self._tree
         if not tracked:
-            return RowRouter(self.backend, tree, sources)
+            return RowRouter(self.backend, self._tree, sources)
         columns = self.column_peers, self.own_features
         rows = self.total_rows, self.output.own_rows
-        return PositionRouter(self.backend, tree, sources, *columns, *rows)
+        return PositionRouter(self.backend, self._tree, sources, *columns, *rows)
 
     def _partitions_by_level(self, binned: Binned, schedule: Schedule) -> bool:
-        """Whether each step moves all rows, by thresholds on columns that are stored in one run."""
+        """Whether each step moves all rows by thresholds on columns that are stored by column."""
         return (
             self.backend.name == "cuda"
             and not (self.sample.drops_rows or schedule.repeated or binned.cuts.categorical.any())

@@ -1,4 +1,4 @@
-"""The gradients that a tree sees: one output's, of the rows that this rank grows it on."""
+"""The gradients that a tree is grown from: choosing an output, and sampling the rows."""
 
 import numpy as np
 
@@ -8,9 +8,9 @@ from gpuhist_dist.collective.group import Group
 
 
 class OutputGradients:
-    """Brings an output's gradients to the one address that the recorded kernels read.
+    """Copies one output's gradients to the fixed buffer that a CUDA graph reads.
 
-    Under column split every rank needs all rows', and `peers` are the ranks that hold the rest.
+    Under column split every rank needs those of all rows, and `peers` hold the other rows.
     """
 
     def __init__(self, backend: Backend, peers: Group, gradients: Array) -> None:

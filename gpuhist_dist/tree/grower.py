@@ -1,4 +1,8 @@
-"""The one grower. It tests no mode and, but for a deep tree's "done" flag, reads no buffer."""
+"""The loop that grows a tree, for every mode. backend/records.py defines its words.
+
+It only queues work, so a CUDA graph can hold a whole tree. The exception is a tree whose steps
+cannot be counted in advance, for which the host reads a "done" flag between blocks of steps.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -10,7 +14,14 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.backend.base import as_words
 from gpuhist_dist.backend.random_keys import random_key
-from gpuhist_dist.backend.records import BestSplits, Node, Split, TreeCounters, TreeParams
+from gpuhist_dist.backend.records import (
+    BestSplits,
+    Node,
+    Split,
+    TreeCounters,
+    TreeParams,
+    TreeState,
+)
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.model.tree import Tree
@@ -28,11 +39,11 @@ Work = Callable[[], None]
 
 @dataclass(eq=False)
 class Grower:
-    """Grows trees from the gradients that its caller keeps filled. See `builder.make_grower`."""
+    """Grows trees from the gradients that its caller keeps filled. See `factory.make_grower`."""
 
     backend: Backend
     row_peers: Group  # hold other rows of this rank's columns
-    split_peers: Group  # scan other columns
+    split_peers: Group  # evaluate the splits of other columns
     total_rows: int
     gradients: OutputGradients
     sample: AllRows
@@ -41,9 +52,9 @@ class Grower:
     finder: SplitFinder
     pool: NodePool
     schedule: Schedule
-    expand: Callable[..., None]  # the growth policy's kernel
+    expand: Callable[[TreeState, BestSplits, int], None]  # the growth policy's kernel
     world: CountingGroup
-    captures: bool  # whether a tree's work can be recorded
+    captures: bool  # whether a tree's work is recorded in CUDA graphs
     margin_updater: Callable[[Shard], MarginUpdater]
     figures: dict[str, int | str]
     _recorded: dict[str, Work] = field(default_factory=dict)
@@ -93,10 +104,8 @@ class Grower:
 
     def _run_steps(self, steps: tuple[Step, ...]) -> None:
         kernels, tree = self.backend.kernels, self.pool.tree
-        next_widths = [
-            step.max_builds for step in (*steps[1:], *self.schedule.repeated, Step(0, 0))
-        ]
-        for step, next_width in zip(steps, next_widths, strict=False):
+        following = *steps[1:], *self.schedule.repeated, Step(0, 0)
+        for step, next_step in zip(steps, following, strict=False):
             if not step.is_root:
                 self.router.advance(tree)
             self.finder.build_histograms(tree, step)
@@ -104,7 +113,7 @@ class Grower:
                 kernels.set_root_sums(tree, self.finder.totals)
             self.features.allow(tree, step)
             self.finder.evaluate_splits(tree, step)
-            self.expand(tree, self._gather_best_splits(step), next_width)
+            self.expand(tree, self._gather_best_splits(step), next_step.max_builds)
 
     def _gather_best_splits(self, step: Step) -> BestSplits:
         backend, tree, peers = self.backend, self.pool.tree, self.split_peers
@@ -113,7 +122,7 @@ class Grower:
         words = self._best_split_words[: split_words + count * tree.category_words // 2]
         splits, categories = backend.as_records(words[:split_words], Split), words[split_words:]
         best_splits = BestSplits(splits, categories.view(np.uint32), peers.size, peers.rank)
-        backend.kernels.select_best_splits(tree, *self.finder.candidates, best_splits)
+        backend.kernels.select_best_splits(tree, self.finder.candidates, best_splits)
         peers.allreduce(words)
         return best_splits
 
@@ -174,6 +183,6 @@ class Grower:
         return self.figures | self.world.totals()
 
     def close(self) -> None:
-        """Drop the graphs, which a communicator cannot be destroyed before."""
+        """Drop the graphs: NCCL cannot destroy a communicator while a graph uses it."""
         self._recorded.clear()
         self.backend.join()

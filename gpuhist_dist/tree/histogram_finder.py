@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.base import as_words
+from gpuhist_dist.backend.contract import Candidates
 from gpuhist_dist.backend.records import (
     CURSOR_WORDS,
     PARTITION_TILE,
@@ -25,17 +26,17 @@ from gpuhist_dist.params import Params
 from gpuhist_dist.tree.gradients import AllRows
 from gpuhist_dist.tree.histogram_layout import HistogramLayout
 from gpuhist_dist.tree.schedule import Schedule, Step
-from gpuhist_dist.tree.split_finder import Candidates, SplitFinder
+from gpuhist_dist.tree.split_finder import SplitFinder
 
-# The root's totals travel ahead of its histogram, which must stay aligned to a cache line.
+# Room for the root's totals, which are all-reduced with its histogram. A whole cache line.
 HEADER_WORDS = 16
 
 
 class HistogramFinder(SplitFinder):
     """`group` has the ranks that hold other rows of the same columns.
 
-    `rebin`, if given, fills the pages anew for each output. `positions` are the rows' nodes, where
-    the pages cannot tell them. With `by_level`, only the nodes that are built get lists of rows.
+    `rebin`, if given, refills the pages for each output. `positions` has each row's node when the
+    split columns may be on another rank. With `by_level`, only nodes that are built get row lists.
     """
 
     def __init__(
@@ -82,7 +83,7 @@ class HistogramFinder(SplitFinder):
         self._wide_groups = backend.kernels.group_wide_columns(wide_bins.tolist())
         longest = max((extent.n_rows for extent in binned.extents), default=0)
         self._packed = backend.empty(longest * layout.n_lanes * layout.packs, np.uint8)
-        # Each level's lists then replace the last one's.
+        # Partitioning by level never reads the previous lists, so one buffer is enough.
         self._rows = backend.empty((1 if by_level else 2, len(sample.gpairs)), np.int32)
         self._row_items = [
             backend.empty(-(-extent.n_rows // PARTITION_TILE) * PARTITION_TILE * by_level, np.uint8)
@@ -134,7 +135,7 @@ class HistogramFinder(SplitFinder):
         with_header = self._built[: HEADER_WORDS + len(hist.built)]
         backend.clear(with_header)
         for number, (_, stored) in enumerate(self._pages()):
-            page = self._route(tree, step, number, stored)
+            page = self._partition(tree, step, number, stored)
             lists, gpairs, _ = self._by_page[number]
             for stage in stages:
                 stage = stage._replace(all_zero=int(number == 0))
@@ -151,8 +152,8 @@ class HistogramFinder(SplitFinder):
             for stage in stages:
                 self._exchange(stage.built)
 
-    def _route(self, tree: TreeState, step: Step, number: int, page: Page) -> Page:
-        """List the page's rows by node, and return it as the histograms read it."""
+    def _partition(self, tree: TreeState, step: Step, number: int, page: Page) -> Page:
+        """List the page's rows by node. Return the page, cut down to the sampled columns."""
         kernels, layout = self._backend.kernels, self._layout
         lists, gpairs, positions = self._by_page[number]
         if step.is_root:
@@ -172,11 +173,12 @@ class HistogramFinder(SplitFinder):
 
     def evaluate_splits(self, tree: TreeState, step: Step) -> None:
         kernels, hist = self._backend.kernels, self._histograms(step)
-        splits, _, keys, _ = self.candidates
-        kernels.evaluate_numeric(tree, hist, self._binned.edges.values, splits, step.max_frontier)
+        kernels.evaluate_numeric(
+            tree, hist, self._binned.edges.values, self.candidates, step.max_frontier
+        )
         if self._has_categories:
             limits = self._category_limits
-            kernels.evaluate_categorical(tree, hist, *limits, keys, splits, step.max_frontier)
+            kernels.evaluate_categorical(tree, hist, *limits, self.candidates, step.max_frontier)
 
     def _histograms(self, step: Step) -> Histograms:
         layout = self._layout

@@ -13,9 +13,10 @@ MIN_STAGE_BYTES = 8 << 20  # enough to make a collective's latency negligible
 
 
 class HistogramLayout:
-    """Its sizes hold for every tree, so that buffers and graphs do; `columns` is one tree's.
+    """The sizes suit every tree, so buffers and graphs are reused; `columns` is one tree's.
 
-    A histogram has `parts` of equal size, each with whole columns, for ranks to scan one each.
+    A histogram has `parts` of equal size, each of whole columns, so that ranks can evaluate one
+    each.
     """
 
     def __init__(self, binned: Binned, first_feature: int, per_tree: int, parts: int) -> None:
@@ -30,11 +31,11 @@ class HistogramLayout:
         self.part_bins = -(-int(largest.sum()) // parts) + (parts > 1) * int(largest.max(initial=0))
         self.part_bins = max(2, self.part_bins + self.part_bins % 2)
 
-    def stages(self, width: int) -> int:
-        """In how many equal runs a step's builds go, each sent while the next is built."""
-        n_bytes = BIN_BYTES * self.parts * self.part_bins * width if self.parts > 1 else 0
+    def stages(self, builds: int) -> int:
+        """The number of equal stages of a step's builds. One is sent while the next is built."""
+        n_bytes = BIN_BYTES * self.parts * self.part_bins * builds if self.parts > 1 else 0
         most = min(MAX_STAGES, n_bytes // MIN_STAGE_BYTES)
-        return max((n for n in range(2, most + 1) if width % n == 0), default=1)
+        return max((n for n in range(2, most + 1) if builds % n == 0), default=1)
 
     def columns(self, sampled: NDArray[np.bool_] | None) -> NDArray[np.void]:
         binned, page = self._binned, self._binned.layout

@@ -1,4 +1,4 @@
-"""Rows that follow each new tree to their leaves: the training set's, and the evaluation sets'."""
+"""Adding each new tree to the margins of the training set and of the evaluation sets."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -24,7 +24,7 @@ def from_pieces(pieces: Pieces) -> Sources:
 
 
 class MarginUpdater(ABC):
-    """This rank's rows of a data set."""
+    """Finds the last tree's leaves for this rank's rows of one data set."""
 
     def add_leaf_values(self, margins: Array) -> None:
         self._visit_leaves(margins)
@@ -38,7 +38,7 @@ class MarginUpdater(ABC):
 
 
 class TreeTraverser(MarginUpdater):
-    """Rows whose every column is here, so that they can walk the finished tree."""
+    """For rows whose columns are all on this rank: they traverse the finished tree."""
 
     def __init__(self, backend: Backend, tree: Callable[[], TreeState], sources: Sources) -> None:
         self._backend, self._tree, self._sources = backend, tree, sources
@@ -50,7 +50,7 @@ class TreeTraverser(MarginUpdater):
 
 
 class RowRouter(TreeTraverser):
-    """How training rows find their children. With all columns here, a page has the answer."""
+    """For training rows. With all columns on this rank, a step has nothing to exchange."""
 
     positions: Array | None = None
 
@@ -62,7 +62,7 @@ class RowRouter(TreeTraverser):
 
 
 class PositionRouter(RowRouter):
-    """Keeps each row's node. The rank that holds a split's column tells the others a bit a row."""
+    """Keeps each row's node. The rank with a split's column sends the others one bit per row."""
 
     def __init__(
         self,

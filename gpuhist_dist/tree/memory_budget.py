@@ -1,4 +1,4 @@
-"""How wide a step and how large a cache memory allows. Neither changes the tree."""
+"""How many histograms a step builds and the cache holds. Neither changes the tree."""
 
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.backend.records import Split
@@ -13,7 +13,8 @@ from gpuhist_dist.tree.histogram_layout import BIN_BYTES, HistogramLayout
 from gpuhist_dist.tree.schedule import MAX_BUILDS, Schedule, TreeLimits
 
 MAX_BYTES = {"cuda": 3 << 30, "cpu": 1 << 30}
-# Above this, halving the bytes sent and dividing the scan repay a second, small collective.
+# Above this, each rank receives and evaluates only its own part of a histogram. That halves the
+# bytes sent, at the price of a second, small collective for the best splits.
 SCATTER_ABOVE_BYTES = 1 << 20
 
 
@@ -54,7 +55,7 @@ def fit_histograms(
 
 
 def _bytes_per_build(layout: HistogramLayout, categories: bool) -> int:
-    """Its sums, and the sorted categories and the candidates of two tasks."""
+    """A histogram, and the sorted categories and candidate splits of two siblings."""
     sums = BIN_BYTES * layout.part_bins * (layout.parts + categories)
     return sums + 2 * Split.itemsize * layout.n_columns
 

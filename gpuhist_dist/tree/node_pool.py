@@ -1,4 +1,4 @@
-"""The device's pool of nodes for a growing tree, and the way from it to a stored tree."""
+"""The nodes of a growing tree on the device, and their conversion to a stored tree."""
 
 from collections.abc import Callable
 
@@ -83,7 +83,7 @@ class NodePool:
 
 
 def stored_tree(pool: NDArray[np.void], bits: NDArray[np.uint32] | None) -> Tree:
-    """Numbers the nodes level by level, whatever the order in which they were made."""
+    """Number the nodes level by level, whatever the order in which they were created."""
     lefts, levels = pool["left"], [np.zeros(1, np.int32)]
     while len(children := lefts[levels[-1]]) and len(children := children[children != 0]):
         levels.append((children[:, None] + np.arange(2, dtype=np.int32)).ravel())

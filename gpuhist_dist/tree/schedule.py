@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from gpuhist_dist.params import Params
 
-MAX_BUILDS = 1024  # the partition kernel's table of nodes
-# Wider steps speculate more than they save; see expand.cu.
+MAX_BUILDS = 1024  # the size of partition.cu's table of nodes
+# Larger steps waste more on speculation than they save; see expand.cu.
 MAX_LEAFWISE_BUILDS = 64
-FIRST_CAPACITY = 1 << 14
+FIRST_CAPACITY = 1 << 14  # nodes; the pool is enlarged if a tree needs more
 UNLIMITED = 2**30
 
 
@@ -20,7 +20,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class TreeLimits:
-    """The limits of a tree, of which every rank has the same."""
+    """The limits of a tree, which are the same on every rank."""
 
     max_depth: int
     max_leaves: int
@@ -51,7 +51,11 @@ class TreeLimits:
 
 @dataclass(frozen=True)
 class Schedule:
-    """`initial`, and then `repeated` for as long as the tree is not done."""
+    """`initial`, and then `repeated` for as long as the tree is not done.
+
+    Depth 4 with a full cache has four initial steps, which evaluate 1, 2, 4 and 8 nodes from 1, 1,
+    2 and 4 builds, and no repeated ones.
+    """
 
     initial: tuple[Step, ...]
     repeated: tuple[Step, ...]
@@ -61,27 +65,20 @@ class Schedule:
     def of(cls, limits: TreeLimits, max_builds: int, n_slots: int, repeats: int) -> "Schedule":
         max_builds = min(max_builds, MAX_LEAFWISE_BUILDS if limits.leafwise else MAX_BUILDS)
         per_build = 2 if n_slots else 1
-        # A node with a cached parent costs half a build, so a full cache halves the widths.
+        # Siblings with a cached parent need one build, so a full cache halves the builds.
         halved = 2 if n_slots >= limits.useful_slots and n_slots else 1
 
         def step(nodes: int) -> Step:
-            width = min(-(-nodes // halved), max_builds)
-            return Step(width, min(nodes, per_build * width))
+            builds = min(-(-nodes // halved), max_builds)
+            return Step(builds, min(nodes, per_build * builds))
 
-        max_nodes_per_step = 2 * -(-limits.max_nodes_per_step // 2)
-        levels = min(
-            limits.max_depth,
-            (per_build * max_builds).bit_length(),
-            max_nodes_per_step.bit_length() + 1,
-        )
-        initial = (
-            Step(1, 1, True),
-            *(step(min(2**level, max_nodes_per_step)) for level in range(1, levels)),
-        )
-        whole_levels = not limits.leafwise and max_nodes_per_step <= halved * max_builds
+        most = 2 * -(-limits.max_nodes_per_step // 2)
+        levels = min(limits.max_depth, (per_build * max_builds).bit_length(), most.bit_length() + 1)
+        initial = (Step(1, 1, True), *(step(min(2**level, most)) for level in range(1, levels)))
+        whole_levels = not limits.leafwise and most <= halved * max_builds
         if whole_levels and levels == limits.max_depth and limits.max_nodes <= FIRST_CAPACITY:
             return cls(initial, (), n_slots)
-        return cls(initial, (step(max_nodes_per_step),) * repeats, n_slots)
+        return cls(initial, (step(most),) * repeats, n_slots)
 
     @property
     def steps(self) -> tuple[Step, ...]:

@@ -6,8 +6,8 @@ DEVICE int bin_of(const Edges& edges, int feature, float value) {
   return last_at_most(edges.values + edges.start[feature], edges.count[feature], value);
 }
 
-// blockIdx.y steps through the lanes, 32 at a time. A lane searches its own column of the shared table, which
-// is its own bank. `feature_at` is -1 for a lane that only pads.
+// blockIdx.y steps through the page's lanes, 32 at a time. A thread's binary search stays in its
+// own column of the shared table, and so in its own bank. `feature_at` is -1 for a lane of padding.
 KERNEL(256) fill_narrow(RawRows rows, Edges edges, const int* feature_at, Page page, i64 first_row) {
   __shared__ float table[256][32];
   for (int first_lane = blockIdx.y * 32; first_lane < page.n_lanes; first_lane += gridDim.y * 32) {

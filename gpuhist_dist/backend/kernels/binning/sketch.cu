@@ -1,5 +1,6 @@
-// Finding cuts: survey the columns, draw a sample of cells, and divide the sorted sample.
-// A cell's key is its feature, then the rank of its value.
+// Finding cuts: summarise the columns, sample their values, and choose edges from the sorted
+// sample. A value's key is feature << 32 | the value as an ordered integer, so one sort serves all
+// columns.
 #include "common/lookup.cuh"
 #include "common/random.cuh"
 
@@ -60,7 +61,7 @@ KERNEL(256) summarise_columns(RawRows rows, i64 first_row, const float* weights,
 }
 
 // The warp appends `copies(feature, value)` keys for each cell of a row. `count` may pass the
-// capacity, which tells the host to come again with more.
+// capacity, which tells the host to retry with more.
 template <class Copies>
 DEVICE void emit_row(const RawRows& rows, i64 row, int row_number, i64* keys, int* key_rows,
                      i64 capacity, i64* count, Copies copies) {
@@ -85,8 +86,9 @@ DEVICE void emit_row(const RawRows& rows, i64 row, int row_number, i64* keys, in
   }
 }
 
-// A cell is drawn weight * rates[feature][0] + rates[feature][1] times, rounded at random. The
-// last pair of rates is the largest, with which most rows are passed over unread.
+// A value is copied floor(weight * rates[feature][0] + rates[feature][1] + u) times, where u in [0,
+// 1) is its row's random number: 0.25 gives one copy in four rows, and 2.5 gives two or three. The
+// last pair of rates is the maximum over the features, which lets most rows be skipped unread.
 KERNEL(256) sample_values(RawRows rows, i64 first_row, const float* weights, double weight_scale,
                        const double* rates, i64 key, i64 max_copies, i64* keys, int* key_rows,
                        i64 capacity, i64* count, i64 rows_per_warp) {
@@ -133,8 +135,9 @@ DEVICE i64 run_end(const i64* keys, i64 at, i64 end) {
   return at + 1 == end || keys[at + 1] != keys[at] ? at + 1 : first_at_least(keys, at, end, keys[at] + 1);
 }
 
-// A feature with at most `max_values` values gets an edge at each, and is marked as `all_distinct_fit`. Any
-// other gets up to `max_bins`, each taking an equal share of the keys that are left.
+// A feature with at most `max_values` distinct values gets an edge at each. Any other gets up to
+// `max_bins`, each taking an equal share of the keys that are left, without dividing equal keys: of
+// 100 keys in 4 bins, if the first 40 are equal, the bins take 40, 20, 20 and 20.
 KERNEL(32) choose_edges(const i64* keys, i64 n_keys, i64 first_feature, i64 n_features,
                        i64 max_values, i64 max_bins, Edges edges, u8* all_distinct_fit) {
   FOR_EACH(i, n_features) {

@@ -1,4 +1,4 @@
-"""Finding cuts: survey the columns, draw a sample of cells, and divide the sorted sample."""
+"""Finding cuts: summarise the columns, sample their values, and choose edges from the sample."""
 
 import numpy as np
 

@@ -1,4 +1,6 @@
-// Sums of float32 terms with no rounding at all, and so in no particular order.
+// Sums of float32 terms with no rounding, so that their order cannot matter. The total is a long
+// integer whose limb i counts units of 2^(8i - 149). A term's mantissa goes to one limb: 1.0 is
+// 2^23 * 2^(126 - 149), so limb 126 / 8 = 15 gets 2^23 << 6. Three more count +inf, -inf and NaN.
 #include "common/common.cuh"
 
 constexpr int LIMBS = 32, THREADS = 128;

@@ -1,4 +1,4 @@
-"""Sums of float32 terms with no rounding at all, and so in no particular order."""
+"""Sums of float32 terms with no rounding. exact_sum.cu explains the limbs."""
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.runtime.cpu.jit import float_bits, i64, jit

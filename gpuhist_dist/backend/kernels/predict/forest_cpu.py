@@ -47,9 +47,9 @@ def goes_right(forest: PackedForest, operand: int, test: int, value: float) -> b
 
 
 @helper
-def stage(rows: RawRows, forest: PackedForest, first: int, count: int, tile: Array) -> None:
+def load_tile(rows: RawRows, forest: PackedForest, first: int, count: int, tile: Array) -> None:
     if rows.sparse:
-        mark_entries(rows, forest, first, count, tile, True)
+        set_sparse_entries(rows, forest, first, count, tile, True)
         return
     for row in range(count):
         start = (first + row) * rows.row_stride
@@ -58,7 +58,7 @@ def stage(rows: RawRows, forest: PackedForest, first: int, count: int, tile: Arr
 
 
 @helper
-def mark_entries(
+def set_sparse_entries(
     rows: RawRows, forest: PackedForest, first: int, count: int, tile: Array, present: bool
 ) -> None:
     """Put sparse rows into the tile or take them out, at a cost that follows their entries."""

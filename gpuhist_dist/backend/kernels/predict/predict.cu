@@ -1,19 +1,20 @@
 // Walks raw rows down a packed forest, for their margins or their leaves.
 //
-// A block takes a tile of rows at a time. The tile of narrow data has a row for each thread. That
-// of wide data has fewer, so teams of threads walk different trees, and the first team adds their
-// values up in the order of the trees.
+// A block copies a tile of rows to shared memory. With few columns it holds a row for each thread.
+// With many it holds fewer, so the threads form teams that take different trees, and the first team
+// adds the leaf values in the order of the trees, which keeps the float sum the same.
 #include "predict/forest.cuh"
 
-#ifndef STAGED
-#define STAGED 1
+#ifndef TILED
+#define TILED 1
 #endif
 
 constexpr int THREADS = 1024, IN_FLIGHT = 4, LOADS_IN_FLIGHT = 8;
 
-// The tile is [slot][row], so a warp's rows are in different banks whichever columns they test.
-// A warp loads a patch 2^across columns wide: whole sectors of global memory, and few conflicts.
-DEVICE void stage(const RawRows& rows, const PackedForest& forest, i64 first, int count, int tile_bits,
+// A slot is one of the columns that the forest tests. The tile is [slot][row], so a warp's rows are
+// in different banks whichever columns they test. A warp loads a patch 2^across columns wide: 8
+// columns of 4 rows from a row-major matrix, which uses every byte of the 32 that a load fetches.
+DEVICE void load_tile(const RawRows& rows, const PackedForest& forest, i64 first, int count, int tile_bits,
                   int across, float* tile) {
   int patch = (1 << across) - 1, slots = forest.n_slots;
   int cells = ((slots + patch) & ~patch) << tile_bits;
@@ -71,14 +72,15 @@ KERNEL(THREADS) walk_forest(RawRows rows, PackedForest forest, i64 tile_size, i6
   for (i64 first = (i64)blockIdx.x << bits; first < rows.n_rows; first += (i64)gridDim.x << bits) {
     int count = min((i64)tile_rows, rows.n_rows - first);
     i64 row = first + min(own, count - 1);
-    if (STAGED) {
+    if (TILED) {
       __syncthreads();
-      stage(rows, forest, first, count, bits, across, tile);
+      load_tile(rows, forest, first, count, bits, across, tile);
       __syncthreads();
     }
-    // Bit operations are what limits the walk, so the address takes one mask and one multiply-add.
+    // Bit operations limit the speed. A test is slot << 2 above two flags, so masking those off
+    // gives 4 * slot, and one multiply-add then gives the byte address.
     auto read = [&](PackedNode node) {
-      if (STAGED) return *(const float*)((const char*)(tile + own) + (test_of(node) & ~3) * tile_rows);
+      if (TILED) return *(const float*)((const char*)(tile + own) + (test_of(node) & ~3) * tile_rows);
       return value_at(rows, row, forest.columns[slot_of(node)]);
     };
     bool adds = !leaves && !team && own < count;

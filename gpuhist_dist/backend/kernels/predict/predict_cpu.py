@@ -6,26 +6,26 @@ from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.predict.forest_cpu import (
     empty_tile,
     goes_right,
-    mark_entries,
+    load_tile,
     node_at,
-    stage,
+    set_sparse_entries,
 )
 from gpuhist_dist.backend.packed import PackedForest
 from gpuhist_dist.backend.records import RawRows
 from gpuhist_dist.backend.runtime.cpu.jit import bare, bits_float, helper, u32, u64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
-NOTHING = np.empty((0, 0), np.float32)
+EMPTY = np.empty((0, 0), np.float32)
 
 
 def add_margins(
     cpu: CpuLauncher, rows: RawRows, forest: PackedForest, margins: Array, first_row: int
 ) -> None:
-    cpu.spread(_walk, rows.n_rows, rows, forest, margins, first_row, NOTHING, cost=forest.steps)
+    cpu.spread(_walk, rows.n_rows, rows, forest, margins, first_row, EMPTY, cost=forest.steps)
 
 
 def find_leaves(cpu: CpuLauncher, rows: RawRows, forest: PackedForest, leaves: Array) -> None:
-    cpu.spread(_walk, rows.n_rows, rows, forest, NOTHING, 0, leaves, cost=forest.steps)
+    cpu.spread(_walk, rows.n_rows, rows, forest, EMPTY, 0, leaves, cost=forest.steps)
 
 
 def _walk(begin: int, end: int, rows: RawRows, forest: PackedForest, *results: Array) -> None:
@@ -47,7 +47,7 @@ def _walk_tiles(
 ) -> None:
     for first in range(begin, end, len(tile)):
         count = min(len(tile), end - first)
-        stage(rows, forest, first, count, tile)
+        load_tile(rows, forest, first, count, tile)
         for output in range(forest.n_outputs):
             for tree in range(forest.output_starts[output], forest.output_starts[output + 1]):
                 root = forest.roots[tree]
@@ -66,7 +66,7 @@ def _walk_tiles(
                         value = bits_float(u32(node_at(forest, at[row])[0]))
                         margins[output, first_row + first + row] += value
         if rows.sparse:
-            mark_entries(rows, forest, first, count, tile, False)
+            set_sparse_entries(rows, forest, first, count, tile, False)
 
 
 @helper

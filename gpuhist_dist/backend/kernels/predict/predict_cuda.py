@@ -11,9 +11,9 @@ SECTOR_BITS = 3  # a sector of global memory holds 8 values
 TEAM_BYTES = 4 * THREADS * IN_FLIGHT
 # Shared memory comes out of the L1 cache, which has to keep the trees being walked.
 CACHE_SHARE = 1 / 16
-# Read in place, a value costs a 32-byte sector; staged, a row costs 4 bytes for each column.
-COLUMNS_WORTH_A_STEP = 8
-BLOCKS_PER_MULTIPROCESSOR = 128  # in turn: many short blocks end more evenly than a few long ones
+# Read in place, a row costs 32 bytes for each node visited; copied, 4 bytes for each column.
+MAX_COLUMNS_PER_STEP = 8
+BLOCKS_PER_MULTIPROCESSOR = 128  # not at once: many short blocks end more evenly
 
 
 def add_margins(
@@ -38,10 +38,10 @@ def _walk(
     tile_bits = min(THREAD_BITS, (rows.n_rows // gpu.multiprocessors).bit_length())
     room = int(gpu.shared_bytes * (1 - CACHE_SHARE)) - TEAM_BYTES
     fitting = max(room, 0) // (4 * forest.n_slots)
-    staged = (
-        not rows.sparse and fitting >= 4 and forest.n_slots <= COLUMNS_WORTH_A_STEP * forest.steps
+    tiled = (
+        not rows.sparse and fitting >= 4 and forest.n_slots <= MAX_COLUMNS_PER_STEP * forest.steps
     )
-    if staged:
+    if tiled:
         tile_bits = min(tile_bits, fitting.bit_length() - 1)
     by_row = abs(rows.column_stride) < abs(rows.row_stride)
     gpu.launch(
@@ -49,8 +49,8 @@ def _walk(
         min(-(-rows.n_rows >> tile_bits), BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors),
         THREADS,
         *(rows, forest, 1 << tile_bits, SECTOR_BITS * by_row, margins, stride, leaves),
-        shared=TEAM_BYTES * (tile_bits < THREAD_BITS) + staged * (4 * forest.n_slots << tile_bits),
-        STAGED=int(staged),
+        shared=TEAM_BYTES * (tile_bits < THREAD_BITS) + tiled * (4 * forest.n_slots << tile_bits),
+        TILED=int(tiled),
         WIDE=forest.wide,
         CATEGORICAL=int(len(forest.sets) > 0),
     )

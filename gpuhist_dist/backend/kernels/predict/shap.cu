@@ -17,12 +17,12 @@
 #define FOR_POINTS(q) _Pragma("unroll") for (int q = 0; q < POINTS; q++)
 
 // FOLLOWS: the row obeys every split on this feature, down to the child being visited.
-// HIDDEN: a split further down tests the same feature, and speaks for it.
+// FOLLOWED: it obeys those above this split. HIDDEN: a split further down replaces this factor.
 constexpr u32 FOLLOWS = 1, FOLLOWED = 2, GOES_RIGHT = 4, VISITING_RIGHT = 8, HIDDEN = 16;
 
 struct Frame {
   float above[POINTS];  // the weights times the factors of the other features on the path
-  float left[POINTS];   // what the left subtree came to
+  float left[POINTS];   // the left subtree's sum
   float ratio[PAIRS ? POINTS : 1];
   u32 at, flags, slot;
 };
@@ -100,7 +100,7 @@ KERNEL(128) add_shap(PackedForest forest, PackedCovers covers, const float* valu
           }
         }
         FOR_POINTS(q) terms[q] *= frame.above[q], total += terms[q];
-        // A row that has left this feature's path already is told nothing new by the split.
+        // The split contributes nothing for a row that failed an earlier split on this feature.
         if (followed) atomic_add(own + (PAIRS ? pair_cell(slot, slot) : slot) * n_rows, (i64)total);
         if (PAIRS) {
           for (int level = 0; level < depth; level++) {

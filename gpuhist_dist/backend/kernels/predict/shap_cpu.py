@@ -61,7 +61,9 @@ def add_shap(
 def add_path_changes(
     cpu: CpuLauncher, forest: PackedForest, covers: PackedCovers, values: Array, sums: Array
 ) -> None:
-    cpu.spread(_follow, values.shape[1], forest, covers.means, values, sums, cost=forest.steps)
+    cpu.spread(
+        _add_path_changes, values.shape[1], forest, covers.means, values, sums, cost=forest.steps
+    )
 
 
 def write_shap(
@@ -95,7 +97,7 @@ def _gather(begin: int, end: int, rows: RawRows, columns: Array, values: Array) 
 
 
 @bare
-def _follow(
+def _add_path_changes(
     begin: int, end: int, forest: PackedForest, means: Array, values: Array, sums: Array
 ) -> None:
     for output in range(forest.n_outputs):
@@ -129,7 +131,7 @@ def _add_block(
                 stack.carried[q] = covers.quadrature[2 * points + q]
             while True:
                 if node_at(forest, at)[2]:
-                    _open(forest, covers, values, stack, depth, at, first, count)
+                    _push_split(forest, covers, values, stack, depth, at, first, count)
                     depth += 1
                 else:
                     for q in range(points):
@@ -137,12 +139,12 @@ def _add_block(
                             stack.carried[q, row] = covers.means[at]
                     while depth and splits[depth - 1, SIDE]:
                         depth -= 1
-                        _close(covers, stack, depth, count)
-                        _credit(covers, stack, depth, pairs, sums[output], first, count)
+                        _pop_split(covers, stack, depth, count)
+                        _add_contributions(covers, stack, depth, pairs, sums[output], first, count)
                     if not depth:
                         break
                     splits[depth - 1, SIDE] = 1
-                _enter(covers, stack, depth - 1, pairs, count)
+                _enter_child(covers, stack, depth - 1, pairs, count)
                 parent = splits[depth - 1, AT]
                 at = parent + node_at(forest, parent)[2] + splits[depth - 1, SIDE]
 
@@ -153,7 +155,7 @@ def _point(covers: PackedCovers, q: int) -> tuple[float, float]:
 
 
 @helper
-def _open(
+def _push_split(
     forest: PackedForest,
     covers: PackedCovers,
     values: Array,
@@ -186,7 +188,7 @@ def _open(
 
 
 @helper
-def _enter(covers: PackedCovers, stack: Stack, depth: int, pairs: bool, count: int) -> None:
+def _enter_child(covers: PackedCovers, stack: Stack, depth: int, pairs: bool, count: int) -> None:
     side = stack.splits[depth, SIDE]
     share, follows = covers.shares[4 * stack.splits[depth, AT] + side], stack.follows[depth, side]
     for q in range(covers.n_points):
@@ -202,7 +204,7 @@ def _enter(covers: PackedCovers, stack: Stack, depth: int, pairs: bool, count: i
 
 
 @helper
-def _close(covers: PackedCovers, stack: Stack, depth: int, count: int) -> None:
+def _pop_split(covers: PackedCovers, stack: Stack, depth: int, count: int) -> None:
     at, carried, terms = stack.splits[depth, AT], stack.carried, stack.terms
     left_share, right_share = covers.shares[4 * at], covers.shares[4 * at + 1]
     before, previous = covers.shares[4 * at + 2], covers.shares[4 * at + 3]
@@ -220,13 +222,13 @@ def _close(covers: PackedCovers, stack: Stack, depth: int, count: int) -> None:
                 followed = to_left[row] + to_right[row]
                 carried[q, row] /= before * u + followed * t
                 terms[q, row] -= (followed - before) * carried[q, row]
-        # A row that has left this feature's path already is told nothing new by the split.
+        # The split contributes nothing for a row that failed an earlier split on this feature.
         for row in range(count):
             terms[q, row] *= stack.above[depth, q, row] * (to_left[row] + to_right[row])
 
 
 @helper
-def _credit(
+def _add_contributions(
     covers: PackedCovers, stack: Stack, depth: int, pairs: bool, sums: Array, first: int, count: int
 ) -> None:
     splits, total, terms = stack.splits, stack.total, stack.terms

@@ -1,5 +1,5 @@
-// The best set of categories of each categorical column for each task. A block sorts the categories
-// that the node holds by leaf weight; the set that goes right is one of them, or a run from either end.
+// The best set of categories of each categorical column for each frontier node. A block sorts the
+// node's categories by leaf weight. One of them goes right, or a run from either end.
 #include "splits/node_histogram.cuh"
 
 // A bitonic network whose every step is ascending, so it needs no padding to a power of two.
@@ -16,7 +16,7 @@ DEVICE void sort_keys(i64* keys, int count) {
     }
 }
 
-// sorted: [task][bin], each category's number under the rank of its weight.
+// sorted: [item][bin], with keys of (the weight as an ordered integer) << 16 | category.
 KERNEL(1024) evaluate_categorical(TreeState tree, Histograms hist, i64 onehot_below, i64 listed_below,
                              i64 shared_keys, i64* sorted, Split* candidates) {
   extern __shared__ i64 fast_keys[];
@@ -56,7 +56,7 @@ KERNEL(1024) evaluate_categorical(TreeState tree, Histograms hist, i64 onehot_be
       }
       u64 best = 0;
       Split split = {};
-      // One at a time: missing values go left, then right. Runs: from the lightest, then the heaviest.
+      // One-hot: missing values go left, then right. Runs: from the lowest weight, then the highest.
       for (int pass = 0; pass < 2; pass++) {
         Sums earlier = {0, 0};
         for (int first = 0; first < n_candidates; first += 32) {

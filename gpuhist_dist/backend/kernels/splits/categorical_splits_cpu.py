@@ -1,8 +1,9 @@
-"""The best set of categories of each categorical column for each task."""
+"""The best set of categories of each categorical column for each frontier node."""
 
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.contract import Candidates
 from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX, float_rank
 from gpuhist_dist.backend.kernels.splits.gain_cpu import leaf_weight, may_use, split_gain
 from gpuhist_dist.backend.kernels.splits.node_histogram_cpu import fetch_bins
@@ -17,13 +18,13 @@ def evaluate_categorical(
     hist: Histograms,
     onehot_below: int,
     listed_below: int,
-    sorted_keys: Array,
-    candidates: Array,
+    candidates: Candidates,
     max_frontier: int,
 ) -> None:
     threads = cpu.parts(max_frontier * 512 * tree.category_words)
     bins = np.empty((threads, 64 * tree.category_words), np.int64)
-    args = threads, tree, hist, onehot_below, listed_below, sorted_keys, candidates
+    outputs = candidates.sorted_keys, candidates.splits
+    args = threads, tree, hist, onehot_below, listed_below, *outputs
     cpu.together(
         _evaluate_categorical, [(thread, *args, bins[thread]) for thread in range(threads)]
     )

@@ -1,13 +1,14 @@
 // The exact method: every boundary between two values of a sorted column is a candidate.
 //
-// A warp sweeps a chunk of a column with each task's running sums in shared memory. One sweep sums
-// the chunks, `join_chunks` turns those into starting points, and a second sweep weighs the splits.
+// A warp sweeps a chunk of a column, with each frontier node's sums so far in shared memory. One
+// sweep totals the chunks, `join_chunks` turns the totals into prefix sums, and a second sweep
+// starts from those and evaluates the splits.
 #include "splits/gain.cuh"
 
 constexpr int WARPS = 8, MAX_FRONTIER = 128;
 constexpr i64 NO_VALUE = -1;
 
-// One 16-byte fetch then gives a row's gradient, hessian and task, or -1 for a row with no part.
+// One 16-byte fetch then gives a row's gradient, hessian and item, which is -1 for a row to skip.
 KERNEL(256) pack_row_states(TreeState tree, const float2* gpairs, const int* positions, i64 n_rows, int4* row_states) {
   const float g_scale = tree.scaled->g_scale, h_scale = tree.scaled->h_scale;
   const int n_frontier = tree.counters->n_frontier;
@@ -19,7 +20,8 @@ KERNEL(256) pack_row_states(TreeState tree, const float2* gpairs, const int* pos
   }
 }
 
-// The sums of the lanes below this one that have its task, by pointer jumping.
+// The sums of the lanes below this one that have its item. `previous` is the nearest such lane.
+// Each pass adds that lane's total and takes over its pointer, so the reach doubles: 1, 2, 4 lanes.
 DEVICE Sums sum_of_earlier_peers(Sums own, int previous) {
   Sums total = own;
   while (__any_sync(ALL_LANES, previous >= 0)) {
@@ -36,7 +38,7 @@ DEVICE float between(float low, float high) {
   return middle > low && middle <= high ? middle : high;
 }
 
-// running, totals: [chunk][task]. Without `totals` this is the first sweep.
+// prefixes, totals: [chunk][item]. Without `totals` this is the first sweep.
 KERNEL(32 * WARPS) sweep_chunks(TreeState tree, const ColumnChunk* chunks, i64 n_chunks, const u32* values,
                                 const int* rows, const int4* row_states, const u8* in_tree, i64 max_frontier,
                                 PrefixSums* prefixes, const PrefixSums* totals, Split* candidates) {

@@ -33,7 +33,7 @@ def evaluate_exact(
     candidates: Array,
     max_frontier: int,
 ) -> None:
-    """A thread takes whole columns, and reports each in the place of its first chunk."""
+    """A thread takes whole columns, and writes each one's best split at its first chunk."""
     cost = 8 * len(columns.rows) // max(len(columns.chunks), 1)
     args = tree, columns, row_states, in_tree, candidates, max_frontier
     cpu.spread(_evaluate_exact, len(columns.chunks), *args, cost=cost)

@@ -1,11 +1,11 @@
-// Which features each task may split on: the tree's, sampled again by level and by node, less
-// those that interaction constraints keep off the node's path. A block has one task.
+// Which features each frontier node may split on: the tree's, sampled again by level and by node,
+// less those that interaction constraints forbid on the node's path. A block has one node.
 #include "common/random.cuh"
 #include "records.cuh"
 
-constexpr i64 NEVER = 0x7f800000ll << 24;  // the lot of a feature of weight zero
+constexpr i64 NEVER = 0x7f800000ll << 24;  // the key of a feature of weight zero
 
-// The lowest lots win; see backend/random_keys.py. The feature's number makes them all differ.
+// The lowest keys win; see backend/random_keys.py. The feature's number breaks ties.
 DEVICE i64 draw_key(i64 key, int feature, const float* weights) {
   u32 steps = 0x3f800001u - __float_as_uint(1.f - uniform(key, feature));
   float part = (float)(steps & 0x7fffff) * 0x1p-23f;
@@ -13,7 +13,7 @@ DEVICE i64 draw_key(i64 key, int feature, const float* weights) {
   return (i64)__float_as_uint(exponential / weights[feature]) << 24 | feature;
 }
 
-// Bisects for the value below which lie the `wanted` lowest lots of the features still allowed.
+// Bisects for the value below which lie the `wanted` lowest keys of the features still allowed.
 DEVICE void sample_features(u8* allowed, int n_features, i64 key, const float* weights, int wanted) {
   i64 limit = 0;
   for (int bit = 54; bit >= 0; bit--) {

@@ -1,4 +1,4 @@
-"""Which features each task may split on."""
+"""Which features each frontier node may split on."""
 
 import numpy as np
 

@@ -25,7 +25,7 @@ DEVICE float leaf_weight(const ScaledParams& scaled, Sums sums, float lower, flo
   return weight < lower ? lower : weight > upper ? upper : weight;
 }
 
-// Twice the fall in loss that a leaf gives, at the best weight or at a given one.
+// Twice the reduction in loss that a leaf gives, at the best weight or at a given one.
 DEVICE float best_score(const ScaledParams& scaled, Sums sums) {
   float g = soft_threshold(sums.g, scaled.reg_alpha);
   return g * g / ((float)sums.h + scaled.reg_lambda);
@@ -53,8 +53,9 @@ DEVICE float split_gain(const ScaledParams& scaled, const Parent& parent, Sums l
   return score_at(scaled, left, low) + score_at(scaled, right, high) - parent.score;
 }
 
-// Orders one feature's candidates of positive gain: by gain; then missing values right before left;
-// then the threshold nearest to the side that the missing values avoid.
+// Orders one feature's candidates of positive gain as integers: by gain, then missing values right
+// before left, then the lowest threshold if they go right and the highest if left. The low word of
+// position 3 is 0xfffffffc with missing values right, and 3 with them left.
 DEVICE u64 candidate_key(float gain, int missing_left, int position) {
   return (u64)__float_as_uint(gain) << 32 | (u32)(missing_left ? position : ~position);
 }
@@ -70,7 +71,7 @@ DEVICE bool may_use(const TreeState& tree, int item, int feature) {
   return !tree.allowed || tree.allowed[item * tree.n_features + feature];
 }
 
-// Needs the node's bounds.
+// Sets the weight and score too, for which `lower` and `upper` must be set.
 DEVICE void set_sums(const ScaledParams& scaled, Node& node, Sums sums) {
   node.g = sums.g, node.h = sums.h;
   node.weight = leaf_weight(scaled, sums, node.lower, node.upper);

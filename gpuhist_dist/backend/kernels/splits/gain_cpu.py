@@ -69,7 +69,7 @@ def candidate_key(gain: float, missing_left: int, position: int) -> int:
 def keep_if_better(
     best: Record, gain: float, missing_left: int, position: int, g: int, h: int
 ) -> bool:
-    """Put a candidate in `best` if it outranks the one there, which is of the same feature."""
+    """Put a candidate in `best` if it beats the one there, which is of the same feature."""
     if not (gain > 0 and gain >= best.gain):
         return False
     held = candidate_key(best.gain, i64(best.missing_left), i64(best.bin))
@@ -103,7 +103,7 @@ def may_use(tree: TreeState, item: int, feature: int) -> bool:
 
 @helper
 def set_sums(scaled: Record, node: Record, g: int, h: int) -> None:
-    """Needs the node's bounds."""
+    """Set the weight and score too, for which `lower` and `upper` must be set."""
     node.g, node.h = g, h
     node.weight = leaf_weight(scaled, g, h, node.lower, node.upper)
     if scaled.bounded:

@@ -1,9 +1,9 @@
-// One column of a task's histogram: built from rows, or its parent's less its sibling's.
+// One column of a node's histogram: built from rows, or its parent's minus its sibling's.
 #include "splits/gain.cuh"
 
 struct NodeHistogram {
   const longlong2 *built, *parent;
-  longlong2* kept;  // may be `parent`, so a bin is not read again once it is kept
+  longlong2* kept;  // may be `parent`, so a bin is never read after it is stored
 
   DEVICE NodeHistogram(const Histograms& hist, const NodeToEvaluate& item, const Column& column) {
     longlong2* cache = (longlong2*)hist.cache + column.offset;

@@ -1,4 +1,4 @@
-"""One column of a task's histogram: built from rows, or its parent's less its sibling's."""
+"""One column of a node's histogram: built from rows, or its parent's minus its sibling's."""
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.splits.gain_cpu import Record
@@ -9,7 +9,7 @@ from gpuhist_dist.backend.runtime.cpu.jit import helper
 
 @helper
 def fetch_bins(hist: Histograms, item: Record, column: Record, bins: Array) -> tuple[int, int]:
-    """Copy the column's pairs into `bins`, cache them if the task says so, and return their sum."""
+    """Copy the column's sums to `bins` and to the item's slot, if any. Return their total."""
     part = item.build // hist.stage_builds * hist.parts + column.part
     built = 2 * (
         (part * hist.stage_builds + item.build % hist.stage_builds) * hist.part_bins + column.offset

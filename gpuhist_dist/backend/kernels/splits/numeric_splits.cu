@@ -1,10 +1,10 @@
-// The best threshold of each numeric column for each task: subtraction, caching, prefix sums and
-// the arg-max in one pass. A warp has one column, and a lane a few adjacent bins at a time.
+// The best threshold of each numeric column for each frontier node: subtraction, caching, prefix
+// sums and the arg-max in one pass. A warp has one column, and a lane two adjacent bins at a time.
 #include "splits/node_histogram.cuh"
 
 constexpr int EACH = 2;  // one 32-byte sector
 
-// Both tasks of a split are in one block, since they read the same build.
+// Siblings are in one block, since they read the same build and so share it in the L1 cache.
 KERNEL(128) evaluate_numeric(TreeState tree, Histograms hist, const float* edges, Split* candidates) {
   int item_index = 2 * blockIdx.y + threadIdx.x / 32 % 2, column_index = 2 * blockIdx.x + threadIdx.x / 64;
   if (item_index >= tree.counters->n_frontier || column_index >= hist.n_columns) return;
@@ -52,7 +52,7 @@ KERNEL(128) evaluate_numeric(TreeState tree, Histograms hist, const float* edges
 #pragma unroll
     for (int k = 0; k < EACH; k++) {
       if (is_empty(cell[k])) continue;
-      // With no value below, the threshold goes below all values, not only the node's.
+      // If only missing values go left, the threshold is the lowest edge, so unseen values go right.
       if (!is_empty(missing)) keep_if_better(below + missing, 1, is_empty(below) ? 0 : mine + k);
       below = below + cell[k];
       if (mine + k + 1 < column.bins) keep_if_better(below, 0, mine + k + 1);

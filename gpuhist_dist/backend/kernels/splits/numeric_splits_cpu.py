@@ -1,8 +1,9 @@
-"""The best threshold of each numeric column for each task."""
+"""The best threshold of each numeric column for each frontier node."""
 
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.contract import Candidates
 from gpuhist_dist.backend.kernels.splits.gain_cpu import (
     clear_split,
     keep_if_better,
@@ -21,12 +22,12 @@ def evaluate_numeric(
     tree: TreeState,
     hist: Histograms,
     edges: Array,
-    candidates: Array,
+    candidates: Candidates,
     max_frontier: int,
 ) -> None:
     threads = cpu.parts(4 * max_frontier * hist.part_bins)
     bins = np.empty((threads, 2 * min(hist.part_bins, WIDE_MISSING)), np.int64)
-    args = threads, tree, hist, edges, candidates
+    args = threads, tree, hist, edges, candidates.splits
     cpu.together(_evaluate_numeric, [(thread, *args, bins[thread]) for thread in range(threads)])
 
 

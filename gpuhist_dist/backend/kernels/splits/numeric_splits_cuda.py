@@ -1,6 +1,7 @@
 """Launches numeric_splits.cu."""
 
 from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.contract import Candidates
 from gpuhist_dist.backend.records import Histograms, TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
@@ -10,8 +11,8 @@ def evaluate_numeric(
     tree: TreeState,
     hist: Histograms,
     edges: Array,
-    candidates: Array,
+    candidates: Candidates,
     max_frontier: int,
 ) -> None:
     grid = -(-hist.n_columns // 2), -(-max_frontier // 2)
-    gpu.launch("numeric_splits.evaluate_numeric", grid, 128, tree, hist, edges, candidates)
+    gpu.launch("numeric_splits.evaluate_numeric", grid, 128, tree, hist, edges, candidates.splits)

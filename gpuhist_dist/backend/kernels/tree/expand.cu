@@ -1,9 +1,10 @@
-// The end of a step: each task's best split goes into its node, and the growth policy chooses the
-// nodes to split next, which makes the next step's work. All but `select_best_splits` run as one block.
+// The end of a step: each frontier node gets its best split, and the growth policy chooses which
+// nodes to split, whose children are the next frontier. All but `select_best_splits` run as one
+// block.
 #include "common/random.cuh"
 #include "splits/gain.cuh"
 
-// found: [task][n_found]. Writes this rank's best, and zeros in the other ranks' places.
+// A block reduces one item's candidates to this rank's best.
 KERNEL(256) select_best_splits(TreeState tree, const Split* candidates, i64 n_candidates, const i64* sorted_keys,
                     i64 keys_per_item, BestSplits best_splits) {
   __shared__ int warp_best[8];
@@ -43,7 +44,7 @@ KERNEL(256) select_best_splits(TreeState tree, const Split* candidates, i64 n_ca
 
 DEVICE bool at_last_level(const TreeState& tree, int depth) { return depth + 1 >= tree.max_depth; }
 
-// Stores the best proposals, and frees the histograms that no subtraction will need.
+// Stores each node's best split over all ranks, and frees the cache slots that no subtraction will need.
 DEVICE void apply_best_splits(const TreeState& tree, const BestSplits& best_splits, TreeCounters& counters) {
   for (int first = 0; first < counters.n_frontier; first += blockDim.x) {
     int item = first + threadIdx.x, freed = -1;
@@ -77,7 +78,9 @@ DEVICE void apply_best_splits(const TreeState& tree, const BestSplits& best_spli
   __syncthreads();
 }
 
-// What splitting nodes takes, as four 16-bit counts in one word, so that one prefix sum serves.
+// The resources that splitting nodes takes, as four 16-bit counts in one word, so that one prefix
+// sum serves for all. A node with a cached histogram costs 0x0001000100010001, and one without
+// costs 0x0002000200010001: both children are built, and each wants a slot.
 struct Cost {
   i64 packed;
   DEVICE int splits() const { return packed & 0xffff; }
@@ -99,7 +102,8 @@ DEVICE void add_cost(TreeCounters& counters, Cost total) {
   counters.n_free = max(counters.n_free - total.slots(), 0);
 }
 
-// Gives a node its children and, if it asks, their work. Other threads' demands come `before`.
+// Creates a node's children and, if `own` includes that, their work for the next step. `before` is
+// the cost of the nodes that earlier threads expand, which gives this one its indices in the lists.
 DEVICE void expand(const TreeState& tree, TreeCounters at, Cost before, Cost own, int number) {
   add_cost(at, before);
   const ScaledParams scaled = *tree.scaled;
@@ -118,7 +122,7 @@ DEVICE void expand(const TreeState& tree, TreeCounters at, Cost before, Cost own
     child.slot = -1;
     set_sums(scaled, child, sums[side]);
     if (own.to_partition()) {
-      // The heavier child takes over its parent's slot, if there is one, and is never built.
+      // The child of greater hessian takes over its parent's slot, if any, and comes by subtraction.
       bool derived = parent.slot >= 0 && side != lighter;
       int nth = parent.slot < 0 ? side : 0;
       if (derived) child.slot = parent.slot;
@@ -152,7 +156,7 @@ DEVICE void store_counters(const TreeState& tree, TreeCounters counters, bool qu
   if (!threadIdx.x) *tree.counters = counters;
 }
 
-// Nodes are split in the order of their making, at most `max_builds` builds at a time.
+// Nodes are split in the order of their numbers, until the next step has `max_builds` builds.
 KERNEL(512) expand_depthwise(TreeState tree, BestSplits best_splits, i64 max_builds) {
   TreeCounters counters = *tree.counters;
   apply_best_splits(tree, best_splits, counters);
@@ -226,8 +230,9 @@ DEVICE void accept_known(const TreeState& tree, TreeCounters& counters, i64* ent
 constexpr int SHARED_HEAP = 2048;
 
 // Leaf-wise growth gives exactly the tree of one split at a time, in far fewer steps: beside the
-// leaf whose turn it is, it expands the nodes most likely to follow. A node cannot come before the
-// weakest of its waiting ancestors, so that gain is its priority.
+// best leaf, it speculatively expands the nodes most likely to follow. A node cannot be accepted
+// before its open ancestors, so its priority is the least gain among it and them: a node of gain 9
+// below an open one of gain 2 has priority 2.
 KERNEL(512) expand_leafwise(TreeState tree, BestSplits best_splits, i64 max_builds) {
   __shared__ TreeCounters after_accepting;
   __shared__ i64 shared_heap[SHARED_HEAP];
@@ -246,7 +251,8 @@ KERNEL(512) expand_leafwise(TreeState tree, BestSplits best_splits, i64 max_buil
   const int remaining = tree.max_leaves - counters.n_leaves;
   int spare = (tree.capacity - counters.n_nodes) / 2 - remaining;
   if (counters.n_frontier && spare > 0) {
-    // The two lowest bits hold the builds that expanding the node would take.
+    // A priority is the gain's top 13 bits, above two bits for the builds that expanding would
+    // take.
     FOR_BLOCK(number, end) {
       const Node& node = tree.nodes[number];
       float weakest = node.state == OPEN ? node.gain : 0.f;
@@ -255,7 +261,7 @@ KERNEL(512) expand_leafwise(TreeState tree, BestSplits best_splits, i64 max_buil
       int builds = node.left || !(weakest > 0.f) ? 0 : Cost{cost_of(tree, node)}.builds();
       tree.nodes[number].priority = __float_as_int(weakest) >> 18 << 2 | builds;
     }
-    // The lowest priority at which the tree and the step would not yet be over-full.
+    // Bisect for the highest priority at which the tree or the step would overflow.
     int too_low = 0;
     for (int bit = 1 << 12; bit; bit /= 2) {
       i64 mine = 0, total;
@@ -275,7 +281,7 @@ KERNEL(512) expand_leafwise(TreeState tree, BestSplits best_splits, i64 max_buil
   store_counters(tree, counters, true);
 }
 
-// Drops the splits that were never accepted or that gamma prunes, and leaves real units behind.
+// Drops the splits that were never accepted or that gamma prunes, and converts to real units.
 KERNEL(1024) finish_tree(TreeState tree) {
   const ScaledParams scaled = *tree.scaled;
   const int n_nodes = tree.counters->n_nodes;

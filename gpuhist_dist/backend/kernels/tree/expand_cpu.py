@@ -1,8 +1,9 @@
-"""The end of a step: best splits go into their nodes, and the policy makes the next step's work."""
+"""The end of a step: nodes get their best splits, and the policy makes the next frontier."""
 
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.contract import Candidates
 from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX
 from gpuhist_dist.backend.kernels.common.random_cpu import derive
 from gpuhist_dist.backend.kernels.splits.gain_cpu import Record, beats, leaf_weight, set_sums
@@ -12,17 +13,11 @@ from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
 def select_best_splits(
-    cpu: CpuLauncher,
-    tree: TreeState,
-    candidates: Array,
-    n_candidates: int,
-    sorted_keys: Array,
-    keys_per_item: int,
-    best_splits: BestSplits,
+    cpu: CpuLauncher, tree: TreeState, candidates: Candidates, best_splits: BestSplits
 ) -> None:
     cpu.clear(best_splits.splits)
     cpu.clear(best_splits.categories)
-    _select_best(tree, candidates, n_candidates, sorted_keys, keys_per_item, best_splits)
+    _select_best(tree, *candidates, best_splits)
 
 
 def expand_depthwise(

@@ -1,22 +1,16 @@
 """Launches expand.cu."""
 
-from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.contract import Candidates
 from gpuhist_dist.backend.records import BestSplits, TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def select_best_splits(
-    gpu: CudaLauncher,
-    tree: TreeState,
-    candidates: Array,
-    n_candidates: int,
-    sorted_keys: Array,
-    keys_per_item: int,
-    best_splits: BestSplits,
+    gpu: CudaLauncher, tree: TreeState, candidates: Candidates, best_splits: BestSplits
 ) -> None:
     max_frontier = len(best_splits.splits) // best_splits.ranks
-    block = 32 if max(n_candidates, tree.category_words) <= 64 else 256
-    args = tree, candidates, n_candidates, sorted_keys, keys_per_item, best_splits
+    block = 32 if max(candidates.per_item, tree.category_words) <= 64 else 256
+    args = tree, *candidates, best_splits
     gpu.launch("expand.select_best_splits", max_frontier, block, *args)
 
 

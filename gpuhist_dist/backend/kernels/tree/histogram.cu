@@ -1,7 +1,9 @@
-// Gradient histograms of this step's builds, from one page.
+// Gradient histograms of this step's builds, from one page. records.py defines the words.
 //
-// The blocks are persistent. They divide the step's rows among themselves from counts in device
-// memory, sum into 32-bit shared cells, and carry the rare overflow to the 64-bit global sums.
+// The grid has a fixed size, so that a CUDA graph can replay it: the blocks read the nodes' row
+// counts from device memory and divide the rows among themselves. They sum in 32-bit cells of
+// shared memory, whose 64-bit atomics are slow, and correct the 64-bit global sums for the rare
+// overflow.
 #include "common/lookup.cuh"
 #include "splits/gain.cuh"
 #include "tree/row_ranges.cuh"
@@ -10,15 +12,16 @@
 #define TABLES 2
 #endif
 constexpr int THREADS = 1024, TABLE_CELLS = 256 * 2 * 32, PHASE_ROWS = 1 << 17;
-constexpr int FLUSH_ROWS = 2048;  // emptying the shared histogram takes as long as this many rows
-constexpr int BATCH = 4;          // bins between two tests for overflow
+constexpr int FLUSH_ROWS = 2048;  // flushing the shared histogram takes as long as adding this many rows
+constexpr int BINS_PER_CHECK = 4;  // additions between two checks for overflow
 
 DEVICE i64* first_cell(const Histograms& hist, const Column& column, int build) {
   return hist.built + 2 * ((column.part * hist.stage_builds + build) * hist.part_bins + column.offset);
 }
 
-// The builds laid end to end, each as long as its rows plus a fixed cost. Every warp works this out
-// for itself, because the histogram may take all the shared memory there is.
+// The builds laid end to end, so that blocks can take equal ranges. A build is as long as its rows
+// plus the overhead of a flush: with 2,048, builds of 5,000, 0 and 1,000 rows take 7,048, 0 and
+// 3,048. Every warp computes this for itself, since the histogram may take all shared memory.
 struct WorkList {
   const TreeState& tree;
   const RowLists& lists;
@@ -38,7 +41,7 @@ struct WorkList {
     return rows ? rows + overhead : 0;
   }
 
-  // Calls work(build, span, first row, end row) for each piece of [begin, end).
+  // Calls work(build, span, first row, end row) for each build that [begin, end) overlaps.
   template <class Work>
   DEVICE void visit(i64 begin, i64 end, Work work) const {
     int build = 0;
@@ -65,7 +68,11 @@ struct WorkList {
   }
 };
 
-// Adding `value` to a cell overflows exactly when (u32)(cell - first) < size.
+// atomicAdd returns a cell's old content, which shows whether adding `value` overflowed: it did if
+// that was one of the `size` integers from `first` on. For 5 those are 2^31 - 5 to 2^31 - 1, and
+// for -5 they are -2^31 to -2^31 + 4. Adding 5 to 2^31 - 2 (a distance of 3) leaves -2^31 + 3,
+// which is 2^32 too low. The cell stays so, and the thread adds the `carry` of 2^32 to the global
+// sum.
 struct OverflowCheck {
   u32 first, size;
   DEVICE OverflowCheck(int value) : first(0x80000000u - max(value, 0)), size(value < 0 ? -value : value) {}
@@ -74,9 +81,10 @@ struct OverflowCheck {
 
 DEVICE i64 carry(int value) { return value < 0 ? -(1ll << 32) : 1ll << 32; }
 
-// A thread's way through its block's share [first, last) of a node's rows. The block takes not one
-// run of them but the same part of each phase, so that all blocks move through the page together,
-// and the memory that one fetches for a row is still in the L2 cache when others want its neighbours.
+// A thread's rows within its block's share [first, last) of a node. The node's list is cut into
+// phases, and the block takes the same part of each: with 4,000 rows in 4 phases, the share [400,
+// 800) becomes [100, 200), [1100, 1200) and so on. All blocks then move through the page together,
+// so what one fetches for a row is still in the L2 cache when others want its neighbours.
 template <int STEP>
 struct RowIterator {
   const int* rows;
@@ -103,10 +111,19 @@ struct RowIterator {
   }
 };
 
-// The shared histogram is [bin][g | h][lane of the page], so a lane of the page is a bank. A thread
-// holds 16 bins of a row and visits them in an order of its own, such that a warp's 32 atomics
-// always fall in 32 different banks, whatever the data. A slice of 16 << SHIFT lanes takes
-// 1 << SHIFT threads a row. One of 16 keeps two copies of its histogram; one of 64, two tables.
+// Adds rows to the histograms of 16 << SHIFT columns. A row takes 1 << SHIFT threads, each of which
+// holds its bins of 16 columns.
+//
+// Shared memory has 32 banks, by word address modulo 32, and a warp's accesses to one bank are
+// served one after another. So a table is int[256 bins][g | h][32 columns], which makes the column
+// the bank, and at step c of 16 a thread adds to column `bank ^ c`. `bank` differs among a warp's
+// threads, so they never collide, whatever the data. A cell's byte address is
+//   table << 16 | bin << 8 | (128 for h) | 4 * column
+// With 32 columns, thread 11 of a warp holds columns 16 to 31 of a row, and has rotation 5 and bank
+// 21. At c = 3 it adds to column 21 ^ 3 = 22, the one at index 3 ^ 5 = 6 of its own. If that has
+// bin 200 (0xc8), g goes to 0xc858 and h to 0xc8d8.
+//
+// 16 columns fill a table by keeping two copies of their histograms, and 64 take two tables.
 template <int SHIFT>
 DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const float2* gpairs,
                      const Histograms& hist, int first_lane, int build, NodeRows span, int first, int last) {
@@ -117,7 +134,7 @@ DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const 
   const u32 byte_order = 0x3210 ^ (rotation & 3) * 0x1111, stride = group_width(page.n_lanes, first_lane) / 16;
   const uint4* row_bins = (const uint4*)(page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, first_lane)) + quarter;
 
-  // Row numbers are fetched two rounds ahead, and their bins and gradients one.
+  // Loads are slow, so row numbers are fetched two iterations ahead, and bins and gradients one.
   const int phases = span.rows ? max(min((int)page.n_rows / PHASE_ROWS, span.count / 256), 1) : 1;
   RowIterator<STEP> iterator(span, phases, first, last, threadIdx.x >> SHIFT);
   uint4 next_bins = {};
@@ -132,6 +149,8 @@ DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const 
   int row = iterator.next_row();
 #pragma unroll 1
   for (; iterations > 0; iterations--) {
+    // Move the bin at index c ^ rotation to byte c, since registers cannot be indexed by a
+    // variable.
     uint4 bins = next_bins;
     if (rotation & 4) bins = make_uint4(bins.y, bins.x, bins.w, bins.z);
     if (rotation & 8) bins = make_uint4(bins.z, bins.w, bins.x, bins.y);
@@ -140,16 +159,16 @@ DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const 
     const int2 pair = fixed_point(next_pair, g_scale, h_scale);
     fetch(row);
     row = iterator.next_row();
-    if (!__any_sync(ALL_LANES, pair.x | pair.y)) continue;  // also rejoins lanes that had to carry
+    if (!__any_sync(ALL_LANES, pair.x | pair.y)) continue;  // also reconverges the warp after a carry
 
     const OverflowCheck g(pair.x), h(pair.y);
     u32 overflows = 0;  // a bit for each of the row's 32 additions
 #pragma unroll
-    for (int batch = 0; batch < 16; batch += BATCH) {
-      u32 g_distance[BATCH], h_distance[BATCH], g_nearest = ~0u, h_nearest = ~0u;
+    for (int batch = 0; batch < 16; batch += BINS_PER_CHECK) {
+      u32 g_distance[BINS_PER_CHECK], h_distance[BINS_PER_CHECK], g_nearest = ~0u, h_nearest = ~0u;
 #pragma unroll
-      for (int k = 0, c = batch; k < BATCH; k++, c++) {
-        // One instruction makes the address of three bytes: bank, bin and table.
+      for (int k = 0, c = batch; k < BINS_PER_CHECK; k++, c++) {
+        // One byte permutation assembles the address: 4 * bank, then the bin, then the table.
         int* cell = (int*)((char*)cells + (__byte_perm(words[c / 4], 4 * bank | table << 16, 0x7604 | c % 4 << 4) ^ 4 * c));
         g_distance[k] = g.distance(atomicAdd(cell, pair.x));
         h_distance[k] = h.distance(atomicAdd(cell + 32, pair.y));
@@ -157,7 +176,7 @@ DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const 
       }
       if (__builtin_expect(g_nearest < g.size || h_nearest < h.size, 0)) {
 #pragma unroll
-        for (int k = 0; k < BATCH; k++)
+        for (int k = 0; k < BINS_PER_CHECK; k++)
           overflows |= ((g_distance[k] < g.size) | (h_distance[k] < h.size) << 1) << 2 * (batch + k);
       }
     }
@@ -170,13 +189,13 @@ DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const 
     }
   }
 
-  // Four lanes empty two bins of one column, which is one 32-byte sector of the global sums.
+  // Flush. Four threads write two bins of one column: 32 bytes, global memory's unit of transfer.
   constexpr int OWNERS = 4 * (LANES < 32 ? 32 : LANES);
   const int own_lane = threadIdx.x % OWNERS / 4;
   const Column column = hist.columns[first_lane + own_lane % LANES];
   i64* out = first_cell(hist, column, build);
   int* own = cells + own_lane / 32 * TABLE_CELLS + own_lane % 32;
-  // Where nothing else adds to these sums, storing whole sectors saves reading them first.
+  // If no other block and no carry adds to these sums, plain stores spare the atomics' reads.
   const bool only_writer = !__syncthreads_or(has_carried) && SHIFT && hist.all_zero && last - first == span.count;
 #pragma unroll 4
   for (int cell = threadIdx.x / OWNERS * 4 + threadIdx.x % 4; cell < 2 * (column.bins + column.bins % 2); cell += THREADS / OWNERS * 4) {
@@ -188,7 +207,7 @@ DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const 
   __syncthreads();
 }
 
-// A block takes a slice of 32 * TABLES lanes at a time.
+// One-byte columns. A block takes 32 * TABLES of them at a time.
 KERNEL(THREADS, 1) build_narrow(TreeState tree, Page page, RowLists lists, const float2* gpairs, Histograms hist) {
   extern __shared__ __align__(16) int cells[];
   const WorkList work_list(tree, lists, hist, FLUSH_ROWS);
@@ -213,7 +232,7 @@ KERNEL(THREADS, 1) build_narrow(TreeState tree, Page page, RowLists lists, const
 DEVICE void add_globally(i64* cell, int2 pair) { atomic_add(cell, pair.x), atomic_add(cell + 1, pair.y); }
 
 // Two-byte columns [first_column, first_column + n_columns), whose bins start at `starts` in shared
-// memory. With no `shared_bins`, or too few rows to repay them, sums go straight to global memory.
+// memory. With no `shared_bins`, or too few rows to repay a flush, sums go straight to global memory.
 KERNEL(1024) build_wide(TreeState tree, Page page, RowLists lists, const float2* gpairs, Histograms hist,
                         i64 first_column, i64 n_columns, const int* starts, i64 shared_bins) {
   extern __shared__ __align__(16) int cells[];

@@ -21,7 +21,7 @@ from gpuhist_dist.backend.runtime.cpu.intrinsics import add_pair, fetch_add, loa
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
-# A little more than 256 pairs, or the same bin of every lane would compete for one cache set.
+# A little more than 256 bins, or the same bin of every lane would compete for one cache set.
 LANE_WORDS = 2 * 260
 ROWS_AHEAD = 12
 
@@ -82,7 +82,7 @@ def _build_narrow(
         used = 0
         for lane in range(width):
             used = lane + 1 if hist.columns[first_lane + lane].bins else used
-        # Threads share the groups out, and the rows of a group that lies across two of them.
+        # Each thread takes an equal range of (group, row), so it may share a group with another.
         mine_begin = (total * page.n_lanes * thread // threads - total * first_lane) // width
         mine_end = (total * page.n_lanes * (thread + 1) // threads - total * first_lane) // width
         for build in range(len(builds)):
@@ -126,7 +126,7 @@ def _build_wide(
     gpairs: Array,
     hist: Histograms,
 ) -> None:
-    """Threads share the columns out, so none writes another's bins."""
+    """Each thread takes whole columns, so none writes another's bins."""
     g_scale, h_scale = tree.scaled[0].g_scale, tree.scaled[0].h_scale
     n_columns = hist.n_columns if page.sparse else page.n_wide
     first, last = n_columns * thread // threads, n_columns * (thread + 1) // threads

@@ -10,11 +10,10 @@ from gpuhist_dist.backend.records import Histograms, Page, RowLists, TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 TABLE_BYTES = 256 * 2 * 32 * 4
-CACHED_BYTES = 64 << 20
+CACHED_BYTES = 64 << 20  # a smaller page is served mostly from the L2 cache
 
 
 def group_wide_columns(gpu: CudaLauncher, bins: Sequence[int]) -> WideGroups:
-    """Runs of columns that fit in shared memory together, and runs that do not even alone."""
     room = gpu.shared_bytes // 8
     runs: list[tuple[int, int, int]] = []
     starts = []
@@ -40,12 +39,12 @@ def build_histograms(
     if page.sparse:
         gpu.launch("histogram.build_sparse", gpu.grid(32 * page.n_rows), 256, *args)
         return
-    # A block fills a multiprocessor, and NCCL needs some to send the wave before this one.
+    # A block fills a multiprocessor, and NCCL needs some to send the previous stage.
     grid = gpu.multiprocessors - (gpu.multiprocessors // 4 if hist.first_build else 0)
     if page.n_lanes:
-        # Two tables halve the fetches from memory, but take twice as long to empty.
-        fetches = page.n_lanes > 32 and len(page.narrow) > CACHED_BYTES
-        tables = 2 if fetches and gpu.shared_bytes >= 2 * TABLE_BYTES else 1
+        # Two tables halve the fetches from memory, but take twice as long to flush.
+        uncached = page.n_lanes > 32 and len(page.narrow) > CACHED_BYTES
+        tables = 2 if uncached and gpu.shared_bytes >= 2 * TABLE_BYTES else 1
         shared = tables * TABLE_BYTES
         gpu.launch("histogram.build_narrow", grid, 1024, *args, shared=shared, TABLES=tables)
     for first, columns, bins in wide.runs:

@@ -1,16 +1,17 @@
-// Moves the rows of the nodes just split into their children's segments.
+// Moves the rows of the nodes just split into their children's ranges.
 //
-// Integer sums ignore order, so the partition need not be stable: tiles claim space from both ends
-// of the parent's segment.
+// Integer sums ignore order, so the partition need not be stable, and needs no counting pass: tiles
+// of rows claim space from both ends of the parent's range. In [0, 10), a tile with 3 left rows and
+// 1 right row takes [0, 3) and [9, 10), and the next one continues inwards.
 #include "common/lookup.cuh"
 #include "tree/row_ranges.cuh"
 
 constexpr int THREADS = 256, WARPS = THREADS / 32, EACH = 16, TILE = THREADS * EACH, MAX_TO_PARTITION = 1024;
 static_assert(TILE == PARTITION_TILE, "the host sizes buffers and grids by it");
 
-// Takes any nodes, by any kind of split, from their lists. All of them sweep through the page
-// together, a phase at a time, so that the bins that one node's tiles fetch are still in the L2
-// cache for the others. With `positions`, each row's child is already known.
+// Partitions any set of nodes, by any kind of split, reading their lists of rows. Each list is cut
+// into `phases`, and all nodes do one phase before the next, so that the bins that one node fetches
+// are still in the L2 cache for the others. With `positions`, each row's child is already known.
 KERNEL(THREADS, 4) partition_nodes(TreeState tree, Page page, RowLists lists, const int* positions, i64 phases) {
   __shared__ int tiles_before[MAX_TO_PARTITION + 1], warp_lefts[WARPS], warp_rights[WARPS];
   const int n_to_partition = tree.counters->n_to_partition, warp = threadIdx.x / 32;
@@ -45,7 +46,7 @@ KERNEL(THREADS, 4) partition_nodes(TreeState tree, Page page, RowLists lists, co
       const u8* column = copied ? page.by_column + column_index * page.n_rows
                                 : page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, column_index);
       const u32 stride = copied ? 1 : group_width(page.n_lanes, column_index);
-      const int wrap = split.missing_left, limit = split.bin + wrap;  // a turn wraps the missing bin to 0
+      const int wrap = split.missing_left, limit = split.bin + wrap;  // see `encode_node` in traverse.cu
       u8 bin[EACH];
 #pragma unroll
       for (int k = 0; k < EACH; k++) bin[k] = row[k] < 0 ? 255 - wrap : column[(u64)(u32)row[k] * stride];
@@ -65,7 +66,8 @@ KERNEL(THREADS, 4) partition_nodes(TreeState tree, Page page, RowLists lists, co
     if (!warp && first < end) {
       int own = lane() < WARPS ? warp_lefts[lane()] : 0, through = warp_prefix(own);
       int in_tile = __shfl_sync(ALL_LANES, through, 31);
-      // One atomic claims both sides. The tile that completes the node publishes its children.
+      // One atomic claims both sides: a cursor counts right rows in its high half and left rows in
+      // its low half. The tile that completes the node writes its children's ranges.
       i64 *cursor = lists.cursors + i * CURSOR_WORDS, claim = (i64)(end - first - in_tile) << 32 | in_tile;
       i64 before = __shfl_sync(ALL_LANES, lane() ? 0 : atomic_add(cursor, claim), 0), after = before + claim;
       if (lane() < WARPS) {
@@ -80,7 +82,8 @@ KERNEL(THREADS, 4) partition_nodes(TreeState tree, Page page, RowLists lists, co
     }
     __syncthreads();
     int* out = (split.depth & 1 ? lists.even : lists.odd) + span.begin;
-    // Nothing reads the rows of a child whose histogram is derived and whose own children are final.
+    // A child's rows are not needed if its histogram comes by subtraction and it is at the last
+    // level.
     const NodeToEvaluate *children = tree.frontier + 2 * i;
     const bool wants_left = children[0].subtract_from < 0 || children[0].cache_slot >= 0;
     const bool wants_right = children[1].subtract_from < 0 || children[1].cache_slot >= 0;
@@ -97,17 +100,19 @@ KERNEL(THREADS, 4) partition_nodes(TreeState tree, Page page, RowLists lists, co
   }
 }
 
-constexpr int IN_A_LEAF = MAX_LEVEL_SPLITS;   // in place of a task
+constexpr int IN_A_LEAF = MAX_LEVEL_SPLITS;   // as a row's item: it has reached a leaf
 constexpr int NEXT_TILE = 1, BLOCKS_DONE = 2;  // spare words of the first cursor
 
-// Takes a whole level, with the rows in their own order. A byte holds each row's task, so columns
-// are read straight through, and only the rows whose histograms are built need a list.
+// Partitions a whole level, visiting the rows in the page's order. A byte holds each row's item, so
+// columns are read sequentially, and only the children whose histograms are built get a list.
 KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
-  // By a row's task in the step before: the column to read, and a byte each for which children are
-  // built, the left child's task, and the limit and turn that `encode_node` in traverse.cu explains.
+  // By a row's item in the previous step: the column to read, and the test. From the high byte
+  // down, that has a bit for each child that is built, the left child's item, and the limit and
+  // wrap of `encode_node` in traverse.cu. So 0x02060b01 gives item 6 to missing values and bins
+  // below 10, and item 7 to the others, which are listed.
   __shared__ int column_indices[IN_A_LEAF + 1];
   __shared__ u32 tests[IN_A_LEAF + 1];
-  // A warp's listed rows: the task, the rank among the warp's rows of that task, and the offset.
+  // A warp's rows to list: item << 24 | ordinal among those of that item << 12 | offset of the row.
   __shared__ u32 queues[WARPS][32 * EACH];
   __shared__ int starts[WARPS][2 * MAX_LEVEL_SPLITS], next_tile;
   const int n_to_partition = tree.counters->n_to_partition, warp = threadIdx.x / 32, n_rows = page.n_rows;
@@ -115,7 +120,7 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
   FOR_BLOCK(item, IN_A_LEAF + 1) column_indices[item] = -1, tests[item] = (IN_A_LEAF - 1) << 16;  // always right
   __syncthreads();
 
-  // The first threads each look after one split.
+  // The first threads each handle one split.
   const bool owns_split = threadIdx.x < n_to_partition;
   const int node = tree.to_partition[owns_split ? threadIdx.x : 0], left_item = 2 * threadIdx.x;
   const Node& split = tree.nodes[node];
@@ -180,7 +185,7 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
 #pragma unroll
       for (int w = 0; w < WARPS; w++) claim += (i64)starts[w][left_item + 1] << 32 | starts[w][left_item];
       const i64 earlier = claim ? atomic_add(cursor, claim) : 0;
-      // A right child is filled from its end, which a negative start stands for.
+      // A right child is filled from its end: position -1 - i, which rises, stands for index i.
       int left_at = span.begin + (int)earlier, right_at = (earlier >> 32) - span.begin - span.count;
 #pragma unroll
       for (int w = 0; w < WARPS; w++) {
@@ -198,7 +203,8 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
     __syncwarp();
   }
 
-  // The last block to finish publishes the children. One that is not listed has the other rows.
+  // The last block to finish writes the children's ranges. An unlisted child has the remaining
+  // rows.
   __threadfence();
   __syncthreads();
   if (!__syncthreads_or(!threadIdx.x && atomic_add(lists.cursors + BLOCKS_DONE, 1) == gridDim.x - 1) || !owns_split) return;

@@ -1,4 +1,4 @@
-"""Moves the rows of the nodes just split into their children's segments."""
+"""Moves the rows of the nodes just split into their children's ranges."""
 
 import numpy as np
 

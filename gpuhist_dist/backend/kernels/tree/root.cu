@@ -18,8 +18,10 @@ KERNEL(512) count_exponents(const float2* gpairs, i64 n_rows, i64* counts) {
 
 DEVICE double power_of_two(int exponent) { return __longlong_as_double((i64)(exponent + 1023) << 52); }
 
-// The largest shift that keeps the greatest value within 2^30 and the mean within 2^20. The mean is
-// taken over the top 24 exponents, in units of the lowest of them, each value as 1.5 times its power.
+// The largest power of two that keeps the greatest magnitude within 2^30 and the mean within 2^20,
+// so that a value fits 32 bits and sums of them seldom overflow a shared cell. A maximum below 2^2
+// allows a shift of 28 and a mean below 2^-1 one of 21, which gives 21. The mean is estimated in
+// integers, from the top 24 exponents, with each value as 1.5 times its power of two.
 DEVICE int choose_shift(const i64* counts) {
   int top = 0;
   i64 n_rows = 0, mass = 0;
@@ -69,7 +71,7 @@ KERNEL(32) begin_tree(TreeState tree, const i64* counts) {
   *tree.counters = counters;
 }
 
-// Sums a page's gradients, and gives its root segment every row or, if `root_is_listed`, those with
+// Sums a page's gradients, and gives its root every row or, if `root_is_listed`, those with
 // a gradient or hessian. `totals` may be null if nothing is listed.
 KERNEL(256) list_root_rows(TreeState tree, const float2* gpairs, i64 n_rows, RowLists lists, i64* totals) {
   __shared__ int claimed;
@@ -110,7 +112,6 @@ KERNEL(256) list_root_rows(TreeState tree, const float2* gpairs, i64 n_rows, Row
   if (!threadIdx.x) atomic_add(totals, whole.g), atomic_add(totals + 1, whole.h);
 }
 
-// The root's sums are those of these pairs.
 KERNEL(32) set_root_sums(TreeState tree, const Sums* totals, i64 count) {
   Sums sums = {0, 0};
 #pragma unroll 8

@@ -2,7 +2,7 @@
 #include "records.cuh"
 
 struct NodeRows {
-  const int* rows;  // null for the identity
+  const int* rows;  // null for all rows of the page, in order
   int begin, count;
   bool descending;  // a right child is filled from its end
   DEVICE int row(int i) const { return rows ? rows[descending ? begin + count - 1 - i : begin + i] : i; }

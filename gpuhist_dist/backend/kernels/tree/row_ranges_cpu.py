@@ -7,7 +7,7 @@ from gpuhist_dist.backend.runtime.cpu.jit import helper, i64
 
 @helper
 def rows_of(tree: TreeState, lists: RowLists, node: int) -> tuple[Array, int, int, bool]:
-    """The list, the node's begin and count in it, and whether the list holds them at all."""
+    """The list, the node's begin and count in it, and False for a root that has no list."""
     anchor, count = i64(lists.ranges[node].anchor), i64(lists.ranges[node].count)
     rows = lists.odd if tree.nodes[node].depth & 1 else lists.even
     return rows, anchor if node & 1 else anchor - count, count, (node | lists.root_is_listed) != 0

@@ -26,8 +26,9 @@ KERNEL(256) count_magnitudes(const float2* gpairs, i64 n_rows, i64* counts) {
   FOR_BLOCK(bucket, MAGNITUDE_BUCKETS) if (local[bucket]) atomic_add(counts + bucket, local[bucket]);
 }
 
-// The magnitude above which a row is certain to be kept, such that keeping smaller rows in
-// proportion gives the wanted number. Each row counts as the middle of its bucket.
+// A row is kept with probability min(1, magnitude / threshold). This finds the threshold at which
+// those add up to the sample size: 4 for magnitudes 1, 1, 2 and 8 and a sample of 2, since 1/4 +
+// 1/4 + 1/2 + 1 = 2. Each row counts as the middle of its bucket.
 KERNEL(32) find_keep_threshold(const TreeParams* params, const i64* counts, float* threshold) {
   i64 above = 0;
   for (int bucket = lane(); bucket < MAGNITUDE_BUCKETS; bucket += 32) above += counts[bucket];

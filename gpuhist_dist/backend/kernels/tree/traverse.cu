@@ -1,4 +1,4 @@
-// Takes rows, in their own order, through the tree that was just grown.
+// Finds the leaf of each row in the tree that was just grown.
 #include "common/lookup.cuh"
 
 constexpr int MAX_SHARED_NODES = 8192, STOP = 0;
@@ -10,9 +10,10 @@ DEVICE int descend(const TreeState& tree, const Source& source, i64 row, int nod
   return node;
 }
 
-// A split on a one-byte column, in one word and its lane. A row goes right if its bin plus the
-// turn, as a byte, reaches the limit: a turn of one wraps the missing bin round to the left.
-// A leaf is STOP with its value; any other node is STOP with NaN, and `descend` takes over.
+// Packs a split on a one-byte column into (left child << 16 | limit << 8 | wrap, lane). A row goes
+// right if (u8)(bin + wrap) >= limit, which needs no test for the missing bin, 255. To send missing
+// values and bins below 10 left, wrap is 1 and limit 11: 255 becomes 0, 9 becomes 10, and 10
+// becomes 11. A leaf is (STOP, its value). Any other node is (STOP, NaN), and `descend` takes over.
 DEVICE int2 encode_node(const Page& page, const Node& node) {
   if (!node.left) return make_int2(STOP, __float_as_int(node.value));
   int column_index = page.sparse || node.bin < 0 ? page.n_lanes : page.column_of[node.feature];
@@ -20,11 +21,12 @@ DEVICE int2 encode_node(const Page& page, const Node& node) {
   return make_int2(node.left << 16 | (node.bin + node.missing_left) << 8 | node.missing_left, column_index);
 }
 
-// Where a walker finds its row's bins: in one short group, in a copy in its own bank of shared
-// memory (long rows would push each other out of the L1 cache), or anywhere in the page.
+// Where a thread reads its row's bins: from a page of one short group; from a copy in its own bank
+// of shared memory (long rows would evict each other from the L1 cache); or from anywhere in the
+// page.
 enum RowAccess { SHORT_ROW, COPIED_ROW, ANY_ROW };
 
-// The walkers add each row's leaf value to `margins`, or, without them, write the leaf's number.
+// Adds each row's leaf value to `margins`, or, without them, writes the leaf's number.
 template <RowAccess ACCESS>
 DEVICE void traverse_encoded(const TreeState& tree, const int2* encoded, u32* copy, const Page& page, float* margins, int* leaves) {
   constexpr int ROWS_AT_ONCE = ACCESS == SHORT_ROW ? 2 : 1;

@@ -1,7 +1,4 @@
-"""Takes rows, in their own order, through the tree that was just grown.
-
-`out` is either float32 margins, to which each row's leaf value is added, or int32 leaf numbers.
-"""
+"""Finds the leaf of each row in the tree that was just grown."""
 
 import numpy as np
 
@@ -76,7 +73,10 @@ def _traverse(
 
 @bare
 def _encode_nodes(tree: TreeState, page: Page, tests: Array) -> None:
-    """A leaf becomes a test that sends every row to the leaf itself."""
+    """A test is: left child, column's start and stride, first right bin, bin that goes left.
+
+    A leaf becomes a test that sends every row to the leaf itself.
+    """
     for number in range(len(tests)):
         node, test = tree.nodes[number], tests[number]
         test[0], test[1], test[2], test[3], test[4] = number, 0, 0, 256, -1

@@ -16,7 +16,7 @@ def traverse_tree(gpu: CudaLauncher, tree: TreeState, source: Page | RawRows, ou
         return
     shared, rows_bytes = 8 * min(tree.capacity, MAX_SHARED_NODES), 512 * source.n_lanes
     copies = 32 < source.n_lanes <= 128 and shared + rows_bytes <= gpu.shared_bytes
-    # Each block stages the tree first, so a short page or a large tree is better off with few.
+    # Each block first encodes the whole tree, so a short page or a large tree gets few blocks.
     grid = min(-(-len(out) // 1024), (3 if shared > 8192 or copies else 12) * gpu.multiprocessors)
     gpu.launch(
         "traverse.traverse_page", grid, 512, *args, copies, shared=shared + copies * rows_bytes

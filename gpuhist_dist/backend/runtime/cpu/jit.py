@@ -32,6 +32,7 @@ def _cached(function: Function, **options: Any) -> Function:
 
 
 def jit(function: Function) -> Function:
+    """Compiled, cached on disk, and run without the GIL."""
     return _cached(function, error_model="numpy")
 
 
@@ -45,7 +46,7 @@ def bare(function: Function) -> Function:
 
 
 def helper(function: Function) -> Function:
-    """A part of `bare` code, which Python never calls."""
+    """Inlined into `bare` functions; Python cannot call it."""
     options: Any = HELPER_OPTIONS | {"no_cpython_wrapper": True}
     return cast(Function, numba.njit(**options)(function))
 

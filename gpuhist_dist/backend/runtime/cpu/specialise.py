@@ -10,7 +10,7 @@ from gpuhist_dist.backend.runtime.cpu.jit import bare
 
 @functools.cache
 def specialised(loop: Callable[..., None], macro: str, name: str) -> Callable[..., None]:
-    """`loop`, compiled with its global `macro` standing for its module's helper `name`.
+    """`loop`, compiled with its module's helper `name` in place of the global `macro`.
 
     A closure would do the same, but Numba could not find it again in its cache.
     """
