@@ -1,13 +1,18 @@
 // Enough of CUDA to run our kernels on a CPU. Each thread of a block is a fibre, and fibres take
 // turns at barriers and warp-wide steps. Blocks run one after another, in shuffled order.
+#define _GLIBCXX_INCLUDE_NEXT_C_HEADERS  // C's own: the C++ ones take as long to compile as a kernel
 #include <math.h>
-#include <setjmp.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
 
 #include <utility>
+
+// Without these a float would be computed in double, which CUDA does not do.
+static inline float sqrt(float x) { return sqrtf(x); }
+static inline float fabs(float x) { return fabsf(x); }
+static inline float floor(float x) { return floorf(x); }
+static inline float ceil(float x) { return ceilf(x); }
 
 #define __global__
 #define __device__
@@ -33,26 +38,28 @@ static struct { unsigned x, y, z; } threadIdx, blockIdx, blockDim, gridDim;
 namespace emulator {
 enum State { READY, AT_WARP, AT_BLOCK, DONE };
 constexpr int STACK_BYTES = 1 << 16;
-struct Fibre { jmp_buf resume; State state; bool started; unsigned long long offered, published; };
+struct Fibre { void* resume[5]; State state; bool started; unsigned long long offered, published; };
 static Fibre fibres[1024];
-static jmp_buf scheduler;
+static void* scheduler[5];
 static void (*body)();
 static void** arguments;
 static char* dynamic_shared;
 static int vote, last_vote;
-static unsigned order = 1;
+static unsigned order = 1, ballot;  // the running warp's lanes that offered a nonzero value
 
-static void pause(State state) {
+// GCC's own jumps save three words, and are several times faster than the C library's.
+static __attribute__((noinline)) void jump(void** target) { __builtin_longjmp(target, 1); }
+static __attribute__((noinline)) void pause(State state) {
   fibres[threadIdx.x].state = state;
-  if (!_setjmp(fibres[threadIdx.x].resume)) _longjmp(scheduler, 1);
+  if (!__builtin_setjmp(fibres[threadIdx.x].resume)) jump(scheduler);
 }
 static void fibre_main() {
   for (;;) body(), pause(DONE);
 }
 static __attribute__((noinline)) void resume(int thread) {
   threadIdx.x = thread;
-  if (_setjmp(scheduler)) return;
-  if (fibres[thread].started) _longjmp(fibres[thread].resume, 1);
+  if (__builtin_setjmp(scheduler)) return;
+  if (fibres[thread].started) jump(fibres[thread].resume);
   fibres[thread].started = true;
   ucontext_t context;
   getcontext(&context);
@@ -68,7 +75,8 @@ static bool run_warp(int first) {
       if (fibres[first + (i ^ flip)].state == READY) resume(first + (i ^ flip));
     for (int i = 0; i < 32; i++) waiting += fibres[first + i].state == AT_WARP;
     if (waiting < 32) return !waiting;
-    for (Fibre* f = fibres + first; f < fibres + first + 32; f++) f->published = f->offered, f->state = READY;
+    for (Fibre* f = fibres + first + 31; f >= fibres + first; f--)
+      f->published = f->offered, f->state = READY, ballot = ballot << 1 | !!f->offered;
   }
 }
 static bool run_block() {
@@ -147,7 +155,7 @@ unsigned __match_any_sync(unsigned, T value) {
   for (int lane = 0; lane < 32; lane++) peers |= unsigned(emulator::offered_by<T>(lane) == value) << lane;
   return peers;
 }
-static unsigned __ballot_sync(unsigned all, bool yes) { return __match_any_sync(all, yes) ^ (yes ? 0 : ~0u); }
+static unsigned __ballot_sync(unsigned, bool yes) { return emulator::offer(yes), emulator::ballot; }
 static bool __any_sync(unsigned all, bool yes) { return __ballot_sync(all, yes); }
 
 template <class A, class B> auto min(A a, B b) -> decltype(a + b) { return b < a ? b : a; }

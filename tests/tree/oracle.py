@@ -30,7 +30,7 @@ class Oracle:
             self.g = (margins - self.y) * self.h
             root = self.grow()
             for leaf in self.leaves(root):
-                margins[leaf.rows] += self.p.eta * self.weight(leaf.rows, leaf.bounds)
+                margins[leaf.rows] += self.p.eta * self.weight(self.sums(leaf.rows), leaf.bounds)
         return margins
 
     def grow(self):
@@ -54,35 +54,37 @@ class Oracle:
         pruned = len(below) == 2 and node.gain < self.p.gamma
         return [node] if pruned or not below else below
 
-    def weight(self, rows, bounds):
-        g, step = self.g[rows].sum(), self.p.max_delta_step or np.inf
-        free = (
-            -np.sign(g)
-            * max(abs(g) - self.p.reg_alpha, 0)
-            / (self.h[rows].sum() + self.p.reg_lambda)
-        )
+    def sums(self, rows):
+        return np.array([self.g[rows].sum(), self.h[rows].sum()])
+
+    def weight(self, sums, bounds):
+        (g, h), step = sums, self.p.max_delta_step or np.inf
+        free = -np.sign(g) * np.maximum(abs(g) - self.p.reg_alpha, 0) / (h + self.p.reg_lambda)
         return np.clip(np.clip(free, -step, step), *bounds)
 
-    def score(self, rows, bounds):
-        w, curvature = self.weight(rows, bounds), self.h[rows].sum() + self.p.reg_lambda
-        return -(2 * self.g[rows].sum() * w + curvature * w * w + 2 * self.p.reg_alpha * abs(w))
+    def score(self, sums, bounds):
+        (g, h), w = sums, self.weight(sums, bounds)
+        return -(2 * g * w + (h + self.p.reg_lambda) * w * w + 2 * self.p.reg_alpha * abs(w))
 
     def best_split(self, leaf):
         best, directions = (0, []), dict(enumerate(self.p.monotone_constraints))
+        pairs = np.stack([self.g[leaf.rows], self.h[leaf.rows]])
         for feature in self.allowed(leaf.path):
             direction = directions.get(feature, 0)
-            for goes_left in self.candidates(leaf.rows, feature):
-                sides = leaf.rows[goes_left], leaf.rows[~goes_left]
-                if min(self.h[side].sum() for side in sides) < max(self.p.min_child_weight, 1e-12):
-                    continue
-                low, high = (self.weight(side, leaf.bounds) for side in sides)
-                gain = sum(self.score(side, leaf.bounds) for side in sides)
-                gain -= self.score(leaf.rows, leaf.bounds)
+            masks = np.array(list(self.candidates(leaf.rows, feature)), bool)
+            masks = masks.reshape(-1, len(leaf.rows))
+            sums = np.stack([pairs @ masks.T, pairs @ ~masks.T])  # [side, g | h, candidate]
+            legal = sums[:, 1].min(axis=0) >= max(self.p.min_child_weight, 1e-12)
+            masks, sums = masks[legal], sums[:, :, legal]
+            lows, highs = (self.weight(side, leaf.bounds) for side in sums)
+            gains = sum(self.score(side, leaf.bounds) for side in sums)
+            gains -= self.score(self.sums(leaf.rows), leaf.bounds)
+            for goes_left, low, high, gain in zip(masks, lows, highs, gains, strict=True):
                 if direction * (high - low) < 0 or gain <= best[0] * (1 + 1e-9):
                     continue
                 halves = [(leaf.bounds[0], (low + high) / 2), ((low + high) / 2, leaf.bounds[1])]
                 bounds = halves[::direction] if direction else [leaf.bounds] * 2
-                children = zip(sides, bounds, strict=True)
+                children = zip((leaf.rows[goes_left], leaf.rows[~goes_left]), bounds, strict=True)
                 path = leaf.path | {feature}
                 best = gain, [Leaf(rows, leaf.depth + 1, bound, path) for rows, bound in children]
         return best
@@ -96,13 +98,15 @@ class Oracle:
         values = self.x[rows, feature]
         missing, present = np.isnan(values), np.unique(values[~np.isnan(values)])
         if feature not in self.categorical:
-            yield from (values < threshold for threshold in present)
-            yield from ((values < threshold) | missing for threshold in present)
+            below = values < present[:, None]
+            yield from below
+            yield from below | missing
         elif np.nanmax(self.x[:, feature]) + 1 < self.p.max_cat_to_onehot:
             for code, absent_left in itertools.product(present, (True, False)):
                 yield np.where(missing, absent_left, values != code)
         else:
-            order = sorted(present, key=lambda c: self.weight(rows[values == c], (-np.inf, np.inf)))
+            sums = {code: self.sums(rows[values == code]) for code in present}
+            order = sorted(present, key=lambda code: self.weight(sums[code], (-np.inf, np.inf)))
             for end, count in itertools.product((1, -1), range(1, self.p.max_cat_threshold)):
                 if count <= len(order):
                     yield ~np.isin(values, order[::end][:count])

@@ -51,14 +51,6 @@ def draw_case(seed, max_rows):
     return data, params, placement, {"splits": splits, "batch_rows": rows // pick(1, 4) + 1}
 
 
-@pytest.mark.parametrize("columns", [40, 80, 100])
-def test_with_shared_memory_for_two_tables(columns, monkeypatch):
-    monkeypatch.setattr("gpuhist_dist.backend.kernels.tree.histogram_cuda.CACHED_BYTES", 0)
-    data = crowded(make_data(rows=9000, columns=columns, levels=3))
-    expected = grow(data, {"max_depth": 3}, rounds=1).as_bytes()
-    assert grow(data, {"max_depth": 3}, "emulated, 227 KiB", 1).as_bytes() == expected
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("shared_bytes", [64 * 1024, None])
 @pytest.mark.parametrize(("rows", "columns"), [(2_200_000, 13), (2_200_000, 28), (700_000, 100)])
@@ -66,60 +58,16 @@ def test_pages_large_enough_for_every_path(rows, columns, shared_bytes, monkeypa
     """With the device's own shared memory, and with no more than a T4 has."""
     if shared_bytes:
         monkeypatch.setattr(make_backend("cuda"), "shared_bytes", shared_bytes)
-    data, params = overflowing(rows=rows, columns=columns, missing=0.01), {"max_depth": 8}
+    data, params = with_heavy_rows(rows=rows, columns=columns, missing=0.01), {"max_depth": 8}
     assert grow(data, params, "cuda").as_bytes() == grow(data, params).as_bytes()
 
 
-@pytest.mark.parametrize("kind", ["emulated", CUDA])
-@pytest.mark.parametrize(
-    "params",
-    [
-        {"max_depth": 9},
-        {"max_depth": 10, "max_leaves": 256},
-        {"max_depth": 5, "max_leaves": 20, "max_cached_hist_node": 1},
-        {"max_depth": 5, "gamma": 60, "page_rows": 4097},
-    ],
-    ids=["widest", "too wide for a byte", "both children built", "early leaves on pages"],
-)
-def test_whole_levels_over_many_tiles(kind, params):
-    data = make_data(rows=40_000, columns=3, levels=30, missing=0.1)
-    assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()
-
-
-@pytest.mark.parametrize("kind", ["emulated", CUDA])
-@pytest.mark.parametrize("seed", range(3000, 3008))
-def test_whole_levels_when_ranks_and_pages_lack_some_nodes(kind, seed):
-    rng = np.random.default_rng(seed)
-    rows = int(rng.integers(1000, 9000))
-    data = make_data(seed, rows, int(rng.integers(1, 20)), missing=rng.choice([0, 0.3]))
-    order = np.argsort(data.x[:, 0])
-    data.x, data.y = data.x[order], data.y[order]
-    params = {"max_depth": int(rng.integers(2, 6)), "colsample_bytree": rng.choice([1, 0.7])}
-    placement = {"page_rows": rows // 2, "max_cached_hist_node": (None, 0, 2)[seed % 3]}
-    grown = grow(data, params | placement, kind, splits=[int(rng.integers(rows))])
-    assert grown.as_bytes() == grow(data, params).as_bytes()
-
-
-def overflowing(**shape):
+def with_heavy_rows(**shape):
     """Rows of huge weight make 32-bit shared cells overflow, upwards and downwards."""
     data = make_data(**shape)
     data.weight = np.where(np.arange(len(data.y)) % 400, 1, 1500).astype(np.float32)
     data.y[data.weight > 1] = np.where(data.x[data.weight > 1, 0] > -1, 3, -3)
     return data
-
-
-def crowded(data):
-    """The first rows are heavy and alike, so one block overflows a cell of every column."""
-    heavy = np.arange(len(data.y)) < len(data.y) // 400
-    data.x[heavy], data.y[heavy] = data.x[0], 3
-    data.weight = np.where(heavy, 1500, 1).astype(np.float32)
-    return data
-
-
-@pytest.mark.parametrize("kind", ["emulated", CUDA])
-def test_overflow_in_two_byte_bins(kind):
-    data, params = crowded(make_data(rows=12_000, columns=2)), {"max_depth": 2, "max_bin": 700}
-    assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()
 
 
 def check(seed, kind, max_rows):
@@ -171,5 +119,5 @@ def test_on_the_gpu_too(seed):
     ],
 )
 def test_extremes(kind, params, shape):
-    data = overflowing(**shape)
+    data = with_heavy_rows(**shape)
     assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()

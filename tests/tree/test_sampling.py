@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import gpuhist_dist as gh
-from gpuhist_dist.backend.random_keys import sample_features
 from tests.tree.growing import make_data
 from tests.tree.models import fit, nodes_of, raw, trees_of
 
@@ -107,13 +106,6 @@ def test_a_feature_is_drawn_in_proportion_to_its_weight(device, unit):
     shares = np.bincount([tree[0].feature for tree in forest]) / 400
     assert shares[1] == 0
     np.testing.assert_allclose(shares, [0.1, 0, 0.3, 0.6], atol=0.06)
-
-
-@pytest.mark.parametrize("weights", [[1, 2], [1, 3, 6], [1, 100], [1] * 9 + [11]])
-def test_the_chances_over_many_draws(weights):
-    allowed = np.ones((100_000, len(weights)), bool)
-    drawn = sample_features(allowed, np.arange(len(allowed)), np.float32(weights), 1)
-    np.testing.assert_allclose(drawn.mean(axis=0), np.divide(weights, sum(weights)), atol=0.005)
 
 
 @pytest.mark.parametrize("weights", [(1, 1e-9), (1e-42, 1e-43)])

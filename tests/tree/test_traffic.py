@@ -46,11 +46,13 @@ def test_only_bins_that_exist_of_sampled_features_are_sent():
         ({"grow_policy": "lossguide", "max_leaves": 9}, {"missing": 0.7, "sparse": True}, [250]),
     ],
 )
-def test_wide_data_is_scattered_in_waves_to_the_same_tree(kind, params, shape, splits, monkeypatch):
+def test_wide_data_is_scattered_in_stages_to_the_same_tree(
+    kind, params, shape, splits, monkeypatch
+):
     data, params = make_data(columns=26, levels=12, **shape), {"max_depth": DEPTH} | params
     expected = grow(data, params)
     monkeypatch.setattr("gpuhist_dist.tree.memory_budget.SCATTER_ABOVE_BYTES", 0)
-    monkeypatch.setattr("gpuhist_dist.tree.histogram_layout.MIN_WAVE_BYTES", 1)
+    monkeypatch.setattr("gpuhist_dist.tree.histogram_layout.MIN_STAGE_BYTES", 1)
     scattered = []
 
     def keep_own_part_only(group, buffer):
@@ -62,4 +64,4 @@ def test_wide_data_is_scattered_in_waves_to_the_same_tree(kind, params, shape, s
     monkeypatch.setattr("tests.ranks.ThreadGroup.reduce_scatter", keep_own_part_only)
     grown = grow(data, params, kind, splits=splits)
     assert grown.as_bytes() == expected.as_bytes()
-    assert len(scattered) / (len(splits) + 1) > 2 * (DEPTH - 1), "no step had several waves"
+    assert len(scattered) / (len(splits) + 1) > 2 * (DEPTH - 1), "no step had several stages"

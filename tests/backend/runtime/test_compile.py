@@ -3,14 +3,14 @@ import pytest
 from gpuhist_dist.backend.contract import Kernels
 from gpuhist_dist.backend.kernels.cpu import CpuKernels
 from gpuhist_dist.backend.kernels.cuda import CudaKernels
-from gpuhist_dist.backend.runtime.cuda.compiler import compile_cubin
+from gpuhist_dist.backend.runtime.cuda.compiler import cached_cubin
 from gpuhist_dist.backend.runtime.cuda.source import joined_source, kernel_files
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_120"])
 @pytest.mark.parametrize("file", kernel_files())
 def test_every_kernel_compiles(file, architecture):
-    assert compile_cubin(joined_source(file), architecture).startswith(b"\x7fELF")
+    assert cached_cubin(joined_source(file), architecture).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("file", kernel_files())

@@ -1,0 +1,32 @@
+"""histogram.cu against its twin, where 32-bit shared cells overflow."""
+
+import numpy as np
+import pytest
+
+from tests.conftest import CUDA
+from tests.tree.growing import grow, make_data
+
+
+def with_heavy_first_rows(data):
+    """The first rows are heavy and alike, so one block overflows a cell of every column."""
+    heavy = np.arange(len(data.y)) < len(data.y) // 400
+    data.x[heavy], data.y[heavy] = data.x[0], 3
+    data.weight = np.where(heavy, 1500, 1).astype(np.float32)
+    return data
+
+
+@pytest.mark.parametrize("columns", [40, 80, 100])
+def test_with_shared_memory_for_two_tables(columns, monkeypatch):
+    monkeypatch.setattr("gpuhist_dist.backend.kernels.tree.histogram_cuda.CACHED_BYTES", 0)
+    data = with_heavy_first_rows(make_data(rows=9000, columns=columns, levels=3))
+    expected = grow(data, {"max_depth": 3}, rounds=1).as_bytes()
+    assert grow(data, {"max_depth": 3}, "emulated, 227 KiB", 1).as_bytes() == expected
+
+
+@pytest.mark.parametrize("kind", ["emulated", CUDA])
+def test_overflow_in_two_byte_bins(kind):
+    data, params = (
+        with_heavy_first_rows(make_data(rows=12_000, columns=2)),
+        {"max_depth": 2, "max_bin": 700},
+    )
+    assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()

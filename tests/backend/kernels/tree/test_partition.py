@@ -1,0 +1,37 @@
+"""The kernel that partitions a whole level, against the CPU's lists of rows."""
+
+import numpy as np
+import pytest
+
+from tests.conftest import CUDA
+from tests.tree.growing import grow, make_data
+
+
+@pytest.mark.parametrize("kind", ["emulated", CUDA])
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"max_depth": 9},
+        {"max_depth": 10, "max_leaves": 256},
+        {"max_depth": 5, "max_leaves": 20, "max_cached_hist_node": 1},
+        {"max_depth": 5, "gamma": 60, "page_rows": 4097},
+    ],
+    ids=["widest", "too wide for a byte", "both children built", "early leaves on pages"],
+)
+def test_whole_levels_over_many_tiles(kind, params):
+    data = make_data(rows=40_000, columns=3, levels=30, missing=0.1)
+    assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()
+
+
+@pytest.mark.parametrize("kind", ["emulated", CUDA])
+@pytest.mark.parametrize("seed", range(3000, 3008))
+def test_whole_levels_when_ranks_and_pages_lack_some_nodes(kind, seed):
+    rng = np.random.default_rng(seed)
+    rows = int(rng.integers(1000, 9000))
+    data = make_data(seed, rows, int(rng.integers(1, 20)), missing=rng.choice([0, 0.3]))
+    order = np.argsort(data.x[:, 0])
+    data.x, data.y = data.x[order], data.y[order]
+    params = {"max_depth": int(rng.integers(2, 6)), "colsample_bytree": rng.choice([1, 0.7])}
+    placement = {"page_rows": rows // 2, "max_cached_hist_node": (None, 0, 2)[seed % 3]}
+    grown = grow(data, params | placement, kind, splits=[int(rng.integers(rows))])
+    assert grown.as_bytes() == grow(data, params).as_bytes()
