@@ -26,7 +26,6 @@ from gpuhist_dist.tree.margin_updaters import (
     PositionRouter,
     RowRouter,
     Sources,
-    TreeTraverser,
     from_pages,
     from_pieces,
 )
@@ -204,12 +203,12 @@ class _Builder:
                     "build it with ref=dtrain and use tree_method='hist', or use a DMatrix"
                 )
             if binned.backend.place == backend.place:
-                return TreeTraverser(
+                return MarginUpdater(
                     backend, self._tree, from_pages(binned.pages(backend, self.world.check))
                 )
         pieces = Pieces(shard, backend, keep=keeps_rows(self.params, backend))
         survey_columns(pieces, shard.n_rows, shard.schema, None, backend, self.world)
-        return TreeTraverser(backend, self._tree, from_pieces(pieces))
+        return MarginUpdater(backend, self._tree, from_pieces(pieces))
 
     def _tree(self) -> TreeState:
         return self.pool.tree

@@ -1,6 +1,5 @@
 """Adding each new tree to the margins of the training set and of the evaluation sets."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -23,8 +22,11 @@ def from_pieces(pieces: Pieces) -> Sources:
     return lambda: ((piece.first_row, piece.rows) for piece in pieces)
 
 
-class MarginUpdater(ABC):
-    """Finds the last tree's leaves for this rank's rows of one data set."""
+class MarginUpdater:
+    """Finds the last tree's leaves for this rank's rows of one data set, by traversing it."""
+
+    def __init__(self, backend: Backend, tree: Callable[[], TreeState], sources: Sources) -> None:
+        self._backend, self._tree, self._sources = backend, tree, sources
 
     def add_leaf_values(self, margins: Array) -> None:
         self._visit_leaves(margins)
@@ -32,24 +34,13 @@ class MarginUpdater(ABC):
     def find_leaves(self, leaves: Array) -> None:
         self._visit_leaves(leaves)
 
-    @abstractmethod
-    def _visit_leaves(self, out: Array) -> None:
-        """Add to float32 margins, or write int32 node numbers."""
-
-
-class TreeTraverser(MarginUpdater):
-    """For rows whose columns are all on this rank: they traverse the finished tree."""
-
-    def __init__(self, backend: Backend, tree: Callable[[], TreeState], sources: Sources) -> None:
-        self._backend, self._tree, self._sources = backend, tree, sources
-
     def _visit_leaves(self, out: Array) -> None:
         for first_row, source in self._sources():
             rows = out if source.n_rows == len(out) else out[first_row : first_row + source.n_rows]
             self._backend.kernels.traverse_tree(self._tree(), source, rows)
 
 
-class RowRouter(TreeTraverser):
+class RowRouter(MarginUpdater):
     """For training rows. With all columns on this rank, a step has nothing to exchange."""
 
     positions: Array | None = None

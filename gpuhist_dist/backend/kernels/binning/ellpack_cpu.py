@@ -94,10 +94,8 @@ def _pack_lanes(begin: int, end: int, page: Page, columns: Array, packed: Page) 
             source = i64(columns[lane].source)
             start = narrow_index(page.n_rows, page.n_lanes, first, source)
             out = narrow_index(page.n_rows, packed.n_lanes, first, lane)
-            stride, out_stride = (
-                group_width(page.n_lanes, source),
-                group_width(packed.n_lanes, lane),
-            )
+            stride = group_width(page.n_lanes, source)
+            out_stride = group_width(packed.n_lanes, lane)
             for i in range(min(ROWS_AT_ONCE, end - first)):
                 packed.narrow[out + i * out_stride] = load(page.narrow, start + i * stride)
 

@@ -92,11 +92,8 @@ def _evaluate_exact(
             continue
         stop = columns.chunks[chunk.last_chunk].begin + columns.chunks[chunk.last_chunk].count
         for at in range(chunk.begin, stop):
-            g, h, item = (
-                row_states[columns.rows[at], 0],
-                row_states[columns.rows[at], 1],
-                row_states[columns.rows[at], 2],
-            )
+            row = columns.rows[at]
+            g, h, item = row_states[row, 0], row_states[row, 1], row_states[row, 2]
             if item >= 0:
                 totals[item].g += g
                 totals[item].h += h

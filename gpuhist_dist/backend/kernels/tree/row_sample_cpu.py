@@ -24,12 +24,7 @@ def find_keep_threshold(cpu: CpuLauncher, params: Array, counts: Array, threshol
 
 
 def sample_by_gradient(
-    cpu: CpuLauncher,
-    params: Array,
-    threshold: Array,
-    gpairs: Array,
-    first_row: int,
-    sampled: Array,
+    cpu: CpuLauncher, params: Array, threshold: Array, gpairs: Array, first_row: int, sampled: Array
 ) -> None:
     args = params, threshold, gpairs, first_row, sampled
     cpu.spread(_sample_by_gradient, len(gpairs), *args, cost=4)

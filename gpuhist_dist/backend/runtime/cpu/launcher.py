@@ -5,13 +5,14 @@ import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
+from typing import Any, TypeVarTuple
 
 import numba
 import numpy as np
 
 from gpuhist_dist.backend.base import Array, Backend
 
+Args = TypeVarTuple("Args")
 CORES: int = vars(numba.config)["NUMBA_NUM_THREADS"]
 # Waking a thread takes about as long as this many simple steps of a loop.
 STEPS_WORTH_A_THREAD = 60_000
@@ -47,12 +48,20 @@ class CpuLauncher(Backend):
         for other in others:
             other.result()
 
-    def spread(self, function: Callable[..., None], count: int, *args: Any, cost: int = 1) -> None:
+    def spread(
+        self, function: Callable[[int, int, *Args], None], count: int, *args: *Args, cost: int = 1
+    ) -> None:
         """Cover range(count) with calls `function(begin, end, *args)`; an item is `cost` steps."""
         ranges = even_ranges(count, min(self.parts(count * cost), max(count, 1)))
         self.together(function, [(begin, end, *args) for begin, end in ranges])
 
-    def tally(self, function: Callable[..., None], count: int, *args: Any, into: Array) -> None:
+    def tally(
+        self,
+        function: Callable[[int, int, *Args, Array], None],
+        count: int,
+        *args: *Args,
+        into: Array,
+    ) -> None:
         """Like `spread`, with a last argument of integers to add to: each thread has its own."""
         ranges = even_ranges(count, self.parts(count))
         tallies = np.zeros((len(ranges), len(into) + 16), np.int64)  # on separate cache lines
