@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from typing import Self
 
+from gpuhist_dist.allocation import Allocation, allocate
 from gpuhist_dist.service.cluster import ClusterStatus, ClusterSupervisor
 from gpuhist_dist.service.data_roots import DataRoots
 from gpuhist_dist.service.job_process import JobProcess, start_fork_server
@@ -90,21 +91,20 @@ class Dispatcher:
             job = self._store.get(queued[0])
         except NoSuchJob:
             return True
-        taken = [worker for attempt in running for worker in attempt.launch.workers]
-        count = min(job.job.get("workers", len(status.workers)), len(status.workers))
-        # A job that names no number has the whole cluster, even if that grows.
-        exclusive = any("workers" not in attempt.launch.fields for attempt in running)
-        if exclusive or not 0 < count <= len(status.workers) - len(taken):
+        held = [
+            Allocation(one.launch.workers, "workers" not in one.launch.fields) for one in running
+        ]
+        if not (allocation := allocate(job.job.get("workers"), status.workers, held)):
             return False
-        if self._store.start(job.id, count):
-            free = tuple(worker for worker in status.workers if worker not in taken)
-            launch = JobLaunch(job.id, job.job, free[:count], status, self._roots, self._folder)
+        workers = allocation.workers
+        if self._store.start(job.id, len(workers)):
+            launch = JobLaunch(job.id, job.job, workers, status, self._roots, self._folder)
             attempt = JobProcess(launch, self._store)
             thread = threading.Thread(
                 target=self._run_attempt, args=(attempt,), name=f"job {job.id}"
             )
             self._running[job.id] = attempt, thread
-            log.info("job %s (%r) is running on %d worker(s)", job.id, job.name, count)
+            log.info("job %s (%r) is running on %d worker(s)", job.id, job.name, len(workers))
             thread.start()
         return True
 
