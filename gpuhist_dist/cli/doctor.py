@@ -7,7 +7,7 @@ from typer import Exit, Option
 from gpuhist_dist.cli.terminal import printable
 
 if TYPE_CHECKING:
-    from gpuhist_dist.dask.doctor import Report, Trial
+    from gpuhist_dist.dask.doctor import ClusterReport, CollectiveCheck
 
 CPU_WORKERS = 2  # the fewest that have anything to sum
 
@@ -31,25 +31,25 @@ def doctor(
         raise Exit(1)
 
 
-def _lines(report: "Report") -> list[str]:
+def _lines(report: "ClusterReport") -> list[str]:
     lines = []
     for address, facts in report.workers.items():
         lines += [f"Worker {address}"]
         lines += [f"  {name:<14}{value or 'none'}" for name, value in facts.items()]
-    if report.trials:
+    if report.checks:
         lines += [f"All-reduce among {len(report.workers)}"]
-        lines += [f"  {trial.collective:<14}{_outcome(trial)}" for trial in report.trials]
+        lines += [f"  {check.collective:<14}{_outcome(check)}" for check in report.checks]
     lines += [f"Note: {note}" for note in report.notes]
     lines += [f"Problem: {problem}" for problem in report.problems]
     return lines if report.problems else [*lines, "No problem found."]
 
 
-def _outcome(trial: "Trial") -> str:
+def _outcome(check: "CollectiveCheck") -> str:
     from gpuhist_dist.dask.doctor import LARGE_BYTES, SMALL_BYTES
 
-    if trial.seconds is None:
-        return f"not run: {trial.skipped}" if trial.skipped else "failed"
-    small, large = trial.seconds
+    if check.seconds is None:
+        return f"not run: {check.skipped}" if check.skipped else "failed"
+    small, large = check.seconds
     return (
         f"{SMALL_BYTES // 2**10} KiB in {small * 1e3:.2f} ms, "
         f"{LARGE_BYTES // 2**20} MiB in {large * 1e3:.2f} ms ({LARGE_BYTES / large / 1e9:.2f} GB/s)"

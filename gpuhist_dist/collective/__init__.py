@@ -10,7 +10,7 @@ __all__ = ["Config", "communicator_print", "get_rank", "get_world_size"]
 
 @dataclass
 class Config:
-    """For `coll_cfg`. Ranks meet at Dask's scheduler, so the tracker's fields have no effect."""
+    """For `coll_cfg`. Dask's scheduler replaces the tracker, so its fields have no effect."""
 
     retry: int | None = None
     timeout: int | None = None

@@ -17,38 +17,38 @@ class Interrupted(CollectiveError):
 
 
 class AbortSignal:
-    """Keeps the first error that it is given, since later ones are usually its echoes."""
+    """Keeps the first error that it is given, since later ones are usually its consequences."""
 
     def __init__(self) -> None:
         self.error: CollectiveError | None = None
         self._lock = threading.Lock()
-        self._reactions: list[Callable[[], None]] = []
+        self._callbacks: list[Callable[[], None]] = []
 
     def check(self) -> None:
         if self.error is not None:
             # The stored error must gain no traceback, which would keep a rank's buffers alive.
             raise copy.copy(self.error)
 
-    def trip(self, error: CollectiveError) -> None:
+    def set(self, error: CollectiveError) -> None:
         with self._lock:
             self.error = self.error or error
-            reactions, self._reactions = self._reactions, []
-        for reaction in reactions:
-            reaction()
+            callbacks, self._callbacks = self._callbacks, []
+        for callback in callbacks:
+            callback()
 
-    def on_trip(self, reaction: Callable[[], None]) -> None:
-        """Have the thread that trips the alarm call `reaction`, which must not block."""
+    def on_set(self, callback: Callable[[], None]) -> None:
+        """Have the thread that sets the signal call `callback`, which must not block."""
         with self._lock:
-            self._reactions.append(reaction)
+            self._callbacks.append(callback)
         if self.error is not None:
-            self.trip(self.error)
+            self.set(self.error)
 
 
 class AbortableSingleRank(SingleRank):
     """A group of one that can still be cancelled."""
 
-    def __init__(self, alarm: AbortSignal) -> None:
-        self._alarm = alarm
+    def __init__(self, abort: AbortSignal) -> None:
+        self._abort_signal = abort
 
     def check(self) -> None:
-        self._alarm.check()
+        self._abort_signal.check()

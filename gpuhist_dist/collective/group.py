@@ -37,7 +37,7 @@ class Group(ABC):
         return [json.loads(payload) for payload in self.allgather(json.dumps(value).encode())]
 
     def locate(self, n_rows: int) -> tuple[int, int]:
-        """Where this rank's rows begin among all ranks', and how many those are."""
+        """The number of this rank's first row among all ranks' rows, and the total of those."""
         counts = self.gather_json(n_rows)
         return sum(counts[: self.rank]), sum(counts)
 

@@ -16,12 +16,12 @@ from gpuhist_dist.collective.transfer import Transfer, WrongHeader, ready
 from gpuhist_dist.errors import CollectiveError
 
 # Heartbeats have a connection of their own, so that they never queue behind a histogram.
-DATA, PULSE = CHANNELS = (0, 1)
+DATA, HEARTBEAT = CHANNELS = (0, 1)
 MAGIC = b"gpuhist1"
 GREETING = struct.Struct("<IB32s")  # rank, channel, proof
-# Callers that have not proved themselves, beyond which the oldest is dropped.
-MAX_STRANGERS = 256
-DIAL_SECONDS = 1.0
+# Accepted connections that have yet to send a valid greeting. Beyond this, the oldest is dropped.
+MAX_UNVERIFIED = 256
+CONNECT_SECONDS = 1.0
 
 Address = tuple[str, int]
 Links = dict[tuple[int, int], socket.socket]  # by peer and channel
@@ -56,7 +56,7 @@ def listen(network: Network) -> socket.socket:
 
 @dataclass(frozen=True)
 class Peers:
-    """Who takes part in an attempt."""
+    """The ranks of one attempt, and which of them this is."""
 
     rank: int
     addresses: Sequence[Address]
@@ -67,70 +67,73 @@ class Peers:
         host, port = self.addresses[rank]
         return f"rank {rank} ({host}:{port})"
 
-    def proof(self, speaker: int, hearer: int, channel: int) -> bytes:
-        """Shows knowledge of the secret without giving it to whoever now has a stale port."""
-        return hmac.digest(self.secret, struct.pack("<IIB", speaker, hearer, channel), "sha256")
+    def proof(self, sender: int, receiver: int, channel: int) -> bytes:
+        """Shows knowledge of the secret without sending it: another process may have the port."""
+        return hmac.digest(self.secret, struct.pack("<IIB", sender, receiver, channel), "sha256")
 
 
-def connect(listener: socket.socket, network: Network, roster: Peers, alarm: AbortSignal) -> Links:
-    """Call the lower ranks and admit the higher ones."""
+def connect(listener: socket.socket, network: Network, peers: Peers, abort: AbortSignal) -> Links:
+    """Connect to each lower rank, and accept a connection from each higher one."""
     with contextlib.ExitStack() as on_failure:
-        meeting = _Meeting(listener, network, roster, alarm)
-        on_failure.callback(meeting.abandon)
-        links = meeting.hold()
+        connector = _Connector(listener, network, peers, abort)
+        on_failure.callback(connector.close_all)
+        links = connector.run()
         on_failure.pop_all()
     return links
 
 
-class _Meeting:
+class _Connector:
+    """The connecting side sends MAGIC and a GREETING, and the accepting side answers with its own
+    proof. All sockets advance together, so one that stalls holds up no other."""
+
     def __init__(
-        self, listener: socket.socket, network: Network, roster: Peers, alarm: AbortSignal
+        self, listener: socket.socket, network: Network, peers: Peers, abort: AbortSignal
     ) -> None:
-        self.listener, self.network, self.roster, self.alarm = listener, network, roster, alarm
-        self.deadline = time.monotonic() + roster.timeout
-        peers = [peer for peer in range(len(roster.addresses)) if peer != roster.rank]
-        self.absent = {(peer, channel) for peer in peers for channel in CHANNELS}
+        self.listener, self.network, self.peers, self.abort = listener, network, peers, abort
+        self.deadline = time.monotonic() + peers.timeout
+        others = [peer for peer in range(len(peers.addresses)) if peer != peers.rank]
+        self.missing = {(peer, channel) for peer in others for channel in CHANNELS}
         self.links: Links = {}
         self.handshakes: dict[Transfer, tuple[int, int]] = {}
-        self.strangers: dict[Transfer, bytearray] = {}
+        self.unverified: dict[Transfer, bytearray] = {}
 
-    def hold(self) -> Links:
+    def run(self) -> Links:
         self.listener.setblocking(False)
-        for peer, channel in sorted(self.absent):
-            if peer < self.roster.rank:
-                self._dial(peer, channel)
+        for peer, channel in sorted(self.missing):
+            if peer < self.peers.rank:
+                self._connect_to(peer, channel)
         while True:
             self._accept()
-            wanted = self._hear_strangers() | self._shake_hands()
-            if not self.absent:
+            wanted = self._read_greetings() | self._advance_handshakes()
+            if not self.missing:
                 break
-            self._check(min(self.absent)[0], "no answer")
+            self._check(min(self.missing)[0], "no answer")
             ready(wanted | {self.listener: select.POLLIN})
-        for stranger in self.strangers:
-            stranger.link.close()
+        for caller in self.unverified:
+            caller.link.close()
         return self.links
 
-    def abandon(self) -> None:
-        for link in (*self.links.values(), *(stranger.link for stranger in self.strangers)):
+    def close_all(self) -> None:
+        for link in (*self.links.values(), *(caller.link for caller in self.unverified)):
             link.close()
 
     def _check(self, peer: int, reason: object) -> None:
-        self.alarm.check()
+        self.abort.check()
         if time.monotonic() > self.deadline:
-            raise self._unreachable(peer, f"{reason} in {self.roster.timeout:g} s")
+            raise self._unreachable(peer, f"{reason} in {self.peers.timeout:g} s")
 
     def _unreachable(self, peer: int, reason: object) -> CollectiveError:
         return CollectiveError(
-            f"{self.roster.name(self.roster.rank)} could not connect with "
-            f"{self.roster.name(peer)}: {reason}. Workers must reach each other: set Dask's "
+            f"{self.peers.name(self.peers.rank)} could not connect with "
+            f"{self.peers.name(peer)}: {reason}. Workers must reach each other: set Dask's "
             "gpuhist.interface to a network they share, or gpuhist.port-range to open ports"
         )
 
-    def _dial(self, peer: int, channel: int) -> None:
-        roster = self.roster
+    def _connect_to(self, peer: int, channel: int) -> None:
+        peers = self.peers
         while True:
             try:
-                link = socket.create_connection(roster.addresses[peer], DIAL_SECONDS)
+                link = socket.create_connection(peers.addresses[peer], CONNECT_SECONDS)
                 link = _prepared(link, self.network.client_tls, server_side=False)
                 break
             except TimeoutError:
@@ -138,50 +141,50 @@ class _Meeting:
             except OSError as error:
                 raise self._unreachable(peer, error) from None
         self.links[peer, channel] = link
-        greeting = GREETING.pack(roster.rank, channel, roster.proof(roster.rank, peer, channel))
-        answer = roster.proof(peer, roster.rank, channel)
+        greeting = GREETING.pack(peers.rank, channel, peers.proof(peers.rank, peer, channel))
+        answer = peers.proof(peer, peers.rank, channel)
         self.handshakes[Transfer(link, [MAGIC + greeting], answer)] = peer, channel
 
     def _accept(self) -> None:
-        # A few at a time, so that a flood cannot push a rank out before it has been heard.
-        for _ in range(MAX_STRANGERS // 8):
+        # A few at a time, so that a flood cannot push out a rank before its greeting is read.
+        for _ in range(MAX_UNVERIFIED // 8):
             try:
                 link = _prepared(self.listener.accept()[0], self.network.server_tls, True)
             except BlockingIOError:
                 return
             except OSError:
                 continue
-            if len(self.strangers) >= MAX_STRANGERS + len(self.absent):
-                self._dismiss(next(iter(self.strangers)))
+            if len(self.unverified) >= MAX_UNVERIFIED + len(self.missing):
+                self._drop(next(iter(self.unverified)))
             greeting = bytearray(GREETING.size)
-            self.strangers[Transfer(link, (), MAGIC, memoryview(greeting))] = greeting
+            self.unverified[Transfer(link, (), MAGIC, memoryview(greeting))] = greeting
 
-    def _dismiss(self, stranger: Transfer) -> None:
-        del self.strangers[stranger]
-        stranger.link.close()
+    def _drop(self, caller: Transfer) -> None:
+        del self.unverified[caller]
+        caller.link.close()
 
-    def _hear_strangers(self) -> dict[socket.socket, int]:
-        return _advance(list(self.strangers), self._judge, lambda who, _: self._dismiss(who))
+    def _read_greetings(self) -> dict[socket.socket, int]:
+        return _advance(list(self.unverified), self._verify, lambda who, _: self._drop(who))
 
-    def _judge(self, stranger: Transfer) -> None:
-        roster = self.roster
-        peer, channel, proof = GREETING.unpack(self.strangers[stranger])
-        genuine = hmac.compare_digest(proof, roster.proof(peer, roster.rank, channel))
+    def _verify(self, caller: Transfer) -> None:
+        peers = self.peers
+        peer, channel, proof = GREETING.unpack(self.unverified[caller])
+        genuine = hmac.compare_digest(proof, peers.proof(peer, peers.rank, channel))
         if not genuine or (peer, channel) in self.links:
-            self._dismiss(stranger)
+            self._drop(caller)
             return
-        del self.strangers[stranger]
-        self.links[peer, channel] = stranger.link
-        answer = Transfer(stranger.link, [roster.proof(roster.rank, peer, channel)])
+        del self.unverified[caller]
+        self.links[peer, channel] = caller.link
+        answer = Transfer(caller.link, [peers.proof(peers.rank, peer, channel)])
         self.handshakes[answer] = peer, channel
 
-    def _shake_hands(self) -> dict[socket.socket, int]:
+    def _advance_handshakes(self) -> dict[socket.socket, int]:
         def refused(handshake: Transfer, error: Exception) -> None:
             reason = "it is not of this attempt" if isinstance(error, WrongHeader) else error
             raise self._unreachable(self.handshakes[handshake][0], reason) from None
 
         def done(handshake: Transfer) -> None:
-            self.absent.remove(self.handshakes.pop(handshake))
+            self.missing.remove(self.handshakes.pop(handshake))
 
         return _advance(list(self.handshakes), done, refused)
 

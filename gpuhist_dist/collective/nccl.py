@@ -27,8 +27,8 @@ class NcclGroup(OverTcp):
     """Stopping has an order. A kernel that waits for a dead peer ends only when the communicator
     is aborted, and any CUDA call of the rank may block behind that kernel. But the abort returns
     only once every graph that captured NCCL is gone, and those are the rank's to drop. So the
-    alarm starts the abort at once on a thread of its own, the rank then unwinds and drops its
-    graphs, and `close` collects the thread.
+    abort signal starts NCCL's abort at once on a thread of its own, the rank then unwinds and drops
+    its graphs, and `close` joins the thread.
     """
 
     capturable = True
@@ -40,8 +40,10 @@ class NcclGroup(OverTcp):
         self._communicator: Any = None
         self._in_use = threading.Lock()
         self._closing = threading.Lock()
-        self._aborter = threading.Thread(target=self._abort, name="gpuhist-nccl", daemon=True)
-        self.alarm.on_trip(self._start_abort)
+        self._aborter = threading.Thread(
+            target=self._abort_communicator, name="gpuhist-nccl", daemon=True
+        )
+        self.abort.on_set(self._start_abort)
         try:
             self._connect()
         except BaseException:
@@ -74,19 +76,19 @@ class NcclGroup(OverTcp):
     def _call(self, method: str, *args: int) -> None:
         try:
             with self._in_use:
-                self.alarm.check()
+                self.abort.check()
                 if self._closing.locked():
                     raise Interrupted("the group is closed")
                 getattr(self._communicator, method)(*args)
         except nccl.NcclError as error:
-            self.alarm.trip(Interrupted(f"NCCL failed on rank {self.rank}: {error}"))
-            self.alarm.check()
+            self.abort.set(Interrupted(f"NCCL failed on rank {self.rank}: {error}"))
+            self.abort.check()
 
     def _start_abort(self) -> None:
         if self._closing.acquire(blocking=False):
             self._aborter.start()
 
-    def _abort(self) -> None:
+    def _abort_communicator(self) -> None:
         # No call begins from now on, so the communicator is not freed under one that is healthy.
         if self._in_use.acquire(timeout=CALL_SECONDS):
             self._in_use.release()
@@ -98,16 +100,16 @@ class NcclGroup(OverTcp):
         if self.control.network.interface:
             os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={self.control.network.interface}")
         interface = os.environ.get("NCCL_SOCKET_IFNAME", "chosen by NCCL").removeprefix("=")
-        places = self.gather_json(
+        descriptions = self.gather_json(
             f"rank {self.rank} (host {socket.gethostname()}, interface {interface})"
         )
-        deadline = time.monotonic() + self.control.roster.timeout
+        deadline = time.monotonic() + self.control.peers.timeout
 
         def check() -> None:
-            self.alarm.check()
+            self.abort.check()
             if time.monotonic() > deadline:
-                raise _unconnected(
-                    f"{', '.join(places)} did not meet in {self.control.roster.timeout:g} s"
+                raise _connection_error(
+                    f"{', '.join(descriptions)} did not meet in {self.control.peers.timeout:g} s"
                 )
 
         ones = np.ones(max(WARM_UP_WORDS) * self.size, np.int64)
@@ -116,7 +118,7 @@ class NcclGroup(OverTcp):
             unique_id = self.allgather(nccl.get_unique_id() if self.rank == 0 else b"")[0]
             _on_a_thread(lambda: self._join(unique_id, words), check)
         except nccl.NcclError as error:
-            raise _unconnected(f"{places[self.rank]} reports {error}") from None
+            raise _connection_error(f"{descriptions[self.rank]} reports {error}") from None
         self.backend.wait(check)
 
     def _join(self, unique_id: bytes, words: Array) -> None:
@@ -138,7 +140,7 @@ class NcclGroup(OverTcp):
 
 
 def _on_a_thread(work: Callable[[], None], check: Callable[[], None]) -> None:
-    """NCCL's set-up blocks for as long as a peer stays away, so the rank waits beside it."""
+    """NCCL's set-up blocks for as long as a peer is missing, and cannot be interrupted."""
     errors: list[Exception] = []
 
     def run() -> None:
@@ -156,7 +158,7 @@ def _on_a_thread(work: Callable[[], None], check: Callable[[], None]) -> None:
         raise errors.pop()
 
 
-def _unconnected(reason: str) -> CollectiveError:
+def _connection_error(reason: str) -> CollectiveError:
     return CollectiveError(
         f"NCCL could not connect: {reason}. Set NCCL_SOCKET_IFNAME on every worker to an "
         "interface that they share (NCCL_DEBUG=WARN logs the details), or use collective='tcp'"

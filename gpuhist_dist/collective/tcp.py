@@ -11,7 +11,7 @@ from gpuhist_dist.backend import Array, Backend, on_device
 from gpuhist_dist.collective.abort import AbortSignal, Interrupted
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.collective.heartbeat import Heartbeat
-from gpuhist_dist.collective.mesh import DATA, PULSE, Network, Peers, connect
+from gpuhist_dist.collective.mesh import DATA, HEARTBEAT, Network, Peers, connect
 from gpuhist_dist.collective.pairwise import sum_pairwise
 from gpuhist_dist.collective.transfer import Transfer, WrongHeader, ready
 from gpuhist_dist.errors import CollectiveError
@@ -26,21 +26,21 @@ class TcpGroup(Group):
         self,
         listener: socket.socket,
         network: Network,
-        roster: Peers,
-        alarm: AbortSignal,
+        peers: Peers,
+        abort: AbortSignal,
         backend: Backend,
     ) -> None:
-        self.rank, self.size = roster.rank, len(roster.addresses)
-        self.network, self.roster, self.alarm, self.backend = network, roster, alarm, backend
-        self.peers = [peer for peer in range(self.size) if peer != self.rank]
+        self.rank, self.size = peers.rank, len(peers.addresses)
+        self.network, self.peers, self.abort, self.backend = network, peers, abort, backend
+        self.others = [peer for peer in range(self.size) if peer != self.rank]
         with listener:
-            links = connect(listener, network, roster, alarm)
-        self._links = {peer: links[peer, DATA] for peer in self.peers}
-        pulses = {peer: links[peer, PULSE] for peer in self.peers}
-        self._heartbeat = Heartbeat(pulses, roster, alarm)
+            links = connect(listener, network, peers, abort)
+        self._links = {peer: links[peer, DATA] for peer in self.others}
+        heartbeat_links = {peer: links[peer, HEARTBEAT] for peer in self.others}
+        self._heartbeat = Heartbeat(heartbeat_links, peers, abort)
 
     def check(self) -> None:
-        self.alarm.check()
+        self.abort.check()
 
     def allreduce(self, buffer: Array) -> None:
         self._sum(buffer, ALLREDUCE)
@@ -51,16 +51,16 @@ class TcpGroup(Group):
     def allgather(self, payload: bytes) -> list[bytes]:
         header = HEADER.pack(ALLGATHER, 0)
         lengths = np.full((self.size, 1), len(payload), np.int64)
-        outgoing = dict.fromkeys(self.peers, lengths[self.rank])
-        self._exchange(header, outgoing, {peer: lengths[peer] for peer in self.peers})
-        received = {peer: np.empty(lengths[peer], np.uint8) for peer in self.peers}
-        self._exchange(header, dict.fromkeys(self.peers, payload), received)
+        outgoing = dict.fromkeys(self.others, lengths[self.rank])
+        self._exchange(header, outgoing, {peer: lengths[peer] for peer in self.others})
+        received = {peer: np.empty(lengths[peer], np.uint8) for peer in self.others}
+        self._exchange(header, dict.fromkeys(self.others, payload), received)
         return [received[r].tobytes() if r in received else payload for r in range(self.size)]
 
     def finish(self) -> None:
-        """Wait until every rank is done, so that none mistakes our leaving for a failure."""
-        nothing = dict.fromkeys(self.peers, b"")
-        # A rank that has heard from all leaves, which the others may see before its last word.
+        """Wait until every rank is done, so that none mistakes our closed sockets for a failure."""
+        nothing = dict.fromkeys(self.others, b"")
+        # A rank closes its sockets once it has all messages, perhaps before we have all of ours.
         with contextlib.suppress(Interrupted):
             self._exchange(HEADER.pack(FINISH, 0), nothing, nothing)
 
@@ -105,9 +105,9 @@ class TcpGroup(Group):
         try:
             return transfer.advance()
         except OSError:
-            self.alarm.trip(Interrupted(f"{self.roster.name(peer)} is gone"))
+            self.abort.set(Interrupted(f"{self.peers.name(peer)} is gone"))
         except WrongHeader:
-            self.alarm.trip(
+            self.abort.set(
                 CollectiveError(
                     f"ranks {self.rank} and {peer} are out of step: they made different "
                     "collective calls. A callback must decide alike on every rank"
@@ -126,10 +126,10 @@ class OverTcp(Group):
 
     def __init__(self, control: TcpGroup) -> None:
         self.rank, self.size = control.rank, control.size
-        self.control, self.backend, self.alarm = control, control.backend, control.alarm
+        self.control, self.backend, self.abort = control, control.backend, control.abort
 
     def allgather(self, payload: bytes) -> list[bytes]:
         return self.control.allgather(payload)
 
     def check(self) -> None:
-        self.alarm.check()
+        self.abort.check()

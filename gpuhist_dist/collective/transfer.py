@@ -6,8 +6,8 @@ import ssl
 from collections import deque
 from collections.abc import Iterable
 
-# How long a wait may go without looking at the alarm.
-SLICE_MILLISECONDS = 50
+# How long a wait may go without checking the abort signal.
+POLL_MILLISECONDS = 50
 
 
 class WrongHeader(Exception):
@@ -69,7 +69,7 @@ def _consume(parts: deque[memoryview], count: int) -> bool:
     return not rest
 
 
-def ready(wanted: dict[socket.socket, int], milliseconds: float = SLICE_MILLISECONDS) -> set[int]:
+def ready(wanted: dict[socket.socket, int], milliseconds: float = POLL_MILLISECONDS) -> set[int]:
     """The descriptors of the sockets on which a wanted event, or an error, occurs in that time."""
     poller = select.poll()
     for link, events in wanted.items():

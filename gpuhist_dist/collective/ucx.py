@@ -15,7 +15,7 @@ from gpuhist_dist.collective.tcp import OverTcp, TcpGroup
 from gpuhist_dist.errors import CollectiveError
 
 SPIN_SECONDS = 0.002
-NAP_SECONDS = 0.0002
+SLEEP_SECONDS = 0.0002
 CLOSE_NANOSECONDS = 200_000_000
 
 
@@ -28,12 +28,12 @@ class UcxGroup(OverTcp):
         self._worker: Any = None
         self._endpoints: dict[int, Any] = {}
         self._in_flight: list[tuple[int, Any, Any]] = []
-        self._deadline: float | None = time.monotonic() + control.roster.timeout
+        self._deadline: float | None = time.monotonic() + control.peers.timeout
         try:
             self._connect()
         except UCXError as error:
             self.close()
-            raise self._unconnected(error) from None
+            raise self._connection_error(error) from None
         except BaseException:
             self.close()
             raise
@@ -58,21 +58,23 @@ class UcxGroup(OverTcp):
 
     def _connect(self) -> None:
         interface = self.control.network.interface
-        keep_to = interface and "UCX_NET_DEVICES" not in os.environ
+        restrict = interface and "UCX_NET_DEVICES" not in os.environ
         # UCX looks for this thread's CUDA context as it starts; an allocation makes it current.
-        greeting = self.backend.zeros(self.size, "int64")
+        first_sum = self.backend.zeros(self.size, "int64")
         self.backend.wait(self.check)
         context = libucxx.UCXContext(
-            {"NET_DEVICES": interface} if keep_to else {}, (libucxx.Feature.TAG,)
+            {"NET_DEVICES": interface} if restrict else {}, (libucxx.Feature.TAG,)
         )
         if self.backend.name == "cuda" and not context.cuda_support:
-            raise self._unconnected("this UCX has no CUDA transport; UCX_TLS must list cuda_copy")
+            raise self._connection_error(
+                "this UCX has no CUDA transport; UCX_TLS must list cuda_copy"
+            )
         self._worker = libucxx.UCXWorker(context)
         addresses = self.allgather(self._worker.address.tobytes())
-        for peer in self.control.peers:
+        for peer in self.control.others:
             address = libucxx.UCXAddress.create_from_buffer(addresses[peer])
             self._endpoints[peer] = self._worker.create_endpoint_from_worker_address(address, True)
-        self.allreduce(greeting)
+        self.allreduce(first_sum)
 
     def _sum(self, buffer: Array, everywhere: bool) -> None:
         if buffer.size:
@@ -104,12 +106,12 @@ class UcxGroup(OverTcp):
             if self._worker.progress_once():
                 active = now
             elif now - active > SPIN_SECONDS:
-                time.sleep(NAP_SECONDS)
+                time.sleep(SLEEP_SECONDS)
             self._in_flight = [entry for entry in self._in_flight if not self._done(*entry[:2])]
             self.check()
             if self._deadline is not None and now > self._deadline:
-                absent = sorted({peer for peer, _, _ in self._in_flight})
-                raise self._unconnected(f"ranks {absent} did not answer")
+                missing = sorted({peer for peer, _, _ in self._in_flight})
+                raise self._connection_error(f"ranks {missing} did not answer")
 
     def _done(self, peer: int, request: Any) -> bool:
         if not request.completed:
@@ -122,11 +124,11 @@ class UcxGroup(OverTcp):
 
     def _fail(self, peer: int, error: Exception) -> None:
         if self._deadline is not None:
-            raise self._unconnected(error) from None
-        self.alarm.trip(Interrupted(f"UCX lost {self.control.roster.name(peer)}: {error}"))
+            raise self._connection_error(error) from None
+        self.abort.set(Interrupted(f"UCX lost {self.control.peers.name(peer)}: {error}"))
         self.check()
 
-    def _unconnected(self, reason: object) -> CollectiveError:
+    def _connection_error(self, reason: object) -> CollectiveError:
         devices = os.environ.get("UCX_NET_DEVICES", self.control.network.interface or "all")
         return CollectiveError(
             f"UCX could not connect rank {self.rank} (devices {devices}): {reason}. Set "

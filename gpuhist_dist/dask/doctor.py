@@ -19,6 +19,7 @@ from gpuhist_dist.collective.group import Group
 from gpuhist_dist.dask.cluster.attempt import Attempt
 from gpuhist_dist.dask.cluster.lease import Lease
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
+from gpuhist_dist.dask.cluster.tasks import WarnOnce
 from gpuhist_dist.errors import CollectiveError, GPUHistError
 from gpuhist_dist.params import parse_params
 
@@ -31,7 +32,7 @@ Facts = dict[str, str | None]
 
 
 @dataclass(frozen=True)
-class Trial:
+class CollectiveCheck:
     collective: str
     seconds: tuple[float, float] | None = None  # for SMALL_BYTES and for LARGE_BYTES
     problem: str | None = None
@@ -39,15 +40,15 @@ class Trial:
 
 
 @dataclass
-class Report:
+class ClusterReport:
     workers: dict[str, Facts] = field(default_factory=dict)
-    trials: list[Trial] = field(default_factory=list)
+    checks: list[CollectiveCheck] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # each says how to fix it
     notes: list[str] = field(default_factory=list)
 
 
-def examine(client: Client, timeout: float = 30.0) -> Report:
-    report = Report()
+def examine(client: Client, timeout: float = 30.0) -> ClusterReport:
+    report = ClusterReport()
     addresses = sorted(client.nthreads())
     if not addresses:
         report.problems.append("the scheduler has no workers: start some, with dask cuda worker")
@@ -61,8 +62,10 @@ def examine(client: Client, timeout: float = 30.0) -> Report:
     reasons = {facts.pop("no GPU") for facts in report.workers.values()}
     report.notes += [f"training will use the CPU, since {why}" for why in reasons if why]
     if not report.problems:
-        report.trials = [_try(client, name, report, timeout) for name in ("nccl", "ucx", "tcp")]
-        report.problems += [trial.problem for trial in report.trials if trial.problem]
+        report.checks = [
+            _check_collective(client, name, report, timeout) for name in ("nccl", "ucx", "tcp")
+        ]
+        report.problems += [check.problem for check in report.checks if check.problem]
     return report
 
 
@@ -121,25 +124,27 @@ def _mismatches(workers: dict[str, Facts]) -> list[str]:
     return problems
 
 
-def _try(client: Client, collective: str, report: Report, timeout: float) -> Trial:
+def _check_collective(
+    client: Client, collective: str, report: ClusterReport, timeout: float
+) -> CollectiveCheck:
     everyone = report.workers.values()
     if len(everyone) == 1:
-        return Trial(collective, skipped="one worker has nothing to sum with")
+        return CollectiveCheck(collective, skipped="one worker has nothing to sum with")
     if collective == "nccl" and not all(facts["GPU"] for facts in everyone):
-        return Trial(collective, skipped="it needs a GPU on every worker")
+        return CollectiveCheck(collective, skipped="it needs a GPU on every worker")
     if collective == "ucx" and not any(facts["UCX"] for facts in everyone):
-        return Trial(collective, skipped=f"it is optional; to use it, {INSTALL['ucx']}")
+        return CollectiveCheck(collective, skipped=f"it is optional; to use it, {INSTALL['ucx']}")
     params = parse_params({"collective": collective, "timeout": timeout})
     try:
-        with Lease(client, timeout, lambda: None) as turn:
-            attempt = Attempt(turn, lambda event: None, set())
-            attempt.take_workers()
+        with Lease(client, timeout, lambda: None) as lease:
+            attempt = Attempt(lease, lambda event: None, WarnOnce())
+            attempt.acquire_workers()
             small, large = zip(
                 *attempt.run(_time_sums, params, NetworkSettings.from_config()), strict=True
             )
     except GPUHistError as error:
-        return Trial(collective, problem=str(error))
-    return Trial(collective, (max(small), max(large)))
+        return CollectiveCheck(collective, problem=str(error))
+    return CollectiveCheck(collective, (max(small), max(large)))
 
 
 def _time_sums(group: Group, backend: Backend, emit: Callable[[Any], None]) -> list[float]:

@@ -1,23 +1,20 @@
 """A rank's part in `train`: its shards go through the one boosting loop."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.dask.cluster.attempt import Unshelved
-from gpuhist_dist.dask.matrix.shard_cache import shelved
+from gpuhist_dist.dask.matrix import shard_cache
 from gpuhist_dist.data.shard import Shard
-from gpuhist_dist.errors import GPUHistWarning
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.params import Params
 from gpuhist_dist.training.progress import Progress
 
 
 @dataclass(frozen=True)
-class Placed:
+class MatrixShards:
     keys: list[Any]  # of each rank's shard
     # The earlier matrix whose cuts bin this one, or its own number, if only bins are to be kept.
     binned_like: int | None
@@ -26,7 +23,7 @@ class Placed:
 @dataclass(frozen=True)
 class Fit:
     params: Params
-    matrices: list[Placed]
+    matrices: list[MatrixShards]
     training: int
     evals: list[tuple[int, str]]
     rounds: int
@@ -36,7 +33,7 @@ class Fit:
     def __call__(self, group: Group, backend: Backend, emit: Callable[[Any], None]) -> Any:
         from gpuhist_dist.training.loop import run
 
-        shards = [_from_shelf(placed.keys[group.rank]) for placed in self.matrices]
+        shards = [shard_cache.load(placed.keys[group.rank]) for placed in self.matrices]
         with backend:
             self._keep_only_bins(shards, group, backend)
         matrices = list(map(DMatrix._wrap, shards))
@@ -62,11 +59,3 @@ class Fit:
                 like = shards[placed.binned_like]
                 cuts = None if like is shard else quantise(like, self.params, backend, group).cuts
                 quantise(shard, self.params, backend, group, cuts=cuts, release_raw=True)
-
-
-def _from_shelf(key: Any) -> Shard:
-    if key not in shelved:
-        raise Unshelved("Dask moved a shard away from its worker")
-    for message in shelved[key].warnings:
-        warnings.warn(message, GPUHistWarning, stacklevel=1)
-    return shelved[key].shard

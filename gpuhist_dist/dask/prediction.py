@@ -14,9 +14,9 @@ from distributed import Client, Future
 from gpuhist_dist.backend import Array, on_device, streams, to_host
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.dask.cluster.calling import broadcast, client_or_default, fetch, for_caller
-from gpuhist_dist.dask.cluster.warning_relay import Relay
+from gpuhist_dist.dask.cluster.warning_relay import WarningRelay
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, by_rows
-from gpuhist_dist.dask.matrix.layout import segments
+from gpuhist_dist.dask.matrix.layout import aligned_ranges
 from gpuhist_dist.dask.matrix.partition_info import take
 from gpuhist_dist.data.convert.arrays import concatenate
 from gpuhist_dist.data.convert.conform import match_columns
@@ -57,8 +57,8 @@ def predict(
         "strict_shape": strict_shape,
     }
     client = client_or_default(client)
-    request = _Request(options, missing, Relay.to(client))
-    return for_caller(client, lambda: _lazily(client, model, data, None, request))
+    request = _Request(options, missing, WarningRelay.to(client))
+    return for_caller(client, lambda: _build_graph(client, model, data, None, request))
 
 
 def inplace_predict(
@@ -82,28 +82,28 @@ def inplace_predict(
         "strict_shape": strict_shape,
     }
     client = client_or_default(client)
-    request = _Request(options, missing, Relay.to(client))
-    return for_caller(client, lambda: _lazily(client, model, data, base_margin, request))
+    request = _Request(options, missing, WarningRelay.to(client))
+    return for_caller(client, lambda: _build_graph(client, model, data, base_margin, request))
 
 
 @dataclass(frozen=True)
 class _Request:
     options: dict[str, Any]
     missing: float | None
-    relay: Relay
+    relay: WarningRelay
     columns: dict[str, Any] = field(default_factory=dict)
     keep_index: bool = True
     # A result with no rows, which has the type and the other dimensions of every partition's.
     empty: Any = None
 
 
-class _Rows(NamedTuple):
+class _PartitionList(NamedTuple):
     partitions: list[Any]  # each delayed, or a future
     sizes: list[Any]  # NaN where unknown
     divisions: Any = None
 
 
-def _lazily(client: Client, model: Any, data: Any, margin: Any, request: _Request) -> Any:
+def _build_graph(client: Client, model: Any, data: Any, margin: Any, request: _Request) -> Any:
     if hasattr(model, "get_booster"):  # an estimator stops at its best round
         rounds = model._rounds(request.options["iteration_range"])
         request = replace(request, options=request.options | {"iteration_range": rounds})
@@ -112,7 +112,7 @@ def _lazily(client: Client, model: Any, data: Any, margin: Any, request: _Reques
         request = replace(request, missing=data._missing, columns=data._columns, keep_index=False)
     data = matrix._lazy["data"] if matrix else by_rows(data, "data")
     is_array = isinstance(data, da.Array)
-    future = _on_cluster(client, model)
+    future = _model_future(client, model)
     booster = Delayed(future.key, {future.key: future})
     names = request.columns.get("feature_names")
     if names is None and not is_array:
@@ -122,11 +122,13 @@ def _lazily(client: Client, model: Any, data: Any, margin: Any, request: _Reques
     request = replace(request, empty=empty, keep_index=keep_index)
     meta = _shaped_like(data._meta, empty, request)
 
-    margins = None if margin is None else _rows_of(by_rows(margin, "base_margin"))
+    margins = None if margin is None else _partitions_of(by_rows(margin, "base_margin"))
     if matrix:
         if margins is None and "base_margin" in matrix._lazy:
-            margins = _rows_in(matrix, "base_margin")
-        return _by_partition(client, booster, _rows_in(matrix, "data"), margins, request, meta)
+            margins = _partitions_in(matrix, "base_margin")
+        return _by_partition(
+            client, booster, _partitions_in(matrix, "data"), margins, request, meta
+        )
     if margins is None and keep_index:
         return data.map_partitions(_predict, booster, request, meta=meta)
     if margins is None and is_array:
@@ -134,25 +136,25 @@ def _lazily(client: Client, model: Any, data: Any, margin: Any, request: _Reques
         new_axes = dict(zip(axes[1:], empty.shape[1:], strict=True))
         arguments = (data, "ij", booster, None, request, None)
         return da.blockwise(_predict_block, axes, *arguments, new_axes=new_axes, meta=meta)
-    return _by_partition(client, booster, _rows_of(data), margins, request, meta)
+    return _by_partition(client, booster, _partitions_of(data), margins, request, meta)
 
 
 def _by_partition(
     client: Client,
     booster: Delayed,
-    rows: _Rows,
-    margins: _Rows | None,
+    rows: _PartitionList,
+    margins: _PartitionList | None,
     request: _Request,
     meta: Any,
 ) -> Any:
-    pieces: list[list[Delayed]] = [[]] * len(rows.partitions)
+    slices: list[list[Delayed]] = [[]] * len(rows.partitions)
     if margins:
-        rows = _counted(client, rows)
-        pieces = _cut_alike(_counted(client, margins), rows.sizes)
+        rows = _with_sizes(client, rows)
+        slices = _align_margins(_with_sizes(client, margins), rows.sizes)
     shared = dask.delayed(request, traverse=False)
     results = [
         dask.delayed(_predict)(partition, booster, shared, *own)
-        for partition, own in zip(rows.partitions, pieces, strict=True)
+        for partition, own in zip(rows.partitions, slices, strict=True)
     ]
     if request.keep_index:
         from dask.dataframe import from_delayed
@@ -166,41 +168,43 @@ def _by_partition(
     )
 
 
-def _rows_of(collection: Any) -> _Rows:
+def _partitions_of(collection: Any) -> _PartitionList:
     if isinstance(collection, da.Array):
         blocks = list(collection.to_delayed(optimize_graph=False).ravel())
-        return _Rows(blocks, list(collection.chunks[0]))
+        return _PartitionList(blocks, list(collection.chunks[0]))
     frame = collection.optimize()
     divisions = frame.divisions if frame.known_divisions else None
-    return _Rows(frame.to_delayed(optimize_graph=False), [math.nan] * frame.npartitions, divisions)
+    return _PartitionList(
+        frame.to_delayed(optimize_graph=False), [math.nan] * frame.npartitions, divisions
+    )
 
 
-def _rows_in(matrix: DaskDMatrix, name: str) -> _Rows:
+def _partitions_in(matrix: DaskDMatrix, name: str) -> _PartitionList:
     sizes = matrix._sizes[name]
-    if held := matrix._held():
-        return _Rows(held[name], sizes)
-    rows = _rows_of(matrix._lazy[name])
+    if held := matrix._held_partitions():
+        return _PartitionList(held[name], sizes)
+    rows = _partitions_of(matrix._lazy[name])
     # Dask may merge the files of a frame otherwise than it did for the matrix.
     alike = len(rows.sizes) == len(sizes)
-    return rows._replace(sizes=sizes) if alike else _counted(matrix._client, rows)
+    return rows._replace(sizes=sizes) if alike else _with_sizes(matrix._client, rows)
 
 
-def _counted(client: Client, rows: _Rows) -> _Rows:
+def _with_sizes(client: Client, rows: _PartitionList) -> _PartitionList:
     if not np.isnan(rows.sizes).any():
         return rows
     counting = client.compute([partition.shape[0] for partition in rows.partitions])
     return rows._replace(sizes=fetch(client, counting))
 
 
-def _cut_alike(margins: _Rows, sizes: list[int]) -> list[list[Delayed]]:
-    """For each partition of these sizes, the pieces that make up its margins."""
+def _align_margins(margins: _PartitionList, sizes: list[int]) -> list[list[Delayed]]:
+    """For each partition of these sizes, the slices that make up its margins."""
     if (count := sum(margins.sizes)) != sum(sizes):
         raise DataError(f"base_margin has {count:,} rows, but the data has {sum(sizes):,}")
     return [
         [
             dask.delayed(_margins)(margins.partitions[index], begin, end)
-            for segment in segments({"margin": margins.sizes}, *rows)
-            for index, begin, end in segment.values()
+            for ranges in aligned_ranges({"margin": margins.sizes}, *rows)
+            for index, begin, end in ranges.values()
         ]
         for rows in itertools.pairwise(np.cumsum([0, *sizes]))
     ]
@@ -212,7 +216,7 @@ def _margins(partition: Any, begin: int, end: int) -> Array:
     ).base_margin
 
 
-def _on_cluster(client: Client, model: Any) -> Future:
+def _model_future(client: Client, model: Any) -> Future:
     if isinstance(model, Future):
         return client.submit(_as_booster, model)
     return broadcast(client, _as_booster(model))
@@ -247,7 +251,7 @@ def _predict(partition: Any, booster: Booster, request: _Request, *margins: Arra
     options, margin = request.options, concatenate(margins) if margins else None
     explains = any(options.get(f"pred_{kind}") for kind in ("leaf", "contribs", "interactions"))
     renamed = request.columns.get("feature_names") or request.columns.get("feature_types")
-    with request.relay.listening():
+    with request.relay.forwarding():
         if explains or renamed:
             rows = DMatrix(
                 partition, base_margin=margin, missing=request.missing, **request.columns

@@ -1,6 +1,7 @@
 """`train` at the client: place the rows, run the ranks, and start again after a loss."""
 
 import dataclasses
+import itertools
 import traceback
 import warnings
 from collections.abc import Sequence
@@ -10,12 +11,14 @@ from distributed import Client
 
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import TrainingCallback
-from gpuhist_dist.dask.cluster.attempt import Attempt, RetryableError, Unshelved
+from gpuhist_dist.dask.cluster.attempt import Attempt, RetryableError
 from gpuhist_dist.dask.cluster.calling import client_or_default, for_caller
 from gpuhist_dist.dask.cluster.lease import Lease
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
-from gpuhist_dist.dask.fit import Fit, Placed
+from gpuhist_dist.dask.cluster.tasks import WarnOnce
+from gpuhist_dist.dask.fit import Fit, MatrixShards
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, DaskQuantileDMatrix, Placement
+from gpuhist_dist.dask.matrix.shard_cache import ShardMoved
 from gpuhist_dist.errors import CollectiveError, DataError, GPUHistWarning, ParameterError
 from gpuhist_dist.params import Params, ParamsLike, parse_params
 from gpuhist_dist.training.continuation import continued, starting_model
@@ -62,8 +65,8 @@ def train(
         "custom_metric": custom_metric,
     }
     rounds = checked_rounds(num_boost_round)
-    run = _Run(client, params, settings, dtrain, list(evals or ()), rounds, options)
-    return for_caller(client, run.to_the_end)
+    run = _DaskFit(client, params, settings, dtrain, list(evals or ()), rounds, options)
+    return for_caller(client, run.run_with_restarts)
 
 
 def _configured(params: Params, config: Any) -> tuple[Params, NetworkSettings]:
@@ -75,7 +78,7 @@ def _configured(params: Params, config: Any) -> tuple[Params, NetworkSettings]:
     return params, dataclasses.replace(settings, ports=ports)
 
 
-class _Run:
+class _DaskFit:
     def __init__(
         self,
         client: Client,
@@ -90,17 +93,17 @@ class _Run:
         self.rounds, self.options = rounds, options
         self.dtrain = dtrain
         self.matrices: list[DaskDMatrix] = []  # each once, and after the one that it refers to
-        self.training = self._number(dtrain, "dtrain")
+        self.training = self._index_of(dtrain, "dtrain")
         for pair in evals:
             if not (isinstance(pair, tuple | list) and len(pair) == 2):
                 raise ParameterError("evals must be a list of (DaskDMatrix, name) pairs")
-        self.evals = [(self._number(matrix, "each of evals"), name) for matrix, name in evals]
-        self.warned: set[str] = set()
+        self.evals = [(self._index_of(matrix, "each of evals"), name) for matrix, name in evals]
+        self.warn_once = WarnOnce()
 
-    def _number(self, matrix: Any, what: str) -> int:
+    def _index_of(self, matrix: Any, what: str) -> int:
         if not isinstance(matrix, DaskDMatrix):
             raise DataError(f"{what} must be a DaskDMatrix, not {type(matrix).__name__}")
-        if matrix._surveyed is not None:
+        if matrix._pending is not None:
             raise DataError(f"with an asynchronous client, await {what} first")
         if matrix._client is not self.client:
             raise DataError(f"{what} was made with another client")
@@ -112,54 +115,58 @@ class _Run:
                         f"max_bin={self.params.max_bin}; give both the same"
                     )
                 if matrix._ref is not None:
-                    self._number(matrix._ref, "ref")
+                    self._index_of(matrix._ref, "ref")
             self.matrices.append(matrix)
         return self.matrices.index(matrix)
 
-    def to_the_end(self) -> dict[str, Any]:
+    def run_with_restarts(self) -> dict[str, Any]:
         restarts = 0
         with Journal(self.params, self.rounds) as journal:
             while True:
                 try:
                     ensemble, params, history = self._attempt(journal)
                     break
-                except RetryableError as setback:
+                except RetryableError as failure:
                     if restarts == self.params.max_restarts:
                         raise CollectiveError(
-                            f"{setback}, and max_restarts={restarts} allows no further attempt"
+                            f"{failure}, and max_restarts={restarts} allows no further attempt"
                         ) from None
                     restarts += 1
                     rounds = progress.epochs if (progress := journal.progress) else 0
-                    message = f"{setback}; training goes on after round {rounds}"
+                    message = f"{failure}; training goes on after round {rounds}"
                 warnings.warn(message, GPUHistWarning, stacklevel=4)
         booster = Booster._wrap(ensemble, params)
         booster._history = history
         return {"booster": booster, "history": history}
 
     def _attempt(self, journal: Journal) -> Any:
-        # Rows are computed while others may have the workers: their tasks could hold a fit too.
+        # Partitions are computed before the workers are leased: one of their tasks may itself
+        # start a fit, which would wait for this one for ever.
         needed = [matrix for matrix in self.matrices if matrix._placement is None]
         while True:
-            with Lease(self.client, self.params.timeout, journal.check) as turn:
-                attempt = Attempt(turn, journal.record, self.warned)
+            with Lease(self.client, self.params.timeout, journal.check) as lease:
+                attempt = Attempt(lease, journal.record, self.warn_once)
                 for matrix in needed:
-                    attempt.wait_for(f for parts in matrix._partitions().values() for f in parts)
-                workers = self.dtrain._rank_order(attempt.take_workers())
-                attempt.ranks = list(workers)
+                    attempt.wait_for(itertools.chain(*matrix._partitions().values()))
+                workers = self.dtrain._rank_order(attempt.acquire_workers())
+                attempt.workers = list(workers)
                 unplaced = [m for m in self.matrices if not m._is_placed(workers, self._binning(m))]
-                if any(matrix._held() is None and matrix not in needed for matrix in unplaced):
+                if any(
+                    matrix._held_partitions() is None and matrix not in needed
+                    for matrix in unplaced
+                ):
                     needed += unplaced
                     continue
                 try:
                     return self._launch(attempt, workers, unplaced, journal)
                 except BaseException as error:
-                    # Some ranks may have binned their rows and others not. The shards are let go
-                    # of rather than released, since the next fit may have begun with them.
+                    # Some ranks may have binned their rows and others not. Only our references
+                    # to the shards are dropped, since the next fit may have begun with them.
                     for matrix in self.matrices:
                         matrix._placement = None
                     traceback.clear_frames(error.__traceback__)
                     # Shards of an earlier fit that are gone need only be made again.
-                    if not isinstance(error, Unshelved) or unplaced == self.matrices:
+                    if not isinstance(error, ShardMoved) or unplaced == self.matrices:
                         raise
 
     def _launch(
@@ -178,7 +185,7 @@ class _Run:
                 placement = matrix._place(workers, self._binning(matrix), like and like._schema)
             placements.append(placement)
             keys = [shard.key for shard in placement.shards]
-            placed.append(Placed(keys, self.matrices.index(like) if like else None))
+            placed.append(MatrixShards(keys, self.matrices.index(like) if like else None))
         if self.params.verbosity >= 2:
             rows = ", ".join(f"{count:,}" for count in placements[self.training].rows)
             journal.record(f"rows on each rank: {rows}")

@@ -23,8 +23,8 @@ def on_sockets(size, work, collective="tcp", network=LOOPBACK, timeout=30, befor
     secret = secrets.token_bytes(32)
 
     def run(rank):
-        roster = Peers(rank, addresses, secret, timeout)
-        control = TcpGroup(listeners[rank], network, roster, AbortSignal(), open_backend("cpu", 1))
+        peers = Peers(rank, addresses, secret, timeout)
+        control = TcpGroup(listeners[rank], network, peers, AbortSignal(), open_backend("cpu", 1))
         with contextlib.closing(control), summing_group(control, collective) as group:
             result = work(group)
             control.finish()

@@ -111,10 +111,10 @@ def test_ranks_out_of_step_fail_instead_of_mixing_their_sums():
 def test_a_silent_rank_is_named():
     listeners = [listen(Network()), listen(Network())]
     addresses = [listener.getsockname() for listener in listeners]
-    rosters = [Peers(rank, addresses, b"secret", 1.5) for rank in range(2)]
+    peers = [Peers(rank, addresses, b"secret", 1.5) for rank in range(2)]
     with ThreadPoolExecutor(1) as pool, listeners[1]:
-        mute = pool.submit(mesh.connect, listeners[1], Network(), rosters[1], AbortSignal())
-        group = TcpGroup(listeners[0], Network(), rosters[0], AbortSignal(), open_backend("cpu"))
+        mute = pool.submit(mesh.connect, listeners[1], Network(), peers[1], AbortSignal())
+        group = TcpGroup(listeners[0], Network(), peers[0], AbortSignal(), open_backend("cpu"))
     with contextlib.closing(group), pytest.raises(Interrupted, match="nothing from rank 1") as stop:
         group.allgather(b"")
     assert stop.value.silent == (1,)
@@ -159,9 +159,9 @@ def test_only_ranks_of_this_attempt_are_admitted(fault, tmp_path):
     addresses = [listener.getsockname() for listener in listeners]
 
     def join(rank):
-        roster = Peers(rank, addresses, bytes([rank * (fault == "secret")]), 1)
+        peers = Peers(rank, addresses, bytes([rank * (fault == "secret")]), 1)
         with pytest.raises(CollectiveError, match=f"rank {rank} .* could not connect with rank"):
-            TcpGroup(listeners[rank], networks[rank], roster, AbortSignal(), open_backend("cpu"))
+            TcpGroup(listeners[rank], networks[rank], peers, AbortSignal(), open_backend("cpu"))
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(join, range(2)))

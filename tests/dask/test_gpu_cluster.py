@@ -158,8 +158,8 @@ def test_other_collectives_give_the_same_bytes(three, collective):
 
 def test_doctor_times_sums_and_checks_reduce_scatter(three):
     report = examine(three)
-    trials = {trial.collective: trial for trial in report.trials}
-    assert trials["nccl"].problem is None and trials["tcp"].problem is None, report
+    checks = {check.collective: check for check in report.checks}
+    assert checks["nccl"].problem is None and checks["tcp"].problem is None, report
     assert all(facts["GPU"] and facts["NCCL"] for facts in report.workers.values())
 
 

@@ -17,7 +17,6 @@ from hypothesis import strategies as st
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
-from gpuhist_dist.dask import fit
 from gpuhist_dist.dask.matrix import layout, shard_cache
 from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
 from tests.dask.clusters import (
@@ -92,7 +91,7 @@ def test_lopsided_rows_on_one_worker_are_spread_evenly(client, capsys):
     matrix = dgh.DaskDMatrix(client, *collections)
     assert together(client, matrix, {"verbosity": 2}) == alone(X, Y)
     assert "rows on each rank: 125, 125, 125, 125" in capsys.readouterr().out
-    held = client.run(lambda: [kept.shard.n_rows for kept in shard_cache.shelved.values()])
+    held = client.run(lambda: [kept.shard.n_rows for kept in shard_cache.entries.values()])
     assert all(125 in rows for rows in held.values())
 
 
@@ -249,7 +248,7 @@ def test_a_bad_value_on_one_worker_is_named(client, column, value, message):
 
 
 def bins_held(client):
-    found = client.run(lambda: [id(kept.shard.binned) for kept in shard_cache.shelved.values()])
+    found = client.run(lambda: [id(kept.shard.binned) for kept in shard_cache.entries.values()])
     return [each for ids in found.values() for each in ids]
 
 
@@ -311,24 +310,23 @@ def test_shards_survive_a_rebalance(client):
     client.run_on_scheduler(
         lambda dask_scheduler: dask_scheduler.request_remove_replicas(home, [key], stimulus_id="x")
     )
-    eventually(lambda: not client.run(lambda: key in shard_cache.shelved)[home])
+    eventually(lambda: not client.run(lambda: key in shard_cache.entries)[home])
     assert together(client, matrix, {"max_restarts": 0}) == alone(X, Y)
 
 
-def test_a_new_worker_shelves_two_shards_at_once(monkeypatch):
+def test_a_new_worker_caches_two_shards_at_once(monkeypatch):
     both, make_shard = threading.Barrier(2, timeout=60), shard_cache.make_shard
 
     def at_once(*arguments, **options):
         shard = make_shard(*arguments, **options)
-        # Its event loop is kept busy until both shards are on the shelf.
+        # Its event loop is kept busy until both shards are in the cache.
         if both.wait() == 0:
-            get_worker().loop.add_callback(eventually, lambda: len(shard_cache.shelved) >= 2)
+            get_worker().loop.add_callback(eventually, lambda: len(shard_cache.entries) >= 2)
         both.wait()
         return shard
 
     monkeypatch.setattr(shard_cache, "make_shard", at_once)
-    monkeypatch.setattr(shard_cache, "shelved", {})
-    monkeypatch.setattr(fit, "shelved", shard_cache.shelved)
+    monkeypatch.setattr(shard_cache, "entries", {})
     with on_threads(1, threads_per_worker=2) as cluster, Client(cluster) as client:
         matrix, same = (dgh.DaskDMatrix(client, chunked(X, 500), chunked(Y, 500)) for _ in "ab")
         assert together(client, matrix, {"max_restarts": 0}, evals=[(same, "train")]) == alone(X, Y)

@@ -63,7 +63,7 @@ def test_a_worker_restarted_between_matrix_and_training(client, placed):
     matrix = matrix_on(client)
     if placed:
         together(client, matrix)
-    kill(client, matrix._surveys["data"][0].worker)
+    kill(client, matrix._infos["data"][0].worker)
     with setbacks():
         assert together(client, matrix) == alone(X, Y)
 

@@ -100,7 +100,7 @@ def test_a_waiting_fits_timeout_does_not_apply_to_the_one_that_runs(client, tmp_
         running = pool.submit(together, client, matrix, callbacks=[HoldTheGil(tmp_path / "gate")])
         eventually(lambda: coordinator_of(client).holders)
         pool.submit(wait_in_line)
-        eventually(lambda: coordinator_of(client).waiting)
+        eventually(lambda: coordinator_of(client).queue.waiting)
         (tmp_path / "gate").touch()
         time.sleep(3.5)
         impatient.stop()  # once it had the workers, it might give up on those of a busy machine
@@ -128,7 +128,7 @@ def test_five_fits_from_two_clients_with_one_cancelled(client):
                 assert holding.wait(60)
                 for seed, owner in enumerate([(client, ours)] * 2 + [(other, theirs)] * 2):
                     fits.append(pool.submit(fit, *owner, seed))
-                    eventually(lambda: len(coordinator_of(client).waiting) == len(fits))
+                    eventually(lambda: len(coordinator_of(client).queue.waiting) == len(fits))
             finally:
                 monitor.stop()
             # The client that has just had the workers goes to the back.
@@ -149,9 +149,9 @@ def test_fits_started_from_tasks_on_one_thread_workers(client):
 def test_cancelling_the_task_that_started_a_fit(client):
     together(client, matrix_on(client), rounds=0)  # which installs the coordinator
     task = client.submit(fit_in_a_task, 0, **FOREVER)
-    eventually(lambda: any(turn.met.is_set() for turn in coordinator_of(client).holders))
+    eventually(lambda: any(lease.joining_over.is_set() for lease in coordinator_of(client).holders))
     task.cancel()
-    eventually(lambda: not coordinator_of(client).turns, seconds=5)
+    eventually(lambda: not coordinator_of(client).leases, seconds=5)
     assert_workers_are_free(client)
 
 
@@ -172,7 +172,7 @@ def usage():
         process.memory_info().rss,
         process.num_fds(),
         threading.active_count(),
-        len(shard_cache.shelved),
+        len(shard_cache.entries),
     )
 
 
@@ -194,5 +194,5 @@ def test_three_hundred_fits_leak_nothing():
         before = fits(30)
         growth = fits(270) - before
         coordinator = coordinator_of(client)
-        assert not coordinator.turns and not coordinator.waiting and not coordinator.holders
+        assert not coordinator.leases and not coordinator.queue.waiting and not coordinator.holders
     assert (growth <= [16 * 2**20, 6, 2, 0]).all(), growth

@@ -16,6 +16,7 @@ from distributed import Client
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
+from gpuhist_dist.dask.cluster import rank
 from gpuhist_dist.dask.matrix import shard_cache
 from gpuhist_dist.errors import (
     CollectiveError,
@@ -155,8 +156,21 @@ def test_a_kept_exception_keeps_no_shards(client):
     gc.collect()
     with pytest.raises(Peculiar) as kept:
         together(client, matrix_on(client), callbacks=[FailLate(Peculiar())])
-    eventually(lambda: not any(client.run(lambda: len(shard_cache.shelved)).values()))
+    eventually(lambda: not any(client.run(lambda: len(shard_cache.entries)).values()))
     assert kept.value.booster.num_boosted_rounds() > 0
+
+
+def test_an_exception_on_another_rank_does_not_overtake_finished_rounds(client):
+    def set_batch_seconds(seconds):
+        rank.BATCH_SECONDS = seconds
+
+    client.run(set_batch_seconds, 1.0)
+    try:
+        with pytest.raises(Peculiar) as failure:
+            together(client, matrix_on(client), callbacks=[FailLate(Peculiar())])
+    finally:
+        client.run(set_batch_seconds, rank.BATCH_SECONDS)
+    assert failure.value.booster.save_raw("json") == alone(X, Y, rounds=3)[0]
 
 
 def test_a_callback_that_cannot_be_sent_is_named(client):

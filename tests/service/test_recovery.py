@@ -149,8 +149,8 @@ def test_a_job_that_always_dies_fails_in_the_end(server):
 
 def test_a_job_resumes_after_losing_its_connection_to_a_scheduler_that_lives(server):
     def hang_up(dask_scheduler):
-        for turn in dask_scheduler.plugins["gpuhist-coordinator"].holders:
-            dask_scheduler.client_comms[turn.client].abort()
+        for lease in dask_scheduler.plugins["gpuhist-coordinator"].holders:
+            dask_scheduler.client_comms[lease.client].abort()
 
     job = server.submit(ENDLESS)
     server.wait_past(job, 0)

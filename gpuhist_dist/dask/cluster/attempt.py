@@ -1,11 +1,13 @@
-"""One attempt to run a job on all the workers, and the verdict if it fails."""
+"""One attempt to run a function on a group of ranks, and which error to raise if it fails."""
 
+import contextlib
+import math
 import pickle
 import secrets
-import warnings
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import cloudpickle
 from dask.utils import key_split
@@ -13,52 +15,55 @@ from distributed import Future, KilledWorker
 from distributed.core import clean_exception, error_message
 
 from gpuhist_dist.dask.cluster.calling import PRIORITY, RANK_TASK, max_workers
-from gpuhist_dist.dask.cluster.coordinator import Message
 from gpuhist_dist.dask.cluster.lease import Lease
-from gpuhist_dist.dask.cluster.rank import Job, RankConfig, run_rank
+from gpuhist_dist.dask.cluster.messages import Message, MessageKind, RankOutcome
+from gpuhist_dist.dask.cluster.rank import RankConfig, RankFunction, run_rank
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
-from gpuhist_dist.errors import CollectiveError, DataError, GPUHistWarning
+from gpuhist_dist.errors import CollectiveError, DataError
 from gpuhist_dist.params import Params
 from gpuhist_dist.version import __version__
+
+# After a rank has raised, how long to wait for finished rounds that rank 0 has yet to send.
+LAST_EVENTS_SECONDS = 2.0
 
 
 class RetryableError(CollectiveError):
     """The attempt failed for a reason that another one may not meet."""
 
 
-class Unshelved(RetryableError):
-    """Dask moved the result that stood for a shard, as it does to retire or rebalance."""
-
-
 class Attempt:
-    def __init__(self, turn: Lease, on_event: Callable[[Any], None], warned: set[str]) -> None:
-        self.turn, self._on_event, self._warned = turn, on_event, warned
-        self.ranks: list[str] = []  # the workers' addresses
-        self._results: dict[int, Any] = {}
+    """`on_event` is given what rank 0 emits, and `on_warning` every rank's warnings."""
 
-    def take_workers(self) -> dict[str, str]:
-        """Wait for this client's turn. Returns each worker's address and id."""
-        self.turn.call("ask", max_workers=max_workers.get())
-        workers = self._until("granted")
-        self.ranks = list(workers)
+    def __init__(
+        self, lease: Lease, on_event: Callable[[Any], None], on_warning: Callable[[str], None]
+    ) -> None:
+        self.lease, self._on_event, self._on_warning = lease, on_event, on_warning
+        self.workers: list[str] = []  # addresses, in rank order
+        self._outcomes: dict[int, Any] = {}  # the details of each rank's last message
+
+    def acquire_workers(self) -> dict[str, str]:
+        """Wait until the lease is granted. Returns each worker's address and id."""
+        self.lease.call("request_workers", max_workers=max_workers.get())
+        workers = self._wait_for_message("granted")
+        self.workers = list(workers)
         return workers
 
     def wait_for(self, futures: Iterable[Future]) -> None:
         if pending := [future for future in futures if future.status != "finished"]:
-            self.turn.report_when_settled(pending, "ready")
-            self._until("ready")
+            self.lease.notify_when_finished(pending, "inputs-ready")
+            self._wait_for_message("inputs-ready")
 
     def run(
         self,
-        job: Job,
+        function: RankFunction,
         params: Params,
         settings: NetworkSettings,
         shards: Sequence[Sequence[Future]] = (),
     ) -> list[Any]:
         """Each rank's result. `shards` holds, for each matrix, a future for each rank."""
-        turn, size = self.turn, len(self.ranks)
-        summons = RankConfig(
-            turn.name,
+        lease, size = self.lease, len(self.workers)
+        config = RankConfig(
+            lease.name,
             size,
             secrets.token_bytes(32),
             settings,
@@ -68,125 +73,132 @@ class Attempt:
             params.collective,
             shares_cluster=max_workers.get() is not None,
         )
-        turn.call("launch", job=_pickled(job))
+        lease.call("set_function", function=_pickled(function))
         if size > 1:
             # A rank that started early could hold the thread that another's rows are waiting for.
-            self.wait_for(future for placed in shards for future in placed)
+            self.wait_for(future for by_rank in shards for future in by_rank)
         tasks = [
-            turn.client.submit(
+            lease.client.submit(
                 run_rank,
                 __version__,
-                cloudpickle.dumps(summons),
+                cloudpickle.dumps(config),
                 rank,
-                *(placed[rank] for placed in shards),
-                key=(RANK_TASK, turn.name, rank),
+                *(by_rank[rank] for by_rank in shards),
+                key=(RANK_TASK, lease.name, rank),
                 workers=[worker],
                 priority=PRIORITY,
             )
-            for rank, worker in enumerate(self.ranks)
+            for rank, worker in enumerate(self.workers)
         ]
         try:
-            turn.report_when_settled(tasks, "returned")
-            while len(self._results) < size:
-                self._until("done")
+            lease.notify_when_finished(tasks, "ranks-returned")
+            for _ in range(size):
+                self._wait_for_message("done")
         finally:
             for task in tasks:
                 task.release()
-        return [self._results[rank] for rank in range(size)]
+        return [self._outcomes[rank] for rank in range(size)]
 
-    def _until(self, wanted: str) -> Any:
+    def _wait_for_message(self, wanted: MessageKind) -> Any:
         while True:
-            kind, _, details = letter = self._next()
+            kind, _, details = message = self._next_message()
             if kind == wanted:
                 return details
-            if kind == "returned":  # their last letters, if any, come before the roll call's
-                self.turn.call("roll_call")
-            elif kind != "done":
-                raise self._verdict(letter)
+            if kind != "ranks-returned":
+                raise self._error_for(message)
+            # Outcomes that are still on their way will arrive before the answer to this.
+            self.lease.call("check_workers")
 
-    def _next(self) -> Message:
-        """The next letter that is more than news."""
+    def _next_message(self, deadline: float = math.inf) -> Message:
+        """Events and warnings go to their callbacks, and any other message is returned."""
         while True:
-            kind, subject, details = self.turn.next_letter()
+            kind, subject, details = self.lease.next_message(deadline)
             if isinstance(subject, int):
                 details = pickle.loads(details)
             if kind == "event":
                 self._on_event(details)
             elif kind == "warning":
-                if details not in self._warned:
-                    self._warned.add(details)
-                    warnings.warn(details, GPUHistWarning, stacklevel=2)
+                self._on_warning(details)
             else:
-                if kind == "done":
-                    self._results[subject] = details
+                if kind in get_args(RankOutcome):
+                    self._outcomes[subject] = details
                 return kind, subject, details
 
-    def _verdict(self, letter: Message) -> BaseException:
-        kind, subject, details = letter
-        timeout = f"{self.turn.timeout:g} s"
-        if kind == "failed":
-            return self._raised(subject, details)
-        if kind == "broken":
-            return _failure_of(details)
-        if kind == "lost":
-            return RetryableError(self._loss(subject, details))
-        if kind == "deserted":
+    def _error_for(self, message: Message) -> BaseException:
+        kind, subject, details = message
+        timeout = f"{self.lease.timeout:g} s"
+        if kind == "raised":
+            self._receive_last_events()
+            return self._rank_error(subject, details)
+        if kind == "future-failed":
+            return _future_error(details)
+        if kind == "worker-lost":
+            return self._lost_worker_error(subject, details)
+        if kind == "no-workers":
             return CollectiveError(
                 f"the cluster has had no running worker for {timeout}; Dask pauses one that is "
                 "short of memory"
             )
-        if kind == "present":
+        if kind == "workers-checked":  # every task has returned, and an outcome is missing
             return RetryableError("a rank could not report to the scheduler")
-        if kind == "abandoned":
+        if kind == "client-silent":
             return RetryableError(f"the client gave no sign of life for {timeout}")
-        if kind == "paused":
+        if kind == "worker-paused":
             return CollectiveError(
                 f"Dask has paused worker {subject} for {timeout}, for want of memory; "
                 "raise its memory limit or add workers"
             )
-        return self._investigate(letter)
+        return self._find_cause(message)
 
-    def _investigate(self, first: Message) -> BaseException:
-        """A rank lost touch with another. It cannot know why, so ask the scheduler who is there."""
-        self.turn.call("roll_call")
-        letters = [first]
-        while (letter := self._next())[0] != "present":
-            if letter[0] in ("lost", "failed"):
-                return self._verdict(letter)
-            letters.append(letter)
+    def _receive_last_events(self) -> None:
+        """Rank 0 sends its rounds in batches, which another rank's exception can overtake."""
+        deadline = time.monotonic() + LAST_EVENTS_SECONDS
+        with contextlib.suppress(TimeoutError, CollectiveError):
+            while 0 not in self._outcomes:
+                self._next_message(deadline)
+
+    def _find_cause(self, first: Message) -> BaseException:
+        """A rank lost contact with another. It cannot know why, so ask the scheduler who lives."""
+        self.lease.call("check_workers")
+        messages = [first]
+        while (message := self._next_message())[0] != "workers-checked":
+            if message[0] in ("worker-lost", "raised"):
+                return self._error_for(message)
+            messages.append(message)
         kind, rank, details = first
-        if kind == "unconnected":
-            return self._raised(rank, details)
-        # All are alive, so a link is down. Dask would move data over it too: one end must go.
-        blame: Counter[int] = Counter()
-        for kind, accuser, report in letters:
-            for accused in report[1] if kind == "interrupted" else ():
-                blame.update({accused: 3, accuser: 2})
-        if not blame:
+        if kind == "connect-failed":
+            return self._rank_error(rank, details)
+        # All are alive, so a link is down. Dask would move data over it too, so one end must go:
+        # the rank in most reports of silence, or in a tie the one that was not heard.
+        scores: Counter[int] = Counter()
+        for kind, reporter, report in messages:
+            for silent in report[1] if kind == "interrupted" else ():
+                scores.update({silent: 3, reporter: 2})
+        if not scores:
             return RetryableError(details[0])
-        worker = self.ranks[blame.most_common(1)[0][0]]
+        worker = self.workers[scores.most_common(1)[0][0]]
         reason = f"is cut off ({details[0]})"
-        self.turn.call("evict", worker=worker, reason=reason)
-        return RetryableError(self._loss(worker, reason))
+        self.lease.call("evict", worker=worker, reason=reason)
+        return self._lost_worker_error(worker, reason)
 
-    def _loss(self, worker: str, reason: str) -> str:
-        return f"worker {worker} (rank {self.ranks.index(worker)}) {reason}"
+    def _lost_worker_error(self, worker: str, reason: str) -> RetryableError:
+        return RetryableError(f"worker {worker} (rank {self.workers.index(worker)}) {reason}")
 
-    def _raised(self, rank: int, pickled: bytes) -> BaseException:
+    def _rank_error(self, rank: int, pickled: bytes) -> BaseException:
         error = _unpickled(pickled)
-        error.add_note(f"Raised on rank {rank}, worker {self.ranks[rank]}.")
+        error.add_note(f"Raised on rank {rank}, worker {self.workers[rank]}.")
         return error
 
 
-def _pickled(job: Job) -> bytes:
+def _pickled(function: RankFunction) -> bytes:
     try:
-        return cloudpickle.dumps(job)
+        return cloudpickle.dumps(function)
     except Exception as error:
         error.add_note("Callbacks and custom functions go to the workers, so they must pickle.")
         raise
 
 
-def _failure_of(future: Future) -> BaseException:
+def _future_error(future: Future) -> BaseException:
     if future.cancelled():
         return DataError(
             "some of the data is lost, and Dask cannot recompute it: it was scattered to a "

@@ -91,14 +91,16 @@ def result_of(running: "concurrent.futures.Future[Any]", check: Callable[[], Non
 
 
 def fetch(client: Client, futures: Sequence[Future]) -> list[Any]:
-    """Like `client.gather`, but the caller can be cancelled, and the futures are used up."""
+    """Like `client.gather`, but the caller can be cancelled, and the futures are released."""
 
     async def gather() -> list[Any]:
         return await client.gather(futures, asynchronous=True)
 
     try:
         return result_of(on_loop(client, gather()), lambda: check_caller(client))
-    finally:  # which also ends an abandoned gather: to cancel it would cancel others that it joined
+    finally:
+        # This also ends an unfinished gather. Cancelling it would cancel other callers' too, since
+        # Dask merges concurrent gathers.
         for future in futures:
             future.release()
 

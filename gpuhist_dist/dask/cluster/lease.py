@@ -1,9 +1,11 @@
-"""The client's side of one turn with the workers: calls to the coordinator, and its post."""
+"""The client's side of a lease on workers: its calls to the coordinator, and its messages."""
 
 import asyncio
 import concurrent.futures
 import contextlib
+import math
 import queue
+import time
 import uuid
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Self
@@ -12,27 +14,30 @@ from distributed import Client, Future
 
 from gpuhist_dist.dask.cluster import coordinator
 from gpuhist_dist.dask.cluster.calling import CHECK_SECONDS, check_caller, on_loop, result_of
-from gpuhist_dist.dask.cluster.coordinator import Coordinator, Message
+from gpuhist_dist.dask.cluster.coordinator import Coordinator
+from gpuhist_dist.dask.cluster.messages import Message, MessageKind
 from gpuhist_dist.dask.cluster.tasks import refuse_other_version
 from gpuhist_dist.errors import CollectiveError
 
-FAREWELL_SECONDS = 2.0
+CLOSE_SECONDS = 2.0
 
 
 class Lease:
+    """`check` is called during every wait, and raises to end it."""
+
     def __init__(self, client: Client, timeout: float, check: Callable[[], None]) -> None:
         self.client, self.timeout, self._check = client, timeout, check
         self.name = uuid.uuid4().hex
-        self._letters: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._background: list[concurrent.futures.Future[Any]] = []
 
     def __enter__(self) -> Self:
         try:
             self._check_all()
             self._result(self._install())  # each time, since a client can outlive its scheduler
-            theirs = self.call("open", client=self.client.id, timeout=self.timeout)
-            refuse_other_version("the scheduler", theirs)
-            self._start(self._collect())
+            schedulers_version = self.call("open", client=self.client.id, timeout=self.timeout)
+            refuse_other_version("the scheduler", schedulers_version)
+            self._start(self._receive())
         except BaseException:
             self.__exit__()
             raise
@@ -41,26 +46,28 @@ class Lease:
     def __exit__(self, *error: object) -> None:
         for work in self._background:
             work.cancel()
-        # If the scheduler is out of reach, losing this client closes the turn there.
+        # If the scheduler is out of reach, losing this client closes the lease there.
         if self.client.status == "running":
-            concurrent.futures.wait([self._start(self._call("close"))], FAREWELL_SECONDS)
+            concurrent.futures.wait([self._start(self._call("close"))], CLOSE_SECONDS)
 
     def call(self, name: str, **arguments: Any) -> Any:
         return self._result(self._call(name, **arguments))
 
-    def report_when_settled(self, futures: Iterable[Future], kind: str) -> None:
-        """Post `kind` once all the futures have finished, or "broken" as soon as one fails."""
+    def notify_when_finished(self, futures: Iterable[Future], kind: MessageKind) -> None:
+        """Queue `kind` once all the futures have finished, or "future-failed" once one fails."""
         self._start(self._await_futures(list(futures), kind))
 
-    def next_letter(self) -> Message:
-        while True:
+    def next_message(self, deadline: float = math.inf) -> Message:
+        """Raises TimeoutError once `time.monotonic()` has passed the deadline."""
+        while time.monotonic() < deadline:
             self._check_all()
             with contextlib.suppress(queue.Empty):
-                letter = self._letters.get(timeout=CHECK_SECONDS)
-                if letter[0] == "unreachable":
+                message = self._messages.get(timeout=CHECK_SECONDS)
+                if message[0] == "scheduler-lost":
                     raise self._no_scheduler()
                 self._check_all()  # a closing client cancels futures, which looks like lost data
-                return letter
+                return message
+        raise TimeoutError
 
     def _check_all(self) -> None:
         self._check()
@@ -82,7 +89,7 @@ class Lease:
             raise self._no_scheduler() from None
 
     async def _install(self) -> None:
-        await coordinator.answer(self.client.register_plugin(Coordinator()), self.timeout)
+        await coordinator.wait_for_reply(self.client.register_plugin(Coordinator()), self.timeout)
 
     async def _call(self, name: str, **arguments: Any) -> Any:
         if self.client.scheduler is None:
@@ -91,14 +98,14 @@ class Lease:
             self.client.scheduler, self.timeout, name, self.name, **arguments
         )
 
-    async def _collect(self) -> None:
+    async def _receive(self) -> None:
         with contextlib.suppress(OSError, RuntimeError):
-            while (letters := await self._call("collect")) is not None:
-                for letter in letters:
-                    self._letters.put(letter)
-        self._letters.put(("unreachable", None, None))
+            while (messages := await self._call("receive")) is not None:
+                for message in messages:
+                    self._messages.put(message)
+        self._messages.put(("scheduler-lost", None, None))
 
-    async def _await_futures(self, futures: list[Future], kind: str) -> None:
+    async def _await_futures(self, futures: list[Future], kind: MessageKind) -> None:
         async def settled(future: Future) -> Future:
             # distributed.wait would use the default client's loop, which may be another.
             await future._state.wait()  # type: ignore[union-attr]
@@ -109,9 +116,9 @@ class Lease:
             for wait in asyncio.as_completed(waits):
                 future = await wait
                 if future.status in ("error", "cancelled"):
-                    self._letters.put(("broken", None, future))
+                    self._messages.put(("future-failed", None, future))
                     return
-            self._letters.put((kind, None, None))
+            self._messages.put((kind, None, None))
         finally:
             for wait in waits:
                 wait.cancel()

@@ -1,4 +1,4 @@
-"""The one long task that each worker runs in a turn: join the group, do the job, report."""
+"""The one long task that each leased worker runs: join the group, run the function, report."""
 
 import asyncio
 import contextlib
@@ -21,19 +21,20 @@ from gpuhist_dist.collective.group import Group
 from gpuhist_dist.collective.mesh import Peers, listen
 from gpuhist_dist.collective.tcp import TcpGroup
 from gpuhist_dist.dask.cluster import coordinator
+from gpuhist_dist.dask.cluster.messages import MessageKind, RankOutcome
 from gpuhist_dist.dask.cluster.settings import NetworkSettings, network_of
 from gpuhist_dist.dask.cluster.tasks import check_version, warnings_to
 from gpuhist_dist.errors import CollectiveError
 
-# Rounds that finish within this time travel together, which spares the worker's event loop.
+# Rounds that finish within this time are sent together, which spares the worker's event loop.
 BATCH_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
 class RankConfig:
-    """What a rank needs before it can meet the others."""
+    """What a rank needs before it can connect to the others."""
 
-    turn: str
+    lease: str
     size: int
     secret: bytes
     settings: NetworkSettings
@@ -44,84 +45,87 @@ class RankConfig:
     shares_cluster: bool  # other jobs run on the other workers
 
 
-class Job(Protocol):
+class RankFunction(Protocol):
+    """What each rank runs. `emit` sends rank 0's events to the client."""
+
     def __call__(self, group: Group, backend: Backend, emit: Callable[[Any], None]) -> Any: ...
 
 
-def run_rank(version: str, summons: bytes, rank: int, *shards: None) -> None:
-    """`shards` only makes Dask run this after the tasks that shelve them."""
+def run_rank(version: str, pickled_config: bytes, rank: int, *shards: None) -> None:
+    """`shards` only makes Dask run this after the tasks that cache them."""
     check_version(version)
-    details: RankConfig = pickle.loads(summons)
-    line = CoordinatorClient(get_worker(), details, rank)
+    config: RankConfig = pickle.loads(pickled_config)
+    connection = CoordinatorClient(get_worker(), config, rank)
     with contextlib.ExitStack() as stack:
-        if details.shares_cluster:
+        if config.shares_cluster:
             # Another job's rows may lie on this worker, and its tasks must not wait for this fit.
             secede()
             stack.callback(rejoin)  # this thread's back end, with its memory, is used again
-        stack.enter_context(contextlib.closing(line))
-        stack.enter_context(warnings_to(lambda text: line.send("warning", text)))
-        # The outcome is posted before the connections close, so a cause precedes its echoes.
+        stack.enter_context(contextlib.closing(connection))
+        stack.enter_context(warnings_to(lambda text: connection.send("warning", text)))
+        # The outcome is sent before the connections close, so that the client learns of an
+        # exception before it learns of the interruptions that this causes on other ranks.
         try:
-            line.conclude("done", _take_part(details, rank, line, stack))
+            connection.finish("done", _run_in_group(config, rank, connection, stack))
         except BaseException as error:
-            line.conclude(*_explain(error, line.alarm))
+            connection.finish(*_outcome_of(error, connection.abort))
             # The frames may hold CUDA graphs, which NCCL waits for as it closes.
             traceback.clear_frames(error.__traceback__)
             gc.collect()
 
 
-def _take_part(
-    summons: RankConfig, rank: int, line: "CoordinatorClient", stack: contextlib.ExitStack
+def _run_in_group(
+    config: RankConfig, rank: int, connection: "CoordinatorClient", stack: contextlib.ExitStack
 ) -> Any:
-    threads = summons.nthread if summons.nthread > 0 else line.worker.state.nthreads
-    backend = open_backend(summons.device, threads)
-    if summons.size == 1:
-        _, job = line.join(None)
-        return job(AbortableSingleRank(line.alarm), backend, line.emit)
-    network, host = network_of(line.worker, summons.settings)
+    threads = config.nthread if config.nthread > 0 else connection.worker.state.nthreads
+    backend = open_backend(config.device, threads)
+    if config.size == 1:
+        _, function = connection.join(None)
+        return function(AbortableSingleRank(connection.abort), backend, connection.emit)
+    network, host = network_of(connection.worker, config.settings)
     listener = stack.enter_context(listen(network))
-    addresses, job = line.join((host, listener.getsockname()[1]))
-    roster = Peers(rank, list(map(tuple, addresses)), summons.secret, summons.timeout)
-    control = TcpGroup(listener, network, roster, line.alarm, backend)
+    addresses, function = connection.join((host, listener.getsockname()[1]))
+    peers = Peers(rank, list(map(tuple, addresses)), config.secret, config.timeout)
+    control = TcpGroup(listener, network, peers, connection.abort, backend)
     stack.callback(control.close)
     with backend:
-        group = stack.enter_context(summing_group(control, summons.collective))
-        result = job(group, backend, line.emit)
+        group = stack.enter_context(summing_group(control, config.collective))
+        result = function(group, backend, connection.emit)
         backend.wait(group.check)
     group.check()
     control.finish()
     return result
 
 
-def _explain(error: BaseException, alarm: AbortSignal) -> tuple[str, Any]:
-    # Whatever is raised once the group has failed may come of half a sum, or of the abort.
-    error = alarm.error or error
+def _outcome_of(error: BaseException, abort: AbortSignal) -> tuple[RankOutcome, Any]:
+    # Whatever is raised once the group has failed may be caused by a partial sum or the abort.
+    error = abort.error or error
     if isinstance(error, Interrupted):
         return "interrupted", (str(error), error.silent)
-    kind = "unconnected" if isinstance(error, CollectiveError) else "failed"
+    kind: RankOutcome = "connect-failed" if isinstance(error, CollectiveError) else "raised"
     return kind, error_message(error)["exception"].data
 
 
 class CoordinatorClient:
     """The rank's calls to the coordinator. They run on the worker's event loop."""
 
-    def __init__(self, worker: Worker, summons: RankConfig, rank: int) -> None:
-        self.worker, self.summons, self.rank = worker, summons, rank
-        self.alarm = AbortSignal()
-        self._unsent: list[tuple[str, Any]] = []
+    def __init__(self, worker: Worker, config: RankConfig, rank: int) -> None:
+        self.worker, self.config, self.rank = worker, config, rank
+        self.abort = AbortSignal()
+        self._unsent: list[tuple[MessageKind, Any]] = []
         self._lock = threading.Lock()
         self._in_order = asyncio.Lock()
         self._closed = False
-        self._watching = self._start(self._watch())
+        self._watching = self._start(self._wait_for_stop())
 
     def close(self) -> None:
         self._closed = True
 
-    def join(self, address: Any) -> tuple[Any, Job]:
+    def join(self, address: Any) -> tuple[Any, RankFunction]:
         """Waits as long as the others live: one may still be busy with somebody's task."""
         reply = "wait"
         while reply == "wait":
-            self.alarm.check()
+            self.abort.check()
             reply = self._wait(self._call("join", rank=self.rank, address=address))
         if reply is None:
             raise Interrupted("the attempt is over")
@@ -129,17 +133,17 @@ class CoordinatorClient:
 
     def emit(self, event: Any) -> None:
         # After an abort the GPU finishes its tree from garbage, which must never be kept.
-        self.alarm.check()
+        self.abort.check()
         if self.rank == 0:
             self.send("event", event)
 
-    def send(self, kind: str, value: Any) -> None:
+    def send(self, kind: MessageKind, value: Any) -> None:
         with self._lock:
             self._unsent.append((kind, value))
             if len(self._unsent) == 1:
                 self._start(self._flush(None))
 
-    def conclude(self, outcome: str, value: Any) -> None:
+    def finish(self, outcome: RankOutcome, value: Any) -> None:
         with self._lock:
             self._unsent.append((outcome, value))
         self._wait(self._flush(outcome))
@@ -156,34 +160,34 @@ class CoordinatorClient:
                 return running.result(coordinator.POLL_SECONDS)
             except TimeoutError:
                 waited += coordinator.POLL_SECONDS
-                if self.worker.status.name == "closed" or waited > 3 * self.summons.timeout + 5:
+                if self.worker.status.name == "closed" or waited > 3 * self.config.timeout + 5:
                     return None
 
     async def _call(self, name: str, **arguments: Any) -> Any:
-        summons = self.summons
+        config = self.config
         if self._closed:
             return None
         try:
             return await coordinator.call(
-                self.worker.scheduler, summons.timeout, name, summons.turn, **arguments
+                self.worker.scheduler, config.timeout, name, config.lease, **arguments
             )
         except (OSError, RuntimeError):
-            self.close()  # a later letter would leave a gap in the rounds
-            self.alarm.trip(Interrupted(f"rank {self.rank} cannot reach the scheduler"))
+            self.close()  # a later message would leave a gap in the rounds
+            self.abort.set(Interrupted(f"rank {self.rank} cannot reach the scheduler"))
             return None
 
-    async def _watch(self) -> None:
-        while await self._call("watch") == "wait":
+    async def _wait_for_stop(self) -> None:
+        while await self._call("wait_for_stop") == "wait":
             if self.worker.status.name == "closing":
                 break
-        self.alarm.trip(Interrupted("the attempt is over"))
+        self.abort.set(Interrupted("the attempt is over"))
 
-    async def _flush(self, outcome: str | None) -> None:
+    async def _flush(self, outcome: RankOutcome | None) -> None:
         if outcome is None:
             await asyncio.sleep(BATCH_SECONDS)
         async with self._in_order:
             with self._lock:
                 unsent, self._unsent = self._unsent, []
             if unsent:
-                letters = [(kind, self.rank, cloudpickle.dumps(value)) for kind, value in unsent]
-                await self._call("post", letters=letters, outcome=outcome)
+                messages = [(kind, self.rank, cloudpickle.dumps(value)) for kind, value in unsent]
+                await self._call("send", messages=messages, outcome=outcome)

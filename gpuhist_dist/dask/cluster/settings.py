@@ -38,24 +38,26 @@ def parse_ports(given: Any) -> Sequence[int]:
     raise ParameterError(f"gpuhist.port-range must be like '9000-9010', not {given!r}")
 
 
-def network_of(worker: Worker, clients: NetworkSettings) -> tuple[Network, str]:
-    """How this worker listens, and the host that peers call it by. Its own settings come first."""
+def network_of(worker: Worker, client_settings: NetworkSettings) -> tuple[Network, str]:
+    """How this worker listens, and the host that peers connect to. Its own settings come first."""
     own = NetworkSettings.from_config()
-    interface = own.interface or clients.interface
-    ports = own.ports or (clients.ports() if callable(clients.ports) else clients.ports)
+    interface = own.interface or client_settings.interface
+    ports = own.ports or (
+        client_settings.ports() if callable(client_settings.ports) else client_settings.ports
+    )
     if interface:
-        host = called = _address_of(interface, worker)
+        host = advertised = _address_of(interface, worker)
     elif worker.address.startswith("inproc:"):
-        host = called = "127.0.0.1"
+        host = advertised = "127.0.0.1"
     else:
         host = get_address_host(worker.listen_address)
-        called = get_address_host(worker.contact_address or worker.address)
+        advertised = get_address_host(worker.contact_address or worker.address)
     interface = interface or _loopback_name(host)
     server_tls = client_tls = None
     if worker.address.startswith(("tls:", "wss:")):
         server_tls = worker.security.get_listen_args("worker")["ssl_context"]
         client_tls = worker.security.get_connection_args("worker")["ssl_context"]
-    return Network(host, parse_ports(ports), interface, server_tls, client_tls), called
+    return Network(host, parse_ports(ports), interface, server_tls, client_tls), advertised
 
 
 def _addresses() -> dict[str, list[str]]:

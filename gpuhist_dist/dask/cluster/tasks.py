@@ -14,16 +14,16 @@ from gpuhist_dist.errors import CollectiveError, GPUHistWarning
 _sink: ContextVar[Callable[[str], None] | None] = ContextVar("sink", default=None)
 
 
-def refuse_other_version(who: str, theirs: str, clients: str = version.__version__) -> None:
-    if theirs != clients:
+def refuse_other_version(who: str, release: str, client_version: str = version.__version__) -> None:
+    if release != client_version:
         raise CollectiveError(
-            f"{who} has gpuhist_dist {theirs}, but the client has {clients}; "
+            f"{who} has gpuhist_dist {release}, but the client has {client_version}; "
             "install the same release everywhere"
         )
 
 
-def check_version(clients: str) -> None:
-    refuse_other_version(f"worker {get_worker().address}", version.__version__, clients)
+def check_version(client_version: str) -> None:
+    refuse_other_version(f"worker {get_worker().address}", version.__version__, client_version)
 
 
 @contextlib.contextmanager
@@ -47,8 +47,8 @@ class WarnOnce:
             warnings.warn(text, GPUHistWarning, stacklevel=stacklevel + 1)
 
 
-class _Diverter:
-    """Stands in for `warnings.showwarning`. `catch_warnings` would not do: threads share it."""
+class _WarningRouter:
+    """Replaces `warnings.showwarning`. `catch_warnings` would not do: threads share it."""
 
     def __init__(self, show: Callable[..., None]) -> None:
         self.show = show
@@ -63,9 +63,9 @@ class _Diverter:
 
 @contextlib.contextmanager
 def warnings_to(sink: Callable[[str], None]) -> Iterator[None]:
-    """Hand this thread's warnings of ours to `sink`, since nobody reads a worker's log."""
-    if not isinstance(warnings.showwarning, _Diverter):
-        warnings.showwarning = _Diverter(warnings.showwarning)
+    """Hand this thread's GPUHistWarnings to `sink`, since nobody reads a worker's log."""
+    if not isinstance(warnings.showwarning, _WarningRouter):
+        warnings.showwarning = _WarningRouter(warnings.showwarning)
     # Appended, so that filters of the user's come first. A worker must not stay quiet about a
     # warning because it gave the same one in an earlier fit.
     warnings.simplefilter("always", GPUHistWarning, append=True)

@@ -19,7 +19,7 @@ _shown: set[tuple[str, str]] = set()  # calls and their messages
 
 
 @dataclass(frozen=True)
-class Relay:
+class WarningRelay:
     """Gives each warning once, however many partitions meet it, and only to the calling client."""
 
     client: str
@@ -30,15 +30,15 @@ class Relay:
         client.subscribe_topic(TOPIC, functools.partial(_show, client.id))
         return cls(client.id, uuid.uuid4().hex)
 
-    def listening(self) -> contextlib.AbstractContextManager[None]:
-        """For a task to work within."""
+    def forwarding(self) -> contextlib.AbstractContextManager[None]:
+        """On a worker, sends the warnings given inside the block to the client."""
         return warnings_to(
             lambda text: get_worker().log_event(TOPIC, [self.client, self.call, text])
         )
 
 
-def _show(own: str, event: tuple[float, Any]) -> None:
+def _show(this_client: str, event: tuple[float, Any]) -> None:
     _, (client, call, text) = event
-    if client == own and (call, text) not in _shown:
+    if client == this_client and (call, text) not in _shown:
         _shown.add((call, text))
         warnings.warn(text, GPUHistWarning, stacklevel=1)

@@ -15,8 +15,8 @@ from distributed import Client, Future, futures_of
 
 from gpuhist_dist.dask.cluster.calling import PRIORITY, client_or_default, fetch, for_caller
 from gpuhist_dist.dask.matrix import layout, shard_cache
-from gpuhist_dist.dask.matrix.partition_info import PartitionInfo, check_pairing, survey
-from gpuhist_dist.dask.matrix.slicing import Cutter
+from gpuhist_dist.dask.matrix.partition_info import PartitionInfo, check_pairing, inspect_partition
+from gpuhist_dist.dask.matrix.slicing import PartitionSlicer
 from gpuhist_dist.data.convert.targets import FIELDS, read_feature_weights
 from gpuhist_dist.data.convert.to_shard import merge_schemas, one_kind
 from gpuhist_dist.errors import DataError, GPUHistWarning
@@ -46,7 +46,7 @@ def by_rows(collection: Any, name: str) -> Any:
 class Placement:
     """A matrix's shards on a set of workers. They are freed when this is."""
 
-    workers: dict[str, str]  # addresses in rank order, and the ids that tell a restart
+    workers: dict[str, str]  # addresses in rank order, with ids, which change at a restart
     shards: list[Future]
     rows: list[int]
     binning: Any  # None while the shards have their raw rows; else what fixed their bins
@@ -95,10 +95,11 @@ class DaskDMatrix:
         self._token = uuid.uuid4().hex
         self._computed: Partitions | None = None
         self._placement: Placement | None = None
-        self._surveyed = for_caller(self._client, self._survey)
+        # None, or with an asynchronous client the inspection that has yet to be awaited.
+        self._pending = for_caller(self._client, self._inspect)
 
     def __await__(self) -> Generator[Any, None, Self]:
-        pending, self._surveyed = self._surveyed, None
+        pending, self._pending = self._pending, None
         if pending is not None:
             yield from pending.__await__()
         return self
@@ -120,61 +121,61 @@ class DaskDMatrix:
     def feature_types(self) -> list[str] | None:
         return _listed(self._schema.types)
 
-    def _held(self) -> Partitions | None:
+    def _held_partitions(self) -> Partitions | None:
         """The partitions, unless they were released, or lost in a restart of Dask."""
         computed = self._computed
-        parts = itertools.chain(*(computed or {}).values())
-        return None if any(part.cancelled() for part in parts) else computed
+        futures = itertools.chain(*(computed or {}).values())
+        return None if any(future.cancelled() for future in futures) else computed
 
     def _partitions(self) -> Partitions:
         """Start computing the partitions, unless they are held already."""
-        computed = self._held()
+        computed = self._held_partitions()
         if computed is None:
             computed = self._computed = _persist(self._client, self._lazy)
         return computed
 
-    def _survey(self) -> None:
+    def _inspect(self) -> None:
         partitions = self._partitions()
         frames = sum(not isinstance(collection, da.Array) for collection in self._lazy.values())
         token = uuid.uuid4().hex
         futures = {
             name: self._client.map(
-                survey,
-                parts,
-                key=[("gpuhist-survey", token, name, index) for index in range(len(parts))],
+                inspect_partition,
+                own,
+                key=[("gpuhist-inspect", token, name, index) for index in range(len(own))],
                 name=name,
                 version=__version__,
                 columns=self._columns,
                 compare_index=frames > 1,
             )
-            for name, parts in partitions.items()
+            for name, own in partitions.items()
         }
-        surveys = iter(fetch(self._client, list(itertools.chain(*futures.values()))))
-        self._surveys: dict[str, list[PartitionInfo]] = {
-            name: [next(surveys) for _ in parts] for name, parts in partitions.items()
+        infos = iter(fetch(self._client, list(itertools.chain(*futures.values()))))
+        self._infos: dict[str, list[PartitionInfo]] = {
+            name: [next(infos) for _ in own] for name, own in partitions.items()
         }
-        self._sizes = {name: [s.rows for s in found] for name, found in self._surveys.items()}
-        check_pairing(self._surveys)
-        found = [part for part in self._surveys["data"] if part.rows]
-        self._schema = merge_schemas([part.schema for part in found if part.schema])
-        self._sparse = one_kind({part.sparse for part in found})
-        runs = [part.queries for part in self._surveys.get("qid", ()) if part.queries]
+        self._sizes = {name: [info.rows for info in found] for name, found in self._infos.items()}
+        check_pairing(self._infos)
+        found = [info for info in self._infos["data"] if info.rows]
+        self._schema = merge_schemas([info.schema for info in found if info.schema])
+        self._sparse = one_kind({info.sparse for info in found})
+        runs = [info.queries for info in self._infos.get("qid", ()) if info.queries]
         columns = map(np.concatenate, zip(*runs, strict=True))
-        self._queries = layout.Queries.of_runs(*columns) if runs else None
-        for part in self._surveys.get("qid", ()):
-            part.queries = None
+        self._queries = layout.QueryLayout.of_runs(*columns) if runs else None
+        for info in self._infos.get("qid", ()):
+            info.queries = None
         if dask.is_dask_collection(self._feature_weights):
             computing = self._client.compute([self._feature_weights])
             (self._feature_weights,) = fetch(self._client, computing)
         self._feature_weights = read_feature_weights(self._feature_weights, self.num_col())
-        for message in dict.fromkeys(text for part in found for text in part.warnings):
+        for message in dict.fromkeys(text for info in found for text in info.warnings):
             warnings.warn(message, GPUHistWarning, stacklevel=4)
 
     def _rank_order(self, workers: dict[str, str]) -> dict[str, str]:
         if (placement := self._placement) and placement.workers == workers:
             return placement.workers
-        homes = [part.worker for part in self._surveys["data"]]
-        order = layout.rank_order(list(workers), self._sizes["data"], homes)
+        located_on = [info.worker for info in self._infos["data"]]
+        order = layout.rank_order(list(workers), self._sizes["data"], located_on)
         return {address: workers[address] for address in order}
 
     def _is_placed(self, workers: dict[str, str], binning: Any) -> bool:
@@ -189,7 +190,7 @@ class DaskDMatrix:
     def _place(self, workers: dict[str, str], binning: Any, schema: Any = None) -> Placement:
         """Give each worker its even share of consecutive rows."""
         self._placement = None
-        cutter = Cutter(self._client, self._partitions(), self._surveys)
+        slicer = PartitionSlicer(self._client, self._partitions(), self._infos)
         bounds, ids = layout.even_bounds(self.num_row(), len(workers)), None
         if self._queries:
             bounds, ids = self._queries.divide(len(workers))
@@ -200,21 +201,21 @@ class DaskDMatrix:
             "by_name": self._columns["feature_names"] is None,
             "sparse": self._sparse,
         }
-        scattered = ids is not None and self._queries and not self._queries.adjacent
-        everything = cutter.parts(self._sizes, 0, self.num_row()) if scattered else []
+        interleaved = ids is not None and self._queries and not self._queries.adjacent
+        everything = slicer.rows(0, self.num_row()) if interleaved else []
         shards = []
         for rank, (begin, end) in enumerate(itertools.pairwise(bounds)):
-            if ids is not None and scattered:
-                parts = cutter.of_queries(everything, ids[rank])
+            if ids is not None and interleaved:
+                inputs = slicer.queries(everything, ids[rank])
             else:
-                parts = cutter.parts(self._sizes, begin, end)
+                inputs = slicer.rows(begin, end)
             shard = self._client.submit(
-                shard_cache.shelve,
+                shard_cache.store,
                 __version__,
-                [part for part, _ in parts],
-                [marks for _, marks in parts],
+                [each.batch for each in inputs],
+                [each.checksums for each in inputs],
                 options | {"first_row": begin},
-                key=("gpuhist-shard", cutter.token, rank),
+                key=("gpuhist-shard", slicer.token, rank),
                 workers=[list(workers)[rank]],
                 priority=PRIORITY,
             )

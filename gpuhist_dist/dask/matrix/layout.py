@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Integers = NDArray[np.int64]
 
 
-class Span(NamedTuple):
+class RowRange(NamedTuple):
     """Some consecutive rows of one partition."""
 
     partition: int
@@ -20,12 +20,8 @@ class Span(NamedTuple):
     end: int
 
 
-# The same rows in each collection: features, labels, weights and so on.
-Segment = dict[str, Span]
-
-
 @dataclass(frozen=True)
-class Queries:
+class QueryLayout:
     """All queries, in the order of their first rows."""
 
     ids: Integers
@@ -33,7 +29,7 @@ class Queries:
     adjacent: bool  # whether each query's rows already follow each other
 
     @classmethod
-    def of_runs(cls, ids: Integers, lengths: Integers) -> "Queries":
+    def of_runs(cls, ids: Integers, lengths: Integers) -> "QueryLayout":
         distinct, first_run, query_of_run = np.unique(ids, return_index=True, return_inverse=True)
         sizes = np.zeros(len(distinct), np.int64)
         np.add.at(sizes, query_of_run, lengths)
@@ -55,32 +51,42 @@ def even_bounds(rows: int, ranks: int) -> list[int]:
     return [rows * rank // ranks for rank in range(ranks + 1)]
 
 
-def segments(sizes: Mapping[str, Sequence[int]], begin: int, end: int) -> list[Segment]:
-    """These rows, cut wherever a partition of any collection ends."""
+def aligned_ranges(
+    sizes: Mapping[str, Sequence[int]], begin: int, end: int
+) -> list[dict[str, RowRange]]:
+    """These rows, cut wherever a partition of any collection ends, so that each dict has the same
+    rows of every collection. With sizes [4, 2] for the data and [3, 3] for the labels:
+
+        {"data": (0, 0, 3), "label": (0, 0, 3)}
+        {"data": (0, 3, 4), "label": (1, 0, 1)}
+        {"data": (1, 0, 2), "label": (1, 1, 3)}
+    """
     starts = {name: np.cumsum([0, *counts]) for name, counts in sizes.items()}
     edges = np.unique(np.concatenate([[begin, end], *starts.values()]).clip(begin, end))
     found = []
     for low, high in itertools.pairwise(edges.tolist()):
-        segment = {}
+        ranges = {}
         for name, offsets in starts.items():
             partition = int(np.searchsorted(offsets, low, side="right")) - 1
             offset = int(offsets[partition])
-            segment[name] = Span(partition, low - offset, high - offset)
-        found.append(segment)
+            ranges[name] = RowRange(partition, low - offset, high - offset)
+        found.append(ranges)
     return found
 
 
-def rank_order(workers: Sequence[str], sizes: Sequence[int], homes: Sequence[str]) -> list[str]:
-    """The workers in an order of ranks that leaves many rows where they are."""
+def rank_order(
+    workers: Sequence[str], sizes: Sequence[int], located_on: Sequence[str]
+) -> list[str]:
+    """The workers in an order of ranks that leaves many rows on the worker that has them."""
     staying: Counter[tuple[int, str]] = Counter()
     for rank, (begin, end) in enumerate(itertools.pairwise(even_bounds(sum(sizes), len(workers)))):
-        for segment in segments({"data": sizes}, begin, end):
-            span = segment["data"]
-            staying[rank, homes[span.partition]] += span.end - span.begin
-    free, seats = dict.fromkeys(sorted(workers)), {}
+        for ranges in aligned_ranges({"data": sizes}, begin, end):
+            partition, low, high = ranges["data"]
+            staying[rank, located_on[partition]] += high - low
+    free, chosen = dict.fromkeys(sorted(workers)), {}
     for (rank, worker), _ in staying.most_common():
-        if rank not in seats and worker in free:
-            seats[rank] = worker
+        if rank not in chosen and worker in free:
+            chosen[rank] = worker
             del free[worker]
     others = iter(free)
-    return [seats.get(rank) or next(others) for rank in range(len(workers))]
+    return [chosen.get(rank) or next(others) for rank in range(len(workers))]

@@ -27,7 +27,7 @@ WORD = 2**64
 @dataclass
 class PartitionInfo:
     rows: int
-    mark: bytes
+    checksum: bytes
     worker: str
     index: tuple[int, int] | None = None  # hashes of the index: as a set, and in its order
     schema: Schema | None = None
@@ -36,11 +36,11 @@ class PartitionInfo:
     warnings: list[str] = field(default_factory=list)
 
 
-def survey(
+def inspect_partition(
     partition: Any, name: str, version: str, columns: dict[str, Any], compare_index: bool
 ) -> PartitionInfo:
     check_version(version)
-    found = PartitionInfo(partition.shape[0], mark(partition), get_worker().address)
+    found = PartitionInfo(partition.shape[0], checksum(partition), get_worker().address)
     if compare_index and hasattr(partition, "iloc"):
         found.index = _index_hashes(partition.index)
     if name == "data":
@@ -58,7 +58,7 @@ def query_ids(partition: Any) -> NDArray[np.int64]:
     return to_host(read_targets({"qid": partition}, partition.shape[0]).qid)
 
 
-def mark(partition: Any) -> bytes:
+def checksum(partition: Any) -> bytes:
     """A hash of a few rows, to tell if Dask recomputes a partition with other rows, as it does
     for a shuffle or for unseeded random numbers. Labels might then no longer match features."""
     streams.wait_for_writers(partition)  # this is the first read of it
@@ -84,17 +84,18 @@ def _in_pandas(frame: Any) -> Any:
 
 
 def _index_hashes(index: Any) -> tuple[int, int]:
+    """For row hashes a, b, c and base B: a + b + c, and aB + bB^2 + cB^3, modulo 2^64."""
     hashes = pd.util.hash_pandas_object(_in_pandas(index)).to_numpy()
     powers = np.full(len(hashes), INDEX_BASE, np.uint64).cumprod()
     return int(hashes.sum()), int((hashes * powers).sum())
 
 
-def check_pairing(surveys: dict[str, list[PartitionInfo]]) -> None:
+def check_pairing(infos: dict[str, list[PartitionInfo]]) -> None:
     """Rows are paired by position, so refuse what shows that positions do not correspond."""
-    rows = sum(found.rows for found in surveys["data"])
+    rows = sum(found.rows for found in infos["data"])
     indexes = {}
-    for name, found in surveys.items():
-        if (count := sum(part.rows for part in found)) != rows:
+    for name, found in infos.items():
+        if (count := sum(info.rows for info in found)) != rows:
             raise DataError(f"{name} has {count:,} rows, but the data has {rows:,}")
         if found[0].index is not None:
             indexes[name] = _whole_index(found)
@@ -104,12 +105,12 @@ def check_pairing(surveys: dict[str, list[PartitionInfo]]) -> None:
             raise mispaired(name, first)
 
 
-def _whole_index(parts: Sequence[PartitionInfo]) -> tuple[int, int]:
+def _whole_index(partitions: Sequence[PartitionInfo]) -> tuple[int, int]:
     """The hashes that the index would have as one partition."""
     values = order = start = 0
-    for part in parts:
-        assert part.index is not None
-        values += part.index[0]
-        order += part.index[1] * pow(INDEX_BASE, start, WORD)
-        start += part.rows
+    for info in partitions:
+        assert info.index is not None
+        values += info.index[0]
+        order += info.index[1] * pow(INDEX_BASE, start, WORD)
+        start += info.rows
     return values % WORD, order % WORD
