@@ -22,8 +22,8 @@ from gpuhist_dist.cli.remote import (
 )
 from gpuhist_dist.errors import ParameterError
 
-NAME_WIDTH = 40
-IMPORTANCES_SHOWN = 5
+MAX_NAME_WIDTH = 40
+MAX_IMPORTANCES_SHOWN = 5
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="See the service's jobs.")
 Id = Annotated[str, Argument(metavar="ID", help="As gpuhist submit printed it.")]
@@ -48,7 +48,7 @@ def list_jobs(
         return
     rows = [["ID", "NAME", "STATE", "PROGRESS", "SUBMITTED", "METRICS"]]
     for job in jobs:
-        name = one_line(job["name"] or "")[:NAME_WIDTH]
+        name = one_line(job["name"] or "")[:MAX_NAME_WIDTH]
         done, scores = remote.job_progress_text(job), one_line(remote.job_scores_text(job))
         submitted = remote.local_time(job["submitted_at"])
         rows.append([job["id"], name, job["state"], done, submitted, scores])
@@ -71,14 +71,14 @@ def show(
     if as_json:
         print_json(found)
         return
-    for label, value in _facts(found).items():
+    for label, value in _fields_to_show(found).items():
         if value not in (None, ""):
             print(f"{label:<12}{one_line(value)}")
 
 
-def _facts(job: dict[str, Any]) -> dict[str, Any]:
+def _fields_to_show(job: dict[str, Any]) -> dict[str, Any]:
     result = job["result"] or {}
-    important = result.get("importances", [])[:IMPORTANCES_SHOWN]
+    important = result.get("importances", [])[:MAX_IMPORTANCES_SHOWN]
     return {
         **{field: job[field] for field in ("id", "name", "kind", "state", "error")},
         "progress": remote.job_progress_text(job),
@@ -149,8 +149,8 @@ def download(
             raise ParameterError("predictions are downloaded as CSV; end --out in .csv")
         with destination.open() as file:
             if what == "model" and destination.suffix == ".ubj":
-                service.download(job, what, held := io.BytesIO())
-                file.write(Booster(model_file=bytearray(held.getvalue())).save_raw("ubj"))
+                service.download(job, what, buffer := io.BytesIO())
+                file.write(Booster(model_file=bytearray(buffer.getvalue())).save_raw("ubj"))
             else:
                 service.download(job, what, file)
     if as_json:

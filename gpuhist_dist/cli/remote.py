@@ -1,4 +1,4 @@
-"""What `submit` and `jobs` share: the way to the service, and how its answers are printed."""
+"""What `submit` and `jobs` share: connecting to the service, and printing its answers."""
 
 import contextlib
 import json
@@ -64,7 +64,7 @@ def print_json(value: Any) -> None:
 
 
 def one_line(text: object) -> str:
-    """A name cannot forge a further row, column or log entry."""
+    """Escapes line ends and tabs, so that a user's text cannot add a row or a column."""
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 

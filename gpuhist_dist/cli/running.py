@@ -82,7 +82,7 @@ def run_in_terminal(job: Job, scheduler: str | None, quiet: bool) -> Outcome:
     with _stopping_on_signals(monitor) as received:
         from gpuhist_dist.jobs.runner import destination_of, run_job
 
-        destination_of(job)  # before a cluster is started for nothing
+        destination_of(job)  # refuses a bad --out before a cluster is started
         try:
             with _client_for(job, scheduler, monitor) as client, contextlib.closing(bar):
                 return run_job(job, client, monitor)

@@ -1,10 +1,10 @@
 """The training service: a durable queue in front of the job runner.
 
     server.py      the process that users start: HTTP (api.py) and the queue (dispatcher.py)
-    cluster.py     a process that holds the local Dask cluster, or watches somebody else's
-    execution.py   a process for each running job, so that none can stall or crash another
+    cluster.py     a child process that runs the local Dask cluster, or watches an external one
+    execution.py   a child process for each running job, so that none can stall or crash another
 
-Only the first writes to the store, and it loads neither Dask nor Numba. The others end with it.
+Only the first writes to the store, and it loads neither Dask nor Numba. The others exit with it.
 """
 
 import importlib.util

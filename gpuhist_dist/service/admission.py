@@ -28,8 +28,8 @@ def read_fields(body: bytes) -> dict[str, Any]:
         need = "must be plain text or finite numbers; put quotes around a date"
         raise ParameterError(f"{_non_json_field(document)} {need}") from None
     job = parse_job(json.loads(text))
-    stated = job.model_fields_set | {"kind", "rounds"}
-    return job.model_dump(mode="json", include=stated, exclude_none=True)
+    stored = job.model_fields_set | {"kind", "rounds"}
+    return job.model_dump(mode="json", include=stored, exclude_none=True)
 
 
 def _non_json_field(document: Any) -> str:
@@ -42,14 +42,17 @@ def _non_json_field(document: Any) -> str:
 
 
 def confined(job: Job, roots: DataRoots, folder: StateFolder) -> Job:
-    """The job with the locations to use. Done again when it starts, since links can change."""
+    """The job with absolute locations. Raises if one is outside the data roots.
+
+    This is done at submission and again when the job starts, since links can change.
+    """
     changes: dict[str, Any] = {}
     for field, location in job.locations().items():
         if field == "model" and (model_job := _model_job_id(job)):
             changes[field] = str(folder.job_folder(model_job) / MODEL)
         elif field.startswith("params."):
-            own = {field.removeprefix("params."): roots.confine(location, field)}
-            changes["params"] = changes.get("params", job.params) | own
+            resolved = {field.removeprefix("params."): roots.confine(location, field)}
+            changes["params"] = changes.get("params", job.params) | resolved
         else:
             changes[field] = roots.confine(location, field)
     return job.model_copy(update=changes)
@@ -84,7 +87,7 @@ def admit(fields: dict[str, Any], roots: DataRoots, folder: StateFolder, store: 
 
 
 def _path_problem(field: str, path: str) -> str | None:
-    # Unlike Path's methods, these take a name that is too long for one that is not there.
+    # For a name that is too long, these return False where Path's methods would raise.
     exists, is_folder = os.path.exists, os.path.isdir
     if field in ("data", "valid", "model"):
         return None if exists(path) or glob.has_magic(path) else "does not exist"

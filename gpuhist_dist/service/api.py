@@ -19,15 +19,21 @@ from gpuhist_dist.service.admission import admit, read_fields
 from gpuhist_dist.service.auth import AuthMiddleware
 from gpuhist_dist.service.data_roots import DataRoots
 from gpuhist_dist.service.dispatcher import Dispatcher
-from gpuhist_dist.service.openapi import JOB_BODY, complete, content, problems
+from gpuhist_dist.service.openapi import JOB_BODY, add_schemas_and_security, content, problems
 from gpuhist_dist.service.prometheus import ServiceMetrics, TimingMiddleware
-from gpuhist_dist.service.records import IDEMPOTENCY_KEY, Health, JobDetail, JobPage, State
+from gpuhist_dist.service.records import (
+    IDEMPOTENCY_KEY,
+    MAX_PAGE_SIZE,
+    Health,
+    JobDetail,
+    JobPage,
+    State,
+)
 from gpuhist_dist.service.state_folder import MODEL, PREDICTIONS, StateFolder
 from gpuhist_dist.service.store import MAX_ROW_ID, Conflict, NoSuchJob, QueueFull, Store
 from gpuhist_dist.service.stream import event_stream
 from gpuhist_dist.version import __version__
 
-MAX_PAGE_SIZE = 500
 MAX_DETAIL_LENGTH = 1000
 
 log = logging.getLogger(__package__)
@@ -75,7 +81,7 @@ def make_app(state: AppState, token: str) -> FastAPI:
     app.include_router(routes)
     app.add_middleware(AuthMiddleware, token=token)
     app.add_middleware(TimingMiddleware, requests=state.metrics.requests)
-    complete(app.openapi())
+    add_schemas_and_security(app.openapi())
     return app
 
 
@@ -87,9 +93,8 @@ async def _error_response(request: Request, error: Any) -> Response:
         detail = f"{problem['loc'][-1]}: {problem['msg']}"
     elif status == 503:
         log.error(detail := f"the job store cannot be used: {error}")
-    if (
-        len(detail) > MAX_DETAIL_LENGTH
-    ):  # the field is named at the start, and the reason at the end
+    # Cut from the middle: the field is named at the start, and the reason at the end.
+    if len(detail) > MAX_DETAIL_LENGTH:
         detail = f"{detail[: MAX_DETAIL_LENGTH // 2]} ... {detail[-MAX_DETAIL_LENGTH // 2 :]}"
     headers = {"Retry-After": "10"} if status in (429, 503) else None
     return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status, headers)
@@ -100,14 +105,14 @@ async def _app_state(request: Request) -> AppState:
 
 
 async def _body(request: Request) -> bytes:
-    refusal = TooLarge(f"a job is at most {MAX_JOB_BYTES:,} bytes")
+    too_large = TooLarge(f"a job is at most {MAX_JOB_BYTES:,} bytes")
     if int(request.headers.get("content-length", 0)) > MAX_JOB_BYTES:
-        raise refusal
+        raise too_large
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > MAX_JOB_BYTES:
-            raise refusal
+            raise too_large
     return bytes(body)
 
 

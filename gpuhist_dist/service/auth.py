@@ -1,4 +1,4 @@
-"""What every request passes first: the token is checked before any of its body is read."""
+"""Checks each request's token before its body is read, and adds headers to each response."""
 
 import hmac
 
@@ -7,7 +7,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 OPEN_PATHS = ("/", "/healthz")
-# Whatever a response holds, a browser must not take it for a page, or keep it.
+# A response may hold users' text, so a browser must neither run it as HTML nor cache it.
 SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",

@@ -1,5 +1,6 @@
-"""The service as the `submit` and `jobs` commands see it."""
+"""The HTTP client of the `submit` and `jobs` commands."""
 
+import contextlib
 import json
 import re
 import ssl
@@ -13,13 +14,12 @@ from urllib.parse import quote
 import httpx
 
 from gpuhist_dist.errors import GPUHistError, ParameterError
-from gpuhist_dist.service.records import FINISHED, IDEMPOTENCY_KEY
+from gpuhist_dist.service.records import FINISHED, IDEMPOTENCY_KEY, MAX_PAGE_SIZE
 
 TIMEOUT_SECONDS = 60
 RETRY_SECONDS = 0.5
-# How long a service that was there may stay away, as for a restart, before a command gives up.
+# How long a command that has reached the service waits for it to come back, as from a restart.
 MAX_OUTAGE_SECONDS = 120
-MAX_PAGE_SIZE = 500
 
 Json = dict[str, Any]
 
@@ -43,17 +43,21 @@ class ServiceClient:
     def close(self) -> None:
         self._http.close()
 
+    @contextlib.contextmanager
+    def _transport_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.TransportError as error:
+            raise Unreachable(f"cannot reach the service at {self.url}: {error}") from error
+
     def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
         """A response whose body is yet to be read."""
-        try:
-            response = self._http.send(
-                self._http.build_request(method, path, **options), stream=True
-            )
+        request = self._http.build_request(method, path, **options)
+        with self._transport_errors():
+            response = self._http.send(request, stream=True)
             if response.is_success:
                 return response
             response.read()
-        except httpx.TransportError as error:
-            raise self._unreachable(error) from error
         if response.status_code == 401:
             raise GPUHistError(f"the service at {self.url} does not accept this token")
         if response.headers.get("content-type") == "application/json":
@@ -61,14 +65,9 @@ class ServiceClient:
         kind = Unreachable if response.is_server_error else GPUHistError
         raise kind(f"{self.url} answered {response.status_code} {response.reason_phrase}")
 
-    def _unreachable(self, error: Exception) -> Unreachable:
-        return Unreachable(f"cannot reach the service at {self.url}: {error}")
-
     def _json(self, method: str, path: str, **options: Any) -> Any:
-        try:
+        with self._transport_errors():
             return json.loads(self._send(method, path, **options).read() or "null")
-        except httpx.TransportError as error:
-            raise self._unreachable(error) from error
 
     def submit(self, fields: Json, key: str | None = None) -> Json:
         """If the answer is lost the request is repeated, and its key keeps it to one job."""
@@ -92,9 +91,8 @@ class ServiceClient:
 
     def jobs(self, state: str | None = None, limit: int | None = None) -> list[Json]:
         found: list[Json] = []
-        query = {"limit": min(limit or MAX_PAGE_SIZE, MAX_PAGE_SIZE)} | (
-            {"state": state} if state else {}
-        )
+        query: Json = {"state": state} if state else {}
+        query["limit"] = min(limit or MAX_PAGE_SIZE, MAX_PAGE_SIZE)
         while True:
             page = self._json("GET", "/v1/jobs", params=query)
             found += page["jobs"]
@@ -109,13 +107,11 @@ class ServiceClient:
         self._json("DELETE", _path(job))
 
     def download(self, job: str, what: str, file: IO[bytes]) -> None:
-        try:
+        with self._transport_errors():
             file.writelines(self._send("GET", f"{_path(job)}/{what}").iter_bytes())
-        except httpx.TransportError as error:
-            raise self._unreachable(error) from error
 
     def events(self, job: str, follow: bool) -> Iterator[Json]:
-        """When following, this outlasts a restart of the service, and repeats no event."""
+        """When following, this reconnects after a restart of the service, and repeats no event."""
         last = "0"
 
         def connect() -> httpx.Response:
@@ -125,15 +121,14 @@ class ServiceClient:
         response = connect()
         while True:
             try:
-                for last, event in _parse(response.iter_lines()):  # noqa: B007
-                    yield event
-                    if event["event"] == "state" and event["state"] in FINISHED:
-                        return
-            except httpx.TransportError as error:
+                with self._transport_errors(), contextlib.closing(response):
+                    for last, event in _parse_events(response.iter_lines()):  # noqa: B007
+                        yield event
+                        if event["event"] == "state" and event["state"] in FINISHED:
+                            return
+            except Unreachable:
                 if not follow:
-                    raise self._unreachable(error) from error
-            finally:
-                response.close()
+                    raise
             if not follow:
                 return
             time.sleep(RETRY_SECONDS)
@@ -146,7 +141,7 @@ def _path(job: str) -> str:
     return f"/v1/jobs/{quote(job, safe='')}"
 
 
-def _parse(lines: Iterator[str]) -> Iterator[tuple[str, Json]]:
+def _parse_events(lines: Iterator[str]) -> Iterator[tuple[str, Json]]:
     fields: dict[str, str] = {}
     for line in lines:
         name, _, value = line.partition(": ")

@@ -1,8 +1,7 @@
-"""The service's Dask cluster. A child process holds or watches it, and is replaced if it dies."""
+"""The service's Dask cluster. A child process runs or watches it, and is replaced if it dies."""
 
 import contextlib
 import logging
-import multiprocessing
 import os
 import threading
 import time
@@ -11,15 +10,17 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from gpuhist_dist.errors import CollectiveError
-from gpuhist_dist.service.processes import exit_with_parent
+from gpuhist_dist.service.processes import start_child
 
 if TYPE_CHECKING:
     from distributed import Client
 
 REPORT_SECONDS = 0.5
 TIMEOUT_SECONDS = 30
-STARTUP_SECONDS = 300  # it covers the start of a local cluster on many GPUs
-MAX_EMPTY_SECONDS = 60
+# A child that sends nothing for this long is replaced. A cluster on many GPUs is slow to start.
+MAX_SILENT_SECONDS = 3 * TIMEOUT_SECONDS
+MAX_STARTUP_SECONDS = 300
+MAX_EMPTY_SECONDS = 60  # a local cluster that has no workers for this long is started again
 RETRY_SECONDS = 1.0
 CLOSING_SECONDS = 10
 
@@ -29,7 +30,7 @@ log = logging.getLogger(__package__)
 class ClusterStatus(NamedTuple):
     kind: str
     address: str
-    identity: str  # tells a scheduler from its successor at the same address
+    identity: str  # changes when a scheduler is restarted at the same address
     workers: tuple[str, ...]
 
 
@@ -41,12 +42,12 @@ def cluster_status(client: "Client") -> ClusterStatus | None:
         workers = client.sync(scheduler.ncores, callback_timeout=TIMEOUT_SECONDS)
         kind = type(client.cluster).__name__ if client.cluster else "cluster"
         return ClusterStatus(kind, scheduler.address, found["id"], tuple(sorted(workers)))
-    except Exception:  # a client that is losing its connection raises all sorts
+    except Exception:  # a client that is losing its connection raises errors of many types
         return None
 
 
 class ClusterSupervisor:
-    """`latest` is None while there is no scheduler. `failure` is set if ours never starts."""
+    """`latest` is None while there is no scheduler. `failure` is set if none starts locally."""
 
     def __init__(self, scheduler: str | None, workers: int | None) -> None:
         self._scheduler, self._workers = scheduler, workers
@@ -71,21 +72,15 @@ class ClusterSupervisor:
         self._thread.join()
 
     def _supervise(self) -> None:
-        context = multiprocessing.get_context("spawn")
         while not (self._closing.is_set() or self.failure):
-            ours, theirs = context.Pipe()
-            child = context.Process(
-                target=_watch_cluster, args=(theirs, self._scheduler, self._workers)
-            )
             try:
-                with ours, theirs:
-                    child.start()
-                    theirs.close()
-                    self._listen(ours)
+                child, pipe = start_child(_watch_cluster, self._scheduler, self._workers)
             except OSError as error:
                 self._on_message(f"cannot start a process: {error}")
                 self._closing.wait(RETRY_SECONDS)
                 continue
+            with pipe:
+                self._listen(pipe)
             was_up = self.latest is not None
             self._on_message(None)
             child.join(CLOSING_SECONDS if was_up else 0)
@@ -96,31 +91,27 @@ class ClusterSupervisor:
                 self.failure = CollectiveError(f"the local cluster did not start: {reason}")
             self._closing.wait(0 if was_up else RETRY_SECONDS)
 
-    def _listen(self, child: Connection) -> None:
+    def _listen(self, pipe: Connection) -> None:
         received = time.monotonic()
         with contextlib.suppress(EOFError, OSError):
             while not self._closing.is_set():
-                if child.poll(REPORT_SECONDS):
-                    self._on_message(child.recv())
+                max_wait = MAX_SILENT_SECONDS if self.latest else MAX_STARTUP_SECONDS
+                if pipe.poll(REPORT_SECONDS):
+                    self._on_message(pipe.recv())
                     received = time.monotonic()
-                elif time.monotonic() - received > (
-                    3 * TIMEOUT_SECONDS if self.latest else STARTUP_SECONDS
-                ):
+                elif time.monotonic() - received > max_wait:
                     return
 
     def _on_message(self, message: ClusterStatus | str | None) -> None:
+        """A text says why there is no cluster yet, and None means that it was lost."""
         if isinstance(message, str):
             if message != self._last_error:
                 log.warning("no cluster: %s", message)
             self._last_error = message
         elif message != self.latest:
             if message:
-                log.info(
-                    "the %s at %s has %d worker(s)",
-                    message.kind,
-                    message.address,
-                    len(message.workers),
-                )
+                kind, address, _, workers = message
+                log.info("the %s at %s has %d worker(s)", kind, address, len(workers))
             elif not self._closing.is_set():
                 log.warning("the scheduler is gone; jobs wait until there is one again")
             self.latest, self._ever_started, self._last_error = message, True, None
@@ -128,17 +119,16 @@ class ClusterSupervisor:
 
 
 def _watch_cluster(service: Connection, scheduler: str | None, workers: int | None) -> None:
-    """Report on the cluster until it is lost, or the service hangs up."""
-    exit_with_parent()
+    """Report on the cluster until it is lost, or the service closes the pipe."""
     from gpuhist_dist.dask.cluster.local import local_cluster
 
     with contextlib.suppress(BrokenPipeError, ConnectionResetError):
         try:
             if scheduler:
-                _report(service, _connect(service, scheduler), own=False)
+                _report(service, _connect(service, scheduler), local=False)
                 os._exit(0)  # a client would first try to reconnect
             with local_cluster(workers) as client:
-                _report(service, client, own=True)
+                _report(service, client, local=True)
         except Exception as error:
             service.send(str(error))
 
@@ -155,13 +145,13 @@ def _connect(service: Connection, scheduler: str) -> "Client":
             time.sleep(RETRY_SECONDS)
 
 
-def _report(service: Connection, client: "Client", own: bool) -> None:
+def _report(service: Connection, client: "Client", local: bool) -> None:
     had_workers = time.monotonic()
     while True:
         service.send(status := cluster_status(client))
         if status is None or service.poll(REPORT_SECONDS):
             return
-        if status.workers or not own:
+        if status.workers or not local:
             had_workers = time.monotonic()
         elif time.monotonic() - had_workers > MAX_EMPTY_SECONDS:
             return

@@ -12,17 +12,17 @@ from gpuhist_dist.errors import ParameterError
 
 URL = re.compile(r"([a-z][a-z0-9+.-]*)://([^/]+)(.*)", re.DOTALL)
 LOCAL = re.compile(r"^(file|local)://")
-# A store, or a server behind it, may read more into these than a name: an escape or a query.
+# An object store may take these as an escape or a query, and so reach a key outside the root.
 URL_METACHARACTERS = re.compile(r"[\\?#;\x00-\x1f]|%(2e|2f|5c|25)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class DataRoots:
     roots: tuple[str, ...]  # folders with their links followed, and URLs without a last slash
-    private: Path  # the service's own state, which may lie within a root
+    state_folder: Path  # closed to jobs, even if it lies within a root
 
     @classmethod
-    def from_options(cls, given: Iterable[str], private: Path) -> Self:
+    def from_options(cls, given: Iterable[str], state_folder: Path) -> Self:
         roots = []
         for root in (LOCAL.sub("", root) for root in given):
             if URL.fullmatch(root) and "::" not in root:
@@ -31,7 +31,7 @@ class DataRoots:
                 roots.append(os.path.realpath(folder))
             else:
                 raise ParameterError(f"--data-root {root} is neither a folder nor a URL")
-        return cls(tuple(roots), private.resolve())
+        return cls(tuple(roots), state_folder.resolve())
 
     def confine(self, location: str, field: str) -> str:
         """The location to use in place of a job's. A relative one counts from the first root."""
@@ -56,14 +56,16 @@ class DataRoots:
             return
         for path in map(Path, paths):
             if not self._contains(path):
-                # Named no further than the link, since names beyond it are not the job's to see.
+                # The message stops at the link, so that it reveals no name outside the roots.
                 while not self._contains(path.parent) and path != path.parent:
                     path = path.parent
                 raise ParameterError(f"{str(path)!r} leads outside the data roots")
 
     def _contains(self, path: str | Path) -> bool:
         real = Path(os.path.realpath(path))
-        return any(map(real.is_relative_to, self.roots)) and not real.is_relative_to(self.private)
+        return any(map(real.is_relative_to, self.roots)) and not real.is_relative_to(
+            self.state_folder
+        )
 
     def _contains_url(self, url: str) -> bool:
         inside = any(f"{url}/".startswith(f"{root}/") for root in self.roots if "://" in root)

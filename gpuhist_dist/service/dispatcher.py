@@ -8,7 +8,7 @@ from typing import Self
 from gpuhist_dist.allocation import Allocation, allocate
 from gpuhist_dist.service.cluster import ClusterStatus, ClusterSupervisor
 from gpuhist_dist.service.data_roots import DataRoots
-from gpuhist_dist.service.job_process import JobProcess, start_fork_server
+from gpuhist_dist.service.job_process import JobProcess
 from gpuhist_dist.service.messages import AttemptResult, JobLaunch
 from gpuhist_dist.service.state_folder import StateFolder
 from gpuhist_dist.service.store import NoSuchJob, Store
@@ -44,7 +44,6 @@ class Dispatcher:
 
     def __enter__(self) -> Self:
         self._store.recover(())
-        start_fork_server()
         self._thread.start()
         return self
 

@@ -61,7 +61,7 @@ def _classify_error(
     now = cluster_status(client) if client else None
     if now is None or now.identity != launch.cluster.identity:
         return AttemptResult("interrupted", "the scheduler was lost")
-    if client and client.scheduler_comm is not connection:  # Dask has quietly made another
+    if client and client.scheduler_comm is not connection:  # Dask has reconnected
         return AttemptResult("interrupted", "the connection to the scheduler was lost")
     if not now.workers:
         return AttemptResult("interrupted", "the cluster lost all its workers")
@@ -82,11 +82,11 @@ def _run(launch: JobLaunch, client: Client, monitor: Monitor) -> tuple[Result, d
         outcome, importances = _train(job, launch, client, monitor)
         file: str | None = MODEL
     else:
-        own = job.model_copy(update={"out": job.out or str(job_folder / PREDICTIONS)})
-        outcome, importances = run_job(own, client, monitor), []
+        with_out = job.model_copy(update={"out": job.out or str(job_folder / PREDICTIONS)})
+        outcome, importances = run_job(with_out, client, monitor), []
         file = None if job.out else PREDICTIONS
     for folder in (job_folder, job_folder.parent):
-        _sync(folder)
+        _fsync_folder(folder)
     result = Result(
         file=file,
         out=job.out,
@@ -105,27 +105,27 @@ def _run(launch: JobLaunch, client: Client, monitor: Monitor) -> tuple[Result, d
 def _train(
     job: TrainJob, launch: JobLaunch, client: Client, monitor: Monitor
 ) -> tuple[Outcome, list[Importance]]:
-    copy = destination_of(job) if job.out else None
-    checkpoints = _own_checkpoints(job, launch.roots) or launch.folder.checkpoints(launch.job)
-    kept = {
+    user_copy = destination_of(job) if job.out else None
+    checkpoints = _named_checkpoint_dir(job, launch.roots) or launch.folder.checkpoints(launch.job)
+    paths = {
         "out": str(launch.folder.job_folder(launch.job) / MODEL),
         "checkpoint_dir": str(checkpoints),
     }
-    outcome = run_job(job.model_copy(update=kept), client, monitor)
+    outcome = run_job(job.model_copy(update=paths), client, monitor)
     booster = Booster(model_file=outcome.out)
-    if copy:
-        confined(job, launch.roots, launch.folder)  # hours may have passed
-        with copy.open() as file:
-            file.write(booster.save_raw("json" if copy.suffix == ".json" else "ubj"))
+    if user_copy:
+        confined(job, launch.roots, launch.folder)  # again, since a link may have changed
+        with user_copy.open() as file:
+            file.write(booster.save_raw("json" if user_copy.suffix == ".json" else "ubj"))
     return outcome, _importances(booster)
 
 
-def _own_checkpoints(job: Job, roots: DataRoots) -> str | None:
+def _named_checkpoint_dir(job: Job, roots: DataRoots) -> str | None:
     named = job.locations()
-    place = named.get("checkpoint_dir") or named.get("params.checkpoint_dir")
-    if place:
-        roots.check_files(place, map(str, Path(place).glob("checkpoint*")))
-    return place
+    location = named.get("checkpoint_dir") or named.get("params.checkpoint_dir")
+    if location:
+        roots.check_files(location, map(str, Path(location).glob("checkpoint*")))
+    return location
 
 
 def _importances(booster: Booster) -> list[Importance]:
@@ -137,8 +137,8 @@ def _importances(booster: Booster) -> list[Importance]:
     return [Importance(feature=storable(name), share=gains[name] / total) for name in best]
 
 
-def _sync(folder: Path) -> None:
-    """The store must not say that there is a result which a power cut could still undo."""
+def _fsync_folder(folder: Path) -> None:
+    """The result must be on the disk before the store records the job as succeeded."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

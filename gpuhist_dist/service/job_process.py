@@ -1,8 +1,6 @@
 """One attempt at a job, seen from the service: start its process and store its updates."""
 
 import contextlib
-import multiprocessing
-import multiprocessing.forkserver
 import signal
 import time
 from multiprocessing.connection import Connection
@@ -10,7 +8,7 @@ from multiprocessing.process import BaseProcess
 
 from gpuhist_dist.monitor import Update
 from gpuhist_dist.service.messages import AttemptResult, JobLaunch
-from gpuhist_dist.service.processes import exit_with_parent
+from gpuhist_dist.service.processes import start_child
 from gpuhist_dist.service.store import Store
 
 CHECK_SECONDS = 0.1
@@ -18,14 +16,7 @@ CHECK_SECONDS = 0.1
 STOPPING_SECONDS = 20
 
 
-def start_fork_server() -> None:
-    """Jobs' processes are forked from one that has done the imports, which take seconds."""
-    multiprocessing.forkserver.set_forkserver_preload([f"{__package__}.execution"])
-    multiprocessing.forkserver.ensure_running()
-
-
-def _execute(launch: JobLaunch, service: Connection) -> None:
-    exit_with_parent()
+def _execute(service: Connection, launch: JobLaunch) -> None:
     from gpuhist_dist.service.execution import execute  # the service itself must not load Dask
 
     execute(launch, service)
@@ -43,17 +34,13 @@ class JobProcess:
         self.stop_reason = self.stop_reason or reason
 
     def run(self) -> AttemptResult:
-        context = multiprocessing.get_context("forkserver")
-        ours, theirs = context.Pipe(duplex=False)
-        process = context.Process(target=_execute, args=(self.launch, theirs))
-        with ours, theirs:
+        try:
+            process, pipe = start_child(_execute, self.launch)
+        except OSError as error:
+            return AttemptResult("interrupted", f"the job's process could not start: {error}")
+        with pipe:
             try:
-                process.start()
-            except (OSError, EOFError) as error:
-                return AttemptResult("interrupted", f"the job's process could not start: {error}")
-            theirs.close()
-            try:
-                result = self._listen(process, ours)
+                result = self._listen(process, pipe)
                 process.join(1)
             finally:
                 process.kill()

@@ -1,4 +1,4 @@
-"""The parts of the OpenAPI description that FastAPI cannot find out for itself."""
+"""The parts of the OpenAPI description that FastAPI cannot infer."""
 
 from typing import Any
 
@@ -41,7 +41,7 @@ def content(media_type: str, meaning: str) -> dict[int | str, dict[str, Any]]:
     return {200: {"description": meaning, "content": {media_type: {}}}}
 
 
-def complete(description: dict[str, Any]) -> None:
+def add_schemas_and_security(description: dict[str, Any]) -> None:
     components = description["components"]
     for kind in (*JOB_TYPES, Problem):
         components["schemas"][kind.__name__] = kind.model_json_schema()

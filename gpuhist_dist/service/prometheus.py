@@ -1,4 +1,4 @@
-"""The service's figures, for Prometheus. No label holds a user's text."""
+"""The service's metrics, for Prometheus. No label holds a user's text."""
 
 import time
 from collections.abc import Iterator
@@ -48,6 +48,8 @@ class ServiceMetrics:
 
 
 class TimingMiddleware:
+    """Records the time until each response begins, by route and status."""
+
     def __init__(self, app: ASGIApp, requests: Histogram) -> None:
         self._app, self._requests = app, requests
 

@@ -1,4 +1,4 @@
-"""What the service tells of its jobs. These classes are the bodies of its responses."""
+"""The bodies of the service's responses. The classes' names are public, through OpenAPI."""
 
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, get_args
@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 STATES: tuple[State, ...] = get_args(State)
 FINISHED = STATES[2:]
+MAX_PAGE_SIZE = 500
 IDEMPOTENCY_KEY = r"^[!-~]([ -~]{0,198}[!-~])?$"
 
 
@@ -63,7 +64,7 @@ class JobSummary(_Record):
     workers: int | None
     """How many workers the job was last given."""
     restarts: int
-    """How often it went on after losing a worker, the scheduler or the service."""
+    """How often it resumed after losing a worker, the scheduler or the service."""
     error: str | None
 
 

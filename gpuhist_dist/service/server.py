@@ -1,4 +1,4 @@
-"""The service, put together and run."""
+"""Starts the service's parts, and runs them until it is stopped."""
 
 import contextlib
 import ipaddress
@@ -49,7 +49,7 @@ class _Server(uvicorn.Server):
 
 def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
     """Run until SIGTERM or SIGINT. `announce` is given the URL once requests are taken."""
-    _check(settings)
+    _check_settings(settings)
     folder = StateFolder(settings.state.resolve())
     roots = DataRoots.from_options(settings.data_roots, folder.path)
     with contextlib.ExitStack() as stack:
@@ -90,7 +90,7 @@ def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
         raise cluster.failure
 
 
-def _check(settings: ServiceSettings) -> None:
+def _check_settings(settings: ServiceSettings) -> None:
     if settings.workers and settings.scheduler:
         raise ParameterError("give --workers for a local cluster, or --scheduler, but not both")
     if settings.tls_key and not settings.tls_cert:

@@ -1,6 +1,6 @@
-"""The state folder, which one service at a time holds.
+"""The state folder, which one service at a time may use.
 
-lock  token  jobs.sqlite  jobs/ID/checkpoints/  jobs/ID/model.json
+It holds `lock`, `token`, `jobs.sqlite` and, under `jobs/ID/`, a job's checkpoints and its result.
 """
 
 import contextlib
@@ -55,7 +55,7 @@ class StateFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The kernel lets go of the lock when this process ends, however it ends."""
+        """The kernel releases the lock when this process ends, however it ends."""
         try:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
             (self.path / "jobs").mkdir(0o700, exist_ok=True)

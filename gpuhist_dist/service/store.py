@@ -145,7 +145,7 @@ class Store:
         return JobDetail(**_summary(row) | more)
 
     def page(self, limit: int, cursor: int | None = None, state: State | None = None) -> JobPage:
-        """A cursor is a place in the order of submission, so new jobs do not shift the pages."""
+        """A cursor is a position in the order of submission, so new jobs do not shift the pages."""
         rows = self._read(
             f"SELECT {SUMMARY} FROM jobs WHERE number < ? {'AND state = ?' if state else ''} "
             "ORDER BY number DESC LIMIT ?",
@@ -270,7 +270,7 @@ class Store:
             self._set_state(job, "failed", error)
 
     def interrupt(self, job: str, reason: str) -> State:
-        """Back to its old place in the queue, unless it was to be cancelled."""
+        """Requeue a job at its old position, or cancel it if that was asked for."""
         with self._transaction():
             state: State = "cancelled" if self.get(job).cancel_requested else "queued"
             if state == "queued":
@@ -279,7 +279,7 @@ class Store:
         return state
 
     def recover(self, active: Collection[str]) -> None:
-        """Interrupt the jobs that are marked as running, although nothing runs them."""
+        """Interrupt the jobs that are marked as running, but are not among the `active`."""
         for job in self.ids("running"):
             if job not in active:
                 self.interrupt(job, "the service was interrupted")

@@ -33,7 +33,8 @@ async def event_stream(
 
 
 def _poll(store: Store, job: str, after: int) -> tuple[bool, list[StoredEvent]]:
-    try:  # The state comes first, so that no event can arrive unseen between the two.
+    """Whether the job has finished, and its new events."""
+    try:  # The state is read first, so a job seen as finished has all its events stored.
         return store.get(job).state in FINISHED, store.events(job, after)
     except NoSuchJob:
         return True, []

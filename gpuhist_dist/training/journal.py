@@ -36,19 +36,20 @@ class Journal:
         self._monitor = current_monitor.get() or Monitor(_print_text)
         self._rounds = rounds
         self._store = CheckpointStore(params.checkpoint_dir) if params.checkpoint_dir else None
-        # Only ever replaced or appended to, so Ctrl-C cannot leave half a round in it.
-        self._record: tuple[Progress | None, list[Round]] = (
+        # The state at the last start, and the rounds since. It is only ever replaced or appended
+        # to, so Ctrl-C cannot leave half a round in it.
+        self._state: tuple[Progress | None, list[Round]] = (
             self._store.load(params) if self._store else None,
             [],
         )
         self._next_save = 0.0
-        self._began = False
+        self._started = False
         self._earlier_rounds = 0  # of the model that training continues from
 
     @property
     def progress(self) -> Progress | None:
         """The state after the last finished round, or None if the run has yet to start."""
-        start, rounds = self._record
+        start, rounds = self._state
         if start is None:
             return None
         progress = start.copy()
@@ -61,15 +62,15 @@ class Journal:
             self._monitor.note(event)
             return
         if isinstance(event, Progress):
-            fresh = self._record[0] is None
-            self._record = (event, [])
-            if fresh:  # A store that cannot be written is an error now, not a surprise later.
+            fresh = self._state[0] is None
+            self._state = (event, [])
+            if fresh:  # so that a checkpoint_dir that cannot be written fails at once
                 self.save()
-            self._began = True
+            self._started = True
             self._earlier_rounds = event.ensemble.n_rounds - event.epochs
             self._report("start", event.epochs, event.history, event.ensemble.attributes)
         else:
-            self._record[1].append(event)
+            self._state[1].append(event)
             for line in event.lines:
                 self._monitor.note(line)
             history: History = {}
@@ -117,8 +118,8 @@ class Journal:
         return self
 
     def __exit__(self, kind: object, error: Any, traceback: object) -> None:
-        # A checkpoint that the run has not accepted is not this run's to write or to hand over.
-        if not self._began:
+        # Until the run starts, the loaded checkpoint may be another run's: leave it alone.
+        if not self._started:
             return
         if isinstance(error, TrainingStopped) and self._monitor.stopping:
             try:

@@ -28,7 +28,7 @@ def test_signing_in_following_a_job_and_collecting_a_model(server, page):
 
     live = server.submit(ENDLESS, name="live", workers=1)
     page.get_by_role("link", name="live").click()
-    shown = page.locator("figcaption .quiet")
+    shown = page.locator("figcaption .muted")
     expect(shown).to_have_text(re.compile(r"round [\d,]+"))
     expect(shown).not_to_have_text(shown.inner_text())
     expect(page.locator("#workers")).to_have_text("1")
@@ -81,7 +81,7 @@ def test_an_early_stopped_job_shows_the_rounds_and_score_of_its_model(
     page.get_by_role("link", name=job).click()
     expect(page.locator("#log")).to_contain_text("succeeded")
     assert page.locator("figcaption .valid").inner_text().endswith(f"valid {score}")
-    assert page.locator("figcaption .quiet").inner_text() == f"round {best}"
+    assert page.locator("figcaption .muted").inner_text() == f"round {best}"
     assert page.locator("#progress").inner_text() == f"{best}\nbest of {trained}"
     assert page.locator("#score").inner_text() == f"{score}\nvalid rmse"
     assert page.locator("text.best").text_content() == f"best round {best}"

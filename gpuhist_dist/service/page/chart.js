@@ -1,6 +1,6 @@
 "use strict";
 
-// Users' text only ever reaches the page as a child given to these, which makes it a text node.
+// `append` makes a text node of a string, so users' text is never parsed as HTML.
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   node.append(...children);
@@ -8,15 +8,15 @@ function fill(node, attributes, children) {
 }
 const element = (tag, attributes, ...children) =>
   fill(document.createElement(tag), attributes, children);
-const shape = (tag, attributes, ...children) =>
+const svgElement = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 const count = (number) => number.toLocaleString("en");
 const score = (value) => (value == null ? "–" : String(Number(value.toPrecision(5))));
 
 // About `wanted` round numbers that cover the range.
-function ticks(low, high, wanted, leastStep = 0) {
-  const rough = Math.max((high - low || Math.abs(high) || 1) / wanted, leastStep);
+function ticks(low, high, wanted, minStep = 0) {
+  const rough = Math.max((high - low || Math.abs(high) || 1) / wanted, minStep);
   const unit = 10 ** Math.floor(Math.log10(rough));
   const step = unit * [1, 2, 5, 10].find((factor) => unit * factor >= rough);
   const first = Math.floor(low / step);
@@ -36,15 +36,15 @@ function chart(metric, curves, width, { bestRound, modelRounds }) {
   const x = (round) => left + (round / rounds) * (width - left - right);
   const y = (value) => top + ((high - value) / (high - low)) * (height - top - bottom);
 
-  const svg = shape("svg", { width, height, role: "img", "aria-label": `${metric} by round` });
+  const svg = svgElement("svg", { width, height, role: "img", "aria-label": `${metric} by round` });
   for (const level of levels) {
     svg.append(
-      shape("line", { x1: left, x2: width - right, y1: y(level), y2: y(level) }),
-      shape("text", { x: left - 8, y: y(level) + 4, "text-anchor": "end" }, score(level)),
+      svgElement("line", { x1: left, x2: width - right, y1: y(level), y2: y(level) }),
+      svgElement("text", { x: left - 8, y: y(level) + 4, "text-anchor": "end" }, score(level)),
     );
   }
   for (const round of ticks(0, rounds, width / 90, 1).filter((round) => round <= rounds)) {
-    svg.append(shape("text", { x: x(round), y: height - 6, "text-anchor": "middle" }, count(round)));
+    svg.append(svgElement("text", { x: x(round), y: height - 6, "text-anchor": "middle" }, count(round)));
   }
   const stride = Math.ceil(rounds / (2 * width));
   for (const [name, scores] of curves) {
@@ -55,24 +55,24 @@ function chart(metric, curves, width, { bestRound, modelRounds }) {
       if (value != null) d += drawing ? `L${point}` : `M${point}h0`;
       drawing = value != null;
     });
-    svg.append(shape("path", { d, class: name }));
+    svg.append(svgElement("path", { d, class: name }));
   }
   if (bestRound) {
     const at = x(bestRound);
     const anchor = at < left + 60 ? "start" : at > width - 60 ? "end" : "middle";
     const label = `best round ${count(bestRound)}`;
     svg.append(
-      shape("line", { class: "best", x1: at, x2: at, y1: top - 4, y2: height - bottom }),
-      shape("text", { class: "best", x: at, y: top - 10, "text-anchor": anchor }, label),
+      svgElement("line", { class: "best", x1: at, x2: at, y1: top - 4, y2: height - bottom }),
+      svgElement("text", { class: "best", x: at, y: top - 10, "text-anchor": anchor }, label),
     );
     for (const [name, scores] of curves) {
       const value = scores[bestRound - 1];
-      if (value != null) svg.append(shape("circle", { class: name, cx: at, cy: y(value), r: 4 }));
+      if (value != null) svg.append(svgElement("circle", { class: name, cx: at, cy: y(value), r: 4 }));
     }
   }
 
   const caption = element("figcaption", {});
-  const cursor = shape("line", { class: "cursor", y1: top, y2: height - bottom });
+  const cursor = svgElement("line", { class: "cursor", y1: top, y2: height - bottom });
   const defaultRound = modelRounds || rounds;
   const showRound = (round) => {
     const visibility = round === defaultRound ? "hidden" : "visible";
@@ -82,7 +82,7 @@ function chart(metric, curves, width, { bestRound, modelRounds }) {
       ...curves.map(([name, scores]) =>
         element("span", { class: name }, `● ${name} ${score(scores[round - 1])}`),
       ),
-      element("span", { class: "quiet" }, `round ${count(round)}`),
+      element("span", { class: "muted" }, `round ${count(round)}`),
     );
   };
   svg.append(cursor);

@@ -2,49 +2,49 @@
 const FINISHED = ["succeeded", "failed", "cancelled"];
 const REFRESH_MS = 1000;
 const $ = (id) => document.getElementById(id);
-const quiet = (text, tag = "span") => element(tag, { class: "quiet" }, text);
+const muted = (text, tag = "span") => element(tag, { class: "muted" }, text);
 
-// Aborted when the user goes elsewhere, which ends all that the view has under way.
+// Aborted when the user goes to another view, which ends this one's requests and polling.
 let view = new AbortController();
 
-class Refusal extends Error {}
+class ApiError extends Error {}
 
 async function api(path, options = {}) {
   const headers = { Authorization: `Bearer ${sessionStorage.token}`, ...options.headers };
   const response = await fetch(path, { ...options, headers });
   if (response.status === 401) {
     signOut();
-    complain("The service does not accept that token.");
+    showError("The service does not accept that token.");
   }
-  if (!response.ok) throw new Refusal((await response.json()).detail);
+  if (!response.ok) throw new ApiError((await response.json()).detail);
   return response;
 }
 
-function complain(text, node = $("trouble")) {
+function showError(text, node = $("alert")) {
   node.hidden = !text;
   node.textContent = text ?? "";
 }
 
-// Calls `step` until it returns true. A service that is away, as in a restart, is waited for.
-async function repeat(step, signal) {
-  let troubled = false;
+// Calls `step` until it returns true. Errors are shown and retried, as during a restart.
+async function poll(step, signal) {
+  let failing = false;
   while (!signal.aborted) {
     try {
       const done = await step();
-      if (troubled) complain(null);
-      troubled = false;
+      if (failing) showError(null);
+      failing = false;
       if (done) return;
     } catch (error) {
       if (signal.aborted) return;
-      troubled = true;
-      complain(error instanceof Refusal ? error.message : "The service is not answering. Trying again…");
+      failing = true;
+      showError(error instanceof ApiError ? error.message : "The service is not answering. Trying again…");
     }
     await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
   }
 }
 
 // Leaves alone what has not changed, so that a refresh keeps the focus and the selection.
-function put(parent, children) {
+function updateChildren(parent, children) {
   children.forEach((child, index) => {
     const old = parent.childNodes[index];
     child = typeof child === "string" ? new Text(child) : child;
@@ -68,7 +68,7 @@ function badge({ state, cancel_requested }) {
 function progress({ state, model_rounds, progress: { done, total } }) {
   if (total == null) return ["–"];
   if (model_rounds != null && model_rounds < done) {
-    return [count(model_rounds), quiet(`best of ${count(done)}`, "div")];
+    return [count(model_rounds), muted(`best of ${count(done)}`, "div")];
   }
   const text = `${count(done)} / ${count(total)}`;
   return state === "running" ? [text, bar(done / (total || 1))] : [text];
@@ -83,15 +83,15 @@ function duration({ started_at, finished_at }) {
   return minutes ? `${minutes} min ${seconds % 60} s` : `${seconds} s`;
 }
 
-const when = (stamp) =>
+const dateTime = (stamp) =>
   new Date(stamp).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
 // The last metric of the last data set, which is also the one that early stopping follows.
 function mainScore({ kind, state, metrics }) {
-  if (kind === "train" && ["failed", "cancelled"].includes(state)) return ["–", quiet("no model", "div")];
+  if (kind === "train" && ["failed", "cancelled"].includes(state)) return ["–", muted("no model", "div")];
   const name = Object.keys(metrics).at(-1);
   const [metric, value] = Object.entries(metrics[name] ?? {}).at(-1) ?? [];
-  return metric ? [score(value), quiet(`${name} ${metric}`, "div")] : ["–"];
+  return metric ? [score(value), muted(`${name} ${metric}`, "div")] : ["–"];
 }
 
 function row(job) {
@@ -99,11 +99,11 @@ function row(job) {
   return element(
     "tr",
     {},
-    element("td", {}, link, quiet(job.name ? `${job.kind} · ${job.id}` : job.kind, "div")),
+    element("td", {}, link, muted(job.name ? `${job.kind} · ${job.id}` : job.kind, "div")),
     element("td", {}, badge(job)),
     element("td", {}, ...progress(job)),
     element("td", { class: "wide" }, ...mainScore(job)),
-    element("td", { class: "wide" }, when(job.submitted_at)),
+    element("td", { class: "wide" }, dateTime(job.submitted_at)),
     element("td", { class: "wide" }, duration(job)),
   );
 }
@@ -111,9 +111,9 @@ function row(job) {
 function showList(query, signal) {
   $("state").value = query.get("state") ?? "";
   const filter = $("state").value ? `state=${$("state").value}` : "";
-  repeat(async () => {
+  poll(async () => {
     const page = await (await api(`v1/jobs?${query}`, { signal })).json();
-    put($("rows"), page.jobs.map(row));
+    updateChildren($("rows"), page.jobs.map(row));
     $("empty").hidden = page.jobs.length > 0;
     Object.assign($("newest"), { hidden: !query.has("cursor"), href: `#${filter}` });
     Object.assign($("older"), { hidden: !page.next, href: `#cursor=${page.next}&${filter}` });
@@ -125,24 +125,24 @@ function importances({ result, state }) {
   const all = result?.importances ?? [];
   if (!all.length) {
     const waiting = FINISHED.includes(state) ? "There is no model." : "Shown once the model is trained.";
-    return [quiet(result ? "The model has no splits." : waiting)];
+    return [muted(result ? "The model has no splits." : waiting)];
   }
   return all.map(({ feature, share }) =>
     element(
       "div",
       { class: "share", title: feature },
       element("span", {}, feature),
-      quiet(`${(100 * share).toFixed(1)}%`),
+      muted(`${(100 * share).toFixed(1)}%`),
       bar(share / all[0].share),
     ),
   );
 }
 
-function describe(job) {
+function showDetails(job) {
   const finished = FINISHED.includes(job.state);
   const training = job.kind === "train";
   document.title = `${job.name || job.id} · gpuhist`;
-  const parts = {
+  const contents = {
     name: [job.name || job.id],
     badge: [badge(job)],
     unit: [training ? "Rounds" : "Rows"],
@@ -151,14 +151,14 @@ function describe(job) {
     workers: [String(job.workers ?? "–")],
     restarts: [String(job.restarts)],
     time: [duration(job)],
-    submitted: [when(job.submitted_at)],
+    submitted: [dateTime(job.submitted_at)],
     id: [job.id],
     importances: importances(job),
     definition: [JSON.stringify(job.job, null, 2)],
     download: [training ? "Download model" : "Download predictions"],
   };
-  for (const [id, children] of Object.entries(parts)) put($(id), children);
-  complain(job.error, $("error"));
+  for (const [id, children] of Object.entries(contents)) updateChildren($(id), children);
+  showError(job.error, $("error"));
   Object.assign($("cancel"), { hidden: finished, disabled: job.cancel_requested });
   $("delete").hidden = !finished;
   $("download").hidden = !job.result?.file;
@@ -211,7 +211,7 @@ async function showJob(id, signal) {
   const marks = { bestRound: null, modelRounds: null };
   let [job, last, ended] = [null, "0", false];
   const refresh = async () => {
-    describe((job = await (await api(path, { signal })).json()));
+    showDetails((job = await (await api(path, { signal })).json()));
     return FINISHED.includes(job.state);
   };
   const draw = () => {
@@ -220,14 +220,16 @@ async function showJob(id, signal) {
     const figures = [...curves].map(([metric, sets]) =>
       chart(metric, Object.entries(sets), width, marks),
     );
-    put($("curves"), figures.length ? figures : [quiet("No round has been scored.")]);
+    updateChildren($("curves"), figures.length ? figures : [muted("No round has been scored.")]);
   };
-  const act = (work) => () => work().catch((error) => complain(error.message));
-  $("download").onclick = act(() => download(`${path}/${job.kind === "train" ? "model" : "predictions"}`));
-  $("cancel").onclick = act(async () => {
+  const reportingErrors = (work) => () => work().catch((error) => showError(error.message));
+  $("download").onclick = reportingErrors(() =>
+    download(`${path}/${job.kind === "train" ? "model" : "predictions"}`),
+  );
+  $("cancel").onclick = reportingErrors(async () => {
     if (confirm("Cancel this job?")) await api(`${path}/cancel`, { method: "POST" }).then(refresh);
   });
-  $("delete").onclick = act(async () => {
+  $("delete").onclick = reportingErrors(async () => {
     if (!confirm("Delete this job and its result?")) return;
     await api(path, { method: "DELETE" });
     location.hash = "";
@@ -236,9 +238,9 @@ async function showJob(id, signal) {
   $("log").replaceChildren();
   $("curves").replaceChildren();
 
-  await repeat(() => refresh().then(() => true), signal);
-  repeat(refresh, signal);
-  repeat(async () => {
+  await poll(() => refresh().then(() => true), signal);
+  poll(refresh, signal);
+  poll(async () => {
     const response = await api(`${path}/events`, { signal, headers: { "Last-Event-ID": last } });
     for await (const events of batchesOfEvents(response)) {
       for (const event of events) {
@@ -265,14 +267,14 @@ function route() {
   const query = new URLSearchParams(location.hash.slice(1));
   const signedIn = Boolean(sessionStorage.token);
   document.title = "gpuhist";
-  complain(null);
+  showError(null);
   $("list").hidden = $("job").hidden = true;
   $("sign-in").hidden = signedIn;
   $("sign-out").hidden = $("cluster").hidden = !signedIn;
   if (!signedIn) return $("token").focus();
-  repeat(async () => {
+  poll(async () => {
     const { cluster } = await (await fetch("healthz", { signal })).json();
-    put($("cluster"), [cluster === "ready" ? "Cluster ready" : "Waiting for workers"]);
+    updateChildren($("cluster"), [cluster === "ready" ? "Cluster ready" : "Waiting for workers"]);
   }, signal);
   if (query.has("job")) showJob(query.get("job"), signal);
   else showList(query, signal);
