@@ -63,16 +63,20 @@ class Server:
         self.options, self.token, self.verify = options, token, verify
         self.port = 0
 
-    def command(self):
-        places = ["--state", self.state, "--data-root", self.root, "--port", self.port]
-        return [*COMMAND, "serve", *map(str, (*places, *self.options))]
+    def arguments(self):
+        locations = ["--state", self.state, "--data-root", self.root, "--port", self.port]
+        return ["serve", *map(str, (*locations, *self.options))]
 
     def start(self):
         """On the same port as the last time."""
         environment = os.environ | {"GPUHIST_TOKEN": self.token or ""}
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                self.command(), stdout=subprocess.PIPE, stderr=log, env=environment, cwd=PROJECT
+                [*COMMAND, *self.arguments()],
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=environment,
+                cwd=PROJECT,
             )
         with self.process.stdout as output:
             line = output.readline().decode()
@@ -115,7 +119,7 @@ class Server:
 
     def __exit__(self, *error):
         if self.process.poll() is None:
-            self.end()
+            self.end(kill=True)  # quicker, and the recovery tests cover SIGTERM
         print(self.log.read_text())
 
     def submit(self, job=JOB, **changes):

@@ -3,7 +3,6 @@
 import http.client
 import json
 import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -252,8 +251,7 @@ def test_metrics_count_jobs_and_workers(server):
     assert found["gpuhist_http_request_seconds_count", "submit_job", "201"] >= 2
 
 
-def test_a_second_service_cannot_have_the_state_folder(server):
-    second = subprocess.run(server.command(), capture_output=True, text=True, timeout=120)
-    assert second.returncode == 1
-    assert f"another service (process {server.process.pid} " in second.stderr
+def test_a_second_service_cannot_have_the_state_folder(server, command):
+    error = command(*server.arguments(), status=1)
+    assert f"another service (process {server.process.pid} " in error
     assert server.http.get("/healthz").json()["status"] == "ok"

@@ -46,8 +46,8 @@ def test_no_request_gives_a_server_error(server, known, mode):
 
     @settings(max_examples=25)
     @given(data=st.data())
-    def send(operation, data):
-        case = data.draw(operation.as_strategy(generation_mode=mode))
+    def send(operation, cases, data):
+        case = data.draw(cases)
         case.call_and_validate(checks=CHECKS, **options)
         tried.add(operation.label)
         if case.path_parameters and case.method != "DELETE":
@@ -58,7 +58,7 @@ def test_no_request_gives_a_server_error(server, known, mode):
         operation = found.ok()
         # The health check takes nothing, not even a token, so no request for it is invalid.
         if mode.is_positive or operation.query or operation.headers:
-            send(operation)
+            send(operation, operation.as_strategy(generation_mode=mode))
     assert len(tried) == (10 if mode.is_positive else 9)
 
 

@@ -12,14 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
 import httpx
-import psutil
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 
 import gpuhist_dist as gh
+from gpuhist_dist.dask.cluster.local import LOOPBACK
 from gpuhist_dist.service.client import ServiceClient
 from tests.service.servers import (
-    COMMAND,
     ENDLESS,
     JOB,
     PROJECT,
@@ -32,6 +31,12 @@ from tests.service.servers import (
 from tests.waiting import eventually
 
 PARAMS = ENDLESS["params"] | {"eta": 0.01, "nthread": 1}
+EXTERNAL_CLUSTER = LOOPBACK | {
+    "n_workers": 1,
+    "threads_per_worker": 1,
+    "processes": False,
+    "protocol": "tcp://",
+}
 
 
 def uninterrupted(rounds):
@@ -75,44 +80,60 @@ def scheduler_of(server):
     return found
 
 
-def job_processes(server):
-    (fork_server,) = [
-        child
-        for child in psutil.Process(server.process.pid).children()
-        if "forkserver" in " ".join(child.cmdline())
-    ]
-    return [process for process in fork_server.children() if not is_gone(process)]
+def job_processes(scheduler):
+    """They come from the same fork server as the scheduler's process."""
+    siblings = scheduler.parent().children()
+    return [process for process in siblings if process != scheduler and not is_gone(process)]
+
+
+def last_checkpoint(server, job):
+    latest = max((server.state / "jobs" / job / "checkpoints").glob("*.zip"))
+    return int(latest.stem.removeprefix("checkpoint-"))
+
+
+def finish_soon(server, job):
+    """Give an endless job, which must not be running, an end just after its checkpoint.
+
+    A number of rounds that was chosen in advance would have to outlast the kills on any machine.
+    """
+    rounds = last_checkpoint(server, job) + 20
+    server.edit_store(
+        "UPDATE jobs SET job = json_set(job, '$.rounds', ?) WHERE id = ?", rounds, job
+    )
+    return rounds
 
 
 def test_a_job_outlives_everything_that_runs_it(tmp_path):
-    rounds = 4000
     with Server(tmp_path, data_root(tmp_path)) as server, ThreadPoolExecutor(1) as pool:
-        long = server.submit(rounds=rounds, params=PARAMS)
+        long = server.submit(ENDLESS, params=PARAMS)
         keyed = {"json": JOB | {"params": PARAMS}, "headers": {"Idempotency-Key": "k"}}
         waiting = server.http.post("/v1/jobs", **keyed).json()["id"]
-        with closing(ServiceClient(server.url, TOKEN)) as client:
+        with closing(ServiceClient(server.url, TOKEN)) as client, ExitStack() as stack:
             followed = pool.submit(list, client.events(long, follow=True))
+            # After a failed assertion, the pool would otherwise follow the endless job for ever.
+            stack.callback(lambda: followed.done() or server.cancel(long))
             server.wait_past(long, 0)
-            scheduler_of(server).kill()
+            (worker,) = scheduler_of(server).children()
+            worker.kill()
             wait_until_resumed(server, long, 1)
+
+            scheduler_of(server).kill()
+            wait_until_resumed(server, long, 2)
             assert "the scheduler was lost" in server.notes(long)
 
-            server.end(kill=True)
-            server.start()
-            assert server.http.post("/v1/jobs", **keyed).json()["id"] == waiting
-            wait_until_resumed(server, long, 2)
-            assert "the service was interrupted" in server.notes(long)
-
-            (process,) = job_processes(server)
+            (process,) = job_processes(scheduler_of(server))
             process.kill()
             wait_until_resumed(server, long, 3)
             assert "process was killed" in server.notes(long)
 
-            (worker,) = scheduler_of(server).children()
-            worker.kill()
-            wait_until_resumed(server, long, 4)
-
+            server.end(kill=True)
+            rounds = finish_soon(server, long)
+            server.start()
+            assert server.http.post("/v1/jobs", **keyed).json()["id"] == waiting
             model, curve = uninterrupted(rounds)
+            wait_until_resumed(server, long, 4)
+            assert "the service was interrupted" in server.notes(long)
+
             assert server.model(long) == model
             assert curve_of(followed.result(180)) == curve
         assert resumed_rounds(server, long) == sorted(resumed_rounds(server, long))
@@ -124,19 +145,18 @@ def test_a_job_outlives_everything_that_runs_it(tmp_path):
         endless = server.submit(ENDLESS)
         done = server.wait_past(endless, 0)["progress"]["done"]
         assert server.end() == 0
-        latest = max((server.state / "jobs" / endless / "checkpoints").glob("*.zip"))
-        assert int(latest.stem.removeprefix("checkpoint-")) >= done
+        assert last_checkpoint(server, endless) >= done
 
 
 def test_a_job_that_always_dies_fails_in_the_end(server):
     beside = server.submit(ENDLESS, workers=1)
     server.wait_past(beside, 0)
-    spared = job_processes(server)
+    spared = job_processes(scheduler := scheduler_of(server))
     os.mkfifo(server.root / "stuck.json")  # opening it waits for ever
     doomed = server.submit({"model": "stuck.json", "data": "rows.parquet", "workers": 1})
 
     def killed_enough():
-        for process in job_processes(server):
+        for process in job_processes(scheduler):
             if process not in spared:
                 spared.append(process)
                 process.kill()
@@ -160,28 +180,22 @@ def test_a_job_resumes_after_losing_its_connection_to_a_scheduler_that_lives(ser
 
 
 @contextmanager
-def dask_process(*arguments):
-    command = [sys.executable, "-m", "dask", *map(str, arguments), "--host", "127.0.0.1"]
-    command += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    with subprocess.Popen(command, cwd=PROJECT) as process:
+def killable_cluster(port):
+    """A scheduler and a worker, in a process that is killed at the end of the block."""
+    code = (
+        "import distributed, sys; cluster = distributed.LocalCluster("
+        f"scheduler_port={port}, **{EXTERNAL_CLUSTER!r}); sys.stdin.read()"
+    )
+    command = [sys.executable, "-c", code]
+    with subprocess.Popen(command, cwd=PROJECT, stdin=subprocess.PIPE) as process:
         try:
-            yield process
+            yield
         finally:
             process.kill()
 
 
-@contextmanager
-def own_cluster(port):
-    address = f"tcp://127.0.0.1:{port}"
-    with (
-        dask_process("scheduler", "--port", port) as scheduler,
-        dask_process("worker", address, "--no-nanny", "--nthreads", 1),
-    ):
-        yield scheduler
-
-
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl, to make a certificate")
-def test_a_service_with_tls_and_its_own_token_waits_for_somebody_elses_scheduler(tmp_path):
+def test_a_service_with_tls_and_its_own_token_waits_for_an_external_scheduler(tmp_path, command):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     making = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext"
     making += " subjectAltName=IP:127.0.0.1 -addext keyUsage=digitalSignature,keyCertSign"
@@ -202,18 +216,17 @@ def test_a_service_with_tls_and_its_own_token_waits_for_somebody_elses_scheduler
         with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
             httpx.get(f"{server.url}/healthz")
         assert server.http.get("/healthz").json() == {"status": "ok", "cluster": "waiting"}
-        job, unwanted = server.submit(rounds=1500, params=PARAMS), server.submit()
+        job, unwanted = server.submit(ENDLESS, params=PARAMS), server.submit()
         full = server.http.post("/v1/jobs", json=JOB)
         assert (full.status_code, full.headers["Retry-After"]) == (429, "10")
         access = ("--url", server.url, "--token-file", server.state / "token", "--ca-cert", cert)
-        said = subprocess.check_output([*COMMAND, "jobs", "cancel", unwanted, *access], text=True)
-        assert said == f"{unwanted} cancelled\n"
+        assert command("jobs", "cancel", unwanted, *access) == f"{unwanted} cancelled\n"
 
-        with own_cluster(port) as scheduler:
+        with killable_cluster(port):
             server.wait_past(job, 0)
-            scheduler.kill()
-            server.wait_until(job, lambda found: found["state"] == "queued")
-        with own_cluster(port):
-            assert server.model(job) == uninterrupted(1500)[0]
+        server.wait_until(job, lambda found: found["state"] == "queued")
+        rounds = finish_soon(server, job)
+        with LocalCluster(scheduler_port=port, **EXTERNAL_CLUSTER):
+            assert server.model(job) == uninterrupted(rounds)[0]
         assert resumed_rounds(server, job)[0] > 0
         assert server.job(unwanted)["started_at"] is None
