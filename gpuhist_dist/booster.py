@@ -85,7 +85,8 @@ class Booster:
     ) -> NDArray[np.float32]:
         """Predictions, margins, leaves or SHAP values for a matrix, as a NumPy array.
 
-        Columns are matched by name, or by position with `validate_features=False`.
+        Columns are matched by name, or by position with `validate_features=False`. All rounds are
+        used, also after early stopping: for the best, `iteration_range=(0, best_iteration + 1)`.
         """
         if not isinstance(data, DMatrix):
             raise TypeError(
@@ -147,8 +148,11 @@ class Booster:
         stored = ensemble.stored_params()
         if (alphas := stored.get("quantile_alpha")) and list(alphas) != sorted(alphas):
             del stored["quantile_alpha"]  # older XGBoost allowed that; such a model still predicts
+        # The objective's parameters of a model held before go with that model.
+        earlier = self._ensemble.objective_params
+        kept = {k: value for k, value in self._params.given().items() if value != earlier.get(k)}
         try:
-            self._params = self._params.updated(stored)
+            self._params = parse_params(kept | stored)
         except ParameterError as error:
             raise ModelError(f"the model has a parameter that is not supported: {error}") from None
         self._ensemble, self._history = ensemble, {}
@@ -289,7 +293,7 @@ class Booster:
     def get_dump(
         self, fmap: PathLike = "", with_stats: bool = False, dump_format: str = "text"
     ) -> list[str]:
-        """Each tree as "text", "json" or "dot". A dump cannot be loaded again."""
+        """Each tree as "text", "json" or "dot", with the codes of `get_categories`."""
         labels = FeatureLabels(self._trained.schema, fmap)
         return dump.dump_trees(self._ensemble, labels, with_stats, dump_format)
 
@@ -315,7 +319,7 @@ class Booster:
         self, feature: str, fmap: PathLike = "", bins: int | None = None, as_pandas: bool = True
     ) -> "pd.DataFrame | NDArray[np.float64]":
         """The upper edge and the count of each bin that holds thresholds of a feature."""
-        table = dump.threshold_histogram(self.trees_to_dataframe(fmap), feature, bins)
+        table = dump.threshold_histogram(self.trees_to_dataframe(fmap), str(feature), bins)
         return table if as_pandas else table.to_numpy()
 
     def describe(self) -> str:
@@ -335,7 +339,7 @@ class Booster:
         )
 
     def __getitem__(self, rounds: Any) -> Self:
-        """A model of one round, or of a slice of them, with the same intercept."""
+        """A model of some rounds, with the same intercept and columns, and no best iteration."""
         return self._wrap(self._trained.sliced(rounds), self._params)
 
     def __iter__(self) -> Iterator[Self]:

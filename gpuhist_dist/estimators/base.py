@@ -10,11 +10,14 @@ from numpy.typing import NDArray
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import History
 from gpuhist_dist.errors import DataError, GPUHistError, ParameterError
+from gpuhist_dist.estimators import saving
 from gpuhist_dist.estimators.classes import on_host
 from gpuhist_dist.estimators.functions import PlainMetrics, PlainObjective
 from gpuhist_dist.estimators.settings import EstimatorParams
 from gpuhist_dist.executor import Executor, is_dask
 from gpuhist_dist.matrix import DMatrix
+from gpuhist_dist.model import attributes
+from gpuhist_dist.model.importance import importances
 from gpuhist_dist.params import listed_metrics, main_names, parse_params
 from gpuhist_dist.training.continuation import starting_model
 from gpuhist_dist.training.executor import LocalExecutor
@@ -45,6 +48,7 @@ class GPUHistModel(EstimatorParams):
     """
 
     _defaults: ClassVar[dict[str, Any]] = EstimatorParams._defaults
+    _saved_type: ClassVar[str | None] = None  # what the estimator is called in a model's file
     _Booster: Booster
 
     def fit(
@@ -113,6 +117,8 @@ class GPUHistModel(EstimatorParams):
             callbacks=self.callbacks,
             **functions,
         )
+        # A starting model's file may tell of the estimator that saved it.
+        booster.set_attr(**dict.fromkeys([attributes.ESTIMATOR, attributes.DATA_SETTINGS]))
         self._keep(booster, classes)
         return self
 
@@ -188,11 +194,11 @@ class GPUHistModel(EstimatorParams):
         return booster
 
     def _rounds(self, asked: Rounds) -> tuple[int, int]:
-        best = self.get_booster().attr("best_iteration")
+        """An end of 0 means the best round, or the last if there was no early stopping."""
         if asked is not None and np.shape(asked) != (2,):
             raise ParameterError(f"iteration_range={asked!r} should be a pair, such as (0, 10)")
         first, last = (0, 0) if asked is None else asked
-        return first, last or (0 if best is None else int(best) + 1)
+        return first, last or self.get_booster()._ensemble.n_best_rounds
 
     def get_booster(self) -> Booster:
         if not self.__sklearn_is_fitted__():
@@ -202,13 +208,28 @@ class GPUHistModel(EstimatorParams):
         return self._Booster
 
     def save_model(self, fname: str | os.PathLike[str]) -> None:
-        """Write the model, class labels included, in XGBoost's format. Parameters are not kept."""
-        self.get_booster().save_model(fname)
+        """Write the model in XGBoost's format, with its classes and the settings for data.
+
+        Those are `missing`, `feature_types` and `enable_categorical`. Of the training parameters
+        only the objective's are kept; a pickle keeps all.
+        """
+        saving.with_settings(self.get_booster(), self, self._saved_type).save_model(fname)
 
     def load_model(self, fname: Any) -> None:
+        """Take a file's model and objective, and its settings where ours are at their defaults."""
         booster = Booster(model_file=fname)
+        saving.check_type(booster, self._saved_type, self.objective)
+        settings = saving.stored_settings(booster)
+        booster.set_attr(**{attributes.DATA_SETTINGS: None})  # from now on they are parameters
         self._keep(booster)
-        self.objective = booster._ensemble.objective
+        # What an earlier file supplied must not pass for the user's own choice.
+        for name, value in getattr(self, "_loaded_settings", {}).items():
+            if np.array_equal(getattr(self, name), value):
+                setattr(self, name, self._defaults[name])
+        self._loaded_settings = {k: v for k, v in settings.items() if saving.is_default(self, k)}
+        self.set_params(**self._loaded_settings)
+        if not callable(self.objective):  # no file can hold a function
+            self.objective = booster._ensemble.objective
 
     def evals_result(self) -> History:
         if not self.get_booster()._history:
@@ -242,11 +263,10 @@ class GPUHistModel(EstimatorParams):
 
     @property
     def feature_importances_(self) -> NDArray[np.float32]:
-        """Each column's share of the total, measured by `importance_type`."""
-        booster = self.get_booster()
-        scores = booster.get_score(importance_type=self.importance_type or "gain")
-        names = booster.feature_names or [f"f{index}" for index in range(self.n_features_in_)]
-        shares = np.array([scores.get(name, 0) for name in names], np.float64)
+        """Each column's share of `importance_type`. As in XGBoost, all rounds count."""
+        scores = importances(self.get_booster()._ensemble, self.importance_type or "gain")
+        shares = np.zeros(self.n_features_in_)
+        shares[list(scores)] = list(scores.values())
         return (shares / (shares.sum() or 1)).astype(np.float32)
 
     @property

@@ -62,7 +62,7 @@ def are_codes(classes: NDArray[Any]) -> bool:
 
 
 def encode(labels: Any, classes: NDArray[Any]) -> Any:
-    """Each label's place among the classes."""
+    """Each label's position among the classes."""
     values = _array(labels)
     if on_device(values) and are_codes(classes):
         return values  # training checks them where they are
@@ -77,15 +77,14 @@ def encode(labels: Any, classes: NDArray[Any]) -> Any:
 
 
 def is_classifier(booster: Booster) -> bool:
-    """A classifier may be given any objective, and then a note in the model tells what it is."""
-    by_objective = booster._ensemble.objective.startswith(("binary:", "multi:", "reg:logistic"))
-    xgboosts_note = booster.attr("scikit_learn") or ""
-    has_classes = booster.attr(attributes.CLASSES) is not None
-    return by_objective or has_classes or '"classifier"' in xgboosts_note
+    """By its objective or, since a classifier may be given any objective, by its attributes."""
+    model = booster._ensemble
+    by_objective = model.objective.startswith(("binary:", "multi:", "reg:logistic"))
+    return by_objective or attributes.estimator_type(model) == "classifier"
 
 
 def store(booster: Booster, classes: NDArray[Any]) -> None:
-    """Plain codes need no note, so that such a model is the very one that `train` makes."""
+    """Classes 0, 1, 2... are not stored, so that the model equals the one that `train` makes."""
     if not (are_codes(classes) and is_classifier(booster)):
         booster.set_attr(**{attributes.CLASSES: attributes.encode(classes.tolist())})
 

@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.errors import DataError, ModelError, ParameterError
+from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.estimators import classes as labels
 from gpuhist_dist.estimators.base import GPUHistModel, Rounds, Rows
 from gpuhist_dist.executor import Executor, is_dask
@@ -23,6 +23,7 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
     """
 
     _defaults: ClassVar = GPUHistModel._defaults | {"objective": "binary:logistic"}
+    _saved_type = "classifier"
 
     def _read_labels(
         self, executor: Executor, tables: list[Rows], params: dict[str, Any], start: Booster | None
@@ -58,8 +59,6 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
     def _keep(self, booster: Booster, classes: Any = None) -> None:
         if classes is not None:
             labels.store(booster, classes)
-        elif not labels.is_classifier(booster):
-            raise ModelError(f"a classifier cannot load a model of {booster._ensemble.objective}")
         self.classes_ = labels.stored(booster) if classes is None else classes
         self.n_classes_ = len(self.classes_)
         super()._keep(booster)

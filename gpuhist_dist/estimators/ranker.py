@@ -15,6 +15,7 @@ class GPUHistRanker(GPUHistModel):
     """Boosted trees that order the rows of each query. See GPUHistModel for the keywords."""
 
     _defaults: ClassVar = GPUHistModel._defaults | {"objective": "rank:ndcg"}
+    _saved_type = "ranker"
 
     def fit(  # type: ignore[override]  # XGBoost puts the queries before the weights
         self,
@@ -59,7 +60,7 @@ class GPUHistRanker(GPUHistModel):
         return super().apply(_split(X)[0], iteration_range)
 
     def score(self, X: Any, y: Any) -> float:
-        """The last metric of training, over the queries in the column "qid" of X."""
+        """The last of `eval_metric`, or the objective's own metric, over X's column "qid"."""
         qid = _split(X)[1]
         if qid is None:
             raise DataError("score needs X to be a frame with the queries in a column 'qid'")

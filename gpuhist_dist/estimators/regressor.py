@@ -12,6 +12,7 @@ class GPUHistRegressor(RegressorMixin, GPUHistModel):
     """Boosted trees for one or several numeric targets. See GPUHistModel for the keywords."""
 
     _defaults: ClassVar = GPUHistModel._defaults | {"objective": "reg:squarederror"}
+    _saved_type = "regressor"
 
     def _predict(self, X: Any, margin: bool, validate: bool, base: Any, rounds: Rounds) -> Any:
         predictions = super()._predict(X, margin, validate, base, rounds)

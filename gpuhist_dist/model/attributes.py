@@ -3,7 +3,7 @@
 import json
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from gpuhist_dist.errors import ModelError
 from gpuhist_dist.model.ensemble import Ensemble
@@ -12,10 +12,18 @@ FORMAT = "gpuhist_format"
 TIMES = "gpuhist_times"
 CLASSES = "gpuhist_classes"
 FILE_COLUMNS = "gpuhist_file_columns"
-# These two are the file's own fields, and no attributes of a Booster.
+DATA_SETTINGS = "gpuhist_data"
+ESTIMATOR = "scikit_learn"  # XGBoost's own, which its estimators write and check
+# Written from other fields of the model, so a Booster neither lists them nor lets users set them.
 RESERVED = (FORMAT, TIMES)
 
 Value = TypeVar("Value")
+
+
+class _DataSettings(BaseModel):
+    missing: float | None = None
+    feature_types: str | list[str] | None = None
+    enable_categorical: bool | None = None
 
 
 def encode(value: Any) -> str:
@@ -40,3 +48,18 @@ def classes(ensemble: Ensemble) -> list[Any] | None:
     if len(labels) != count or mixed or any(isinstance(label, list) for label in labels):
         raise ModelError(f"the model's attribute {CLASSES} must be a list of {count} classes")
     return labels
+
+
+def data_settings(ensemble: Ensemble) -> dict[str, Any]:
+    """How the estimator that saved the model reads its data, where that is not the default."""
+    text = ensemble.attributes.get(DATA_SETTINGS, "{}")
+    return decode(DATA_SETTINGS, text, _DataSettings).model_dump(exclude_none=True)
+
+
+def estimator_type(ensemble: Ensemble) -> str | None:
+    """What saved the model, if the file tells: "classifier", "regressor" or "ranker"."""
+    text = ensemble.attributes.get(ESTIMATOR, "")
+    for name in ("classifier", "regressor", "ranker"):
+        if f'"{name}"' in text:  # XGBoost's releases differ in the keys around it
+            return name
+    return "classifier" if CLASSES in ensemble.attributes else None

@@ -20,7 +20,12 @@ Curves = dict[tuple[str, str], list[float]]
 COLUMNS_SHOWN, ROUNDS_SHOWN, ITEMS_SHOWN = 30, 8, 4
 MAX_CELL_LENGTH, BAR_WIDTH = 70, 20
 PADDING = "padding:0.2em 0.6em"  # not every notebook has styles for tables
-OWN_ATTRIBUTES = {attributes.CLASSES: "Classes", attributes.FILE_COLUMNS: "Training file"}
+ATTRIBUTE_TITLES = {
+    attributes.CLASSES: "Classes",
+    attributes.DATA_SETTINGS: "Data settings",
+    attributes.ESTIMATOR: "Saved by",
+    attributes.FILE_COLUMNS: "Training file",
+}
 
 
 class Table(NamedTuple):
@@ -81,8 +86,14 @@ def _overview(ensemble: Ensemble) -> Table:
     if ensemble.trees:
         for label, values in ("Leaves", (nodes.sizes + 1) // 2), ("Depth", nodes.tree_depths):
             rows.append((label, f"{values.mean():,.1f} on average, {values.max():,} at most"))
-    rows += [(OWN_ATTRIBUTES.get(key, key), text) for key, text in ensemble.attributes.items()]
-    return Table("Model", (), rows)
+    rows += [(ATTRIBUTE_TITLES.get(key, key), text) for key, text in ensemble.attributes.items()]
+    note = ""
+    if ensemble.n_best_rounds < ensemble.n_rounds:
+        note = (
+            f"Estimators and the command predict with the best {ensemble.n_best_rounds:,} rounds. "
+            f"A Booster and these tables use all {ensemble.n_rounds:,}."
+        )
+    return Table("Model", (), rows, note=note)
 
 
 def _columns(ensemble: Ensemble) -> Table:

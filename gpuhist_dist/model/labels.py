@@ -1,5 +1,6 @@
 """What dumps, tables and pictures call a model's features."""
 
+import collections
 from pathlib import Path
 
 from gpuhist_dist.errors import DataError
@@ -30,6 +31,10 @@ class FeatureLabels:
                 raise DataError(f"line {number} of {path} should be an index, a name and a type")
             self._names[int(words[0])] = " ".join(words[1:-1])
             self._types[int(words[0])] = words[-1]
+        # Scores are listed by name, so one of two equal names would be lost.
+        for name, count in collections.Counter(self._names.values()).most_common(1):
+            if count > 1:
+                raise DataError(f"with {path}, {count} features would be named {name!r}")
 
 
 def visible(text: str) -> str:

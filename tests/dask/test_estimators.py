@@ -15,6 +15,7 @@ import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
 from tests.dask.clusters import chunked, cpu_cluster
 from tests.training.tasks import SAMPLED, classes, raw, regression, run_script
+from tests.waiting import eventually
 
 X, Y = regression()
 GRADES = classes(3)[1]
@@ -124,3 +125,44 @@ def test_a_script_for_xgboost_dask_gives_xgboosts_results(client):
         losses = theirs.evals_result()["validation_0"]["logloss"]
         np.testing.assert_allclose(results[name], losses, atol=1e-4)
     np.testing.assert_array_equal(results["classes"], theirs.predict(rows))
+
+
+def test_an_estimators_best_rounds_are_used_on_the_cluster_too(client):
+    data, label = chunked(X, 100), chunked(Y, 100)
+    fitted = dgh.DaskXGBRegressor(early_stopping_rounds=2)
+    fitted.fit(data, label, eval_set=[(data, -label)], verbose=False)
+    booster = fitted.get_booster()
+    assert (fitted.best_iteration, booster.num_boosted_rounds()) == (0, 3)
+    best, every = booster[:1].inplace_predict(X), booster.inplace_predict(X)
+    np.testing.assert_array_equal(fitted.predict(data).compute(), best)
+    for predict in dgh.predict, dgh.inplace_predict:
+        np.testing.assert_array_equal(predict(client, fitted, data).compute(), best)
+        np.testing.assert_array_equal(predict(client, booster, data).compute(), every)
+
+
+@pytest.mark.parametrize("kind", [dgh.DaskDMatrix, dgh.DaskQuantileDMatrix])
+def test_new_categories_are_learnt_whichever_worker_has_them(kind, client):
+    params = {"eta": 1, "lambda": 0}
+    first = gh.train(params, gh.DMatrix(pd.DataFrame({"store": ["B", "D"]}), [1, 2]), 1)
+    table = pd.DataFrame({"store": list("AABBCC"), "y": [50, 50, 1, 1, 100, 100]})
+    lazy = dd.from_pandas(table, npartitions=3)
+    train = kind(client, lazy[["store"]], lazy["y"])
+    evals = [(kind(client, lazy[["store"]], lazy["y"]), "again")]
+    result = dgh.train(client, params, train, 2, evals, xgb_model=first, verbose_eval=False)
+    local = gh.train(params, gh.DMatrix(table[["store"]], table["y"]), 2, xgb_model=first)
+    assert raw(result["booster"]) == raw(local)
+    assert result["history"]["again"]["rmse"][-1] < 1e-4
+
+
+def test_bare_codes_warn_once_for_all_partitions(client):
+    lazy = dd.from_pandas(pd.DataFrame({"store": list("BABA"), "y": [2, 1, 2, 1]}), npartitions=2)
+    train = dgh.DaskDMatrix(client, lazy[["store"]], lazy["y"])
+    codes = chunked(np.array([[0.0], [1], [0], [1]]), 1)
+    evals = [(dgh.DaskDMatrix(client, codes, codes[:, 0]), "codes")]
+    with pytest.warns(gh.GPUHistWarning, match="'store' has 0='A', 1='B'") as caught:
+        result = dgh.train(client, {}, train, 1, evals, verbose_eval=False)
+    assert sum("0='A'" in str(each.message) for each in caught) == 1
+    with pytest.warns(gh.GPUHistWarning, match="'store' has 0='A', 1='B'") as caught:
+        dgh.inplace_predict(client, result, codes).compute()
+        eventually(lambda: any("0='A'" in str(each.message) for each in caught))
+    assert sum("0='A'" in str(each.message) for each in caught) == 1

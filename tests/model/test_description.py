@@ -3,6 +3,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import gpuhist_dist as gh
 from gpuhist_dist.model import files
@@ -67,3 +68,10 @@ def test_users_text_stays_text():
     assert "\x1b" not in description + booster.get_dump()[0]
     assert json.loads(booster.get_dump(dump_format="json")[0])["split"] == AWKWARD
     assert r'label="<script>alert(\"x\")' in booster.get_dump(dump_format="dot")[0]
+
+
+def test_a_feature_map_cannot_give_two_features_one_name(tmp_path):
+    booster = gh.Booster(model_file=files.to_bytes(random_ensemble()))
+    (tmp_path / "map").write_text("0 age q\n1 age q\n")
+    with pytest.raises(gh.DataError, match="2 features would be named 'age'"):
+        booster.get_score(tmp_path / "map")
