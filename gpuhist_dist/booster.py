@@ -17,8 +17,8 @@ from gpuhist_dist.model.attributes import RESERVED
 from gpuhist_dist.model.config_format import read_config, write_config
 from gpuhist_dist.model.description import describe
 from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.model.feature_map import FeatureMap
 from gpuhist_dist.model.importance import importances
-from gpuhist_dist.model.labels import FeatureLabels
 from gpuhist_dist.model.schema import Categories, Schema
 from gpuhist_dist.objectives import objective_for
 from gpuhist_dist.params import Params, ParamsLike, main_names, parse_params
@@ -138,9 +138,9 @@ class Booster:
             ensemble = files.load(fname)
         else:
             raise TypeError(f"a model is loaded from a path or bytes, not {type(fname).__name__}")
-        self._take(ensemble)
+        self._set_loaded(ensemble)
 
-    def _take(self, ensemble: Ensemble) -> None:
+    def _set_loaded(self, ensemble: Ensemble) -> None:
         """Hold a model that was read from a file."""
         link = objective_for(ensemble.objective, ensemble.objective_params).link
         if complaint := link.complaint(np.array(ensemble.base_score, np.float32)):
@@ -283,9 +283,9 @@ class Booster:
 
     def get_score(self, fmap: PathLike = "", importance_type: str = "weight") -> dict[str, float]:
         """By feature: the number of splits, or their mean or total gain or cover."""
-        labels = FeatureLabels(self._trained.schema, fmap)
+        feature_map = FeatureMap(self._trained.schema, fmap)
         scores = importances(self._ensemble, importance_type)
-        return {labels.name(feature): score for feature, score in scores.items()}
+        return {feature_map.name(feature): score for feature, score in scores.items()}
 
     def get_fscore(self, fmap: PathLike = "") -> dict[str, float]:
         return self.get_score(fmap)
@@ -294,8 +294,8 @@ class Booster:
         self, fmap: PathLike = "", with_stats: bool = False, dump_format: str = "text"
     ) -> list[str]:
         """Each tree as "text", "json" or "dot", with the codes of `get_categories`."""
-        labels = FeatureLabels(self._trained.schema, fmap)
-        return dump.dump_trees(self._ensemble, labels, with_stats, dump_format)
+        feature_map = FeatureMap(self._trained.schema, fmap)
+        return dump.dump_trees(self._ensemble, feature_map, with_stats, dump_format)
 
     def dump_model(
         self,
@@ -313,7 +313,7 @@ class Booster:
 
     def trees_to_dataframe(self, fmap: PathLike = "") -> "pd.DataFrame":
         """A row for each node. A leaf's value stands under Gain."""
-        return dump.node_table(self._ensemble, FeatureLabels(self._trained.schema, fmap))
+        return dump.node_table(self._ensemble, FeatureMap(self._trained.schema, fmap))
 
     def get_split_value_histogram(
         self, feature: str, fmap: PathLike = "", bins: int | None = None, as_pandas: bool = True

@@ -11,7 +11,7 @@ from gpuhist_dist.booster import Booster
 from gpuhist_dist.errors import ModelError, ParameterError
 from gpuhist_dist.model import dump
 from gpuhist_dist.model.description import first_round, learning_curves
-from gpuhist_dist.model.labels import FeatureLabels, visible
+from gpuhist_dist.model.feature_map import FeatureMap, printable
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.model.tree import LEAF, Tree
 from gpuhist_dist.storage import PathLike
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 __all__ = ["plot_importance", "plot_learning_curve", "plot_tree", "to_graphviz"]
 
 BLUE, ORANGE, GREY = "#2a6fb0", "#c8641e", "#666666"
-LITERAL: dict[str, Any] = {"parse_math": False}  # a column may be called "$ in, $ out"
+NO_MATH_TEXT: dict[str, Any] = {"parse_math": False}  # a column may be called "$ in, $ out"
 FONT_POINTS, LINE_CHARACTERS, CATEGORIES_SHOWN = 9, 24, 6
-LARGEST_INCHES = 200
+MAX_INCHES = 200
 LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -54,7 +54,7 @@ def plot_importance(
     names, values = zip(*ranked, strict=True)
     ax = ax or _axes(7, 1.5 + 0.26 * len(names))
     bars = ax.barh(range(len(names)), values, height=height, **kwargs)
-    ax.set_yticks(range(len(names)), [visible(str(name)) for name in names], **LITERAL)
+    ax.set_yticks(range(len(names)), [printable(str(name)) for name in names], **NO_MATH_TEXT)
     if show_values:
         texts = [values_format.format(v=v) if values_format else _short(v) for v in values]
         ax.bar_label(bars, texts, padding=3)
@@ -87,16 +87,16 @@ def plot_learning_curve(
     for (name, scored), scores in curves.items():
         if scored == metric:
             rounds = range(first, first + len(scores))
-            (lines[visible(name)],) = ax.plot(
+            (lines[printable(name)],) = ax.plot(
                 rounds, scores, marker="." if len(scores) < 30 else ""
             )
     if model is not None and (best := model._ensemble.best_round) is not None:
         lines[f"best round: {best}"] = ax.axvline(best, color=GREY, linestyle=":")
     for text in ax.legend(lines.values(), lines.keys()).get_texts():
-        text.set(**LITERAL)
+        text.set(**NO_MATH_TEXT)
     ax.locator_params(axis="x", integer=True)
     ax.set(title="Learning curve", xlabel="Round")
-    ax.set_ylabel(visible(metric), **LITERAL)
+    ax.set_ylabel(printable(metric), **NO_MATH_TEXT)
     ax.grid(alpha=0.3)
     return ax
 
@@ -121,41 +121,41 @@ def plot_tree(
     tree, schema = _tree(booster, tree_idx if num_trees is None else num_trees)
     if rankdir not in (None, "TB", "LR"):
         raise ParameterError(f"rankdir={rankdir!r} should be 'TB' or 'LR'")
-    labels = FeatureLabels(schema, fmap)
+    feature_map = FeatureMap(schema, fmap)
     depths = dict(dump.preorder(tree, len(tree) if max_depth is None else max_depth))
-    tips = [node for node in depths if int(tree.left[node]) not in depths]
-    across: dict[int, float] = {node: place for place, node in enumerate(tips)}
+    ends = [node for node in depths if int(tree.left[node]) not in depths]
+    across: dict[int, float] = {node: position for position, node in enumerate(ends)}
     for node in reversed(depths):
         if (left := int(tree.left[node])) in depths:
             across[node] = (across[left] + across[left + 1]) / 2
-    texts = {node: _node_text(tree, node, schema, labels, with_stats) for node in depths}
-    for node in tips:
+    texts = {node: _node_text(tree, node, schema, feature_map, with_stats) for node in depths}
+    for node in ends:
         texts[node] += "\n(splits go on)" * bool(tree.left[node] != LEAF)
 
-    downward = rankdir == "TB" or (rankdir is None and len(tips) <= 8)
-    places = {n: (across[n], depths[n]) if downward else (depths[n], across[n]) for n in depths}
-    columns, rows = (int(extent) + 1 for extent in np.max(list(places.values()), axis=0))
+    downward = rankdir == "TB" or (rankdir is None and len(ends) <= 8)
+    positions = {n: (across[n], depths[n]) if downward else (depths[n], across[n]) for n in depths}
+    columns, rows = (int(extent) + 1 for extent in np.max(list(positions.values()), axis=0))
     lines = [text.splitlines() for text in texts.values()]
     width = (max(len(line) for text in lines for line in text) * 0.62 + 2) * FONT_POINTS / 72
     height = (max(map(len, lines)) * 1.2 + 1.2) * FONT_POINTS / 72
     needed = columns * (width + (0 if downward else 0.9)), rows * (height + 0.6 * downward)
     ax = ax or _axes(needed[0] + 0.2, needed[1] + 0.2)
-    room = np.array(ax.get_window_extent().size) / ax.figure.dpi
-    font = FONT_POINTS * min(1.3, *(room / needed))
+    available = np.array(ax.get_window_extent().size) / ax.figure.dpi
+    font = FONT_POINTS * min(1.3, *(available / needed))
 
-    centred: dict[str, Any] = {"ha": "center", "va": "center", **LITERAL}
-    for node, place in places.items():
+    centred: dict[str, Any] = {"ha": "center", "va": "center", **NO_MATH_TEXT}
+    for node, position in positions.items():
         fill = "#eef3e4" if tree.left[node] == LEAF else "#e8eff7"
         box = {"boxstyle": "round,pad=0.35", "facecolor": fill, "edgecolor": GREY, "linewidth": 0.6}
-        ax.text(place[0], place[1], texts[node], fontsize=font, bbox=box, **centred)
-        split = dump.split_at(tree, node, labels)
-        if split is None or split.yes not in places:
+        ax.text(position[0], position[1], texts[node], fontsize=font, bbox=box, **centred)
+        split = dump.split_at(tree, node, feature_map)
+        if split is None or split.yes not in positions:
             continue
         for child, answer, color in (split.yes, "yes", yes_color), (split.no, "no", no_color):
-            ax.plot(*zip(place, places[child], strict=True), color=color, linewidth=0.9)
+            ax.plot(*zip(position, positions[child], strict=True), color=color, linewidth=0.9)
             answer += ", missing" * (child == split.missing)
             blank = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
-            x, y = np.average([place, places[child]], axis=0, weights=[0.45, 0.55])
+            x, y = np.average([position, positions[child]], axis=0, weights=[0.45, 0.55])
             ax.text(x, y, answer, fontsize=0.85 * font, color=color, bbox=blank, **centred)
     ax.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
     ax.set_axis_off()
@@ -179,17 +179,17 @@ def to_graphviz(
     tree, schema = _tree(booster, tree_idx if num_trees is None else num_trees)
     source = dump.dot(
         tree,
-        FeatureLabels(schema, fmap),
+        FeatureMap(schema, fmap),
         with_stats,
         graph={"rankdir": rankdir or "TB", **kwargs},
         split_style=condition_node_params,
         leaf_style=leaf_node_params,
         colors=(yes_color or dump.YES_COLOR, no_color or dump.NO_COLOR),
     )
-    return _library("graphviz").Source(source)
+    return _import_optional("graphviz").Source(source)
 
 
-def _library(name: str) -> Any:
+def _import_optional(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
@@ -197,8 +197,8 @@ def _library(name: str) -> Any:
 
 
 def _axes(width: float, height: float) -> "Axes":
-    size = min(width, LARGEST_INCHES), min(height, LARGEST_INCHES)
-    _, ax = _library("matplotlib.pyplot").subplots(figsize=size, layout="constrained")
+    size = min(width, MAX_INCHES), min(height, MAX_INCHES)
+    _, ax = _import_optional("matplotlib.pyplot").subplots(figsize=size, layout="constrained")
     return ax
 
 
@@ -220,8 +220,8 @@ def _short(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
-def _node_text(tree: Tree, node: int, schema: Schema, labels: FeatureLabels, stats: bool) -> str:
-    split = dump.split_at(tree, node, labels)
+def _node_text(tree: Tree, node: int, schema: Schema, feature_map: FeatureMap, stats: bool) -> str:
+    split = dump.split_at(tree, node, feature_map)
     if split is None:
         question = f"{tree.value[node]:+.4g}"
     elif isinstance(split.test, list):
@@ -235,7 +235,7 @@ def _node_text(tree: Tree, node: int, schema: Schema, labels: FeatureLabels, sta
         question = f"{split.name} is missing" if split.missing == split.yes else "never"
     else:
         question = f"{split.name} < {split.test:.6g}"
-    lines = textwrap.wrap(visible(question), LINE_CHARACTERS, max_lines=4, placeholder=" ...")
+    lines = textwrap.wrap(printable(question), LINE_CHARACTERS, max_lines=4, placeholder=" ...")
     if stats:
         lines += [f"gain {_short(tree.gain[node])}"] * (split is not None)
         lines.append(f"cover {_short(tree.cover[node])}")

@@ -105,7 +105,7 @@ class _PartitionList(NamedTuple):
 
 def _build_graph(client: Client, model: Any, data: Any, margin: Any, request: _Request) -> Any:
     if hasattr(model, "get_booster"):  # an estimator stops at its best round
-        rounds = model._rounds(request.options["iteration_range"])
+        rounds = model._iteration_range(request.options["iteration_range"])
         request = replace(request, options=request.options | {"iteration_range": rounds})
     matrix = data if isinstance(data, DaskDMatrix) else None
     if matrix:

@@ -12,7 +12,7 @@ from gpuhist_dist.callback import History
 from gpuhist_dist.errors import DataError, GPUHistError, ParameterError
 from gpuhist_dist.estimators import saving
 from gpuhist_dist.estimators.classes import on_host
-from gpuhist_dist.estimators.functions import PlainMetrics, PlainObjective
+from gpuhist_dist.estimators.functions import SklearnMetrics, SklearnObjective
 from gpuhist_dist.estimators.settings import EstimatorParams
 from gpuhist_dist.executor import Executor, is_dask
 from gpuhist_dist.matrix import DMatrix
@@ -22,8 +22,8 @@ from gpuhist_dist.params import listed_metrics, main_names, parse_params
 from gpuhist_dist.training.continuation import starting_model
 from gpuhist_dist.training.executor import LocalExecutor
 
-Rows = dict[str, Any]  # a table and what goes with it, under the names that DMatrix uses
-Rounds = tuple[int, int] | None
+Dataset = dict[str, Any]  # a table and what goes with it, under the names that DMatrix uses
+IterationRange = tuple[int, int] | None
 FIT_NAMES = {
     "weight": "sample_weight_eval_set",
     "base_margin": "base_margin_eval_set",
@@ -70,13 +70,13 @@ class GPUHistModel(EstimatorParams):
         and printed every `verbose` rounds. `xgb_model` is a model to add to.
         """
         rows = {"data": X, "label": y, "weight": sample_weight, "base_margin": base_margin}
-        sets = evaluation_rows(
+        sets = eval_datasets(
             eval_set, weight=sample_weight_eval_set, base_margin=base_margin_eval_set
         )
         return self._fit(rows, sets, verbose, xgb_model, feature_weights)
 
     def _fit(
-        self, rows: Rows, sets: list[Rows], verbose: Any, xgb_model: Any, feature_weights: Any
+        self, rows: Dataset, sets: list[Dataset], verbose: Any, xgb_model: Any, feature_weights: Any
     ) -> Self:
         if rows["label"] is None:
             name = type(self).__name__
@@ -91,7 +91,7 @@ class GPUHistModel(EstimatorParams):
         # An evaluation set that repeats the training rows shares their matrix.
         repeats = [all(each[name] is rows[name] for name in rows) for each in sets]
         others = [each for each, repeat in zip(sets, repeats, strict=True) if not repeat]
-        classes = self._read_labels(executor, [rows, *others], params, start)
+        classes = self._encode_labels(executor, [rows, *others], params, start)
         common = {
             "missing": self.missing,
             "enable_categorical": self.enable_categorical,
@@ -119,19 +119,19 @@ class GPUHistModel(EstimatorParams):
         )
         # A starting model's file may tell of the estimator that saved it.
         booster.set_attr(**dict.fromkeys([attributes.ESTIMATOR, attributes.DATA_SETTINGS]))
-        self._keep(booster, classes)
+        self._set_booster(booster, classes)
         return self
 
     def _training_arguments(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The parameters, and apart from them the objective and metrics that are functions."""
         params, functions = self.get_xgb_params(), dict[str, Any]()
         if callable(self.objective):
-            functions["obj"] = PlainObjective(self.objective)
+            functions["obj"] = SklearnObjective(self.objective)
         params["objective"] = params.get("objective") or self._defaults["objective"]
         metrics = listed_metrics(self.eval_metric)
         params["eval_metric"] = [each for each in metrics if each and not callable(each)] or None
         if custom := list(filter(callable, metrics)):
-            functions["custom_metric"] = PlainMetrics(custom)
+            functions["custom_metric"] = SklearnMetrics(custom)
         return params, functions
 
     def _executor(self, data: Any) -> Executor:
@@ -146,12 +146,16 @@ class GPUHistModel(EstimatorParams):
         computed = map(self._executor(X).compute, columns)
         return [None if each is None else np.asarray(on_host(each)) for each in computed]
 
-    def _read_labels(
-        self, executor: Executor, tables: list[Rows], params: dict[str, Any], start: Booster | None
+    def _encode_labels(
+        self,
+        executor: Executor,
+        tables: list[Dataset],
+        params: dict[str, Any],
+        start: Booster | None,
     ) -> Any:
         """A classifier replaces each table's labels, completes `params` and returns the classes."""
 
-    def _keep(self, booster: Booster, classes: Any = None) -> None:
+    def _set_booster(self, booster: Booster, classes: Any = None) -> None:
         self._Booster = booster
 
     def predict(
@@ -160,32 +164,36 @@ class GPUHistModel(EstimatorParams):
         output_margin: bool = False,
         validate_features: bool = True,
         base_margin: Any = None,
-        iteration_range: Rounds = None,
+        iteration_range: IterationRange = None,
     ) -> Any:
         """A NumPy array, or a lazy Dask collection for Dask data."""
         return self._predict(X, output_margin, validate_features, base_margin, iteration_range)
 
-    def _predict(self, X: Any, margin: bool, validate: bool, base: Any, rounds: Rounds) -> Any:
+    def _predict(
+        self, X: Any, margin: bool, validate: bool, base: Any, rounds: IterationRange
+    ) -> Any:
         if isinstance(X, DMatrix):
             raise TypeError(
                 "an estimator takes arrays and frames; its get_booster() takes a DMatrix"
             )
         return self._executor(X).predict(
-            self._placed(),
+            self._configured_booster(),
             X,
             predict_type="margin" if margin else "value",
             missing=self.missing,
             validate_features=validate,
             base_margin=base,
-            iteration_range=self._rounds(rounds),
+            iteration_range=self._iteration_range(rounds),
         )
 
-    def apply(self, X: Any, iteration_range: Rounds = None) -> Any:
+    def apply(self, X: Any, iteration_range: IterationRange = None) -> Any:
         """The leaf that each row reaches in each tree."""
-        rounds = self._rounds(iteration_range)
-        return self._executor(X).leaves(self._placed(), X, self.missing, iteration_range=rounds)
+        rounds = self._iteration_range(iteration_range)
+        return self._executor(X).leaves(
+            self._configured_booster(), X, self.missing, iteration_range=rounds
+        )
 
-    def _placed(self) -> Booster:
+    def _configured_booster(self) -> Booster:
         """The model, on the device and threads that the estimator has been given since."""
         booster = self.get_booster()
         wanted = main_names({"device": self.device, "n_jobs": self.n_jobs})
@@ -193,7 +201,7 @@ class GPUHistModel(EstimatorParams):
             booster.set_param(wanted)
         return booster
 
-    def _rounds(self, asked: Rounds) -> tuple[int, int]:
+    def _iteration_range(self, asked: IterationRange) -> tuple[int, int]:
         """An end of 0 means the best round, or the last if there was no early stopping."""
         if asked is not None and np.shape(asked) != (2,):
             raise ParameterError(f"iteration_range={asked!r} should be a pair, such as (0, 10)")
@@ -221,7 +229,7 @@ class GPUHistModel(EstimatorParams):
         saving.check_type(booster, self._saved_type, self.objective)
         settings = saving.stored_settings(booster)
         booster.set_attr(**{attributes.DATA_SETTINGS: None})  # from now on they are parameters
-        self._keep(booster)
+        self._set_booster(booster)
         # What an earlier file supplied must not pass for the user's own choice.
         for name, value in getattr(self, "_loaded_settings", {}).items():
             if np.array_equal(getattr(self, name), value):
@@ -285,7 +293,7 @@ class GPUHistModel(EstimatorParams):
         return tags
 
 
-def evaluation_rows(eval_set: Sequence[tuple[Any, Any]] | None, **extras: Any) -> list[Rows]:
+def eval_datasets(eval_set: Sequence[tuple[Any, Any]] | None, **extras: Any) -> list[Dataset]:
     """`extras` has, for each field of a matrix, None or a value for each evaluation set."""
     pairs = list(eval_set or ())
     if not all(isinstance(p, tuple | list) and len(p) == 2 and p[1] is not None for p in pairs):

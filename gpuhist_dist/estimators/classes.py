@@ -46,9 +46,11 @@ def distinct(labels: Any) -> NDArray[Any]:
             raise DataError("Unknown label type: y mixes text and numbers")
         typed = np.array(found.tolist())
         found = found if typed.dtype.kind == "U" and values.dtype.kind == "O" else typed
-    if found.dtype.kind == "f" and len(odd := found[np.isinf(found) | (found != found.round())]):
+    if found.dtype.kind == "f" and len(
+        fractional := found[np.isinf(found) | (found != found.round())]
+    ):
         raise DataError(
-            f"Unknown label type: continuous. y holds {odd[0]}, but a classifier needs classes"
+            f"Unknown label type: continuous. y holds {fractional[0]}, but a classifier needs classes"
         )
     if found.dtype.kind not in "biufUO":
         raise DataError(f"Unknown label type: classes must be numbers or text, not {found.dtype}")

@@ -12,7 +12,7 @@ from sklearn.metrics import accuracy_score
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.estimators import classes as labels
-from gpuhist_dist.estimators.base import GPUHistModel, Rounds, Rows
+from gpuhist_dist.estimators.base import Dataset, GPUHistModel, IterationRange
 from gpuhist_dist.executor import Executor, is_dask
 
 
@@ -25,8 +25,12 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
     _defaults: ClassVar = GPUHistModel._defaults | {"objective": "binary:logistic"}
     _saved_type = "classifier"
 
-    def _read_labels(
-        self, executor: Executor, tables: list[Rows], params: dict[str, Any], start: Booster | None
+    def _encode_labels(
+        self,
+        executor: Executor,
+        tables: list[Dataset],
+        params: dict[str, Any],
+        start: Booster | None,
     ) -> NDArray[Any]:
         y = tables[0]["label"]
         classes = _find_classes(executor, y) if start is None else labels.stored(start)
@@ -56,12 +60,12 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
                 rows["label"] = executor.map_labels(encode, rows["label"])
         return classes
 
-    def _keep(self, booster: Booster, classes: Any = None) -> None:
+    def _set_booster(self, booster: Booster, classes: Any = None) -> None:
         if classes is not None:
             labels.store(booster, classes)
         self.classes_ = labels.stored(booster) if classes is None else classes
         self.n_classes_ = len(self.classes_)
-        super()._keep(booster)
+        super()._set_booster(booster)
 
     def predict(
         self,
@@ -69,7 +73,7 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
         output_margin: bool = False,
         validate_features: bool = True,
         base_margin: Any = None,
-        iteration_range: Rounds = None,
+        iteration_range: IterationRange = None,
     ) -> Any:
         """The likeliest class of each row."""
         if output_margin:
@@ -83,14 +87,14 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
         X: Any,
         validate_features: bool = True,
         base_margin: Any = None,
-        iteration_range: Rounds = None,
+        iteration_range: IterationRange = None,
     ) -> Any:
         """A column for each of `classes_` or, for several labels, for each label."""
         scores = self._scores(X, validate_features, base_margin, iteration_range)
         convert = functools.partial(_probabilities, self._Booster._ensemble.objective)
         return self._executor(X).map_predictions(convert, scores)
 
-    def _scores(self, X: Any, validate: bool, base_margin: Any, rounds: Rounds) -> Any:
+    def _scores(self, X: Any, validate: bool, base_margin: Any, rounds: IterationRange) -> Any:
         margins = self.get_booster()._ensemble.objective == "multi:softmax"
         return self._predict(X, margins, validate, base_margin, rounds)
 

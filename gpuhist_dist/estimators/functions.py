@@ -11,7 +11,7 @@ from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.matrix import DMatrix
 
 
-class PlainObjective:
+class SklearnObjective:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.__name__ = _name(function)
@@ -27,7 +27,7 @@ class PlainObjective:
         return self.function(matrix.get_label(), margins, sample_weight=weights)
 
 
-class PlainMetrics:
+class SklearnMetrics:
     """With queries, each function scores one query at a time, and a query of one row scores 1."""
 
     def __init__(self, functions: list[Callable[..., Any]]) -> None:

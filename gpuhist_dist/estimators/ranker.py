@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.estimators.base import GPUHistModel, Rounds, Rows, evaluation_rows
+from gpuhist_dist.estimators.base import Dataset, GPUHistModel, IterationRange, eval_datasets
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.training.stepping import score_model
 
@@ -37,7 +37,7 @@ class GPUHistRanker(GPUHistModel):
         """Queries are given by their sizes in `group`, by `qid`, or by a column "qid" of X."""
         rows = {"data": X, "label": y, "weight": sample_weight, "base_margin": base_margin}
         rows |= {"group": group, "qid": qid}
-        sets = evaluation_rows(
+        sets = eval_datasets(
             eval_set,
             weight=sample_weight_eval_set,
             base_margin=base_margin_eval_set,
@@ -53,15 +53,17 @@ class GPUHistRanker(GPUHistModel):
         ]
         return self._fit(training, sets, verbose, xgb_model, feature_weights)
 
-    def _predict(self, X: Any, margin: bool, validate: bool, base: Any, rounds: Rounds) -> Any:
-        return super()._predict(_split(X)[0], margin, validate, base, rounds)
+    def _predict(
+        self, X: Any, margin: bool, validate: bool, base: Any, rounds: IterationRange
+    ) -> Any:
+        return super()._predict(_split_qid(X)[0], margin, validate, base, rounds)
 
-    def apply(self, X: Any, iteration_range: Rounds = None) -> Any:
-        return super().apply(_split(X)[0], iteration_range)
+    def apply(self, X: Any, iteration_range: IterationRange = None) -> Any:
+        return super().apply(_split_qid(X)[0], iteration_range)
 
     def score(self, X: Any, y: Any) -> float:
         """The last of `eval_metric`, or the objective's own metric, over X's column "qid"."""
-        qid = _split(X)[1]
+        qid = _split_qid(X)[1]
         if qid is None:
             raise DataError("score needs X to be a frame with the queries in a column 'qid'")
         y, qid, margins = self._for_scoring(X, y, qid, self.predict(X, output_margin=True))
@@ -72,7 +74,7 @@ class GPUHistRanker(GPUHistModel):
         return score_model(None, params, [(rows, "score")], functions.get("custom_metric"))[-1][2]
 
 
-def _split(X: Any) -> tuple[Any, Any]:
+def _split_qid(X: Any) -> tuple[Any, Any]:
     """X without its column of query ids, and that column if it has one."""
     arrow = hasattr(type(X), "column_names")
     names = list(X.column_names if arrow else getattr(X, "columns", ()))
@@ -82,8 +84,8 @@ def _split(X: Any) -> tuple[Any, Any]:
     return X.select(names) if arrow else X[names], X["qid"]
 
 
-def _with_queries(rows: Rows, arguments: str) -> Rows:
-    data, column = _split(rows["data"])
+def _with_queries(rows: Dataset, arguments: str) -> Dataset:
+    data, column = _split_qid(rows["data"])
     given = [each for each in (column, rows["group"], rows["qid"]) if each is not None]
     if len(given) != 1:
         raise DataError(f"give the queries once: as {arguments}, or as a column 'qid' of X")

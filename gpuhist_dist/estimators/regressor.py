@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from gpuhist_dist.estimators.base import GPUHistModel, Rounds
+from gpuhist_dist.estimators.base import GPUHistModel, IterationRange
 
 
 class GPUHistRegressor(RegressorMixin, GPUHistModel):
@@ -14,7 +14,9 @@ class GPUHistRegressor(RegressorMixin, GPUHistModel):
     _defaults: ClassVar = GPUHistModel._defaults | {"objective": "reg:squarederror"}
     _saved_type = "regressor"
 
-    def _predict(self, X: Any, margin: bool, validate: bool, base: Any, rounds: Rounds) -> Any:
+    def _predict(
+        self, X: Any, margin: bool, validate: bool, base: Any, rounds: IterationRange
+    ) -> Any:
         predictions = super()._predict(X, margin, validate, base, rounds)
         # scikit-learn requires double precision of a regressor with several outputs.
         return predictions.astype(float) if predictions.ndim > 1 else predictions

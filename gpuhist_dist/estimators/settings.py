@@ -12,9 +12,9 @@ try:
 except ImportError as error:
     raise ImportError("the estimators need scikit-learn: pip install scikit-learn") from error
 
-SPELLINGS = {"eta": "learning_rate", "seed": "random_state", "nthread": "n_jobs"}
+SKLEARN_NAMES = {"eta": "learning_rate", "seed": "random_state", "nthread": "n_jobs"}
 # The estimator's own, which `train` does not take as parameters.
-OWN: dict[str, Any] = {
+ESTIMATOR_ONLY: dict[str, Any] = {
     "n_estimators": None,
     "missing": np.nan,
     "importance_type": None,
@@ -32,8 +32,8 @@ class EstimatorParams(BaseEstimator):
     Other keywords, such as the alias `eta`, are kept in `kwargs` and checked by `fit`.
     """
 
-    _defaults: ClassVar[dict[str, Any]] = OWN | {
-        SPELLINGS.get(name, name): None for name in Params.model_fields
+    _defaults: ClassVar[dict[str, Any]] = ESTIMATOR_ONLY | {
+        SKLEARN_NAMES.get(name, name): None for name in Params.model_fields
     }
 
     def __init__(self, **params: Any) -> None:
@@ -80,10 +80,10 @@ class EstimatorParams(BaseEstimator):
 
     def get_xgb_params(self) -> dict[str, Any]:
         """The parameters in the form that `train` takes."""
-        names = [name for name in EstimatorParams._defaults if name not in OWN]
+        names = [name for name in EstimatorParams._defaults if name not in ESTIMATOR_ONLY]
         params = {name: getattr(self, name) for name in names} | getattr(self, "kwargs", {})
         # As in XGBoost, an alias given as a keyword overrides the attribute's default.
-        for alias, name in (SPELLINGS | {"lambda": "reg_lambda"}).items():
+        for alias, name in (SKLEARN_NAMES | {"lambda": "reg_lambda"}).items():
             if alias in params and params[name] == self._defaults[name]:
                 params[name] = None
         generator = params["random_state"]

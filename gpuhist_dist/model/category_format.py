@@ -31,18 +31,18 @@ def write_categories(schema: Schema) -> dict[str, Any]:
 
 
 def read_categories(
-    stored: Section, n_features: int, cut_short: bool
+    stored: Section, n_features: int, truncated: bool
 ) -> tuple[dict[int, Categories], dict[int, str]]:
     """The names, and the types of those that are integers.
 
-    `cut_short` is for writers that count a name's characters and store that many bytes.
+    `truncated` is for writers that count a name's characters and store that many bytes.
     """
     entries = stored.sections("enc")
     if entries and len(entries) != n_features:
-        raise stored.fault("enc", f"has {len(entries)} entries for {n_features} features")
+        raise stored.error("enc", f"has {len(entries)} entries for {n_features} features")
     categories, integer_types = {}, {}
     for feature, entry in enumerate(entries):
-        if cut_short and "offsets" in entry and _is_cut_short(entry):
+        if truncated and "offsets" in entry and _is_truncated(entry):
             warnings.warn(
                 f"XGBoost damaged the non-ASCII category names of column {feature} in saving them, "
                 "so only their codes are used: keep the categories in the order of training",
@@ -58,7 +58,7 @@ def read_categories(
             names = tuple(entry.integers("values").astype(integer_types[feature]).tolist())
         if names is not None:
             if len(set(names)) < len(names):
-                raise entry.fault("values", "names a category twice")
+                raise entry.error("values", "names a category twice")
             categories[feature] = names
     return categories, integer_types
 
@@ -82,7 +82,7 @@ def _write_column(names: Any, integer_type: str | None) -> tuple[dict[str, Any],
     return entry, sorted(range(len(keys)), key=keys.__getitem__)
 
 
-def _is_cut_short(entry: Section) -> bool:
+def _is_truncated(entry: Section) -> bool:
     if not (entry.integers("values") & 0x80).any():
         return False
     try:
@@ -99,9 +99,9 @@ def _read_strings(entry: Section) -> Categories | None:
     entry.check_range("values", values, -128, 255)
     entry.check_range("offsets", offsets, 0, len(values))
     if (np.diff(offsets) < 0).any():
-        raise entry.fault("offsets", "should ascend")
+        raise entry.error("offsets", "should ascend")
     text = values.astype(np.uint8).tobytes()
     try:
         return tuple(text[a:b].decode() for a, b in itertools.pairwise(offsets.tolist()))
     except UnicodeDecodeError:
-        raise entry.fault("values", "is not UTF-8") from None
+        raise entry.error("values", "is not UTF-8") from None

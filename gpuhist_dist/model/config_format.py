@@ -23,7 +23,7 @@ TREE = (
     "reg_alpha", "reg_lambda", "sampling_method", "subsample",
 )  # fmt: skip
 # XGBoost's record of its own workings, which says nothing of what to learn.
-BOOKKEEPING = {
+IGNORED = {
     "fail_on_invalid_gpu_id", "gpu_id", "num_trees", "predictor", "refresh_leaf", "rng_state",
     "seed_per_iteration", "size_leaf_vector", "sparse_threshold", "updater", "updater_seq",
     "cache_opt", "sketch_ratio",
@@ -90,7 +90,7 @@ def read_config(config: str | bytes) -> Params:
     pairs = [
         (name, text)
         for name, text in pairs
-        if text and name not in BOOKKEEPING and (name in given or UNSET.get(name) != text)
+        if text and name not in IGNORED and (name in given or UNSET.get(name) != text)
     ]
     values, defaults = vars(parse_params(pairs)), vars(Params())
     return parse_params({k: v for k, v in values.items() if k in given or v != defaults[k]})

@@ -10,8 +10,8 @@ import numpy as np
 
 from gpuhist_dist.model import attributes
 from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.model.feature_map import FeatureMap, printable
 from gpuhist_dist.model.importance import importances
-from gpuhist_dist.model.labels import FeatureLabels, visible
 from gpuhist_dist.model.nodes import Nodes
 
 History = Mapping[str, Mapping[str, Sequence[Any]]]
@@ -75,7 +75,7 @@ def _overview(ensemble: Ensemble) -> Table:
     rows = [
         ("Objective", ensemble.objective + (f" ({settings})" if settings else "")),
         ("Outputs", f"{ensemble.n_outputs:,}"),
-        ("Intercept", _some([f"{score:.6g}" for score in ensemble.base_score])),
+        ("Intercept", _first_few([f"{score:.6g}" for score in ensemble.base_score])),
         (
             "Columns",
             f"{schema.n_features:,}" + f" ({categorical:,} categorical)" * (categorical > 0),
@@ -97,7 +97,7 @@ def _overview(ensemble: Ensemble) -> Table:
 
 
 def _columns(ensemble: Ensemble) -> Table:
-    schema, labels = ensemble.schema, FeatureLabels(ensemble.schema)
+    schema, feature_map = ensemble.schema, FeatureMap(ensemble.schema)
     gains, splits = importances(ensemble, "total_gain"), importances(ensemble, "weight")
     gains = {feature: max(gain, 0.0) for feature, gain in gains.items()}
     unused = (feature for feature in range(schema.n_features) if feature not in gains)
@@ -110,10 +110,17 @@ def _columns(ensemble: Ensemble) -> Table:
         if schema.is_categorical(feature):
             kind = "category codes"
         if names := schema.categories.get(feature):
-            kind = f"{len(names):,} categories: {_some([reprlib.repr(name) for name in names])}"
+            kind = (
+                f"{len(names):,} categories: {_first_few([reprlib.repr(name) for name in names])}"
+            )
         gain = gains.get(feature, 0)
         rows.append(
-            (labels.name(feature), kind, f"{splits.get(feature, 0):,.0f}", f"{gain / total:.1%}")
+            (
+                feature_map.name(feature),
+                kind,
+                f"{splits.get(feature, 0):,.0f}",
+                f"{gain / total:.1%}",
+            )
         )
         bars.append(gain / best)
     rest = schema.n_features - len(rows)
@@ -151,13 +158,13 @@ def first_round(ensemble: Ensemble, curves: Curves) -> int:
     return max(0, ensemble.n_rounds - max(map(len, curves.values())))
 
 
-def _some(items: list[str]) -> str:
+def _first_few(items: list[str]) -> str:
     return ", ".join(items[:ITEMS_SHOWN]) + ", ..." * (len(items) > ITEMS_SHOWN)
 
 
 def _cells(table: Table) -> Iterator[list[str]]:
     for row in filter(None, [table.header, *table.rows]):
-        cells = (visible(cell[: MAX_CELL_LENGTH + 1]) for cell in row)
+        cells = (printable(cell[: MAX_CELL_LENGTH + 1]) for cell in row)
         yield [c if len(c) <= MAX_CELL_LENGTH else f"{c[: MAX_CELL_LENGTH - 3]}..." for c in cells]
 
 

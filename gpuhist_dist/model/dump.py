@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.model.ensemble import Ensemble
-from gpuhist_dist.model.labels import FeatureLabels, visible
+from gpuhist_dist.model.feature_map import FeatureMap, printable
 from gpuhist_dist.model.tree import LEAF, Tree
 
 if TYPE_CHECKING:
@@ -32,11 +32,11 @@ class Split(NamedTuple):
         return self.name if self.test is None else f"{self.name}<{_number(self.test)}"
 
 
-def split_at(tree: Tree, node: int, labels: FeatureLabels) -> Split | None:
+def split_at(tree: Tree, node: int, feature_map: FeatureMap) -> Split | None:
     left, feature = int(tree.left[node]), int(tree.feature[node])
     if left == LEAF:
         return None
-    name, kind = labels.name(feature), labels.kind(feature)
+    name, kind = feature_map.name(feature), feature_map.kind(feature)
     missing = left + (not tree.missing_left[node])
     if node in tree.categories:
         return Split(name, tree.categories[node].tolist(), left + 1, left, missing)
@@ -59,12 +59,12 @@ def preorder(tree: Tree, max_depth: float = math.inf) -> Iterator[tuple[int, int
 
 
 def dump_trees(
-    ensemble: Ensemble, labels: FeatureLabels, with_stats: bool, dump_format: str
+    ensemble: Ensemble, feature_map: FeatureMap, with_stats: bool, dump_format: str
 ) -> list[str]:
     writers: dict[str, Any] = {"text": _text, "json": _json, "dot": dot}
     if dump_format not in writers:
         raise ParameterError(f"dump_format={dump_format!r} should be 'text', 'json' or 'dot'")
-    return [writers[dump_format](tree, labels, with_stats) for tree in ensemble.trees]
+    return [writers[dump_format](tree, feature_map, with_stats) for tree in ensemble.trees]
 
 
 def joined(dumps: list[str], dump_format: str) -> str:
@@ -82,11 +82,11 @@ def _stats(tree: Tree, node: int, with_stats: bool) -> dict[str, str]:
     return {field: _number(getattr(tree, field)[node]) for field in fields if with_stats}
 
 
-def _text(tree: Tree, labels: FeatureLabels, with_stats: bool) -> str:
+def _text(tree: Tree, feature_map: FeatureMap, with_stats: bool) -> str:
     lines = []
     for node, depth in preorder(tree):
-        if split := split_at(tree, node, labels):
-            line = f"[{visible(split.question)}] yes={split.yes},no={split.no}"
+        if split := split_at(tree, node, feature_map):
+            line = f"[{printable(split.question)}] yes={split.yes},no={split.no}"
             line += "" if split.test is None else f",missing={split.missing}"
         else:
             line = f"leaf={_number(tree.value[node])}"
@@ -95,13 +95,13 @@ def _text(tree: Tree, labels: FeatureLabels, with_stats: bool) -> str:
     return "".join(lines)
 
 
-def _json(tree: Tree, labels: FeatureLabels, with_stats: bool) -> str:
+def _json(tree: Tree, feature_map: FeatureMap, with_stats: bool) -> str:
     text, last_depth = [], -1
     for node, depth in preorder(tree):
         if depth <= last_depth:
             text.append(" ]}" * (last_depth - depth) + ",\n")
         fields: dict[str, Any] = {"nodeid": node}
-        if split := split_at(tree, node, labels):
+        if split := split_at(tree, node, feature_map):
             fields |= {"depth": depth, "split": json.dumps(split.name, ensure_ascii=False)}
             if split.test is not None:
                 listed = isinstance(split.test, list)
@@ -119,7 +119,7 @@ def _json(tree: Tree, labels: FeatureLabels, with_stats: bool) -> str:
 
 def dot(
     tree: Tree,
-    labels: FeatureLabels,
+    feature_map: FeatureMap,
     with_stats: bool,
     *,
     graph: Mapping[str, Any] | None = None,
@@ -129,8 +129,8 @@ def dot(
 ) -> str:
     lines = [f"graph [ {_dot_attributes({'rankdir': 'TB', **(graph or {})})} ]"]
     for node, _ in preorder(tree):
-        split = split_at(tree, node, labels)
-        label = [visible(split.question) if split else f"leaf={_number(tree.value[node])}"]
+        split = split_at(tree, node, feature_map)
+        label = [printable(split.question) if split else f"leaf={_number(tree.value[node])}"]
         label += [f"{key}={value}" for key, value in _stats(tree, node, with_stats).items()]
         style = (split_style if split else leaf_style) or {}
         lines.append(f"{node} [ {_dot_attributes({'label': chr(10).join(label), **style})} ]")
@@ -149,7 +149,7 @@ def _dot_attributes(attributes: Mapping[str, Any]) -> str:
     )
 
 
-def node_table(ensemble: Ensemble, labels: FeatureLabels) -> "pd.DataFrame":
+def node_table(ensemble: Ensemble, feature_map: FeatureMap) -> "pd.DataFrame":
     """A row for each node. As in XGBoost, a leaf's value stands under Gain."""
     import pandas as pd
 
@@ -165,7 +165,7 @@ def node_table(ensemble: Ensemble, labels: FeatureLabels) -> "pd.DataFrame":
         for node in range(len(tree)):
             row = {"Tree": number, "Target": output, "Node": node, "ID": f"{number}-{node}"}
             row |= {"Feature": "Leaf", "Gain": tree.value[node], "Cover": tree.cover[node]}
-            if split := split_at(tree, node, labels):
+            if split := split_at(tree, node, feature_map):
                 row |= {"Feature": split.name, "Gain": tree.gain[node]}
                 row["Category" if isinstance(split.test, list) else "Split"] = split.test
                 for key, child in zip(("Yes", "No", "Missing"), split[2:], strict=True):

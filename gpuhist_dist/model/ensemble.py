@@ -89,7 +89,7 @@ class Ensemble:
     def sliced(self, rounds: Any) -> "Ensemble":
         """`rounds` is an index or a slice."""
         part = replace(self, trees=[], tree_outputs=[], round_starts=[0]).copy()
-        for number in _chosen(rounds, self.n_rounds):
+        for number in _round_numbers(rounds, self.n_rounds):
             span = self.tree_span(number, number + 1)
             part.add_round(self.trees[span], self.tree_outputs[span])
         part.forget_best_round()
@@ -105,7 +105,7 @@ class Ensemble:
         }
 
 
-def _chosen(rounds: Any, count: int) -> Sequence[int]:
+def _round_numbers(rounds: Any, count: int) -> Sequence[int]:
     if rounds is ...:
         return range(count)
     if not isinstance(rounds, slice):

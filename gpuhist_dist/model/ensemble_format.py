@@ -17,7 +17,7 @@ from gpuhist_dist.params import MAX_CLASSES
 
 FORMAT_VERSION = 1
 XGBOOST_VERSION = [3, 1, 0]  # the first with category names and an intercept for each output
-WHOLE_NAMES_VERSION = [3, 4, 0]  # the first to store non-ASCII category names in full
+UNTRUNCATED_NAMES_VERSION = [3, 4, 0]  # the first to store non-ASCII category names in full
 MAX_TARGETS = 2**20
 
 
@@ -116,17 +116,17 @@ def _read_schema(
     names, types = learner.texts("feature_names"), learner.texts("feature_types")
     for key, listed in ("feature_names", names), ("feature_types", types):
         if listed and len(listed) != n_features:
-            raise learner.fault(key, f"has {len(listed)} entries for {n_features} features")
+            raise learner.error(key, f"has {len(listed)} entries for {n_features} features")
     if len(set(names)) < len(names):
-        raise learner.fault("feature_names", "names a feature twice")
-    cut_short = version < WHOLE_NAMES_VERSION and attributes.FORMAT not in texts
-    named = read_categories(model["cats"], n_features, cut_short) if "cats" in model else ({}, {})
+        raise learner.error("feature_names", "names a feature twice")
+    truncated = version < UNTRUNCATED_NAMES_VERSION and attributes.FORMAT not in texts
+    named = read_categories(model["cats"], n_features, truncated) if "cats" in model else ({}, {})
     schema = Schema(
         n_features, names or None, types or None, *named, _read_times(texts, n_features)
     )
     for feature in schema.categories:
         if not schema.is_categorical(feature):
-            raise model.fault("cats", f"has categories for the numeric {schema.column(feature)}")
+            raise model.error("cats", f"has categories for the numeric {schema.column(feature)}")
     return schema
 
 
@@ -142,22 +142,22 @@ def _read_times(texts: dict[str, str], n_features: int) -> dict[int, TimeKind]:
 def _check_outputs(sizes: Section, ensemble: Ensemble) -> None:
     outputs, scores = ensemble.n_outputs, len(ensemble.base_score)
     if ensemble.num_class > 1 and ensemble.num_target > 1:
-        raise sizes.fault("num_class", "and num_target cannot both be above 1")
+        raise sizes.error("num_class", "and num_target cannot both be above 1")
     if ensemble.objective.startswith("multi:") and not ensemble.num_class:
-        raise sizes.fault("num_class", f"is 0, but the objective is {ensemble.objective}")
+        raise sizes.error("num_class", f"is 0, but the objective is {ensemble.objective}")
     if scores not in (1, outputs):
-        raise sizes.fault("base_score", f"has {scores} values for {outputs} outputs")
+        raise sizes.error("base_score", f"has {scores} values for {outputs} outputs")
 
 
 def _read_trees(model: Section, ensemble: Ensemble) -> None:
     stored = model.sections("trees")
     count = model["gbtree_model_param"].count("num_trees", 0, INT32_MAX)
     if count != len(stored):
-        raise model.fault("trees", f"has {len(stored)} entries, but num_trees is {count}")
+        raise model.error("trees", f"has {len(stored)} entries, but num_trees is {count}")
     # XGBoost places a tree by its id, not by its position in the list.
     by_number = {tree.count("id", 0, count - 1): tree for tree in stored}
     if len(by_number) < count:
-        raise model.fault("trees", "uses an id twice")
+        raise model.error("trees", "uses an id twice")
     ensemble.trees = [read_tree(by_number[i], ensemble.schema.n_features) for i in range(count)]
 
     outputs = model.integers("tree_info", count)
@@ -168,5 +168,5 @@ def _read_trees(model: Section, ensemble: Ensemble) -> None:
     else:
         starts = list(range(0, count + 1, ensemble.n_outputs * ensemble.num_parallel_tree))
     if starts[:1] != [0] or starts[-1] != count or starts != sorted(starts):
-        raise model.fault("iteration_indptr", f"does not divide the {count} trees into rounds")
+        raise model.error("iteration_indptr", f"does not divide the {count} trees into rounds")
     ensemble.round_starts = starts

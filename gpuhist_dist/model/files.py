@@ -11,7 +11,7 @@ from gpuhist_dist.storage import PathLike, open_to_read, reason, write_atomicall
 
 MAX_MODEL_BYTES = 2**32
 ENCODERS = {"json": json_text.encode, "ubj": ubjson.encode}
-UBJSON_OPENINGS = tuple(b"{" + marker for marker in (*ubjson.INTEGER_BYTES, b"#"))
+UBJSON_PREFIXES = tuple(b"{" + marker for marker in (*ubjson.INTEGER_BYTES, b"#"))
 OTHER_FORMATS = {
     (b"\x1f\x8b", b"PK\x03\x04"): "it is compressed; unpack it first",
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): (
@@ -61,9 +61,9 @@ def _check_size(size: int) -> None:
 def _decode(raw: bytes) -> object:
     if not raw:
         raise ModelError("it is empty")
-    if raw.startswith(UBJSON_OPENINGS):
+    if raw.startswith(UBJSON_PREFIXES):
         return ubjson.decode(raw)
-    for openings, problem in OTHER_FORMATS.items():
-        if raw.startswith(openings):
+    for prefixes, problem in OTHER_FORMATS.items():
+        if raw.startswith(prefixes):
             raise ModelError(problem)
     return json_text.decode(raw)

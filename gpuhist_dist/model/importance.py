@@ -20,10 +20,10 @@ def importances(ensemble: Ensemble, importance_type: str) -> dict[int, float]:
         )
     nodes = Nodes(ensemble.trees)
     tested = nodes.joined("feature", np.int64)[nodes.is_split]
-    features, places, counts = np.unique(tested, return_inverse=True, return_counts=True)
+    features, positions, counts = np.unique(tested, return_inverse=True, return_counts=True)
     scores: NDArray[Any] = counts.astype(np.float64)
     if importance_type != "weight":
         field = importance_type.removeprefix("total_")
-        totals = np.bincount(places, nodes.joined(field, np.float64)[nodes.is_split])
+        totals = np.bincount(positions, nodes.joined(field, np.float64)[nodes.is_split])
         scores = totals / counts if field == importance_type else totals
     return dict(zip(features.tolist(), scores.tolist(), strict=True))

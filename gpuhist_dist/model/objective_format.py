@@ -9,8 +9,8 @@ from gpuhist_dist.model.section import Section
 Block = tuple[str, dict[str, Any]]  # its key, and its parameters with their defaults
 
 UNSET_PAIRS = 2**32 - 1
-PLAIN: Block = ("", {})
-WEIGHTED: Block = ("reg_loss_param", {"scale_pos_weight": 1.0})
+NO_PARAMS: Block = ("", {})
+REG_LOSS: Block = ("reg_loss_param", {"scale_pos_weight": 1.0})
 SOFTMAX: Block = ("softmax_multiclass_param", {})
 RANKING: Block = (
     "lambdarank_param",
@@ -25,29 +25,29 @@ RANKING: Block = (
     },
 )
 BLOCKS: dict[str, Block] = {
-    "binary:hinge": PLAIN,
-    "binary:logistic": WEIGHTED,
-    "binary:logitraw": WEIGHTED,
+    "binary:hinge": NO_PARAMS,
+    "binary:logistic": REG_LOSS,
+    "binary:logitraw": REG_LOSS,
     "count:poisson": ("poisson_regression_param", {"max_delta_step": 0.7}),
     "multi:softmax": SOFTMAX,
     "multi:softprob": SOFTMAX,
     "rank:map": RANKING,
     "rank:ndcg": RANKING,
     "rank:pairwise": RANKING,
-    "reg:absoluteerror": PLAIN,
+    "reg:absoluteerror": NO_PARAMS,
     "reg:expectileerror": ("expectile_loss_param", {"expectile_alpha": (0.5,)}),
-    "reg:gamma": WEIGHTED,
-    "reg:logistic": WEIGHTED,
+    "reg:gamma": REG_LOSS,
+    "reg:logistic": REG_LOSS,
     "reg:pseudohubererror": ("pseudo_huber_param", {"huber_slope": 1.0}),
     "reg:quantileerror": ("quantile_loss_param", {"quantile_alpha": (0.5,)}),
-    "reg:squarederror": WEIGHTED,
-    "reg:squaredlogerror": WEIGHTED,
+    "reg:squarederror": REG_LOSS,
+    "reg:squaredlogerror": REG_LOSS,
     "reg:tweedie": ("tweedie_regression_param", {"tweedie_variance_power": 1.5}),
     "survival:aft": (
         "aft_loss_param",
         {"aft_loss_distribution": "normal", "aft_loss_distribution_scale": 1.0},
     ),
-    "survival:cox": PLAIN,
+    "survival:cox": NO_PARAMS,
 }
 
 

@@ -28,7 +28,7 @@ class Section:
     def __getitem__(self, key: str) -> "Section":
         return Section(self._get(key), self._name(key))
 
-    def fault(self, key: str, problem: str) -> ModelError:
+    def error(self, key: str, problem: str) -> ModelError:
         return ModelError(f"{self._name(key)} {problem}")
 
     def sections(self, key: str) -> list["Section"]:
@@ -46,7 +46,7 @@ class Section:
         if isinstance(value, str) and value.isdecimal() and len(value) < 20:
             value = int(value)
         if not isinstance(value, int) or not low <= value <= high:
-            raise self.fault(key, f"is {reprlib.repr(value)}, but should be from {low} to {high}")
+            raise self.error(key, f"is {reprlib.repr(value)}, but should be from {low} to {high}")
         return int(value)
 
     def numbers_in_text(self, key: str) -> tuple[float, ...]:
@@ -57,7 +57,7 @@ class Section:
         except (ValueError, TypeError, OverflowError, RecursionError):
             values = np.empty(0)
         if not len(values) or not (np.abs(values) <= np.finfo(np.float32).max * 1.0).all():
-            raise self.fault(key, f"should hold finite numbers, not {reprlib.repr(text)}")
+            raise self.error(key, f"should hold finite numbers, not {reprlib.repr(text)}")
         return tuple(values.tolist())
 
     def integers(self, key: str, length: int | None = None) -> NDArray[np.int64]:
@@ -69,8 +69,8 @@ class Section:
 
     def check_range(self, key: str, values: NDArray[Any], low: int, high: int) -> None:
         if len(values) and (values.min() < low or values.max() > high):
-            stray = values[(values < low) | (values > high)][0]
-            raise self.fault(key, f"holds {stray}, which is out of the range {low} to {high}")
+            outside = values[(values < low) | (values > high)][0]
+            raise self.error(key, f"holds {outside}, which is out of the range {low} to {high}")
 
     def _array(self, key: str, length: int | None, code: str, kind: str) -> NDArray[Any]:
         items = self._get(key)
@@ -79,26 +79,26 @@ class Section:
             typed = items if isinstance(items, np.ndarray) else array.array(code, self._list(key))
             values = np.asarray(typed).astype(code, casting="safe")
         except (TypeError, OverflowError):
-            raise self.fault(key, f"should be a list of {kind}") from None
+            raise self.error(key, f"should be a list of {kind}") from None
         if length is not None and len(values) != length:
-            raise self.fault(key, f"has {len(values)} entries, but should have {length}")
+            raise self.error(key, f"has {len(values)} entries, but should have {length}")
         return values
 
     def _list(self, key: str) -> list[Any]:
         items = self._get(key)
         if not isinstance(items, list):
-            raise self.fault(key, f"should be a list, not {reprlib.repr(items)}")
+            raise self.error(key, f"should be a list, not {reprlib.repr(items)}")
         return items
 
     def _text(self, key: str, value: Any) -> str:
         try:
             return str.encode(value).decode()  # JSON can spell surrogates, which are not text
         except (TypeError, UnicodeEncodeError):
-            raise self.fault(key, f"should hold text, not {reprlib.repr(value)}") from None
+            raise self.error(key, f"should hold text, not {reprlib.repr(value)}") from None
 
     def _get(self, key: str) -> Any:
         if key not in self.fields:
-            raise self.fault(key, "is missing")
+            raise self.error(key, "is missing")
         return self.fields[key]
 
     def _name(self, key: str) -> str:

@@ -62,7 +62,7 @@ def read_tree(stored: Section, n_features: int) -> Tree:
     value = stored.floats("split_conditions", count)[order]
     value[list(categories)] = 0
     if np.isnan(value).any() or np.isinf(value[~is_split]).any():
-        raise stored.fault("split_conditions", "holds a NaN or an infinite leaf")
+        raise stored.error("split_conditions", "holds a NaN or an infinite leaf")
     return Tree(
         left=left.astype(np.int32),
         feature=feature.astype(np.int32),
@@ -86,12 +86,12 @@ def _layout(stored: Section, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
     splits = np.flatnonzero((left != LEAF) | (right != LEAF))
     stored.check_range("left_children", left[splits], 0, count - 1)
     stored.check_range("right_children", right[splits], 0, count - 1)
-    ways_in = np.bincount(np.concatenate([[0], left[splits], right[splits]]), minlength=count)
-    if ways_in.max() > 1:
+    n_parents = np.bincount(np.concatenate([[0], left[splits], right[splits]]), minlength=count)
+    if n_parents.max() > 1:
         raise ModelError(
-            f"{stored.path} is cyclic or no tree: node {ways_in.argmax()} is reached twice"
+            f"{stored.path} is cyclic or no tree: node {n_parents.argmax()} is reached twice"
         )
-    if ways_in.all() and ((left[splits] > splits) & (right[splits] == left[splits] + 1)).all():
+    if n_parents.all() and ((left[splits] > splits) & (right[splits] == left[splits] + 1)).all():
         return np.arange(count), left
 
     # Pruning leaves deleted nodes behind, and other writers number nodes in other orders.
@@ -127,13 +127,13 @@ def _read_categories(
     stored.check_range("categories_segments", begins, 0, len(codes))
     # Overlapping lists would let a small file ask for quadratic memory.
     if sizes.sum() > len(codes) or (begins + sizes > len(codes)).any():
-        raise stored.fault("categories_sizes", "asks for more categories than are stored")
-    places = {node: place for place, node in enumerate(nodes.tolist())}
+        raise stored.error("categories_sizes", "asks for more categories than are stored")
+    positions = {node: position for position, node in enumerate(nodes.tolist())}
     categories = {}
     for node in np.flatnonzero(split_type).tolist():
-        place = places.get(int(order[node]))
-        if place is None:
-            raise stored.fault("categories_nodes", f"lacks the categorical node {order[node]}")
-        listed = codes[begins[place] : begins[place] + sizes[place]].astype(np.int32)
+        position = positions.get(int(order[node]))
+        if position is None:
+            raise stored.error("categories_nodes", f"lacks the categorical node {order[node]}")
+        listed = codes[begins[position] : begins[position] + sizes[position]].astype(np.int32)
         categories[node] = listed if (listed[1:] > listed[:-1]).all() else np.unique(listed)
     return categories

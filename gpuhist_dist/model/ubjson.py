@@ -18,7 +18,7 @@ MAX_NESTING = 32
 
 
 def encode(document: Any) -> bytes:
-    return b"".join(_pieces(document))
+    return b"".join(_encoded(document))
 
 
 def decode(raw: bytes) -> Any:
@@ -29,12 +29,12 @@ def decode(raw: bytes) -> Any:
     return document
 
 
-def _pieces(value: Any) -> Iterator[bytes]:
+def _encoded(value: Any) -> Iterator[bytes]:
     if isinstance(value, dict):
         yield b"{"
         for key in sorted(value):
             yield _string(key)
-            yield from _pieces(value[key])
+            yield from _encoded(value[key])
         yield b"}"
     elif isinstance(value, np.ndarray):
         marker = MARKERS[value.dtype.name]
@@ -43,7 +43,7 @@ def _pieces(value: Any) -> Iterator[bytes]:
     elif isinstance(value, list):
         yield b"[#" + _integer(len(value))
         for item in value:
-            yield from _pieces(item)
+            yield from _encoded(item)
     else:
         yield b"S" + _string(value) if isinstance(value, str) else _integer(value)
 

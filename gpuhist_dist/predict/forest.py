@@ -76,8 +76,8 @@ def _pack_sets(lists: list[NDArray[np.int32]]) -> tuple[NDArray[np.int32], NDArr
 
     in_bits = np.repeat(as_bits, sizes)
     rank = np.arange(len(codes)) - np.repeat(ends - sizes, sizes)
-    places = np.repeat(starts + 1, sizes) + np.where(in_bits, codes // 32, rank)
+    positions = np.repeat(starts + 1, sizes) + np.where(in_bits, codes // 32, rank)
     sets = np.zeros(lengths.sum(), np.int64)
-    np.add.at(sets, places, np.where(in_bits, 1 << codes % 32, codes))
+    np.add.at(sets, positions, np.where(in_bits, 1 << codes % 32, codes))
     sets[starts] = np.where(as_bits, words, -sizes)
     return sets.astype(np.int32), starts

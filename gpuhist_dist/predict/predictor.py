@@ -17,7 +17,7 @@ from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.objectives import objective_for
 from gpuhist_dist.params import Params
-from gpuhist_dist.predict.plans import plan_for
+from gpuhist_dist.predict.cache import cached_forest
 
 Kind = Literal["value", "margin", "leaf", "contributions", "approximate", "interactions"]
 EXPLANATIONS = ("contributions", "approximate", "interactions")
@@ -50,8 +50,8 @@ def predict(ensemble: Ensemble, shard: Shard, params: Params, request: Request) 
     device = f"cuda:{cells[0].device.id}" if any(map(on_device, cells)) else None
     with open_backend(device or params.device, params.nthread) as backend:
         predictor = Predictor(ensemble, backend, request)
-        stay = request.keep_on_device and device is not None
-        return predictor.run(shard, itertools.chain(peeked, batches), stay)
+        keep_on_device = request.keep_on_device and device is not None
+        return predictor.run(shard, itertools.chain(peeked, batches), keep_on_device)
 
 
 class Predictor:
@@ -59,11 +59,11 @@ class Predictor:
         self.ensemble, self.backend, self.request = ensemble, backend, request
         self.rounds = _rounds(ensemble, request.iteration_range)
         self.span = ensemble.tree_span(self.rounds.start, self.rounds.stop)
-        self.plan = plan_for(ensemble, self.span, backend)
+        self.cached = cached_forest(ensemble, self.span, backend)
         self.objective = objective_for(ensemble.objective, ensemble.objective_params)
         self.intercepts = self.objective.base_margins(ensemble.base_score)
 
-    def run(self, shard: Shard, batches: Iterable[Batch], stay: bool = False) -> Array:
+    def run(self, shard: Shard, batches: Iterable[Batch], keep_on_device: bool = False) -> Array:
         backend, base_margin = self.backend, shard.targets.base_margin
         if (
             base_margin is not None
@@ -76,11 +76,11 @@ class Predictor:
             )
         shape = self._row_shape()
         width = math.prod(shape)
-        result = (backend.xp if stay else np).empty((shard.n_rows, width), np.float32)
+        result = (backend.xp if keep_on_device else np).empty((shard.n_rows, width), np.float32)
         for first, _, rows in cut(batches, backend, work_bytes=self._work_bytes(width)):
             here = slice(first, first + rows.n_rows)
-            found = self._find(rows, None if base_margin is None else base_margin[here])
-            if backend.xp is np or stay:
+            found = self._predict_batch(rows, None if base_margin is None else base_margin[here])
+            if backend.xp is np or keep_on_device:
                 result[here] = found
             else:
                 backend.xp.ascontiguousarray(found).get(out=result[here])
@@ -90,7 +90,7 @@ class Predictor:
     def _row_shape(self) -> tuple[int, ...]:
         kind, strict, outputs = self.request.kind, self.request.strict_shape, len(self.intercepts)
         if kind == "leaf":
-            trees, parallel = len(self.plan.trees), self.ensemble.num_parallel_tree
+            trees, parallel = len(self.cached.trees), self.ensemble.num_parallel_tree
             if not strict:
                 return () if trees == 1 else (trees,)
             if trees != len(self.rounds) * outputs * parallel:
@@ -103,18 +103,18 @@ class Predictor:
         return leading + (terms,) * {"value": 0, "margin": 0, "interactions": 2}.get(kind, 1)
 
     def _work_bytes(self, width: int) -> int:
-        outputs, slots = len(self.intercepts), self.plan.forest.n_slots
+        outputs, slots = len(self.intercepts), self.cached.forest.n_slots
         if self.request.kind in EXPLANATIONS:
             return 4 * (outputs + width + slots) + 8 * outputs * self._shap_cells()
         return 4 * (outputs + width)
 
     def _shap_cells(self) -> int:
-        slots = self.plan.forest.n_slots
+        slots = self.cached.forest.n_slots
         return slots * (slots + 1) // 2 if self.request.kind == "interactions" else slots
 
-    def _find(self, rows: RawRows, base_margin: Array | None) -> Array:
+    def _predict_batch(self, rows: RawRows, base_margin: Array | None) -> Array:
         """The results as [rows, width], in any layout."""
-        backend, forest, kind = self.backend, self.plan.forest, self.request.kind
+        backend, forest, kind = self.backend, self.cached.forest, self.request.kind
         if kind == "leaf":
             leaves = backend.empty((rows.n_rows, forest.n_trees), np.float32)
             if forest.n_trees:
@@ -130,8 +130,8 @@ class Predictor:
         return (self.objective.predictions(backend, margins) if kind == "value" else margins).T
 
     def _explain(self, rows: RawRows, starts: Array) -> Array:
-        backend, forest, kernels = self.backend, self.plan.forest, self.backend.kernels
-        covers, pairs = self.plan.covers(backend), self.request.kind == "interactions"
+        backend, forest, kernels = self.backend, self.cached.forest, self.backend.kernels
+        covers, pairs = self.cached.covers(backend), self.request.kind == "interactions"
         values = backend.empty((forest.n_slots, rows.n_rows), np.float32)
         kernels.gather_columns(rows, forest, values)
         sums = backend.zeros((forest.n_outputs, self._shap_cells(), rows.n_rows), np.int64)

@@ -6,8 +6,8 @@ from gpuhist_dist.backend import to_host
 from gpuhist_dist.data import pieces
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.predict import forest
+from gpuhist_dist.predict.cache import cached_forest
 from gpuhist_dist.predict.margins import add_tree_margins
-from gpuhist_dist.predict.plans import plan_for
 from gpuhist_dist.predict.predictor import Predictor, Request
 from tests.forests import (
     as_sparse,
@@ -73,7 +73,7 @@ def test_wide_nodes(backend, limit, monkeypatch):
     ensemble = random_ensemble()
     x = random_rows(ensemble.schema, 40)
     check(backend, ensemble, x, x)
-    assert plan_for(ensemble, ensemble.tree_span(), backend).forest.wide
+    assert cached_forest(ensemble, ensemble.tree_span(), backend).forest.wide
 
 
 def test_a_tree_too_large_for_narrow_nodes(cpu):
@@ -118,7 +118,7 @@ def test_no_rounds_and_no_rows(backend):
 def test_a_plan_is_kept_until_the_trees_change(cpu):
     ensemble = random_ensemble()
     x = random_rows(ensemble.schema, 20)
-    assert plan_for(ensemble, slice(None), cpu) is plan_for(ensemble, slice(None), cpu)
+    assert cached_forest(ensemble, slice(None), cpu) is cached_forest(ensemble, slice(None), cpu)
     ensemble.add_round(random_ensemble(seed=5, rounds=1).trees, [0])
     check(cpu, ensemble, x, x)
     ensemble.trees[0] = ensemble.trees[-1]

@@ -8,7 +8,7 @@ from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.storage import PathLike
 
 
-class FeatureLabels:
+class FeatureMap:
     """The model's own names and types, or those of a feature map: lines of `index name type`."""
 
     def __init__(self, schema: Schema, fmap: PathLike = "") -> None:
@@ -37,6 +37,6 @@ class FeatureLabels:
                 raise DataError(f"with {path}, {count} features would be named {name!r}")
 
 
-def visible(text: str) -> str:
+def printable(text: str) -> str:
     """The text on one line, with nothing in it that a terminal would obey."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

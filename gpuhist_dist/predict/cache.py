@@ -9,17 +9,17 @@ from gpuhist_dist.model.nodes import Nodes
 from gpuhist_dist.predict.covers import pack_covers
 from gpuhist_dist.predict.forest import pack_forest, upload
 
-PLANS_PER_MODEL = 4
+MAX_FORESTS_PER_MODEL = 4
 
 # Beside the model rather than in it, so that no copy or pickle holds device memory.
-_plans: "weakref.WeakKeyDictionary[Ensemble, list[Plan]]" = weakref.WeakKeyDictionary()
+_cache: "weakref.WeakKeyDictionary[Ensemble, list[CachedForest]]" = weakref.WeakKeyDictionary()
 
 
-class Plan:
+class CachedForest:
     def __init__(self, ensemble: Ensemble, span: slice, backend: Backend) -> None:
         self.trees = ensemble.trees[span]
         self.outputs = ensemble.tree_outputs[span]
-        self.place = _place(backend)
+        self.device_id = _device_id(backend)
         packed = pack_forest(Nodes(self.trees), self.outputs, ensemble.n_outputs)
         self.forest = upload(packed, backend)
         backend.wait()  # other threads will read it from their own streams
@@ -34,17 +34,17 @@ class Plan:
         return self._covers
 
 
-def plan_for(ensemble: Ensemble, span: slice, backend: Backend) -> Plan:
+def cached_forest(ensemble: Ensemble, span: slice, backend: Backend) -> CachedForest:
     """Trees never change and compare by identity, so a plan for the same ones is up to date."""
-    wanted = _place(backend), ensemble.trees[span], ensemble.tree_outputs[span]
-    kept = _plans.get(ensemble, [])
-    for plan in kept:
-        if (plan.place, plan.trees, plan.outputs) == wanted:
-            return plan
-    plan = Plan(ensemble, span, backend)
-    _plans[ensemble] = [plan, *kept][:PLANS_PER_MODEL]
-    return plan
+    wanted = _device_id(backend), ensemble.trees[span], ensemble.tree_outputs[span]
+    kept = _cache.get(ensemble, [])
+    for cached in kept:
+        if (cached.device_id, cached.trees, cached.outputs) == wanted:
+            return cached
+    cached = CachedForest(ensemble, span, backend)
+    _cache[ensemble] = [cached, *kept][:MAX_FORESTS_PER_MODEL]
+    return cached
 
 
-def _place(backend: Backend) -> int | None:
+def _device_id(backend: Backend) -> int | None:
     return backend.device.id if hasattr(backend, "device") else None
