@@ -141,7 +141,7 @@ class Booster:
         self._set_loaded(ensemble)
 
     def _set_loaded(self, ensemble: Ensemble) -> None:
-        """Hold a model that was read from a file."""
+        """Check a model that was read from a file, and make it this Booster's."""
         link = objective_for(ensemble.objective, ensemble.objective_params).link
         if complaint := link.complaint(np.array(ensemble.base_score, np.float32)):
             raise ModelError(f"the base_score of a {ensemble.objective} model must be {complaint}")
@@ -190,7 +190,7 @@ class Booster:
         self._params = params
 
     def update(self, dtrain: DMatrix, iteration: int, fobj: Any = None) -> None:
-        """Add one round, with a custom objective if `fobj` is given. The model counts rounds."""
+        """Add one round, with a custom objective if `fobj` is given. `iteration` is unused."""
         _stepping().update(self, dtrain, fobj)
 
     def boost(
@@ -219,7 +219,7 @@ class Booster:
         return self._ensemble.attributes.get(key)
 
     def attributes(self) -> dict[str, str]:
-        """The texts that are saved with the model."""
+        """The key-value strings that are saved with the model."""
         return dict(self._ensemble.attributes)
 
     def set_attr(self, **kwargs: Any) -> None:
@@ -354,12 +354,15 @@ class Booster:
         return self.copy()
 
     def reset(self) -> Self:
-        """Let go of the memory that predictions keep for speed."""
+        """Free the packed trees that predictions cache."""
         self._ensemble = self._ensemble.copy()
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        """The file and plain values, which later releases read too. A GPU becomes "auto"."""
+        """Only the model's file and plain values, so that later releases can read the pickle.
+
+        A GPU `device` is left out, since the reader may have none.
+        """
         params = self._params.given()
         if self._params.device != "cpu":
             params.pop("device", None)
@@ -380,7 +383,7 @@ class Booster:
 
 
 def _stepping() -> Any:
-    """Training is the layer above this one, which XGBoost's interface has a Booster call."""
+    """Imported late: training imports this module, and XGBoost's Booster has `update`."""
     from gpuhist_dist.training import stepping
 
     return stepping

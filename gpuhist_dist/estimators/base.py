@@ -22,7 +22,7 @@ from gpuhist_dist.params import listed_metrics, main_names, parse_params
 from gpuhist_dist.training.continuation import starting_model
 from gpuhist_dist.training.executor import LocalExecutor
 
-Dataset = dict[str, Any]  # a table and what goes with it, under the names that DMatrix uses
+Dataset = dict[str, Any]  # X with its labels, weights and so on, as DMatrix's keywords
 IterationRange = tuple[int, int] | None
 FIT_NAMES = {
     "weight": "sample_weight_eval_set",
@@ -50,6 +50,7 @@ class GPUHistModel(EstimatorParams):
     _defaults: ClassVar[dict[str, Any]] = EstimatorParams._defaults
     _saved_type: ClassVar[str | None] = None  # what the estimator is called in a model's file
     _Booster: Booster
+    objective: Any
 
     def fit(
         self,
@@ -194,7 +195,7 @@ class GPUHistModel(EstimatorParams):
         )
 
     def _configured_booster(self) -> Booster:
-        """The model, on the device and threads that the estimator has been given since."""
+        """The model, with the estimator's `device` and `n_jobs`, which may be newer than the fit."""
         booster = self.get_booster()
         wanted = main_names({"device": self.device, "n_jobs": self.n_jobs})
         if any(getattr(booster._params, name) != value for name, value in wanted.items()):

@@ -13,7 +13,7 @@ except ImportError as error:
     raise ImportError("the estimators need scikit-learn: pip install scikit-learn") from error
 
 SKLEARN_NAMES = {"eta": "learning_rate", "seed": "random_state", "nthread": "n_jobs"}
-# The estimator's own, which `train` does not take as parameters.
+# Keywords that are not training parameters, with their defaults.
 ESTIMATOR_ONLY: dict[str, Any] = {
     "n_estimators": None,
     "missing": np.nan,

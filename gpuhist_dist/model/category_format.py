@@ -35,7 +35,7 @@ def read_categories(
 ) -> tuple[dict[int, Categories], dict[int, str]]:
     """The names, and the types of those that are integers.
 
-    `truncated` is for writers that count a name's characters and store that many bytes.
+    `truncated` is for XGBoost before 3.4, which stored one byte for each character of a name.
     """
     entries = stored.sections("enc")
     if entries and len(entries) != n_features:

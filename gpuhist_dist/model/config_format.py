@@ -22,7 +22,7 @@ TREE = (
     "max_delta_step", "max_depth", "max_leaves", "min_child_weight", "monotone_constraints",
     "reg_alpha", "reg_lambda", "sampling_method", "subsample",
 )  # fmt: skip
-# XGBoost's record of its own workings, which says nothing of what to learn.
+# XGBoost's internal state and implementation choices, which are no parameters of ours.
 IGNORED = {
     "fail_on_invalid_gpu_id", "gpu_id", "num_trees", "predictor", "refresh_leaf", "rng_state",
     "seed_per_iteration", "size_leaf_vector", "sparse_threshold", "updater", "updater_seq",
@@ -74,7 +74,7 @@ def write_config(params: Params, ensemble: Ensemble) -> str:
 
 
 def read_config(config: str | bytes) -> Params:
-    """Ours or XGBoost's. Values at their defaults count as unset, unless they were given."""
+    """Parse our text or XGBoost's. A default value counts as unset, unless the user had set it."""
     try:
         top = Section(decode(config))
         pairs = _pairs(top["learner"])

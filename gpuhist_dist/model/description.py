@@ -151,7 +151,7 @@ def _history(ensemble: Ensemble, curves: Curves) -> Table:
 def first_round(ensemble: Ensemble, curves: Curves) -> int:
     """The round of a history's first score: a continued model has earlier rounds with none."""
     best, score = ensemble.best_round, ensemble.attributes.get("best_score")
-    if best == ensemble.n_rounds - 1:  # `save_best` may have dropped rounds that were scored
+    if best == ensemble.n_rounds - 1:  # `save_best` may have dropped later rounds that have scores
         for scores in reversed(curves.values()):
             if score in (texts := list(map(str, scores))):
                 return max(0, best - texts.index(score))

@@ -180,7 +180,7 @@ def threshold_histogram(nodes: "pd.DataFrame", name: str, bins: int | None) -> "
     splits = nodes[nodes["Feature"] == name]
     if splits["Category"].notna().any():
         raise ParameterError(f"{name!r} is categorical, so its splits have no thresholds")
-    # The lowest float is no value of the feature: it parts missing values from all others.
+    # The lowest float is no value of the feature: it separates missing values from all others.
     thresholds = splits["Split"][splits["Split"] > np.finfo(np.float32).min]
     distinct = thresholds.nunique()
     counts, edges = np.histogram(thresholds, max(1, min(distinct, bins or distinct)))

@@ -76,7 +76,7 @@ class Ensemble:
         return slice(starts[first_round], starts[-1 if last_round is None else last_round])
 
     def copy(self) -> "Ensemble":
-        """One that can be changed on its own. The trees, which never change, are shared."""
+        """A copy that can be changed independently. Trees are immutable, so they are shared."""
         return replace(
             self,
             objective_params=dict(self.objective_params),
@@ -87,7 +87,7 @@ class Ensemble:
         )
 
     def sliced(self, rounds: Any) -> "Ensemble":
-        """`rounds` is an index or a slice."""
+        """A model of only these rounds, given as an index or a slice."""
         part = replace(self, trees=[], tree_outputs=[], round_starts=[0]).copy()
         for number in _round_numbers(rounds, self.n_rounds):
             span = self.tree_span(number, number + 1)

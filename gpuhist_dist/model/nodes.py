@@ -11,7 +11,7 @@ from gpuhist_dist.model.tree import LEAF, Tree
 
 
 class Nodes:
-    """Trees one after another. Nodes are numbered through all of them."""
+    """The trees concatenated: a node's number is its tree's root plus its number in that tree."""
 
     def __init__(self, trees: Sequence[Tree]) -> None:
         self.trees = trees

@@ -58,7 +58,7 @@ def write_objective(name: str, params: Mapping[str, Any], num_class: int) -> dic
         block["num_class"] = str(num_class)
     stored: dict[str, Any] = {"name": name, key: block} if key else {"name": name}
     if params.get("lambdarank_unbiased"):
-        # XGBoost insists on its position biases. We keep none: they follow from the trees.
+        # XGBoost requires these position biases. We store none, and recompute them from the trees.
         stored |= {"ti+": [], "tj-": []}
     return stored
 

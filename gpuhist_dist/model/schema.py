@@ -15,7 +15,7 @@ class Schema:
     types: tuple[str, ...] | None = None  # XGBoost's: "c" is categorical, any other is numeric
     # A category's code is its position. A categorical column with no entry holds plain codes.
     categories: dict[int, Categories] = field(default_factory=dict)
-    # The type of integer names, 64 bits where there is no entry. Only XGBoost minds: it refuses
+    # The type of integer names, 64 bits where there is no entry. Kept for XGBoost, which refuses
     # a frame whose categories have another type than those in the model's file.
     integer_types: dict[int, str] = field(default_factory=dict, compare=False)
     times: dict[int, TimeKind] = field(default_factory=dict)

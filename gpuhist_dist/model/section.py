@@ -1,4 +1,4 @@
-"""Typed access to a decoded model file, in which nothing can be trusted."""
+"""Typed and checked access to a decoded model file, which may be damaged."""
 
 import array
 import json
@@ -14,7 +14,7 @@ INT32_MAX = 2**31 - 1
 
 
 class Section:
-    """An object of the file. Every accessor returns what it promises or names the faulty key."""
+    """A JSON object of the file. Each accessor returns its type, or raises with the key's path."""
 
     def __init__(self, fields: Any, path: str = "") -> None:
         if not isinstance(fields, dict):

@@ -1,4 +1,4 @@
-"""A tree in XGBoost's file. What is read is checked, because kernels follow it blindly."""
+"""A tree in XGBoost's file. Every index is checked on reading, since the kernels check none."""
 
 from typing import Any
 
@@ -81,7 +81,10 @@ def _finite(values: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def _layout(stored: Section, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each of our nodes' number in the file, and its left child in our numbering."""
+    """Renumber so that a right child follows its left one, and both come after their parent.
+
+    Gives, for each new number, the node's number in the file and its left child's new number.
+    """
     left, right = stored.integers("left_children", count), stored.integers("right_children", count)
     splits = np.flatnonzero((left != LEAF) | (right != LEAF))
     stored.check_range("left_children", left[splits], 0, count - 1)

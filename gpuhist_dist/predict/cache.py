@@ -11,7 +11,7 @@ from gpuhist_dist.predict.forest import pack_forest, upload
 
 MAX_FORESTS_PER_MODEL = 4
 
-# Beside the model rather than in it, so that no copy or pickle holds device memory.
+# Kept outside the model, so that no copy or pickle holds device memory.
 _cache: "weakref.WeakKeyDictionary[Ensemble, list[CachedForest]]" = weakref.WeakKeyDictionary()
 
 
@@ -35,14 +35,14 @@ class CachedForest:
 
 
 def cached_forest(ensemble: Ensemble, span: slice, backend: Backend) -> CachedForest:
-    """Trees never change and compare by identity, so a plan for the same ones is up to date."""
+    """Trees are immutable and compare by identity, so an entry with the same ones is current."""
     wanted = _device_id(backend), ensemble.trees[span], ensemble.tree_outputs[span]
-    kept = _cache.get(ensemble, [])
-    for cached in kept:
+    entries = _cache.get(ensemble, [])
+    for cached in entries:
         if (cached.device_id, cached.trees, cached.outputs) == wanted:
             return cached
     cached = CachedForest(ensemble, span, backend)
-    _cache[ensemble] = [cached, *kept][:MAX_FORESTS_PER_MODEL]
+    _cache[ensemble] = [cached, *entries][:MAX_FORESTS_PER_MODEL]
     return cached
 
 

@@ -19,7 +19,10 @@ SET_WORDS_PER_CODE = 8
 def pack_forest(nodes: Nodes, outputs: Sequence[int], n_outputs: int) -> PackedForest:
     """A node takes 8 bytes, or 16 in a forest with very large trees or very many columns.
 
-    Nodes name a column by its slot among those that the forest tests at all.
+    Its words are the operand (a threshold, a leaf's value, or where its set of categories starts),
+    the test (`slot << 2` with the two flags) and the jump to its left child. In 8 bytes the last
+    two share a word. A slot numbers only the columns that some node tests: in a forest that splits
+    on columns 3 and 70, their slots are 0 and 1.
     """
     feature = nodes.joined("feature", np.int64)
     columns, slots = np.unique(feature[nodes.is_split], return_inverse=True)
@@ -63,7 +66,11 @@ def upload(record: Any, backend: Backend) -> Any:
 
 
 def _pack_sets(lists: list[NDArray[np.int32]]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-    """All sets of categories in one array, and where each starts. See forest.cuh."""
+    """All sets of categories in one array, and where each starts.
+
+    The codes {1, 3} become the bit set [1, 0b1010]: its number of words, then the words. The sparse
+    {5, 9000} becomes the list [-2, 5, 9000]: minus its length, then the codes.
+    """
     if not lists:
         return np.empty(0, np.int32), np.empty(0, np.int64)
     sizes = np.array([len(codes) for codes in lists])
@@ -75,8 +82,8 @@ def _pack_sets(lists: list[NDArray[np.int32]]) -> tuple[NDArray[np.int32], NDArr
     starts = np.cumsum(lengths) - lengths
 
     in_bits = np.repeat(as_bits, sizes)
-    rank = np.arange(len(codes)) - np.repeat(ends - sizes, sizes)
-    positions = np.repeat(starts + 1, sizes) + np.where(in_bits, codes // 32, rank)
+    index_in_set = np.arange(len(codes)) - np.repeat(ends - sizes, sizes)
+    positions = np.repeat(starts + 1, sizes) + np.where(in_bits, codes // 32, index_in_set)
     sets = np.zeros(lengths.sum(), np.int64)
     np.add.at(sets, positions, np.where(in_bits, 1 << codes % 32, codes))
     sets[starts] = np.where(as_bits, words, -sizes)

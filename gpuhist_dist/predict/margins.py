@@ -1,4 +1,4 @@
-"""Adds a model's trees to margins that the caller holds."""
+"""Adds the leaf values of a model's trees to existing margins."""
 
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.data.pieces import cut

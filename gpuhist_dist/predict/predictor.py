@@ -32,7 +32,7 @@ class Request:
 
 
 def kind_for(margin: bool, leaf: bool, contribs: bool, approx: bool, interactions: bool) -> Kind:
-    """From the flags of `Booster.predict`."""
+    """The kind of result that the flags of `Booster.predict` ask for."""
     if bool(leaf) + bool(contribs) + bool(interactions) > 1:
         raise ParameterError("choose one of pred_leaf, pred_contribs and pred_interactions")
     if interactions and approx:
@@ -78,13 +78,15 @@ class Predictor:
         width = math.prod(shape)
         result = (backend.xp if keep_on_device else np).empty((shard.n_rows, width), np.float32)
         for first, _, rows in cut(batches, backend, work_bytes=self._work_bytes(width)):
-            here = slice(first, first + rows.n_rows)
-            found = self._predict_batch(rows, None if base_margin is None else base_margin[here])
+            batch_rows = slice(first, first + rows.n_rows)
+            found = self._predict_batch(
+                rows, None if base_margin is None else base_margin[batch_rows]
+            )
             if backend.xp is np or keep_on_device:
-                result[here] = found
+                result[batch_rows] = found
             else:
-                backend.xp.ascontiguousarray(found).get(out=result[here])
-        backend.wait()  # the caller is free to let go of the rows
+                backend.xp.ascontiguousarray(found).get(out=result[batch_rows])
+        backend.wait()  # so that the caller may free or change the rows
         return result.reshape(shard.n_rows, *shape)
 
     def _row_shape(self) -> tuple[int, ...]:
@@ -103,12 +105,14 @@ class Predictor:
         return leading + (terms,) * {"value": 0, "margin": 0, "interactions": 2}.get(kind, 1)
 
     def _work_bytes(self, width: int) -> int:
+        """The device memory that one row needs beyond its own cells."""
         outputs, slots = len(self.intercepts), self.cached.forest.n_slots
         if self.request.kind in EXPLANATIONS:
             return 4 * (outputs + width + slots) + 8 * outputs * self._shap_cells()
         return 4 * (outputs + width)
 
     def _shap_cells(self) -> int:
+        """The sums for each row and output: one for each slot, or for each pair of slots."""
         slots = self.cached.forest.n_slots
         return slots * (slots + 1) // 2 if self.request.kind == "interactions" else slots
 
@@ -129,7 +133,7 @@ class Predictor:
             backend.kernels.add_margins(rows, forest, margins, 0)
         return (self.objective.predictions(backend, margins) if kind == "value" else margins).T
 
-    def _explain(self, rows: RawRows, starts: Array) -> Array:
+    def _explain(self, rows: RawRows, base_margins: Array) -> Array:
         backend, forest, kernels = self.backend, self.cached.forest, self.backend.kernels
         covers, pairs = self.cached.covers(backend), self.request.kind == "interactions"
         values = backend.empty((forest.n_slots, rows.n_rows), np.float32)
@@ -141,7 +145,7 @@ class Predictor:
             kernels.add_shap(forest, covers, values, sums, pairs)
         terms = (self.ensemble.schema.n_features + 1,) * (1 + pairs)
         results = backend.zeros((rows.n_rows, forest.n_outputs, *terms), np.float32)
-        kernels.write_shap(forest, covers, sums, starts, results)
+        kernels.write_shap(forest, covers, sums, base_margins, results)
         return results
 
 

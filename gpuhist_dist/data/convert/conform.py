@@ -64,7 +64,7 @@ def conform(shard: Shard, schema: Schema, *, by_name: bool = True) -> Shard:
     if own == schema:
         return shard
     sources = match_columns(own.names if by_name else None, own.n_features, schema, shard.sparse)
-    # Two numeric columns need no look, which matters when there are millions of them.
+    # Skip the columns that are numeric on both sides, of which there can be millions.
     features: Sequence[int] = range(schema.n_features)
     if not (own.categories or own.times):
         features = sorted({*_categorical(schema), *schema.times})
@@ -154,6 +154,7 @@ def _refuse_values(error: Callable[[], DataError]) -> Recode:
 
 
 def _by_code(codes: Array) -> Recode:
+    """Turns code `i` into `codes[i]`. Missing cells read the NaN appended at index -1."""
     table = np.append(codes, np.float32(np.nan))
 
     def recode(cells: Array) -> Array:
