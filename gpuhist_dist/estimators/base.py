@@ -195,7 +195,7 @@ class GPUHistModel(EstimatorParams):
         )
 
     def _configured_booster(self) -> Booster:
-        """The model, with the estimator's `device` and `n_jobs`, which may be newer than the fit."""
+        """The model, with the estimator's current `device` and `n_jobs`."""
         booster = self.get_booster()
         wanted = main_names({"device": self.device, "n_jobs": self.n_jobs})
         if any(getattr(booster._params, name) != value for name, value in wanted.items()):

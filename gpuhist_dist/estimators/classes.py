@@ -50,7 +50,8 @@ def distinct(labels: Any) -> NDArray[Any]:
         fractional := found[np.isinf(found) | (found != found.round())]
     ):
         raise DataError(
-            f"Unknown label type: continuous. y holds {fractional[0]}, but a classifier needs classes"
+            f"Unknown label type: continuous. y holds {fractional[0]}, "
+            "but a classifier needs classes"
         )
     if found.dtype.kind not in "biufUO":
         raise DataError(f"Unknown label type: classes must be numbers or text, not {found.dtype}")

@@ -1,3 +1,4 @@
+import functools
 import io
 import json
 import tarfile
@@ -13,12 +14,14 @@ from tests.model.save_with_xgboost import FOLDER, frame, table_for
 RELEASES = ["1.7", "2.0", "2.1", "3.0", "3.1", "3.2", "3.3", "3.4"]
 
 
+@functools.cache
 def saved_by(release):
     (path,) = FOLDER.glob(f"xgboost-{release}.*")
     with tarfile.open(path) as archive:
         return {member.name: archive.extractfile(member).read() for member in archive}
 
 
+@pytest.mark.filterwarnings("ignore:the model has no names for the categories")
 @pytest.mark.parametrize("release", RELEASES)
 def test_xgboosts_models_predict_the_same(release):
     files = saved_by(release)
@@ -34,6 +37,12 @@ def test_xgboosts_models_predict_the_same(release):
             table = table_for(name)
             for found in model.predict(DMatrix(table)), model.inplace_predict(table):
                 np.testing.assert_allclose(found, expected, 2e-6, 1e-7, err_msg=name, strict=True)
+
+
+def test_a_frame_for_a_model_from_before_category_names_is_warned_of():
+    booster = Booster(model_file=saved_by("2.1")["categories.json"])
+    with pytest.warns(GPUHistWarning, match="no names for the categories of column"):
+        booster.inplace_predict(frame())
 
 
 @pytest.mark.parametrize("release", RELEASES)
