@@ -53,9 +53,15 @@ while kill -0 $waiting 2>/dev/null; do
 done
 wait $waiting
 
+# gpuhist refuses an option with two values, so the default folder gives way to the caller's.
+checkpoints=(--checkpoint-dir "$run/checkpoints")
+for argument in "$@"; do
+    if [[ ${argument%%=*} == --checkpoint-dir ]]; then checkpoints=(); fi
+done
+
 # On SIGTERM gpuhist saves a checkpoint. After pre-emption Slurm requeues the job by itself;
 # SIGUSR1 is its warning of the time limit, after which it would not.
-gpuhist train --scheduler "$address" --checkpoint-dir "$run/checkpoints" "$@" &
+gpuhist train --scheduler "$address" "${checkpoints[@]}" "$@" &
 training=$!
 out_of_time=
 trap 'kill $training || true' TERM

@@ -3,11 +3,13 @@
 import typer
 
 from gpuhist_dist.cli import doctor, inspect, jobs, predict, serve, submit, train
+from gpuhist_dist.cli.repeats import RefusingRepeats
 from gpuhist_dist.cli.terminal import plain_errors
 from gpuhist_dist.version import __version__
 
 app = typer.Typer(
     name="gpuhist",
+    cls=RefusingRepeats,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

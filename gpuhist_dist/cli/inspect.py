@@ -22,3 +22,6 @@ def inspect(
     else:
         booster = Booster(model_file=model)
     print(printable(booster.describe()))
+    best, rounds = booster._ensemble.n_best_rounds, booster.num_boosted_rounds()
+    if best < rounds:
+        print(f"\ngpuhist predict uses the best {best:,} of the {rounds:,} rounds by default.")

@@ -1,14 +1,15 @@
 """The options that `train` and `predict` share, and their translation into a job."""
 
-import contextlib
 import csv
 import json
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.errors import GPUHistWarning, ParameterError, StorageError
+from gpuhist_dist.storage import canonical
 
 if TYPE_CHECKING:
     from gpuhist_dist.jobs.spec import Job
@@ -50,18 +51,31 @@ def is_job_file(argument: str) -> bool:
     return argument.lower().endswith(JOB_SUFFIXES)
 
 
-def job_from(fields: Mapping[str, Any], options: Mapping[str, Any]) -> "Job":
-    """A job of these fields, with a command's options laid over them."""
+def job_from(job_file: str | None, fields: Mapping[str, Any], options: Mapping[str, Any]) -> "Job":
+    """A job of a file's fields, with a command's options laid over them."""
     from gpuhist_dist.jobs.spec import parse_job
     from gpuhist_dist.params import main_names
 
     given = {name: value for name, value in options.items() if value not in (None, [], ())}
     for name in given.keys() & COLUMN_LISTS:
         given[name] = [column for listed in given[name] for column in _split(listed)]
-    if pairs := [_pair(setting) for setting in given.pop("param", ())]:
-        base = fields.get("params", {})
-        given["params"] = main_names(base) | main_names(pairs) if isinstance(base, dict) else base
-    return parse_job({**fields, **given})
+    pairs = _pairs(given.pop("param", ()))
+    if isinstance(base := fields.get("params", {}), dict) and (pairs or base):
+        kept = main_names(base) if pairs else dict(base)
+        if "checkpoint_dir" in given:
+            kept.pop("checkpoint_dir", None)
+        given["params"] = kept | main_names(pairs)
+    job = parse_job({**fields, **given})
+    if job_file and job.out and canonical(job.out) == canonical(job_file):
+        raise StorageError(f"cannot write {job.out}: it is an input of this job")
+    for name in given.keys() & fields.keys() & {*COLUMN_LISTS, "missing", "label"}:
+        # Whoever adds --ignore to a job that has some may well mean both.
+        listed = fields[name] if isinstance(fields[name], list) else [fields[name]]
+        lost = [one for one in listed if one is not None and str(one) not in given[name]]
+        if lost and (name != "label" or len(listed) > 1):
+            message = f"--{name} replaces the list in {job_file}, which also has {lost[0]!r}"
+            warnings.warn(message, GPUHistWarning, stacklevel=2)
+    return job
 
 
 def _split(listed: str) -> list[str]:
@@ -69,12 +83,28 @@ def _split(listed: str) -> list[str]:
     return [name for name in next(csv.reader([listed], skipinitialspace=True), ()) if name]
 
 
+def _pairs(settings: Sequence[str]) -> list[tuple[str, Any]]:
+    """Metrics add up. Any other parameter has one value, as `main_names` checks for aliases."""
+    pairs = list(map(_pair, settings))
+    seen: dict[str, Any] = {}
+    for name, value in pairs:
+        if name != "eval_metric" and seen.setdefault(name, value) != value:
+            raise ParameterError(f"-p {name} is given twice, as {seen[name]!r} and {value!r}")
+    return pairs
+
+
 def _pair(setting: str) -> tuple[str, Any]:
+    from gpuhist_dist.jobs.documents import unique_keys
+
     name, equals, value = setting.partition("=")
     if not equals:
         raise ParameterError(f"-p takes NAME=VALUE, as in -p max_depth=8, not {setting!r}")
     # Numbers stay text, which is parsed by the parameter's own type.
     if value.startswith(("[", "{")):
-        with contextlib.suppress(ValueError):
-            return name.strip(), json.loads(value)
+        try:
+            return name.strip(), json.loads(value, object_pairs_hook=unique_keys)
+        except json.JSONDecodeError:
+            pass
+        except ValueError as error:
+            raise ParameterError(f"-p {name}: {error}") from None
     return name.strip(), value.strip()

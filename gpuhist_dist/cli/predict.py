@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from gpuhist_dist.cli import options
 from gpuhist_dist.cli.options import text
@@ -24,6 +24,10 @@ def predict(
         list[str] | None, text("Columns that are no features, in a file without a header.", "A,B")
     ] = None,
     output: Annotated[str | None, text("prediction, margin or contributions.", "KIND")] = None,
+    all_rounds: Annotated[
+        bool | None,
+        Option("--all-rounds", help="Use an early-stopped model's rounds after its best too."),
+    ] = None,
     param: options.Param = None,
     format: options.Format = None,
     header: options.Header = None,
@@ -52,6 +56,8 @@ def predict(
                 raise
         if "model" not in fields:
             raise ParameterError(usage)
-    outcome = run_in_terminal(options.job_from(fields, given), scheduler, quiet)
+    outcome = run_in_terminal(
+        options.job_from(None if data else model, fields, given), scheduler, quiet
+    )
     if not quiet:
         print(printable(f"Wrote {outcome.out}: {counted(outcome.rows, 'row')}"))

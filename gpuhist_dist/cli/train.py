@@ -17,7 +17,9 @@ def train(
     data: Annotated[
         str, Argument(metavar="DATA", help="A file, folder, glob or URL; or a job in YAML or JSON.")
     ],
-    label: Annotated[Text, text("The column to predict, by name or position.", "COLUMN")] = None,
+    label: Annotated[
+        Columns, text("The column to predict, by name or position. Repeatable.", "COLUMN")
+    ] = None,
     out: Annotated[Text, text("The model's file: JSON for .json, else UBJSON.", "MODEL")] = None,
     valid: Annotated[Text, text("Data to score after each round.", "DATA")] = None,
     valid_fraction: Annotated[float | None, text("Hold out this share instead.", "SHARE")] = None,
@@ -54,10 +56,10 @@ def train(
     from gpuhist_dist.jobs.documents import read_job_file
     from gpuhist_dist.jobs.spec import TrainJob
 
-    fields = read_job_file(given.pop("data")) if options.is_job_file(data) else {}
-    job = options.job_from(fields, given)
+    job_file = given.pop("data") if options.is_job_file(data) else None
+    job = options.job_from(job_file, read_job_file(job_file) if job_file else {}, given)
     if not isinstance(job, TrainJob):
-        raise ParameterError(f"{data} is a prediction job: run it with gpuhist predict")
+        raise ParameterError(f"{data} is a {job.kind} job: run it with gpuhist {job.kind}")
     outcome = run_in_terminal(job, scheduler, quiet)
     if not quiet:
         size, scores = counted(outcome.rounds, "round"), scores_text(outcome.scores)

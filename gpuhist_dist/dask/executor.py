@@ -47,13 +47,13 @@ class DaskExecutor(DaskTaskRunner, Executor):
         # Waiting for all of them here lets a request to stop be seen while rows are converted.
         (columns, fields), *_ = self.run(_columns_and_fields, batches)
         collections = {}
-        for field in fields:
+        for field, row_shape in fields.items():
             partitions = self._submit(functools.partial(_field, field), batches)
-            if field == "data" and isinstance(columns, list):
+            if field == "data" and columns is not None:
                 meta = pd.DataFrame(columns=columns, dtype=float)
                 collections[field] = from_delayed(partitions, meta, verify_meta=False)
             else:
-                shape = (np.nan, columns) if field == "data" else (np.nan,)
+                shape = (np.nan, *row_shape)
                 blocks = [da.from_delayed(dask.delayed(one), shape, float) for one in partitions]
                 collections[field] = da.concatenate(blocks, allow_unknown_chunksizes=True)
         return DaskDMatrix(self.client, **collections)
@@ -105,10 +105,10 @@ class DaskExecutor(DaskTaskRunner, Executor):
         return calling.fetch(self.client, self.client.compute([data]))[0] if is_dask(data) else data
 
 
-def _columns_and_fields(batch: dict[str, Any]) -> tuple[list[str] | int, list[str]]:
-    """A sparse batch has only the number of its columns, not their names."""
-    data = batch["data"]
-    return getattr(data, "column_names", data.shape[1]), list(batch)
+def _columns_and_fields(batch: dict[str, Any]) -> tuple[list[str] | None, dict[str, Any]]:
+    """The column names, which a sparse batch lacks, and the shape of a row of each field."""
+    shapes = {field: value.shape[1:] for field, value in batch.items()}
+    return getattr(batch["data"], "column_names", None), shapes
 
 
 def _field(name: str, batch: TaskResult) -> Any:

@@ -17,14 +17,14 @@ from gpuhist_dist.jobs.conversion import ColumnConverter, PieceOrigin
 class ColumnRoles:
     """What each column is for."""
 
-    label: str
+    labels: tuple[str, ...]
     weight: str | None
     query: str | None
     features: tuple[str, ...]
     sparse: bool
 
     def columns(self) -> list[str]:
-        return [name for name in (*self.features, self.label, self.weight, self.query) if name]
+        return [name for name in (*self.features, *self.labels, self.weight, self.query) if name]
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,13 @@ class BatchMaker:
     fraction: float | None
 
     def targets(self, raw: pa.Table, origin: PieceOrigin) -> dict[str, NDArray[Any]]:
-        """For all rows. The label is NaN in those that have none."""
-        roles = self.roles
-        cells = self.converter.column(raw, roles.label, origin, labels.NOT_MISSING_IN_LABELS)
-        targets = {"label": labels.encode_labels(cells, roles.label, self.task.classes, origin)}
-        kept = ~np.isnan(targets["label"])
+        """For all rows. Several labels make a matrix. A missing label is NaN."""
+        roles, columns = self.roles, []
+        for label in roles.labels:
+            cells = self.converter.column(raw, label, origin, labels.NOT_MISSING_IN_LABELS)
+            columns.append(labels.encode_labels(cells, label, self.task.classes, origin))
+        targets = {"label": np.column_stack(columns) if len(columns) > 1 else columns[0]}
+        kept = labelled(targets)
         for field, name in (("weight", roles.weight), ("qid", roles.query)):
             if name:
                 targets[field] = self._target(raw, field, name, kept, origin)
@@ -50,7 +52,7 @@ class BatchMaker:
 
     def __call__(self, raw: pa.Table, origin: PieceOrigin) -> tuple[dict[str, Any], ...]:
         roles, targets = self.roles, self.targets(raw, origin)
-        kept = ~np.isnan(targets["label"])
+        kept = labelled(targets)
         splits = [kept]
         if self.fraction:
             keys = targets.get("qid", origin.row_in_all + np.arange(len(raw)))
@@ -80,6 +82,12 @@ class BatchMaker:
         values = np.zeros(len(kept), found.dtype)
         values[kept] = found
         return values
+
+
+def labelled(targets: dict[str, NDArray[Any]]) -> NDArray[np.bool_]:
+    """Which rows have all their labels."""
+    missing = np.isnan(targets["label"])
+    return ~(missing.any(axis=1) if missing.ndim > 1 else missing)
 
 
 def _uniform_hash(keys: NDArray[Any], seed: int) -> NDArray[np.float64]:

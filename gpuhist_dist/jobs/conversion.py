@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from gpuhist_dist.data.convert.columns import time_kind
 from gpuhist_dist.data.files.cells import CellType, convert
 from gpuhist_dist.data.files.column_types import ACCEPTED, NOUNS, NUMERIC_TYPES, ExpectedType
+from gpuhist_dist.data.files.missing import without_marks
 from gpuhist_dist.data.files.plan import ReadOptions
 from gpuhist_dist.errors import DataError
 
@@ -39,7 +40,7 @@ class PieceOrigin:
 
 @dataclass(frozen=True)
 class ColumnConverter:
-    options: ReadOptions
+    options: Mapping[str, ReadOptions]  # by column
     expected_types: Mapping[str, ExpectedType]
     cell_types: Mapping[str, CellType]  # of the columns that were read as text
 
@@ -56,9 +57,10 @@ class ColumnConverter:
                 f"{origin.path}: column {name!r} must hold numbers, times or text, "
                 f"but has type {cells.type}; leave it out with --ignore"
             )
+        text = None
         if name in self.cell_types:
-            cells = self._converted(raw, name, origin, keep)
-        cells = self._blanked(cells)
+            cells, text = self._converted(raw, name, origin, keep), cells
+        cells = without_marks(cells, self.options[name], text)
         if expected is ExpectedType.CATEGORY or self.cell_types.get(name) is CellType.TEXT:
             return cells if pa.types.is_null(cells.type) else cells.dictionary_encode()
         suitable = stored_as(cells.type) in (expected, ExpectedType.CATEGORY)
@@ -81,7 +83,7 @@ class ColumnConverter:
     ) -> pa.ChunkedArray:
         def up_to(end: int) -> pa.Array | None:
             try:
-                return convert(raw[name][:end], self.cell_types[name], self.options, keep)
+                return convert(raw[name][:end], self.cell_types[name], self.options[name], keep)
             except pa.ArrowInvalid:  # such as the 30th of February
                 return None
 
@@ -91,16 +93,6 @@ class ColumnConverter:
         raise origin.cell_error(
             raw, name, row, f"which is not {NOUNS[self.cell_types[name]]} that exists"
         )
-
-    def _blanked(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
-        """The job's own marks of missing, however a number is written or stored."""
-        for mark in self.options.missing:
-            try:
-                matches = pc.equal(cells, pa.scalar(mark).cast(value_type(cells.type)))
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                continue  # the column cannot hold such a value
-            cells = pc.if_else(matches, None, cells)
-        return cells
 
 
 def value_type(dtype: pa.DataType) -> pa.DataType:

@@ -20,7 +20,7 @@ def read_document(text: str | bytes) -> Any:
         raise ParameterError(f"a job is at most {MAX_JOB_BYTES:,} bytes")
     try:
         try:  # YAML does not allow all JSON, such as tabs before a key
-            document = json.loads(text, object_pairs_hook=_unique)
+            document = json.loads(text, object_pairs_hook=unique_keys)
         except json.JSONDecodeError:
             _check_yaml(text)
             document = yaml.load(text, _Loader)
@@ -35,7 +35,7 @@ def read_document(text: str | bytes) -> Any:
     return document
 
 
-def _unique(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+def unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     """Both parsers would let a second `params` silently replace the first."""
     for key, count in collections.Counter(str(key) for key, _ in pairs).most_common(1):
         if count > 1:
@@ -46,7 +46,7 @@ def _unique(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
-        _unique([(key.value, None) for key, _ in node.value])
+        unique_keys([(key.value, None) for key, _ in node.value])
         return mapping
 
 

@@ -1,7 +1,7 @@
 """What a job's labels say about its task: the classes, and the objective if none was given."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpuhist_dist.data.convert.categories import sorted_union
 from gpuhist_dist.data.convert.columns import Column, category_names
 from gpuhist_dist.data.convert.frames import Frame
-from gpuhist_dist.errors import DataError
+from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.jobs.conversion import PieceOrigin
 from gpuhist_dist.model.schema import Categories
 from gpuhist_dist.params import MAX_CLASSES, Params
@@ -37,7 +37,10 @@ def _column(cells: pa.ChunkedArray, name: str) -> Column:
     return Frame(pa.table([cells], [name])).column(0, f"column {name!r}")
 
 
-def summarize_labels(cells: pa.ChunkedArray, name: str, origin: PieceOrigin) -> LabelSummary:
+def summarize_labels(
+    cells: pa.ChunkedArray, name: str, origin: PieceOrigin
+) -> tuple[LabelSummary, NDArray[np.bool_]]:
+    """The summary of one piece, and which of its rows have no label."""
     column = _column(cells, name)
     if column.named:
         factors = column.factors()
@@ -49,7 +52,7 @@ def summarize_labels(cells: pa.ChunkedArray, name: str, origin: PieceOrigin) -> 
         values = np.unique(numbers[~blank])[: MAX_CLASSES + 1].tolist()
     first = origin.describe_row(int(blank.argmax())) if blank.any() else None
     count = int(blank.sum())
-    return LabelSummary(column.named, frozenset(values), len(blank) - count, count, first)
+    return LabelSummary(column.named, frozenset(values), len(blank) - count, count, first), blank
 
 
 def merge_summaries(summaries: Sequence[LabelSummary]) -> LabelSummary:
@@ -73,7 +76,11 @@ class LearningTask:
     classes: Categories | None = None  # the label of each class, unless that is its number
 
 
-def choose_task(params: Params, labels: LabelSummary, name: str, ranking: bool) -> LearningTask:
+def choose_task(params: Params, found: Mapping[str, LabelSummary], ranking: bool) -> LearningTask:
+    """`found` has a summary for each label column."""
+    if len(found) > 1:
+        return _task_for_several(params, found, ranking)
+    ((name, labels),) = found.items()
     reason = ""
     if "objective" not in params.given():
         objective, reason = _infer(labels, name, ranking, params.num_class)
@@ -110,6 +117,28 @@ def choose_task(params: Params, labels: LabelSummary, name: str, ranking: bool) 
         )
     params = params.updated({"num_class": count}) if family == "multi" else params
     return dataclasses.replace(task, params=params, classes=classes)
+
+
+def _task_for_several(
+    params: Params, found: Mapping[str, LabelSummary], ranking: bool
+) -> LearningTask:
+    """One output for each label column. Classes with names would need a list for each output."""
+    if ranking or params.num_class or params.objective.startswith(("multi:", "rank:")):
+        raise ParameterError(
+            f"label: ranking and multi-class objectives take one column, not {len(found)}"
+        )
+    for name, labels in found.items():
+        if text := [value for value in labels.values if isinstance(value, str)]:
+            raise DataError(
+                f"several labels must all be numbers, but column {name!r} has {max(text)!r}; "
+                "train a model for each"
+            )
+    if "objective" in params.given():
+        return LearningTask(params, "")
+    binary = all(labels.values <= {0, 1} for labels in found.values())
+    objective = "binary:logistic" if binary else "reg:squarederror"
+    reason = f"the {len(found)} labels hold {'0 and 1' if binary else 'numbers'}"
+    return LearningTask(params.updated({"objective": objective}), reason)
 
 
 def _infer(labels: LabelSummary, name: str, ranking: bool, num_class: int) -> tuple[str, str]:

@@ -27,6 +27,7 @@ class FileColumns:
 
     count: int
     label: int
+    more_labels: tuple[int, ...] = ()
 
 
 def by_name(job: PredictJob, source: DataSource, model: Ensemble) -> bool:
@@ -119,7 +120,10 @@ def _layouts(model: Ensemble) -> dict[int, Sequence[int]]:
     layouts: dict[int, Sequence[int]] = {}
     if file := _training_file(model):
         layouts[file.count] = positions = list(map(int, model.schema.names or ()))
-        layouts[file.count - 1] = [position - (position > file.label) for position in positions]
+        labels = (file.label, *file.more_labels)
+        layouts[file.count - len(labels)] = [
+            position - sum(position > label for label in labels) for position in positions
+        ]
     return layouts | {model.schema.n_features: range(model.schema.n_features)}
 
 

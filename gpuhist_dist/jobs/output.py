@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from gpuhist_dist.data.files.listing import would_read
 from gpuhist_dist.errors import ParameterError, StorageError
-from gpuhist_dist.jobs.spec import TABLE_SUFFIXES
+from gpuhist_dist.jobs.spec import TABLE_SUFFIXES, Job
 from gpuhist_dist.storage import atomic_writer, canonical, check_writable
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -22,12 +23,10 @@ SIGNED_NUMBER = r"^[+-][0-9.]+([eE][+-]?[0-9]+)?$"
 class Destination:
     """Made before the work starts, so that a result is never computed with nowhere to go."""
 
-    def __init__(self, location: str, inputs: Iterable[str] = ()) -> None:
+    def __init__(self, location: str) -> None:
         self.location = location
         self.suffix = PurePosixPath(location).suffix.lower()
         check_writable(location)
-        if canonical(location) in map(canonical, inputs):
-            raise StorageError(f"cannot write {location}: it is an input of this job")
 
     def open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
         return atomic_writer(self.location)
@@ -37,16 +36,15 @@ class Destination:
             raise ParameterError(f"out: {self.location} should end in .csv, .tsv or .parquet")
 
     def write_tables(self, tables: Iterable[pa.Table]) -> None:
-        """One table at a time; there must be at least one."""
+        """One table at a time; there must be at least one, and all have its schema."""
         with self.open() as file, contextlib.ExitStack() as closing:
             writer = None
             for table in tables:
                 if self.suffix in DELIMITERS:
                     table = _escape_formulas(table)
                 if writer is None:
-                    schema = table.schema
-                    writer = closing.enter_context(self._writer(file, schema))
-                writer.write_table(table.cast(schema))
+                    writer = closing.enter_context(self._writer(file, table.schema))
+                writer.write_table(table)
 
     def _writer(self, file: IO[bytes], schema: pa.Schema) -> csv.CSVWriter:
         if self.suffix in DELIMITERS:
@@ -55,6 +53,19 @@ class Destination:
         import pyarrow.parquet as pq
 
         return pq.ParquetWriter(file, schema)
+
+
+def check_output_is_no_input(job: Job) -> None:
+    """The output must neither replace an input, nor be read as data when the job is run again."""
+    locations = job.locations()
+    out = locations.pop("out")
+    for field, location in locations.items():
+        if canonical(location) == canonical(out):
+            raise StorageError(f"cannot write {out}: it is an input of this job")
+        if field in ("data", "valid") and would_read(location, out):
+            raise StorageError(
+                f"cannot write {out}: it would be an input of this job, as part of {location}"
+            )
 
 
 def _escape_formulas(table: pa.Table) -> pa.Table:

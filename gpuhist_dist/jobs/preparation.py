@@ -16,7 +16,7 @@ from gpuhist_dist.executor import Executor, Handle
 from gpuhist_dist.jobs import labels
 from gpuhist_dist.jobs.batches import BatchMaker, ColumnRoles
 from gpuhist_dist.jobs.conversion import ColumnConverter, PieceOrigin
-from gpuhist_dist.jobs.matching import FileColumns, check_indices
+from gpuhist_dist.jobs.matching import FileColumns, check_indices, listed
 from gpuhist_dist.jobs.source import DataSource, LoadedData
 from gpuhist_dist.jobs.spec import TrainJob
 from gpuhist_dist.model import attributes
@@ -36,22 +36,23 @@ class TrainingData:
 def prepare(job: TrainJob, executor: Executor) -> TrainingData:
     monitor = executor.monitor
     params = parse_params(job.params).updated({"checkpoint_dir": job.checkpoint_dir})
-    expected_columns = [job.label] if job.label else []
-    source = DataSource(executor, job.data, job, expected_columns)
+    source = DataSource(executor, job.data, job, job.labels)
     roles = _roles(job, source)
     if not source.named:
         monitor.note(f"{job.data} has no header, so its columns are numbered from 0")
     source.warn_of_later_columns()
-    valid_source = job.valid and DataSource(executor, job.valid, job, expected_columns)
+    valid_source = job.valid and DataSource(executor, job.valid, job, job.labels)
     if valid_source and valid_source.sparse != source.sparse:
         raise DataError(f"only one of {job.data} and {job.valid} is in the LIBSVM format")
     if valid_source:
         source.check_as_wide(valid_source)
     data = source.load(_expected_types(job, source, roles))
-    found = _summarize_labels(job, executor, data, roles, job.data)
-    task = labels.choose_task(params, found, roles.label, roles.query is not None)
+    found, n_labelled = _summarize_labels(job, executor, data, roles, job.data)
+    task = labels.choose_task(params, found, roles.query is not None)
     width = data.width if roles.sparse else len(roles.features)
     monitor.note(f"Read {data.n_rows:,} rows with {width:,} features")
+    if len(roles.labels) > 1:
+        monitor.note(f"The outputs, from 0, are columns {listed(roles.labels)}")
     if task.reason:
         monitor.note(f"Objective {task.params.objective}, since {task.reason}")
 
@@ -77,7 +78,7 @@ def prepare(job: TrainJob, executor: Executor) -> TrainingData:
             check_indices(valid_source, held_out.width, Schema(width))
         _summarize_labels(job, executor, held_out, roles, valid_source.location)
         matrices["valid"] = matrix(batches(held_out, None), 0)
-    return TrainingData(task, found.labelled, matrices, _attributes(task, source, roles), files)
+    return TrainingData(task, n_labelled, matrices, _attributes(task, source, roles), files)
 
 
 def _attributes(
@@ -85,33 +86,34 @@ def _attributes(
 ) -> dict[str, str]:
     values: dict[str, Any] = {attributes.CLASSES: task.classes} if task.classes else {}
     if not source.named:
-        file = FileColumns(len(source.columns), source.columns.index(roles.label))
-        values[attributes.FILE_COLUMNS] = dataclasses.asdict(file)
+        first, *more = map(source.columns.index, roles.labels)
+        file = dataclasses.asdict(FileColumns(len(source.columns), first, tuple(more)))
+        values[attributes.FILE_COLUMNS] = {key: one for key, one in file.items() if one != ()}
     return {key: attributes.encode(value) for key, value in values.items()}
 
 
 def _roles(job: TrainJob, source: DataSource) -> ColumnRoles:
     source.check_named_fields(job, "weight", "query", "ignore", "categorical")
     if source.sparse:
-        if job.label not in (None, "label", "0"):
+        if not {"label", "0"}.issuperset(job.labels):
             raise ParameterError(
                 "label: a LIBSVM file's comes first in each row, and needs no name"
             )
         own = {name: name for name in source.columns}
-        return ColumnRoles("label", own.get("weight"), own.get("qid"), (ENTRIES,), sparse=True)
-    if job.label is None:
+        return ColumnRoles(("label",), own.get("weight"), own.get("qid"), (ENTRIES,), sparse=True)
+    if not job.labels:
         raise ParameterError("label: name the column to predict, as in --label COLUMN")
-    label = source.find(job.label, "the label")
+    targets = tuple(dict.fromkeys(source.find(name, "the label") for name in job.labels))
     weight = job.weight and source.find(job.weight, "the weights")
     query = job.query and source.find(job.query, "the queries")
-    special = [name for name in (label, weight, query) if name]
+    special = [name for name in (*targets, weight, query) if name]
     if len(set(special)) < len(special):
         raise ParameterError("label, weight and query must be different columns")
     unused = {*special, *(source.find(name, "ignore") for name in job.ignore)}
     features = tuple(name for name in source.columns if name not in unused)
     if not features:
-        raise DataError(f"{job.data} has no columns to learn from, beside {label!r}")
-    return ColumnRoles(label, weight, query, features, sparse=False)
+        raise DataError(f"{job.data} has no columns to learn from, beside {targets[0]!r}")
+    return ColumnRoles(targets, weight, query, features, sparse=False)
 
 
 def _expected_types(
@@ -122,35 +124,44 @@ def _expected_types(
         if name in expected_types:
             expected_types[name] = ExpectedType.CATEGORY
     if roles.weight:
+        if expected_types[roles.weight] is ExpectedType.CATEGORY:
+            raise ParameterError(f"column {roles.weight!r} cannot be both weight and categorical")
         expected_types[roles.weight] = ExpectedType.NUMBER
     return expected_types
 
 
 def _summarize_labels(
     job: TrainJob, executor: Executor, data: LoadedData, roles: ColumnRoles, location: str
-) -> labels.LabelSummary:
-    summarize = functools.partial(_summarize_piece, data.converter, roles.label)
-    found = labels.merge_summaries(executor.run(summarize, data.pieces, data.origins))
-    if found.unlabelled and not job.drop_unlabelled:
-        raise DataError(
-            f"{found.first_unlabelled}: the label, column {roles.label!r}, is missing, as in "
-            f"{found.unlabelled:,} of {data.n_rows:,} rows; add --drop-unlabelled to leave those "
-            "rows out (in a job file, drop_unlabelled: true)"
-        )
-    if not found.labelled:
+) -> tuple[dict[str, labels.LabelSummary], int]:
+    """A summary of each label column, and the number of rows that have all labels."""
+    summarize = functools.partial(_summarize_piece, data.converter, roles.labels)
+    pieces = executor.run(summarize, data.pieces, data.origins)
+    found = {
+        name: labels.merge_summaries([one[name] for one, _ in pieces]) for name in roles.labels
+    }
+    for name, summary in found.items():
+        if summary.unlabelled and not job.drop_unlabelled:
+            raise DataError(
+                f"{summary.first_unlabelled}: the label, column {name!r}, is missing, as in "
+                f"{summary.unlabelled:,} of {data.n_rows:,} rows; add --drop-unlabelled to leave "
+                "those rows out (in a job file, drop_unlabelled: true)"
+            )
+    if not (n_labelled := sum(count for _, count in pieces)):
         raise DataError(f"{location} has no rows{' with a label' if data.n_rows else ''}")
-    if found.unlabelled:
-        executor.monitor.note(
-            f"Left out {found.unlabelled:,} rows of {location} that have no label"
-        )
-    return found
+    if left_out := data.n_rows - n_labelled:
+        executor.monitor.note(f"Left out {left_out:,} rows of {location} that have no label")
+    return found, n_labelled
 
 
 def _summarize_piece(
-    converter: ColumnConverter, name: str, raw: pa.Table, origin: PieceOrigin
-) -> labels.LabelSummary:
-    cells = converter.column(raw, name, origin, labels.NOT_MISSING_IN_LABELS)
-    return labels.summarize_labels(cells, name, origin)
+    converter: ColumnConverter, names: tuple[str, ...], raw: pa.Table, origin: PieceOrigin
+) -> tuple[dict[str, labels.LabelSummary], int]:
+    found, missing = {}, np.zeros(len(raw), bool)
+    for name in names:
+        cells = converter.column(raw, name, origin, labels.NOT_MISSING_IN_LABELS)
+        found[name], blank = labels.summarize_labels(cells, name, origin)
+        missing |= blank
+    return found, int((~missing).sum())
 
 
 def _check_split(executor: Executor, pairs: list[Handle], fraction: float) -> None:

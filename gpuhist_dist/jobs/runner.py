@@ -1,14 +1,13 @@
 """The one way in which a job is run."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.executor import Executor
-from gpuhist_dist.jobs.kinds.predict import predict_job
-from gpuhist_dist.jobs.kinds.train import train_job
 from gpuhist_dist.jobs.outcome import Outcome
-from gpuhist_dist.jobs.output import Destination
-from gpuhist_dist.jobs.spec import Job, TrainJob
+from gpuhist_dist.jobs.output import Destination, check_output_is_no_input
+from gpuhist_dist.jobs.spec import Job
 from gpuhist_dist.monitor import Monitor
 from gpuhist_dist.params import parse_params
 from gpuhist_dist.training.executor import LocalExecutor
@@ -30,14 +29,14 @@ def run_job(job: Job, client: "Client | None" = None, monitor: Monitor | None = 
 
         timeout = parse_params(job.params).timeout
         executor = DaskExecutor(client, monitor, timeout, max_workers=job.workers)
-    if isinstance(job, TrainJob):
-        return train_job(job, executor, destination)
-    return predict_job(job, executor, destination)
+    kind = importlib.import_module(f"gpuhist_dist.jobs.kinds.{job.kind}")
+    return kind.run(job, executor, destination)
 
 
 def destination_of(job: Job) -> Destination:
     """Raises if the result could not be written."""
     if job.out is None:
         raise ParameterError("out: name the file to write, as in --out FILE")
-    inputs = [location for field, location in job.locations().items() if field != "out"]
-    return Destination(job.out, inputs)
+    destination = Destination(job.out)
+    check_output_is_no_input(job)
+    return destination

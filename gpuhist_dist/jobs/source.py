@@ -1,5 +1,6 @@
 """A job's data files, read where the work is done. Only names and counts reach the caller."""
 
+import collections
 import dataclasses
 import difflib
 import functools
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from gpuhist_dist.data.files.cells import CellType
 from gpuhist_dist.data.files.column_types import ExpectedType
 from gpuhist_dist.data.files.delimited import PieceParseError
 from gpuhist_dist.data.files.dialect import normalize_name
@@ -35,6 +37,7 @@ class LoadedData:
     n_rows: int
     converter: ColumnConverter
     expected_types: dict[str, ExpectedType]  # as found here, for reading the validation data
+    stored_types: dict[str, list[pa.DataType]]  # of the columns that were read under an alias
     width: int  # of LIBSVM rows
 
 
@@ -42,11 +45,11 @@ class DataSource:
     """The files at one location. The line that has one of `expected_columns` is a CSV header."""
 
     def __init__(
-        self, executor: TaskRunner, location: str, job: Job, expected_columns: Sequence[str]
+        self, runner: TaskRunner, location: str, job: Job, expected_columns: Sequence[str]
     ) -> None:
-        self._executor, self.location = executor, location
+        self._runner, self.location = runner, location
         self._files = list_files(location)
-        executor.monitor.approve(location, [file.path for file in self._files])
+        runner.monitor.approve(location, [file.path for file in self._files])
         self._options = ReadOptions(
             job.format,
             job.header,
@@ -80,7 +83,7 @@ class DataSource:
                 f"column {len(self.columns) - 1}"
             )
         for note in notes:
-            executor.warn(note)
+            runner.warn(note)
 
     def warn_of_later_columns(self) -> None:
         """The first file decides which columns there are."""
@@ -89,12 +92,12 @@ class DataSource:
             for name in plan.columns:
                 if normalize_name(name) not in known and name not in plan.blank:
                     known.add(normalize_name(name))
-                    self._executor.warn(
+                    self._runner.warn(
                         f"{file.path}: left out column {name!r}, which {self._files[0].path} lacks"
                     )
 
     def _plan(self) -> list[FilePlan]:
-        return self._executor.run(functools.partial(plan_file, options=self._options), self._files)
+        return self._runner.run(functools.partial(plan_file, options=self._options), self._files)
 
     def check_as_wide(self, other: "DataSource") -> None:
         """Columns without names are matched by position, which one more or fewer would shift."""
@@ -118,11 +121,17 @@ class DataSource:
 
     def find(self, reference: str, role: str) -> str:
         """The column that a user means by a name or a position."""
-        if name := _match(reference, self.columns):
-            return name
-        width = len(self.columns)
+        width, at_position = len(self.columns), None
         if POSITION.fullmatch(reference) and -width <= int(reference) < width:
-            return self.columns[int(reference)]
+            at_position = self.columns[int(reference)]
+        name = _match(reference, self.columns)
+        if name and at_position not in (None, name):
+            self._runner.monitor.note(
+                f"Took {reference} for the column of that name, and not for the position of "
+                f"column {at_position!r}"
+            )
+        if found := name or at_position:
+            return found
         raise _no_column(self._files[0].path, self._plans[0], reference, role)
 
     def load(
@@ -150,26 +159,43 @@ class DataSource:
         reads: list[PieceReader] = []
         paths = []
         for file, plan in zip(self._files, self._plans, strict=True):
-            in_file = _names_in_file([aliases.get(name, name) for name in names], file.path, plan)
+            in_file = _names_in_file(names, aliases, file.path, plan)
             reads += [functools.partial(_read, piece, in_file, names) for piece in plan.pieces]
             paths += [file.path] * len(plan.pieces)
-        text = {
-            n: expected_types[n]
-            for n, there in zip(names, in_file, strict=True)
-            if plan.is_text(there)
-        }
-        pieces = self._executor.map(operator.call, reads) if keep else []
-        summarize = functools.partial(summarize_piece, text, self.sparse, self._options)
-        summary = DataSummary(paths, self._executor.run(summarize, pieces or reads))
-        cell_types = summary.cell_types(expected_types, self._executor.warn)
-        alike = {
-            name: summary.found_type(name, expected_types[name], cell_types.get(name))
-            for name in names
-        }
-        converter = ColumnConverter(self._options, expected_types, cell_types)
+        text, options = {}, {}
+        for name, own in zip(names, in_file, strict=True):
+            options[name] = self._options.for_folder_keys() if own in plan.keys else self._options
+            if plan.is_text(own):
+                text[name] = expected_types[name]
+        pieces = self._runner.map(operator.call, reads) if keep else []
+        summarize = functools.partial(summarize_piece, text, self.sparse, options)
+        summary = DataSummary(paths, self._runner.run(summarize, pieces or reads))
+        summary.warn_of_totals(self._runner.warn)
+        cell_types = summary.cell_types(expected_types, self._runner.warn)
+        for name in plan.keys:
+            if cell_types.get(name) is CellType.NUMBER:
+                self._warn_of_equal_keys(name)
         return LoadedData(
-            pieces, reads, summary.origins, summary.n_rows, converter, alike, summary.width
+            pieces,
+            reads,
+            summary.origins,
+            summary.n_rows,
+            ColumnConverter(options, expected_types, cell_types),
+            {n: summary.found_type(n, expected_types[n], cell_types.get(n)) for n in names},
+            {name: summary.stored_types(name) for name in aliases},
+            summary.width,
         )
+
+    def _warn_of_equal_keys(self, name: str) -> None:
+        spellings: dict[str, str] = {}
+        for file in self._files:
+            key = dict(file.keys).get(name)
+            if key and (first := spellings.setdefault(key.lstrip("0"), key)) != key:
+                self._runner.warn(
+                    f"{self.location}: the folders {name}={first} and {name}={key} are taken for "
+                    "one number; if the column holds names, list it in --categorical"
+                )
+                return
 
 
 def _match(name: str, columns: Collection[str]) -> str | None:
@@ -179,11 +205,20 @@ def _match(name: str, columns: Collection[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def _names_in_file(names: Sequence[str], path: str, plan: FilePlan) -> list[str]:
-    columns, in_file = set(plan.columns), []
+def _names_in_file(
+    names: Sequence[str], aliases: Mapping[str, str], path: str, plan: FilePlan
+) -> list[str]:
+    counts, in_file = collections.Counter(plan.columns), []
+    meant: dict[str, str] = {}
     for name in names:
-        if not (found := _match(name, columns)):
-            raise _no_column(path, plan, name, "")
+        if not (found := _match(aliases.get(name, name), counts)):
+            raise _no_column(path, plan, aliases.get(name, name), "")
+        if counts[found] > 1:
+            raise DataError(f"{path} has {counts[found]} columns named {found!r}")
+        if name not in aliases and meant.setdefault(found, name) != name:
+            raise DataError(
+                f"{path} has only column {found!r} for both {meant[found]!r} and {name!r}"
+            )
         in_file.append(found)
     return in_file
 
@@ -203,4 +238,5 @@ def _no_column(path: str, plan: FilePlan, name: str, role: str) -> DataError:
 
 
 def _read(piece: Piece, in_file: list[str], names: list[str]) -> pa.Table:
-    return piece(list(dict.fromkeys(in_file))).select(in_file).rename_columns(names)
+    table = piece(list(dict.fromkeys(in_file)))
+    return pa.table(table.select(in_file).columns, names, metadata=table.schema.metadata)

@@ -4,7 +4,7 @@ import codecs
 import datetime
 import difflib
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -100,8 +100,8 @@ class TrainJob(_Job):
     """Train a model. A column is given by its name, in any letter case, or by its position."""
 
     kind: Literal["train"] = "train"
-    label: Column | None = None
-    """The column to predict. LIBSVM files need none."""
+    label: Column | Annotated[tuple[Column, ...], Field(min_length=1)] | None = None
+    """The column to predict, or a list of them for several outputs. LIBSVM files need none."""
     rounds: Annotated[int, Field(ge=0, lt=2**31)] = 100
     """Boosting rounds."""
     valid: Location | None = None
@@ -123,8 +123,15 @@ class TrainJob(_Job):
     checkpoint_dir: Location | None = None
     """Where checkpoints are kept. The same job again resumes from them."""
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label,) if isinstance(self.label, str) else self.label or ()
+
     @model_validator(mode="after")
-    def _validation_is_clear(self) -> Self:
+    def _fields_agree(self) -> Self:
+        folders = {self.checkpoint_dir, self.params.get("checkpoint_dir")} - {None}
+        if len(folders) > 1:
+            raise ValueError("checkpoint_dir is given twice, as a field and in params")
         if self.valid and self.valid_fraction:
             raise ValueError("give either valid or valid_fraction, not both")
         if self.early_stopping_rounds and not (self.valid or self.valid_fraction):
@@ -144,9 +151,13 @@ class PredictJob(_Job):
     """Columns that are no features, for a file whose columns are matched by position."""
     output: Literal["prediction", "margin", "contributions"] = "prediction"
     """What to write for each row."""
+    all_rounds: bool = False
+    """Use every round of an early-stopped model, and not only those up to its best."""
 
 
+# Each kind is run by the module of its name in jobs/kinds/.
 Job = TrainJob | PredictJob
+JOB_KINDS: dict[str, type[Job]] = {one.model_fields["kind"].default: one for one in get_args(Job)}
 
 
 def parse_job(fields: Any) -> Job:
@@ -159,13 +170,16 @@ def parse_job(fields: Any) -> Job:
             "upgrade gpuhist_dist"
         )
     kind = fields.get("kind", "predict" if "model" in fields else "train")
-    job_type = PredictJob if kind == "predict" else TrainJob
+    if not isinstance(kind, str) or kind not in JOB_KINDS:
+        raise ParameterError(f"kind: Input should be {' or '.join(map(repr, JOB_KINDS))}")
+    job_type = JOB_KINDS[kind]
     try:
         return job_type.model_validate(dict(fields))
     except ValidationError as error:
         errors = error.errors()
         first = next((first for first in errors if first["type"] == "extra_forbidden"), errors[0])
-    field = ".".join(map(str, first["loc"]))
+    # For a union such as `label`, pydantic adds the name of the member that it tried.
+    field = ".".join(map(str, first["loc"][: 1 if first["loc"][:1] == ("label",) else None]))
     reason = first["msg"].removeprefix("Value error, ")
     if first["type"] == "extra_forbidden":
         nearest = difflib.get_close_matches(field.lower(), job_type.model_fields, n=1)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from gpuhist_dist.data.files import libsvm
 from gpuhist_dist.data.files.cells import CellType, PatternCounts, count_patterns
 from gpuhist_dist.data.files.column_types import ExpectedType, decide_type, first_with_unit
-from gpuhist_dist.data.files.plan import ENTRIES, ReadOptions
+from gpuhist_dist.data.files.plan import ENTRIES, TOTAL_ROW, ReadOptions
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.jobs.conversion import PieceOrigin, PieceReader, stored_as, value_type
 
@@ -30,14 +30,16 @@ PLURALS = {
 class PieceSummary:
     n_rows: int
     patterns: dict[str, PatternCounts]
-    types: dict[str, pa.DataType]  # of the columns that have any values
+    types: dict[str, pa.DataType]
+    all_null: set[str]  # the columns whose type says nothing
+    total_row: bytes | None  # why the last row looks like a total
     width: int  # of LIBSVM rows
 
 
 def summarize_piece(
     text: Mapping[str, ExpectedType],
     sparse: bool,
-    options: ReadOptions,
+    options: Mapping[str, ReadOptions],
     piece: pa.Table | PieceReader,
 ) -> PieceSummary:
     """`text` lists the columns that were read as text."""
@@ -45,12 +47,14 @@ def summarize_piece(
     patterns = {
         name: PatternCounts()
         if expected is ExpectedType.TEXT
-        else count_patterns(raw[name], options, expected is ExpectedType.CATEGORY)
+        else count_patterns(raw[name], options[name], expected is ExpectedType.CATEGORY)
         for name, expected in text.items()
     }
-    types = {name: raw[name].type for name in raw.column_names if raw[name].null_count < len(raw)}
+    types = {field.name: field.type for field in raw.schema}
+    all_null = {name for name in types if raw[name].null_count == len(raw)}
+    total_row = (raw.schema.metadata or {}).get(TOTAL_ROW)
     width = libsvm.width(raw) if sparse and ENTRIES in raw.column_names else 0
-    return PieceSummary(len(raw), patterns, types, width)
+    return PieceSummary(len(raw), patterns, types, all_null, total_row, width)
 
 
 class DataSummary:
@@ -69,6 +73,20 @@ class DataSummary:
             for name, counted in piece.patterns.items():
                 self._patterns[name].add(counted, self.n_rows)
             self.n_rows += piece.n_rows
+
+    def warn_of_totals(self, warn: Callable[[str], None]) -> None:
+        pairs = zip(self.origins, self._pieces, strict=True)
+        last_pieces = {origin.path: (origin, piece) for origin, piece in pairs if piece.n_rows}
+        for origin, piece in last_pieces.values():
+            if piece.total_row:
+                warn(
+                    f"{origin.describe_row(piece.n_rows - 1)}: this last row looks like a total, "
+                    f"since {piece.total_row.decode()}; if it is one, remove it from the file"
+                )
+
+    def stored_types(self, name: str) -> list[pa.DataType]:
+        """The types in which a column was read, in the order of the files."""
+        return list(dict.fromkeys(piece.types[name] for piece in self._pieces))
 
     def cell_types(
         self, expected_types: Mapping[str, ExpectedType], warn: Callable[[str], None]
@@ -95,7 +113,8 @@ class DataSummary:
         first_paths = {EXPECTED_TYPES.get(cell_type, ExpectedType.NUMBER): ""} if cell_type else {}
         coded = expected is ExpectedType.CATEGORY
         for origin, piece in zip(self.origins, self._pieces, strict=True):
-            if not cell_type and (stored := piece.types.get(name)) is not None:
+            if not cell_type and name not in piece.all_null:
+                stored = piece.types[name]
                 first_paths.setdefault(stored_as(value_type(stored)), origin.path)
                 coded |= pa.types.is_dictionary(stored)
         # One Parquet file that stores a column as text must not turn its numbers into names.

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpuhist_dist.jobs.documents import MAX_JOB_BYTES
-from gpuhist_dist.jobs.spec import PredictJob, TrainJob
+from gpuhist_dist.jobs.spec import JOB_KINDS
 from gpuhist_dist.service.auth import OPEN_PATHS
 from gpuhist_dist.service.records import Problem
 
@@ -16,7 +16,7 @@ STATUS_DESCRIPTIONS = {
     429: "The queue is full.",
     503: "The job store cannot be used at present.",
 }
-JOB_TYPES = (TrainJob, PredictJob)
+JOB_TYPES = tuple(JOB_KINDS.values())
 _JOB = {"anyOf": [{"$ref": f"#/components/schemas/{kind.__name__}"} for kind in JOB_TYPES]}
 JOB_BODY = {
     "requestBody": {

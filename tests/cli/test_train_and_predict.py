@@ -19,21 +19,9 @@ COMMAND = [sys.executable, "-m", "gpuhist_dist.cli"]
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("GPUHIST_TRACEBACK", raising=False)
+def folder(empty_folder, tmp_path):
     X.assign(y=Y).to_csv("rows.csv", index=False)
     return tmp_path
-
-
-@pytest.fixture
-def gpuhist(capsys):
-    def gpuhist(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main(list(arguments))
-        return ended.value.code, *capsys.readouterr()
-
-    return gpuhist
 
 
 def library_model(rounds, columns=X.columns, **params):
@@ -103,7 +91,7 @@ def test_job_files_run_and_options_override_them(gpuhist, folder):
         (["predict", "rows.csv"], "give the data after the model"),
         (["inspect", "rows.csv"], "cannot load rows.csv"),
         pytest.param(
-            [*TRAIN, "-p", "device=cuda"],
+            [*TRAIN[:-1], "device=cuda"],
             "needs a usable GPU",
             marks=pytest.mark.skipif(not gpu_problem(), reason="needs a machine without a GPU"),
         ),

@@ -210,6 +210,15 @@ def test_a_cluster_gives_the_same_files_and_warnings(tmp_path, pets, client, mon
     assert len(caught) == 1
 
 
+def test_two_labels_on_a_cluster(tmp_path, write, client, monkeypatch):
+    data = write(PETS.assign(twice=PETS["size"] * 2, row=PETS.index).to_csv(index=False))
+    fields = {"label": ["size", "twice"], "valid_fraction": 0.2}
+    expected = train(tmp_path, data, **fields)
+    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 2000)
+    assert train(tmp_path, data, client, **fields) == expected
+    assert list(predict(tmp_path, data)) == ["prediction_0", "prediction_1"]
+
+
 def test_jobs_that_ask_for_some_workers_run_side_by_side(tmp_path, pets, client):
     both_running = threading.Barrier(2, timeout=120)
 

@@ -155,6 +155,8 @@ def _count_all(present: pa.Array, options: ReadOptions) -> PatternCounts:
     newest = np.maximum.accumulate(np.where(positions < len(distinct), positions, -1))
     found, left = PatternCounts(), np.arange(len(distinct))
     for pattern in CellPattern:
+        if pattern is CellPattern.DASH and options.verbatim:
+            continue
         matches = _matching(distinct.take(left), pattern).to_numpy(zero_copy_only=False)
         if len(chosen := left[matches]):
             found.counts[pattern] = int(counts[chosen].sum())
@@ -173,7 +175,9 @@ def convert(
 ) -> pa.Array:
     """`keep` lists spellings of missing that are ordinary words in this column."""
     cells = _trimmed_or_null(cells, options, keep).combine_chunks()
-    if cell_type is CellType.TEXT and pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+    if cell_type is CellType.TEXT and (
+        options.verbatim or pc.all(pc.string_is_ascii(cells), min_count=0).as_py()
+    ):
         return cells
     for plain in (*INTEGER_TYPES, pa.float64()) if cell_type is CellType.NUMBER else ():
         if (numbers := _parsed(cells, plain, options)) is not None:
@@ -195,6 +199,9 @@ def _trimmed_or_null(
     cells: pa.ChunkedArray, options: ReadOptions, keep: Iterable[str] = ()
 ) -> pa.ChunkedArray:
     """Trimmed, with null for every spelling of missing."""
+    if options.verbatim:
+        cells = cells.cast(pa.large_string())
+        return pc.if_else(pc.is_in(cells, pa.array(options.missing, cells.type)), None, cells)
     if pc.any(pc.starts_with(cells, ' "')).as_py():  # quoted, after a separator and a space
         cells = pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1")
     cells = pc.utf8_trim_whitespace(cells).cast(pa.large_string())

@@ -11,7 +11,8 @@ from pyarrow import csv
 from gpuhist_dist.data.files.dialect import Dialect, filled_width, find_dialect
 from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK, LineRange, line_ranges
 from gpuhist_dist.data.files.listing import DataFile
-from gpuhist_dist.data.files.plan import FilePlan, ReadOptions
+from gpuhist_dist.data.files.plan import TOTAL_ROW, FilePlan, ReadOptions
+from gpuhist_dist.data.files.totals import evidence_of_total
 from gpuhist_dist.errors import DataError
 
 BLOCK_BYTES = 2**26  # a row cannot be longer
@@ -39,7 +40,7 @@ def plan_delimited(file: DataFile, lines: list[str], options: ReadOptions) -> Fi
     ]
     above = "".join(lines[: dialect.lines_above])
     pieces = (
-        functools.partial(_read, line_range, dialect, names)
+        functools.partial(_read, line_range, dialect, options, names)
         for line_range in line_ranges(file, options, above)
     )
     named = dialect.header is not None
@@ -48,13 +49,19 @@ def plan_delimited(file: DataFile, lines: list[str], options: ReadOptions) -> Fi
 
 
 def _read(
-    line_range: LineRange, dialect: Dialect, names: Sequence[str], wanted: Sequence[str]
+    line_range: LineRange,
+    dialect: Dialect,
+    options: ReadOptions,
+    names: Sequence[str],
+    wanted: Sequence[str],
 ) -> pa.Table:
     raw = line_range.read().removeprefix(BYTE_ORDER_MARK.encode())
     table = _parse(raw, line_range, dialect)
     table = _without_empty_rows(table)
     positions = {name: position for position, name in enumerate(names)}
-    return table.select([positions[name] for name in wanted]).rename_columns(list(wanted))
+    total = evidence_of_total(table, options, line_range.whole)
+    table = table.select([positions[name] for name in wanted]).rename_columns(list(wanted))
+    return table.replace_schema_metadata({TOTAL_ROW: total} if total else None)
 
 
 def _parse(raw: bytes, line_range: LineRange, dialect: Dialect) -> pa.Table:

@@ -12,6 +12,7 @@ from gpuhist_dist.data.files.lines import first_lines
 from gpuhist_dist.data.files.listing import DataFile
 from gpuhist_dist.data.files.parquet import plan_parquet
 from gpuhist_dist.data.files.plan import FilePlan, Format, Piece, ReadOptions
+from gpuhist_dist.errors import DataError
 
 SUFFIXES: dict[str, Format] = {
     ".parquet": "parquet",
@@ -42,6 +43,9 @@ def plan_file(file: DataFile, options: ReadOptions) -> FilePlan:
             )
             plan = dataclasses.replace(plan, notes=(*plan.notes, note))
     keys = {name: value for name, value in file.keys if name not in plan.columns}
+    for name, value in file.keys:
+        if keys.get(name, value) != value:
+            raise DataError(f"the folders of {file.path} give column {name!r} two values")
     if not keys or plan.format == "libsvm":
         return plan
     pieces = (functools.partial(_with_keys, piece, plan.columns[0], keys) for piece in plan.pieces)
@@ -50,8 +54,10 @@ def plan_file(file: DataFile, options: ReadOptions) -> FilePlan:
     )
 
 
-def _with_keys(piece: Piece, some: str, keys: dict[str, str], wanted: Sequence[str]) -> pa.Table:
-    table = piece([name for name in wanted if name not in keys] or [some])
+def _with_keys(
+    piece: Piece, any_column: str, keys: dict[str, str | None], wanted: Sequence[str]
+) -> pa.Table:
+    table = piece([name for name in wanted if name not in keys] or [any_column])
     for name, value in keys.items():
-        table = table.append_column(name, pa.repeat(value, len(table)))
+        table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
     return table.select(list(wanted))

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from gpuhist_dist.data.files.cells import CellPattern
 from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK, LineRange, line_ranges
 from gpuhist_dist.data.files.listing import DataFile
+from gpuhist_dist.data.files.missing import without_marks
 from gpuhist_dist.data.files.plan import ENTRIES, FilePlan, ReadOptions
 from gpuhist_dist.data.limits import MAX_COLUMNS
 from gpuhist_dist.errors import DataError
@@ -39,12 +40,15 @@ def plan_libsvm(file: DataFile, lines: Sequence[str], options: ReadOptions) -> F
         raise DataError(f"{file.path} is empty")
     columns = ("label", *(name for name in ("weight", "qid") if first[name]), ENTRIES)
     pieces = (
-        functools.partial(_read, line_range, columns) for line_range in line_ranges(file, options)
+        functools.partial(_read, line_range, options, columns)
+        for line_range in line_ranges(file, options)
     )
     return FilePlan("libsvm", columns, tuple(pieces))
 
 
-def _read(line_range: LineRange, columns: Sequence[str], wanted: Sequence[str]) -> pa.Table:
+def _read(
+    line_range: LineRange, options: ReadOptions, columns: Sequence[str], wanted: Sequence[str]
+) -> pa.Table:
     raw = line_range.read().removeprefix(BYTE_ORDER_MARK.encode())
     lines = pa.array(
         [_without_comment(line) for line in raw.decode().splitlines()], pa.large_string()
@@ -72,13 +76,17 @@ def _read(line_range: LineRange, columns: Sequence[str], wanted: Sequence[str]) 
         raise refuse(rows[bad], f"{tokens[bad].as_py()[:80]!r} is not of the form index:number")
     halves = pc.split_pattern(tokens, ":")
     indices = pc.list_element(halves, 0).cast(pa.int64())
-    values = pc.list_element(halves, 1).cast(pa.float64()).cast(pa.float32())
+    values = without_marks(pc.list_element(halves, 1).cast(pa.float64()), options)
+    values = values.fill_null(np.nan).cast(pa.float32())
     for wrong, problem in (
         (pc.greater_equal(indices, MAX_COLUMNS), f"is past the limit of {MAX_COLUMNS:,} columns"),
         (pc.is_inf(values), "is infinite, or too large for float32"),
     ):
         if (bad := pc.index(wrong, True).as_py()) >= 0:
             raise refuse(rows[bad], f"{tokens[bad].as_py()!r} {problem}")
+    cells = np.sort(rows * MAX_COLUMNS + indices.to_numpy(), kind="stable")
+    if len(twice := cells[1:][cells[1:] == cells[:-1]]):
+        raise refuse(twice[0] // MAX_COLUMNS, f"index {twice[0] % MAX_COLUMNS} is given twice")
     entries = pa.StructArray.from_arrays([indices.cast(pa.int32()), values], ["index", "value"])
     starts = np.searchsorted(rows, np.arange(len(filled) + 1))
     fields[ENTRIES] = pa.LargeListArray.from_arrays(starts, entries)

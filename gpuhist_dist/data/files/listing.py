@@ -15,9 +15,11 @@ from urllib.parse import unquote
 
 import fsspec
 import pyarrow as pa
+from fsspec.utils import glob_translate
 
+from gpuhist_dist.data.files.table_formats import check_loose_files
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.storage import locate, reason
+from gpuhist_dist.storage import canonical, local_path, locate, reason
 
 
 def _only_member(raw: IO[bytes]) -> IO[bytes]:
@@ -36,7 +38,9 @@ DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".zst": lambda raw: pa.input_stream(raw, "zstd"),
     ".lz4": lambda raw: pa.input_stream(raw, "lz4"),
 }
+FIRST_WILDCARD = re.compile(r"[^/]*[*?\[]")  # from the start of the name that holds it
 NOT_DATA = {".md", ".json", ".yaml", ".yml", ".crc", ".log", ".names", ".ubj", ".py", ".pdf"}
+NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
@@ -45,7 +49,7 @@ class DataFile:
     system: fsspec.AbstractFileSystem
     path: str
     size: int
-    keys: tuple[tuple[str, str], ...] = ()  # from folders such as month=3
+    keys: tuple[tuple[str, str | None], ...] = ()  # from folders such as month=3
 
     @property
     def compressed(self) -> bool:
@@ -76,10 +80,10 @@ def list_files(source: str) -> list[DataFile]:
         system, path = locate(source)
         if system.isfile(path):
             return [DataFile(system, path, system.size(path) or 0)]
-        if system.isdir(path):
+        if is_folder := system.isdir(path):
             root, found = path, system.find(path)
         else:
-            root = re.split(r"[^/]*[*?\[]", path)[0]
+            root = FIRST_WILDCARD.split(path)[0]
             found = [name for match in system.glob(path) for name in system.find(match)]
         below = {name: name.removeprefix(root).lstrip("/") for name in found}
         files = [
@@ -87,6 +91,9 @@ def list_files(source: str) -> list[DataFile]:
             for name in sorted(below, key=_natural_order)
             if not _is_hidden(below[name])
         ]
+        check_loose_files(
+            system, [file.path for file in files], found, f"{root}/" if is_folder else None
+        )
     except (OSError, ImportError, ValueError) as error:
         raise DataError(f"cannot read {source}: {error}") from None
     files = [file for file in files if file.size and file.suffix not in NOT_DATA]
@@ -97,14 +104,44 @@ def list_files(source: str) -> list[DataFile]:
     return files
 
 
+def would_read(source: str, location: str) -> bool:
+    """Whether `list_files(source)` has the file at `location`, or will once that is written."""
+    target = canonical(location)
+    if target == canonical(source):
+        return True
+    try:
+        system, path = locate(source)
+        if system.isfile(path):
+            return False
+        wildcard = None if system.isdir(path) else FIRST_WILDCARD.search(path)
+    except (OSError, ImportError, ValueError):  # `list_files` reports it
+        return False
+    root, pattern = (path[: wildcard.start()], path[wildcard.start() :]) if wildcard else (path, "")
+    root = canonical(system.unstrip_protocol(root)).rstrip("/") + "/"
+    below = target.removeprefix(root)
+    if below != target and not _is_hidden(below):
+        names = [below, *map(str, PurePosixPath(below).parents[:-1])]  # a glob may match a folder
+        matched = not pattern or any(re.match(glob_translate(pattern), name) for name in names)
+        if matched and DataFile(system, below, 0).suffix not in NOT_DATA:
+            return True
+    if local_path(source) and (local := local_path(location)) and local.exists():
+        with contextlib.suppress(DataError):  # one of the files may be a link to it
+            return any(canonical(file.path) == target for file in list_files(source))
+    return False
+
+
 def _is_hidden(relative: str) -> bool:
     parts = PurePosixPath(relative).parts
     return any(part.startswith((".", "_")) and "=" not in part for part in parts)
 
 
-def _keys(relative: str) -> tuple[tuple[str, str], ...]:
+def _keys(relative: str) -> tuple[tuple[str, str | None], ...]:
     folders = (part.partition("=") for part in PurePosixPath(relative).parts[:-1])
-    return tuple((unquote(key), unquote(value)) for key, equals, value in folders if equals)
+    return tuple(
+        (unquote(key), None if value == NULL_KEY else unquote(value))
+        for key, equals, value in folders
+        if equals
+    )
 
 
 def _natural_order(path: str) -> tuple[list[Any], str]:

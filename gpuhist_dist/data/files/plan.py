@@ -1,5 +1,6 @@
 """How a file is to be read, and the pieces into which it is cut for that."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +11,7 @@ Format = Literal["parquet", "csv", "libsvm"]
 
 PIECE_BYTES = 32 * 2**20
 ENTRIES = "entries"  # the column that lists the indices and values in each row of a LIBSVM file
+TOTAL_ROW = b"total row"  # in a piece's metadata: why its last row looks like a total
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,11 @@ class ReadOptions:
     missing: tuple[str, ...] = ()
     expected_columns: tuple[str, ...] = ()  # names that the header is known to hold
     piece_bytes: int | None = PIECE_BYTES  # None reads each file whole
+    verbatim: bool = False  # cells are not trimmed, and only those in `missing` are missing
+
+    def for_folder_keys(self) -> "ReadOptions":
+        """A program wrote these: in region=NA, NA is a name, and in rate=1.250 that is a point."""
+        return dataclasses.replace(self, verbatim=True, decimal_comma=False)
 
 
 # Reads the named columns of some rows. It pickles, and can run on any worker.

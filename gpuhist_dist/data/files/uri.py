@@ -19,7 +19,9 @@ FORMS = "'FILE?format=libsvm' or 'FILE?format=csv&label_column=0'"
 def read_uri(uri: str) -> dict[str, Any]:
     """The arguments of a DMatrix. As in XGBoost, a CSV file has no header and only numbers."""
     path, _, query = uri.partition("?")
-    settings = dict(parse_qsl(query))
+    settings = dict(pairs := parse_qsl(query))
+    if len(set(pairs)) > len(settings):
+        raise DataError(f"{uri!r} gives one setting two values")
     form: Any = settings.pop("format", None)
     roles = {role: settings.pop(f"{role}_column", None) for role in ("label", "weight")}
     if form not in ("libsvm", "csv") or settings:

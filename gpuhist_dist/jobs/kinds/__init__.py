@@ -1,1 +1,1 @@
-"""What each kind of job does."""
+"""A module for each kind in `spec.JOB_KINDS`, with `run(job, executor, destination)`."""

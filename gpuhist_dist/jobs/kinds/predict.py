@@ -18,6 +18,7 @@ from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.executor import Executor
 from gpuhist_dist.jobs import matching
 from gpuhist_dist.jobs.conversion import ColumnConverter, PieceOrigin, PieceReader
+from gpuhist_dist.jobs.ids import as_type, common_type
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination
 from gpuhist_dist.jobs.source import DataSource
@@ -34,7 +35,7 @@ PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 MAX_EXPECTED_COLUMNS = 50
 
 
-def predict_job(job: PredictJob, executor: Executor, destination: Destination) -> Outcome:
+def run(job: PredictJob, executor: Executor, destination: Destination) -> Outcome:
     destination.check_table_format()
     booster = Booster(job.params, model_file=job.model)
     model, schema = booster._ensemble, booster._ensemble.schema
@@ -61,8 +62,15 @@ def predict_job(job: PredictJob, executor: Executor, destination: Destination) -
     )
     if source.sparse:
         matching.check_indices(source, data.width, schema)
+    id_types = {name: common_type(executor, data, ID + name, name) for name in ids}
+    rounds = model.n_rounds if job.all_rounds else model.n_best_rounds
+    if rounds < model.n_rounds:
+        executor.monitor.note(
+            f"Using the best {rounds:,} of the model's {model.n_rounds:,} rounds, as early "
+            "stopping chose; --all-rounds (in a job file, all_rounds: true) uses them all"
+        )
     predictor = PiecePredictor(
-        data.converter, tuple(features), tuple(ids), source.sparse, job.output, ranges
+        data.converter, tuple(features), id_types, source.sparse, job.output, rounds, ranges
     )
     models = [executor.broadcast(booster)] * len(data.reads)
     n_rows = data.n_rows
@@ -76,7 +84,7 @@ def predict_job(job: PredictJob, executor: Executor, destination: Destination) -
             executor.monitor.report(Update("advance", unit="row", done=done, total=n_rows))
 
     destination.write_tables(tables())
-    return Outcome(destination.location, n_rows, model.objective, model.n_rounds)
+    return Outcome(destination.location, n_rows, model.objective, rounds)
 
 
 def _expected_type(schema: Schema, feature: int) -> ExpectedType:
@@ -93,9 +101,10 @@ class PiecePredictor:
 
     converter: ColumnConverter
     features: tuple[str, ...]
-    ids: tuple[str, ...]
+    ids: dict[str, pa.DataType]
     sparse: bool
     output: str
+    rounds: int
     ranges: NDArray[np.float32] | None  # of the thresholds, for columns matched by position
 
     def __call__(self, booster: Booster, read: PieceReader, origin: PieceOrigin) -> pa.Table:
@@ -112,12 +121,13 @@ class PiecePredictor:
             DMatrix._wrap(shard),
             output_margin=self.output == "margin",
             pred_contribs=self.output == "contributions",
+            iteration_range=(0, self.rounds),
             strict_shape=True,
         )
         columns = _output_columns(booster, np.asarray(scores), self.output)
         if clash := columns.keys() & self.ids:
             raise ParameterError(f"id: the output has its own column named {min(clash)!r}")
-        ids = {name: raw[ID + name] for name in self.ids}
+        ids = {name: as_type(raw[ID + name], dtype) for name, dtype in self.ids.items()}
         return pa.table(ids | columns)
 
 

@@ -10,7 +10,7 @@ from gpuhist_dist.callback import EarlyStopping
 from gpuhist_dist.data.convert.targets import TargetError
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.executor import Executor
-from gpuhist_dist.jobs.batches import BatchMaker
+from gpuhist_dist.jobs.batches import BatchMaker, labelled
 from gpuhist_dist.jobs.conversion import PieceOrigin, PieceReader
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination
@@ -18,7 +18,7 @@ from gpuhist_dist.jobs.preparation import TrainingData, prepare
 from gpuhist_dist.jobs.spec import TrainJob
 
 
-def train_job(job: TrainJob, executor: Executor, destination: Destination) -> Outcome:
+def run(job: TrainJob, executor: Executor, destination: Destination) -> Outcome:
     prepared = prepare(job, executor)
     params, patience = prepared.task.params, job.early_stopping_rounds
     try:
@@ -54,16 +54,17 @@ def _locate_in_files(error: TargetError, prepared: TrainingData, executor: Execu
         first_weights: dict[int, float] = {}
         found = executor.stream(functools.partial(_targets, batch_maker), data.reads, data.origins)
         for origin, targets in zip(data.origins, found, strict=True):
+            roles = batch_maker.roles
+            names = roles.labels if error.field == "label" else (roles.weight,)
+            values = targets[error.field].reshape(-1, len(names))
             if error.field == "label":
-                same = targets["label"].astype(np.float32) == np.float32(error.value)
-                rows = np.flatnonzero(same).tolist()
+                cells = np.argwhere(values.astype(np.float32) == np.float32(error.value)).tolist()
             else:
-                rows = _other_weights(targets, first_weights)
-            if rows:
-                name = getattr(batch_maker.roles, error.field)
+                cells = [[row, 0] for row in _other_weights(targets, first_weights)]
+            for row, column in cells[:1]:
                 return DataError(
-                    f"{origin.describe_row(rows[0])}: the {error.field}, column {name!r}, "
-                    f"is {targets[error.field][rows[0]]:g}; {error.reason}"
+                    f"{origin.describe_row(row)}: the {error.field}, column {names[column]!r}, "
+                    f"is {values[row, column]:g}; {error.reason}"
                 )
     return error
 
@@ -80,6 +81,6 @@ def _other_weights(targets: dict[str, NDArray[Any]], first_weights: dict[int, fl
     queries = targets.get("qid", np.zeros(len(weights)))
     return [
         row
-        for row in np.flatnonzero(~np.isnan(targets["label"])).tolist()
+        for row in np.flatnonzero(labelled(targets)).tolist()
         if first_weights.setdefault(queries[row], weights[row]) != weights[row]
     ]

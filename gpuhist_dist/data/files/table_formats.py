@@ -1,0 +1,51 @@
+"""Delta, Iceberg and Hudi tables, whose folders also hold the files of deleted rows."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+
+import fsspec
+
+from gpuhist_dist.storage import canonical, local_path
+
+# The folder in a table's root that holds its log, and the table's format.
+LOGS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
+LOG_FILE = re.compile(r"(.*?)/(_delta_log|\.hoodie|metadata(?=/[^/]+\.metadata\.json(\.gz)?$))/.+")
+
+
+def check_loose_files(
+    system: fsspec.AbstractFileSystem, paths: Iterable[str], listed: list[str], folder: str | None
+) -> None:
+    """Raise ValueError if any of the Parquet files at `paths` belongs to such a table.
+
+    `listed` is all that was found beside them, which is everything below `folder`, if given.
+    """
+    folders = {path.rpartition("/")[0] for path in paths if path.endswith(".parquet")}
+    if folders and local_path(system.unstrip_protocol(min(folders))):
+        folders |= set(map(canonical, folders))
+    roots = {root for inner in folders for root in _possible_roots(inner)}
+    _refuse_any_log(listed, roots)
+    for root in sorted(roots):
+        # On an object store each listing is a request, so partition folders are not listed.
+        if "=" not in root.rpartition("/")[2] and not (folder and f"{root}/".startswith(folder)):
+            for log in LOGS:
+                with contextlib.suppress(OSError):  # it is absent, or not ours to list
+                    _refuse_any_log(system.ls(f"{root}/{log}", detail=False), roots)
+
+
+def _possible_roots(folder: str) -> Iterator[str]:
+    """The folder and those above it, up to a hidden one, which is no part of a table."""
+    while folder:
+        yield folder
+        folder, _, name = folder.rpartition("/")
+        if name.startswith((".", "_")) and "=" not in name:
+            return
+
+
+def _refuse_any_log(paths: Iterable[str], roots: set[str]) -> None:
+    for found in filter(None, map(LOG_FILE.fullmatch, paths)):
+        if found[1] in roots:
+            raise ValueError(
+                f"{found[1]} is {LOGS[found[2]]} table, whose files can hold rows that were "
+                "deleted or replaced; export its current rows to plain Parquet files"
+            )
