@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import io
 import itertools
 import re
@@ -9,6 +10,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gpuhist_dist.data.files.cells import MISSING, CellPattern
 from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK
@@ -144,6 +146,14 @@ def normalize_name(name: str) -> str:
     return re.sub(r"[\s_]+", " ", name).strip().casefold()
 
 
+@functools.cache
+def _duckdb() -> Any:
+    """One for all files: connecting takes five times as long as sniffing."""
+    import duckdb
+
+    return duckdb.connect(config={"threads": 1})
+
+
 def _sniff(
     sample: list[str], path: str, options: ReadOptions, delimiter: str | None
 ) -> tuple[str, str | None, bool]:
@@ -154,7 +164,7 @@ def _sniff(
     settings |= {"skip": 0, "delim": delimiter} if delimiter else {"skip": 0}
     named = "".join(f", {name} = ${name}" for name in settings)
     query = f"SELECT Delimiter, Escape, HasHeader FROM sniff_csv($path{named})"
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as engine:
+    with tempfile.TemporaryDirectory() as folder, _duckdb().cursor() as engine:
         copy = Path(folder, "sample.csv")
         copy.write_bytes("".join(line.rstrip("\r\n") + "\n" for line in sample).encode())
         try:
