@@ -33,7 +33,7 @@ class Backend(AbstractContextManager["Backend"], ABC):
     """
 
     name: str  # "cpu" or "cuda"
-    place: str  # whose memory it uses, such as "cpu" or "cuda:0"
+    device_name: str  # whose memory it uses, such as "cpu" or "cuda:0"
     xp: ModuleType  # numpy or cupy: for integer work and copies, since their floats differ
 
     @property
@@ -62,7 +62,7 @@ class Backend(AbstractContextManager["Backend"], ABC):
     def write_records(self, target: Array, source: NDArray[Any]) -> None:
         self.write(as_words(target), as_words(source))
 
-    def beside(self) -> AbstractContextManager[None]:
+    def on_side_stream(self) -> AbstractContextManager[None]:
         """Work queued in here follows all work so far, and runs beside what follows, until `join`.
 
         Only for this interface's own calls: `xp` knows nothing of it.
@@ -70,9 +70,9 @@ class Backend(AbstractContextManager["Backend"], ABC):
         return nullcontext()
 
     def join(self) -> None:
-        """Make work queued from now on wait for what was queued `beside`."""
+        """Make work queued from now on wait for what was queued `on_side_stream`."""
 
-    def staging(self, n_bytes: int) -> NDArray[np.uint8]:
+    def pinned_bytes(self, n_bytes: int) -> NDArray[np.uint8]:
         """Host memory that `start_upload` can copy from at full speed."""
         return np.empty(n_bytes, np.uint8)
 

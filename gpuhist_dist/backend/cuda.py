@@ -46,7 +46,7 @@ class CudaBackend(CudaKernels):
 
     def __init__(self, ordinal: int) -> None:
         self.device = cupy.cuda.Device(ordinal)
-        self.place = f"cuda:{ordinal}"
+        self.device_name = f"cuda:{ordinal}"
         limits = self.device.attributes
         super().__init__(
             limits["MultiProcessorCount"],
@@ -80,7 +80,7 @@ class CudaBackend(CudaKernels):
         return cuda_backend(self.device.id)
 
     @contextlib.contextmanager
-    def beside(self) -> Iterator[None]:
+    def on_side_stream(self) -> Iterator[None]:
         main, self.stream = self.stream, self._side_stream
         try:
             self.stream.wait_event(main.record())
@@ -94,7 +94,7 @@ class CudaBackend(CudaKernels):
             self.stream.wait_event(self._side_work)
             self._side_work = None
 
-    def staging(self, n_bytes: int) -> NDArray[np.uint8]:
+    def pinned_bytes(self, n_bytes: int) -> NDArray[np.uint8]:
         # Not from CuPy's pool, which rounds up to a power of two and never gives memory back.
         memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(max(n_bytes, 1)), 0)
         return np.frombuffer(memory, np.uint8, n_bytes)

@@ -70,7 +70,7 @@ class NcclGroup(OverTcp):
         self._aborter.join(RELEASE_SECONDS)
 
     def _queue(self, operation: str, source: int, target: int, count: int) -> None:
-        stream = self._gpu.stream.ptr  # looked up each time: `beside` changes it
+        stream = self._gpu.stream.ptr  # looked up each time: `on_side_stream` changes it
         self._call(operation, source, target, count, nccl.NCCL_INT64, nccl.NCCL_SUM, stream)
 
     def _call(self, method: str, *args: int) -> None:

@@ -1,7 +1,7 @@
 """Adds the leaf values of a model's trees to existing margins."""
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.data.pieces import cut
+from gpuhist_dist.data.loading import load_batches
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.nodes import Nodes
@@ -24,5 +24,5 @@ def add_tree_margins(
     if trees := ensemble.trees[span]:
         packed = pack_forest(Nodes(trees), ensemble.tree_outputs[span], ensemble.n_outputs)
         forest = upload(packed, backend)
-        for first_row, _, rows in cut(shard.batches(), backend):
+        for first_row, _, rows in load_batches(shard.batches(), backend):
             backend.kernels.add_margins(rows, forest, margins, first_row)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuhist_dist.backend import Array, Backend, on_device, open_backend
 from gpuhist_dist.backend.records import RawRows
-from gpuhist_dist.data.pieces import cut
+from gpuhist_dist.data.loading import load_batches
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.model.ensemble import Ensemble
@@ -77,7 +77,7 @@ class Predictor:
         shape = self._row_shape()
         width = math.prod(shape)
         result = (backend.xp if keep_on_device else np).empty((shard.n_rows, width), np.float32)
-        for first, _, rows in cut(batches, backend, work_bytes=self._work_bytes(width)):
+        for first, _, rows in load_batches(batches, backend, work_bytes=self._work_bytes(width)):
             batch_rows = slice(first, first + rows.n_rows)
             found = self._predict_batch(
                 rows, None if base_margin is None else base_margin[batch_rows]

@@ -46,5 +46,5 @@ class PhaseTimer:
         for name, value in figures.items():
             rows[name.replace("_", " ")] = f"{value:,}" if isinstance(value, int) else str(value)
         group = self._group
-        heading = f"Rank {group.rank} of {group.size}, on {self._backend.place}:"
+        heading = f"Rank {group.rank} of {group.size}, on {self._backend.device_name}:"
         return [heading, *(f"  {name:<34}{text:>16}" for name, text in rows.items())]

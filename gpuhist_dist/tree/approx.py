@@ -5,9 +5,9 @@ import numpy as np
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import bin_rows, keeps_rows
-from gpuhist_dist.data.binning.column_stats import ColumnStats, survey_columns
+from gpuhist_dist.data.binning.column_stats import ColumnStats, column_stats
 from gpuhist_dist.data.binning.cuts import Cuts, find_cuts
-from gpuhist_dist.data.pieces import Pieces
+from gpuhist_dist.data.loading import BatchLoader
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.params import Params
 
@@ -23,12 +23,12 @@ class Rebinner:
         self._shard, self._max_bin = shard, params.max_bin
         self._backend, self._group = backend, group
         self._hessian_bits = gpairs.view(np.uint32)[:, 1]
-        self._pieces = Pieces(shard, backend, keep=keeps_rows(params, backend))
+        self._loader = BatchLoader(shard, backend, keep=keeps_rows(params, backend))
         weights = shard.targets.weight
         if weights is not None:
             weights = backend.xp.ascontiguousarray(backend.asarray(weights))
         self._counted = None if weights is None else (weights.view(np.uint32) & MAGNITUDE) != 0
-        self.binned = bin_rows(shard, self._pieces, *self._cuts(weights), params, backend)
+        self.binned = bin_rows(shard, self._loader, *self._cuts(weights), params, backend)
 
     def __call__(self) -> None:
         backend, binned = self._backend, self.binned
@@ -41,9 +41,9 @@ class Rebinner:
         _, binned.cuts = self._cuts(bits.view(np.float32))
         backend.write(binned.edges.values, binned.cuts.edges)
         backend.write(binned.edges.count, binned.cuts.counts)
-        binned.fill(self._pieces, backend, self._shard.n_rows)
+        binned.fill(self._loader, backend, self._shard.n_rows)
 
     def _cuts(self, weights: Array | None) -> tuple[ColumnStats, Cuts]:
         shard, ranks = self._shard, (self._backend, self._group)
-        survey = survey_columns(self._pieces, shard.n_rows, shard.schema, weights, *ranks)
-        return survey, find_cuts(self._pieces, survey, self._max_bin, *ranks)
+        stats = column_stats(self._loader, shard.n_rows, shard.schema, weights, *ranks)
+        return stats, find_cuts(self._loader, stats, self._max_bin, *ranks)

@@ -15,7 +15,7 @@ from gpuhist_dist.backend.records import (
     TreeState,
 )
 from gpuhist_dist.data.binning.column_stats import ColumnStats
-from gpuhist_dist.data.pieces import Pieces
+from gpuhist_dist.data.loading import BatchLoader
 from gpuhist_dist.tree.schedule import Schedule, Step
 from gpuhist_dist.tree.split_finder import SplitFinder
 
@@ -41,13 +41,13 @@ def cut_into_chunks(counts: NDArray[np.int64], first_feature: int) -> NDArray[np
     return chunks
 
 
-def sort_values(pieces: Pieces, survey: ColumnStats, backend: Backend) -> tuple[Array, Array]:
+def sort_values(loader: BatchLoader, stats: ColumnStats, backend: Backend) -> tuple[Array, Array]:
     """All values, as ordered integers, and their rows, by feature and then by value."""
-    keys, rows = (backend.empty(survey.own_values, dtype) for dtype in (np.int64, np.int32))
-    once_each = backend.asarray(np.tile([0.0, 1.0], (len(survey.counts) + 1, 1)))
+    keys, rows = (backend.empty(stats.own_values, dtype) for dtype in (np.int64, np.int32))
+    once_each = backend.asarray(np.tile([0.0, 1.0], (len(stats.counts) + 1, 1)))
     count = backend.zeros(1, np.int64)
-    for piece in pieces:
-        cells = piece.rows, piece.first_row, None, 0.0, once_each, 0, 1
+    for loaded in loader:
+        cells = loaded.rows, loaded.first_row, None, 0.0, once_each, 0, 1
         backend.kernels.sample_values(*cells, keys, rows, count)
     order = keys.argsort()
     return keys[order].astype(np.uint32), rows[order]

@@ -7,9 +7,9 @@ from gpuhist_dist.backend.records import MAX_LEVEL_SPLITS, TreeState
 from gpuhist_dist.collective.group import Group, SingleRank
 from gpuhist_dist.data.binning.binned import Binned, keeps_rows, quantise
 from gpuhist_dist.data.binning.column_shard import exchange_columns, own_columns
-from gpuhist_dist.data.binning.column_stats import survey_columns
+from gpuhist_dist.data.binning.column_stats import column_stats
 from gpuhist_dist.data.binning.cuts import Cuts
-from gpuhist_dist.data.pieces import Pieces
+from gpuhist_dist.data.loading import BatchLoader
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.params import Params
@@ -26,8 +26,8 @@ from gpuhist_dist.tree.margin_updaters import (
     PositionRouter,
     RowRouter,
     Sources,
+    from_loader,
     from_pages,
-    from_pieces,
 )
 from gpuhist_dist.tree.memory_budget import (
     estimate_peak,
@@ -157,7 +157,7 @@ class _Builder:
         geometry = binned, self.own_features.start, self.features.per_tree
         parts = histogram_parts(HistogramLayout(*geometry, 1), self.row_peers)
         layout = HistogramLayout(*geometry, parts)
-        categories = binned.cuts.room[binned.cuts.categorical].max(initial=0)
+        categories = binned.cuts.max_counts[binned.cuts.categorical].max(initial=0)
         max_categories = max(self.world.gather_json(int(categories)))
         captures, repeats = self._capture(binned.resident)
         fit = fit_histograms(layout, self.limits, params, backend, self.world, max_categories > 0)
@@ -168,9 +168,9 @@ class _Builder:
             params, backend, self.row_peers, binned, pages, layout, schedule, *rows, rebin, by_level
         )
         figures: dict[str, int | str] = {
-            "pages": len(binned.extents),
+            "pages": len(binned.page_ranges),
             "external_memory": binned.store.kind,
-            "bytes_of_bins": sum(map(binned.layout.n_bytes, binned.extents)),
+            "bytes_of_bins": sum(map(binned.layout.n_bytes, binned.page_ranges)),
             "cached_histograms": schedule.n_slots,
             "estimated_peak_bytes": estimate_peak(binned, layout, schedule, params, by_level),
         }
@@ -182,16 +182,16 @@ class _Builder:
 
     def exact(self) -> _Method:
         backend, shard = self.backend, self._own_columns()
-        pieces = Pieces(shard, backend, keep=True)
-        survey = survey_columns(pieces, shard.n_rows, shard.schema, None, backend, SingleRank())
-        chunks = exact_finder.cut_into_chunks(survey.counts, self.own_features.start)
-        cells = exact_finder.sort_values(pieces, survey, backend)
-        router = self._router(from_pieces(pieces), tracked=True)
-        captures, repeats = self._capture(pieces.resident)
+        loader = BatchLoader(shard, backend, keep=True)
+        stats = column_stats(loader, shard.n_rows, shard.schema, None, backend, SingleRank())
+        chunks = exact_finder.cut_into_chunks(stats.counts, self.own_features.start)
+        cells = exact_finder.sort_values(loader, stats, backend)
+        router = self._router(from_loader(loader), tracked=True)
+        captures, repeats = self._capture(loader.resident)
         schedule = Schedule.of(self.limits, fit_exact(len(chunks), backend, self.world), 0, repeats)
         rows = self.sample.gpairs, router.positions, self.features.in_tree
         finder = exact_finder.ExactFinder(backend, cells, chunks, schedule, *rows)
-        figures: dict[str, int | str] = {"sorted_values": survey.own_values}
+        figures: dict[str, int | str] = {"sorted_values": stats.own_values}
         return _Method(finder, router, schedule, self.column_peers, captures, figures)
 
     def eval_updater(self, shard: Shard, cuts: Cuts | None) -> MarginUpdater:
@@ -202,13 +202,13 @@ class _Builder:
                     "a quantile matrix for evaluation must share the training matrix's bins: "
                     "build it with ref=dtrain and use tree_method='hist', or use a DMatrix"
                 )
-            if binned.backend.place == backend.place:
+            if binned.backend.device_name == backend.device_name:
                 return MarginUpdater(
                     backend, self._tree, from_pages(binned.pages(backend, self.world.check))
                 )
-        pieces = Pieces(shard, backend, keep=keeps_rows(self.params, backend))
-        survey_columns(pieces, shard.n_rows, shard.schema, None, backend, self.world)
-        return MarginUpdater(backend, self._tree, from_pieces(pieces))
+        loader = BatchLoader(shard, backend, keep=keeps_rows(self.params, backend))
+        column_stats(loader, shard.n_rows, shard.schema, None, backend, self.world)
+        return MarginUpdater(backend, self._tree, from_loader(loader))
 
     def _tree(self) -> TreeState:
         return self.pool.tree
@@ -218,9 +218,9 @@ class _Builder:
         if self.column_peers.size == 1:
             return shard
         # Check the values before the exchange, so that every rank raises the same error.
-        pieces = Pieces(shard, backend, keep=False)
-        survey = survey_columns(pieces, shard.n_rows, shard.schema, None, backend, self.world)
-        cells = survey.counts.sum() if shard.sparse else self.total_rows * shard.schema.n_features
+        loader = BatchLoader(shard, backend, keep=False)
+        stats = column_stats(loader, shard.n_rows, shard.schema, None, backend, self.world)
+        cells = stats.counts.sum() if shard.sparse else self.total_rows * shard.schema.n_features
         fits = 8 * cells // self.world.size < backend.free_bytes() // 2
         on_host = not (fits and keeps_rows(self.params, backend))
         return exchange_columns(shard, backend, self.world, on_host=on_host)

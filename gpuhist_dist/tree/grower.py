@@ -160,7 +160,7 @@ class Grower:
 
     def take_tree(self) -> Callable[[], Tree]:
         """Queue the download of the last tree. The function returned waits for it."""
-        with self.backend.beside():
+        with self.backend.on_side_stream():
             return self.pool.start_download(self._n_nodes, self.world.check)
 
     def node_count(self) -> int:

@@ -79,18 +79,20 @@ class HistogramFinder(SplitFinder):
         )
 
         page = binned.layout
-        wide_bins = binned.cuts.room[page.feature_at[page.n_lanes :][: page.n_wide]]
+        wide_bins = binned.cuts.max_counts[page.feature_at[page.n_lanes :][: page.n_wide]]
         self._wide_groups = backend.kernels.group_wide_columns(wide_bins.tolist())
-        longest = max((extent.n_rows for extent in binned.extents), default=0)
+        longest = max((page_range.n_rows for page_range in binned.page_ranges), default=0)
         self._packed = backend.empty(longest * layout.n_lanes * layout.packs, np.uint8)
         # Partitioning by level never reads the previous lists, so one buffer is enough.
         self._rows = backend.empty((1 if by_level else 2, len(sample.gpairs)), np.int32)
         self._row_items = [
-            backend.empty(-(-extent.n_rows // PARTITION_TILE) * PARTITION_TILE * by_level, np.uint8)
-            for extent in binned.extents
+            backend.empty(
+                -(-page_range.n_rows // PARTITION_TILE) * PARTITION_TILE * by_level, np.uint8
+            )
+            for page_range in binned.page_ranges
         ]
         self._cursors = backend.zeros(schedule.max_builds * CURSOR_WORDS, np.int64)
-        self._ranges = backend.zeros((len(binned.extents), 0), np.int64)
+        self._ranges = backend.zeros((len(binned.page_ranges), 0), np.int64)
 
     def reserve(self, capacity: int) -> None:
         backend, known = self._backend, self._ranges
@@ -99,7 +101,7 @@ class HistogramFinder(SplitFinder):
             self._ranges[:, : known.shape[1]] = known
         self._by_page = []
         for (first_row, n_rows, _), ranges, row_items in zip(
-            self._binned.extents, self._ranges, self._row_items, strict=True
+            self._binned.page_ranges, self._ranges, self._row_items, strict=True
         ):
             rows = slice(first_row, first_row + n_rows)
             lists = RowLists(
@@ -143,7 +145,7 @@ class HistogramFinder(SplitFinder):
                     tree, page, lists, gpairs, stage, self._wide_groups
                 )
                 if number + 1 == len(self._by_page) and len(stages) > 1:
-                    with backend.beside() if self._group.capturable else nullcontext():
+                    with backend.on_side_stream() if self._group.capturable else nullcontext():
                         self._exchange(stage.built)
         backend.join()
         if step.is_root:

@@ -26,7 +26,9 @@ class HistogramLayout:
         # Sampled columns are packed into fewer lanes when that makes a row shorter.
         self.packs = self.n_lanes < page.n_lanes
         self.n_columns = len(page.feature_at) - page.n_lanes + self.n_lanes
-        self._room = binned.cuts.room + binned.cuts.room % 2  # two bins fill a 32-byte sector
+        self._room = (
+            binned.cuts.max_counts + binned.cuts.max_counts % 2
+        )  # two bins fill a 32-byte sector
         largest = np.sort(self._room)[::-1][:per_tree]
         self.part_bins = -(-int(largest.sum()) // parts) + (parts > 1) * int(largest.max(initial=0))
         self.part_bins = max(2, self.part_bins + self.part_bins % 2)

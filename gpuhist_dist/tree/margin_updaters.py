@@ -8,18 +8,18 @@ from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.records import Page, RawRows, TreeState
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import Pages
-from gpuhist_dist.data.pieces import Pieces
+from gpuhist_dist.data.loading import BatchLoader
 
 # Each call is a pass over (first row, bins or values).
 Sources = Callable[[], Iterable[tuple[int, Page | RawRows]]]
 
 
 def from_pages(pages: Pages) -> Sources:
-    return lambda: ((extent.first_row, page) for extent, page in pages())
+    return lambda: ((page_range.first_row, page) for page_range, page in pages())
 
 
-def from_pieces(pieces: Pieces) -> Sources:
-    return lambda: ((piece.first_row, piece.rows) for piece in pieces)
+def from_loader(loader: BatchLoader) -> Sources:
+    return lambda: ((loaded.first_row, loaded.rows) for loaded in loader)
 
 
 class MarginUpdater:

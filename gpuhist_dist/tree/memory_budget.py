@@ -64,15 +64,15 @@ def estimate_peak(
     binned: Binned, layout: HistogramLayout, schedule: Schedule, params: Params, by_level: bool
 ) -> int:
     """The device memory that a fit takes on this rank, beyond its input."""
-    pages = sorted(map(binned.layout.n_bytes, binned.extents))
-    n_rows = sum(extent.n_rows for extent in binned.extents)
+    pages = sorted(map(binned.layout.n_bytes, binned.page_ranges))
+    n_rows = sum(page_range.n_rows for page_range in binned.page_ranges)
     rows = (
         n_rows * bytes_per_row(params, by_level)
         + min(n_rows, binned.page_rows) * layout.n_lanes * layout.packs
     )
     histograms = schedule.max_builds * _bytes_per_build(layout, bool(binned.cuts.categorical.any()))
     histograms += schedule.n_slots * BIN_BYTES * layout.part_bins
-    sampled = min(binned.placement[1], sample_size(params.max_bin)) * len(binned.cuts.counts)
+    sampled = min(binned.row_location[1], sample_size(params.max_bin)) * len(binned.cuts.counts)
     keys = 8 * min(sampled, MAX_KEYS_AT_ONCE)  # freed, but the allocator keeps them
     return sum(pages if binned.resident else pages[-2:]) + rows + histograms + keys
 

@@ -60,7 +60,7 @@ def library(file, defines):
 class EmulatedBackend(CudaKernels):
     """Two multiprocessors with the 1,024 threads and 64 KiB of shared memory that a T4 has."""
 
-    place = "emulated"
+    device_name = "emulated"
     xp = np
     clear = CpuBackend.clear
     asarray = CpuBackend.asarray

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuhist_dist.backend import to_host
-from gpuhist_dist.data import pieces
+from gpuhist_dist.data import loading
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.predict import forest
 from gpuhist_dist.predict.cache import cached_forest
@@ -57,13 +57,13 @@ def test_any_strides(backend):
 
 @pytest.mark.parametrize("layout", [np.asarray, as_sparse])
 def test_batches_are_cut_into_bounded_pieces(backend, layout, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 600)
+    monkeypatch.setattr(loading, "MAX_BATCH_BYTES", 600)
     ensemble = random_ensemble(features=12, rounds=2, depth=2)
     x = random_rows(ensemble.schema, 150)
     x[[0, 70, 149]] = np.nan
     check(backend, ensemble, x, layout(x[:100]), layout(x[:0]), layout(x[100:]))
     if backend.name == "cuda":
-        sizes = [piece.rows.values.nbytes for piece in pieces.cut([layout(x)], backend)]
+        sizes = [piece.rows.values.nbytes for piece in loading.cut([layout(x)], backend)]
         assert len(sizes) > 5 and max(sizes) <= 600
 
 

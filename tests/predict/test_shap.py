@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuhist_dist.data import pieces
+from gpuhist_dist.data import loading
 from gpuhist_dist.errors import ModelError
 from gpuhist_dist.model.tree import LEAF
 from gpuhist_dist.predict import covers, forest
@@ -77,7 +77,7 @@ def test_neither_pieces_nor_node_width_change_a_bit(cpu, kind, monkeypatch):
     ensemble = random_ensemble()
     x = random_rows(ensemble.schema, 300)
     whole = run(cpu, ensemble, x, kind=kind)
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 9000)
+    monkeypatch.setattr(loading, "MAX_BATCH_BYTES", 9000)
     monkeypatch.setattr(forest, "NARROW_JUMP", 1)
     assert_array_equal(run(cpu, ensemble.copy(), x[:11], x[11:], kind=kind), whole)
 

@@ -13,19 +13,19 @@ from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.base import Check
 from gpuhist_dist.backend.records import Edges, Page
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.data.binning.column_stats import ColumnStats, survey_columns
+from gpuhist_dist.data.binning.column_stats import ColumnStats, column_stats
 from gpuhist_dist.data.binning.cuts import Cuts, find_cuts
 from gpuhist_dist.data.binning.page_stores import PageStore
-from gpuhist_dist.data.binning.pages import Extent, Layout
+from gpuhist_dist.data.binning.pages import PageLayout, PageRange
 from gpuhist_dist.data.binning.paging import plan_pages
-from gpuhist_dist.data.pieces import Piece, Pieces
+from gpuhist_dist.data.loading import BatchLoader, LoadedBatch
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.params import Params
 
 DECODED_CELLS = 1 << 24
 
-Pages = Callable[[], Iterator[tuple[Extent, Page]]]
+Pages = Callable[[], Iterator[tuple[PageRange, Page]]]
 
 
 @dataclass(eq=False)
@@ -33,12 +33,12 @@ class Binned:
     backend: Backend
     cuts: Cuts
     edges: Edges  # the cuts, in the back end's memory
-    layout: Layout
+    layout: PageLayout
     store: PageStore
     page_rows: int
     has_missing: NDArray[np.bool_]  # by feature, on any rank
-    placement: tuple[int, int]  # this rank's first row, and the rows of all ranks
-    extents: list[Extent] = dataclasses.field(default_factory=list)
+    row_location: tuple[int, int]  # this rank's first row, and the rows of all ranks
+    page_ranges: list[PageRange] = dataclasses.field(default_factory=list)
     raw_released: bool = False
 
     @property
@@ -52,20 +52,20 @@ class Binned:
     def pages(self, backend: Backend, check: Check = lambda: None) -> Pages:
         blocks = self.store.reader(backend, check)
 
-        def one_pass() -> Iterator[tuple[Extent, Page]]:
-            for block, extent in zip(blocks(), self.extents, strict=True):
-                yield extent, self.layout.view(block, extent, self._places)
+        def one_pass() -> Iterator[tuple[PageRange, Page]]:
+            for block, page_range in zip(blocks(), self.page_ranges, strict=True):
+                yield page_range, self.layout.view(block, page_range, self._places)
 
         return list(one_pass()).__iter__ if self.resident else one_pass
 
-    def fill(self, pieces: Pieces, backend: Backend, n_rows: int) -> None:
+    def fill(self, loader: BatchLoader, backend: Backend, n_rows: int) -> None:
         """Bin the rows, or bin them again in place."""
         feature_at, kernels = backend.asarray(self.layout.feature_at), backend.kernels
 
-        def fill_page(extent: Extent, parts: Iterator[Piece], block: Array) -> None:
-            page, first_value = self.layout.view(block, extent, self._places), 0
+        def fill_page(page_range: PageRange, parts: Iterator[LoadedBatch], block: Array) -> None:
+            page, first_value = self.layout.view(block, page_range, self._places), 0
             for first_row, _, rows in parts:
-                first_row -= extent.first_row
+                first_row -= page_range.first_row
                 if page.sparse:
                     kernels.fill_sparse(rows, self.edges, page, first_row, first_value)
                     first_value += len(rows.values)
@@ -74,19 +74,21 @@ class Binned:
             if page.n_copied:
                 kernels.copy_by_column(page)
 
-        self.extents = []
+        self.page_ranges = []
         step = self.page_rows
         for number, parts in itertools.groupby(
-            pieces.split_at(step), lambda p: p.first_row // step
+            loader.split_at(step), lambda p: p.first_row // step
         ):
-            extent = Extent(number * step, min(step, n_rows - number * step))
+            page_range = PageRange(number * step, min(step, n_rows - number * step))
             if self.layout.sparse:  # its size is known only once its rows have been seen
                 held = list(parts)
-                extent = extent._replace(n_values=sum(len(piece.rows.values) for piece in held))
+                page_range = page_range._replace(
+                    n_values=sum(len(loaded.rows.values) for loaded in held)
+                )
                 parts = iter(held)
-            fill = functools.partial(fill_page, extent, parts)
-            self.store.write(backend, number, self.layout.n_bytes(extent), fill)
-            self.extents.append(extent)
+            fill = functools.partial(fill_page, page_range, parts)
+            self.store.write(backend, number, self.layout.n_bytes(page_range), fill)
+            self.page_ranges.append(page_range)
 
     def decoded(self) -> Iterator[Batch]:
         """The rows, with each value lowered to the edge of its bin."""
@@ -95,9 +97,9 @@ class Binned:
             pages = self.pages(backend)()
 
         def batches() -> Iterator[Batch]:
-            for extent, page in pages:
+            for page_range, page in pages:
                 if page.sparse:
-                    values = backend.empty(extent.n_values, np.float32)
+                    values = backend.empty(page_range.n_values, np.float32)
                     backend.kernels.decode_page(page, self.edges, 0, values)
                     yield SparseBatch(
                         page.row_start.copy(), page.features.copy(), values, n_features
@@ -138,16 +140,16 @@ def quantise(
         cuts, release_raw = cuts or binned.cuts, True
         if params.external_memory == "auto" and not binned.resident:
             params = params.updated({"external_memory": binned.store.kind})
-    placement = group.locate(shard.n_rows)
-    usable = bool(binned and _serves(binned, params, backend, placement, cuts))
+    row_location = group.locate(shard.n_rows)
+    usable = bool(binned and _is_reusable(binned, params, backend, row_location, cuts))
     if not all(group.gather_json(usable)):
         if not (binned and binned.raw_released):  # or else they are all that is left of the rows
             shard.binned = binned = None
-        pieces = Pieces(shard, backend, keep=keeps_rows(params, backend))
+        loader = BatchLoader(shard, backend, keep=keeps_rows(params, backend))
         weights = None if cuts else shard.targets.weight
-        survey = survey_columns(pieces, shard.n_rows, shard.schema, weights, backend, group)
-        cuts = cuts or find_cuts(pieces, survey, params.max_bin, backend, group)
-        binned = bin_rows(shard, pieces, survey, cuts, params, backend)
+        stats = column_stats(loader, shard.n_rows, shard.schema, weights, backend, group)
+        cuts = cuts or find_cuts(loader, stats, params.max_bin, backend, group)
+        binned = bin_rows(shard, loader, stats, cuts, params, backend)
     assert binned is not None
     if release_raw:
         binned.raw_released, shard.batches = True, binned.decoded
@@ -161,23 +163,32 @@ def keeps_rows(params: Params, backend: Backend) -> bool:
 
 
 def bin_rows(
-    shard: Shard, pieces: Pieces, survey: ColumnStats, cuts: Cuts, params: Params, backend: Backend
+    shard: Shard,
+    loader: BatchLoader,
+    stats: ColumnStats,
+    cuts: Cuts,
+    params: Params,
+    backend: Backend,
 ) -> Binned:
-    whole = Extent(0, shard.n_rows, survey.own_values)
-    layout = Layout.of(cuts, shard.sparse)
+    whole = PageRange(0, shard.n_rows, stats.own_values)
+    layout = PageLayout.of(cuts, shard.sparse)
     layout, store, page_rows = plan_pages(layout, whole, params, backend, shard.page_folder)
-    has_missing = survey.counts < survey.total_rows
-    placement = survey.first_row, survey.total_rows
+    has_missing = stats.counts < stats.total_rows
+    row_location = stats.first_row, stats.total_rows
     binned = Binned(
-        backend, cuts, cuts.on(backend), layout, store, page_rows, has_missing, placement
+        backend, cuts, cuts.on(backend), layout, store, page_rows, has_missing, row_location
     )
-    binned.fill(pieces, backend, shard.n_rows)
+    binned.fill(loader, backend, shard.n_rows)
     backend.wait()  # the caller may change its rows, and other threads may read the pages
     return binned
 
 
-def _serves(
-    binned: Binned, params: Params, backend: Backend, placement: tuple[int, int], cuts: Cuts | None
+def _is_reusable(
+    binned: Binned,
+    params: Params,
+    backend: Backend,
+    row_location: tuple[int, int],
+    cuts: Cuts | None,
 ) -> bool:
     kind = (
         "off"
@@ -185,8 +196,8 @@ def _serves(
         else params.external_memory
     )
     return (
-        binned.backend.place == backend.place
-        and binned.placement == placement
+        binned.backend.device_name == backend.device_name
+        and binned.row_location == row_location
         and (binned.cuts.same_as(cuts) if cuts else binned.cuts.max_bin == params.max_bin)
         and kind in ("auto", binned.store.kind)
         and params.page_rows in (None, binned.page_rows)

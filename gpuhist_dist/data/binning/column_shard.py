@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.data.pieces import Pieces, batch_bytes, slice_rows
+from gpuhist_dist.data.loading import BatchLoader, batch_bytes, slice_rows
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch, Targets
 from gpuhist_dist.model.schema import Schema
 
@@ -23,8 +23,8 @@ def exchange_columns(shard: Shard, backend: Backend, group: Group, *, on_host: b
     keep = backend.read if on_host else (lambda array: array)
     batches: list[Batch] = []
     for sender in range(group.size):
-        pieces = iter(_small_batches(shard, backend) if sender == group.rank else ())
-        while any(group.gather_json((batch := next(pieces, None)) is not None)):
+        own_batches = iter(_small_batches(shard, backend) if sender == group.rank else ())
+        while any(group.gather_json((batch := next(own_batches, None)) is not None)):
             if shard.sparse:
                 starts, own, values = map(keep, _sparse_columns(batch, features, backend, group))
                 batches.append(SparseBatch(starts, own, values, len(features)))
@@ -51,7 +51,7 @@ def exchange_columns(shard: Shard, backend: Backend, group: Group, *, on_host: b
 
 
 def _small_batches(shard: Shard, backend: Backend) -> Iterator[Batch]:
-    for _, batch, _ in Pieces(shard, backend, keep=False):
+    for _, batch, _ in BatchLoader(shard, backend, keep=False):
         step = max(1, len(batch) * EXCHANGED_BYTES // max(batch_bytes(batch), 1))
         for begin in range(0, len(batch), step):
             yield slice_rows(batch, begin, begin + step)

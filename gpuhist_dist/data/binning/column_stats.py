@@ -11,7 +11,7 @@ from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.records import WIDE_MISSING
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.collective.sums import exact_sums
-from gpuhist_dist.data.pieces import Piece, Pieces
+from gpuhist_dist.data.loading import BatchLoader, LoadedBatch
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
 
@@ -32,12 +32,12 @@ class ColumnStats:
     weights: Array | None
     weight_scale: float  # makes the weights whole numbers, whose sums ignore order
 
-    def weights_of(self, piece: Piece) -> Array | None:
-        return _rows_of(self.weights, piece)
+    def weights_of(self, loaded: LoadedBatch) -> Array | None:
+        return _rows_of(self.weights, loaded)
 
 
-def survey_columns(
-    pieces: Pieces,
+def column_stats(
+    loader: BatchLoader,
     n_rows: int,
     schema: Schema,
     weights: Array | None,
@@ -59,9 +59,9 @@ def survey_columns(
     start = np.zeros((4, schema.n_features), np.int64)
     start[3] = NO_ROW
     totals, kinds = backend.asarray(start), backend.asarray(categorical.view(np.uint8))
-    for piece in pieces:
-        row, row_weights = first_row + piece.first_row, _rows_of(weights, piece)
-        backend.kernels.summarise_columns(piece.rows, row, row_weights, scale, kinds, totals)
+    for loaded in loader:
+        row, row_weights = first_row + loaded.first_row, _rows_of(weights, loaded)
+        backend.kernels.summarise_columns(loaded.rows, row, row_weights, scale, kinds, totals)
         group.check()
     ranks: Any = backend.read(group.concatenate(backend, totals[None]), group.check)
     _refuse_bad_values(schema, ranks[:, 3].min(axis=0))
@@ -71,8 +71,8 @@ def survey_columns(
     return ColumnStats(first_row, total_rows, *figures, weights, scale)
 
 
-def _rows_of(weights: Array | None, piece: Piece) -> Array | None:
-    return None if weights is None else weights[piece.first_row :][: len(piece.batch)]
+def _rows_of(weights: Array | None, loaded: LoadedBatch) -> Array | None:
+    return None if weights is None else weights[loaded.first_row :][: len(loaded.batch)]
 
 
 def _refuse_bad_values(schema: Schema, first_bad: NDArray[np.int64]) -> None:

@@ -16,10 +16,10 @@ from gpuhist_dist.backend.random_keys import random_key
 from gpuhist_dist.backend.records import NARROW_MISSING, WIDE_MISSING, Edges
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.column_stats import ColumnStats
-from gpuhist_dist.data.pieces import Pieces
+from gpuhist_dist.data.loading import BatchLoader
 
 SAMPLE_PER_BIN = 128
-LARGEST_SAMPLE = 1 << 21
+MAX_SAMPLE_SIZE = 1 << 21
 # Each run of keys takes a pass over the rows, which costs little unless they are streamed.
 MAX_KEYS_AT_ONCE = 1 << 23
 MAX_KEYS_WHEN_STREAMING = 1 << 25
@@ -38,7 +38,7 @@ class Cuts:
     edges: NDArray[np.float32]
     starts: NDArray[np.int64]
     counts: NDArray[np.int32]
-    room: NDArray[np.int32]  # the most bins that any weights could give; fixes all layouts
+    max_counts: NDArray[np.int32]  # the most bins that any weights could give; fixes all layouts
     categorical: NDArray[np.bool_]
     max_bin: int
 
@@ -51,50 +51,50 @@ class Cuts:
 
     def columns(self, features: range) -> "Cuts":
         own = slice(features.start, features.stop)
-        by_feature = self.starts[own], self.counts[own], self.room[own], self.categorical[own]
+        by_feature = self.starts[own], self.counts[own], self.max_counts[own], self.categorical[own]
         return Cuts(self.edges, *by_feature, self.max_bin)
 
 
 def sample_size(max_bin: int) -> int:
-    return min(SAMPLE_PER_BIN * max(max_bin, 256), LARGEST_SAMPLE)
+    return min(SAMPLE_PER_BIN * max(max_bin, 256), MAX_SAMPLE_SIZE)
 
 
 def find_cuts(
-    pieces: Pieces, survey: ColumnStats, max_bin: int, backend: Backend, group: Group
+    loader: BatchLoader, stats: ColumnStats, max_bin: int, backend: Backend, group: Group
 ) -> Cuts:
     max_values = min(max_bin, WIDE_MISSING)
     # One symbol stands for missing, and 255 bins beside it still fit in a byte.
     max_bins = NARROW_MISSING if max_bin == NARROW_MISSING + 1 else max_values
-    categorical = survey.categorical
-    codes = np.minimum(survey.top_codes + 2, WIDE_MISSING)
-    space = np.where(categorical, codes, np.clip(survey.counts, 1, max_values))
-    starts = np.cumsum(space) - space
+    categorical = stats.categorical
+    codes = np.minimum(stats.top_codes + 2, WIDE_MISSING)
+    slots = np.where(categorical, codes, np.clip(stats.counts, 1, max_values))
+    starts = np.cumsum(slots) - slots
     table = Edges(
-        backend.zeros(int(space.sum()), np.float32),
+        backend.zeros(int(slots.sum()), np.float32),
         backend.asarray(starts),
-        backend.zeros(len(space), np.int32),
+        backend.zeros(len(slots), np.int32),
     )
-    few = backend.zeros(len(space), np.uint8)
-    sample = _Sample(pieces, survey, max_bin, backend, group)
-    for features in sample.runs():
+    few_values = backend.zeros(len(slots), np.uint8)
+    sample = _Sample(loader, stats, max_bin, backend, group)
+    for features in sample.feature_ranges():
         keys = sample.draw(features)
-        backend.kernels.choose_edges(keys, features, max_values, max_bins, table, few)
+        backend.kernels.choose_edges(keys, features, max_values, max_bins, table, few_values)
         # A sample can miss a rare value, which in a column of few values is owed its own bin.
-        doubted = np.zeros(len(space), np.uint8)
-        doubted[features] = (backend.read(few, group.check) & sample.partial)[features]
-        if doubted.any() and len(strays := sample.strays(table, doubted)):
-            keys = _sorted(backend.xp.concatenate([keys, strays]))
-            backend.kernels.choose_edges(keys, features, max_values, max_bins, table, few)
+        recheck = np.zeros(len(slots), np.uint8)
+        recheck[features] = (backend.read(few_values, group.check) & sample.partial)[features]
+        if recheck.any() and len(unseen_values := sample.unseen_values(table, recheck)):
+            keys = _sorted(backend.xp.concatenate([keys, unseen_values]))
+            backend.kernels.choose_edges(keys, features, max_values, max_bins, table, few_values)
 
     edges, counts, has_few = (
-        backend.read(a, group.check) for a in (table.values, table.count, few)
+        backend.read(a, group.check) for a in (table.values, table.count, few_values)
     )
     counts = np.where(categorical, codes, np.maximum(counts, 1)).astype(np.int32)
     edges[starts] = LOWEST
     for feature in np.flatnonzero(categorical):
         edges[starts[feature] :][: counts[feature]] = np.arange(counts[feature])
-    room = np.where(categorical | (has_few != 0), counts, max_bins).astype(np.int32)
-    return Cuts(edges, starts, counts, room, categorical, max_bin)
+    max_counts = np.where(categorical | (has_few != 0), counts, max_bins).astype(np.int32)
+    return Cuts(edges, starts, counts, max_counts, categorical, max_bin)
 
 
 def collect_keys(backend: Backend, expected: int, emit: Callable[[Array, Array], None]) -> Array:
@@ -109,52 +109,52 @@ def collect_keys(backend: Backend, expected: int, emit: Callable[[Array, Array],
 
 class _Sample:
     def __init__(
-        self, pieces: Pieces, survey: ColumnStats, max_bin: int, backend: Backend, group: Group
+        self, loader: BatchLoader, stats: ColumnStats, max_bin: int, backend: Backend, group: Group
     ) -> None:
-        self._pieces, self._survey, self._backend, self._group = pieces, survey, backend, group
+        self._loader, self._stats, self._backend, self._group = loader, stats, backend, group
         size = sample_size(max_bin)
-        counts = np.where(survey.categorical, 0, survey.counts)
-        weighted = survey.weight_sums > 0
+        counts = np.where(stats.categorical, 0, stats.counts)
+        weighted = stats.weight_sums > 0
         # A weight shows as repeats of a key, so even a short column needs several keys a row.
         self._sizes = np.minimum(size, np.where(weighted, 4 * counts, counts))
         by_weight = np.where(weighted, 1 - EVEN_SHARE, 0)
         self._rates = self._sizes[:, None] * np.stack(
-            [by_weight / np.maximum(survey.weight_sums, 1), 1 - by_weight], axis=1
+            [by_weight / np.maximum(stats.weight_sums, 1), 1 - by_weight], axis=1
         )
         self._rates[:, 1] /= np.maximum(counts, 1)
         self._max_copies = -(-size // max_bin)  # one bin's worth
         self.partial = (counts > 0) & (weighted | (counts > size))
 
-    def runs(self) -> Iterator[range]:
+    def feature_ranges(self) -> Iterator[range]:
         """Runs of features whose samples fit in memory together."""
-        most = MAX_KEYS_AT_ONCE if self._pieces.resident else MAX_KEYS_WHEN_STREAMING
-        most = min(most, max(self._backend.free_bytes() // 64, 1 << 16))
-        passes = np.cumsum(self._sizes) // min(self._group.gather_json(most))
+        max_keys = MAX_KEYS_AT_ONCE if self._loader.resident else MAX_KEYS_WHEN_STREAMING
+        max_keys = min(max_keys, max(self._backend.free_bytes() // 64, 1 << 16))
+        passes = np.cumsum(self._sizes) // min(self._group.gather_json(max_keys))
         bounds = [0, *(np.flatnonzero(np.diff(passes)) + 1).tolist(), len(passes)]
         return map(range, bounds, bounds[1:])
 
     def draw(self, features: range) -> Array:
-        backend, survey = self._backend, self._survey
+        backend, stats = self._backend, self._stats
         rates = np.zeros((len(self._rates) + 1, 2))
         rates[features] = self._rates[features]
         rates[-1] = rates.max(axis=0)
-        plan = survey.weight_scale, backend.asarray(rates), random_key(0, "cuts"), self._max_copies
+        plan = stats.weight_scale, backend.asarray(rates), random_key(0, "cuts"), self._max_copies
 
         def emit(keys: Array, count: Array) -> None:
-            for piece in self._pieces:
-                rows = piece.rows, survey.first_row + piece.first_row, survey.weights_of(piece)
+            for loaded in self._loader:
+                rows = loaded.rows, stats.first_row + loaded.first_row, stats.weights_of(loaded)
                 backend.kernels.sample_values(*rows, *plan, keys, None, count)
 
         expected = int(1.05 * self._sizes[features].sum()) + 4096
         return _sorted(self._group.concatenate(backend, collect_keys(backend, expected, emit)))
 
-    def strays(self, table: Edges, doubted: NDArray[np.uint8]) -> Array:
+    def unseen_values(self, table: Edges, recheck: NDArray[np.uint8]) -> Array:
         backend = self._backend
-        marks = backend.asarray(doubted)
+        marks = backend.asarray(recheck)
 
         def emit(keys: Array, count: Array) -> None:
-            for piece in self._pieces:
-                rows = piece.rows, self._survey.weights_of(piece)
+            for loaded in self._loader:
+                rows = loaded.rows, self._stats.weights_of(loaded)
                 backend.kernels.find_unseen_values(*rows, table, marks, keys, count)
 
         return self._group.concatenate(backend, collect_keys(backend, 1 << 18, emit))

@@ -35,7 +35,7 @@ class PageStore(ABC):
         """Passes over the blocks. Each is good for the work queued before the next is taken."""
 
 
-class Resident(PageStore):
+class InMemoryStore(PageStore):
     kind = "off"
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class Resident(PageStore):
         return self._blocks.__iter__
 
 
-class OnHost(PageStore):
+class PinnedStore(PageStore):
     kind = "host"
 
     def __init__(self) -> None:
@@ -62,7 +62,7 @@ class OnHost(PageStore):
         self, backend: Backend, number: int, n_bytes: int, fill: Callable[[Array], None]
     ) -> None:
         if number == len(self._blocks):
-            self._blocks.append(backend.staging(n_bytes))
+            self._blocks.append(backend.pinned_bytes(n_bytes))
         block = backend.empty(n_bytes, np.uint8)
         fill(block)
         backend.download(block, self._blocks[number])
@@ -72,7 +72,7 @@ class OnHost(PageStore):
         return lambda: _prefetched(backend, buffers, iter(self._blocks), lambda upload: None)
 
 
-class OnDisk(PageStore):
+class DiskStore(PageStore):
     """The file has no name, so the system removes it however the process ends."""
 
     kind = "disk"
@@ -105,7 +105,7 @@ class OnDisk(PageStore):
 
     def reader(self, backend: Backend, check: Check) -> Pass:
         buffers = _two(backend.empty, self._sizes)
-        staging = _two(lambda n_bytes, _: backend.staging(n_bytes), self._sizes)
+        staging = _two(lambda n_bytes, _: backend.pinned_bytes(n_bytes), self._sizes)
         offsets = [0, *itertools.accumulate(self._sizes)]
         uploads = [Upload()]
 

@@ -14,14 +14,14 @@ ALIGNMENT = 256
 DTYPES = (np.uint8, np.uint8, np.uint16, np.int64, np.int32)  # of Page's arrays, in order
 
 
-class Extent(NamedTuple):
+class PageRange(NamedTuple):
     first_row: int
     n_rows: int
     n_values: int = 0  # of a sparse page
 
 
 @dataclass(frozen=True)
-class Layout:
+class PageLayout:
     """Dense columns of up to 255 bins take a byte, in lanes; the others take two, after them."""
 
     feature_at: NDArray[np.int32]  # -1 for a lane that only pads
@@ -31,10 +31,12 @@ class Layout:
     n_copied: int = 0  # lanes that are also stored by column
 
     @classmethod
-    def of(cls, cuts: Cuts, sparse: bool) -> "Layout":
+    def of(cls, cuts: Cuts, sparse: bool) -> "PageLayout":
         if sparse:
-            return cls(np.arange(len(cuts.room), dtype=np.int32), 0, 0, True)
-        narrow, wide = (np.flatnonzero((cuts.room > NARROW_MISSING) == side) for side in (0, 1))
+            return cls(np.arange(len(cuts.max_counts), dtype=np.int32), 0, 0, True)
+        narrow, wide = (
+            np.flatnonzero((cuts.max_counts > NARROW_MISSING) == side) for side in (0, 1)
+        )
         padding = np.full(lanes_for(len(narrow)) - len(narrow), -1)
         feature_at = np.concatenate([narrow, padding, wide]).astype(np.int32)
         return cls(feature_at, len(narrow), len(wide), False)
@@ -47,20 +49,28 @@ class Layout:
         used = np.flatnonzero(self.feature_at >= 0)
         return used[np.argsort(self.feature_at[used])].astype(np.int32)
 
-    def n_bytes(self, extent: Extent) -> int:
-        return sum(_aligned(size) for size in self._sizes(extent))
+    def n_bytes(self, page_range: PageRange) -> int:
+        return sum(_aligned(size) for size in self._sizes(page_range))
 
-    def view(self, block: Array, extent: Extent, places: Array) -> Page:
+    def view(self, block: Array, page_range: PageRange, places: Array) -> Page:
         arrays, at = [], 0
-        for size, dtype in zip(self._sizes(extent), DTYPES, strict=True):
+        for size, dtype in zip(self._sizes(page_range), DTYPES, strict=True):
             arrays.append(block[at : at + size].view(dtype))
             at += _aligned(size)
         return Page._make(
-            [*arrays, places, extent.n_rows, self.n_lanes, self.n_copied, self.n_wide, +self.sparse]
+            [
+                *arrays,
+                places,
+                page_range.n_rows,
+                self.n_lanes,
+                self.n_copied,
+                self.n_wide,
+                +self.sparse,
+            ]
         )
 
-    def _sizes(self, extent: Extent) -> tuple[int, ...]:
-        _, rows, values = extent
+    def _sizes(self, page_range: PageRange) -> tuple[int, ...]:
+        _, rows, values = page_range
         if self.sparse:
             return 0, 0, 2 * values, 8 * (rows + 1), 4 * values
         return (

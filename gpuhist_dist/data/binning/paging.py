@@ -5,8 +5,8 @@ import dataclasses
 import psutil
 
 from gpuhist_dist.backend import Backend
-from gpuhist_dist.data.binning.page_stores import OnDisk, OnHost, PageStore, Resident
-from gpuhist_dist.data.binning.pages import Extent, Layout
+from gpuhist_dist.data.binning.page_stores import DiskStore, InMemoryStore, PageStore, PinnedStore
+from gpuhist_dist.data.binning.pages import PageLayout, PageRange
 from gpuhist_dist.errors import DeviceError
 from gpuhist_dist.params import Params
 
@@ -28,8 +28,8 @@ def bytes_per_row(params: Params, by_level: bool = False) -> int:
 
 
 def plan_pages(
-    layout: Layout, whole: Extent, params: Params, backend: Backend, folder: str | None
-) -> tuple[Layout, PageStore, int]:
+    layout: PageLayout, whole: PageRange, params: Params, backend: Backend, folder: str | None
+) -> tuple[PageLayout, PageStore, int]:
     free, n_bytes = backend.free_bytes(), layout.n_bytes(whole)
     for_rows = whole.n_rows * bytes_per_row(params)
     room = int(USABLE * free) - for_rows
@@ -53,10 +53,10 @@ def plan_pages(
         lanes = layout.n_narrow if n_bytes <= WHOLLY_COPIED_BYTES else MAX_COPIED_LANES
         copied = dataclasses.replace(layout, n_copied=min(layout.n_narrow, lanes))
         layout = copied if copied.n_bytes(whole) <= room else layout
-        return layout, Resident(), min(params.page_rows or MAX_PAGE_ROWS, MAX_PAGE_ROWS)
+        return layout, InMemoryStore(), min(params.page_rows or MAX_PAGE_ROWS, MAX_PAGE_ROWS)
     page_bytes = max(min(STREAMED_PAGE_BYTES, room // 6), 1 << 20)
     page_rows = params.page_rows or max(1, whole.n_rows * page_bytes // max(n_bytes, 1))
-    store = OnHost() if kind == "host" else OnDisk(folder, n_bytes)
+    store = PinnedStore() if kind == "host" else DiskStore(folder, n_bytes)
     return layout, store, min(page_rows, MAX_PAGE_ROWS)
 
 

@@ -56,7 +56,7 @@ def test_sharding_and_batching_change_no_cut(backend, sparse, weighted):
     )
     with make_backend("cpu") as cpu:
         expected = [edges.tobytes() for edges in edges_of(data.shard(), cpu)]
-    kind = backend.place.partition(":")[0]
+    kind = backend.device_name.partition(":")[0]
     spans = list(pairwise([0, 7, 7, 20_001, rows]))
 
     def work(group):
@@ -196,7 +196,7 @@ def test_any_strides_on_the_device(layout):
 def test_every_rank_names_the_first_bad_cell(backend, sparse, column, value, cause):
     data = data_of(*np.ones((3, 90)), categorical=(2,), sparse=sparse)
     data.x[[47, 80], column] = value
-    kind = backend.place.partition(":")[0]
+    kind = backend.device_name.partition(":")[0]
 
     def work(group):
         shard = data.shard(30 * group.rank, 30 * group.rank + 30, batch_rows=8)

@@ -28,7 +28,7 @@ os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
 class CpuLauncher(Backend):
-    name = place = "cpu"
+    name = device_name = "cpu"
     xp = np
 
     def __init__(self, nthread: int = 0) -> None:

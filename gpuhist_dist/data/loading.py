@@ -1,4 +1,4 @@
-"""Raw rows as kernels read them: in the back end's memory, a bounded piece at a time."""
+"""Raw rows as kernels read them: in the back end's memory, in batches of bounded size."""
 
 import bisect
 import itertools
@@ -11,88 +11,90 @@ from gpuhist_dist.backend import Array, Backend, on_device, to_host
 from gpuhist_dist.backend.records import RawRows
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch, values_of
 
-PIECE_BYTES = 256 << 20
-MAX_PIECE_ROWS = 1 << 30  # kernels number a piece's rows in 32 bits
+MAX_BATCH_BYTES = 256 << 20
+MAX_BATCH_ROWS = 1 << 30  # kernels number a batch's rows in 32 bits
 
 
-class Piece(NamedTuple):
+class LoadedBatch(NamedTuple):
     first_row: int  # in the shard
     batch: Batch
     rows: RawRows
 
 
-class Pieces:
-    """Passes over a shard. With `keep`, rows that take little of the memory stay for the next."""
+class BatchLoader:
+    """Iterates over a shard any number of times. With `keep`, the batches are loaded only once if
+    they fit into a third of the free memory."""
 
     def __init__(self, shard: Shard, backend: Backend, *, keep: bool) -> None:
         self._shard, self._backend = shard, backend
         free = backend.free_bytes()
-        self._piece_bytes = max(1 << 20, free // 16)
-        self._room = free // 3 if keep else 0
-        self._kept: list[Piece] | None = None
+        self._max_batch_bytes = max(1 << 20, free // 16)
+        self._max_kept_bytes = free // 3 if keep else 0
+        self._kept: list[LoadedBatch] | None = None
 
     @property
     def resident(self) -> bool:
-        """Whether further passes only read memory that stays in place."""
+        """Whether the batches were kept, so that further passes read the same addresses."""
         return self._kept is not None
 
-    def __iter__(self) -> Iterator[Piece]:
+    def __iter__(self) -> Iterator[LoadedBatch]:
         if self._kept is not None:
             yield from self._kept
             return
-        kept: list[Piece] = []
-        room = self._room
-        for piece in cut(self._shard.batches(), self._backend, room=self._piece_bytes):
-            room -= batch_bytes(piece.batch)
-            kept.append(piece)
-            if room < 0:
+        kept: list[LoadedBatch] = []
+        spare_bytes = self._max_kept_bytes
+        for loaded in load_batches(
+            self._shard.batches(), self._backend, max_bytes=self._max_batch_bytes
+        ):
+            spare_bytes -= batch_bytes(loaded.batch)
+            kept.append(loaded)
+            if spare_bytes < 0:
                 kept.clear()
-            yield piece
-        if room >= 0:
+            yield loaded
+        if spare_bytes >= 0:
             self._kept = kept
 
-    def split_at(self, every: int) -> Iterator[Piece]:
-        """The same rows, in pieces that do not cross a multiple of `every`."""
-        for piece in self:
-            first, count = piece.first_row, len(piece.batch)
+    def split_at(self, every: int) -> Iterator[LoadedBatch]:
+        """The same rows, in batches that do not cross a multiple of `every`."""
+        for loaded in self:
+            first, count = loaded.first_row, len(loaded.batch)
             bounds = [0, *range(every - first % every, count, every), count]
             if len(bounds) == 2:
-                yield piece
+                yield loaded
                 continue
             for begin, end in itertools.pairwise(bounds):
-                batch = slice_rows(piece.batch, begin, end)
-                yield Piece(first + begin, batch, as_rows(self._backend, batch))
+                batch = slice_rows(loaded.batch, begin, end)
+                yield LoadedBatch(first + begin, batch, as_raw_rows(self._backend, batch))
 
 
-def cut(
-    batches: Iterable[Batch], backend: Backend, *, work_bytes: int = 0, room: int | None = None
-) -> Iterator[Piece]:
-    """Batches of any size and place, as pieces in the back end's memory.
+def load_batches(
+    batches: Iterable[Batch], backend: Backend, *, work_bytes: int = 0, max_bytes: int | None = None
+) -> Iterator[LoadedBatch]:
+    """Move batches into the back end's memory, splitting them as needed.
 
-    Neither what is copied nor the caller's `work_bytes` for each row go beyond PIECE_BYTES, or
-    beyond `room`.
+    `max_bytes` bounds each copy, and also the `work_bytes` that the caller needs for each row.
     """
-    limit, offset = min(room or PIECE_BYTES, PIECE_BYTES), 0
-    max_rows = limit // work_bytes if work_bytes else MAX_PIECE_ROWS
+    limit, offset = min(max_bytes or MAX_BATCH_BYTES, MAX_BATCH_BYTES), 0
+    max_rows = limit // work_bytes if work_bytes else MAX_BATCH_ROWS
     for batch in batches:
         copied = on_device(values_of(batch)) != (backend.name == "cuda") or _has_odd_strides(batch)
         begin = 0
         while begin < len(batch):
             end = min(len(batch), begin + max_rows)
-            end = max(begin + 1, min(end, _fitting(batch, begin, limit)) if copied else end)
+            end = max(begin + 1, min(end, _end_that_fits(batch, begin, limit)) if copied else end)
             part = batch if end - begin == len(batch) else slice_rows(batch, begin, end)
-            part = _moved(part, backend)
-            yield Piece(offset + begin, part, as_rows(backend, part))
+            part = _to_backend(part, backend)
+            yield LoadedBatch(offset + begin, part, as_raw_rows(backend, part))
             begin = end
         offset += len(batch)
 
 
 def _has_odd_strides(batch: Batch) -> bool:
-    """Kernels step forwards, and by whole values."""
+    """Kernels need strides that are positive multiples of a float32's size."""
     return not isinstance(batch, SparseBatch) and any(s < 0 or s % 4 for s in batch.strides)
 
 
-def _fitting(batch: Batch, begin: int, limit: int) -> int:
+def _end_that_fits(batch: Batch, begin: int, limit: int) -> int:
     """The end of the rows from `begin` that fit into `limit` bytes."""
     if not isinstance(batch, SparseBatch):
         return begin + limit // (4 * max(batch.shape[1], 1))
@@ -104,7 +106,7 @@ def _fitting(batch: Batch, begin: int, limit: int) -> int:
     return bisect.bisect_right(ends, bytes_before(begin) + limit - 8, key=bytes_before) - 1
 
 
-def _moved(batch: Batch, backend: Backend) -> Batch:
+def _to_backend(batch: Batch, backend: Backend) -> Batch:
     if not isinstance(batch, SparseBatch):
         return backend.asarray(batch.copy() if _has_odd_strides(batch) else batch)
     starts, features, values = map(backend.asarray, (batch.row_start, batch.features, batch.values))
@@ -126,7 +128,7 @@ def slice_rows(batch: Batch, begin: int, end: int) -> Batch:
     return SparseBatch(row_start - entries.start, features, values, batch.n_features)
 
 
-def as_rows(backend: Backend, batch: Batch) -> RawRows:
+def as_raw_rows(backend: Backend, batch: Batch) -> RawRows:
     if isinstance(batch, SparseBatch):
         arrays = (_flat(array) for array in (batch.values, batch.row_start, batch.features))
         return RawRows(*arrays, len(batch), batch.n_features, 0, 0, 1)  # type: ignore[call-arg]
@@ -136,7 +138,8 @@ def as_rows(backend: Backend, batch: Batch) -> RawRows:
 
 
 def _flat(array: Array) -> Array:
-    """One form for every host array, since Numba would compile once for each."""
+    """A flat, read-only view of the memory that a host array spans. Numba would otherwise compile
+    each kernel again for every layout."""
     if on_device(array):
         return array
     ends = zip(array.shape, array.strides, strict=True)
