@@ -56,14 +56,14 @@ def test_any_strides(backend):
 
 
 @pytest.mark.parametrize("layout", [np.asarray, as_sparse])
-def test_batches_are_cut_into_bounded_pieces(backend, layout, monkeypatch):
+def test_loaded_batches_have_a_bounded_size(backend, layout, monkeypatch):
     monkeypatch.setattr(loading, "MAX_BATCH_BYTES", 600)
     ensemble = random_ensemble(features=12, rounds=2, depth=2)
     x = random_rows(ensemble.schema, 150)
     x[[0, 70, 149]] = np.nan
     check(backend, ensemble, x, layout(x[:100]), layout(x[:0]), layout(x[100:]))
     if backend.name == "cuda":
-        sizes = [piece.rows.values.nbytes for piece in loading.cut([layout(x)], backend)]
+        sizes = [one.rows.values.nbytes for one in loading.load_batches([layout(x)], backend)]
         assert len(sizes) > 5 and max(sizes) <= 600
 
 
