@@ -104,9 +104,11 @@ class _PartitionList(NamedTuple):
 
 
 def _build_graph(client: Client, model: Any, data: Any, margin: Any, request: _Request) -> Any:
-    if hasattr(model, "get_booster"):  # an estimator stops at its best round
+    if hasattr(model, "get_booster"):  # an estimator has its best round and its `missing`
         rounds = model._iteration_range(request.options["iteration_range"])
         request = replace(request, options=request.options | {"iteration_range": rounds})
+        if request.missing is None or math.isnan(request.missing):
+            request = replace(request, missing=model.missing)
     matrix = data if isinstance(data, DaskDMatrix) else None
     if matrix:
         request = replace(request, missing=data._missing, columns=data._columns, keep_index=False)

@@ -127,13 +127,14 @@ def test_a_script_for_xgboost_dask_gives_xgboosts_results(client):
     np.testing.assert_array_equal(results["classes"], theirs.predict(rows))
 
 
-def test_an_estimators_best_rounds_are_used_on_the_cluster_too(client):
+def test_an_estimators_best_rounds_and_missing_are_used_on_the_cluster_too(client):
     data, label = chunked(X, 100), chunked(Y, 100)
-    fitted = dgh.DaskXGBRegressor(early_stopping_rounds=2)
+    fitted = dgh.DaskXGBRegressor(early_stopping_rounds=2, missing=X.max())
     fitted.fit(data, label, eval_set=[(data, -label)], verbose=False)
     booster = fitted.get_booster()
     assert (fitted.best_iteration, booster.num_boosted_rounds()) == (0, 3)
-    best, every = booster[:1].inplace_predict(X), booster.inplace_predict(X)
+    best, every = booster[:1].inplace_predict(X, missing=X.max()), booster.inplace_predict(X)
+    assert (best != booster[:1].inplace_predict(X)).any()
     np.testing.assert_array_equal(fitted.predict(data).compute(), best)
     for predict in dgh.predict, dgh.inplace_predict:
         np.testing.assert_array_equal(predict(client, fitted, data).compute(), best)

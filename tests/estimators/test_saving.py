@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 import gpuhist_dist as gh
+from gpuhist_dist.cli import main
 from tests.training.tasks import raw
 
 pytestmark = pytest.mark.filterwarnings("error::gpuhist_dist.GPUHistWarning")
@@ -54,6 +55,18 @@ def test_settings_survive_for_predicting_and_refitting(kind, settings, tmp_path)
         np.testing.assert_array_equal(*margins)
         assert raw(fit(clone(twin), y).get_booster()) == before
     assert raw(fitted.get_booster()) == before
+
+
+def test_the_command_uses_an_estimators_missing(tmp_path):
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    fitted = gh.XGBRegressor(missing=1, **SMALL).fit(frame, Y)
+    assert (fitted.predict(frame) != fitted.get_booster().inplace_predict(frame)).any()
+    model, rows, out = (str(tmp_path / name) for name in ("m.json", "in.parquet", "out.parquet"))
+    fitted.save_model(model)
+    frame.to_parquet(rows)
+    with pytest.raises(SystemExit, match="0"):
+        main(["predict", model, rows, "--out", out])
+    np.testing.assert_array_equal(pd.read_parquet(out)["prediction"], fitted.predict(frame))
 
 
 def test_a_boosters_file_restores_feature_types_only_for_codes(tmp_path):

@@ -113,7 +113,8 @@ class PiecePredictor:
             rows = libsvm.sparse_rows(raw, schema.n_features)
         else:
             rows = self.converter.features(raw, self.features, origin)
-        shard = make_shard([{"data": rows}], schema, by_name=False)
+        missing = attributes.data_settings(booster._ensemble).get("missing")  # an estimator's
+        shard = make_shard([{"data": rows}], schema, missing=missing, by_name=False)
         if self.ranges is not None:
             for batch in shard.batches():
                 matching.warn_of_shift(batch, self.ranges, origin.path)
