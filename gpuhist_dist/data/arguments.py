@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from gpuhist_dist.data.convert.conform import check_name_order
 from gpuhist_dist.data.convert.tables import as_frame
 from gpuhist_dist.data.convert.targets import read_feature_weights, read_targets
 from gpuhist_dist.data.convert.to_shard import conform, describe, labelled, make_shard
@@ -33,6 +34,8 @@ def shard_of(
         fields = read_uri(os.fspath(data)) | fields
         data = fields.pop("data")
     names, types = fields.get("feature_names"), fields.get("feature_types")
+    if schema:
+        check_name_order(names, schema)
     own = schema or describe(
         data, feature_names=names, feature_types=types, enable_categorical=enable_categorical
     )

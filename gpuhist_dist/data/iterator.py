@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuhist_dist.backend import streams
 from gpuhist_dist.data.convert.categories import warn_of_bare_codes
+from gpuhist_dist.data.convert.conform import check_name_order
 from gpuhist_dist.data.convert.sparse import is_sparse
 from gpuhist_dist.data.convert.tables import is_frame, table_shape
 from gpuhist_dist.data.convert.targets import (
@@ -96,6 +97,8 @@ def stream_shard(
                 enable_categorical=enable_categorical,
             )
             found = [merge_schemas([*found, own])]
+        else:
+            check_name_order(part.get("feature_names"), schema)
         count = table_shape(part["data"])[0]
         targets.append(read_targets(part, count, n_rows))
         has_arrays |= not is_frame(part["data"])

@@ -167,3 +167,12 @@ def test_bare_codes_warn_once_for_all_partitions(client):
         dgh.inplace_predict(client, result, codes).compute()
         eventually(lambda: any("0='A'" in str(each.message) for each in caught))
     assert sum("0='A'" in str(each.message) for each in caught) == 1
+
+
+def test_quantile_matrices_with_their_names_in_different_orders_are_refused(client):
+    train, valid = (
+        dgh.DaskQuantileDMatrix(client, chunked(X, 200), chunked(Y, 200), feature_names=list(names))
+        for names in ("abcd", "bacd")
+    )
+    with pytest.raises(gh.DataError, match="has 'b' at position 0"):
+        dgh.train(client, {}, train, 1, [(valid, "valid")])

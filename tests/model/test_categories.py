@@ -255,3 +255,12 @@ def test_two_columns_that_could_be_one_feature_are_refused(columns):
     booster = gh.train(EXACT, gh.DMatrix(frame.iloc[:, 1:], [0, 1]), 1)
     with pytest.raises(gh.DataError, match=f"2 columns of the data are named '{columns[1]}'"):
         booster.inplace_predict(frame)
+
+
+def test_names_in_another_order_than_those_of_ref_are_refused():
+    rows = np.array([[0.0, 1], [1, 0]])
+    ref = gh.QuantileDMatrix(rows, feature_names=["a", "b"])
+    for data in rows, OneBatch(rows, [0, 1]):
+        assert gh.QuantileDMatrix(data, feature_names=["a", "b"], ref=ref).num_row() == 2
+        with pytest.raises(gh.DataError, match=r"has 'b' at position 0, but .* at 1"):
+            gh.QuantileDMatrix(data, feature_names=["b", "a"], ref=ref)

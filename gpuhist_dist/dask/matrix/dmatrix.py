@@ -17,6 +17,7 @@ from gpuhist_dist.dask.cluster.calling import PRIORITY, client_or_default, fetch
 from gpuhist_dist.dask.matrix import layout, shard_cache
 from gpuhist_dist.dask.matrix.partition_info import PartitionInfo, check_pairing, inspect_partition
 from gpuhist_dist.dask.matrix.slicing import PartitionSlicer
+from gpuhist_dist.data.convert.conform import check_name_order
 from gpuhist_dist.data.convert.targets import FIELDS, read_feature_weights
 from gpuhist_dist.data.convert.to_shard import merge_schemas, one_kind
 from gpuhist_dist.errors import DataError, GPUHistWarning
@@ -194,6 +195,7 @@ class DaskDMatrix:
         bounds, ids = layout.even_bounds(self.num_row(), len(workers)), None
         if self._queries:
             bounds, ids = self._queries.divide(len(workers))
+        check_name_order(self._columns["feature_names"], schema or self._schema)
         options = {
             "schema": schema or self._schema,
             "missing": self._missing,

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -44,6 +44,19 @@ def match_columns(
             "names are turned into text; rename or drop all but one"
         )
     return [columns[name] for name in schema.names]
+
+
+def check_name_order(names: Iterable[str] | None, schema: Schema) -> None:
+    """Columns with `feature_names` are binned like `ref` by position, so the two must agree."""
+    if names is None or schema.names is None:
+        return
+    positions = {name: position for position, name in enumerate(schema.names)}
+    for position, name in enumerate(map(str, [names] if isinstance(names, str) else names)):
+        if positions.get(name, position) != position:
+            raise DataError(
+                f"feature_names has {name!r} at position {position}, but the matrix whose bins "
+                f"this one takes has it at {positions[name]}; put the columns in the same order"
+            )
 
 
 def add_new_categories(ensemble: Ensemble, shard: Shard) -> None:
