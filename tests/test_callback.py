@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn import metrics
 
 import gpuhist_dist as gh
 from gpuhist_dist import callback
@@ -50,14 +51,62 @@ def stopping(name, scores, **options):
     return run(SAMPLED, dtrain, len(scores), evals=[(dtrain, "t")], **options).best_iteration
 
 
+@pytest.mark.filterwarnings("error::gpuhist_dist.errors.GPUHistWarning")
 def test_the_direction_follows_the_metrics_name():
     for name, best in {"ndcg@3": 1, "map-": 1, "aucpr": 1, "mape": 2, "error": 2}.items():
         assert stopping(name, [2, 3, 1]) == best
     assert stopping("f1", [2, 3, 1], maximize=True) == 1
+    for name in ("precision", "auc_mu", "mapk", "f1_score", "d2_log_loss_score"):
+        assert stopping(name, [1, 3, 2]) == 1
+    for name in ("prediction_error", "premium_mae", "mape_7d", "auc_loss", "one_minus_f1"):
+        assert stopping(name, [3, 1, 2]) == 1
+    assert stopping("f1_score", [-1, -3, -2]) == 1  # negated, in order to be minimised
+    assert stopping("my_error", [1, 2, 3]) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "scores", "maximize"),
+    [("gini", [1, 2, 3], True), ("neg_log_loss", [-3, -2], True), ("pred_gap", [3, 2, 1], False)],
+)
+def test_a_doubtful_direction_warns(name, scores, maximize):
+    with pytest.warns(gh.GPUHistWarning, match=f"{name} to be better.* maximize={maximize}"):
+        assert stopping(name, scores) == 0
+
+
+def prediction_error(truth, predicted):
+    return metrics.mean_absolute_error(truth, predicted)
+
+
+@pytest.mark.filterwarnings("error::gpuhist_dist.errors.GPUHistWarning")
+@pytest.mark.parametrize(
+    ("function", "maximize"),
+    [(prediction_error, False), (metrics.r2_score, True), (metrics.roc_auc_score, True)],
+)
+def test_scikit_learns_metrics_stop_at_their_best_round(function, maximize):
+    data, valid = classes(2), classes(2, 200, seed=1)
+    params, choose = {"max_depth": 1}, np.argmax if maximize else np.argmin
+    options = {"eval_metric": function, "early_stopping_rounds": 2, "n_estimators": 12}
+    model = gh.XGBRegressor(**params, **options).fit(*data, eval_set=[valid], verbose=False)
+    name = function.__name__
+    assert 0 < model.best_iteration == choose(model.evals_result()["validation_0"][name])
+
+    def metric(predictions, matrix):
+        return name, function(matrix.get_label(), predictions)
+
+    options = {"custom_metric": metric, "early_stopping_rounds": 2}
+    assert sharded(2, params, data, 12, valid, **options)[1].best_iteration == model.best_iteration
+    assert len(gh.cv(params, gh.DMatrix(*data), 5, **options)) == 5
 
 
 def test_a_nan_score_is_never_the_best():
     assert stopping("loss", [math.nan, 5, 4, math.nan, 4, 1]) == 2
+
+
+@pytest.mark.parametrize(("scores", "best"), [([math.nan] * 5, 0), ([2, 1] + [math.nan] * 3, 1)])
+def test_stopping_on_nan_warns(scores, best):
+    with pytest.warns(gh.GPUHistWarning, match="watched loss, which was NaN") as caught:
+        assert stopping("loss", scores) == best
+    assert len(caught) == 1
 
 
 def test_early_stopping_can_be_used_again():

@@ -16,7 +16,7 @@ from gpuhist_dist.training.progress import Progress
 @dataclass(frozen=True)
 class MatrixShards:
     keys: list[Any]  # of each rank's shard
-    # The earlier matrix whose cuts bin this one, or its own number, if only bins are to be kept.
+    # The earlier matrix whose cuts bin this one, or its own index. None keeps the raw rows.
     binned_like: int | None
 
 
@@ -24,7 +24,7 @@ class MatrixShards:
 class Fit:
     params: Params
     matrices: list[MatrixShards]
-    training: int
+    training: int  # an index into `matrices`, as in `evals`
     evals: list[tuple[int, str]]
     rounds: int
     options: dict[str, Any]
@@ -33,7 +33,7 @@ class Fit:
     def __call__(self, group: Group, backend: Backend, emit: Callable[[Any], None]) -> Any:
         from gpuhist_dist.training.loop import run
 
-        shards = [shard_cache.load(placed.keys[group.rank]) for placed in self.matrices]
+        shards = [shard_cache.load(matrix.keys[group.rank]) for matrix in self.matrices]
         with backend:
             self._keep_only_bins(shards, group, backend)
         matrices = list(map(DMatrix._wrap, shards))
@@ -48,14 +48,14 @@ class Fit:
             emit=emit,
             **self.options,
         )
-        # As its parts, since a pickled Booster is a model file, to be written and checked again.
+        # Not the Booster itself: pickling one writes a model file, and unpickling checks it again.
         return (booster._ensemble, booster._params, booster._history) if group.rank == 0 else None
 
     def _keep_only_bins(self, shards: list[Shard], group: Group, backend: Backend) -> None:
         from gpuhist_dist.data.binning.binned import quantise
 
-        for shard, placed in zip(shards, self.matrices, strict=True):
-            if placed.binned_like is not None:
-                like = shards[placed.binned_like]
+        for shard, matrix in zip(shards, self.matrices, strict=True):
+            if matrix.binned_like is not None:
+                like = shards[matrix.binned_like]
                 cuts = None if like is shard else quantise(like, self.params, backend, group).cuts
                 quantise(shard, self.params, backend, group, cuts=cuts, release_raw=True)

@@ -78,6 +78,12 @@ def _configured(params: Params, config: Any) -> tuple[Params, NetworkSettings]:
     return params, dataclasses.replace(settings, ports=ports)
 
 
+def _max_bin_of(matrix: Any) -> int | None:
+    if not isinstance(matrix, DaskQuantileDMatrix):
+        return None
+    return matrix._max_bin or _max_bin_of(matrix._ref)
+
+
 class _DaskFit:
     def __init__(
         self,
@@ -91,7 +97,9 @@ class _DaskFit:
     ) -> None:
         self.client, self.params, self.settings = client, params, settings
         self.rounds, self.options = rounds, options
-        self.dtrain = dtrain
+        self.dtrain, self.given_params = dtrain, params
+        if "max_bin" not in params.model_fields_set:
+            self.params = params.updated({"max_bin": _max_bin_of(dtrain)})
         self.matrices: list[DaskDMatrix] = []  # each once, and after the one that it refers to
         self.training = self._index_of(dtrain, "dtrain")
         for pair in evals:
@@ -135,6 +143,8 @@ class _DaskFit:
                     rounds = progress.epochs if (progress := journal.progress) else 0
                     message = f"{failure}; training goes on after round {rounds}"
                 warnings.warn(message, GPUHistWarning, stacklevel=4)
+        if self.params is not self.given_params:  # max_bin is the matrix's, and not the model's
+            params = parse_params(params.given() | {"max_bin": None})
         booster = Booster._wrap(ensemble, params)
         booster._history = history
         return {"booster": booster, "history": history}

@@ -81,10 +81,10 @@ def test_a_custom_metric_sees_all_rows_in_order():
 def test_ranks_use_rank_zeros_custom_score():
     def make(group):
         scores = iter([3, 2, 4, 5, 6] if group.rank == 0 else [5, 4, 3, 2, 1])
-        return {"custom_metric": lambda *_: ("odd", next(scores))}
+        return {"custom_metric": lambda *_: ("loss", next(scores))}
 
     boosters = sharded(2, SAMPLED, DATA, 5, DATA, make, early_stopping_rounds=1)
-    assert [booster._history["valid"]["odd"] for booster in boosters] == [[3, 2, 4]] * 2
+    assert [booster._history["valid"]["loss"] for booster in boosters] == [[3, 2, 4]] * 2
 
 
 @pytest.mark.parametrize(

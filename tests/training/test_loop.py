@@ -203,6 +203,25 @@ def test_resuming_after_any_round_gives_the_undisturbed_result(capsys):
         assert [e.lines for e in later if isinstance(e, Round)] == [r.lines for r in rounds[done:]]
 
 
+def test_a_callbacks_stop_holds_when_the_ranks_are_restarted():
+    stop = TrainingCallback()
+    stop.after_iteration = lambda model, epoch, log: epoch == 2
+    journal = Journal(parse_params(SAMPLED), 9)
+    run(SAMPLED, gh.DMatrix(*DATA), 9, callbacks=[stop], emit=journal.record)
+    again = run(SAMPLED, gh.DMatrix(*DATA), 9, callbacks=[stop], resume=journal.progress)
+    assert again.num_boosted_rounds() == 3
+
+
+def test_any_number_of_queued_rounds_gives_the_same_models(gpu, monkeypatch):
+    monkeypatch.setattr("gpuhist_dist.training.loop.ROUNDS_AHEAD", 4)
+    monkeypatch.setattr("gpuhist_dist.training.cross_validation.open_backend", lambda *_: gpu)
+    params, dtrain = SAMPLED | {"eta": 1.0}, gh.DMatrix(*DATA)
+    queued = gh.cv(params, dtrain, 9, 2, early_stopping_rounds=1, as_pandas=False)
+    monkeypatch.undo()
+    assert queued == gh.cv(params, dtrain, 9, 2, early_stopping_rounds=1, as_pandas=False)
+    assert len(queued["test-rmse-mean"]) < 8
+
+
 def test_ctrl_c_keeps_the_model_so_far():
     class Interrupt(TrainingCallback):
         def after_iteration(self, model, epoch, evals_log):
