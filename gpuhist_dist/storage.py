@@ -25,7 +25,8 @@ LOCAL_SCHEME = re.compile(r"^(file|local):(//|(?=/))")
 def local_path(location: PathLike) -> Path | None:
     """None for a URL of another file system."""
     text = LOCAL_SCHEME.sub("", os.fspath(location))
-    return None if "://" in text else Path(text).expanduser()
+    # Path.expanduser would raise for a file whose name only begins with a tilde.
+    return None if "://" in text else Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def locate(location: PathLike) -> tuple["AbstractFileSystem", str]:

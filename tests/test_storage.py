@@ -49,6 +49,12 @@ def test_permissions_links_and_stale_drafts(tmp_path):
     assert contents(tmp_path) == {"target": b"through", "link": b"instead"}
 
 
+def test_a_name_may_begin_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    storage.write_atomically("~$draft", b"kept")
+    assert contents(tmp_path) == {"~$draft": b"kept"}
+
+
 def test_models_and_matrices_are_saved_and_loaded_anywhere(folder):
     matrix = gh.DMatrix(np.eye(3), [1, 2, 3])
     booster = gh.train({}, matrix, 1)
