@@ -9,6 +9,7 @@ from gpuhist_dist.data.binning.binned import Binned, keeps_rows, quantise
 from gpuhist_dist.data.binning.column_shard import exchange_columns, own_columns
 from gpuhist_dist.data.binning.column_stats import column_stats
 from gpuhist_dist.data.binning.cuts import Cuts
+from gpuhist_dist.data.binning.paging import bytes_per_row
 from gpuhist_dist.data.loading import BatchLoader
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError, ParameterError
@@ -167,12 +168,13 @@ class _Builder:
         finder = HistogramFinder(
             params, backend, self.row_peers, binned, pages, layout, schedule, *rows, rebin, by_level
         )
+        row_bytes = bytes_per_row(params, self.shard, by_level)
         figures: dict[str, int | str] = {
             "pages": len(binned.page_ranges),
             "external_memory": binned.store.kind,
             "bytes_of_bins": sum(map(binned.layout.n_bytes, binned.page_ranges)),
             "cached_histograms": schedule.n_slots,
-            "estimated_peak_bytes": estimate_peak(binned, layout, schedule, params, by_level),
+            "estimated_peak_bytes": estimate_peak(binned, layout, schedule, params, row_bytes),
         }
         split_peers = self.row_peers if parts > 1 else self.column_peers
         cuts_for_all = whole.cuts if whole and not rebin else None

@@ -5,7 +5,6 @@ from gpuhist_dist.backend.records import Split
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import Binned
 from gpuhist_dist.data.binning.cuts import MAX_KEYS_AT_ONCE, sample_size
-from gpuhist_dist.data.binning.paging import bytes_per_row
 from gpuhist_dist.errors import DeviceError
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree import exact_finder
@@ -61,15 +60,12 @@ def _bytes_per_build(layout: HistogramLayout, categories: bool) -> int:
 
 
 def estimate_peak(
-    binned: Binned, layout: HistogramLayout, schedule: Schedule, params: Params, by_level: bool
+    binned: Binned, layout: HistogramLayout, schedule: Schedule, params: Params, row_bytes: int
 ) -> int:
     """The device memory that a fit takes on this rank, beyond its input."""
     pages = sorted(map(binned.layout.n_bytes, binned.page_ranges))
     n_rows = sum(page_range.n_rows for page_range in binned.page_ranges)
-    rows = (
-        n_rows * bytes_per_row(params, by_level)
-        + min(n_rows, binned.page_rows) * layout.n_lanes * layout.packs
-    )
+    rows = n_rows * row_bytes + min(n_rows, binned.page_rows) * layout.n_lanes * layout.packs
     histograms = schedule.max_builds * _bytes_per_build(layout, bool(binned.cuts.categorical.any()))
     histograms += schedule.n_slots * BIN_BYTES * layout.part_bins
     sampled = min(binned.row_location[1], sample_size(params.max_bin)) * len(binned.cuts.counts)

@@ -149,7 +149,7 @@ def quantise(
         weights = None if cuts else shard.targets.weight
         stats = column_stats(loader, shard.n_rows, shard.schema, weights, backend, group)
         cuts = cuts or find_cuts(loader, stats, params.max_bin, backend, group)
-        binned = bin_rows(shard, loader, stats, cuts, params, backend)
+        binned = bin_rows(shard, loader, stats, cuts, params, backend, not release_raw)
     assert binned is not None
     if release_raw:
         binned.raw_released, shard.batches = True, binned.decoded
@@ -169,10 +169,11 @@ def bin_rows(
     cuts: Cuts,
     params: Params,
     backend: Backend,
+    in_training: bool = True,
 ) -> Binned:
     whole = PageRange(0, shard.n_rows, stats.own_values)
     layout = PageLayout.of(cuts, shard.sparse)
-    layout, store, page_rows = plan_pages(layout, whole, params, backend, shard.page_folder)
+    layout, store, page_rows = plan_pages(layout, whole, shard, params, backend, in_training)
     has_missing = stats.counts < stats.total_rows
     row_location = stats.first_row, stats.total_rows
     binned = Binned(
