@@ -143,7 +143,7 @@ class Booster:
     def _set_loaded(self, ensemble: Ensemble) -> None:
         """Check a model that was read from a file, and make it this Booster's."""
         link = objective_for(ensemble.objective, ensemble.objective_params).link
-        if complaint := link.complaint(np.array(ensemble.base_score, np.float32)):
+        if complaint := link.broken_range(np.array(ensemble.base_score, np.float32)):
             raise ModelError(f"the base_score of a {ensemble.objective} model must be {complaint}")
         stored = ensemble.stored_params()
         if (alphas := stored.get("quantile_alpha")) and list(alphas) != sorted(alphas):

@@ -282,10 +282,11 @@ class Kernels(Protocol):
 
     # objectives/expectile.cu
 
-    def stack_gaps(self, margins: Array, out: Array) -> None: ...
+    def cumulative_softplus(self, margins: Array, out: Array) -> None:
+        """Each output is the one before it plus the softplus of its own margin."""
 
-    def chain_gradients(self, margins: Array, gradients: Array) -> None:
-        """Turn gradients by the expectiles into gradients by the margins."""
+    def expectile_chain_rule(self, margins: Array, gradients: Array) -> None:
+        """Turn derivatives with respect to the expectiles into those for the margins."""
 
     # objectives/leaf_quantiles.cu
 
@@ -294,20 +295,22 @@ class Kernels(Protocol):
         labels: Array,
         margins: Array,
         weights: Array | None,
-        unit: float,
+        weight_scale: float,
         leaves: Array,
         searches: Array,
         shift: int,
         bits: int,
         counts: Array,
     ) -> None:
-        """Add the rows that match a prefix to `counts` [leaves, 2, 2**bits], by their next
-        digit."""
+        """Histogram the next digit of the residuals that match their leaf's prefix.
+
+        `counts` is [leaves, 2, 2**bits].
+        """
 
     def choose_digits(
         self, counts: Array, alpha: float, weighted: bool, shift: int, bits: int, searches: Array
     ) -> None:
-        """Lengthen each prefix by a digit."""
+        """Append to each prefix the digit whose count holds the wanted order statistic."""
 
     # objectives/links.cu
 
@@ -322,13 +325,13 @@ class Kernels(Protocol):
     def pointwise_gradients(
         self,
         loss: str,
-        setting: float,
+        parameter: float,
         margins: Array,
         labels: Array,
         weights: Array | None,
         gradients: Array,
     ) -> None:
-        """Fill one output's `gradients` [rows, 2]. `setting` is the loss's one parameter."""
+        """Fill one output's `gradients` [rows, 2]. A loss takes one `parameter`."""
 
     # objectives/softmax.cu
 
@@ -344,46 +347,46 @@ class Kernels(Protocol):
     def true_class_score(self, scores: Array, labels: Array, out: Array) -> None: ...
 
     def class_totals(
-        self, labels: Array, weights: Array | None, unit: float, totals: Array
+        self, labels: Array, weights: Array | None, weight_scale: float, totals: Array
     ) -> None:
-        """Add each row's weight, times `unit` and rounded, to totals[its class, row % 32]."""
+        """Add each row's scaled and rounded weight to totals[its class, row % 32]."""
 
     # ranking/lambdarank.cu
 
-    def pull_top_pairs(self, metric: str, pairing: Pairing, scores: Array) -> None:
+    def sum_top_pairs(self, metric: str, pairing: Pairing, scores: Array) -> None:
         """Fill `sums`, and add to `costs`, from all pairs with a row among a query's top ones."""
 
-    def pull_drawn_pairs(
+    def sum_sampled_pairs(
         self, metric: str, pairing: Pairing, scores: Array, key: int, first_row: int
     ) -> None:
-        """Likewise from partners with another label, which each row draws by its global number."""
+        """Likewise from sampled pairs: each row draws partners whose label differs from its own."""
 
-    def scale_pulls(
+    def scale_pair_sums(
         self,
         metric: str,
         pairing: Pairing,
         query_weights: Array | None,
         scale: float,
-        damped: bool,
+        normalised: bool,
         gradients: Array,
     ) -> None:
-        """From `sums` to gradients. If damped, a query's total pull p becomes log2(1 + p)."""
+        """From `sums` to gradients. If normalised, a query's total lambda s becomes log2(1 + s)."""
 
     def update_bias(self, metric: str, pairing: Pairing, power: float) -> None:
         """Each position's cost, relative to the first position's, to the given power."""
 
     # ranking/query_order.cu
 
-    def count_places(self, scores: Array, starts: Array, order: Array) -> None:
+    def order_by_counting(self, scores: Array, starts: Array, order: Array) -> None:
         """Fill `order` with row numbers, in time that grows with the square of a query's size."""
 
     def sort_keys(self, scores: Array, starts: Array, keys: Array) -> None:
-        """Integers whose stable argsort is the same order."""
+        """Integers whose stable argsort is the order that `order_by_counting` gives."""
 
     # ranking/query_scores.cu
 
     def fill_discounts(self, discounts: Array) -> None:
-        """1 / log2(place + 2)."""
+        """1 / log2(position + 2)."""
 
     def discounted_gains(
         self,
@@ -391,33 +394,34 @@ class Kernels(Protocol):
         order: Array,
         starts: Array,
         discounts: Array,
-        cut: int,
-        ideals: Array | None,
+        cutoff: int,
+        ideal_dcgs: Array | None,
         if_empty: float,
         terms: Array,
     ) -> None:
-        """DCG of the first `cut` places, or NDCG if the ideal ones are given."""
+        """DCG of the first `cutoff` positions, or NDCG if the ideal ones are given."""
 
     def precisions(
         self,
         labels: Array,
         order: Array,
         starts: Array,
-        cut: int,
+        cutoff: int,
         averaged: bool,
         if_empty: float,
         terms: Array,
     ) -> None:
-        """Precision, or average precision, of the first `cut` places."""
+        """Precision, or average precision, of the first `cutoff` positions."""
 
-    def running_hits(self, labels: Array, order: Array, starts: Array, running: Array) -> None:
-        """Up to each place: the number of relevant rows, and the sum of one over their ranks."""
+    def cumulative_relevance(
+        self, labels: Array, order: Array, starts: Array, running: Array
+    ) -> None:
+        """Up to each position: the number of relevant rows, and the sum of one over their ranks."""
 
     def concordances(
         self, scores: Array, by_label: Array, starts: Array, terms: Array, counted: Array
     ) -> None:
-        """The share of pairs whose scores agree with `by_label`. Queries under 3 rows do not
-        count."""
+        """Each query's share of pairs whose scores agree with `by_label`, if it has 3 rows."""
 
     def precision_recall_areas(
         self,
@@ -434,7 +438,7 @@ class Kernels(Protocol):
 
     def aft_gradients(
         self,
-        noise: str,
+        distribution: str,
         scale: float,
         margins: Array,
         lower: Array,
@@ -444,37 +448,42 @@ class Kernels(Protocol):
     ) -> None: ...
 
     def aft_terms(
-        self, noise: str, scale: float, margins: Array, lower: Array, upper: Array, terms: Array
+        self,
+        distribution: str,
+        scale: float,
+        margins: Array,
+        lower: Array,
+        upper: Array,
+        terms: Array,
     ) -> None:
         """Each row's negative log-likelihood."""
 
-    def interval_hits(self, margins: Array, lower: Array, upper: Array, terms: Array) -> None: ...
+    def within_bounds(self, margins: Array, lower: Array, upper: Array, terms: Array) -> None: ...
 
     # survival/cox.cu
 
-    def latest_first(
+    def hazards_by_falling_time(
         self, scores: Array, are_margins: bool, order: Array, hazards: Array
     ) -> None: ...
 
-    def event_shares(
-        self, times: Array, order: Array, outlasting: Array, at_risk: Array, shares: Array
+    def inverse_risks(
+        self, times: Array, order: Array, n_not_earlier: Array, at_risk: Array, inverses: Array
     ) -> None:
-        """By time: one over the hazard at risk for an event and else zero, and the square of
-        that."""
+        """In time order: 1 / (hazard of the risk set) for an event, else 0; and its square."""
 
     def cox_gradients(
         self,
         margins: Array,
         times: Array,
         weights: Array | None,
-        outlasted: Array,
-        shares: Array,
+        n_not_later: Array,
+        inverses: Array,
         gradients: Array,
     ) -> None:
-        """`shares` holds the running sums of `event_shares`."""
+        """`inverses` holds the running sums of `inverse_risks`."""
 
     def cox_terms(
-        self, hazards: Array, times: Array, outlasting: Array, at_risk: Array, terms: Array
+        self, hazards: Array, times: Array, n_not_earlier: Array, at_risk: Array, terms: Array
     ) -> None: ...
 
     # survival/running_sums.cu
@@ -484,7 +493,7 @@ class Kernels(Protocol):
 
     # metrics/curves.cu
 
-    def falling_keys(self, scores: Array, keys: Array) -> None:
+    def descending_keys(self, scores: Array, keys: Array) -> None:
         """Integers that rise as the score falls, with the row number in their lowest bits."""
 
     def split_weights(
@@ -493,7 +502,7 @@ class Kernels(Protocol):
         labels: Array,
         positive_class: int,
         weights: Array | None,
-        unit: float,
+        weight_scale: float,
         positives: Array,
         negatives: Array,
     ) -> None:
@@ -502,27 +511,29 @@ class Kernels(Protocol):
     def curve_area(
         self, keys: Array, positives: Array, negatives: Array, precision_recall: bool, result: Array
     ) -> None:
-        """From running weights: add the area, in units of 2**-60, to result[0]; then both
-        totals."""
+        """From cumulative weights, fill `result` with three integers.
 
-    def best_significance(
+        They are the area in units of 2**-60, and the weights of all positives and all negatives.
+        """
+
+    def best_ams(
         self,
         keys: Array,
         positives: Array,
         negatives: Array,
-        unit: float,
-        places: range,
+        weight_scale: float,
+        positions: range,
         only_between_ties: bool,
         best: Array,
     ) -> None:
-        """The highest approximate median significance of cutting after a place, never the last."""
+        """The highest approximate median significance of a cut after one of the positions."""
 
     # metrics/pointwise_terms.cu
 
     def pointwise_terms(
-        self, term: str, setting: float, scores: Array, labels: Array, terms: Array
+        self, term: str, parameter: float, scores: Array, labels: Array, terms: Array
     ) -> None:
-        """`terms` may be `scores`. `setting` is the metric's one parameter."""
+        """`terms` may be `scores`. A term takes one `parameter`."""
 
     # predict/predict.cu
 

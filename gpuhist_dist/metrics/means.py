@@ -11,14 +11,14 @@ from gpuhist_dist.objectives.labels import (
     FINITE,
     NOT_NEGATIVE,
     PROBABILITY,
-    Rule,
-    class_rule,
+    ValueRange,
+    class_range,
 )
 
 
 class Formula(NamedTuple):
     term: str  # the name of its function in the kernels
-    rule: Rule = FINITE
+    label_range: ValueRange = FINITE
     root: bool = False
 
 
@@ -29,7 +29,7 @@ FORMULAS = {
     "mape": Formula("relative"),
     "mphe": Formula("pseudo_huber"),
     "logloss": Formula("cross_entropy", PROBABILITY),
-    "error": Formula("wrong_side", PROBABILITY),
+    "error": Formula("misclassified", PROBABILITY),
     "poisson-nloglik": Formula("poisson", NOT_NEGATIVE),
     "gamma-deviance": Formula("gamma_deviance", NOT_NEGATIVE),
     "gamma-nloglik": Formula("gamma_likelihood", NOT_NEGATIVE),
@@ -48,21 +48,21 @@ class PointwiseMean(Metric):
         if family in ("quantile", "expectile"):
             alphas = getattr(self.params, f"{family}_alpha")
             if not alphas:
-                raise ParameterError(f"{self.user} needs {family}_alpha")
-            column = self.labels.single(FINITE, self.user)
+                raise ParameterError(f"{self.needed_by} needs {family}_alpha")
+            column = self.labels.single_column(FINITE, self.needed_by)
             self._outputs = [(column, alpha) for alpha in alphas]
             self.need_outputs(len(alphas))
             return
         self.need_outputs(self.labels.n_targets)
-        self.labels.check("label", self._formula.rule, self.user)
+        self.labels.check("label", self._formula.label_range, self.needed_by)
         default = self.params.huber_slope if family == "mphe" else 0.5
-        setting = default if argument is None else argument
-        self._outputs = [(column, setting) for column in self.labels.columns]
+        parameter = default if argument is None else argument
+        self._outputs = [(column, parameter) for column in self.labels.columns]
 
     def start(self, scores: Array, sums: Array) -> Finish:
         fill = self.backend.kernels.pointwise_terms
-        for output, (column, setting) in enumerate(self._outputs):
-            fill(self._formula.term, setting, scores[output], column, self.workspace.terms)
+        for output, (column, parameter) in enumerate(self._outputs):
+            fill(self._formula.term, parameter, scores[output], column, self.workspace.terms)
             self.add_terms(sums[0])
         return self._finish
 
@@ -77,8 +77,10 @@ class ClassMean(Metric):
     def prepare(self) -> None:
         if self.params.num_class < 2:
             binary = self.name.family.removeprefix("m")
-            raise ParameterError(f"{self.user} needs num_class; for two classes use {binary}")
-        self._classes = self.labels.single(class_rule(self.params.num_class), self.user)
+            raise ParameterError(f"{self.needed_by} needs num_class; for two classes use {binary}")
+        self._classes = self.labels.single_column(
+            class_range(self.params.num_class), self.needed_by
+        )
 
     def start(self, scores: Array, sums: Array) -> Finish:
         kernels, terms = self.backend.kernels, self.workspace.terms
@@ -87,6 +89,6 @@ class ClassMean(Metric):
             kernels.pointwise_terms("different", 0, terms, self._classes, terms)
         else:
             kernels.true_class_score(scores, self._classes, terms)
-            kernels.pointwise_terms("surprise", 0, terms, self._classes, terms)
+            kernels.pointwise_terms("negative_log", 0, terms, self._classes, terms)
         self.add_terms(sums[0])
         return lambda sums: sums[0] / self.labels.total_weight

@@ -11,14 +11,14 @@ import numpy as np
 
 from gpuhist_dist.backend import Array
 from gpuhist_dist.errors import GPUHistWarning, ParameterError
-from gpuhist_dist.objectives.labels import Labels, Rule
+from gpuhist_dist.objectives.labels import Labels, ValueRange
 from gpuhist_dist.objectives.queries import Queries
 from gpuhist_dist.params import Params
 
 Finish = Callable[[list[float]], float]
 
 
-class Name(NamedTuple):
+class MetricName(NamedTuple):
     """A metric's name and its parts, such as "ndcg@10-": "ndcg", 10 and True."""
 
     text: str
@@ -50,8 +50,8 @@ class Workspace:
     def ranked(self, scores: Array) -> tuple[Array, Array]:
         """The scores of the queries' rows and their order, found once for all metrics."""
         if self._ranked is None:
-            spread = self.queries.spread(scores[0])
-            self._ranked = spread, self.queries.sort(spread)
+            gathered = self.queries.gather_rows(scores[0])
+            self._ranked = gathered, self.queries.sort(gathered)
         return self._ranked
 
     def forget_scores(self) -> None:
@@ -63,11 +63,11 @@ class Metric(ABC):
 
     n_sums = 1
 
-    def __init__(self, name: Name, workspace: Workspace) -> None:
+    def __init__(self, name: MetricName, workspace: Workspace) -> None:
         self.name, self.workspace = name, workspace
         self.params, self.labels = workspace.params, workspace.labels
         self.backend, self.group = self.labels.backend, self.labels.group
-        self.user = f"the metric {name.text}"
+        self.needed_by = f"the metric {name.text}"
         self.prepare()
 
     @abstractmethod
@@ -85,18 +85,18 @@ class Metric(ABC):
         self.backend.kernels.exact_sum(self.workspace.terms, self.labels.weights, total)
 
     def undefined(self, reason: str) -> float:
-        warnings.warn(f"{self.user} is NaN, because {reason}", GPUHistWarning, stacklevel=1)
+        warnings.warn(f"{self.needed_by} is NaN, because {reason}", GPUHistWarning, stacklevel=1)
         return math.nan
 
     def need_outputs(self, count: int) -> None:
         if self.workspace.n_outputs != count:
             hint = "; use mlogloss, merror or auc for classes" if self.params.num_class > 1 else ""
             raise ParameterError(
-                f"{self.user} needs {count} prediction{'s' * (count > 1)} for each row of this "
-                f"data, and the model gives {self.workspace.n_outputs}{hint}"
+                f"{self.needed_by} needs {count} prediction{'s' * (count > 1)} for each row of "
+                f"this data, and the model gives {self.workspace.n_outputs}{hint}"
             )
 
-    def single(self, rule: Rule) -> Array:
+    def single_column(self, label_range: ValueRange) -> Array:
         """The labels, for a metric of one label and one score in each row."""
         self.need_outputs(1)
-        return self.labels.single(rule, self.user)
+        return self.labels.single_column(label_range, self.needed_by)

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuhist_dist.errors import ParameterError
-from gpuhist_dist.metrics.curves import CurveArea, Significance
+from gpuhist_dist.metrics.curves import Ams, CurveArea
 from gpuhist_dist.metrics.means import FORMULAS, ClassMean, PointwiseMean
-from gpuhist_dist.metrics.metric import Metric, Name, Workspace
+from gpuhist_dist.metrics.metric import Metric, MetricName, Workspace
 from gpuhist_dist.metrics.ranking import QueryArea, QueryMean
 from gpuhist_dist.metrics.survival import CoxLikelihood, IntervalMean
 from gpuhist_dist.objectives import objective_for
@@ -17,17 +17,17 @@ from gpuhist_dist.objectives.queries import DEFAULT_TOP
 from gpuhist_dist.params import Params
 
 
-def _area(name: Name, workspace: Workspace) -> Metric:
+def _area(name: MetricName, workspace: Workspace) -> Metric:
     return (QueryArea if "qid" in workspace.labels.widths else CurveArea)(name, workspace)
 
 
-FAMILIES: dict[str, Callable[[Name, Workspace], Metric]] = {
+FAMILIES: dict[str, Callable[[MetricName, Workspace], Metric]] = {
     **dict.fromkeys(FORMULAS, PointwiseMean),
     "mlogloss": ClassMean,
     "merror": ClassMean,
     "auc": _area,
     "aucpr": _area,
-    "ams": Significance,
+    "ams": Ams,
     "ndcg": QueryMean,
     "map": QueryMean,
     "pre": QueryMean,
@@ -40,7 +40,7 @@ FAMILIES: dict[str, Callable[[Name, Workspace], Metric]] = {
 class Argument(NamedTuple):
     """What may follow a family's "@"."""
 
-    words: str
+    description: str
     allows: Callable[[float], bool]
     required: bool = False
 
@@ -74,7 +74,7 @@ def _default(params: Params) -> str:
     return family
 
 
-def parse(text: str) -> Name:
+def parse(text: str) -> MetricName:
     family, number, minus = NAME.fullmatch(text).groups()  # type: ignore[union-attr]
     stem = family.partition("@")[0]
     if stem not in FAMILIES:
@@ -89,7 +89,7 @@ def parse(text: str) -> Name:
         or (minus and argument is not CUT_OFF)
         or (argument.required if value is None else not argument.allows(value))
     ):
-        raise ParameterError(f"eval_metric={text!r}: write {stem}@ and then {argument.words}")
+        raise ParameterError(f"eval_metric={text!r}: write {stem}@ and then {argument.description}")
     if value is not None and argument is not CUT_OFF:
         text = "error" if (stem, value) == ("error", 0.5) else f"{stem}@{value:g}"
-    return Name(text, stem, value, bool(minus))
+    return MetricName(text, stem, value, bool(minus))

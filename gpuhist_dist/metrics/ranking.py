@@ -5,7 +5,7 @@ import numpy as np
 from gpuhist_dist.backend import Array
 from gpuhist_dist.metrics.metric import Finish, Metric
 from gpuhist_dist.objectives.labels import BINARY, FINITE, PROBABILITY
-from gpuhist_dist.objectives.queries import DEFAULT_TOP, EVERY_PLACE
+from gpuhist_dist.objectives.queries import DEFAULT_TOP, NO_CUTOFF
 
 
 class QueryMean(Metric):
@@ -14,15 +14,17 @@ class QueryMean(Metric):
     def prepare(self) -> None:
         self.need_outputs(1)
         params, queries = self.params, self.workspace.queries
-        # XGBoost stops at 32 places, except in the default metric for drawn pairs.
+        # XGBoost stops at 32 positions, except in the default metric for sampled pairs.
         whole = params.lambdarank_pair_method == "mean" and not params.eval_metric
-        self._cut = int(self.name.argument or (EVERY_PLACE if whole else DEFAULT_TOP))
+        self._cutoff = int(self.name.argument or (NO_CUTOFF if whole else DEFAULT_TOP))
         self._terms = self.backend.empty(queries.count, np.float32)
         if self.name.family == "ndcg":
-            self._gains = queries.gains(params.ndcg_exp_gain, self.user)
-            self._ideals = queries.ideals(self._gains, queries.sort(self._gains), self._cut)
+            self._gains = queries.gains(params.ndcg_exp_gain, self.needed_by)
+            self._ideal_dcgs = queries.ideal_dcgs(
+                self._gains, queries.sort(self._gains), self._cutoff
+            )
         else:
-            self._gains = queries.labels(BINARY, self.user)
+            self._gains = queries.labels(BINARY, self.needed_by)
 
     def start(self, scores: Array, sums: Array) -> Finish:
         kernels, queries, terms = self.backend.kernels, self.workspace.queries, self._terms
@@ -30,12 +32,12 @@ class QueryMean(Metric):
         rows, if_empty = (self._gains, order, queries.starts), float(not self.name.minus)
         if self.name.family == "ndcg":
             kernels.discounted_gains(
-                *rows, queries.discounts, self._cut, self._ideals, if_empty, terms
+                *rows, queries.discounts, self._cutoff, self._ideal_dcgs, if_empty, terms
             )
         else:
             averaged = self.name.family == "map"
-            kernels.precisions(*rows, self._cut, averaged, if_empty, terms)
-        if queries.counted:
+            kernels.precisions(*rows, self._cutoff, averaged, if_empty, terms)
+        if queries.contributes:
             kernels.exact_sum(terms, queries.weights, sums[0])
         return lambda sums: sums[0] / queries.total_weight
 
@@ -48,7 +50,7 @@ class QueryArea(Metric):
     def prepare(self) -> None:
         self.need_outputs(1)
         queries, roc = self.workspace.queries, self.name.family == "auc"
-        self._labels = queries.labels(FINITE if roc else PROBABILITY, self.user)
+        self._labels = queries.labels(FINITE if roc else PROBABILITY, self.needed_by)
         self._by_label = queries.sort(self._labels) if roc else None
         self._terms = self.backend.empty((2, queries.count), np.float32)
 

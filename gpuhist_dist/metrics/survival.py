@@ -14,7 +14,7 @@ class IntervalMean(Metric):
 
     def prepare(self) -> None:
         self.need_outputs(1)
-        self._bounds = time_bounds(self.labels, self.user)
+        self._bounds = time_bounds(self.labels, self.needed_by)
 
     def start(self, scores: Array, sums: Array) -> Finish:
         kernels, params = self.backend.kernels, self.params
@@ -24,7 +24,7 @@ class IntervalMean(Metric):
                 params.aft_loss_distribution, params.aft_loss_distribution_scale, *args
             )
         else:
-            kernels.interval_hits(*args)
+            kernels.within_bounds(*args)
         self.add_terms(sums[0])
         return lambda sums: sums[0] / self.labels.total_weight
 
@@ -34,13 +34,13 @@ class CoxLikelihood(Metric):
 
     def prepare(self) -> None:
         self.need_outputs(1)
-        self._risk = RiskSets(self.labels, self.user)
+        self._risk = RiskSets(self.labels, self.needed_by)
         self._events = int(self.backend.xp.count_nonzero(self._risk.times.view(np.int32) > 0))
 
     def start(self, scores: Array, sums: Array) -> Finish:
         kernels, risk, terms = self.backend.kernels, self._risk, self.workspace.terms
         at_risk = risk.hazard_at_risk(scores[0], are_margins=False)
-        times, outlasting = risk.times[risk.own], risk.outlasting[risk.own]
-        kernels.cox_terms(scores[0], times, outlasting, at_risk, terms)
+        times, n_not_earlier = risk.times[risk.own], risk.n_not_earlier[risk.own]
+        kernels.cox_terms(scores[0], times, n_not_earlier, at_risk, terms)
         kernels.exact_sum(terms, None, sums[0])
         return lambda sums: sums[0] / self._events if self._events else math.nan

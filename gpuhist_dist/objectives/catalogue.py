@@ -16,7 +16,7 @@ from gpuhist_dist.objectives.labels import (
     NOT_NEGATIVE,
     POSITIVE,
     PROBABILITY,
-    Rule,
+    ValueRange,
 )
 from gpuhist_dist.objectives.links import IDENTITY, Link
 from gpuhist_dist.objectives.loss import Loss
@@ -34,7 +34,7 @@ class Objective:
     metric: str
     formula: str = ""  # the name of its function in the kernels
     link: Link = IDENTITY
-    rule: Rule = FINITE
+    label_range: ValueRange = FINITE
     # Its own parameters, under their names in Params: a model's `objective_params`.
     params: dict[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -71,17 +71,19 @@ class Objective:
 LOGIT, LOG, SOFTMAX = links.Logit(), links.Log(), links.Softmax()
 _OBJECTIVES = {objective.name: objective for objective in (
     Objective("reg:squarederror", MeanLoss, "rmse", "squared"),
-    Objective("reg:squaredlogerror", PointwiseLoss, "rmsle", "squared_log", rule=ABOVE_MINUS_ONE),
+    Objective("reg:squaredlogerror", PointwiseLoss, "rmsle", "squared_log",
+              label_range=ABOVE_MINUS_ONE),
     Objective("reg:logistic", MeanLoss, "rmse", "logistic", LOGIT, PROBABILITY),
     Objective("reg:pseudohubererror", PointwiseLoss, "mphe", "pseudo_huber"),
     Objective("reg:absoluteerror", AbsoluteLoss, "mae", "absolute"),
     Objective("reg:quantileerror", QuantileLoss, "quantile", "pinball", links.Sorted()),
-    Objective("reg:expectileerror", ExpectileLoss, "expectile", "asymmetric_squared", links.Gaps()),
+    Objective("reg:expectileerror", ExpectileLoss, "expectile", "asymmetric_squared",
+              links.CumulativeSoftplus()),
     Objective("reg:gamma", MeanLoss, "gamma-deviance", "gamma_deviance", LOG, POSITIVE),
     Objective("reg:tweedie", MeanLoss, "tweedie-nloglik", "tweedie", LOG, NOT_NEGATIVE),
     Objective("count:poisson", MeanLoss, "poisson-nloglik", "poisson", LOG, NOT_NEGATIVE),
     Objective("binary:logistic", MeanLoss, "logloss", "logistic", LOGIT, PROBABILITY),
-    Objective("binary:logitraw", MeanLoss, "logloss", "logistic", rule=PROBABILITY),
+    Objective("binary:logitraw", MeanLoss, "logloss", "logistic", label_range=PROBABILITY),
     Objective("binary:hinge", PointwiseLoss, "error", "hinge", links.Step(), PROBABILITY),
     Objective("multi:softmax", SoftmaxLoss, "mlogloss", link=SOFTMAX),
     Objective("multi:softprob", SoftmaxLoss, "mlogloss", link=SOFTMAX),

@@ -15,36 +15,39 @@ from gpuhist_dist.errors import DataError
 from gpuhist_dist.params import FLOAT32_MAX
 
 
-class Rule(NamedTuple):
-    """The values allowed, ends included, and the words that follow "must be"."""
+class ValueRange(NamedTuple):
+    """The values allowed, ends included. In a message, the description follows "must be"."""
 
-    words: str
+    description: str
     low: float = -FLOAT32_MAX
     high: float = FLOAT32_MAX
     whole: bool = False
 
 
-FINITE = Rule("finite")
-NOT_NEGATIVE = Rule("finite and not negative", 0)
-POSITIVE = Rule("finite and above 0", 2.0**-149)
-ABOVE_MINUS_ONE = Rule("finite and above -1", 2.0**-24 - 1)
-PROBABILITY = Rule("between 0 and 1", 0, 1)
-BINARY = Rule("0 or 1", 0, 1, whole=True)
+FINITE = ValueRange("finite")
+NOT_NEGATIVE = ValueRange("finite and not negative", 0)
+POSITIVE = ValueRange("finite and above 0", 2.0**-149)
+ABOVE_MINUS_ONE = ValueRange("finite and above -1", 2.0**-24 - 1)
+PROBABILITY = ValueRange("between 0 and 1", 0, 1)
+BINARY = ValueRange("0 or 1", 0, 1, whole=True)
 
 
-def class_rule(classes: int) -> Rule:
-    words = f"a whole number from 0 to {classes - 1}, as num_class is {classes}"
-    return Rule(words, 0, classes - 1, whole=True)
+def class_range(classes: int) -> ValueRange:
+    description = f"a whole number from 0 to {classes - 1}, as num_class is {classes}"
+    return ValueRange(description, 0, classes - 1, whole=True)
 
 
 class Labels:
-    """All ranks make the same calls on this, and all get the same DataError from them."""
+    """All ranks make the same calls, and all get the same DataError from them.
+
+    `needed_by` is the objective or metric that an error names.
+    """
 
     def __init__(self, shard: Shard, backend: Backend, group: Group) -> None:
         self.backend, self.group = backend, group
         self.n_rows = shard.n_rows
         self._targets = shard.targets
-        self._checked: set[tuple[str, Rule]] = set()
+        self._checked: set[tuple[str, ValueRange]] = set()
         widths = {
             field: math.prod(values.shape[1:])
             for field, values in vars(shard.targets).items()
@@ -77,7 +80,7 @@ class Labels:
             self.total_weight = float(self.total_rows)
 
     @property
-    def unit(self) -> float:
+    def weight_scale(self) -> float:
         """The power of two that turns weights into integers whose sum is below 2**61."""
         return math.ldexp(1, 60 - math.frexp(self.total_weight)[1])
 
@@ -90,10 +93,10 @@ class Labels:
         by_row = labels.reshape(self.n_rows, self.n_targets)
         return [by_row[:, target].copy() for target in range(self.n_targets)]
 
-    def field(self, name: str, user: str = "training") -> Array:
+    def field(self, name: str, needed_by: str = "training") -> Array:
         """One of the shard's targets, flat and in the back end's memory."""
         if name not in self.widths:
-            raise DataError(f"{user} needs {name}, and the data has none")
+            raise DataError(f"{needed_by} needs {name}, and the data has none")
         if name not in self._fields:
             given = getattr(self._targets, name)
             if not self.n_rows:
@@ -105,24 +108,30 @@ class Labels:
             self._fields[name] = flat
         return self._fields[name]
 
-    def check(self, name: str, rule: Rule, user: str = "", ceilings: Array | None = None) -> None:
-        """Refuse the first value of a field that breaks the rule, which `user` imposes."""
-        if (name, rule) in self._checked:
+    def check(
+        self, name: str, allowed: ValueRange, needed_by: str = "", ceilings: Array | None = None
+    ) -> None:
+        """Refuse the first value of a field that is out of range, or above its ceiling."""
+        if (name, allowed) in self._checked:
             return
-        values, width = self.field(name, user), self.widths[name]
+        values, width = self.field(name, needed_by), self.widths[name]
         first = self.backend.asarray(np.array([len(values)], np.int64))
-        self.backend.kernels.first_outside(values, *rule[1:], ceilings, first)
+        self.backend.kernels.first_outside(values, *allowed[1:], ceilings, first)
         index = int(self.backend.read(first, self.group.check)[0])
         fault = None
         if index < len(values):
             (value,) = self.backend.read(values[index : index + 1])
             row, column = divmod(index, width)
-            place = f"row {self.first_row + row}" + (f", column {column}" if width > 1 else "")
-            reason = f"for {user} it" if user and rule != FINITE else "it"
+            where = f"row {self.first_row + row}" + (f", column {column}" if width > 1 else "")
+            reason = f"for {needed_by} it" if needed_by and allowed != FINITE else "it"
             shown = "NaN" if np.isnan(value) else str(value)
-            fault = f"{name} is {shown} in {place}; {reason} must be {rule.words}", name, shown
-        self.raise_first(fault)
-        self._checked.add((name, rule))
+            fault = (
+                f"{name} is {shown} in {where}; {reason} must be {allowed.description}",
+                name,
+                shown,
+            )
+        self.raise_on_all_ranks(fault)
+        self._checked.add((name, allowed))
 
     def check_base_margin(self, n_outputs: int) -> None:
         width = self.widths.get("base_margin")
@@ -133,23 +142,25 @@ class Labels:
         self.check("base_margin", FINITE)
         del self._fields["base_margin"]
 
-    def raise_first(self, fault: tuple[str, ...] | None) -> None:
+    def raise_on_all_ranks(self, fault: tuple[str, ...] | None) -> None:
         """`fault` holds the arguments of a TargetError."""
         for found in self.group.gather_json(fault):
             if found:
                 raise TargetError(*found)
 
-    def single(self, rule: Rule, user: str) -> Array:
+    def single_column(self, allowed: ValueRange, needed_by: str) -> Array:
         """The checked labels, for something that takes only one column of them."""
         if self.n_targets != 1:
-            raise DataError(f"{user} takes one column of labels, and the data has {self.n_targets}")
-        self.check("label", rule, user)
+            raise DataError(
+                f"{needed_by} takes one column of labels, and the data has {self.n_targets}"
+            )
+        self.check("label", allowed, needed_by)
         return self.columns[0]
 
     def means(self) -> list[float]:
         terms = [(column, self.weights) for column in self.columns]
         return [total / self.total_weight for total in exact_sums(self.backend, self.group, terms)]
 
-    def everyones(self, part: Array) -> Array:
-        """One value for each row of all ranks, from one for each of ours."""
+    def all_gather(self, part: Array) -> Array:
+        """Concatenate all ranks' values, of which each has one for each of its rows."""
         return self.group.concatenate(self.backend, part)

@@ -22,8 +22,8 @@ class Link:
     def margins(self, base_score: Floats) -> Any:
         return base_score
 
-    def complaint(self, base_score: Floats) -> str | None:
-        """What a base_score must be, if this one will not do."""
+    def broken_range(self, base_score: Floats) -> str | None:
+        """The range that base_score must lie in, in words, or None if it does."""
         return None
 
 
@@ -34,7 +34,7 @@ class Logit(Link):
     def margins(self, base_score: Floats) -> Any:
         return [-portable.log(1 / p - 1) for p in np.clip(base_score, SMALL, 1 - SMALL)]
 
-    def complaint(self, base_score: Floats) -> str | None:
+    def broken_range(self, base_score: Floats) -> str | None:
         return None if ((base_score >= 0) & (base_score <= 1)).all() else "between 0 and 1"
 
 
@@ -45,7 +45,7 @@ class Log(Link):
     def margins(self, base_score: Floats) -> Any:
         return [portable.log(mean) for mean in base_score]
 
-    def complaint(self, base_score: Floats) -> str | None:
+    def broken_range(self, base_score: Floats) -> str | None:
         return None if (base_score > 0).all() else "above 0"
 
 
@@ -64,11 +64,11 @@ class Sorted(Link):
         backend.kernels.sort_outputs(margins, out)
 
 
-class Gaps(Link):
+class CumulativeSoftplus(Link):
     """Each margin after the first is, through a softplus, the gap to the output before."""
 
     def apply(self, backend: Backend, margins: Array, out: Array) -> None:
-        backend.kernels.stack_gaps(margins, out)
+        backend.kernels.cumulative_softplus(margins, out)
 
     def margins(self, base_score: Floats) -> Any:
         gaps = np.maximum(np.diff(base_score) - SMALL, SMALL).tolist()

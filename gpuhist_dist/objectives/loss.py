@@ -71,7 +71,7 @@ class Loss:
             )
         with np.errstate(over="ignore"):
             values = np.array(self.estimate() if given is None else given, np.float32)
-        needed = self.objective.link.complaint(values) if np.isfinite(values).all() else "finite"
+        needed = self.objective.link.broken_range(values) if np.isfinite(values).all() else "finite"
         if needed and given is not None:
             raise ParameterError(
                 f"base_score={list(given)}: for {self.objective.name} it must be {needed}"

@@ -6,13 +6,13 @@ import numpy as np
 
 from gpuhist_dist.backend import Array
 from gpuhist_dist.objectives import portable
-from gpuhist_dist.objectives.labels import class_rule
+from gpuhist_dist.objectives.labels import class_range
 from gpuhist_dist.objectives.loss import Loss
 
 
 class SoftmaxLoss(Loss):
     def prepare(self) -> None:
-        self._classes = self.labels.single(class_rule(self.num_class), self.objective.name)
+        self._classes = self.labels.single_column(class_range(self.num_class), self.objective.name)
 
     def gradients(self, margins: Array, out: Array, round: int) -> None:
         fill = self.backend.kernels.softmax_gradients
@@ -22,7 +22,9 @@ class SoftmaxLoss(Loss):
         """The log of each class's share, centred on zero."""
         labels = self.labels
         totals = self.backend.zeros((self.num_class, 32), np.int64)
-        self.backend.kernels.class_totals(self._classes, labels.weights, labels.unit, totals)
+        self.backend.kernels.class_totals(
+            self._classes, labels.weights, labels.weight_scale, totals
+        )
         self.group.allreduce(totals)
         weights = self.backend.read(totals, self.group.check).sum(axis=1)
         logs = [portable.log(share + 1e-6) for share in weights / weights.sum()]

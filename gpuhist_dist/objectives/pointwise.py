@@ -16,18 +16,18 @@ class PointwiseLoss(Loss):
     def prepare(self) -> None:
         objective = self.objective
         if objective.alphas:
-            column = self.labels.single(objective.rule, objective.name)
+            column = self.labels.single_column(objective.label_range, objective.name)
             self.outputs = [(column, alpha) for alpha in objective.alphas]
         else:
-            self.labels.check("label", objective.rule, objective.name)
-            setting = next(iter(objective.params.values()), 0.0)
-            self.outputs = [(column, setting) for column in self.labels.columns]
+            self.labels.check("label", objective.label_range, objective.name)
+            parameter = next(iter(objective.params.values()), 0.0)
+            self.outputs = [(column, parameter) for column in self.labels.columns]
 
     def gradients(self, margins: Array, out: Array, round: int) -> None:
         fill = self.backend.kernels.pointwise_gradients
         formula, weights = self.objective.formula, self.labels.weights
-        for output, (column, setting) in enumerate(self.outputs):
-            fill(formula, setting, margins[output], column, weights, out[output])
+        for output, (column, parameter) in enumerate(self.outputs):
+            fill(formula, parameter, margins[output], column, weights, out[output])
 
     def estimate(self) -> list[float]:
         steps = self.backend.asarray(np.array(self.steps_from_zero(), np.float32)[:, None])
@@ -55,7 +55,7 @@ class ExpectileLoss(PointwiseLoss):
     def gradients(self, margins: Array, out: Array, round: int) -> None:
         self.objective.link.apply(self.backend, margins, self._levels)
         super().gradients(self._levels, out, round)
-        self.backend.kernels.chain_gradients(margins, out)
+        self.backend.kernels.expectile_chain_rule(margins, out)
 
     def estimate(self) -> list[float]:
         (mean,) = self.labels.means()

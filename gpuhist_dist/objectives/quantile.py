@@ -94,7 +94,7 @@ def leaf_quantiles(
     for shift in range(32 - bits, -1, -bits):
         backend.clear(counts)
         kernels.count_digits(
-            column, margins, weights, labels.unit, leaves, searches, shift, bits, counts
+            column, margins, weights, labels.weight_scale, leaves, searches, shift, bits, counts
         )
         labels.group.allreduce(counts)
         kernels.choose_digits(counts, alpha, weights is not None, shift, bits, searches)

@@ -6,17 +6,17 @@ import numpy as np
 
 from gpuhist_dist.backend import Array
 from gpuhist_dist.objectives import portable
-from gpuhist_dist.objectives.labels import FINITE, POSITIVE, Labels, Rule
+from gpuhist_dist.objectives.labels import FINITE, POSITIVE, Labels, ValueRange
 from gpuhist_dist.objectives.loss import Loss
 
-UPPER_BOUND = Rule("above 0", POSITIVE.low, math.inf)
-LOWER_BOUND = Rule("below infinity, and at most label_upper_bound", -math.inf)
+UPPER_BOUND = ValueRange("above 0", POSITIVE.low, math.inf)
+LOWER_BOUND = ValueRange("below infinity, and at most label_upper_bound", -math.inf)
 
 
-def time_bounds(labels: Labels, user: str) -> tuple[Array, Array]:
-    labels.check("label_upper_bound", UPPER_BOUND, user)
+def time_bounds(labels: Labels, needed_by: str) -> tuple[Array, Array]:
+    labels.check("label_upper_bound", UPPER_BOUND, needed_by)
     upper = labels.field("label_upper_bound")
-    labels.check("label_lower_bound", LOWER_BOUND, user, ceilings=upper)
+    labels.check("label_lower_bound", LOWER_BOUND, needed_by, ceilings=upper)
     return labels.field("label_lower_bound"), upper
 
 
@@ -26,30 +26,33 @@ class AftLoss(Loss):
         self._bounds = time_bounds(self.labels, self.objective.name)
 
     def gradients(self, margins: Array, out: Array, round: int) -> None:
-        noise, scale = self.params.aft_loss_distribution, self.params.aft_loss_distribution_scale
+        distribution, scale = (
+            self.params.aft_loss_distribution,
+            self.params.aft_loss_distribution_scale,
+        )
         fill = self.backend.kernels.aft_gradients
-        fill(noise, scale, margins[0], *self._bounds, self.labels.weights, out[0])
+        fill(distribution, scale, margins[0], *self._bounds, self.labels.weights, out[0])
 
 
 class RiskSets:
-    """Who is still at risk at each row's time. That takes the rows of all ranks, so every rank
-    keeps a few numbers for each of them."""
+    """Cox's risk sets: for each row, the rows whose time is not earlier. They span all ranks, so
+    every rank keeps a few numbers for each row of the whole data set. See cox.cu."""
 
-    def __init__(self, labels: Labels, user: str) -> None:
+    def __init__(self, labels: Labels, needed_by: str) -> None:
         self._labels, xp = labels, labels.backend.xp
         self.own = slice(labels.first_row, labels.first_row + labels.n_rows)
-        self.times = labels.everyones(labels.single(FINITE, user))
-        keys = self.times.view(np.int32) & 0x7FFFFFFF
+        self.times = labels.all_gather(labels.single_column(FINITE, needed_by))
+        keys = self.times.view(np.int32) & 0x7FFFFFFF  # integers in the order of |time|
         self.order = xp.argsort(keys, kind="stable")
         ascending = keys[self.order]
-        self.outlasting = len(keys) - 1 - xp.searchsorted(ascending, keys, "left")
-        self.outlasted = xp.searchsorted(ascending, keys, "right") - 1
+        self.n_not_earlier = len(keys) - 1 - xp.searchsorted(ascending, keys, "left")
+        self.n_not_later = xp.searchsorted(ascending, keys, "right") - 1
         self._at_risk = labels.backend.empty(len(keys), np.float64)
 
     def hazard_at_risk(self, scores: Array, are_margins: bool) -> Array:
-        """Indexed by `outlasting`."""
-        kernels, scores = self._labels.backend.kernels, self._labels.everyones(scores)
-        kernels.latest_first(scores, are_margins, self.order, self._at_risk)
+        """The total hazard of each risk set, indexed by `n_not_earlier`."""
+        kernels, scores = self._labels.backend.kernels, self._labels.all_gather(scores)
+        kernels.hazards_by_falling_time(scores, are_margins, self.order, self._at_risk)
         kernels.running_sums(self._at_risk)
         return self._at_risk
 
@@ -57,16 +60,16 @@ class RiskSets:
 class CoxLoss(Loss):
     def prepare(self) -> None:
         self._risk = RiskSets(self.labels, self.objective.name)
-        self._shares = self.backend.empty((2, self.labels.total_rows), np.float64)
+        self._inverses = self.backend.empty((2, self.labels.total_rows), np.float64)
 
     def gradients(self, margins: Array, out: Array, round: int) -> None:
-        kernels, risk, shares = self.backend.kernels, self._risk, self._shares
+        kernels, risk, inverses = self.backend.kernels, self._risk, self._inverses
         at_risk = risk.hazard_at_risk(margins[0], are_margins=True)
-        kernels.event_shares(risk.times, risk.order, risk.outlasting, at_risk, shares)
-        for values in shares:
+        kernels.inverse_risks(risk.times, risk.order, risk.n_not_earlier, at_risk, inverses)
+        for values in inverses:
             kernels.running_sums(values)
-        times, outlasted = risk.times[risk.own], risk.outlasted[risk.own]
-        kernels.cox_gradients(margins[0], times, self.labels.weights, outlasted, shares, out[0])
+        times, n_not_later = risk.times[risk.own], risk.n_not_later[risk.own]
+        kernels.cox_gradients(margins[0], times, self.labels.weights, n_not_later, inverses, out[0])
 
     def estimate(self) -> list[float]:
         return [portable.exp(step) for step in self.steps_from_zero()]

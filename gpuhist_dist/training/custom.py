@@ -107,7 +107,7 @@ def _whole(shard: Shard, loss: Loss) -> DMatrix:
     labels = Labels(shard, loss.backend, loss.group)
     targets = {}
     for name, width in labels.widths.items():
-        values = loss.backend.read(labels.everyones(labels.field(name)), loss.group.check)
+        values = loss.backend.read(labels.all_gather(labels.field(name)), loss.group.check)
         targets[name] = np.reshape(values, (-1, width) if name in ("label", "base_margin") else -1)
 
     def no_features() -> Any:

@@ -220,7 +220,7 @@ def test_long_queries_are_sorted_into_the_same_order(cpu, backend, monkeypatch):
     params, targets, margins = problem({"objective": "rank:ndcg"}, False)
     margins = np.round(margins * 2)
     _, counted = gradients_of(params, targets, margins, cpu)
-    monkeypatch.setattr(queries, "LONGEST_TO_COUNT", 1)
+    monkeypatch.setattr(queries, "MAX_ROWS_TO_COUNT", 1)
     assert gradients_of(params, targets, margins, backend)[1].tobytes() == counted.tobytes()
 
 
@@ -236,7 +236,7 @@ def test_tied_times_follow_breslow_whatever_their_order(cpu):
 
 
 @pytest.mark.parametrize("noise", ["normal", "logistic", "extreme"])
-def test_aft_pulls_towards_the_bounds_from_any_distance(noise, backend):
+def test_aft_gradients_point_towards_the_bounds_from_any_distance(noise, backend):
     margins = np.tile(np.float32([-1e4, -300, -40, -9, 9, 40, 300, 1e4]), 4)[None]
     lower, upper = np.repeat([[1, 1, 0, 1], [1, np.inf, 2, 2]], 8, axis=1)
     params = {"objective": "survival:aft", "aft_loss_distribution": noise}

@@ -75,8 +75,8 @@ class CpuKernels(CpuLauncher):
     evaluate_exact = exact_splits_cpu.evaluate_exact
     evaluate_numeric = numeric_splits_cpu.evaluate_numeric
 
-    stack_gaps = expectile_cpu.stack_gaps
-    chain_gradients = expectile_cpu.chain_gradients
+    cumulative_softplus = expectile_cpu.cumulative_softplus
+    expectile_chain_rule = expectile_cpu.expectile_chain_rule
     count_digits = leaf_quantiles_cpu.count_digits
     choose_digits = leaf_quantiles_cpu.choose_digits
     apply_link = links_cpu.apply_link
@@ -88,32 +88,32 @@ class CpuKernels(CpuLauncher):
     true_class_score = softmax_cpu.true_class_score
     class_totals = softmax_cpu.class_totals
 
-    pull_top_pairs = lambdarank_cpu.pull_top_pairs
-    pull_drawn_pairs = lambdarank_cpu.pull_drawn_pairs
-    scale_pulls = lambdarank_cpu.scale_pulls
+    sum_top_pairs = lambdarank_cpu.sum_top_pairs
+    sum_sampled_pairs = lambdarank_cpu.sum_sampled_pairs
+    scale_pair_sums = lambdarank_cpu.scale_pair_sums
     update_bias = lambdarank_cpu.update_bias
-    count_places = query_order_cpu.count_places
+    order_by_counting = query_order_cpu.order_by_counting
     sort_keys = query_order_cpu.sort_keys
     fill_discounts = query_scores_cpu.fill_discounts
     discounted_gains = query_scores_cpu.discounted_gains
     precisions = query_scores_cpu.precisions
-    running_hits = query_scores_cpu.running_hits
+    cumulative_relevance = query_scores_cpu.cumulative_relevance
     concordances = query_scores_cpu.concordances
     precision_recall_areas = query_scores_cpu.precision_recall_areas
 
     aft_gradients = aft_cpu.aft_gradients
     aft_terms = aft_cpu.aft_terms
-    interval_hits = aft_cpu.interval_hits
-    latest_first = cox_cpu.latest_first
-    event_shares = cox_cpu.event_shares
+    within_bounds = aft_cpu.within_bounds
+    hazards_by_falling_time = cox_cpu.hazards_by_falling_time
+    inverse_risks = cox_cpu.inverse_risks
     cox_gradients = cox_cpu.cox_gradients
     cox_terms = cox_cpu.cox_terms
     running_sums = running_sums_cpu.running_sums
 
-    falling_keys = curves_cpu.falling_keys
+    descending_keys = curves_cpu.descending_keys
     split_weights = curves_cpu.split_weights
     curve_area = curves_cpu.curve_area
-    best_significance = curves_cpu.best_significance
+    best_ams = curves_cpu.best_ams
     pointwise_terms = pointwise_terms_cpu.pointwise_terms
 
     add_margins = predict_cpu.add_margins

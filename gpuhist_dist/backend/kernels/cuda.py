@@ -79,8 +79,8 @@ class CudaKernels(CudaLauncher):
     evaluate_exact = exact_splits_cuda.evaluate_exact
     evaluate_numeric = numeric_splits_cuda.evaluate_numeric
 
-    stack_gaps = expectile_cuda.stack_gaps
-    chain_gradients = expectile_cuda.chain_gradients
+    cumulative_softplus = expectile_cuda.cumulative_softplus
+    expectile_chain_rule = expectile_cuda.expectile_chain_rule
     count_digits = leaf_quantiles_cuda.count_digits
     choose_digits = leaf_quantiles_cuda.choose_digits
     apply_link = links_cuda.apply_link
@@ -92,32 +92,32 @@ class CudaKernels(CudaLauncher):
     true_class_score = softmax_cuda.true_class_score
     class_totals = softmax_cuda.class_totals
 
-    pull_top_pairs = lambdarank_cuda.pull_top_pairs
-    pull_drawn_pairs = lambdarank_cuda.pull_drawn_pairs
-    scale_pulls = lambdarank_cuda.scale_pulls
+    sum_top_pairs = lambdarank_cuda.sum_top_pairs
+    sum_sampled_pairs = lambdarank_cuda.sum_sampled_pairs
+    scale_pair_sums = lambdarank_cuda.scale_pair_sums
     update_bias = lambdarank_cuda.update_bias
-    count_places = query_order_cuda.count_places
+    order_by_counting = query_order_cuda.order_by_counting
     sort_keys = query_order_cuda.sort_keys
     fill_discounts = query_scores_cuda.fill_discounts
     discounted_gains = query_scores_cuda.discounted_gains
     precisions = query_scores_cuda.precisions
-    running_hits = query_scores_cuda.running_hits
+    cumulative_relevance = query_scores_cuda.cumulative_relevance
     concordances = query_scores_cuda.concordances
     precision_recall_areas = query_scores_cuda.precision_recall_areas
 
     aft_gradients = aft_cuda.aft_gradients
     aft_terms = aft_cuda.aft_terms
-    interval_hits = aft_cuda.interval_hits
-    latest_first = cox_cuda.latest_first
-    event_shares = cox_cuda.event_shares
+    within_bounds = aft_cuda.within_bounds
+    hazards_by_falling_time = cox_cuda.hazards_by_falling_time
+    inverse_risks = cox_cuda.inverse_risks
     cox_gradients = cox_cuda.cox_gradients
     cox_terms = cox_cuda.cox_terms
     running_sums = running_sums_cuda.running_sums
 
-    falling_keys = curves_cuda.falling_keys
+    descending_keys = curves_cuda.descending_keys
     split_weights = curves_cuda.split_weights
     curve_area = curves_cuda.curve_area
-    best_significance = curves_cuda.best_significance
+    best_ams = curves_cuda.best_ams
     pointwise_terms = pointwise_terms_cuda.pointwise_terms
 
     add_margins = predict_cuda.add_margins

@@ -3,15 +3,15 @@
 
 constexpr int ROW_BITS = 31;
 
-KERNEL(256) falling_keys(const float* scores, i64 rows, i64* keys) {
+KERNEL(256) descending_keys(const float* scores, i64 rows, i64* keys) {
   FOR_EACH(row, rows) keys[row] = (i64)~float_rank(scores[row]) << ROW_BITS | row;
 }
 
 KERNEL(256) split_weights(const i64* keys, const float* labels, i64 positive_class, const float* weights,
-                          double unit, i64 rows, i64* positives, i64* negatives) {
+                          double weight_scale, i64 rows, i64* positives, i64* negatives) {
   FOR_EACH(i, rows) {
     i64 row = keys[i] & 0x7fffffff;
-    double weight = (weights ? weights[row] : 1.f) * unit;
+    double weight = (weights ? weights[row] : 1.f) * weight_scale;
     float share = positive_class < 0 ? labels[row] : labels[row] == (float)positive_class ? 1.f : 0.f;
     i64 positive = __double2ll_rn(weight * share);
     positives[i] = positive, negatives[i] = __double2ll_rn(weight) - positive;
@@ -22,7 +22,7 @@ DEVICE bool ends_tie(const i64* keys, i64 i, i64 rows) {
   return i + 1 == rows || keys[i + 1] >> ROW_BITS != keys[i] >> ROW_BITS;
 }
 
-// The last place with a higher score than place i, or -1.
+// The last position with a higher score than position i, or -1.
 DEVICE i64 before_tie(const i64* keys, i64 i) {
   if (!i || keys[i - 1] >> ROW_BITS != keys[i] >> ROW_BITS) return i - 1;
   i64 low = -1, high = i;
@@ -42,24 +42,24 @@ KERNEL(256) curve_area(const i64* keys, const i64* positives, const i64* negativ
   FOR_EACH(i, rows) {
     if (!ends_tie(keys, i, rows)) continue;
     i64 before = before_tie(keys, i);
-    i64 found = before < 0 ? 0 : positives[before], wrong = before < 0 ? 0 : negatives[before];
-    double more_found = (double)(positives[i] - found), more_wrong = (double)(negatives[i] - wrong);
-    double area = precision_recall ? step_area((double)found, (double)wrong, more_found, more_wrong)
-                                   : (found + .5 * more_found) * (more_wrong / all_negatives);
+    i64 true_positives = before < 0 ? 0 : positives[before], false_positives = before < 0 ? 0 : negatives[before];
+    double tied_positives = (double)(positives[i] - true_positives), tied_negatives = (double)(negatives[i] - false_positives);
+    double area = precision_recall ? step_area((double)true_positives, (double)false_positives, tied_positives, tied_negatives)
+                                   : (true_positives + .5 * tied_positives) * (tied_negatives / all_negatives);
     sum += __double2ll_rn(area / all_positives * 0x1p60);
   }
   sum = warp_sum(sum);
   if (!lane() && sum) atomic_add(result, sum);
 }
 
-// The bits of doubles that are not negative are in the order of their values.
-KERNEL(256) best_significance(const i64* keys, const i64* positives, const i64* negatives, double unit,
+// Doubles that are not negative order as their bits do, so an integer atomicMax finds the best.
+KERNEL(256) best_ams(const i64* keys, const i64* positives, const i64* negatives, double weight_scale,
                               i64 begin, i64 end, i64 only_between_ties, u64* best) {
   double top = 0.;
   FOR_EACH(step, end - begin) {
     i64 i = begin + step;
     if (only_between_ties && !ends_tie(keys, i, end + 1)) continue;
-    double signal = positives[i] / unit, background = negatives[i] / unit + 10.;
+    double signal = positives[i] / weight_scale, background = negatives[i] / weight_scale + 10.;
     top = at_least(top, 2. * ((signal + background) * log1p64(signal / background) - signal));
   }
   if (top > 0.) atomicMax(best, (u64)__double_as_longlong(sqrt(top)));

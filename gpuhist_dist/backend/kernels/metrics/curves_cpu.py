@@ -12,7 +12,7 @@ from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 ROW_BITS = 31
 
 
-def falling_keys(cpu: CpuLauncher, scores: Array, keys: Array) -> None:
+def descending_keys(cpu: CpuLauncher, scores: Array, keys: Array) -> None:
     cpu.spread(_keys, len(keys), scores, keys)
 
 
@@ -22,12 +22,12 @@ def split_weights(
     labels: Array,
     positive_class: int,
     weights: Array | None,
-    unit: float,
+    weight_scale: float,
     positives: Array,
     negatives: Array,
 ) -> None:
     weights = labels[:0] if weights is None else weights
-    args = (keys, labels, positive_class, weights, unit, positives, negatives)
+    args = (keys, labels, positive_class, weights, weight_scale, positives, negatives)
     cpu.spread(_split, len(keys), *args, cost=4)
 
 
@@ -44,18 +44,26 @@ def curve_area(
         result[0] += _area(keys, positives, negatives, precision_recall)
 
 
-def best_significance(
+def best_ams(
     cpu: CpuLauncher,
     keys: Array,
     positives: Array,
     negatives: Array,
-    unit: float,
-    places: range,
+    weight_scale: float,
+    positions: range,
     only_between_ties: bool,
     best: Array,
 ) -> None:
-    args = (keys, positives, negatives, unit, places.start, places.stop, only_between_ties)
-    best[0] = max(best[0], _significance(*args))
+    args = (
+        keys,
+        positives,
+        negatives,
+        weight_scale,
+        positions.start,
+        positions.stop,
+        only_between_ties,
+    )
+    best[0] = max(best[0], _best_ams(*args))
 
 
 @bare
@@ -72,13 +80,13 @@ def _split(
     labels: Array,
     positive_class: int,
     weights: Array,
-    unit: float,
+    weight_scale: float,
     positives: Array,
     negatives: Array,
 ) -> None:
     for i in range(begin, end):
         row = keys[i] & 0x7FFFFFFF
-        weight = (weights[row] if len(weights) else ONE) * unit
+        weight = (weights[row] if len(weights) else ONE) * weight_scale
         share = labels[row] if positive_class < 0 else f32(labels[row] == positive_class)
         positives[i] = i64(np.rint(weight * share))
         negatives[i] = i64(np.rint(weight)) - positives[i]
@@ -91,25 +99,30 @@ def _ends_tie(keys: Array, i: int) -> bool:
 
 @bare
 def _area(keys: Array, positives: Array, negatives: Array, precision_recall: bool) -> int:
-    total = found = wrong = 0
+    total = true_positives = false_positives = 0
     for i in range(len(keys)):
         if _ends_tie(keys, i):
-            more_found, more_wrong = f64(positives[i] - found), f64(negatives[i] - wrong)
+            tied_positives, tied_negatives = (
+                f64(positives[i] - true_positives),
+                f64(negatives[i] - false_positives),
+            )
             if precision_recall:
-                area = step_area(f64(found), f64(wrong), more_found, more_wrong)
+                area = step_area(
+                    f64(true_positives), f64(false_positives), tied_positives, tied_negatives
+                )
             else:
-                area = (found + 0.5 * more_found) * (more_wrong / negatives[-1])
+                area = (true_positives + 0.5 * tied_positives) * (tied_negatives / negatives[-1])
             total += i64(np.rint(area / positives[-1] * 2.0**60))
-            found, wrong = positives[i], negatives[i]
+            true_positives, false_positives = positives[i], negatives[i]
     return total
 
 
 @bare
-def _significance(
+def _best_ams(
     keys: Array,
     positives: Array,
     negatives: Array,
-    unit: float,
+    weight_scale: float,
     begin: int,
     end: int,
     only_between_ties: bool,
@@ -117,7 +130,7 @@ def _significance(
     top = 0.0
     for i in range(begin, end):
         if not only_between_ties or _ends_tie(keys, i):
-            signal, background = positives[i] / unit, negatives[i] / unit + 10.0
+            signal, background = positives[i] / weight_scale, negatives[i] / weight_scale + 10.0
             square = 2.0 * ((signal + background) * log1p64(signal / background) - signal)
             top = at_least(top, square)
     return np.sqrt(top)

@@ -4,8 +4,8 @@ from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
-def falling_keys(gpu: CudaLauncher, scores: Array, keys: Array) -> None:
-    gpu.launch("curves.falling_keys", gpu.grid(len(keys)), 256, scores, len(keys), keys)
+def descending_keys(gpu: CudaLauncher, scores: Array, keys: Array) -> None:
+    gpu.launch("curves.descending_keys", gpu.grid(len(keys)), 256, scores, len(keys), keys)
 
 
 def split_weights(
@@ -14,11 +14,11 @@ def split_weights(
     labels: Array,
     positive_class: int,
     weights: Array | None,
-    unit: float,
+    weight_scale: float,
     positives: Array,
     negatives: Array,
 ) -> None:
-    args = (keys, labels, positive_class, weights, unit, len(keys), positives, negatives)
+    args = (keys, labels, positive_class, weights, weight_scale, len(keys), positives, negatives)
     gpu.launch("curves.split_weights", gpu.grid(len(keys)), 256, *args)
 
 
@@ -34,15 +34,24 @@ def curve_area(
     gpu.launch("curves.curve_area", gpu.grid(len(keys)), 256, *args)
 
 
-def best_significance(
+def best_ams(
     gpu: CudaLauncher,
     keys: Array,
     positives: Array,
     negatives: Array,
-    unit: float,
-    places: range,
+    weight_scale: float,
+    positions: range,
     only_between_ties: bool,
     best: Array,
 ) -> None:
-    args = (keys, positives, negatives, unit, places.start, places.stop, only_between_ties, best)
-    gpu.launch("curves.best_significance", gpu.grid(len(places)), 256, *args)
+    args = (
+        keys,
+        positives,
+        negatives,
+        weight_scale,
+        positions.start,
+        positions.stop,
+        only_between_ties,
+        best,
+    )
+    gpu.launch("curves.best_ams", gpu.grid(len(positions)), 256, *args)

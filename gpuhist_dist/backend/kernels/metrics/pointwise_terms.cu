@@ -11,16 +11,16 @@ DEVICE float squared(float score, float label, float) { return (label - score) *
 DEVICE float absolute(float score, float label, float) { return fabsf(label - score); }
 DEVICE float root_absolute(float score, float label, float) { return sqrtf(fabsf(label - score)); }
 DEVICE float relative(float score, float label, float) { return fabsf((label - score) / label); }
-DEVICE float wrong_side(float score, float label, float threshold) { return score > threshold ? 1.f - label : label; }
+DEVICE float misclassified(float score, float label, float threshold) { return score > threshold ? 1.f - label : label; }
 DEVICE float different(float score, float label, float) { return score == label ? 0.f : 1.f; }
-DEVICE float surprise(float score, float, float) { return -log32(at_least(score, MIN_PROBABILITY)); }
+DEVICE float negative_log(float score, float, float) { return -log32(at_least(score, MIN_PROBABILITY)); }
 
 DEVICE float squared_log(float score, float label, float) {
   return squared(log1p32(score), log1p32(label), 0.f);
 }
 
 DEVICE float cross_entropy(float score, float label, float) {
-  return label * surprise(score, 0.f, 0.f) + (1.f - label) * surprise(1.f - score, 0.f, 0.f);
+  return label * negative_log(score, 0.f, 0.f) + (1.f - label) * negative_log(1.f - score, 0.f, 0.f);
 }
 
 DEVICE float pseudo_huber(float score, float label, float slope) {
@@ -67,6 +67,6 @@ DEVICE float poisson(float score, float label, float) {
   return (float)(log_factorial(count) + mean - count * log64(mean));
 }
 
-KERNEL(256) pointwise_terms(const float* scores, const float* labels, float setting, i64 rows, float* terms) {
-  FOR_EACH(row, rows) terms[row] = TERM(scores[row], labels[row], setting);
+KERNEL(256) pointwise_terms(const float* scores, const float* labels, float parameter, i64 rows, float* terms) {
+  FOR_EACH(row, rows) terms[row] = TERM(scores[row], labels[row], parameter);
 }

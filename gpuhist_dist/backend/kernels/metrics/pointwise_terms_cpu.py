@@ -24,15 +24,17 @@ TERM: Any = None
 
 
 def pointwise_terms(
-    cpu: CpuLauncher, term: str, setting: float, scores: Array, labels: Array, terms: Array
+    cpu: CpuLauncher, term: str, parameter: float, scores: Array, labels: Array, terms: Array
 ) -> None:
-    cpu.spread(specialised(_fill, "TERM", term), len(terms), scores, labels, f32(setting), terms)
+    cpu.spread(specialised(_fill, "TERM", term), len(terms), scores, labels, f32(parameter), terms)
 
 
-def _fill(begin: int, end: int, scores: Array, labels: Array, setting: float, terms: Array) -> None:
+def _fill(
+    begin: int, end: int, scores: Array, labels: Array, parameter: float, terms: Array
+) -> None:
     scores, labels, terms = scores[begin:end], labels[begin:end], terms[begin:end]
     for row in range(end - begin):
-        terms[row] = TERM(scores[row], labels[row], setting)
+        terms[row] = TERM(scores[row], labels[row], parameter)
 
 
 @helper
@@ -56,7 +58,7 @@ def relative(score: float, label: float, _: float) -> float:
 
 
 @helper
-def wrong_side(score: float, label: float, threshold: float) -> float:
+def misclassified(score: float, label: float, threshold: float) -> float:
     return ONE - label if score > threshold else label
 
 
@@ -66,7 +68,7 @@ def different(score: float, label: float, _: float) -> float:
 
 
 @helper
-def surprise(score: float, label: float, _: float) -> float:
+def negative_log(score: float, label: float, _: float) -> float:
     return -log32(at_least(score, MIN_PROBABILITY))
 
 
@@ -77,7 +79,9 @@ def squared_log(score: float, label: float, _: float) -> float:
 
 @helper
 def cross_entropy(score: float, label: float, _: float) -> float:
-    return label * surprise(score, ZERO, ZERO) + (ONE - label) * surprise(ONE - score, ZERO, ZERO)
+    return label * negative_log(score, ZERO, ZERO) + (ONE - label) * negative_log(
+        ONE - score, ZERO, ZERO
+    )
 
 
 @helper

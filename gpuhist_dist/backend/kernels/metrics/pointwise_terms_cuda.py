@@ -7,7 +7,7 @@ from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def pointwise_terms(
-    gpu: CudaLauncher, term: str, setting: float, scores: Array, labels: Array, terms: Array
+    gpu: CudaLauncher, term: str, parameter: float, scores: Array, labels: Array, terms: Array
 ) -> None:
-    args = (scores, labels, np.float32(setting), len(terms), terms)
+    args = (scores, labels, np.float32(parameter), len(terms), terms)
     gpu.launch("pointwise_terms.pointwise_terms", gpu.grid(len(terms)), 256, *args, TERM=term)

@@ -4,14 +4,14 @@
 
 constexpr float MIN_GAP = 1e-6f;
 
-KERNEL(256) stack_gaps(const float* margins, i64 rows, i64 outputs, float* out) {
+KERNEL(256) cumulative_softplus(const float* margins, i64 rows, i64 outputs, float* out) {
   FOR_EACH(row, rows) {
     float level = out[row] = margins[row];
     for (i64 k = 1; k < outputs; k++) out[k * rows + row] = level += MIN_GAP + softplus32(margins[k * rows + row]);
   }
 }
 
-KERNEL(256) chain_gradients(const float* margins, i64 rows, i64 outputs, float2* gradients) {
+KERNEL(256) expectile_chain_rule(const float* margins, i64 rows, i64 outputs, float2* gradients) {
   FOR_EACH(row, rows) {
     float gradient = 0.f, hessian = 0.f;
     for (i64 k = outputs - 1; k >= 0; k--) {

@@ -8,16 +8,16 @@ from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 MIN_GAP = f32(1e-6)
 
 
-def stack_gaps(cpu: CpuLauncher, margins: Array, out: Array) -> None:
-    cpu.spread(_stack, margins.shape[1], margins, out, cost=10 * len(margins))
+def cumulative_softplus(cpu: CpuLauncher, margins: Array, out: Array) -> None:
+    cpu.spread(_accumulate, margins.shape[1], margins, out, cost=10 * len(margins))
 
 
-def chain_gradients(cpu: CpuLauncher, margins: Array, gradients: Array) -> None:
+def expectile_chain_rule(cpu: CpuLauncher, margins: Array, gradients: Array) -> None:
     cpu.spread(_chain, margins.shape[1], margins, gradients, cost=10 * len(margins))
 
 
 @bare
-def _stack(begin: int, end: int, margins: Array, out: Array) -> None:
+def _accumulate(begin: int, end: int, margins: Array, out: Array) -> None:
     for row in range(begin, end):
         out[0, row] = margins[0, row]
         for k in range(1, len(margins)):

@@ -4,11 +4,13 @@ from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
-def stack_gaps(gpu: CudaLauncher, margins: Array, out: Array) -> None:
+def cumulative_softplus(gpu: CudaLauncher, margins: Array, out: Array) -> None:
     outputs, rows = margins.shape
-    gpu.launch("expectile.stack_gaps", gpu.grid(rows), 256, margins, rows, outputs, out)
+    gpu.launch("expectile.cumulative_softplus", gpu.grid(rows), 256, margins, rows, outputs, out)
 
 
-def chain_gradients(gpu: CudaLauncher, margins: Array, gradients: Array) -> None:
+def expectile_chain_rule(gpu: CudaLauncher, margins: Array, gradients: Array) -> None:
     outputs, rows = margins.shape
-    gpu.launch("expectile.chain_gradients", gpu.grid(rows), 256, margins, rows, outputs, gradients)
+    gpu.launch(
+        "expectile.expectile_chain_rule", gpu.grid(rows), 256, margins, rows, outputs, gradients
+    )

@@ -1,11 +1,15 @@
 // Radix selection of a quantile of the residuals in every leaf at once, a few bits at a time.
-// A leaf seeks two neighbouring residuals, between which the quantile is interpolated.
+// A leaf looks for two neighbouring order statistics, between which the quantile is interpolated.
+//
+// Each pass counts the next digit of the residuals that match the digits found so far. In decimal: to find
+// the 3rd smallest of 12, 31, 35, 47, the first digits count {1: 1, 3: 2, 4: 1}, so the prefix is 3 and
+// the 2nd of its values is wanted. The second digits of 31 and 35 then give 35.
 #include "common/common.cuh"
 
 struct Search { i64 prefix[2], wanted[2], total; };
 
 // While a leaf's two searches have the same prefix, they share the first one's counts.
-KERNEL(256) count_digits(const float* labels, const float* margins, const float* weights, double unit,
+KERNEL(256) count_digits(const float* labels, const float* margins, const float* weights, double weight_scale,
                          const int* leaves, i64 rows, const Search* searches, i64 shift, i64 bits,
                          i64* counts) {
   FOR_EACH(row, rows) {
@@ -13,7 +17,7 @@ KERNEL(256) count_digits(const float* labels, const float* margins, const float*
     int side = key >> bits != searches[leaf].prefix[0];
     if (key >> bits != searches[leaf].prefix[side]) continue;
     atomic_add(counts + ((2 * leaf + side) << bits) + (key & ((1 << bits) - 1)),
-               weights ? __double2ll_rn(weights[row] * unit) : 1);
+               weights ? __double2ll_rn(weights[row] * weight_scale) : 1);
   }
 }
 
@@ -26,8 +30,8 @@ KERNEL(32) choose_digits(const i64* counts, double alpha, i64 weighted, i64 shif
     if (shift + bits == 32) {
       for (int digit = 0; digit < digits; digit++) search.total += own[digit];
       for (int side = 0; side < 2; side++) {
-        double place = weighted ? ceil(alpha * search.total) : floor(alpha * (search.total + 1)) + side;
-        search.wanted[side] = max(min((i64)place, search.total), 1ll);
+        double order_statistic = weighted ? ceil(alpha * search.total) : floor(alpha * (search.total + 1)) + side;
+        search.wanted[side] = max(min((i64)order_statistic, search.total), 1ll);
       }
     }
     for (int side = 0; side < 2; side++) {

@@ -19,7 +19,7 @@ def count_digits(
     labels: Array,
     margins: Array,
     weights: Array | None,
-    unit: float,
+    weight_scale: float,
     leaves: Array,
     searches: Array,
     shift: int,
@@ -27,7 +27,7 @@ def count_digits(
     counts: Array,
 ) -> None:
     weights = labels[:0] if weights is None else weights
-    _count(labels, margins, weights, unit, leaves, searches, shift, bits, counts)
+    _count(labels, margins, weights, weight_scale, leaves, searches, shift, bits, counts)
 
 
 def choose_digits(
@@ -47,7 +47,7 @@ def _count(
     labels: Array,
     margins: Array,
     weights: Array,
-    unit: float,
+    weight_scale: float,
     leaves: Array,
     searches: Array,
     shift: int,
@@ -58,7 +58,7 @@ def _count(
         key, leaf = float_rank(labels[row] - margins[row]) >> shift, leaves[row]
         side = i64(key >> bits != searches[leaf, 0])
         if key >> bits == searches[leaf, side]:
-            weight = i64(np.rint(weights[row] * unit)) if len(weights) else 1
+            weight = i64(np.rint(weights[row] * weight_scale)) if len(weights) else 1
             counts[leaf, side, key & ((1 << bits) - 1)] += weight
 
 
@@ -75,8 +75,10 @@ def _choose(
                 search[TOTAL] += counts[leaf, 0, digit]
             total = search[TOTAL]
             for side in range(2):
-                place = np.ceil(alpha * total) if weighted else np.floor(alpha * (total + 1)) + side
-                search[WANTED + side] = max(min(i64(place), total), 1)
+                order_statistic = (
+                    np.ceil(alpha * total) if weighted else np.floor(alpha * (total + 1)) + side
+                )
+                search[WANTED + side] = max(min(i64(order_statistic), total), 1)
         for side in range(2):
             row, digit = counts[leaf, side * apart], 0
             while digit < digits - 1 and row[digit] < search[WANTED + side]:

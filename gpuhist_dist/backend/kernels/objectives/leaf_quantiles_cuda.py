@@ -9,14 +9,25 @@ def count_digits(
     labels: Array,
     margins: Array,
     weights: Array | None,
-    unit: float,
+    weight_scale: float,
     leaves: Array,
     searches: Array,
     shift: int,
     bits: int,
     counts: Array,
 ) -> None:
-    args = (labels, margins, weights, unit, leaves, len(labels), searches, shift, bits, counts)
+    args = (
+        labels,
+        margins,
+        weights,
+        weight_scale,
+        leaves,
+        len(labels),
+        searches,
+        shift,
+        bits,
+        counts,
+    )
     gpu.launch("leaf_quantiles.count_digits", gpu.grid(len(labels)), 256, *args)
 
 

@@ -69,10 +69,10 @@ DEVICE float2 hinge(float margin, float label, float) {
 }
 
 KERNEL(256) pointwise_gradients(const float* margins, const float* labels, const float* weights,
-                                float setting, i64 rows, float2* gradients) {
+                                float parameter, i64 rows, float2* gradients) {
   FOR_EACH(row, rows) {
     float weight = weights ? weights[row] : 1.f;
-    float2 pair = LOSS(margins[row], labels[row], setting);
+    float2 pair = LOSS(margins[row], labels[row], parameter);
     gradients[row] = make_float2(pair.x * weight, pair.y * weight);
   }
 }

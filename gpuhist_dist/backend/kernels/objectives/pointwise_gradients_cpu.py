@@ -27,25 +27,31 @@ LOSS: Any = None
 def pointwise_gradients(
     cpu: CpuLauncher,
     loss: str,
-    setting: float,
+    parameter: float,
     margins: Array,
     labels: Array,
     weights: Array | None,
     gradients: Array,
 ) -> None:
     weights = labels[:0] if weights is None else weights
-    args = (margins, labels, weights, f32(setting), gradients.reshape(-1))
+    args = (margins, labels, weights, f32(parameter), gradients.reshape(-1))
     cpu.spread(specialised(_fill, "LOSS", loss), len(margins), *args)
 
 
 def _fill(
-    begin: int, end: int, margins: Array, labels: Array, weights: Array, setting: float, out: Array
+    begin: int,
+    end: int,
+    margins: Array,
+    labels: Array,
+    weights: Array,
+    parameter: float,
+    out: Array,
 ) -> None:
     margins, labels, weights = margins[begin:end], labels[begin:end], weights[begin:end]
     out = out[2 * begin :]
     for row in range(end - begin):
         weight = weights[row] if len(weights) else ONE
-        gradient, hessian = LOSS(margins[row], labels[row], setting)
+        gradient, hessian = LOSS(margins[row], labels[row], parameter)
         out[2 * row] = gradient * weight
         out[2 * row + 1] = hessian * weight
 

@@ -9,12 +9,12 @@ from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 def pointwise_gradients(
     gpu: CudaLauncher,
     loss: str,
-    setting: float,
+    parameter: float,
     margins: Array,
     labels: Array,
     weights: Array | None,
     gradients: Array,
 ) -> None:
     rows = len(margins)
-    args = (margins, labels, weights, np.float32(setting), rows, gradients)
+    args = (margins, labels, weights, np.float32(parameter), rows, gradients)
     gpu.launch("pointwise_gradients.pointwise_gradients", gpu.grid(rows), 256, *args, LOSS=loss)

@@ -3,12 +3,12 @@
 #include "common/elementary.cuh"
 
 struct Normaliser {
-  float top, total;
-  DEVICE Normaliser(const float* row_margins, i64 rows, int classes) : top(row_margins[0]), total(0.f) {
-    for (int k = 1; k < classes; k++) top = at_least(top, row_margins[k * rows]);
-    for (int k = 0; k < classes; k++) total += exp32(row_margins[k * rows] - top);
+  float largest, total;
+  DEVICE Normaliser(const float* row_margins, i64 rows, int classes) : largest(row_margins[0]), total(0.f) {
+    for (int k = 1; k < classes; k++) largest = at_least(largest, row_margins[k * rows]);
+    for (int k = 0; k < classes; k++) total += exp32(row_margins[k * rows] - largest);
   }
-  DEVICE float probability(float margin) const { return exp32(margin - top) / total; }
+  DEVICE float probability(float margin) const { return exp32(margin - largest) / total; }
 };
 
 KERNEL(256) probabilities(const float* margins, i64 rows, i64 classes, float* out) {
@@ -34,9 +34,9 @@ KERNEL(256) softmax_gradients(const float* margins, const float* labels, const f
 KERNEL(256) best_class(const float* scores, i64 rows, i64 classes, float* out) {
   FOR_EACH(row, rows) {
     int best = 0;
-    float top = scores[row];
+    float largest = scores[row];
     for (int k = 1; k < classes; k++)
-      if (scores[k * rows + row] > top) top = scores[k * rows + row], best = k;
+      if (scores[k * rows + row] > largest) largest = scores[k * rows + row], best = k;
     out[row] = (float)best;
   }
 }
@@ -46,7 +46,7 @@ KERNEL(256) true_class_score(const float* scores, const float* labels, i64 rows,
 }
 
 // Each lane has its own totals, so that a common class is not one contended address.
-KERNEL(256) class_totals(const float* labels, const float* weights, double unit, i64 rows, i64* totals) {
+KERNEL(256) class_totals(const float* labels, const float* weights, double weight_scale, i64 rows, i64* totals) {
   FOR_EACH(row, rows)
-    atomic_add(totals + (i64)labels[row] * 32 + row % 32, __double2ll_rn((weights ? weights[row] : 1.f) * unit));
+    atomic_add(totals + (i64)labels[row] * 32 + row % 32, __double2ll_rn((weights ? weights[row] : 1.f) * weight_scale));
 }

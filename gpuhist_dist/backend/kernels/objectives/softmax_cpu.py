@@ -34,51 +34,51 @@ def true_class_score(cpu: CpuLauncher, scores: Array, labels: Array, out: Array)
 
 
 def class_totals(
-    cpu: CpuLauncher, labels: Array, weights: Array | None, unit: float, totals: Array
+    cpu: CpuLauncher, labels: Array, weights: Array | None, weight_scale: float, totals: Array
 ) -> None:
-    _class_totals(labels, labels[:0] if weights is None else weights, unit, totals)
+    _class_totals(labels, labels[:0] if weights is None else weights, weight_scale, totals)
 
 
 @helper
-def _normalise(margins: Array, begin: int, count: int, top: Array, total: Array) -> None:
+def _normalise(margins: Array, begin: int, count: int, largest: Array, total: Array) -> None:
     for row in range(count):
-        top[row], total[row] = margins[0, begin + row], ZERO
+        largest[row], total[row] = margins[0, begin + row], ZERO
     for k in range(1, len(margins)):
         own = margins[k][begin:]
         for row in range(count):
-            top[row] = at_least(top[row], own[row])
+            largest[row] = at_least(largest[row], own[row])
     for k in range(len(margins)):
         own = margins[k][begin:]
         for row in range(count):
-            total[row] += exp32(own[row] - top[row])
+            total[row] += exp32(own[row] - largest[row])
 
 
 @jit
 def _probabilities(first: int, end: int, margins: Array, out: Array) -> None:
-    top, total = np.empty(BLOCK, f32), np.empty(BLOCK, f32)
+    largest, total = np.empty(BLOCK, f32), np.empty(BLOCK, f32)
     for begin in range(first, end, BLOCK):
         count = min(BLOCK, end - begin)
-        _normalise(margins, begin, count, top, total)
+        _normalise(margins, begin, count, largest, total)
         for k in range(len(margins)):
             own, target = margins[k][begin:], out[k][begin:]
             for row in range(count):
-                target[row] = exp32(own[row] - top[row]) / total[row]
+                target[row] = exp32(own[row] - largest[row]) / total[row]
 
 
 @jit
 def _gradients(
     first: int, end: int, margins: Array, labels: Array, weights: Array, out: Array
 ) -> None:
-    top, total = np.empty(BLOCK, f32), np.empty(BLOCK, f32)
+    largest, total = np.empty(BLOCK, f32), np.empty(BLOCK, f32)
     for begin in range(first, end, BLOCK):
         count = min(BLOCK, end - begin)
-        _normalise(margins, begin, count, top, total)
+        _normalise(margins, begin, count, largest, total)
         own_labels, own_weights = labels[begin:], weights[begin:]
         for k in range(len(margins)):
             own, target = margins[k][begin:], out[k][2 * begin :]
             for row in range(count):
                 weight = own_weights[row] if len(weights) else ONE
-                p = exp32(own[row] - top[row]) / total[row]
+                p = exp32(own[row] - largest[row]) / total[row]
                 target[2 * row] = (p - ONE if own_labels[row] == f32(k) else p) * weight
                 target[2 * row + 1] = at_least(TWO * p * (ONE - p), f32(1e-16)) * weight
 
@@ -94,7 +94,7 @@ def _best_class(begin: int, end: int, scores: Array, out: Array) -> None:
 
 
 @bare
-def _class_totals(labels: Array, weights: Array, unit: float, totals: Array) -> None:
+def _class_totals(labels: Array, weights: Array, weight_scale: float, totals: Array) -> None:
     for row in range(len(labels)):
         weight = weights[row] if len(weights) else ONE
-        totals[i64(labels[row]), row & 31] += i64(np.rint(weight * unit))
+        totals[i64(labels[row]), row & 31] += i64(np.rint(weight * weight_scale))

@@ -28,7 +28,9 @@ def true_class_score(gpu: CudaLauncher, scores: Array, labels: Array, out: Array
 
 
 def class_totals(
-    gpu: CudaLauncher, labels: Array, weights: Array | None, unit: float, totals: Array
+    gpu: CudaLauncher, labels: Array, weights: Array | None, weight_scale: float, totals: Array
 ) -> None:
     rows = len(labels)
-    gpu.launch("softmax.class_totals", gpu.grid(rows), 256, labels, weights, unit, rows, totals)
+    gpu.launch(
+        "softmax.class_totals", gpu.grid(rows), 256, labels, weights, weight_scale, rows, totals
+    )

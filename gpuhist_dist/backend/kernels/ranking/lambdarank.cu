@@ -1,5 +1,6 @@
-// LambdaRank: each pair of a query's rows with different labels pulls their scores apart, as hard
-// as swapping them would change the metric. Pulls are summed as integers, and so in any order.
+// LambdaRank. Each pair of a query's rows with different labels adds a logistic gradient (its lambda) to
+// both rows, weighted by how much swapping them would change the metric. The sums are fixed-point
+// integers, so the order of additions does not matter.
 #include "common/random.cuh"
 #include "pairing.cuh"
 #include "common/elementary.cuh"
@@ -11,74 +12,75 @@
 struct Query {
   i64 begin;
   int size;
-  float ideal;
-  bool by_distance;  // not while all scores are equal
+  float ideal_dcg;
+  bool by_distance;  // off while all scores are equal, as in the first round
   DEVICE Query(const Pairing& p, const float* scores, i64 row) {
     int number = last_at_most(p.starts, p.n_queries, row);
-    begin = p.starts[number], size = p.starts[number + 1] - begin, ideal = p.ideals[number];
+    begin = p.starts[number], size = p.starts[number + 1] - begin, ideal_dcg = p.ideal_dcgs[number];
     by_distance = p.by_distance && scores[p.order[begin]] != scores[p.order[begin + size - 1]];
   }
 };
 
-// How much the metric changes when two places, `early` before `late`, swap their rows.
+// How much the metric changes when two positions, `early` before `late`, swap their rows.
 DEVICE float pairwise(const Pairing&, const Query&, int, int, float, float) { return 1.f; }
 
 DEVICE float ndcg(const Pairing& p, const Query& q, int early, int late, float early_gain, float late_gain) {
-  return fabsf((early_gain - late_gain) * (p.discounts[early] - p.discounts[late])) / q.ideal;
+  return fabsf((early_gain - late_gain) * (p.discounts[early] - p.discounts[late])) / q.ideal_dcg;
 }
 
 DEVICE float average_precision(const Pairing& p, const Query& q, int early, int late, float, float late_gain) {
-  const float2* running = p.running_hits + q.begin;
+  const float2* running = p.cumulative_relevance + q.begin;
   float ends = (running[early].x + late_gain) / (float)(early + 1) - running[late].x / (float)(late + 1);
   return fabsf(ends + (running[late - 1].y - running[early].y)) / running[q.size - 1].x;
 }
 
-// The limit keeps sums from overflowing, and also catches NaN.
+// To fixed point. The limit keeps sums from overflowing, and also catches NaN.
 DEVICE i64 fixed(float value, float unit) { return __float2ll_rn((value < 0x1p20f ? value : 0x1p20f) * unit); }
 
-// What the pairs of one row add up to.
-struct Pulls {
+// The sums over one row's pairs. `total` adds the lambdas without their signs. The costs are the pairs'
+// losses, from which unbiased LambdaMART estimates the position bias.
+struct PairSums {
   i64 gradient = 0, hessian = 0, total = 0, cost_as_better = 0, cost_as_worse = 0;
 
-  DEVICE void add(const Pairing& p, const Query& q, const float* scores, int place, int other_place) {
-    i64 row = p.order[q.begin + place], other = p.order[q.begin + other_place];
+  DEVICE void add(const Pairing& p, const Query& q, const float* scores, int position, int other_position) {
+    i64 row = p.order[q.begin + position], other = p.order[q.begin + other_position];
     float gain = p.gains[row], other_gain = p.gains[other];
     if (gain == other_gain) return;
-    bool better = gain > other_gain, early = place < other_place;
-    float lead = better ? scores[row] - scores[other] : scores[other] - scores[row];
-    float weight = SWAP_WEIGHT(p, q, min(place, other_place), max(place, other_place),
+    bool better = gain > other_gain, early = position < other_position;
+    float score_gap = better ? scores[row] - scores[other] : scores[other] - scores[row];
+    float weight = SWAP_WEIGHT(p, q, min(position, other_position), max(position, other_position),
                                early ? gain : other_gain, early ? other_gain : gain);
-    if (q.by_distance) weight /= fabsf(lead) + .01f;
-    if (max(row, other) - q.begin < p.tracked) {
+    if (q.by_distance) weight /= fabsf(score_gap) + .01f;
+    if (max(row, other) - q.begin < p.n_biases) {
       float high = p.bias[(better ? row : other) - q.begin];
-      float low = p.bias[p.tracked + (better ? other : row) - q.begin];
-      float cost = softplus32(lead) * weight;
+      float low = p.bias[p.n_biases + (better ? other : row) - q.begin];
+      float cost = softplus32(score_gap) * weight;
       if (better && low >= 1e-16f) cost_as_better += fixed(cost / low, 0x1p24f);
       if (!better && high >= 1e-16f) cost_as_worse += fixed(cost / high, 0x1p24f);
       if (low >= 1e-16f && high >= 1e-16f) weight /= high * low;
     }
-    float doubt = sigmoid32(-lead);
-    i64 pull = fixed(doubt * weight, 0x1p32f);
-    gradient += better ? -pull : pull, total += pull;
-    hessian += fixed(2.f * doubt * (1.f - doubt) * weight, 0x1p32f);
+    float p_misordered = sigmoid32(-score_gap);
+    i64 magnitude = fixed(p_misordered * weight, 0x1p32f);
+    gradient += better ? -magnitude : magnitude, total += magnitude;
+    hessian += fixed(2.f * p_misordered * (1.f - p_misordered) * weight, 0x1p32f);
   }
 
-  DEVICE void add_costs(const Pairing& p, const Query& q, int place) const {
-    i64 position = p.order[q.begin + place] - q.begin;
+  DEVICE void add_costs(const Pairing& p, const Query& q, int position) const {
+    i64 position = p.order[q.begin + position] - q.begin;
     if (cost_as_better) atomic_add(p.costs + position, cost_as_better);
-    if (cost_as_worse) atomic_add(p.costs + p.tracked + position, cost_as_worse);
+    if (cost_as_worse) atomic_add(p.costs + p.n_biases + position, cost_as_worse);
   }
 };
 
-// Both rows of a pair work it out for themselves, which is cheaper than atomics on the top rows.
-KERNEL(128) pull_top_pairs(Pairing p, const float* scores) {
+// A pair is computed twice, once by each of its rows, which is cheaper than atomics on the top rows.
+KERNEL(128) sum_top_pairs(Pairing p, const float* scores) {
   FOR_EACH(i, p.n_rows) {
     Query q(p, scores, i);
-    int place = i - q.begin, partners = place < p.pairs ? q.size : (int)p.pairs;
-    Pulls pulls;
-    for (int other = 0; other < partners; other++) pulls.add(p, q, scores, place, other);
-    p.sums[3 * i] = pulls.gradient, p.sums[3 * i + 1] = pulls.hessian, p.sums[3 * i + 2] = pulls.total;
-    pulls.add_costs(p, q, place);
+    int position = i - q.begin, partners = position < p.pairs ? q.size : (int)p.pairs;
+    PairSums own;
+    for (int other = 0; other < partners; other++) own.add(p, q, scores, position, other);
+    p.sums[3 * i] = own.gradient, p.sums[3 * i + 1] = own.hessian, p.sums[3 * i + 2] = own.total;
+    own.add_costs(p, q, position);
   }
 }
 
@@ -96,15 +98,15 @@ DEVICE int rows_above(const Pairing& p, const Query& q, float gain, bool or_equa
   return low;
 }
 
-DEVICE void add_one_side(const Pairing& p, const Query& q, const float* scores, int place, int other_place) {
-  Pulls pulls;
-  pulls.add(p, q, scores, place, other_place);
-  i64* sums = p.sums + 3 * (q.begin + place);
-  atomic_add(sums, pulls.gradient), atomic_add(sums + 1, pulls.hessian), atomic_add(sums + 2, pulls.total);
-  pulls.add_costs(p, q, place);
+DEVICE void add_one_side(const Pairing& p, const Query& q, const float* scores, int position, int other_position) {
+  PairSums own;
+  own.add(p, q, scores, position, other_position);
+  i64* sums = p.sums + 3 * (q.begin + position);
+  atomic_add(sums, own.gradient), atomic_add(sums + 1, own.hessian), atomic_add(sums + 2, own.total);
+  own.add_costs(p, q, position);
 }
 
-KERNEL(128) pull_drawn_pairs(Pairing p, const float* scores, const i64* inverse, i64 key, i64 first_row) {
+KERNEL(128) sum_sampled_pairs(Pairing p, const float* scores, const i64* inverse, i64 key, i64 first_row) {
   FOR_EACH(row, p.n_rows) {
     Query q(p, scores, row);
     int above = rows_above(p, q, p.gains[row], false), equal = rows_above(p, q, p.gains[row], true) - above;
@@ -113,28 +115,28 @@ KERNEL(128) pull_drawn_pairs(Pairing p, const float* scores, const i64* inverse,
     for (int draw = 0; draw < p.pairs; draw++) {
       int pick = (derive(row_key, draw) >> 33) * (q.size - equal) >> 31;
       i64 other = p.by_gain[q.begin + (pick < above ? pick : pick + equal)];
-      int place = inverse[row] - q.begin, other_place = inverse[other] - q.begin;
-      add_one_side(p, q, scores, place, other_place);
-      add_one_side(p, q, scores, other_place, place);
+      int position = inverse[row] - q.begin, other_position = inverse[other] - q.begin;
+      add_one_side(p, q, scores, position, other_position);
+      add_one_side(p, q, scores, other_position, position);
     }
   }
 }
 
-KERNEL(128) scale_pulls(Pairing p, const float* query_weights, double scale, i64 damped, float2* gradients) {
+KERNEL(128) scale_pair_sums(Pairing p, const float* query_weights, double scale, i64 normalised, float2* gradients) {
   FOR_EACH_WARP(query, p.n_queries) {
     i64 begin = p.starts[query], end = p.starts[query + 1], total = 0;
     for (i64 i = begin + lane(); i < end; i += 32) total += p.sums[3 * i + 2];
-    double pull = warp_sum(total) * 0x1p-32;
+    double magnitude = warp_sum(total) * 0x1p-32;
     double factor = scale * 0x1p-32 * (query_weights ? query_weights[query] : 1.f);
-    if (damped && pull > 0.) factor *= log1p64(pull) * 1.4426950408889634 / pull;
+    if (normalised && magnitude > 0.) factor *= log1p64(magnitude) * 1.4426950408889634 / magnitude;
     for (i64 i = begin + lane(); i < end; i += 32)
       gradients[p.order[i]] = make_float2((float)(p.sums[3 * i] * factor), (float)(p.sums[3 * i + 1] * factor));
   }
 }
 
 KERNEL(64) update_bias(Pairing p, float power) {
-  FOR_EACH(i, 2 * p.tracked) {
-    i64 first = p.costs[i - i % p.tracked];
+  FOR_EACH(i, 2 * p.n_biases) {
+    i64 first = p.costs[i - i % p.n_biases];
     if (first > 0) p.bias[i] = p.costs[i] > 0 ? exp32(power * log32((float)((double)p.costs[i] / first))) : 0.f;
   }
 }

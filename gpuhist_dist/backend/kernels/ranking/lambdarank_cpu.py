@@ -19,37 +19,37 @@ from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher, even_ranges
 
 PAIRWISE, NDCG, AVERAGE_PRECISION = range(3)
 METRICS = ("pairwise", "ndcg", "average_precision")
-MIN_BIAS, COST_UNIT, PULL_UNIT = f32(1e-16), f32(2**24), f32(2**32)
+MIN_BIAS, COST_UNIT, SUM_UNIT = f32(1e-16), f32(2**24), f32(2**32)
 
 
-def pull_top_pairs(cpu: CpuLauncher, metric: str, pairing: Pairing, scores: Array) -> None:
-    _share_out(cpu, metric, pairing, scores, False, 0, 0)
+def sum_top_pairs(cpu: CpuLauncher, metric: str, pairing: Pairing, scores: Array) -> None:
+    _run_on_threads(cpu, metric, pairing, scores, False, 0, 0)
 
 
-def pull_drawn_pairs(
+def sum_sampled_pairs(
     cpu: CpuLauncher, metric: str, pairing: Pairing, scores: Array, key: int, first_row: int
 ) -> None:
-    _share_out(cpu, metric, pairing, scores, True, key, first_row)
+    _run_on_threads(cpu, metric, pairing, scores, True, key, first_row)
 
 
-def scale_pulls(
+def scale_pair_sums(
     cpu: CpuLauncher,
     metric: str,
     pairing: Pairing,
     query_weights: Array | None,
     scale: float,
-    damped: bool,
+    normalised: bool,
     gradients: Array,
 ) -> None:
     weights = pairing.gains[:0] if query_weights is None else query_weights
-    _scale(pairing, weights, float(scale), damped, gradients)
+    _scale(pairing, weights, float(scale), normalised, gradients)
 
 
 def update_bias(cpu: CpuLauncher, metric: str, pairing: Pairing, power: float) -> None:
     _update_bias(pairing.costs, f32(power), pairing.bias)
 
 
-def _share_out(cpu: CpuLauncher, metric: str, pairing: Pairing, *args: object) -> None:
+def _run_on_threads(cpu: CpuLauncher, metric: str, pairing: Pairing, *args: object) -> None:
     parts = min(cpu.parts(10 * pairing.n_rows * pairing.pairs), max(pairing.n_queries, 1))
     costs = np.zeros((parts, *pairing.costs.shape), np.int64)
     calls = [
@@ -57,7 +57,7 @@ def _share_out(cpu: CpuLauncher, metric: str, pairing: Pairing, *args: object) -
         for span, own in zip(even_ranges(pairing.n_queries, parts), costs, strict=True)
     ]
     cpu.clear(pairing.sums)
-    cpu.together(_pull, calls)
+    cpu.together(_sum_pairs, calls)
     pairing.costs[...] += costs.sum(axis=0)
 
 
@@ -72,9 +72,9 @@ def _swap_weight(metric: int, p: Pairing, query: int, early: int, late: int) -> 
     begin, late_gain = p.starts[query], p.gains[p.order[late]]
     if metric == NDCG:
         discount = p.discounts[early - begin] - p.discounts[late - begin]
-        return abs((p.gains[p.order[early]] - late_gain) * discount) / p.ideals[query]
+        return abs((p.gains[p.order[early]] - late_gain) * discount) / p.ideal_dcgs[query]
     if metric == AVERAGE_PRECISION:
-        running = p.running_hits
+        running = p.cumulative_relevance
         ends = (running[early, 0] + late_gain) / f32(early - begin + 1)
         ends -= running[late, 0] / f32(late - begin + 1)
         between = running[late - 1, 1] - running[early, 1]
@@ -90,46 +90,46 @@ def _add_pair(
     if early_gain == late_gain:
         return
     better, worse = (early, late) if early_gain > late_gain else (late, early)
-    lead = scores[p.order[better]] - scores[p.order[worse]]
+    score_gap = scores[p.order[better]] - scores[p.order[worse]]
     weight = _swap_weight(metric, p, query, early, late)
     if by_distance:
-        weight /= abs(lead) + f32(0.01)
+        weight /= abs(score_gap) + f32(0.01)
     high_at, low_at = p.order[better] - p.starts[query], p.order[worse] - p.starts[query]
-    if max(high_at, low_at) < p.tracked:
-        high, low, cost = p.bias[0, high_at], p.bias[1, low_at], softplus32(lead) * weight
+    if max(high_at, low_at) < p.n_biases:
+        high, low, cost = p.bias[0, high_at], p.bias[1, low_at], softplus32(score_gap) * weight
         if low >= MIN_BIAS:
             p.costs[0, high_at] += _fixed(cost / low, COST_UNIT)
         if high >= MIN_BIAS:
             p.costs[1, low_at] += _fixed(cost / high, COST_UNIT)
         if low >= MIN_BIAS and high >= MIN_BIAS:
             weight /= high * low
-    doubt = sigmoid32(-lead)
-    pull = _fixed(doubt * weight, PULL_UNIT)
-    hessian = _fixed(TWO * doubt * (ONE - doubt) * weight, PULL_UNIT)
-    p.sums[better, 0] -= pull
-    p.sums[worse, 0] += pull
+    p_misordered = sigmoid32(-score_gap)
+    magnitude = _fixed(p_misordered * weight, SUM_UNIT)
+    hessian = _fixed(TWO * p_misordered * (ONE - p_misordered) * weight, SUM_UNIT)
+    p.sums[better, 0] -= magnitude
+    p.sums[worse, 0] += magnitude
     for i in (better, worse):
         p.sums[i, 1] += hessian
-        p.sums[i, 2] += pull
+        p.sums[i, 2] += magnitude
 
 
 @jit
-def _pull(
+def _sum_pairs(
     first: int,
     last: int,
     metric: int,
     p: Pairing,
     scores: Array,
-    drawn: bool,
+    sampled: bool,
     key: int,
     first_row: int,
 ) -> None:
     for query in range(first, last):
         begin, end = p.starts[query], p.starts[query + 1]
         by_distance = p.by_distance != 0 and scores[p.order[begin]] != scores[p.order[end - 1]]
-        if drawn:
+        if sampled:
             inverse = np.empty(end - begin, np.int64)
-            _draw(metric, p, scores, query, by_distance, inverse, key, first_row)
+            _sample(metric, p, scores, query, by_distance, inverse, key, first_row)
         else:
             _top(metric, p, scores, query, by_distance)
 
@@ -143,7 +143,7 @@ def _top(metric: int, p: Pairing, scores: Array, query: int, by_distance: bool) 
 
 
 @bare
-def _draw(
+def _sample(
     metric: int,
     p: Pairing,
     scores: Array,
@@ -172,15 +172,15 @@ def _draw(
 
 
 @bare
-def _scale(p: Pairing, weights: Array, scale: float, damped: bool, gradients: Array) -> None:
+def _scale(p: Pairing, weights: Array, scale: float, normalised: bool, gradients: Array) -> None:
     for query in range(p.n_queries):
         begin, end, total = p.starts[query], p.starts[query + 1], 0
         for i in range(begin, end):
             total += p.sums[i, 2]
-        pull = total * 2.0**-32
+        magnitude = total * 2.0**-32
         factor = scale * 2.0**-32 * (weights[query] if len(weights) else ONE)
-        if damped and pull > 0.0:
-            factor *= log1p64(pull) * 1.4426950408889634 / pull
+        if normalised and magnitude > 0.0:
+            factor *= log1p64(magnitude) * 1.4426950408889634 / magnitude
         for i in range(begin, end):
             gradients[p.order[i], 0] = p.sums[i, 0] * factor
             gradients[p.order[i], 1] = p.sums[i, 1] * factor

@@ -9,37 +9,37 @@ from gpuhist_dist.backend.pairing import Pairing
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
-def pull_top_pairs(gpu: CudaLauncher, metric: str, pairing: Pairing, scores: Array) -> None:
+def sum_top_pairs(gpu: CudaLauncher, metric: str, pairing: Pairing, scores: Array) -> None:
     # A block for every 128 rows, rather than a loop, lets the device even out the long queries.
     grid = -(-pairing.n_rows // 128)
-    gpu.launch("lambdarank.pull_top_pairs", grid, 128, pairing, scores, SWAP_WEIGHT=metric)
+    gpu.launch("lambdarank.sum_top_pairs", grid, 128, pairing, scores, SWAP_WEIGHT=metric)
 
 
-def pull_drawn_pairs(
+def sum_sampled_pairs(
     gpu: CudaLauncher, metric: str, pairing: Pairing, scores: Array, key: int, first_row: int
 ) -> None:
     rows = pairing.n_rows
     inverse = gpu.empty(rows, np.int64)
     gpu.clear(pairing.sums)
     _launch(gpu, metric, "invert_order", rows, 256, pairing.order, rows, inverse)
-    _launch(gpu, metric, "pull_drawn_pairs", rows, 128, pairing, scores, inverse, key, first_row)
+    _launch(gpu, metric, "sum_sampled_pairs", rows, 128, pairing, scores, inverse, key, first_row)
 
 
-def scale_pulls(
+def scale_pair_sums(
     gpu: CudaLauncher,
     metric: str,
     pairing: Pairing,
     query_weights: Array | None,
     scale: float,
-    damped: bool,
+    normalised: bool,
     gradients: Array,
 ) -> None:
-    args = (pairing, query_weights, float(scale), damped, gradients)
-    _launch(gpu, metric, "scale_pulls", 32 * pairing.n_queries, 128, *args)
+    args = (pairing, query_weights, float(scale), normalised, gradients)
+    _launch(gpu, metric, "scale_pair_sums", 32 * pairing.n_queries, 128, *args)
 
 
 def update_bias(gpu: CudaLauncher, metric: str, pairing: Pairing, power: float) -> None:
-    _launch(gpu, metric, "update_bias", 2 * pairing.tracked, 64, pairing, np.float32(power))
+    _launch(gpu, metric, "update_bias", 2 * pairing.n_biases, 64, pairing, np.float32(power))
 
 
 def _launch(gpu: CudaLauncher, metric: str, name: str, count: int, block: int, *args: Any) -> None:

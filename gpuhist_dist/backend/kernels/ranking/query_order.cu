@@ -1,15 +1,16 @@
 // Sorts each query's rows by falling score; ties keep their order.
 #include "common/common.cuh"
 
-// Each row counts those ahead of it. For queries of the usual sizes that beats any sort.
-KERNEL(256) count_places(const float* scores, const i64* starts, i64 queries, i64 rows, i64* order) {
+// A row's position is the number of rows that sort before it. For queries of the usual sizes, counting
+// them beats any sort. Adding 1 to the keys of earlier rows breaks ties.
+KERNEL(256) order_by_counting(const float* scores, const i64* starts, i64 queries, i64 rows, i64* order) {
   FOR_EACH(row, rows) {
     int query = last_at_most(starts, queries, row), size = starts[query + 1] - starts[query];
-    int index = row - starts[query], place = 0;
+    int index = row - starts[query], position = 0;
     const float* own = scores + starts[query];
     u32 key = float_rank(scores[row]);
-    for (int other = 0; other < size; other++) place += float_rank(own[other]) + (u64)(other < index) > key;
-    order[starts[query] + place] = row;
+    for (int other = 0; other < size; other++) position += float_rank(own[other]) + (u64)(other < index) > key;
+    order[starts[query] + position] = row;
   }
 }
 

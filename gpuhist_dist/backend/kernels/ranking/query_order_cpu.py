@@ -8,9 +8,11 @@ from gpuhist_dist.backend.runtime.cpu.jit import bare, jit
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
-def count_places(cpu: CpuLauncher, scores: Array, starts: Array, order: Array) -> None:
+def order_by_counting(cpu: CpuLauncher, scores: Array, starts: Array, order: Array) -> None:
     size = len(scores) // max(len(starts) - 1, 1)
-    cpu.spread(_count_places, len(starts) - 1, scores, starts, order, cost=size * size // 8 + size)
+    cpu.spread(
+        _order_by_counting, len(starts) - 1, scores, starts, order, cost=size * size // 8 + size
+    )
 
 
 def sort_keys(cpu: CpuLauncher, scores: Array, starts: Array, keys: Array) -> None:
@@ -18,17 +20,17 @@ def sort_keys(cpu: CpuLauncher, scores: Array, starts: Array, keys: Array) -> No
 
 
 @jit
-def _count_places(first: int, last: int, scores: Array, starts: Array, order: Array) -> None:
+def _order_by_counting(first: int, last: int, scores: Array, starts: Array, order: Array) -> None:
     for query in range(first, last):
         begin, size = starts[query], starts[query + 1] - starts[query]
         keys = np.empty(size, np.int64)
         for index in range(size):
             keys[index] = (float_rank(scores[begin + index]) << 31) - index
         for index in range(size):
-            place = 0
+            position = 0
             for other in range(size):
-                place += keys[other] > keys[index]
-            order[begin + place] = begin + index
+                position += keys[other] > keys[index]
+            order[begin + position] = begin + index
 
 
 @bare

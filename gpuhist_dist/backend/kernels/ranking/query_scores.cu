@@ -2,49 +2,49 @@
 // its additions is fixed.
 #include "metrics/precision_recall.cuh"
 
-KERNEL(256) fill_discounts(i64 places, float* discounts) {
-  FOR_EACH(place, places) discounts[place] = .693147181f / log32((float)(place + 2));
+KERNEL(256) fill_discounts(i64 positions, float* discounts) {
+  FOR_EACH(position, positions) discounts[position] = .693147181f / log32((float)(position + 2));
 }
 
 KERNEL(64) discounted_gains(const float* gains, const i64* order, const i64* starts, i64 queries,
-                            const float* discounts, i64 cut, const float* ideals, float if_empty,
+                            const float* discounts, i64 cutoff, const float* ideal_dcgs, float if_empty,
                             float* terms) {
   FOR_EACH(query, queries) {
-    i64 begin = starts[query], size = min(starts[query + 1] - begin, cut);
+    i64 begin = starts[query], size = min(starts[query + 1] - begin, cutoff);
     double sum = 0.;
-    for (i64 place = 0; place < size; place++) sum += (double)gains[order[begin + place]] * discounts[place];
-    terms[query] = !ideals ? (float)sum : ideals[query] > 0.f ? (float)sum / ideals[query] : if_empty;
+    for (i64 position = 0; position < size; position++) sum += (double)gains[order[begin + position]] * discounts[position];
+    terms[query] = !ideal_dcgs ? (float)sum : ideal_dcgs[query] > 0.f ? (float)sum / ideal_dcgs[query] : if_empty;
   }
 }
 
 KERNEL(64) precisions(const float* labels, const i64* order, const i64* starts, i64 queries,
-                      i64 cut, i64 averaged, float if_empty, float* terms) {
+                      i64 cutoff, i64 averaged, float if_empty, float* terms) {
   FOR_EACH(query, queries) {
-    i64 begin = starts[query], size = starts[query + 1] - begin, hits = 0, early_hits = 0;
+    i64 begin = starts[query], size = starts[query + 1] - begin, relevant = 0, top_relevant = 0;
     double sum = 0.;
-    for (i64 place = 0; place < size; place++) {
-      if (labels[order[begin + place]] == 0.f) continue;
-      hits++;
-      if (place < cut) early_hits++, sum += (double)hits / (place + 1);
+    for (i64 position = 0; position < size; position++) {
+      if (labels[order[begin + position]] == 0.f) continue;
+      relevant++;
+      if (position < cutoff) top_relevant++, sum += (double)relevant / (position + 1);
     }
-    terms[query] = !averaged ? (float)((double)early_hits / min(size, cut))
-                   : hits    ? (float)(sum / min(hits, cut))
+    terms[query] = !averaged ? (float)((double)top_relevant / min(size, cutoff))
+                   : relevant    ? (float)(sum / min(relevant, cutoff))
                              : if_empty;
   }
 }
 
-KERNEL(64) running_hits(const float* labels, const i64* order, const i64* starts, i64 queries, float2* running) {
+KERNEL(64) cumulative_relevance(const float* labels, const i64* order, const i64* starts, i64 queries, float2* running) {
   FOR_EACH(query, queries) {
     i64 begin = starts[query], end = starts[query + 1];
-    double hits = 0., sum = 0.;
+    double relevant = 0., sum = 0.;
     for (i64 i = begin; i < end; i++) {
-      if (labels[order[i]] != 0.f) hits += 1., sum += 1. / (i - begin + 1);
-      running[i] = make_float2((float)hits, (float)sum);
+      if (labels[order[i]] != 0.f) relevant += 1., sum += 1. / (i - begin + 1);
+      running[i] = make_float2((float)relevant, (float)sum);
     }
   }
 }
 
-// A warp to each query, since this one visits all pairs.
+// One warp for each query, since all pairs are visited. A concordant pair counts 2 halves, and a tie 1.
 KERNEL(128) concordances(const float* scores, const i64* by_label, const i64* starts, i64 queries,
                          float* terms, float* counted) {
   FOR_EACH_WARP(query, queries) {

@@ -17,13 +17,13 @@ def discounted_gains(
     order: Array,
     starts: Array,
     discounts: Array,
-    cut: int,
-    ideals: Array | None,
+    cutoff: int,
+    ideal_dcgs: Array | None,
     if_empty: float,
     terms: Array,
 ) -> None:
-    ideals = terms[:0] if ideals is None else ideals
-    _discounted_gains(gains, order, starts, discounts, cut, ideals, f32(if_empty), terms)
+    ideal_dcgs = terms[:0] if ideal_dcgs is None else ideal_dcgs
+    _discounted_gains(gains, order, starts, discounts, cutoff, ideal_dcgs, f32(if_empty), terms)
 
 
 def precisions(
@@ -31,18 +31,18 @@ def precisions(
     labels: Array,
     order: Array,
     starts: Array,
-    cut: int,
+    cutoff: int,
     averaged: bool,
     if_empty: float,
     terms: Array,
 ) -> None:
-    _precisions(labels, order, starts, cut, averaged, f32(if_empty), terms)
+    _precisions(labels, order, starts, cutoff, averaged, f32(if_empty), terms)
 
 
-def running_hits(
+def cumulative_relevance(
     cpu: CpuLauncher, labels: Array, order: Array, starts: Array, running: Array
 ) -> None:
-    _running_hits(labels, order, starts, running)
+    _cumulative_relevance(labels, order, starts, running)
 
 
 def concordances(
@@ -66,8 +66,8 @@ def precision_recall_areas(
 
 @bare
 def _discounts(discounts: Array) -> None:
-    for place in range(len(discounts)):
-        discounts[place] = f32(0.693147181) / log32(f32(place + 2))
+    for position in range(len(discounts)):
+        discounts[position] = f32(0.693147181) / log32(f32(position + 2))
 
 
 @bare
@@ -76,18 +76,18 @@ def _discounted_gains(
     order: Array,
     starts: Array,
     discounts: Array,
-    cut: int,
-    ideals: Array,
+    cutoff: int,
+    ideal_dcgs: Array,
     if_empty: float,
     terms: Array,
 ) -> None:
     for query in range(len(terms)):
         begin, total = starts[query], 0.0
-        for place in range(min(starts[query + 1] - begin, cut)):
-            total += f64(gains[order[begin + place]]) * discounts[place]
+        for position in range(min(starts[query + 1] - begin, cutoff)):
+            total += f64(gains[order[begin + position]]) * discounts[position]
         terms[query] = total
-        if len(ideals):
-            terms[query] = terms[query] / ideals[query] if ideals[query] > 0 else if_empty
+        if len(ideal_dcgs):
+            terms[query] = terms[query] / ideal_dcgs[query] if ideal_dcgs[query] > 0 else if_empty
 
 
 @bare
@@ -95,35 +95,35 @@ def _precisions(
     labels: Array,
     order: Array,
     starts: Array,
-    cut: int,
+    cutoff: int,
     averaged: bool,
     if_empty: float,
     terms: Array,
 ) -> None:
     for query in range(len(terms)):
         begin, size = starts[query], starts[query + 1] - starts[query]
-        hits, early_hits, total = 0, 0, 0.0
-        for place in range(size):
-            if labels[order[begin + place]]:
-                hits += 1
-                if place < cut:
-                    early_hits += 1
-                    total += hits / (place + 1)
+        relevant, top_relevant, total = 0, 0, 0.0
+        for position in range(size):
+            if labels[order[begin + position]]:
+                relevant += 1
+                if position < cutoff:
+                    top_relevant += 1
+                    total += relevant / (position + 1)
         if averaged:
-            terms[query] = total / min(hits, cut) if hits else if_empty
+            terms[query] = total / min(relevant, cutoff) if relevant else if_empty
         else:
-            terms[query] = early_hits / min(size, cut)
+            terms[query] = top_relevant / min(size, cutoff)
 
 
 @bare
-def _running_hits(labels: Array, order: Array, starts: Array, running: Array) -> None:
+def _cumulative_relevance(labels: Array, order: Array, starts: Array, running: Array) -> None:
     for query in range(len(starts) - 1):
-        hits = total = 0.0
+        relevant = total = 0.0
         for i in range(starts[query], starts[query + 1]):
             if labels[order[i]]:
-                hits += 1.0
+                relevant += 1.0
                 total += 1.0 / (i - starts[query] + 1)
-            running[i, 0], running[i, 1] = hits, total
+            running[i, 0], running[i, 1] = relevant, total
 
 
 @bare

@@ -7,8 +7,8 @@ from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def fill_discounts(gpu: CudaLauncher, discounts: Array) -> None:
-    places = len(discounts)
-    gpu.launch("query_scores.fill_discounts", gpu.grid(places), 256, places, discounts)
+    positions = len(discounts)
+    gpu.launch("query_scores.fill_discounts", gpu.grid(positions), 256, positions, discounts)
 
 
 def discounted_gains(
@@ -17,12 +17,22 @@ def discounted_gains(
     order: Array,
     starts: Array,
     discounts: Array,
-    cut: int,
-    ideals: Array | None,
+    cutoff: int,
+    ideal_dcgs: Array | None,
     if_empty: float,
     terms: Array,
 ) -> None:
-    args = (gains, order, starts, len(terms), discounts, cut, ideals, np.float32(if_empty), terms)
+    args = (
+        gains,
+        order,
+        starts,
+        len(terms),
+        discounts,
+        cutoff,
+        ideal_dcgs,
+        np.float32(if_empty),
+        terms,
+    )
     gpu.launch("query_scores.discounted_gains", gpu.grid(len(terms), 64), 64, *args)
 
 
@@ -31,20 +41,20 @@ def precisions(
     labels: Array,
     order: Array,
     starts: Array,
-    cut: int,
+    cutoff: int,
     averaged: bool,
     if_empty: float,
     terms: Array,
 ) -> None:
-    args = (labels, order, starts, len(terms), cut, averaged, np.float32(if_empty), terms)
+    args = (labels, order, starts, len(terms), cutoff, averaged, np.float32(if_empty), terms)
     gpu.launch("query_scores.precisions", gpu.grid(len(terms), 64), 64, *args)
 
 
-def running_hits(
+def cumulative_relevance(
     gpu: CudaLauncher, labels: Array, order: Array, starts: Array, running: Array
 ) -> None:
     args = (labels, order, starts, len(starts) - 1, running)
-    gpu.launch("query_scores.running_hits", gpu.grid(len(starts) - 1, 64), 64, *args)
+    gpu.launch("query_scores.cumulative_relevance", gpu.grid(len(starts) - 1, 64), 64, *args)
 
 
 def concordances(

@@ -1,14 +1,14 @@
 // Accelerated failure time: log(time) = margin + scale * noise, and each time is known to lie
-// between two bounds. In float64, because the chance of a narrow interval is a small difference.
+// between two bounds. In float64, because a narrow interval's probability is a small difference.
 #include "common/elementary.cuh"
 
-#ifndef NOISE
-#define NOISE normal
+#ifndef DISTRIBUTION
+#define DISTRIBUTION normal
 #endif
 
-// The noise at z: the chance below and above it, its density, and the slope and the negated
-// curvature of the density's log.
-struct Point { double below, above, density, slope, bend; };
+// The noise's distribution at z: its CDF, survival function and density, and the first and the negated
+// second derivative of the log density.
+struct Point { double below, above, density, slope, curvature; };
 
 DEVICE Point normal(double z) {
   double a = fabs(z), density = exp64(-.5 * z * z) * .3989422804014327, tail;
@@ -38,29 +38,30 @@ DEVICE Point extreme(double z) {
   return {w < 1e-5 ? w * (1. - .5 * w) : 1. - above, above, w * above, 1. - w, w};
 }
 
-// So far out that no chance is left, which also takes care of absent bounds.
+// The z of a time. It is clamped to +-700, beyond which no probability is left, so that a bound of 0 or
+// infinity needs no case of its own.
 DEVICE double standardised(float time, float margin, double scale) {
   return at_most(at_least((log64(at_least(time, 0.f)) - margin) / scale, -700.), 700.);
 }
 
-struct Fit { double likelihood, gradient, hessian; };
+struct Likelihood { double value, gradient, hessian; };
 
-DEVICE Fit fit(float margin, float lower, float upper, double scale) {
+DEVICE Likelihood likelihood_of(float margin, float lower, float upper, double scale) {
   double z = standardised(lower, margin, scale);
-  Point low = NOISE(z);
-  if (lower == upper) return {low.density / (scale * lower), low.slope, low.bend};
-  Point high = NOISE(standardised(upper, margin, scale));
-  double chance = z > 0. ? low.above - high.above : high.below - low.below;
+  Point low = DISTRIBUTION(z);
+  if (lower == upper) return {low.density / (scale * lower), low.slope, low.curvature};
+  Point high = DISTRIBUTION(standardised(upper, margin, scale));
+  double probability = z > 0. ? low.above - high.above : high.below - low.below;
   // Deep in a tail, an interval acts like its nearer end.
-  if (chance < 1e-280) return {chance, z > 0. ? low.slope : high.slope, z > 0. ? low.bend : high.bend};
-  double gradient = (high.density - low.density) / chance;
-  return {chance, gradient, gradient * gradient - (high.density * high.slope - low.density * low.slope) / chance};
+  if (probability < 1e-280) return {probability, z > 0. ? low.slope : high.slope, z > 0. ? low.curvature : high.curvature};
+  double gradient = (high.density - low.density) / probability;
+  return {probability, gradient, gradient * gradient - (high.density * high.slope - low.density * low.slope) / probability};
 }
 
 KERNEL(128) aft_gradients(const float* margins, const float* lower, const float* upper,
                           const float* weights, double scale, i64 rows, float2* gradients) {
   FOR_EACH(row, rows) {
-    Fit own = fit(margins[row], lower[row], upper[row], scale);
+    Likelihood own = likelihood_of(margins[row], lower[row], upper[row], scale);
     float weight = weights ? weights[row] : 1.f;
     gradients[row] = make_float2((float)at_most(at_least(own.gradient / scale, -15.), 15.) * weight,
                                  (float)at_most(at_least(own.hessian / (scale * scale), 1e-16), 15.) * weight);
@@ -70,10 +71,10 @@ KERNEL(128) aft_gradients(const float* margins, const float* lower, const float*
 KERNEL(128) aft_terms(const float* margins, const float* lower, const float* upper, double scale,
                       i64 rows, float* terms) {
   FOR_EACH(row, rows)
-    terms[row] = (float)-log64(at_least(fit(margins[row], lower[row], upper[row], scale).likelihood, 1e-12));
+    terms[row] = (float)-log64(at_least(likelihood_of(margins[row], lower[row], upper[row], scale).value, 1e-12));
 }
 
-KERNEL(128) interval_hits(const float* margins, const float* lower, const float* upper, i64 rows, float* terms) {
+KERNEL(128) within_bounds(const float* margins, const float* lower, const float* upper, i64 rows, float* terms) {
   FOR_EACH(row, rows) {
     double time = exp64(margins[row]);
     terms[row] = time >= lower[row] && time <= upper[row] ? 1.f : 0.f;

@@ -12,7 +12,7 @@ Point = tuple[float, float, float, float, float]
 
 def aft_gradients(
     cpu: CpuLauncher,
-    noise: str,
+    distribution: str,
     scale: float,
     margins: Array,
     lower: Array,
@@ -21,26 +21,26 @@ def aft_gradients(
     gradients: Array,
 ) -> None:
     args = (margins, lower, upper, lower[:0] if weights is None else weights, gradients)
-    cpu.spread(_gradients, len(lower), NAMES.index(noise), float(scale), *args, cost=50)
+    cpu.spread(_gradients, len(lower), NAMES.index(distribution), float(scale), *args, cost=50)
 
 
 def aft_terms(
     cpu: CpuLauncher,
-    noise: str,
+    distribution: str,
     scale: float,
     margins: Array,
     lower: Array,
     upper: Array,
     terms: Array,
 ) -> None:
-    args = (NAMES.index(noise), float(scale), margins, lower, upper, terms)
+    args = (NAMES.index(distribution), float(scale), margins, lower, upper, terms)
     cpu.spread(_terms, len(lower), *args, cost=50)
 
 
-def interval_hits(
+def within_bounds(
     cpu: CpuLauncher, margins: Array, lower: Array, upper: Array, terms: Array
 ) -> None:
-    cpu.spread(_hits, len(lower), margins, lower, upper, terms, cost=10)
+    cpu.spread(_within_bounds, len(lower), margins, lower, upper, terms, cost=10)
 
 
 @helper
@@ -60,11 +60,11 @@ def _normal(z: float) -> Point:
 
 
 @bare
-def _point(noise: int, z: float) -> Point:
-    if noise == NORMAL:
+def _point(distribution: int, z: float) -> Point:
+    if distribution == NORMAL:
         return _normal(z)
     w = exp64(z)
-    if noise == LOGISTIC:
+    if distribution == LOGISTIC:
         above = 1.0 / (1.0 + w)
         below = w * above
         return below, above, below * above, above - below, 2.0 * below * above
@@ -78,29 +78,29 @@ def _standardised(time: float, margin: float, scale: float) -> float:
 
 
 @bare
-def _fit(
-    noise: int, margin: float, lower: float, upper: float, scale: float
+def _likelihood_of(
+    distribution: int, margin: float, lower: float, upper: float, scale: float
 ) -> tuple[float, float, float]:
     z = _standardised(lower, margin, scale)
-    below, above, density, slope, bend = _point(noise, z)
+    below, above, density, slope, curvature = _point(distribution, z)
     if lower == upper:
-        return density / (scale * lower), slope, bend
-    high_below, high_above, high_density, high_slope, high_bend = _point(
-        noise, _standardised(upper, margin, scale)
+        return density / (scale * lower), slope, curvature
+    high_below, high_above, high_density, high_slope, high_curvature = _point(
+        distribution, _standardised(upper, margin, scale)
     )
-    chance = above - high_above if z > 0 else high_below - below
-    if chance < 1e-280:
-        return chance, slope if z > 0 else high_slope, bend if z > 0 else high_bend
-    gradient = (high_density - density) / chance
-    hessian = gradient * gradient - (high_density * high_slope - density * slope) / chance
-    return chance, gradient, hessian
+    probability = above - high_above if z > 0 else high_below - below
+    if probability < 1e-280:
+        return probability, slope if z > 0 else high_slope, curvature if z > 0 else high_curvature
+    gradient = (high_density - density) / probability
+    hessian = gradient * gradient - (high_density * high_slope - density * slope) / probability
+    return probability, gradient, hessian
 
 
 @bare
 def _gradients(
     begin: int,
     end: int,
-    noise: int,
+    distribution: int,
     scale: float,
     margins: Array,
     lower: Array,
@@ -109,7 +109,9 @@ def _gradients(
     gradients: Array,
 ) -> None:
     for row in range(begin, end):
-        _, gradient, hessian = _fit(noise, margins[row], lower[row], upper[row], scale)
+        _, gradient, hessian = _likelihood_of(
+            distribution, margins[row], lower[row], upper[row], scale
+        )
         weight = weights[row] if len(weights) else ONE
         gradients[row, 0] = f32(at_most(at_least(gradient / scale, -15.0), 15.0)) * weight
         gradients[row, 1] = f32(at_most(at_least(hessian / (scale * scale), 1e-16), 15.0)) * weight
@@ -119,7 +121,7 @@ def _gradients(
 def _terms(
     begin: int,
     end: int,
-    noise: int,
+    distribution: int,
     scale: float,
     margins: Array,
     lower: Array,
@@ -127,11 +129,13 @@ def _terms(
     terms: Array,
 ) -> None:
     for row in range(begin, end):
-        likelihood = _fit(noise, margins[row], lower[row], upper[row], scale)[0]
+        likelihood = _likelihood_of(distribution, margins[row], lower[row], upper[row], scale)[0]
         terms[row] = -log64(at_least(likelihood, 1e-12))
 
 
 @bare
-def _hits(begin: int, end: int, margins: Array, lower: Array, upper: Array, terms: Array) -> None:
+def _within_bounds(
+    begin: int, end: int, margins: Array, lower: Array, upper: Array, terms: Array
+) -> None:
     for row in range(begin, end):
         terms[row] = lower[row] <= exp64(f64(margins[row])) <= upper[row]

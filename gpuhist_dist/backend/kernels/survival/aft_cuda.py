@@ -6,7 +6,7 @@ from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 def aft_gradients(
     gpu: CudaLauncher,
-    noise: str,
+    distribution: str,
     scale: float,
     margins: Array,
     lower: Array,
@@ -15,12 +15,14 @@ def aft_gradients(
     gradients: Array,
 ) -> None:
     args = (margins, lower, upper, weights, float(scale), len(lower), gradients)
-    gpu.launch("aft.aft_gradients", gpu.grid(len(lower), 128), 128, *args, NOISE=noise)
+    gpu.launch(
+        "aft.aft_gradients", gpu.grid(len(lower), 128), 128, *args, DISTRIBUTION=distribution
+    )
 
 
 def aft_terms(
     gpu: CudaLauncher,
-    noise: str,
+    distribution: str,
     scale: float,
     margins: Array,
     lower: Array,
@@ -28,11 +30,11 @@ def aft_terms(
     terms: Array,
 ) -> None:
     args = (margins, lower, upper, float(scale), len(lower), terms)
-    gpu.launch("aft.aft_terms", gpu.grid(len(lower), 128), 128, *args, NOISE=noise)
+    gpu.launch("aft.aft_terms", gpu.grid(len(lower), 128), 128, *args, DISTRIBUTION=distribution)
 
 
-def interval_hits(
+def within_bounds(
     gpu: CudaLauncher, margins: Array, lower: Array, upper: Array, terms: Array
 ) -> None:
     args = (margins, lower, upper, len(lower), terms)
-    gpu.launch("aft.interval_hits", gpu.grid(len(lower), 128), 128, *args, NOISE="normal")
+    gpu.launch("aft.within_bounds", gpu.grid(len(lower), 128), 128, *args, DISTRIBUTION="normal")
