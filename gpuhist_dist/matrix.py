@@ -174,7 +174,9 @@ class DMatrix:
         if feature_types is not None:
             self.feature_types = feature_types
         if feature_weights is not None:
-            shard.feature_weights = read_feature_weights(feature_weights, self.num_col())
+            shard.feature_weights = read_feature_weights(
+                feature_weights, self.num_col(), self.feature_names
+            )
 
     def set_label(self, label: Any) -> None:
         self.set_info(label=label)

@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -17,7 +18,7 @@ from pydantic import (
 )
 
 from gpuhist_dist.config import chosen_defaults
-from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.errors import GPUHistWarning, ParameterError
 
 MAX_CLASSES = 10_000
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -58,9 +59,15 @@ def _literal(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return ast.literal_eval(value.strip() or "()")
+        node = ast.parse(value.strip() or "()", mode="eval").body
+        parsed = ast.literal_eval(node)
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         raise ValueError("Input should be a list") from None
+    if isinstance(node, ast.Dict):
+        for key, entry in zip(node.keys, node.values, strict=True):
+            if key and parsed[ast.literal_eval(key)] != ast.literal_eval(entry):
+                raise ValueError(f"the key {ast.unparse(key)} is given two values")
+    return parsed
 
 
 def _listed(value: Any) -> Any:
@@ -69,6 +76,24 @@ def _listed(value: Any) -> Any:
 
 def _numbers(value: Any) -> Any:
     return _listed(_literal(value))
+
+
+def _directions(value: Any) -> Any:
+    value = _numbers(value)
+    if isinstance(value, set | frozenset):
+        raise ValueError("Input should be a list or a dict, since a set has no order")
+    # A pandas Series would be read in its own order, whatever columns its index names.
+    if hasattr(value, "to_dict") and list(value.keys()) != list(range(len(value))):
+        if not value.keys().is_unique:
+            raise ValueError("Input names a column twice")
+        return value.to_dict()
+    return value
+
+
+def _not_a_flag(column: Any) -> Any:
+    if isinstance(column, bool | np.bool_):
+        raise ValueError("Input should be a column's name or index, not a Boolean mask")
+    return column
 
 
 def _objective(name: str) -> str:
@@ -94,6 +119,7 @@ Penalty = Annotated[float, Field(ge=0, le=FLOAT32_MAX)]
 Positive = Annotated[float, Field(gt=0, le=FLOAT32_MAX)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
+ColumnKey = Annotated[int | str, BeforeValidator(_not_a_flag)]
 Direction = Annotated[int, Field(ge=-1, le=1)]
 
 
@@ -109,7 +135,7 @@ class Params(BaseModel):
     num_class: Annotated[int, Field(ge=0, le=MAX_CLASSES)] = 0
     """Number of classes, for the `multi:` objectives."""
     base_score: Numbers | None = None
-    """The intercept, on the scale of predictions. Estimated from the labels when unset."""
+    """The intercept, on the scale of predictions. The best constant when unset."""
     eval_metric: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     """Metrics for the evaluation sets. The objective's own when unset."""
     disable_default_eval_metric: bool = False
@@ -126,7 +152,7 @@ class Params(BaseModel):
     expectile_alpha: Annotated[Numbers, AfterValidator(_levels)] = ()
     """The expectiles that `reg:expectileerror` predicts, in ascending order: one output each."""
     tweedie_variance_power: Annotated[float, Field(ge=1, lt=2)] = 1.5
-    """Variance power of `reg:tweedie`: near 1 is Poisson, and near 2 is gamma."""
+    """Variance power of `reg:tweedie`: 1 is Poisson, and near 2 is gamma."""
     aft_loss_distribution: Literal["normal", "logistic", "extreme"] = "normal"
     """Distribution of the noise in log time, for `survival:aft` and `aft-nloglik`."""
     aft_loss_distribution_scale: Positive = 1.0
@@ -185,11 +211,12 @@ class Params(BaseModel):
     num_parallel_tree: Annotated[int, Field(ge=1, lt=2**31)] = 1
     """Trees per round and output, which share the learning rate."""
     monotone_constraints: Annotated[
-        dict[str | int, Direction] | tuple[Direction, ...], BeforeValidator(_numbers)
+        dict[ColumnKey, Direction] | tuple[Direction, ...], BeforeValidator(_directions)
     ] = ()
-    """1, 0 or -1 for each column: a list in column order, or a dict by name or index."""
+    """1, 0 or -1 for each column: a list in column order, or a dict by name or index. Names are
+    text, and an index that is also another column's name is refused."""
     interaction_constraints: Annotated[
-        tuple[tuple[int | str, ...], ...], BeforeValidator(_literal)
+        tuple[tuple[ColumnKey, ...], ...], BeforeValidator(_literal)
     ] = ()
     """Lists of the columns, by name or index, that may share a path in a tree."""
     max_cat_to_onehot: Annotated[int, Field(ge=1, lt=2**31)] = 4
@@ -235,6 +262,13 @@ class Params(BaseModel):
         if not (self.max_depth or self.max_leaves):
             raise ValueError("max_depth and max_leaves are both 0, so nothing would stop a tree")
         return self
+
+    @property
+    def leaf_bound(self) -> float:
+        """`max_delta_step`, or the objective's default for it; 0 for no bound."""
+        if self.max_delta_step is None:
+            return 0.7 if self.objective == "count:poisson" else 0.0
+        return self.max_delta_step
 
     def updated(self, changes: "ParamsLike") -> "Params":
         return parse_params(self.given() | main_names(changes))
@@ -290,14 +324,17 @@ def main_names(given: ParamsLike) -> dict[str, Any]:
             raise ParameterError(
                 f"{name} takes names: give train a function as obj or custom_metric"
             )
+        if main == "tree_method":
+            value = GPU_TREE_METHODS.get(str(value), value)
         if main == "eval_metric":
             value = (*values.get(main, ()), *listed_metrics(value))
-        elif main == "tree_method":
-            value = GPU_TREE_METHODS.get(str(value), value)
-        elif spelling.setdefault(main, name) != name and values[main] != value:
-            raise ParameterError(
-                f"{spelling[main]}={values[main]!r} and {name}={value!r} are the same parameter"
-            )
+        elif main in values and values[main] != value:
+            both = f"{spelling[main]}={values[main]!r} and {name}={value!r}"
+            if spelling[main] != name:
+                raise ParameterError(f"{both} are the same parameter")
+            # Scripts for XGBoost override a parameter by appending a pair, so this is no error.
+            warnings.warn(f"{both} are both given; the last counts", GPUHistWarning, stacklevel=1)
+        spelling.setdefault(main, name)
         values[main] = value
     return values
 

@@ -77,5 +77,7 @@ def _saved(path: str | os.PathLike[str], fields: dict[str, Any]) -> Shard:
     shard.targets = read_targets(fields, shard.n_rows, known=shard.targets)
     shard.schema = labelled(shard.schema, fields.get("feature_names"), fields.get("feature_types"))
     weights = fields.get("feature_weights", shard.feature_weights)
-    shard.feature_weights = read_feature_weights(weights, shard.schema.n_features)
+    shard.feature_weights = read_feature_weights(
+        weights, shard.schema.n_features, shard.schema.names
+    )
     return shard

@@ -130,5 +130,5 @@ def stream_shard(
                 "reset() must make it start over with the same rows"
             )
 
-    weights = read_feature_weights(feature_weights, whole.n_features)
+    weights = read_feature_weights(feature_weights, whole.n_features, whole.names)
     return Shard(whole, n_rows, batches, join_targets(targets), one_kind(kinds), weights)

@@ -3,10 +3,11 @@
 import difflib
 import math
 import re
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.errors import GPUHistWarning, ParameterError
 from gpuhist_dist.metrics.curves import Ams, CurveArea
 from gpuhist_dist.metrics.means import FORMULAS, ClassMean, PointwiseMean
 from gpuhist_dist.metrics.metric import Metric, MetricName, Workspace
@@ -48,7 +49,7 @@ class Argument(NamedTuple):
 CUT_OFF = Argument("a whole number above 0", lambda k: 1 <= k < 2**31 and k.is_integer())
 ARGUMENTS = {
     "error": Argument("a threshold", math.isfinite),
-    "tweedie-nloglik": Argument("a power from 1 to below 2", lambda power: 1 <= power < 2, True),
+    "tweedie-nloglik": Argument("a power from 1 to 2", lambda power: 1 <= power <= 2, True),
     "ams": Argument("a share from 0 to 1", lambda share: 0 <= share <= 1, True),
     "ndcg": CUT_OFF,
     "map": CUT_OFF,
@@ -62,7 +63,16 @@ def names_for(params: Params) -> tuple[str, ...]:
     names = params.eval_metric
     if not (names or params.disable_default_eval_metric):
         names = (_default(params),)
-    return tuple(dict.fromkeys(parse(name).text for name in names))
+    texts = [parse(name).text for name in names]
+    distinct = tuple(dict.fromkeys(texts))
+    if texts and texts[-1] != distinct[-1]:
+        warnings.warn(
+            f"eval_metric names {texts[-1]} twice and the first counts, so the last metric, "
+            f"which early stopping watches, is {distinct[-1]}",
+            GPUHistWarning,
+            stacklevel=1,
+        )
+    return distinct
 
 
 def _default(params: Params) -> str:

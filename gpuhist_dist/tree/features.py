@@ -23,7 +23,7 @@ class FeatureChoice:
         self._backend, self._seed = backend, params.seed
         n_features = schema.n_features
         weights = weights or (1.0,) * n_features
-        # Lots are divided by these, and would overflow if all were tiny.
+        # Each feature's random sort key is divided by its weight, so tiny weights would overflow.
         self._weights = np.divide(weights, max(weights) or 1).astype(np.float32)
         self.monotone = _directions(params, schema)
         members = _interaction_sets(params, schema)
@@ -52,6 +52,7 @@ class FeatureChoice:
         return chosen[0]
 
     def allow(self, tree: TreeState, step: Step) -> None:
+        """Mark the features that each node of the step may split on."""
         if self.varies_by_node:
             kernels = self._backend.kernels
             kernels.select_features(tree, self.in_tree, *self._by_node, step.max_frontier)
@@ -70,7 +71,8 @@ def _directions(params: Params, schema: Schema) -> NDArray[np.int32]:
     directions = np.zeros(schema.n_features, np.int32)
     seen: dict[int, int] = {}
     for column, direction in given.items() if isinstance(given, dict) else enumerate(given):
-        feature = _feature("monotone_constraints", column, schema)
+        by_key = isinstance(given, dict)
+        feature = _feature("monotone_constraints", column, schema) if by_key else int(column)
         if direction and schema.is_categorical(feature):
             raise ParameterError(
                 f"monotone_constraints: {schema.column(feature)} is categorical, so it has no order"
@@ -98,6 +100,14 @@ def _feature(parameter: str, column: int | str, schema: Schema) -> int:
         nearest = difflib.get_close_matches(column, names, n=1)
         hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
         raise ParameterError(f"{parameter}: the data has no column named {column!r}{hint}")
-    if not 0 <= int(column) < schema.n_features:
+    index = int(column)
+    # A frame's column labels become text, so the label 1 is the name "1", and 1.0 is "1.0".
+    for name in (str(index), f"{index}.0"):
+        if name in names and names.index(name) != index:
+            raise ParameterError(
+                f"{parameter}: {column!r} could be the index of a column or the name of the one at "
+                f"index {names.index(name)}; write names as text, such as {name!r}"
+            )
+    if not 0 <= index < schema.n_features:
         raise ParameterError(f"{parameter}: there is no column {column} among {schema.n_features}")
-    return int(column)
+    return index

@@ -168,7 +168,9 @@ class DaskDMatrix:
         if dask.is_dask_collection(self._feature_weights):
             computing = self._client.compute([self._feature_weights])
             (self._feature_weights,) = fetch(self._client, computing)
-        self._feature_weights = read_feature_weights(self._feature_weights, self.num_col())
+        self._feature_weights = read_feature_weights(
+            self._feature_weights, self.num_col(), self.feature_names
+        )
         for message in dict.fromkeys(text for info in found for text in info.warnings):
             warnings.warn(message, GPUHistWarning, stacklevel=4)
 

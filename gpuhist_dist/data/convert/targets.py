@@ -101,13 +101,22 @@ def take_targets(targets: Targets, rows: Array) -> Targets:
     return Targets(**taken)
 
 
-def read_feature_weights(given: Any, n_features: int) -> tuple[float, ...] | None:
+def read_feature_weights(
+    given: Any, n_features: int, names: Sequence[str] | None
+) -> tuple[float, ...] | None:
     if given is None:
         return None
     what = "feature_weights"
     weights = to_host(to_float32(as_numbers(_vector(_values(given, what), what), what)))
     if len(weights) != n_features:
         raise DataError(f"{what} has {len(weights)} values, but there are {n_features} columns")
+    # A pandas Series has an index, which may name the columns in another order.
+    keys = [str(key) for key in given.keys()] if hasattr(given, "keys") else []  # noqa: SIM118
+    if names and keys != list(names) and sorted(keys) == sorted(names):
+        raise DataError(
+            f"{what} are read in the order of the columns, but their index names the columns in "
+            "another order; reorder them, or give their values alone"
+        )
     if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
         raise DataError(
             f"{what} must be finite and not negative, but is {weights[bad[0]]} for column {bad[0]}"

@@ -180,7 +180,7 @@ def make_shard(
         lambda: (batch for source in sources for batch in source()),
         join_targets(targets),
         one_kind(kinds or {sparse}),
-        read_feature_weights(feature_weights, schema.n_features),
+        read_feature_weights(feature_weights, schema.n_features, schema.names),
     )
 
 
