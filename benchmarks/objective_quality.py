@@ -21,7 +21,7 @@ NEEDS: dict[str, dict[str, Any]] = {
     "multi:softprob": {"num_class": 3},
     "reg:quantileerror": {"quantile_alpha": [0.1, 0.5, 0.9]},
     "reg:expectileerror": {"expectile_alpha": [0.1, 0.5, 0.9]},
-    # The default scores raw margins as if they were probabilities.
+    # XGBoost's default scores raw margins as if they were probabilities.
     "binary:logitraw": {"eval_metric": "error@0"},
 }
 VARIANTS: list[dict[str, Any]] = [

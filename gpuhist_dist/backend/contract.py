@@ -285,8 +285,13 @@ class Kernels(Protocol):
     def cumulative_softplus(self, margins: Array, out: Array) -> None:
         """Each output is the one before it plus the softplus of its own margin."""
 
-    def expectile_chain_rule(self, margins: Array, gradients: Array) -> None:
-        """Turn derivatives with respect to the expectiles into those for the margins."""
+    def expectile_chain_rule(
+        self, margins: Array, gap_scale: float, hessian_scale: float, gradients: Array
+    ) -> None:
+        """Turn derivatives with respect to the expectiles into those for the margins.
+
+        Those of the gaps are multiplied by `gap_scale`, and all hessians by `hessian_scale`.
+        """
 
     # objectives/leaf_quantiles.cu
 

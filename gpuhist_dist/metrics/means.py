@@ -10,10 +10,12 @@ from gpuhist_dist.objectives.labels import (
     ABOVE_MINUS_ONE,
     FINITE,
     NOT_NEGATIVE,
+    POSITIVE,
     PROBABILITY,
     ValueRange,
     class_range,
 )
+from gpuhist_dist.params import FLOAT32_MAX
 
 
 class Formula(NamedTuple):
@@ -37,6 +39,8 @@ FORMULAS = {
     "quantile": Formula("pinball"),
     "expectile": Formula("asymmetric_squared"),
 }
+# At these powers the Tweedie formula divides by zero, and the distribution is a simpler one.
+TWEEDIE_LIMITS: dict[float | None, str] = {1: "poisson-nloglik", 2: "gamma-nloglik"}
 
 
 class PointwiseMean(Metric):
@@ -45,6 +49,10 @@ class PointwiseMean(Metric):
     def prepare(self) -> None:
         family, argument = self.name.family, self.name.argument
         self._formula = FORMULAS[family]
+        if family == "tweedie-nloglik" and argument in TWEEDIE_LIMITS:
+            self._formula = FORMULAS[TWEEDIE_LIMITS[argument]]
+        if family == "logloss" and self.params.objective == "binary:logitraw":
+            self._formula = self._formula._replace(term="logit_cross_entropy")
         if family in ("quantile", "expectile"):
             alphas = getattr(self.params, f"{family}_alpha")
             if not alphas:
@@ -55,8 +63,8 @@ class PointwiseMean(Metric):
             return
         self.need_outputs(self.labels.n_targets)
         self.labels.check("label", self._formula.label_range, self.needed_by)
-        default = self.params.huber_slope if family == "mphe" else 0.5
-        parameter = default if argument is None else argument
+        default = max(self.params.huber_slope, POSITIVE.low) if family == "mphe" else 0.5
+        parameter = default if argument is None else max(-FLOAT32_MAX, min(argument, FLOAT32_MAX))
         self._outputs = [(column, parameter) for column in self.labels.columns]
 
     def start(self, scores: Array, sums: Array) -> Finish:
@@ -68,6 +76,9 @@ class PointwiseMean(Metric):
 
     def _finish(self, sums: list[float]) -> float:
         mean = sums[0] / (self.labels.total_weight * len(self._outputs))
+        if not math.isfinite(mean):
+            zero = "a label is 0, or " * (self.name.family == "mape")
+            return self.undefined(f"{zero}a prediction or its error is not finite in float32", mean)
         return math.sqrt(mean) if self._formula.root else mean
 
 

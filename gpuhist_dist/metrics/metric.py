@@ -84,9 +84,12 @@ class Metric(ABC):
     def add_terms(self, total: Array) -> None:
         self.backend.kernels.exact_sum(self.workspace.terms, self.labels.weights, total)
 
-    def undefined(self, reason: str) -> float:
-        warnings.warn(f"{self.needed_by} is NaN, because {reason}", GPUHistWarning, stacklevel=1)
-        return math.nan
+    def undefined(self, reason: str, value: float = math.nan) -> float:
+        shown = "NaN" if math.isnan(value) else "infinite"
+        warnings.warn(
+            f"{self.needed_by} is {shown}, because {reason}", GPUHistWarning, stacklevel=1
+        )
+        return value
 
     def need_outputs(self, count: int) -> None:
         if self.workspace.n_outputs != count:

@@ -43,4 +43,11 @@ class CoxLikelihood(Metric):
         times, n_not_earlier = risk.times[risk.own], risk.n_not_earlier[risk.own]
         kernels.cox_terms(scores[0], times, n_not_earlier, at_risk, terms)
         kernels.exact_sum(terms, None, sums[0])
-        return lambda sums: sums[0] / self._events if self._events else math.nan
+        return self._finish
+
+    def _finish(self, sums: list[float]) -> float:
+        if not self._events:
+            return self.undefined("every row is censored")
+        if not math.isfinite(sums[0]):
+            return self.undefined("a predicted hazard is beyond float32's range", sums[0])
+        return sums[0] / self._events

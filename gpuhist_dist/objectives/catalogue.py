@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.model.objective_format import BLOCKS, UNSET_PAIRS
 from gpuhist_dist.objectives import links
+from gpuhist_dist.objectives.expectile import ExpectileLoss
+from gpuhist_dist.objectives.huber import PseudoHuberLoss
 from gpuhist_dist.objectives.labels import (
     ABOVE_MINUS_ONE,
     FINITE,
@@ -21,7 +23,7 @@ from gpuhist_dist.objectives.labels import (
 from gpuhist_dist.objectives.links import IDENTITY, Link
 from gpuhist_dist.objectives.loss import Loss
 from gpuhist_dist.objectives.multiclass import SoftmaxLoss
-from gpuhist_dist.objectives.pointwise import ExpectileLoss, MeanLoss, PointwiseLoss
+from gpuhist_dist.objectives.pointwise import HingeLoss, LogLinkLoss, MeanLoss, SquaredLogLoss
 from gpuhist_dist.objectives.quantile import AbsoluteLoss, QuantileLoss
 from gpuhist_dist.objectives.ranking import RankingLoss
 from gpuhist_dist.objectives.survival import AftLoss, CoxLoss
@@ -71,20 +73,20 @@ class Objective:
 LOGIT, LOG, SOFTMAX = links.Logit(), links.Log(), links.Softmax()
 _OBJECTIVES = {objective.name: objective for objective in (
     Objective("reg:squarederror", MeanLoss, "rmse", "squared"),
-    Objective("reg:squaredlogerror", PointwiseLoss, "rmsle", "squared_log",
+    Objective("reg:squaredlogerror", SquaredLogLoss, "rmsle", "squared_log",
               label_range=ABOVE_MINUS_ONE),
     Objective("reg:logistic", MeanLoss, "rmse", "logistic", LOGIT, PROBABILITY),
-    Objective("reg:pseudohubererror", PointwiseLoss, "mphe", "pseudo_huber"),
+    Objective("reg:pseudohubererror", PseudoHuberLoss, "mphe", "pseudo_huber"),
     Objective("reg:absoluteerror", AbsoluteLoss, "mae", "absolute"),
     Objective("reg:quantileerror", QuantileLoss, "quantile", "pinball", links.Sorted()),
     Objective("reg:expectileerror", ExpectileLoss, "expectile", "asymmetric_squared",
               links.CumulativeSoftplus()),
-    Objective("reg:gamma", MeanLoss, "gamma-deviance", "gamma_deviance", LOG, POSITIVE),
-    Objective("reg:tweedie", MeanLoss, "tweedie-nloglik", "tweedie", LOG, NOT_NEGATIVE),
-    Objective("count:poisson", MeanLoss, "poisson-nloglik", "poisson", LOG, NOT_NEGATIVE),
+    Objective("reg:gamma", LogLinkLoss, "gamma-deviance", "gamma_deviance", LOG, POSITIVE),
+    Objective("reg:tweedie", LogLinkLoss, "tweedie-nloglik", "tweedie", LOG, NOT_NEGATIVE),
+    Objective("count:poisson", LogLinkLoss, "poisson-nloglik", "poisson", LOG, NOT_NEGATIVE),
     Objective("binary:logistic", MeanLoss, "logloss", "logistic", LOGIT, PROBABILITY),
     Objective("binary:logitraw", MeanLoss, "logloss", "logistic", label_range=PROBABILITY),
-    Objective("binary:hinge", PointwiseLoss, "error", "hinge", links.Step(), PROBABILITY),
+    Objective("binary:hinge", HingeLoss, "error", "hinge", links.Step(), PROBABILITY),
     Objective("multi:softmax", SoftmaxLoss, "mlogloss", link=SOFTMAX),
     Objective("multi:softprob", SoftmaxLoss, "mlogloss", link=SOFTMAX),
     Objective("rank:pairwise", RankingLoss, "ndcg", "pairwise"),

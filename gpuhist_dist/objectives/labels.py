@@ -54,9 +54,8 @@ class Labels:
             if values is not None
         }
         ranks = group.gather_json([shard.n_rows, widths])
-        self.row_counts: list[int] = [rows for rows, _ in ranks]
-        self.first_row = sum(self.row_counts[: group.rank])
-        self.total_rows = sum(self.row_counts)
+        self.first_row: int = sum(rows for rows, _ in ranks[: group.rank])
+        self.total_rows: int = sum(rows for rows, _ in ranks)
         if not self.total_rows:
             raise DataError("the data has no rows")
         # A rank with no rows may not know which columns there are.

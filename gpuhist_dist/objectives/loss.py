@@ -1,5 +1,6 @@
 """An objective together with one rank's training rows."""
 
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -31,11 +32,11 @@ class Loss:
     """All ranks make the same calls, inside `with backend:`.
 
     Margins are float32 [outputs, rows] and gradients float32 [outputs, rows, 2], both contiguous.
-    As it stands this serves a custom objective, whose gradients come from elsewhere.
+    This base class serves a custom objective, whose gradients come from elsewhere.
     """
 
-    # Whether `gradients` learns from each call. To continue a model exactly, first call it with
-    # the margins of each earlier round.
+    # Whether `gradients` keeps state between rounds. To continue a model exactly, first call it
+    # with the margins of each earlier round.
     has_memory = False
 
     def __init__(self, objective: "Objective", params: Params, labels: Labels) -> None:
@@ -49,6 +50,10 @@ class Loss:
     @property
     def n_outputs(self) -> int:
         return max(self.num_class, self.num_target)
+
+    @property
+    def start_is_given(self) -> bool:
+        return self.params.base_score is not None or "base_margin" in self.labels.widths
 
     def prepare(self) -> None:
         """Check the labels, and allocate what rounds need."""
@@ -81,16 +86,39 @@ class Loss:
         return tuple(np.broadcast_to(values, self.n_outputs).tolist())
 
     def estimate(self) -> list[float]:
+        """The best constant prediction of each output, or one for all of them."""
         return [0.5]
 
-    def newton_steps(self, gradients: Array) -> list[float]:
-        """For each output, the constant that these gradients of all ranks ask for."""
-        parts = [(pairs[:, part].copy(), None) for pairs in gradients for part in (0, 1)]
-        sums = exact_sums(self.backend, self.group, parts)
-        return [0 - g / max(h, 1e-6) for g, h in zip(sums[::2], sums[1::2], strict=True)]
+    def sums_at(
+        self, constants: Sequence[float], fill: Callable[[Array, Array], None], part: int = 0
+    ) -> list[float]:
+        """Each output's sum over all ranks of the gradients (part 0) or the hessians (part 1)
+        that `fill(margins, out)` gives, when all its margins are one constant."""
+        margins = self.backend.empty((self.n_outputs, self.labels.n_rows), np.float32)
+        for own, constant in zip(margins, constants, strict=True):
+            own.fill(constant)
+        out = self.backend.empty((*margins.shape, 2), np.float32)
+        fill(margins, out)
+        return exact_sums(self.backend, self.group, [(own[:, part].copy(), None) for own in out])
 
-    def steps_from_zero(self) -> list[float]:
-        shape = (self.n_outputs, self.labels.n_rows)
-        gradients = self.backend.empty((*shape, 2), np.float32)
-        self.gradients(self.backend.zeros(shape, np.float32), gradients, 0)
-        return self.newton_steps(gradients)
+
+def bisect(
+    rising: Callable[[list[float]], list[float]], limits: Sequence[tuple[float, float]]
+) -> list[float]:
+    """For each output, the lowest float32 within its limits at which `rising` is not negative.
+
+    It halves the number of floats between the limits, not the distance, so 32 steps always do.
+    """
+    bits = np.array(limits, np.float32).view(np.int32).astype(np.int64)
+    low, high = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits).T  # in the order of the floats
+
+    def floats(keys: NDArray[np.int64]) -> list[float]:
+        magnitudes = np.abs(keys).astype(np.int32).view(np.float32)
+        values: list[float] = np.copysign(magnitudes, keys).tolist()
+        return values
+
+    while (low < high).any():
+        middle = (low + high) // 2
+        below = (np.array(rising(floats(middle))) < 0) & (low < high)
+        low, high = np.where(below, middle + 1, low), np.where(below, high, middle)
+    return floats(high)

@@ -1,65 +1,191 @@
 """Losses that look at one margin and one label, with a tree for each column of labels."""
 
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.objectives.links import Log
-from gpuhist_dist.objectives.loss import Loss
+from gpuhist_dist.collective.sums import exact_sums
+from gpuhist_dist.objectives import portable
+from gpuhist_dist.objectives.links import IDENTITY, Log, Logit
+from gpuhist_dist.objectives.loss import GrownTree, Loss, TrainingRows
+from gpuhist_dist.objectives.selection import label_limits
+from gpuhist_dist.params import Params
 
 # Keeps the margins of a log link finite when every label is zero.
 MIN_MEAN = 1e-16
+# Under a log link, one round changes a prediction by at most a factor of e**4.
+MAX_LOG_STEP = 4.0
+
+
+class Output(NamedTuple):
+    """What the gradient kernel is given for one output."""
+
+    labels: Array
+    formula: str
+    parameter: float
+    weights: Array | None
 
 
 class PointwiseLoss(Loss):
-    """Starts from one Newton step away from a margin of zero."""
-
     def prepare(self) -> None:
-        objective = self.objective
+        objective, labels = self.objective, self.labels
         if objective.alphas:
-            column = self.labels.single_column(objective.label_range, objective.name)
-            self.outputs = [(column, alpha) for alpha in objective.alphas]
+            column = labels.single_column(objective.label_range, objective.name)
+            pairs = [(column, alpha) for alpha in objective.alphas]
         else:
-            self.labels.check("label", objective.label_range, objective.name)
+            labels.check("label", objective.label_range, objective.name)
             parameter = next(iter(objective.params.values()), 0.0)
-            self.outputs = [(column, parameter) for column in self.labels.columns]
+            pairs = [(column, parameter) for column in labels.columns]
+        self.outputs = [
+            Output(column, objective.formula, parameter, labels.weights)
+            for column, parameter in pairs
+        ]
 
     def gradients(self, margins: Array, out: Array, round: int) -> None:
-        fill = self.backend.kernels.pointwise_gradients
-        formula, weights = self.objective.formula, self.labels.weights
-        for output, (column, parameter) in enumerate(self.outputs):
-            fill(formula, parameter, margins[output], column, weights, out[output])
+        self.fill(margins, out)
 
+    def fill(self, margins: Array, out: Array, formula: str = "") -> None:
+        """The gradients of each output's own formula, or of `formula`."""
+        for own, own_margins, pairs in zip(self.outputs, margins, out, strict=True):
+            self.backend.kernels.pointwise_gradients(
+                formula or own.formula, own.parameter, own_margins, own.labels, own.weights, pairs
+            )
+
+    def sums_at_zero(self, formula: str, part: int) -> list[float]:
+        """Each output's sum of a formula's gradients (part 0) or hessians (1), at margins of 0."""
+        zeros = [0.0] * self.n_outputs
+        return self.sums_at(zeros, lambda margins, out: self.fill(margins, out, formula), part)
+
+    def weighted_means(self, formula: str) -> list[float]:
+        """The mean of -gradient at margins of 0, with the weights and `scale_pos_weight`."""
+        sums = zip(self.sums_at_zero(formula, 0), self.sums_at_zero("squared", 1), strict=True)
+        return [0 - total / weight if weight else 0.0 for total, weight in sums]
+
+    def mean_terms(
+        self, terms: Sequence[str], parameter: float, margins: Array, scratch: Array
+    ) -> list[list[float]]:
+        """For each label column, the weighted means of one or two of the metrics' terms.
+
+        `scratch` is shaped like the gradients.
+        """
+        labels, summed = self.labels, []
+        for output, column in enumerate(labels.columns):
+            for term, values in zip(terms, scratch[output].reshape(2, labels.n_rows), strict=False):
+                self.backend.kernels.pointwise_terms(
+                    term, parameter, margins[output], column, values
+                )
+                summed.append((values, labels.weights))
+        sums = np.reshape(exact_sums(self.backend, self.group, summed), (-1, len(terms)))
+        means: list[list[float]] = (sums / labels.total_weight).tolist()
+        return means
+
+    def scale_loss(self, output: int, factor: float) -> None:
+        """Multiply one output's loss by a power of two near `factor`.
+
+        That leaves its minimum where it is. It is for hessians so small that `min_child_weight`
+        and `reg_lambda`, whose defaults assume about 1 for each row, would prevent any split.
+        """
+        own = self.outputs[output]
+        weights = self.backend.empty(self.labels.n_rows, np.float32)
+        weights.fill(power_of_two(factor))
+        if own.weights is not None:
+            weights *= own.weights
+        self.outputs[output] = own._replace(weights=weights)
+
+
+def power_of_two(value: float) -> float:
+    """The largest that is at most `value`, up to 2**100. Multiplying by it does not round."""
+    return math.ldexp(0.5, math.frexp(min(value, 2.0**100))[1])
+
+
+def clip_leaves(grower: GrownTree, limit: float) -> None:
+    """Clipping keeps the leaves' order, and so any monotone constraints."""
+    values = grower.leaf_values()
+    if (np.abs(values) > limit).any():
+        grower.set_leaf_values(values.clip(-limit, limit))
+
+
+class HingeLoss(PointwiseLoss):
     def estimate(self) -> list[float]:
-        steps = self.backend.asarray(np.array(self.steps_from_zero(), np.float32)[:, None])
-        predictions = self.objective.predictions(self.backend, steps)
-        return self.backend.read(predictions, self.group.check).ravel().tolist()
+        """The more common class."""
+        return [float(total < 0) for total in self.sums_at_zero("hinge", 0)]
 
 
 class MeanLoss(PointwiseLoss):
-    """Starts from the mean label, which is the best constant unless positives are rescaled."""
+    """A loss whose best constant prediction is the mean label."""
 
-    def estimate(self) -> list[float]:
-        if self.objective.params.get("scale_pos_weight", 1) != 1:
-            return super().estimate()
-        means = self.labels.means()
-        if isinstance(self.objective.link, Log):
-            return [max(mean, MIN_MEAN) for mean in means]
-        return means
-
-
-class ExpectileLoss(PointwiseLoss):
     def prepare(self) -> None:
         super().prepare()
-        self._levels = self.backend.empty((self.n_outputs, self.labels.n_rows), np.float32)
+        labels = self.labels
+        rescaled = self.objective.params.get("scale_pos_weight", 1) != 1
+        self._means = self.weighted_means("squared") if rescaled else labels.means()
+        for output, mean in enumerate(self._means):
+            # Labels such as 0.001 are rates in a small unit. Labels that reach 1 count events,
+            # and if those are too few to split on, they are too few to learn from.
+            hessian = self._hessian_at(mean) if mean > 0 else 1
+            too_small = hessian < 1 / 64 and hessian * labels.total_weight < 32
+            if too_small and label_limits(labels, labels.columns[output])[1] < 1:
+                self.scale_loss(output, 1 / hessian)
 
-    def gradients(self, margins: Array, out: Array, round: int) -> None:
-        self.objective.link.apply(self.backend, margins, self._levels)
-        super().gradients(self._levels, out, round)
-        self.backend.kernels.expectile_chain_rule(margins, out)
+    def _hessian_at(self, mean: float) -> float:
+        """About a row's hessian, when its label and its prediction are a small `mean`."""
+        if self.objective.formula == "tweedie":
+            return portable.exp((2 - self.params.tweedie_variance_power) * portable.log(mean))
+        return mean if self.objective.formula in ("logistic", "poisson") else 1
 
     def estimate(self) -> list[float]:
-        (mean,) = self.labels.means()
-        self._levels.fill(mean)
-        gradients = self.backend.empty((*self._levels.shape, 2), np.float32)
-        super().gradients(self._levels, gradients, 0)
-        return np.maximum.accumulate(np.add(mean, self.newton_steps(gradients))).tolist()
+        if self.objective.formula == "logistic" and self.objective.link is IDENTITY:
+            return list(Logit().margins(np.array(self._means, np.float32)))  # binary:logitraw
+        if isinstance(self.objective.link, Log):
+            return [max(mean, MIN_MEAN) for mean in self._means]
+        return self._means
+
+
+class LogLinkLoss(MeanLoss):
+    """Gamma, Tweedie and Poisson, whose Newton steps can overshoot without limit.
+
+    For gamma, a leaf whose labels are 1/100 of its prediction takes a step of -99 where the
+    best is log(1/100) = -4.6, and the margins then overflow. So the leaves are clipped.
+    """
+
+    def prepare(self) -> None:
+        super().prepare()
+        # Poisson's hessian is multiplied by exp(max_delta_step), which would stop all learning.
+        if self.objective.formula == "poisson" and self.params.leaf_bound > MAX_LOG_STEP:
+            self.outputs = [own._replace(parameter=0.0) for own in self.outputs]
+
+    def refit_leaves(
+        self, grower: GrownTree, rows: TrainingRows, margins: Array, output: int, params: Params
+    ) -> None:
+        # Reading the leaves waits for the device, so it is skipped where none can be too large.
+        bound = params.leaf_bound or math.inf
+        if self.objective.formula == "tweedie":
+            power = params.tweedie_variance_power
+            bound = min(bound, 1 / max(min(power - 1, 2 - power), 1e-9))
+        if bound * params.eta > MAX_LOG_STEP:
+            clip_leaves(grower, MAX_LOG_STEP / params.num_parallel_tree)
+
+
+class SquaredLogLoss(PointwiseLoss):
+    """XGBoost's hessian only suits small labels and a start below them.
+
+    It falls as 1 / (1 + prediction)**2, so nothing splits on labels near 300, and it vanishes
+    where a prediction is e times its label, so steps down overshoot. It is kept for a fit on small
+    labels whose start is given. Any other scales the loss and uses `squared_log_secant`.
+    """
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._best = [portable.exp(mean) - 1 for mean in self.weighted_means("squared_log")]
+        for output, best in enumerate(self._best):
+            if self.start_is_given and best < 10:
+                continue
+            self.outputs[output] = self.outputs[output]._replace(formula="squared_log_secant")
+            if best > 2:
+                self.scale_loss(output, (1 + best) * (1 + best) / 4)
+
+    def estimate(self) -> list[float]:
+        return self._best

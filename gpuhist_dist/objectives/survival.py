@@ -1,5 +1,6 @@
 """Losses for times to an event, some of which are only known to be longer or shorter."""
 
+import functools
 import math
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from gpuhist_dist.backend import Array
 from gpuhist_dist.objectives import portable
 from gpuhist_dist.objectives.labels import FINITE, POSITIVE, Labels, ValueRange
-from gpuhist_dist.objectives.loss import Loss
+from gpuhist_dist.objectives.loss import GrownTree, Loss, TrainingRows, bisect
+from gpuhist_dist.objectives.pointwise import clip_leaves
+from gpuhist_dist.params import FLOAT32_MAX, Params
 
 UPPER_BOUND = ValueRange("above 0", POSITIVE.low, math.inf)
 LOWER_BOUND = ValueRange("below infinity, and at most label_upper_bound", -math.inf)
@@ -32,6 +35,23 @@ class AftLoss(Loss):
         )
         fill = self.backend.kernels.aft_gradients
         fill(distribution, scale, margins[0], *self._bounds, self.labels.weights, out[0])
+
+    def refit_leaves(
+        self, grower: GrownTree, rows: TrainingRows, margins: Array, output: int, params: Params
+    ) -> None:
+        # In the tails of the other distributions the hessian vanishes, and Newton steps overshoot.
+        # A given start may be many scales away, and keeps XGBoost's steps.
+        if params.aft_loss_distribution != "normal" and not self.start_is_given:
+            limit = 2 * params.aft_loss_distribution_scale / params.num_parallel_tree
+            clip_leaves(grower, min(limit, FLOAT32_MAX))
+
+    def estimate(self) -> list[float]:
+        def gradient_sums(times: list[float]) -> list[float]:
+            margins = [portable.log(time) for time in times]
+            return self.sums_at(margins, functools.partial(self.gradients, round=0))
+
+        # Censoring can put the best time beyond every bound, and at infinity if all are censored.
+        return bisect(gradient_sums, [(1e-30, 1e30)])
 
 
 class RiskSets:
@@ -72,4 +92,7 @@ class CoxLoss(Loss):
         kernels.cox_gradients(margins[0], times, self.labels.weights, n_not_later, inverses, out[0])
 
     def estimate(self) -> list[float]:
-        return [portable.exp(step) for step in self.steps_from_zero()]
+        """All constants are equally good, since only ratios of hazards count. This is XGBoost's."""
+        fill = functools.partial(self.gradients, round=0)
+        (gradient,), (hessian,) = (self.sums_at([0], fill, part) for part in (0, 1))
+        return [portable.exp(-gradient / max(hessian, 1e-6))]

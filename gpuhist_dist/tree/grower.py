@@ -150,12 +150,9 @@ class Grower:
     def _tree_params(self, tree_number: int, params: Params) -> NDArray[np.void]:
         keys = (random_key(params.seed, use, tree_number) for use in ("rows", "levels", "nodes"))
         penalties = params.reg_lambda, params.reg_alpha, params.gamma, params.min_child_weight
-        step_bound = params.max_delta_step
-        if step_bound is None:
-            step_bound = 0.7 if params.objective == "count:poisson" else 0.0
         sample_size, eta = params.subsample * self.total_rows, params.eta / params.num_parallel_tree
         return np.array(
-            [(*keys, *penalties, step_bound, sample_size, eta, params.subsample)], TreeParams
+            [(*keys, *penalties, params.leaf_bound, sample_size, eta, params.subsample)], TreeParams
         )
 
     def take_tree(self) -> Callable[[], Tree]:

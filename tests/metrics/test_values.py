@@ -185,3 +185,46 @@ def test_an_area_without_both_classes_is_nan_with_a_warning(name, queries, backe
     targets, margins = {"label": [1, 1, 1], **queries}, np.float32([[1, 2, 3]])
     with pytest.warns(GPUHistWarning, match=f"{name} is NaN"):
         assert math.isnan(scores_of({"eval_metric": name}, targets, margins, backend)[name])
+
+
+@pytest.mark.parametrize("name", ["rmsle", "gamma-deviance", "tweedie-nloglik@1.5"])
+def test_a_score_outside_a_metrics_domain_is_bad_but_not_nan(name, cpu, gpu):
+    def score(margin, backend):
+        return scores_of(
+            {"eval_metric": name}, {"label": [0, 2]}, np.float32([[0, margin]]), backend
+        )
+
+    assert score(2, cpu)[name] < score(-3, cpu)[name] < math.inf
+    assert score(-3, gpu) == score(-3, cpu)
+
+
+def test_the_log_loss_of_raw_margins_is_that_of_their_probabilities(cpu, gpu):
+    _, targets, margins = problem(CASES[7], True)
+    raw, twin = (
+        scores_of({"objective": "binary:logitraw"}, targets, margins, on) for on in (gpu, cpu)
+    )
+    expected = scores_of({"objective": "binary:logistic"}, targets, margins, cpu)
+    assert raw == twin == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "message"),
+    [
+        ("mape", [0, 1], "mape is infinite, because a label is 0"),
+        ("rmse", [1e30, 1], "rmse is infinite, because a prediction or its error"),
+        ("cox-nloglik", [-1, -2], "cox-nloglik is NaN, because every row is censored"),
+    ],
+)
+def test_a_score_that_is_not_finite_says_why(name, labels, message, cpu):
+    with pytest.warns(GPUHistWarning, match=message):
+        scores_of({"eval_metric": name}, {"label": labels}, np.float32([[1, 2]]), cpu)
+
+
+@pytest.mark.filterwarnings("error")
+def test_arguments_work_at_both_ends_of_their_ranges(cpu):
+    names = ["ams@0", "ams@1e-30", "ams@1", "error@-1e300", "error@1e300"]
+    names += [f"tweedie-nloglik@{power}" for power in (1, 1.0000001, 1.9999999, 2)]
+    names += [f"{family}@{k}" for family in ("ndcg", "map", "pre") for k in (1, 2**31 - 1)]
+    params = {"objective": "binary:logistic", "eval_metric": names}
+    scores = scores_of(params, *problem(CASES[7], False)[1:], cpu)
+    assert len(scores) == 13 and np.isfinite(list(scores.values())).all()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuhist_dist.model.objective_format import BLOCKS
-from gpuhist_dist.objectives import queries
+from gpuhist_dist.objectives import objective_for, queries
 from gpuhist_dist.params import OBJECTIVES
 from tests.losses import gradients_of, label_kind, make_targets, on_shards, xgboost_matrix
 
@@ -20,6 +20,7 @@ PLAIN = [
 VARIANTS = [
     {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.5, 0.95]},
     {"objective": "reg:expectileerror", "expectile_alpha": [0.1, 0.5, 0.95]},
+    {"objective": "reg:squaredlogerror", "base_score": 1},
     {"objective": "reg:squarederror", "targets": 2},
     {"objective": "binary:logistic", "targets": 3},
     {"objective": "binary:logistic", "scale_pos_weight": 4},
@@ -46,6 +47,16 @@ OURS_ALONE = [
     {"objective": "rank:map", "lambdarank_pair_method": "mean", "lambdarank_unbiased": True},
     {"objective": "rank:ndcg", "lambdarank_unbiased": True},
     {"objective": "rank:ndcg", "lambdarank_unbiased": True, "qid": False},
+    {"objective": "reg:pseudohubererror", "huber_slope": 0.01, "targets": 2},
+    {"objective": "reg:expectileerror", "expectile_alpha": [0.1, 0.5, 0.95], "eta": 1},
+]
+SECANT = {"objective": "reg:squaredlogerror"}
+# XGBoost starts these from a Newton step or a fixed value, and not from the best constant.
+OWN_INTERCEPT = [
+    case
+    for case in PLAIN + VARIANTS
+    if any(word in str(case) for word in ("squaredlog", "huber", "expectile", "raw", "aft", "pos_"))
+    and "base_score" not in case
 ]
 
 
@@ -110,7 +121,9 @@ def test_the_lists_of_objectives_agree():
     assert set(OBJECTIVES) == set(BLOCKS) == {case["objective"] for case in PLAIN + VARIANTS}
 
 
-@cases([case for case in PLAIN + VARIANTS if case["objective"] != "reg:absoluteerror"])
+@cases(
+    [case for case in PLAIN + VARIANTS if case not in (SECANT, {"objective": "reg:absoluteerror"})]
+)
 @pytest.mark.filterwarnings("ignore:.*updater")
 def test_gradients_match_xgboost(case, cpu):
     skip_where_xgboost_differs(case["objective"], ("reg:quantileerror",))
@@ -131,6 +144,26 @@ def test_the_absolute_errors_gradient_is_xgboosts_without_its_unit(cpu):
         roots = np.sqrt(np.abs(margins[0] - targets["label"]))
         width = np.average(roots, weights=targets["weight"]) ** 2
         np.testing.assert_allclose(gradients * width, theirs, 2e-5, 2e-6)
+
+
+def test_a_squared_log_step_goes_towards_the_label_and_never_past_it(cpu):
+    params, targets, margins = problem(SECANT, weighted=False)
+    gradients, hessians = gradients_of(params, targets, margins, cpu)[1][0].T
+    shares = gradients / hessians / (margins[0] - targets["label"])
+    assert ((shares > 0) & (shares < 1.0001)).all()
+    newton = gradients_of(params | {"base_score": 1}, targets, margins, cpu)[1][0, :, 0]
+    inside = margins[0] > -0.9
+    np.testing.assert_allclose(gradients[inside], newton[inside], 2e-5, 2e-6)
+
+
+@cases(OWN_INTERCEPT)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_gradients_cancel_at_the_intercept(case, weighted, cpu):
+    params, targets, margins = problem(case, weighted)
+    intercept, _ = gradients_of(params, targets, margins, cpu)
+    margins[:] = objective_for(case["objective"], case).base_margins(intercept)[:, None]
+    gradients = gradients_of(params, targets, margins, cpu)[1][..., 0].astype(float)
+    assert (np.abs(gradients.sum(axis=1)) < 1e-5 * np.abs(gradients).sum(axis=1)).all()
 
 
 @pytest.mark.filterwarnings("ignore:.*updater")
@@ -165,7 +198,7 @@ def test_pairs_are_drawn_anew_for_each_round_and_seed(cpu):
     assert len(draws) == 3
 
 
-@cases(PLAIN + VARIANTS)
+@cases([case for case in PLAIN + VARIANTS if case not in OWN_INTERCEPT])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_intercepts_match_xgboost(case, weighted, cpu):
     xgboost = skip_where_xgboost_differs(case["objective"], ("reg:absoluteerror",))

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import gpuhist_dist as gh
 from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.objectives.labels import Labels
-from gpuhist_dist.objectives.quantile import leaf_quantiles
+from gpuhist_dist.objectives.selection import leaf_quantiles
 from tests.losses import on_shards, shard_of
 
 

@@ -61,9 +61,21 @@ def test_as_good_as_xgboost_which_predicts_the_same_from_our_file(case):
     np.testing.assert_allclose(read.predict(valid), as_we_predict(peer), 2e-5, 1e-6)
 
 
-@every_case
-def test_one_model_on_any_device_and_ranks_and_after_a_pause(case, device):
+# These labels make an objective scale its loss, or refit or clip its leaves.
+EXTREMES = [
+    ({"objective": "reg:pseudohubererror"}, lambda y: y * 5),
+    ({"objective": "reg:squaredlogerror"}, lambda y: y * 1e6),
+    ({"objective": "reg:gamma"}, lambda y: y**4),
+    ({"objective": "count:poisson"}, lambda y: y / 1000),
+    ({"objective": "reg:expectileerror", "expectile_alpha": [0.1, 0.9]}, lambda y: y / 1000),
+]
+
+
+@pytest.mark.parametrize(("case", "change"), [(case, None) for case in CASES] + EXTREMES)
+def test_one_model_on_any_device_and_ranks_and_after_a_pause(case, change, device):
     x, targets = rows_for(case, 0, 600)
+    if change:
+        targets["label"] = change(targets["label"])
     params = case | {"max_depth": 3, "subsample": 0.8, "device": "cpu"}
 
     def matrix(rows=slice(None)):

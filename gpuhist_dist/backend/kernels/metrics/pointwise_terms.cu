@@ -15,12 +15,17 @@ DEVICE float misclassified(float score, float label, float threshold) { return s
 DEVICE float different(float score, float label, float) { return score == label ? 0.f : 1.f; }
 DEVICE float negative_log(float score, float, float) { return -log32(at_least(score, MIN_PROBABILITY)); }
 
+// Here and below, a score outside the loss's domain counts as one at its edge, not as NaN.
 DEVICE float squared_log(float score, float label, float) {
-  return squared(log1p32(score), log1p32(label), 0.f);
+  return squared(log1p32(at_least(score, -.999999f)), log1p32(label), 0.f);
 }
 
 DEVICE float cross_entropy(float score, float label, float) {
   return label * negative_log(score, 0.f, 0.f) + (1.f - label) * negative_log(1.f - score, 0.f, 0.f);
+}
+
+DEVICE float logit_cross_entropy(float margin, float label, float) {
+  return label * softplus32(-margin) + (1.f - label) * softplus32(margin);
 }
 
 DEVICE float pseudo_huber(float score, float label, float slope) {
@@ -37,7 +42,7 @@ DEVICE float asymmetric_squared(float score, float label, float alpha) {
 }
 
 DEVICE float gamma_deviance(float score, float label, float) {
-  float ratio = (label + 1e-6f) / (score + 1e-6f);
+  float ratio = (label + 1e-6f) / (at_least(score, 0.f) + 1e-6f);
   return 2.f * (ratio - 1.f - log32(ratio));
 }
 
@@ -47,7 +52,7 @@ DEVICE float gamma_likelihood(float score, float label, float) {
 }
 
 DEVICE float tweedie(float score, float label, float power) {
-  float log_score = log32(score);
+  float log_score = log32(score <= 0.f ? MIN_PROBABILITY : score);
   return exp32((2.f - power) * log_score) / (2.f - power) -
          label * exp32((1.f - power) * log_score) / (1.f - power);
 }

@@ -14,6 +14,7 @@ from gpuhist_dist.backend.kernels.common.elementary_cpu import (
     log1p32,
     log32,
     log64,
+    softplus32,
 )
 from gpuhist_dist.backend.runtime.cpu.jit import f32, f64, helper
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
@@ -74,7 +75,7 @@ def negative_log(score: float, label: float, _: float) -> float:
 
 @helper
 def squared_log(score: float, label: float, _: float) -> float:
-    return squared(log1p32(score), log1p32(label), ZERO)
+    return squared(log1p32(at_least(score, f32(-0.999999))), log1p32(label), ZERO)
 
 
 @helper
@@ -82,6 +83,11 @@ def cross_entropy(score: float, label: float, _: float) -> float:
     return label * negative_log(score, ZERO, ZERO) + (ONE - label) * negative_log(
         ONE - score, ZERO, ZERO
     )
+
+
+@helper
+def logit_cross_entropy(margin: float, label: float, _: float) -> float:
+    return label * softplus32(-margin) + (ONE - label) * softplus32(margin)
 
 
 @helper
@@ -103,7 +109,7 @@ def asymmetric_squared(score: float, label: float, alpha: float) -> float:
 
 @helper
 def gamma_deviance(score: float, label: float, _: float) -> float:
-    ratio = (label + f32(1e-6)) / (score + f32(1e-6))
+    ratio = (label + f32(1e-6)) / (at_least(score, ZERO) + f32(1e-6))
     return TWO * (ratio - ONE - log32(ratio))
 
 
@@ -115,7 +121,7 @@ def gamma_likelihood(score: float, label: float, _: float) -> float:
 
 @helper
 def tweedie(score: float, label: float, power: float) -> float:
-    log_score = log32(score)
+    log_score = log32(MIN_PROBABILITY if score <= ZERO else score)
     expected = exp32((TWO - power) * log_score) / (TWO - power)
     return expected - label * exp32((ONE - power) * log_score) / (ONE - power)
 

@@ -12,8 +12,11 @@ def cumulative_softplus(cpu: CpuLauncher, margins: Array, out: Array) -> None:
     cpu.spread(_accumulate, margins.shape[1], margins, out, cost=10 * len(margins))
 
 
-def expectile_chain_rule(cpu: CpuLauncher, margins: Array, gradients: Array) -> None:
-    cpu.spread(_chain, margins.shape[1], margins, gradients, cost=10 * len(margins))
+def expectile_chain_rule(
+    cpu: CpuLauncher, margins: Array, gap_scale: float, hessian_scale: float, gradients: Array
+) -> None:
+    args = (margins, f32(gap_scale), f32(hessian_scale), gradients)
+    cpu.spread(_chain, margins.shape[1], *args, cost=10 * len(margins))
 
 
 @bare
@@ -25,12 +28,15 @@ def _accumulate(begin: int, end: int, margins: Array, out: Array) -> None:
 
 
 @bare
-def _chain(begin: int, end: int, margins: Array, gradients: Array) -> None:
+def _chain(
+    begin: int, end: int, margins: Array, gap_scale: float, hessian_scale: float, gradients: Array
+) -> None:
     for row in range(begin, end):
         gradient = hessian = ZERO
         for k in range(len(margins) - 1, -1, -1):
             gradient += gradients[k, row, 0]
             hessian += gradients[k, row, 1]
             slope = sigmoid32(margins[k, row]) if k else ONE
-            gradients[k, row, 0] = slope * gradient
-            gradients[k, row, 1] = slope * slope * hessian
+            scale = gap_scale if k else ONE
+            gradients[k, row, 0] = slope * gradient * scale
+            gradients[k, row, 1] = slope * slope * hessian * scale * hessian_scale

@@ -1,5 +1,7 @@
 """Launches expectile.cu."""
 
+import numpy as np
+
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
@@ -9,8 +11,9 @@ def cumulative_softplus(gpu: CudaLauncher, margins: Array, out: Array) -> None:
     gpu.launch("expectile.cumulative_softplus", gpu.grid(rows), 256, margins, rows, outputs, out)
 
 
-def expectile_chain_rule(gpu: CudaLauncher, margins: Array, gradients: Array) -> None:
+def expectile_chain_rule(
+    gpu: CudaLauncher, margins: Array, gap_scale: float, hessian_scale: float, gradients: Array
+) -> None:
     outputs, rows = margins.shape
-    gpu.launch(
-        "expectile.expectile_chain_rule", gpu.grid(rows), 256, margins, rows, outputs, gradients
-    )
+    args = (margins, rows, outputs, np.float32(gap_scale), np.float32(hessian_scale), gradients)
+    gpu.launch("expectile.expectile_chain_rule", gpu.grid(rows), 256, *args)

@@ -33,6 +33,16 @@ DEVICE float2 squared_log(float margin, float label, float positive_scale) {
   return scaled_if_positive(gap / shifted, hessian, label, positive_scale);
 }
 
+// The gradient of squared_log, with a hessian whose step never passes the label: above the label it is the
+// secant's slope. A prediction near or below -1, where the log is undefined, gets a squared error instead.
+DEVICE float2 squared_log_secant(float margin, float label, float positive_scale) {
+  float residual = margin - label, shifted = margin + 1.f, target = label + 1.f;
+  float gap = log1p32(residual / target), gradient = gap / shifted;
+  float hessian = gap > 0.f ? gradient / residual : (1.f - gap) / (shifted * shifted);
+  if (shifted < target * 0x1p-12f) hessian = 16.f / (target * target), gradient = hessian * residual;
+  return scaled_if_positive(gradient, hessian, label, positive_scale);
+}
+
 DEVICE float2 pseudo_huber(float margin, float label, float slope) {
   float residual = margin - label, ratio = residual / slope;
   float square = 1.f + ratio * ratio, root = sqrtf(square);

@@ -89,6 +89,18 @@ def squared_log(margin: float, label: float, positive_scale: float) -> Pair:
 
 
 @helper
+def squared_log_secant(margin: float, label: float, positive_scale: float) -> Pair:
+    residual, shifted, target = margin - label, margin + ONE, label + ONE
+    gap = log1p32(residual / target)
+    gradient = gap / shifted
+    hessian = gradient / residual if gap > ZERO else (ONE - gap) / (shifted * shifted)
+    if shifted < target * f32(2**-12):
+        hessian = f32(16) / (target * target)
+        gradient = hessian * residual
+    return scaled_if_positive(gradient, hessian, label, positive_scale)
+
+
+@helper
 def pseudo_huber(margin: float, label: float, slope: float) -> Pair:
     residual = margin - label
     ratio = residual / slope

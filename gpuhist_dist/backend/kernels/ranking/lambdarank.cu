@@ -66,9 +66,9 @@ struct PairSums {
   }
 
   DEVICE void add_costs(const Pairing& p, const Query& q, int position) const {
-    i64 position = p.order[q.begin + position] - q.begin;
-    if (cost_as_better) atomic_add(p.costs + position, cost_as_better);
-    if (cost_as_worse) atomic_add(p.costs + p.n_biases + position, cost_as_worse);
+    i64 shown_at = p.order[q.begin + position] - q.begin;
+    if (cost_as_better) atomic_add(p.costs + shown_at, cost_as_better);
+    if (cost_as_worse) atomic_add(p.costs + p.n_biases + shown_at, cost_as_worse);
   }
 };
 
