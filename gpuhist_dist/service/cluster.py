@@ -23,6 +23,11 @@ MAX_STARTUP_SECONDS = 300
 MAX_EMPTY_SECONDS = 60  # a local cluster that has no workers for this long is started again
 RETRY_SECONDS = 1.0
 CLOSING_SECONDS = 10
+# The local cluster has no dashboard to show what these sample, and it is idle for most of its life.
+LOCAL_DASK_CONFIG = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+}
 
 log = logging.getLogger(__package__)
 
@@ -120,6 +125,8 @@ class ClusterSupervisor:
 
 def _watch_cluster(service: Connection, scheduler: str | None, workers: int | None) -> None:
     """Report on the cluster until it is lost, or the service closes the pipe."""
+    import dask
+
     from gpuhist_dist.dask.cluster.local import local_cluster
 
     with contextlib.suppress(BrokenPipeError, ConnectionResetError):
@@ -127,7 +134,7 @@ def _watch_cluster(service: Connection, scheduler: str | None, workers: int | No
             if scheduler:
                 _report(service, _connect(service, scheduler), local=False)
                 os._exit(0)  # a client would first try to reconnect
-            with local_cluster(workers) as client:
+            with dask.config.set(LOCAL_DASK_CONFIG), local_cluster(workers) as client:
                 _report(service, client, local=True)
         except Exception as error:
             service.send(str(error))
