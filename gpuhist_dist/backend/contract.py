@@ -38,35 +38,24 @@ class WideGroups(NamedTuple):
     starts: Array  # int32: each column's first bin within its run
 
 
+# fmt: off
 class Kernels(Protocol):
     # common/bounds.cu
-
-    def first_outside(
-        self,
-        values: Array,
-        low: float,
-        high: float,
-        whole: bool,
-        ceilings: Array | None,
-        first: Array,
-    ) -> None:
+    def first_outside(self, values: Array, low: float, high: float, whole: bool,
+                      ceilings: Array | None, first: Array) -> None:
         """Lower first[0] to the flat index of the first value that is NaN or out of bounds."""
 
     # common/exact_sum.cu
-
     def exact_sum(self, terms: Array, weights: Array | None, total: Array) -> None:
         """Add the terms, times their weights in float32, to the limbs of collective/sums.py."""
 
     # binning/ellpack.cu
-
-    def fill_dense(
-        self, rows: RawRows, edges: Edges, feature_at: Array, page: Page, first_row: int
-    ) -> None:
+    def fill_dense(self, rows: RawRows, edges: Edges, feature_at: Array, page: Page,
+                   first_row: int) -> None:
         """Write the rows' bins from `first_row` on. Column c of the page is `feature_at[c]`."""
 
-    def fill_sparse(
-        self, rows: RawRows, edges: Edges, page: Page, first_row: int, first_value: int
-    ) -> None:
+    def fill_sparse(self, rows: RawRows, edges: Edges, page: Page, first_row: int,
+                    first_value: int) -> None:
         """Write CSR rows' bins, from the page's row `first_row` and entry `first_value` on."""
 
     def copy_by_column(self, page: Page) -> None:
@@ -79,60 +68,26 @@ class Kernels(Protocol):
         """Fill `values` with each bin's lowest value, from cell or sparse entry `first` on."""
 
     # binning/sketch.cu
-
-    def summarise_columns(
-        self,
-        rows: RawRows,
-        first_row: int,
-        weights: Array | None,
-        weight_scale: float,
-        categorical: Array,
-        totals: Array,
-    ) -> None:
+    def summarise_columns(self, rows: RawRows, first_row: int, weights: Array | None,
+                          weight_scale: float, categorical: Array, totals: Array) -> None:
         """Update int64 totals[count | weight | highest code | first bad row][feature]."""
 
-    def sample_values(
-        self,
-        rows: RawRows,
-        first_row: int,
-        weights: Array | None,
-        weight_scale: float,
-        rates: Array,
-        key: int,
-        max_copies: int,
-        keys: Array,
-        key_rows: Array | None,
-        count: Array,
-    ) -> None:
+    def sample_values(self, rows: RawRows, first_row: int, weights: Array | None,
+                      weight_scale: float, rates: Array, key: int, max_copies: int, keys: Array,
+                      key_rows: Array | None, count: Array) -> None:
         """Append sampled values' keys (see sketch.cu) and rows. `count` may exceed `keys`."""
 
-    def find_unseen_values(
-        self,
-        rows: RawRows,
-        weights: Array | None,
-        edges: Edges,
-        checked: Array,
-        keys: Array,
-        count: Array,
-    ) -> None:
+    def find_unseen_values(self, rows: RawRows, weights: Array | None, edges: Edges, checked: Array,
+                           keys: Array, count: Array) -> None:
         """Likewise append every value of a `checked` feature that is not one of its edges."""
 
-    def choose_edges(
-        self,
-        keys: Array,
-        features: range,
-        max_values: int,
-        max_bins: int,
-        edges: Edges,
-        all_distinct_fit: Array,
-    ) -> None:
+    def choose_edges(self, keys: Array, features: range, max_values: int, max_bins: int,
+                     edges: Edges, all_distinct_fit: Array) -> None:
         """From sorted keys, write these features' edges, and whether each value got its own."""
 
     # tree/expand.cu
-
-    def select_best_splits(
-        self, tree: TreeState, candidates: Candidates, best_splits: BestSplits
-    ) -> None:
+    def select_best_splits(self, tree: TreeState, candidates: Candidates,
+                           best_splits: BestSplits) -> None:
         """Write each item's best candidate at this rank's index, and zeros at the others."""
 
     def expand_depthwise(self, tree: TreeState, best_splits: BestSplits, max_builds: int) -> None:
@@ -145,49 +100,35 @@ class Kernels(Protocol):
         """Prune, and convert the nodes' gain, cover, weight and value to real units."""
 
     # tree/histogram.cu
-
     def group_wide_columns(self, bins: Sequence[int]) -> WideGroups:
         """On the host: group consecutive wide columns whose bins fit shared memory together."""
 
-    def build_histograms(
-        self,
-        tree: TreeState,
-        page: Page,
-        lists: RowLists,
-        gpairs: Array,
-        hist: Histograms,
-        wide: WideGroups,
-    ) -> None:
+    def build_histograms(self, tree: TreeState, page: Page, lists: RowLists, gpairs: Array,
+                         hist: Histograms, wide: WideGroups) -> None:
         """Add the page's rows of one stage of `tree.builds` to `hist.built`."""
 
     # tree/partition.cu
-
-    def partition_rows(
-        self, tree: TreeState, page: Page, lists: RowLists, positions: Array | None, max_builds: int
-    ) -> None:
+    def partition_rows(self, tree: TreeState, page: Page, lists: RowLists, positions: Array | None,
+                       max_builds: int) -> None:
         """Divide the rows of `tree.to_partition` between their children, in `lists`."""
 
     # tree/root.cu
-
     def count_exponents(self, gpairs: Array, counts: Array) -> None:
         """Add to int64 counts[g | h][256] by each float's exponent."""
 
     def begin_tree(self, tree: TreeState, counts: Array) -> None:
         """From those counts choose the fixed-point scales, and reset `tree` to a root."""
 
-    def list_root_rows(
-        self, tree: TreeState, gpairs: Array, lists: RowLists, totals: Array | None
-    ) -> None:
+    def list_root_rows(self, tree: TreeState, gpairs: Array, lists: RowLists,
+                       totals: Array | None) -> None:
         """Write the root's rows to `lists`, and add their fixed-point sums to `totals`."""
 
     def set_root_sums(self, tree: TreeState, totals: Array) -> None:
         """Set the root's sums, weight and score from (g, h) pairs that add up to its sums."""
 
     # tree/row_sample.cu
-
-    def sample_uniformly(
-        self, params: Array, gpairs: Array, first_row: int, sampled: Array
-    ) -> None:
+    def sample_uniformly(self, params: Array, gpairs: Array, first_row: int,
+                         sampled: Array) -> None:
         """Copy `gpairs` to `sampled`, with zeros for the rows that are not drawn."""
 
     def count_magnitudes(self, gpairs: Array, counts: Array) -> None:
@@ -196,129 +137,73 @@ class Kernels(Protocol):
     def find_keep_threshold(self, params: Array, counts: Array, threshold: Array) -> None:
         """From those counts, write the magnitude from which a row is always kept."""
 
-    def sample_by_gradient(
-        self, params: Array, threshold: Array, gpairs: Array, first_row: int, sampled: Array
-    ) -> None:
+    def sample_by_gradient(self, params: Array, threshold: Array, gpairs: Array, first_row: int,
+                           sampled: Array) -> None:
         """Keep a row with probability min(1, magnitude / threshold), and divide it by that."""
 
     # tree/traverse.cu
-
     def traverse_tree(self, tree: TreeState, source: Page | RawRows, out: Array) -> None:
         """Add each row's leaf value to float32 `out`, or write its leaf to int32 `out`."""
 
     def resolve_leaves(self, tree: TreeState, positions: Array, out: Array) -> None:
         """Likewise from each row's node in `positions`, which may have been pruned."""
 
-    def mark_left_rows(
-        self,
-        tree: TreeState,
-        source: Page | RawRows,
-        first_row: int,
-        features: range,
-        positions: Array,
-        bits: Array,
-    ) -> None:
+    def mark_left_rows(self, tree: TreeState, source: Page | RawRows, first_row: int,
+                       features: range, positions: Array, bits: Array) -> None:
         """Set the bit of each row whose node splits on one of `features` and sends it left."""
 
     def advance_positions(self, tree: TreeState, bits: Array, positions: Array) -> None:
         """Move each row whose node was split to the child that its bit names."""
 
     # splits/feature_sampling.cu
-
-    def select_features(
-        self,
-        tree: TreeState,
-        in_tree: Array,
-        weights: Array,
-        per_level: int,
-        per_node: int,
-        members: Array,
-        max_frontier: int,
-    ) -> None:
+    def select_features(self, tree: TreeState, in_tree: Array, weights: Array, per_level: int,
+                        per_node: int, members: Array, max_frontier: int) -> None:
         """Fill `tree.allowed`. A count of 0 means all; `members` is [interaction set][feature]."""
 
     # splits/exact_splits.cu
-
-    def pack_row_states(
-        self, tree: TreeState, gpairs: Array, positions: Array, row_states: Array
-    ) -> None:
+    def pack_row_states(self, tree: TreeState, gpairs: Array, positions: Array,
+                        row_states: Array) -> None:
         """Fill int32 [rows, 4] with fixed-point g and h, and the row's item or -1."""
 
-    def evaluate_exact(
-        self,
-        tree: TreeState,
-        columns: SortedColumns,
-        row_states: Array,
-        in_tree: Array,
-        candidates: Array,
-        max_frontier: int,
-    ) -> None:
+    def evaluate_exact(self, tree: TreeState, columns: SortedColumns, row_states: Array,
+                       in_tree: Array, candidates: Array, max_frontier: int) -> None:
         """Write the best splits of the columns `in_tree` to candidates[item][chunk]."""
 
     # splits/numeric_splits.cu
-
-    def evaluate_numeric(
-        self,
-        tree: TreeState,
-        hist: Histograms,
-        edges: Array,
-        candidates: Candidates,
-        max_frontier: int,
-    ) -> None:
+    def evaluate_numeric(self, tree: TreeState, hist: Histograms, edges: Array,
+                         candidates: Candidates, max_frontier: int) -> None:
         """Subtract and cache the numeric columns' histograms, and write their best splits."""
 
     # splits/categorical_splits.cu
-
-    def evaluate_categorical(
-        self,
-        tree: TreeState,
-        hist: Histograms,
-        onehot_below: int,
-        listed_below: int,
-        candidates: Candidates,
-        max_frontier: int,
-    ) -> None:
+    def evaluate_categorical(self, tree: TreeState, hist: Histograms, onehot_below: int,
+                             listed_below: int, candidates: Candidates, max_frontier: int) -> None:
         """Likewise for the categorical columns. Must follow `evaluate_numeric`."""
 
     # objectives/expectile.cu
-
     def cumulative_softplus(self, margins: Array, out: Array) -> None:
         """Each output is the one before it plus the softplus of its own margin."""
 
-    def expectile_chain_rule(
-        self, margins: Array, gap_scale: float, hessian_scale: float, gradients: Array
-    ) -> None:
+    def expectile_chain_rule(self, margins: Array, gap_scale: float, hessian_scale: float,
+                             gradients: Array) -> None:
         """Turn derivatives with respect to the expectiles into those for the margins.
 
         Those of the gaps are multiplied by `gap_scale`, and all hessians by `hessian_scale`.
         """
 
     # objectives/leaf_quantiles.cu
-
-    def count_digits(
-        self,
-        labels: Array,
-        margins: Array,
-        weights: Array | None,
-        weight_scale: float,
-        leaves: Array,
-        searches: Array,
-        shift: int,
-        bits: int,
-        counts: Array,
-    ) -> None:
+    def count_digits(self, labels: Array, margins: Array, weights: Array | None,
+                     weight_scale: float, leaves: Array, searches: Array, shift: int, bits: int,
+                     counts: Array) -> None:
         """Histogram the next digit of the residuals that match their leaf's prefix.
 
         `counts` is [leaves, 2, 2**bits].
         """
 
-    def choose_digits(
-        self, counts: Array, alpha: float, weighted: bool, shift: int, bits: int, searches: Array
-    ) -> None:
+    def choose_digits(self, counts: Array, alpha: float, weighted: bool, shift: int, bits: int,
+                      searches: Array) -> None:
         """Append to each prefix the digit whose count holds the wanted order statistic."""
 
     # objectives/links.cu
-
     def apply_link(self, link: str, margins: Array, out: Array) -> None:
         """`link` is "sigmoid32", "exp32" or "step"."""
 
@@ -326,62 +211,41 @@ class Kernels(Protocol):
         """Put each row's outputs in ascending order, so that quantiles never cross."""
 
     # objectives/pointwise_gradients.cu
-
-    def pointwise_gradients(
-        self,
-        loss: str,
-        parameter: float,
-        margins: Array,
-        labels: Array,
-        weights: Array | None,
-        gradients: Array,
-    ) -> None:
+    def pointwise_gradients(self, loss: str, parameter: float, margins: Array, labels: Array,
+                            weights: Array | None, gradients: Array) -> None:
         """Fill one output's `gradients` [rows, 2]. A loss takes one `parameter`."""
 
     # objectives/softmax.cu
-
     def softmax_probabilities(self, margins: Array, out: Array) -> None: ...
 
-    def softmax_gradients(
-        self, margins: Array, labels: Array, weights: Array | None, gradients: Array
-    ) -> None: ...
+    def softmax_gradients(self, margins: Array, labels: Array, weights: Array | None,
+                          gradients: Array) -> None: ...
 
     def best_class(self, scores: Array, out: Array) -> None:
         """The first class with the highest score."""
 
     def true_class_score(self, scores: Array, labels: Array, out: Array) -> None: ...
 
-    def class_totals(
-        self, labels: Array, weights: Array | None, weight_scale: float, totals: Array
-    ) -> None:
+    def class_totals(self, labels: Array, weights: Array | None, weight_scale: float,
+                     totals: Array) -> None:
         """Add each row's scaled and rounded weight to totals[its class, row % 32]."""
 
     # ranking/lambdarank.cu
-
     def sum_top_pairs(self, metric: str, pairing: Pairing, scores: Array) -> None:
         """Fill `sums`, and add to `costs`, from all pairs with a row among a query's top ones."""
 
-    def sum_sampled_pairs(
-        self, metric: str, pairing: Pairing, scores: Array, key: int, first_row: int
-    ) -> None:
+    def sum_sampled_pairs(self, metric: str, pairing: Pairing, scores: Array, key: int,
+                          first_row: int) -> None:
         """Likewise from sampled pairs: each row draws partners whose label differs from its own."""
 
-    def scale_pair_sums(
-        self,
-        metric: str,
-        pairing: Pairing,
-        query_weights: Array | None,
-        scale: float,
-        normalised: bool,
-        gradients: Array,
-    ) -> None:
+    def scale_pair_sums(self, metric: str, pairing: Pairing, query_weights: Array | None,
+                        scale: float, normalised: bool, gradients: Array) -> None:
         """From `sums` to gradients. If normalised, a query's total lambda s becomes log2(1 + s)."""
 
     def update_bias(self, metric: str, pairing: Pairing, power: float) -> None:
         """Each position's cost, relative to the first position's, to the given power."""
 
     # ranking/query_order.cu
-
     def order_by_counting(self, scores: Array, starts: Array, order: Array) -> None:
         """Fill `order` with row numbers, in time that grows with the square of a query's size."""
 
@@ -389,186 +253,106 @@ class Kernels(Protocol):
         """Integers whose stable argsort is the order that `order_by_counting` gives."""
 
     # ranking/query_scores.cu
-
     def fill_discounts(self, discounts: Array) -> None:
         """1 / log2(position + 2)."""
 
-    def discounted_gains(
-        self,
-        gains: Array,
-        order: Array,
-        starts: Array,
-        discounts: Array,
-        cutoff: int,
-        ideal_dcgs: Array | None,
-        if_empty: float,
-        terms: Array,
-    ) -> None:
+    def discounted_gains(self, gains: Array, order: Array, starts: Array, discounts: Array,
+                         cutoff: int, ideal_dcgs: Array | None, if_empty: float,
+                         terms: Array) -> None:
         """DCG of the first `cutoff` positions, or NDCG if the ideal ones are given."""
 
-    def precisions(
-        self,
-        labels: Array,
-        order: Array,
-        starts: Array,
-        cutoff: int,
-        averaged: bool,
-        if_empty: float,
-        terms: Array,
-    ) -> None:
+    def precisions(self, labels: Array, order: Array, starts: Array, cutoff: int, averaged: bool,
+                   if_empty: float, terms: Array) -> None:
         """Precision, or average precision, of the first `cutoff` positions."""
 
-    def cumulative_relevance(
-        self, labels: Array, order: Array, starts: Array, running: Array
-    ) -> None:
+    def cumulative_relevance(self, labels: Array, order: Array, starts: Array,
+                             running: Array) -> None:
         """Up to each position: the number of relevant rows, and the sum of one over their ranks."""
 
-    def concordances(
-        self, scores: Array, by_label: Array, starts: Array, terms: Array, counted: Array
-    ) -> None:
+    def concordances(self, scores: Array, by_label: Array, starts: Array, terms: Array,
+                     counted: Array) -> None:
         """Each query's share of pairs whose scores agree with `by_label`, if it has 3 rows."""
 
-    def precision_recall_areas(
-        self,
-        scores: Array,
-        labels: Array,
-        order: Array,
-        starts: Array,
-        terms: Array,
-        counted: Array,
-    ) -> None:
+    def precision_recall_areas(self, scores: Array, labels: Array, order: Array, starts: Array,
+                               terms: Array, counted: Array) -> None:
         """Queries with only one kind of label do not count."""
 
     # survival/aft.cu
+    def aft_gradients(self, distribution: str, scale: float, margins: Array, lower: Array,
+                      upper: Array, weights: Array | None, gradients: Array) -> None: ...
 
-    def aft_gradients(
-        self,
-        distribution: str,
-        scale: float,
-        margins: Array,
-        lower: Array,
-        upper: Array,
-        weights: Array | None,
-        gradients: Array,
-    ) -> None: ...
-
-    def aft_terms(
-        self,
-        distribution: str,
-        scale: float,
-        margins: Array,
-        lower: Array,
-        upper: Array,
-        terms: Array,
-    ) -> None:
+    def aft_terms(self, distribution: str, scale: float, margins: Array, lower: Array, upper: Array,
+                  terms: Array) -> None:
         """Each row's negative log-likelihood."""
 
     def within_bounds(self, margins: Array, lower: Array, upper: Array, terms: Array) -> None: ...
 
     # survival/cox.cu
+    def hazards_by_falling_time(self, scores: Array, are_margins: bool, order: Array,
+                                hazards: Array) -> None: ...
 
-    def hazards_by_falling_time(
-        self, scores: Array, are_margins: bool, order: Array, hazards: Array
-    ) -> None: ...
-
-    def inverse_risks(
-        self, times: Array, order: Array, n_not_earlier: Array, at_risk: Array, inverses: Array
-    ) -> None:
+    def inverse_risks(self, times: Array, order: Array, n_not_earlier: Array, at_risk: Array,
+                      inverses: Array) -> None:
         """In time order: 1 / (hazard of the risk set) for an event, else 0; and its square."""
 
-    def cox_gradients(
-        self,
-        margins: Array,
-        times: Array,
-        weights: Array | None,
-        n_not_later: Array,
-        inverses: Array,
-        gradients: Array,
-    ) -> None:
+    def cox_gradients(self, margins: Array, times: Array, weights: Array | None, n_not_later: Array,
+                      inverses: Array, gradients: Array) -> None:
         """`inverses` holds the running sums of `inverse_risks`."""
 
-    def cox_terms(
-        self, hazards: Array, times: Array, n_not_earlier: Array, at_risk: Array, terms: Array
-    ) -> None: ...
+    def cox_terms(self, hazards: Array, times: Array, n_not_earlier: Array, at_risk: Array,
+                  terms: Array) -> None: ...
 
     # survival/running_sums.cu
-
     def running_sums(self, values: Array) -> None:
         """Replace each value by the sum of those up to it."""
 
     # metrics/curves.cu
-
     def descending_keys(self, scores: Array, keys: Array) -> None:
         """Integers that rise as the score falls, with the row number in their lowest bits."""
 
-    def split_weights(
-        self,
-        keys: Array,
-        labels: Array,
-        positive_class: int,
-        weights: Array | None,
-        weight_scale: float,
-        positives: Array,
-        negatives: Array,
-    ) -> None:
+    def split_weights(self, keys: Array, labels: Array, positive_class: int, weights: Array | None,
+                      weight_scale: float, positives: Array, negatives: Array) -> None:
         """In the order of `keys`. With a class of -1, a label is the positive share of its row."""
 
-    def curve_area(
-        self, keys: Array, positives: Array, negatives: Array, precision_recall: bool, result: Array
-    ) -> None:
+    def curve_area(self, keys: Array, positives: Array, negatives: Array, precision_recall: bool,
+                   result: Array) -> None:
         """From cumulative weights, fill `result` with three integers.
 
         They are the area in units of 2**-60, and the weights of all positives and all negatives.
         """
 
-    def best_ams(
-        self,
-        keys: Array,
-        positives: Array,
-        negatives: Array,
-        weight_scale: float,
-        positions: range,
-        only_between_ties: bool,
-        best: Array,
-    ) -> None:
+    def best_ams(self, keys: Array, positives: Array, negatives: Array, weight_scale: float,
+                 positions: range, only_between_ties: bool, best: Array) -> None:
         """The highest approximate median significance of a cut after one of the positions."""
 
     # metrics/pointwise_terms.cu
-
-    def pointwise_terms(
-        self, term: str, parameter: float, scores: Array, labels: Array, terms: Array
-    ) -> None:
+    def pointwise_terms(self, term: str, parameter: float, scores: Array, labels: Array,
+                        terms: Array) -> None:
         """`terms` may be `scores`. A term takes one `parameter`."""
 
     # predict/predict.cu
-
-    def add_margins(
-        self, rows: RawRows, forest: PackedForest, margins: Array, first_row: int
-    ) -> None:
+    def add_margins(self, rows: RawRows, forest: PackedForest, margins: Array,
+                    first_row: int) -> None:
         """Add each output's trees, in order, to margins [outputs, rows] from `first_row` on."""
 
     def find_leaves(self, rows: RawRows, forest: PackedForest, leaves: Array) -> None:
         """Fill float32 [rows, trees] with the number of the node that each row ends in."""
 
     # predict/shap.cu
-
     def gather_columns(self, rows: RawRows, forest: PackedForest, values: Array) -> None:
         """Fill float32 [slots, rows] with the columns that the forest tests."""
 
-    def add_shap(
-        self, forest: PackedForest, covers: PackedCovers, values: Array, sums: Array, pairs: bool
-    ) -> None:
+    def add_shap(self, forest: PackedForest, covers: PackedCovers, values: Array, sums: Array,
+                 pairs: bool) -> None:
         """Add to int64 [outputs, slots, rows], or with `pairs` to [outputs, pairs of slots, rows].
 
         The cell that pairs a slot with itself gets its whole SHAP value.
         """
 
-    def add_path_changes(
-        self, forest: PackedForest, covers: PackedCovers, values: Array, sums: Array
-    ) -> None:
+    def add_path_changes(self, forest: PackedForest, covers: PackedCovers, values: Array,
+                         sums: Array) -> None:
         """Saabas's approximation: each split on the row's own path gets the change in the mean."""
 
-    def write_shap(
-        self, forest: PackedForest, covers: PackedCovers, sums: Array, starts: Array, results: Array
-    ) -> None:
+    def write_shap(self, forest: PackedForest, covers: PackedCovers, sums: Array, starts: Array,
+                   results: Array) -> None:
         """Into zeros of [rows, outputs, terms], or [..., terms, terms]. The bias is last."""
