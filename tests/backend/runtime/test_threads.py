@@ -9,7 +9,7 @@ from tests.tree.growing import make_data
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_process_forked_after_a_fit_trains_and_predicts(monkeypatch):
-    monkeypatch.setattr("gpuhist_dist.backend.runtime.cpu.launcher.STEPS_WORTH_A_THREAD", 1)
+    monkeypatch.setattr("gpuhist_dist.backend.runtime.cpu.launcher.MIN_STEPS_PER_THREAD", 1)
     data = make_data()
 
     def predictions():

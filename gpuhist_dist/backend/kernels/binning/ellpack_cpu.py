@@ -23,7 +23,7 @@ def fill_dense(
     cpu: CpuLauncher, rows: RawRows, edges: Edges, feature_at: Array, page: Page, first_row: int
 ) -> None:
     args = rows, edges, feature_at, page, first_row
-    cpu.spread(_fill_dense, rows.n_rows, *args, cost=8 * rows.n_features)
+    cpu.parallel_for(_fill_dense, rows.n_rows, *args, cost=8 * rows.n_features)
 
 
 def fill_sparse(
@@ -32,7 +32,7 @@ def fill_sparse(
     entries = slice(first_value, first_value + len(rows.values))
     page.row_start[first_row : first_row + rows.n_rows + 1] = first_value + rows.row_start
     page.features[entries] = rows.features
-    cpu.spread(_fill_sparse, len(rows.values), rows, edges, page.wide[entries], cost=8)
+    cpu.parallel_for(_fill_sparse, len(rows.values), rows, edges, page.wide[entries], cost=8)
 
 
 def copy_by_column(cpu: CpuLauncher, page: Page) -> None:
@@ -44,11 +44,11 @@ def copy_by_column(cpu: CpuLauncher, page: Page) -> None:
 
 
 def pack_lanes(cpu: CpuLauncher, page: Page, columns: Array, packed: Page) -> None:
-    cpu.spread(_pack_lanes, page.n_rows, page, columns, packed, cost=packed.n_lanes)
+    cpu.parallel_for(_pack_lanes, page.n_rows, page, columns, packed, cost=packed.n_lanes)
 
 
 def decode_page(cpu: CpuLauncher, page: Page, edges: Edges, first: int, values: Array) -> None:
-    cpu.spread(_decode, values.size, page, edges, first, values.reshape(-1), cost=4)
+    cpu.parallel_for(_decode, values.size, page, edges, first, values.reshape(-1), cost=4)
 
 
 @helper

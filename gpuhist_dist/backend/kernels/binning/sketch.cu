@@ -80,7 +80,7 @@ DEVICE void emit_row(const RawRows& rows, i64 row, int row_number, i64* keys, in
     i64 at = lane() == 31 ? atomic_add(count, through_lane) : 0;
     at = __shfl_sync(ALL_LANES, at, 31) + through_lane - mine;
     for (i64 end = min(at + mine, capacity); at < end; at++) {
-      keys[at] = (i64)feature << 32 | float_rank(value);
+      keys[at] = (i64)feature << 32 | float_to_key(value);
       if (key_rows) key_rows[at] = row_number;
     }
   }
@@ -145,11 +145,11 @@ KERNEL(32) choose_edges(const i64* keys, i64 n_keys, i64 first_feature, i64 n_fe
     i64 end = first_at_least(keys, begin, n_keys, (feature + 1) << 32), at = begin;
     float* out = edges.values + edges.start[feature];
     int count = 0;
-    for (; at < end && count < max_values; at = run_end(keys, at, end)) out[count++] = rank_float(keys[at]);
+    for (; at < end && count < max_values; at = run_end(keys, at, end)) out[count++] = key_to_float(keys[at]);
     all_distinct_fit[feature] = at == end;
     if (at < end)
       for (at = begin, count = 0; at < end; count++) {
-        out[count] = rank_float(keys[at]);
+        out[count] = key_to_float(keys[at]);
         i64 bins_left = max_bins - count, ideal = at + (end - at + bins_left - 1) / bins_left;
         i64 after = run_end(keys, ideal - 1, end);
         i64 before = after == ideal ? at : first_at_least(keys, at, ideal, keys[ideal - 1]);

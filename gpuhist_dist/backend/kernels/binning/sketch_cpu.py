@@ -5,9 +5,9 @@ import numpy as np
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.common_cpu import (
     FLOAT_MAX,
-    float_rank,
+    float_to_key,
+    key_to_float,
     last_at_most,
-    rank_float,
 )
 from gpuhist_dist.backend.kernels.common.lookup_cpu import row_cell, row_length
 from gpuhist_dist.backend.kernels.common.random_cpu import uniform
@@ -26,11 +26,11 @@ def summarise_columns(
     categorical: Array,
     totals: Array,
 ) -> None:
-    ranges = even_ranges(rows.n_rows, cpu.parts(len(rows.values)))
+    ranges = even_ranges(rows.n_rows, cpu.threads_for(len(rows.values)))
     parts = np.repeat(totals[None], len(ranges), axis=0)
     parts[1:, :2] = 0
     args = rows, first_row, _readable(weights), weight_scale, categorical
-    cpu.together(
+    cpu.run_parallel(
         _summarise, [(*span, *args, part) for span, part in zip(ranges, parts, strict=True)]
     )
     totals[:2] = parts[:, :2].sum(axis=0)
@@ -52,7 +52,7 @@ def sample_values(
 ) -> None:
     key_rows = np.empty(0, np.int32) if key_rows is None else key_rows
     args = rows, first_row, _readable(weights), weight_scale, rates, key, max_copies
-    cpu.spread(_sample_values, rows.n_rows, *args, keys, key_rows, count, cost=8)
+    cpu.parallel_for(_sample_values, rows.n_rows, *args, keys, key_rows, count, cost=8)
 
 
 def find_unseen_values(
@@ -65,7 +65,7 @@ def find_unseen_values(
     count: Array,
 ) -> None:
     args = rows, _readable(weights), edges, checked, keys, count
-    cpu.spread(_find_unseen_values, rows.n_rows, *args, cost=8)
+    cpu.parallel_for(_find_unseen_values, rows.n_rows, *args, cost=8)
 
 
 def choose_edges(
@@ -78,7 +78,7 @@ def choose_edges(
     all_distinct_fit: Array,
 ) -> None:
     args = keys, features.start, max_values, max_bins, edges, all_distinct_fit
-    cpu.spread(_choose_edges, len(features), *args, cost=max_bins)
+    cpu.parallel_for(_choose_edges, len(features), *args, cost=max_bins)
 
 
 def _readable(weights: Array | None) -> Array:
@@ -155,7 +155,7 @@ def _sample_values(
                 copies = weight * rates[feature, 0] + rates[feature, 1] + uniform_draw
                 after = at + i64(min(copies, f64(max_copies)))
                 for copy in range(at, min(after, len(keys)) if writing else 0):
-                    keys[copy] = feature << 32 | float_rank(value)
+                    keys[copy] = feature << 32 | float_to_key(value)
                     if len(key_rows):
                         key_rows[copy] = first_row + row
                 at = after
@@ -189,7 +189,7 @@ def _find_unseen_values(
                 continue
             at = fetch_add(count, 0, 1)
             if at < len(keys):
-                keys[at] = feature << 32 | float_rank(value)
+                keys[at] = feature << 32 | float_to_key(value)
 
 
 @helper
@@ -219,13 +219,13 @@ def _choose_edges(
         end = _first_at_least(keys, begin, len(keys), (feature + 1) << 32)
         out, at, count = edges.start[feature], begin, 0
         while at < end and count < max_values:
-            edges.values[out + count] = rank_float(keys[at] & 0xFFFFFFFF)
+            edges.values[out + count] = key_to_float(keys[at] & 0xFFFFFFFF)
             at, count = _first_at_least(keys, at, end, keys[at] + 1), count + 1
         all_distinct_fit[feature] = at == end
         if at < end:
             at, count = begin, 0
         while at < end:
-            edges.values[out + count] = rank_float(keys[at] & 0xFFFFFFFF)
+            edges.values[out + count] = key_to_float(keys[at] & 0xFFFFFFFF)
             bins_left = max_bins - count
             ideal = at + (end - at + bins_left - 1) // bins_left
             before = _first_at_least(keys, at, ideal, keys[ideal - 1])

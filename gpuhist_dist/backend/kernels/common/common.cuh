@@ -24,12 +24,13 @@ DEVICE u32 lanes_below() { return (1u << lane()) - 1; }
 
 DEVICE i64 atomic_add(i64* target, i64 value) { return (i64)atomicAdd((u64*)target, (u64)value); }
 
-// Unsigned integers in the order of the floats, with both zeros alike.
-DEVICE u32 float_rank(float value) {
+// Unsigned integers in the order of the floats: -1 is 0x407fffff, either zero 0x80000000 and 1 is
+// 0xbf800000.
+DEVICE u32 float_to_key(float value) {
   u32 bits = __float_as_uint(value + 0.f);
   return bits >> 31 ? ~bits : bits | 0x80000000u;
 }
-DEVICE float rank_float(u32 rank) { return __uint_as_float(rank >> 31 ? rank & 0x7fffffffu : ~rank); }
+DEVICE float key_to_float(u32 key) { return __uint_as_float(key >> 31 ? key & 0x7fffffffu : ~key); }
 
 template <class T>
 DEVICE T warp_sum(T value) {

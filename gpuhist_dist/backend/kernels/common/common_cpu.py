@@ -7,15 +7,15 @@ FLOAT_MAX = f32(3.402823466e38)
 
 
 @jit
-def float_rank(value: float) -> int:
+def float_to_key(value: float) -> int:
     """Integers below 2**32 in the order of the floats, with both zeros alike."""
     bits = i64(float_bits(value + f32(0)))
     return bits ^ 0xFFFFFFFF if bits >> 31 else bits | 0x80000000
 
 
 @jit
-def rank_float(rank: int) -> float:
-    return bits_float(u32(rank & 0x7FFFFFFF if rank >> 31 else rank ^ 0xFFFFFFFF))
+def key_to_float(key: int) -> float:
+    return bits_float(u32(key & 0x7FFFFFFF if key >> 31 else key ^ 0xFFFFFFFF))
 
 
 @inline

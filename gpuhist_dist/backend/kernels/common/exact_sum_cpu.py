@@ -10,7 +10,7 @@ LIMBS = 32
 def exact_sum(cpu: CpuLauncher, terms: Array, weights: Array | None, total: Array) -> None:
     terms = terms.reshape(-1)
     factors = terms[:0] if weights is None else weights.reshape(-1)
-    cpu.tally(_add, len(terms), terms, factors, into=total)
+    cpu.parallel_sum(_add, len(terms), terms, factors, into=total)
 
 
 @jit

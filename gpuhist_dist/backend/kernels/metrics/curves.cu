@@ -4,7 +4,7 @@
 constexpr int ROW_BITS = 31;
 
 KERNEL(256) descending_keys(const float* scores, i64 rows, i64* keys) {
-  FOR_EACH(row, rows) keys[row] = (i64)~float_rank(scores[row]) << ROW_BITS | row;
+  FOR_EACH(row, rows) keys[row] = (i64)~float_to_key(scores[row]) << ROW_BITS | row;
 }
 
 KERNEL(256) split_weights(const i64* keys, const float* labels, i64 positive_class, const float* weights,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.common_cpu import float_rank
+from gpuhist_dist.backend.kernels.common.common_cpu import float_to_key
 from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, at_least, log1p64
 from gpuhist_dist.backend.kernels.metrics.precision_recall_cpu import step_area
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, f64, helper, i64
@@ -13,7 +13,7 @@ ROW_BITS = 31
 
 
 def descending_keys(cpu: CpuLauncher, scores: Array, keys: Array) -> None:
-    cpu.spread(_keys, len(keys), scores, keys)
+    cpu.parallel_for(_keys, len(keys), scores, keys)
 
 
 def split_weights(
@@ -28,7 +28,7 @@ def split_weights(
 ) -> None:
     weights = labels[:0] if weights is None else weights
     args = (keys, labels, positive_class, weights, weight_scale, positives, negatives)
-    cpu.spread(_split, len(keys), *args, cost=4)
+    cpu.parallel_for(_split, len(keys), *args, cost=4)
 
 
 def curve_area(
@@ -69,7 +69,7 @@ def best_ams(
 @bare
 def _keys(begin: int, end: int, scores: Array, keys: Array) -> None:
     for row in range(begin, end):
-        keys[row] = (float_rank(scores[row]) ^ 0xFFFFFFFF) << ROW_BITS | row
+        keys[row] = (float_to_key(scores[row]) ^ 0xFFFFFFFF) << ROW_BITS | row
 
 
 @bare

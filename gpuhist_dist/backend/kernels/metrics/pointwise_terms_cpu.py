@@ -27,7 +27,9 @@ TERM: Any = None
 def pointwise_terms(
     cpu: CpuLauncher, term: str, parameter: float, scores: Array, labels: Array, terms: Array
 ) -> None:
-    cpu.spread(specialised(_fill, "TERM", term), len(terms), scores, labels, f32(parameter), terms)
+    cpu.parallel_for(
+        specialised(_fill, "TERM", term), len(terms), scores, labels, f32(parameter), terms
+    )
 
 
 def _fill(

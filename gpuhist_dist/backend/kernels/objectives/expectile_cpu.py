@@ -9,14 +9,14 @@ MIN_GAP = f32(1e-6)
 
 
 def cumulative_softplus(cpu: CpuLauncher, margins: Array, out: Array) -> None:
-    cpu.spread(_accumulate, margins.shape[1], margins, out, cost=10 * len(margins))
+    cpu.parallel_for(_accumulate, margins.shape[1], margins, out, cost=10 * len(margins))
 
 
 def expectile_chain_rule(
     cpu: CpuLauncher, margins: Array, gap_scale: float, hessian_scale: float, gradients: Array
 ) -> None:
     args = (margins, f32(gap_scale), f32(hessian_scale), gradients)
-    cpu.spread(_chain, margins.shape[1], *args, cost=10 * len(margins))
+    cpu.parallel_for(_chain, margins.shape[1], *args, cost=10 * len(margins))
 
 
 @bare

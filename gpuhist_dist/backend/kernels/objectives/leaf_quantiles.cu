@@ -13,7 +13,7 @@ KERNEL(256) count_digits(const float* labels, const float* margins, const float*
                          const int* leaves, i64 rows, const Search* searches, i64 shift, i64 bits,
                          i64* counts) {
   FOR_EACH(row, rows) {
-    i64 key = float_rank(labels[row] - margins[row]) >> shift, leaf = leaves[row];
+    i64 key = float_to_key(labels[row] - margins[row]) >> shift, leaf = leaves[row];
     int side = key >> bits != searches[leaf].prefix[0];
     if (key >> bits != searches[leaf].prefix[side]) continue;
     atomic_add(counts + ((2 * leaf + side) << bits) + (key & ((1 << bits) - 1)),

@@ -7,7 +7,7 @@ and the leaf's total weight. It starts as zeros.
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.common_cpu import float_rank
+from gpuhist_dist.backend.kernels.common.common_cpu import float_to_key
 from gpuhist_dist.backend.runtime.cpu.jit import bare, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
@@ -55,7 +55,7 @@ def _count(
     counts: Array,
 ) -> None:
     for row in range(len(labels)):
-        key, leaf = float_rank(labels[row] - margins[row]) >> shift, leaves[row]
+        key, leaf = float_to_key(labels[row] - margins[row]) >> shift, leaves[row]
         side = i64(key >> bits != searches[leaf, 0])
         if key >> bits == searches[leaf, side]:
             weight = i64(np.rint(weights[row] * weight_scale)) if len(weights) else 1

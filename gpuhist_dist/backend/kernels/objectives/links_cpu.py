@@ -12,7 +12,9 @@ LINK: Any = None
 
 
 def apply_link(cpu: CpuLauncher, link: str, margins: Array, out: Array) -> None:
-    cpu.spread(specialised(_apply, "LINK", link), out.size, margins.reshape(-1), out.reshape(-1))
+    cpu.parallel_for(
+        specialised(_apply, "LINK", link), out.size, margins.reshape(-1), out.reshape(-1)
+    )
 
 
 def sort_outputs(cpu: CpuLauncher, margins: Array, out: Array) -> None:

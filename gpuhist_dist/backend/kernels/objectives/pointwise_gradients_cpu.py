@@ -35,7 +35,7 @@ def pointwise_gradients(
 ) -> None:
     weights = labels[:0] if weights is None else weights
     args = (margins, labels, weights, f32(parameter), gradients.reshape(-1))
-    cpu.spread(specialised(_fill, "LOSS", loss), len(margins), *args)
+    cpu.parallel_for(specialised(_fill, "LOSS", loss), len(margins), *args)
 
 
 def _fill(

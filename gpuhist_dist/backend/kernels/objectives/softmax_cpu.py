@@ -14,7 +14,7 @@ BLOCK = 1024
 
 
 def softmax_probabilities(cpu: CpuLauncher, margins: Array, out: Array) -> None:
-    cpu.spread(_probabilities, margins.shape[1], margins, out, cost=len(margins))
+    cpu.parallel_for(_probabilities, margins.shape[1], margins, out, cost=len(margins))
 
 
 def softmax_gradients(
@@ -22,11 +22,11 @@ def softmax_gradients(
 ) -> None:
     weights = labels[:0] if weights is None else weights
     out = gradients.reshape(len(margins), 2 * len(labels))
-    cpu.spread(_gradients, len(labels), margins, labels, weights, out, cost=len(margins))
+    cpu.parallel_for(_gradients, len(labels), margins, labels, weights, out, cost=len(margins))
 
 
 def best_class(cpu: CpuLauncher, scores: Array, out: Array) -> None:
-    cpu.spread(_best_class, len(out), scores, out, cost=len(scores))
+    cpu.parallel_for(_best_class, len(out), scores, out, cost=len(scores))
 
 
 def true_class_score(cpu: CpuLauncher, scores: Array, labels: Array, out: Array) -> None:

@@ -21,11 +21,11 @@ EMPTY = np.empty((0, 0), np.float32)
 def add_margins(
     cpu: CpuLauncher, rows: RawRows, forest: PackedForest, margins: Array, first_row: int
 ) -> None:
-    cpu.spread(_walk, rows.n_rows, rows, forest, margins, first_row, EMPTY, cost=forest.steps)
+    cpu.parallel_for(_walk, rows.n_rows, rows, forest, margins, first_row, EMPTY, cost=forest.steps)
 
 
 def find_leaves(cpu: CpuLauncher, rows: RawRows, forest: PackedForest, leaves: Array) -> None:
-    cpu.spread(_walk, rows.n_rows, rows, forest, EMPTY, 0, leaves, cost=forest.steps)
+    cpu.parallel_for(_walk, rows.n_rows, rows, forest, EMPTY, 0, leaves, cost=forest.steps)
 
 
 def _walk(begin: int, end: int, rows: RawRows, forest: PackedForest, *results: Array) -> None:

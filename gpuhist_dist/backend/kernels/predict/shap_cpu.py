@@ -33,7 +33,7 @@ class Stack(NamedTuple):
 
 
 def gather_columns(cpu: CpuLauncher, rows: RawRows, forest: PackedForest, values: Array) -> None:
-    cpu.spread(_gather, rows.n_rows, rows, forest.columns, values, cost=forest.n_slots)
+    cpu.parallel_for(_gather, rows.n_rows, rows, forest.columns, values, cost=forest.n_slots)
 
 
 def add_shap(
@@ -55,13 +55,13 @@ def add_shap(
                 forest, covers, values, sums, pairs, stack, first, min(BLOCK_ROWS, end - first)
             )
 
-    cpu.spread(add, values.shape[1], cost=len(covers.means))
+    cpu.parallel_for(add, values.shape[1], cost=len(covers.means))
 
 
 def add_path_changes(
     cpu: CpuLauncher, forest: PackedForest, covers: PackedCovers, values: Array, sums: Array
 ) -> None:
-    cpu.spread(
+    cpu.parallel_for(
         _add_path_changes, values.shape[1], forest, covers.means, values, sums, cost=forest.steps
     )
 

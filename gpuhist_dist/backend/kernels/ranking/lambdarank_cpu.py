@@ -49,15 +49,17 @@ def update_bias(cpu: CpuLauncher, metric: str, pairing: Pairing, power: float) -
     _update_bias(pairing.costs, f32(power), pairing.bias)
 
 
-def _run_on_threads(cpu: CpuLauncher, metric: str, pairing: Pairing, *args: object) -> None:
-    parts = min(cpu.parts(10 * pairing.n_rows * pairing.pairs), max(pairing.n_queries, 1))
+def _run_on_threads(
+    cpu: CpuLauncher, metric: str, pairing: Pairing, *args: *tuple[Array, bool, int, int]
+) -> None:
+    parts = min(cpu.threads_for(10 * pairing.n_rows * pairing.pairs), max(pairing.n_queries, 1))
     costs = np.zeros((parts, *pairing.costs.shape), np.int64)
     calls = [
         (*span, METRICS.index(metric), pairing._replace(costs=own), *args)
         for span, own in zip(even_ranges(pairing.n_queries, parts), costs, strict=True)
     ]
     cpu.clear(pairing.sums)
-    cpu.together(_sum_pairs, calls)
+    cpu.run_parallel(_sum_pairs, calls)
     pairing.costs[...] += costs.sum(axis=0)
 
 

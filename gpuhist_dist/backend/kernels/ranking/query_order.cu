@@ -8,12 +8,12 @@ KERNEL(256) order_by_counting(const float* scores, const i64* starts, i64 querie
     int query = last_at_most(starts, queries, row), size = starts[query + 1] - starts[query];
     int index = row - starts[query], position = 0;
     const float* own = scores + starts[query];
-    u32 key = float_rank(scores[row]);
-    for (int other = 0; other < size; other++) position += float_rank(own[other]) + (u64)(other < index) > key;
+    u32 key = float_to_key(scores[row]);
+    for (int other = 0; other < size; other++) position += float_to_key(own[other]) + (u64)(other < index) > key;
     order[starts[query] + position] = row;
   }
 }
 
 KERNEL(256) sort_keys(const float* scores, const i64* starts, i64 queries, i64 rows, i64* keys) {
-  FOR_EACH(row, rows) keys[row] = (i64)last_at_most(starts, queries, row) << 32 | ~float_rank(scores[row]);
+  FOR_EACH(row, rows) keys[row] = (i64)last_at_most(starts, queries, row) << 32 | ~float_to_key(scores[row]);
 }

@@ -3,14 +3,14 @@
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.common_cpu import float_rank
+from gpuhist_dist.backend.kernels.common.common_cpu import float_to_key
 from gpuhist_dist.backend.runtime.cpu.jit import bare, jit
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
 def order_by_counting(cpu: CpuLauncher, scores: Array, starts: Array, order: Array) -> None:
     size = len(scores) // max(len(starts) - 1, 1)
-    cpu.spread(
+    cpu.parallel_for(
         _order_by_counting, len(starts) - 1, scores, starts, order, cost=size * size // 8 + size
     )
 
@@ -25,7 +25,7 @@ def _order_by_counting(first: int, last: int, scores: Array, starts: Array, orde
         begin, size = starts[query], starts[query + 1] - starts[query]
         keys = np.empty(size, np.int64)
         for index in range(size):
-            keys[index] = (float_rank(scores[begin + index]) << 31) - index
+            keys[index] = (float_to_key(scores[begin + index]) << 31) - index
         for index in range(size):
             position = 0
             for other in range(size):
@@ -37,4 +37,4 @@ def _order_by_counting(first: int, last: int, scores: Array, starts: Array, orde
 def _sort_keys(scores: Array, starts: Array, keys: Array) -> None:
     for query in range(len(starts) - 1):
         for row in range(starts[query], starts[query + 1]):
-            keys[row] = query << 32 | float_rank(scores[row]) ^ 0xFFFFFFFF
+            keys[row] = query << 32 | float_to_key(scores[row]) ^ 0xFFFFFFFF

@@ -49,7 +49,9 @@ def concordances(
     cpu: CpuLauncher, scores: Array, by_label: Array, starts: Array, terms: Array, counted: Array
 ) -> None:
     size = len(scores) // max(len(terms), 1)
-    cpu.spread(_concordances, len(terms), scores, by_label, starts, terms, counted, cost=size**2)
+    cpu.parallel_for(
+        _concordances, len(terms), scores, by_label, starts, terms, counted, cost=size**2
+    )
 
 
 def precision_recall_areas(

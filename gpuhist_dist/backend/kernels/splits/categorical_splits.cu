@@ -38,7 +38,7 @@ KERNEL(1024) evaluate_categorical(TreeState tree, Histograms hist, i64 onehot_be
       Sums cell = bins[category];
       if (is_empty(cell)) continue;
       float weight = cell.h < scaled.min_h ? 0.f : leaf_weight(scaled, cell, -FLOAT_MAX, FLOAT_MAX);
-      keys[atomicAdd(&n_held, 1)] = (i64)float_rank(weight) << 16 | category;
+      keys[atomicAdd(&n_held, 1)] = (i64)float_to_key(weight) << 16 | category;
     }
     __syncthreads();
     const int count = n_held;

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.contract import Candidates
-from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX, float_rank
+from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX, float_to_key
 from gpuhist_dist.backend.kernels.splits.gain_cpu import leaf_weight, may_use, split_gain
 from gpuhist_dist.backend.kernels.splits.node_histogram_cpu import fetch_bins
 from gpuhist_dist.backend.records import Histograms, TreeState
@@ -21,11 +21,11 @@ def evaluate_categorical(
     candidates: Candidates,
     max_frontier: int,
 ) -> None:
-    threads = cpu.parts(max_frontier * 512 * tree.category_words)
+    threads = cpu.threads_for(max_frontier * 512 * tree.category_words)
     bins = np.empty((threads, 64 * tree.category_words), np.int64)
     outputs = candidates.sorted_keys, candidates.splits
     args = threads, tree, hist, onehot_below, listed_below, *outputs
-    cpu.together(
+    cpu.run_parallel(
         _evaluate_categorical, [(thread, *args, bins[thread]) for thread in range(threads)]
     )
 
@@ -82,7 +82,7 @@ def _evaluate_categorical(
                 if g | h:
                     weight = leaf_weight(scaled, g, h, -FLOAT_MAX, FLOAT_MAX)
                     keys[count] = (
-                        float_rank(f32(0) if h < scaled.min_h else weight) << 16 | category
+                        float_to_key(f32(0) if h < scaled.min_h else weight) << 16 | category
                     )
                     count += 1
             _sort(keys, count)

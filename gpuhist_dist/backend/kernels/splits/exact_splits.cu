@@ -88,7 +88,7 @@ KERNEL(32 * WARPS) sweep_chunks(TreeState tree, const ColumnChunk* chunks, i64 n
         u64 candidate = candidate_key(gain, missing_left, position);
         if (!(gain > 0.f && candidate > to_beat)) continue;
         to_beat = mine = candidate;
-        float threshold = last_value == NO_VALUE ? -FLOAT_MAX : between(rank_float(last_value), rank_float(value));
+        float threshold = last_value == NO_VALUE ? -FLOAT_MAX : between(key_to_float(last_value), key_to_float(value));
         split = {left.g, left.h, gain, chunk.feature, position, missing_left, threshold, 0};
       }
       if (mine) atomicMax(best + item, mine);

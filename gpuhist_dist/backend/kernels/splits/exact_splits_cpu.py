@@ -1,7 +1,7 @@
 """The exact method: every boundary between two values of a sorted column is a candidate."""
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX, rank_float
+from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX, key_to_float
 from gpuhist_dist.backend.kernels.splits.gain_cpu import (
     clear_split,
     fixed_point,
@@ -21,7 +21,7 @@ ROWS_AHEAD = 16
 def pack_row_states(
     cpu: CpuLauncher, tree: TreeState, gpairs: Array, positions: Array, row_states: Array
 ) -> None:
-    cpu.spread(_pack_row_states, len(gpairs), tree, gpairs, positions, row_states, cost=2)
+    cpu.parallel_for(_pack_row_states, len(gpairs), tree, gpairs, positions, row_states, cost=2)
 
 
 def evaluate_exact(
@@ -36,7 +36,7 @@ def evaluate_exact(
     """A thread takes whole columns, and writes each one's best split at its first chunk."""
     cost = 8 * len(columns.rows) // max(len(columns.chunks), 1)
     args = tree, columns, row_states, in_tree, candidates, max_frontier
-    cpu.spread(_evaluate_exact, len(columns.chunks), *args, cost=cost)
+    cpu.parallel_for(_evaluate_exact, len(columns.chunks), *args, cost=cost)
 
 
 @bare
@@ -61,7 +61,7 @@ def _pack_row_states(
 def _threshold(last_value: int, value: int) -> float:
     if last_value == NO_VALUE:
         return -FLOAT_MAX
-    low, high = rank_float(last_value), rank_float(value)
+    low, high = key_to_float(last_value), key_to_float(value)
     middle = f32(0.5) * low + f32(0.5) * high
     return middle if low < middle <= high else high
 

@@ -25,10 +25,12 @@ def evaluate_numeric(
     candidates: Candidates,
     max_frontier: int,
 ) -> None:
-    threads = cpu.parts(4 * max_frontier * hist.part_bins)
+    threads = cpu.threads_for(4 * max_frontier * hist.part_bins)
     bins = np.empty((threads, 2 * min(hist.part_bins, WIDE_MISSING)), np.int64)
     args = threads, tree, hist, edges, candidates.splits
-    cpu.together(_evaluate_numeric, [(thread, *args, bins[thread]) for thread in range(threads)])
+    cpu.run_parallel(
+        _evaluate_numeric, [(thread, *args, bins[thread]) for thread in range(threads)]
+    )
 
 
 @bare

@@ -21,7 +21,9 @@ def aft_gradients(
     gradients: Array,
 ) -> None:
     args = (margins, lower, upper, lower[:0] if weights is None else weights, gradients)
-    cpu.spread(_gradients, len(lower), NAMES.index(distribution), float(scale), *args, cost=50)
+    cpu.parallel_for(
+        _gradients, len(lower), NAMES.index(distribution), float(scale), *args, cost=50
+    )
 
 
 def aft_terms(
@@ -34,13 +36,13 @@ def aft_terms(
     terms: Array,
 ) -> None:
     args = (NAMES.index(distribution), float(scale), margins, lower, upper, terms)
-    cpu.spread(_terms, len(lower), *args, cost=50)
+    cpu.parallel_for(_terms, len(lower), *args, cost=50)
 
 
 def within_bounds(
     cpu: CpuLauncher, margins: Array, lower: Array, upper: Array, terms: Array
 ) -> None:
-    cpu.spread(_within_bounds, len(lower), margins, lower, upper, terms, cost=10)
+    cpu.parallel_for(_within_bounds, len(lower), margins, lower, upper, terms, cost=10)
 
 
 @helper

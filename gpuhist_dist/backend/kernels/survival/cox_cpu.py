@@ -11,7 +11,7 @@ from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 def hazards_by_falling_time(
     cpu: CpuLauncher, scores: Array, are_margins: bool, order: Array, hazards: Array
 ) -> None:
-    cpu.spread(_hazards, len(order), scores, are_margins, order, hazards, cost=10)
+    cpu.parallel_for(_hazards, len(order), scores, are_margins, order, hazards, cost=10)
 
 
 def inverse_risks(
@@ -44,7 +44,7 @@ def cox_gradients(
         inverses,
         gradients,
     )
-    cpu.spread(_gradients, len(times), *args, cost=10)
+    cpu.parallel_for(_gradients, len(times), *args, cost=10)
 
 
 def cox_terms(
@@ -55,7 +55,7 @@ def cox_terms(
     at_risk: Array,
     terms: Array,
 ) -> None:
-    cpu.spread(_terms, len(times), hazards, times, n_not_earlier, at_risk, terms, cost=10)
+    cpu.parallel_for(_terms, len(times), hazards, times, n_not_earlier, at_risk, terms, cost=10)
 
 
 @bare

@@ -40,13 +40,15 @@ def build_histograms(
     hist: Histograms,
     wide: WideGroups,
 ) -> None:
-    threads = cpu.parts((len(page.narrow) + len(page.wide)) // 4)
+    threads = cpu.threads_for((len(page.narrow) + len(page.wide)) // 4)
     args = threads, tree, page, lists, gpairs.reshape(-1), hist
     if page.n_lanes:
         local = np.zeros((threads, GROUP_LANES * LANE_WORDS), np.int64)
-        cpu.together(_build_narrow, [(thread, *args, local[thread]) for thread in range(threads)])
+        cpu.run_parallel(
+            _build_narrow, [(thread, *args, local[thread]) for thread in range(threads)]
+        )
     if len(page.wide):
-        cpu.together(_build_wide, [(thread, *args) for thread in range(threads)])
+        cpu.run_parallel(_build_wide, [(thread, *args) for thread in range(threads)])
 
 
 @helper

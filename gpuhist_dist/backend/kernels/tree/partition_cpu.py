@@ -23,9 +23,9 @@ def partition_rows(
 ) -> None:
     positions = np.empty(0, np.int32) if positions is None else positions
     anchors_and_counts = lists.ranges.view(np.int32)
-    threads = cpu.parts(page.n_rows)
+    threads = cpu.threads_for(page.n_rows)
     args = threads, tree, page, lists, anchors_and_counts, positions
-    cpu.together(
+    cpu.run_parallel(
         _partition, [(thread, *args, np.empty(2 * TILE, np.int32)) for thread in range(threads)]
     )
 

@@ -15,7 +15,7 @@ LARGEST = float(FLOAT_MAX)
 
 
 def count_exponents(cpu: CpuLauncher, gpairs: Array, counts: Array) -> None:
-    cpu.tally(_count_exponents, len(gpairs), gpairs, into=counts)
+    cpu.parallel_sum(_count_exponents, len(gpairs), gpairs, into=counts)
 
 
 def begin_tree(cpu: CpuLauncher, tree: TreeState, counts: Array) -> None:
@@ -53,7 +53,7 @@ def list_root_rows(
     cpu: CpuLauncher, tree: TreeState, gpairs: Array, lists: RowLists, totals: Array | None
 ) -> None:
     if totals is not None:
-        cpu.tally(_add_pairs, len(gpairs), tree.scaled, gpairs, into=totals)
+        cpu.parallel_sum(_add_pairs, len(gpairs), tree.scaled, gpairs, into=totals)
     if len(lists.ranges):
         listed = (
             _list_rows(tree.scaled, gpairs, lists.even) if lists.root_is_listed else len(gpairs)

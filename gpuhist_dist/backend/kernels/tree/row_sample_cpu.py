@@ -12,11 +12,11 @@ from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 def sample_uniformly(
     cpu: CpuLauncher, params: Array, gpairs: Array, first_row: int, sampled: Array
 ) -> None:
-    cpu.spread(_sample_uniformly, len(gpairs), params, gpairs, first_row, sampled, cost=2)
+    cpu.parallel_for(_sample_uniformly, len(gpairs), params, gpairs, first_row, sampled, cost=2)
 
 
 def count_magnitudes(cpu: CpuLauncher, gpairs: Array, counts: Array) -> None:
-    cpu.tally(_count_magnitudes, len(gpairs), gpairs, into=counts)
+    cpu.parallel_sum(_count_magnitudes, len(gpairs), gpairs, into=counts)
 
 
 def find_keep_threshold(cpu: CpuLauncher, params: Array, counts: Array, threshold: Array) -> None:
@@ -27,7 +27,7 @@ def sample_by_gradient(
     cpu: CpuLauncher, params: Array, threshold: Array, gpairs: Array, first_row: int, sampled: Array
 ) -> None:
     args = params, threshold, gpairs, first_row, sampled
-    cpu.spread(_sample_by_gradient, len(gpairs), *args, cost=4)
+    cpu.parallel_for(_sample_by_gradient, len(gpairs), *args, cost=4)
 
 
 @helper

@@ -17,14 +17,14 @@ def traverse_tree(cpu: CpuLauncher, tree: TreeState, source: Page | RawRows, out
         tests = np.empty((tree.counters["n_nodes"][0], 5), np.int64)
         _encode_nodes(tree, source, tests)
         leaves = np.empty(len(out), np.int32)
-        cpu.spread(_traverse_narrow, len(out), tests, source.narrow, leaves, cost=8)
+        cpu.parallel_for(_traverse_narrow, len(out), tests, source.narrow, leaves, cost=8)
         resolve_leaves(cpu, tree, leaves, out)
     else:
-        cpu.spread(_traverse, len(out), tree, source, *_outputs(out), cost=8)
+        cpu.parallel_for(_traverse, len(out), tree, source, *_outputs(out), cost=8)
 
 
 def resolve_leaves(cpu: CpuLauncher, tree: TreeState, positions: Array, out: Array) -> None:
-    cpu.spread(_resolve_leaves, len(out), tree.nodes, positions, *_outputs(out))
+    cpu.parallel_for(_resolve_leaves, len(out), tree.nodes, positions, *_outputs(out))
 
 
 def mark_left_rows(
@@ -38,11 +38,11 @@ def mark_left_rows(
 ) -> None:
     words = (first_row + source.n_rows + 31) // 32 - first_row // 32
     args = tree, source, first_row, features.start, len(features), positions, bits
-    cpu.spread(_mark_left_rows, words, *args, cost=64)
+    cpu.parallel_for(_mark_left_rows, words, *args, cost=64)
 
 
 def advance_positions(cpu: CpuLauncher, tree: TreeState, bits: Array, positions: Array) -> None:
-    cpu.spread(_advance_positions, len(positions), tree.nodes, bits, positions)
+    cpu.parallel_for(_advance_positions, len(positions), tree.nodes, bits, positions)
 
 
 def _outputs(out: Array) -> tuple[Array, Array]:

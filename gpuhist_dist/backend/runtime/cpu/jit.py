@@ -1,6 +1,6 @@
 """How the twins are compiled.
 
-Threads are our own (`CpuLauncher.spread`) rather than `prange`: Numba's default threading layer
+Threads are our own (`parallel_for`) rather than `prange`: Numba's default threading layer
 aborts the process when two fits share it, and parallel loops compile several times slower.
 """
 

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any, TypeVarTuple
+from typing import TypeVarTuple
 
 import numba
 import numpy as np
@@ -15,16 +15,16 @@ from gpuhist_dist.backend.base import Array, Backend
 Args = TypeVarTuple("Args")
 CORES: int = vars(numba.config)["NUMBA_NUM_THREADS"]
 # Waking a thread takes about as long as this many simple steps of a loop.
-STEPS_WORTH_A_THREAD = 60_000
+MIN_STEPS_PER_THREAD = 60_000
 
 
 @functools.cache
-def _helpers(count: int) -> ThreadPoolExecutor:
+def _thread_pool(count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, thread_name_prefix="gpuhist")
 
 
 # A forked process inherits the pools without their threads, and would wait for them for ever.
-os.register_at_fork(after_in_child=_helpers.cache_clear)
+os.register_at_fork(after_in_child=_thread_pool.cache_clear)
 
 
 class CpuLauncher(Backend):
@@ -34,13 +34,13 @@ class CpuLauncher(Backend):
     def __init__(self, nthread: int = 0) -> None:
         self.threads: int = nthread if nthread > 0 else CORES
 
-    def parts(self, steps: int) -> int:
-        """How many threads a loop of this many simple steps deserves."""
-        return int(max(1, min(self.threads, steps // STEPS_WORTH_A_THREAD)))
+    def threads_for(self, steps: int) -> int:
+        """How many threads to use for a loop of this many simple steps."""
+        return int(max(1, min(self.threads, steps // MIN_STEPS_PER_THREAD)))
 
-    def together(self, function: Callable[..., None], calls: list[tuple[Any, ...]]) -> None:
+    def run_parallel(self, function: Callable[[*Args], None], calls: list[tuple[*Args]]) -> None:
         """Run a compiled function once for each tuple of arguments, on a thread each."""
-        others = [_helpers(self.threads - 1).submit(function, *call) for call in calls[1:]]
+        others = [_thread_pool(self.threads - 1).submit(function, *call) for call in calls[1:]]
         try:
             function(*calls[0])
         finally:
@@ -48,26 +48,26 @@ class CpuLauncher(Backend):
         for other in others:
             other.result()
 
-    def spread(
+    def parallel_for(
         self, function: Callable[[int, int, *Args], None], count: int, *args: *Args, cost: int = 1
     ) -> None:
         """Cover range(count) with calls `function(begin, end, *args)`; an item is `cost` steps."""
-        ranges = even_ranges(count, min(self.parts(count * cost), max(count, 1)))
-        self.together(function, [(begin, end, *args) for begin, end in ranges])
+        ranges = even_ranges(count, min(self.threads_for(count * cost), max(count, 1)))
+        self.run_parallel(function, [(begin, end, *args) for begin, end in ranges])
 
-    def tally(
+    def parallel_sum(
         self,
         function: Callable[[int, int, *Args, Array], None],
         count: int,
         *args: *Args,
         into: Array,
     ) -> None:
-        """Like `spread`, with a last argument of integers to add to: each thread has its own."""
-        ranges = even_ranges(count, self.parts(count))
-        tallies = np.zeros((len(ranges), len(into) + 16), np.int64)  # on separate cache lines
-        calls = [(*span, *args, own) for span, own in zip(ranges, tallies, strict=True)]
-        self.together(function, calls)
-        into += tallies[:, : len(into)].sum(axis=0)
+        """Like `parallel_for`, with a last argument to add to. Each thread has its own copy."""
+        ranges = even_ranges(count, self.threads_for(count))
+        partial_sums = np.zeros((len(ranges), len(into) + 16), np.int64)  # on separate cache lines
+        calls = [(*span, *args, own) for span, own in zip(ranges, partial_sums, strict=True)]
+        self.run_parallel(function, calls)
+        into += partial_sums[:, : len(into)].sum(axis=0)
 
 
 def even_ranges(count: int, parts: int) -> list[tuple[int, int]]:
