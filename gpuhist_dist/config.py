@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuhist_dist.errors import ParameterError
 
-USUAL = {"verbosity": 1, "nthread": 0, "use_rmm": False, "use_cuda_async_pool": False}
+DEFAULTS = {"verbosity": 1, "nthread": 0, "use_rmm": False, "use_cuda_async_pool": False}
 LIMITS = {"verbosity": range(4), "nthread": range(-1, 4097)}
 
 _chosen: ContextVar[tuple[tuple[str, Any], ...]] = ContextVar("config", default=())
@@ -19,14 +19,14 @@ def chosen_defaults() -> dict[str, Any]:
 
 def get_config() -> dict[str, Any]:
     """The global settings of this thread."""
-    return USUAL | chosen_defaults()
+    return DEFAULTS | chosen_defaults()
 
 
 def set_config(**settings: Any) -> None:
     """Set the default `verbosity` or `nthread` of this thread."""
     chosen = chosen_defaults()
     for name, value in settings.items():
-        if name not in USUAL:
+        if name not in DEFAULTS:
             raise ParameterError(f"there is no global setting {name!r}, only {', '.join(LIMITS)}")
         if name not in LIMITS and value:
             raise ParameterError(
@@ -37,7 +37,7 @@ def set_config(**settings: Any) -> None:
             if value not in LIMITS[name]:
                 raise ParameterError(f"{name}={value!r} is not in {LIMITS[name]}")
             chosen[name] = value
-    _chosen.set(tuple(item for item in chosen.items() if item[1] != USUAL[item[0]]))
+    _chosen.set(tuple(item for item in chosen.items() if item[1] != DEFAULTS[item[0]]))
 
 
 @contextlib.contextmanager

@@ -46,14 +46,14 @@ def bind(
         if value == ():
             raise ParameterError(f"{objective.name} needs {key}, such as 0.5 or [0.1, 0.5, 0.9]")
     if not (custom or group.rank):
-        _warn_of_idle_params(params, objective)
+        _warn_of_unused_params(params, objective)
     labels = Labels(shard, backend, group)
     loss = (Loss if custom else objective.loss)(objective, params, labels)
     labels.check_base_margin(loss.n_outputs)
     return loss
 
 
-def _warn_of_idle_params(params: Params, objective: Objective) -> None:
+def _warn_of_unused_params(params: Params, objective: Objective) -> None:
     """Not an error, since scripts for XGBoost often set one for several objectives."""
     for key in sorted(_OWN_PARAMS - BLOCKS[objective.name][1].keys()):
         changed = getattr(params, key) != Params.model_fields[key].default

@@ -33,6 +33,7 @@ def leaf_quantiles(
         labels.group.allreduce(counts)
         kernels.choose_digits(counts, alpha, weights is not None, shift, bits, searches)
     found = backend.read(searches, labels.group.check)
+    # Undo float_rank, which maps a float's bits to an unsigned integer in the same order.
     ranks, totals = found[:, :2].astype(np.uint32), found[:, 4]
     residuals = np.where(ranks >> 31, ranks & 0x7FFFFFFF, ~ranks).view(np.float32)
     low, high = np.where(totals > 0, residuals.T, 0).astype(np.float64)

@@ -182,7 +182,7 @@ class Learner:
             raise ParameterError(
                 f"the model cannot be replaced during training {ON_RESUME}; pass it as xgb_model"
             )
-        self._params, self.ensemble = params, ensemble
+        self._params, self.loss.params, self.ensemble = params, params, ensemble
         new_loss = not changed.isdisjoint(self.loss.objective.params)  # Poisson's max_delta_step
         if new_data or new_model or new_loss:
             self._backend.wait(self._group.check)

@@ -80,6 +80,7 @@ def test_refitted_leaves_keep_monotone_constraints(constraints, device):
     assert np.abs(predicted - labels).mean() < np.abs(1000 * x[:, 0] - labels).mean()
 
 
+@pytest.mark.filterwarnings("ignore:no tree has a split")
 @pytest.mark.parametrize("scale", [0, 2.0**-40, 2.0**40])
 def test_the_absolute_error_does_not_care_for_the_labels_unit(scale, device):
     x = np.random.default_rng(0).normal(size=(500, 2))

@@ -224,6 +224,14 @@ def test_many_expectiles_do_not_overshoot():
     assert (np.diff(scores) < 0).all() and scores[-1] < 0.5 * scores[0]
 
 
+def test_the_expectiles_steps_follow_a_learning_rate_that_changes():
+    data = gh.DMatrix(X, 300 + 100 * SIGNAL + 30 * NOISE)
+    params = {"objective": "reg:expectileerror", "expectile_alpha": ALPHAS}
+    scheduled = gh.train(params, data, 2, callbacks=[gh.callback.LearningRateScheduler([1, 1])])
+    continued = gh.train(params | {"eta": 1}, data, 1, xgb_model=scheduled[:1])
+    assert scheduled.predict(data).tobytes() == continued.predict(data).tobytes()
+
+
 @pytest.mark.parametrize(
     ("power", "limit"),
     [(1, "poisson-nloglik"), (1 + 1e-9, "poisson-nloglik"), (2 - 1e-9, "gamma-nloglik")],

@@ -1,4 +1,5 @@
-// Running sums of doubles in one fixed order of additions, which the twin repeats.
+// Running sums of doubles in one fixed order of additions, which the CPU twin repeats: sum each chunk,
+// take running sums of the chunks' totals in the same way, and add those to the later chunks.
 #include "common/common.cuh"
 
 constexpr int CHUNK = 32;
