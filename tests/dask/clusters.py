@@ -32,7 +32,7 @@ PARAMS = {
 }
 ROUNDS = 8
 # Or a local cluster would give up on a worker that happens to be dead again 15 s after a kill.
-PATIENT = {"distributed.deploy.lost-worker-timeout": "1h"}
+KEEP_LOST_WORKERS = {"distributed.deploy.lost-worker-timeout": "1h"}
 
 eventually = functools.partial(waiting.eventually, seconds=60)
 
@@ -54,7 +54,7 @@ def matrix_on(client):
     return dgh.DaskDMatrix(client, chunked(X, 90), chunked(y, 110))
 
 
-def alone(X, y, params=(), rounds=ROUNDS, fields=None, **options):
+def train_locally(X, y, params=(), rounds=ROUNDS, fields=None, **options):
     """The bytes and the history of an undisturbed run in this process."""
     matrix, history = gh.DMatrix(X, y, **fields or {}), {}
     options = {"evals": [(matrix, "train")], "verbose_eval": False} | options
@@ -62,7 +62,7 @@ def alone(X, y, params=(), rounds=ROUNDS, fields=None, **options):
     return booster.save_raw("json"), history
 
 
-def together(client, matrix, params=(), rounds=ROUNDS, **options):
+def train_on_cluster(client, matrix, params=(), rounds=ROUNDS, **options):
     """The same of a run on the cluster."""
     options = {"evals": [(matrix, "train")], "verbose_eval": False} | options
     out = dgh.train(client, PARAMS | dict(params), matrix, rounds, **options)
@@ -72,11 +72,11 @@ def together(client, matrix, params=(), rounds=ROUNDS, **options):
 @contextlib.contextmanager
 def cpu_cluster(workers, **options):
     """Processes of one thread, as Dask-CUDA's are. A nanny replaces each one that dies."""
-    multiprocessing.forkserver.set_forkserver_preload(["tests.dask.warm"])
+    multiprocessing.forkserver.set_forkserver_preload(["tests.dask.preload"])
     multiprocessing.forkserver.ensure_running()
     settings = {
         "distributed.worker.multiprocessing-method": "forkserver",
-        **PATIENT,
+        **KEEP_LOST_WORKERS,
         "distributed.worker.profile.enabled": False,
         "distributed.admin.tick.interval": "500ms",
     }
@@ -124,7 +124,7 @@ def first_time(marker):
     return True
 
 
-class Strike(TrainingCallback):
+class SendSignal(TrainingCallback):
     """Sends a rank's process a signal after a round, once."""
 
     def __init__(self, folder, rank, epoch, number=signal.SIGKILL):
@@ -139,7 +139,7 @@ class Strike(TrainingCallback):
         return False
 
 
-class Dawdle(TrainingCallback):
+class SleepEachRound(TrainingCallback):
     def __init__(self, seconds):
         self.seconds = seconds
 
@@ -148,10 +148,10 @@ class Dawdle(TrainingCallback):
         return False
 
 
-FOREVER = {"rounds": 100_000, "callbacks": [Dawdle(0.02)]}
+FOREVER = {"rounds": 100_000, "callbacks": [SleepEachRound(0.02)]}
 
 
-class Gate(TrainingCallback):
+class WaitForFile(TrainingCallback):
     """Holds every rank after its second round, until a file exists."""
 
     def __init__(self, path):
@@ -163,7 +163,7 @@ class Gate(TrainingCallback):
         return False
 
 
-def sabotage(client, worker, module, path, call, number=signal.SIGKILL):
+def signal_on_call(client, worker, module, path, call, number=signal.SIGKILL):
     """Have a worker send itself a signal at the start of that call of a function."""
 
     def install():
@@ -176,11 +176,11 @@ def sabotage(client, worker, module, path, call, number=signal.SIGKILL):
             owner = getattr(owner, attribute)
         original, calls = getattr(owner, name), itertools.count(1)
 
-        def doomed(*args, **kwargs):
+        def signalling(*args, **kwargs):
             if next(calls) == call:
                 os.kill(os.getpid(), number)
             return original(*args, **kwargs)
 
-        setattr(owner, name, doomed)
+        setattr(owner, name, signalling)
 
     client.run(install, workers=[worker])

@@ -25,7 +25,15 @@ from gpuhist_dist.collective import get_rank
 from gpuhist_dist.dask.cluster.local import LOOPBACK, local_cluster
 from gpuhist_dist.dask.doctor import examine
 from gpuhist_dist.errors import CollectiveError, DeviceError, GPUHistWarning
-from tests.dask.clusters import PATIENT, Strike, alone, chunked, sabotage, table, together
+from tests.dask.clusters import (
+    KEEP_LOST_WORKERS,
+    SendSignal,
+    chunked,
+    signal_on_call,
+    table,
+    train_locally,
+    train_on_cluster,
+)
 from tests.monitors import monitoring
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(90)]
@@ -53,7 +61,7 @@ def sharing_a_gpu(workers, **options):
     from dask_cuda import LocalCUDACluster
 
     with (
-        dask.config.set(PATIENT),
+        dask.config.set(KEEP_LOST_WORKERS),
         LocalCUDACluster(n_workers=1, **LOOPBACK | options) as cluster,
         Client(cluster) as client,
     ):
@@ -83,8 +91,8 @@ def on_gpu(array, sizes=SIZES):
 def check_same_bytes(client, params=(), **options):
     params = dict(params)
     matrix = dgh.DaskDMatrix(client, on_gpu(X), on_gpu(Y, (1000, 1000)))
-    found = together(client, matrix, params | CUDA, ROUNDS, **options)
-    assert found == alone(X, Y, params | {"collective": "auto"}, ROUNDS)
+    found = train_on_cluster(client, matrix, params | CUDA, ROUNDS, **options)
+    assert found == train_locally(X, Y, params | {"collective": "auto"}, ROUNDS)
 
 
 @pytest.fixture(scope="module")
@@ -125,8 +133,8 @@ def test_wide_data_is_scattered_in_waves_inside_the_graph(three):
     wide = np.random.default_rng(0).normal(size=(len(Y), 300)).astype(np.float32)
     matrix, params = dgh.DaskDMatrix(three, on_gpu(wide), on_gpu(Y)), {"max_depth": 7}
     params |= {"colsample_bytree": 1, "min_child_weight": 0}
-    found = together(three, matrix, params | CUDA | {"collective": "nccl"}, 2)
-    assert found == alone(wide, Y, params, 2)
+    found = train_on_cluster(three, matrix, params | CUDA | {"collective": "nccl"}, 2)
+    assert found == train_locally(wide, Y, params, 2)
 
 
 @pytest.mark.parametrize("columns", [5, 300])
@@ -189,23 +197,23 @@ def test_an_exception_frees_ranks_that_wait_in_nccl(three):
 
 def test_an_nccl_rank_killed_in_mid_tree_is_recovered_from(three):
     # A rank reads a tree straight after queueing its graph, so the kill finds all in mid-tree.
-    sabotage(three, min(three.nthreads()), "gpuhist_dist.tree.grower", "Grower.take_tree", 2)
+    signal_on_call(three, min(three.nthreads()), "gpuhist_dist.tree.grower", "Grower.take_tree", 2)
     with pytest.warns(GPUHistWarning, match="is gone; training goes on"):
         check_same_bytes(three, {"collective": "nccl"})
 
 
 def test_a_frozen_nccl_rank_is_left_behind(three, tmp_path):
-    strike = Strike(tmp_path, 1, 0, signal.SIGSTOP)
+    send_signal = SendSignal(tmp_path, 1, 0, signal.SIGSTOP)
     matrix = dgh.DaskDMatrix(three, on_gpu(X), on_gpu(Y))
     params = CUDA | {"collective": "nccl", "timeout": 10}
     try:
         with pytest.warns(GPUHistWarning, match="no sign of life"):
-            assert together(three, matrix, params, ROUNDS, callbacks=[strike]) == alone(
-                X, Y, rounds=ROUNDS
-            )
+            assert train_on_cluster(
+                three, matrix, params, ROUNDS, callbacks=[send_signal]
+            ) == train_locally(X, Y, rounds=ROUNDS)
     finally:
         with contextlib.suppress(OSError):
-            os.kill(int(strike.marker.read_text()), signal.SIGKILL)
+            os.kill(int(send_signal.marker.read_text()), signal.SIGKILL)
 
 
 def test_nccl_that_cannot_connect_on_one_rank_names_it():
@@ -256,13 +264,13 @@ def test_too_little_gpu_memory_is_paged_or_refused(one):
     try:
         one.run(limit, 300)
         with monitoring(log=lines.append):
-            paged = together(one, matrix, CUDA | {"verbosity": 2}, 1, evals=[])
+            paged = train_on_cluster(one, matrix, CUDA | {"verbosity": 2}, 1, evals=[])
         assert re.search(r"external.memory\W+host", " ".join(lines)), lines
         with pytest.raises(DeviceError, match="external_memory='host'"):
-            together(one, matrix, CUDA | {"external_memory": "off"}, 1, evals=[])
+            train_on_cluster(one, matrix, CUDA | {"external_memory": "off"}, 1, evals=[])
     finally:
         one.run(limit, 0)
-    assert together(one, matrix, CUDA | {"external_memory": "off"}, 1, evals=[]) == paged
+    assert train_on_cluster(one, matrix, CUDA | {"external_memory": "off"}, 1, evals=[]) == paged
 
 
 WITHOUT_CUPY = """

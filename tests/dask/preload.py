@@ -3,6 +3,6 @@
 import dask.dataframe  # noqa: F401
 
 import gpuhist_dist.dask  # noqa: F401
-from tests.dask.clusters import alone, table
+from tests.dask.clusters import table, train_locally
 
-alone(*table(), {"nthread": 1}, 1)
+train_locally(*table(), {"nthread": 1}, 1)

@@ -19,8 +19,8 @@ def test_three_hosts_train_over_tls_and_survive_cut_links(tmp_path):
     if probe.returncode:
         pytest.skip(f"cannot make network namespaces: {probe.stderr.strip()}")
 
-    command = [*PRIVATE, sys.executable, "-m", "tests.dask.hosts", tmp_path]
-    subprocess.run(command, cwd=Path(__file__).parents[2], check=True, timeout=400)
+    command = [*PRIVATE, sys.executable, "-m", "tests.dask.cluster.hosts", tmp_path]
+    subprocess.run(command, cwd=Path(__file__).parents[3], check=True, timeout=400)
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["whole"]
 

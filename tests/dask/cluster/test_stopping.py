@@ -25,26 +25,26 @@ from gpuhist_dist.errors import (
 from tests.dask.clusters import (
     FOREVER,
     PARAMS,
-    Gate,
-    alone,
+    WaitForFile,
     assert_workers_are_free,
     eventually,
     matrix_on,
     table,
-    together,
+    train_locally,
+    train_on_cluster,
 )
 from tests.monitors import monitoring
 
 X, Y = table()
 
 
-class Peculiar(Exception):
+class CustomError(Exception):
     pass
 
 
 def fail_on_rank_two(margins, dtrain):
     if get_rank() == 2:
-        raise Peculiar("no gradient today", 42)
+        raise CustomError("no gradient today", 42)
     return margins - dtrain.get_label(), np.ones_like(margins)
 
 
@@ -61,17 +61,17 @@ class FailLate(TrainingCallback):
 @pytest.mark.parametrize(
     ("options", "kind"),
     [
-        ({"obj": fail_on_rank_two}, Peculiar),
-        ({"callbacks": [FailLate(Peculiar("no gradient today", 42))]}, Peculiar),
+        ({"obj": fail_on_rank_two}, CustomError),
+        ({"callbacks": [FailLate(CustomError("no gradient today", 42))]}, CustomError),
         ({"callbacks": [FailLate(ConnectionError("no gradient today"))]}, ConnectionError),
     ],
 )
 def test_an_exception_on_one_rank_reaches_the_client_as_itself(client, options, kind):
     matrix = matrix_on(client)
     with pytest.raises(kind, match=r"(?s)no gradient today.*Raised on rank 2, worker tcp"):
-        together(client, matrix, **options)
+        train_on_cluster(client, matrix, **options)
     assert_workers_are_free(client)
-    assert together(client, matrix) == alone(X, Y)
+    assert train_on_cluster(client, matrix) == train_locally(X, Y)
 
 
 class Diverge(TrainingCallback):
@@ -83,7 +83,9 @@ class Diverge(TrainingCallback):
 
 def test_debug_synchronize_finds_a_planted_difference(client):
     with pytest.raises(SynchronizationError, match="rank 3 differs from rank 0 in tree 2 at node"):
-        together(client, matrix_on(client), {"debug_synchronize": True}, callbacks=[Diverge()])
+        train_on_cluster(
+            client, matrix_on(client), {"debug_synchronize": True}, callbacks=[Diverge()]
+        )
 
 
 def test_the_log_arrives_while_the_ranks_still_train(client, tmp_path):
@@ -94,7 +96,9 @@ def test_the_log_arrives_while_the_ranks_still_train(client, tmp_path):
         (tmp_path / "gate").touch()
 
     with monitoring(log=log):
-        together(client, matrix_on(client), verbose_eval=True, callbacks=[Gate(tmp_path / "gate")])
+        train_on_cluster(
+            client, matrix_on(client), verbose_eval=True, callbacks=[WaitForFile(tmp_path / "gate")]
+        )
     assert [line.split()[0] for line in lines] == [f"[{epoch}]" for epoch in range(8)]
 
 
@@ -106,13 +110,15 @@ def test_ctrl_c_frees_the_workers_and_keeps_the_model(client):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with monitoring(interrupt), pytest.raises(KeyboardInterrupt) as stop:
-            together(client, matrix_on(client), **FOREVER)
+            train_on_cluster(client, matrix_on(client), **FOREVER)
     finally:
         signal.signal(signal.SIGINT, before)
     assert_workers_are_free(client)
     rounds = stop.value.booster.num_boosted_rounds()
     assert rounds > 3
-    assert (stop.value.booster.save_raw("json"), stop.value.history) == alone(X, Y, rounds=rounds)
+    assert (stop.value.booster.save_raw("json"), stop.value.history) == train_locally(
+        X, Y, rounds=rounds
+    )
 
 
 def test_cancelling_a_coroutine(client):
@@ -154,8 +160,8 @@ def test_a_coroutine_is_cancelled_while_its_data_is_computed(client, tmp_path):
 
 def test_a_kept_exception_keeps_no_shards(client):
     gc.collect()
-    with pytest.raises(Peculiar) as kept:
-        together(client, matrix_on(client), callbacks=[FailLate(Peculiar())])
+    with pytest.raises(CustomError) as kept:
+        train_on_cluster(client, matrix_on(client), callbacks=[FailLate(CustomError())])
     eventually(lambda: not any(client.run(lambda: len(shard_cache.entries)).values()))
     assert kept.value.booster.num_boosted_rounds() > 0
 
@@ -166,16 +172,16 @@ def test_an_exception_on_another_rank_does_not_overtake_finished_rounds(client):
 
     client.run(set_batch_seconds, 1.0)
     try:
-        with pytest.raises(Peculiar) as failure:
-            together(client, matrix_on(client), callbacks=[FailLate(Peculiar())])
+        with pytest.raises(CustomError) as failure:
+            train_on_cluster(client, matrix_on(client), callbacks=[FailLate(CustomError())])
     finally:
         client.run(set_batch_seconds, rank.BATCH_SECONDS)
-    assert failure.value.booster.save_raw("json") == alone(X, Y, rounds=3)[0]
+    assert failure.value.booster.save_raw("json") == train_locally(X, Y, rounds=3)[0]
 
 
 def test_a_callback_that_cannot_be_sent_is_named(client):
     with pytest.raises(TypeError, match=r"(?s)lock.*Callbacks and custom functions"):
-        together(client, matrix_on(client), callbacks=[FailLate(threading.Lock())])
+        train_on_cluster(client, matrix_on(client), callbacks=[FailLate(threading.Lock())])
 
 
 def test_a_client_that_closes_frees_the_workers(client):
@@ -183,7 +189,7 @@ def test_a_client_that_closes_frees_the_workers(client):
 
     def fit():
         with monitoring(lambda update: started.set()):
-            together(other, matrix_on(other), **FOREVER)
+            train_on_cluster(other, matrix_on(other), **FOREVER)
 
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(fit)

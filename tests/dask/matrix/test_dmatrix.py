@@ -22,12 +22,12 @@ from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
 from tests.dask.clusters import (
     PARAMS,
     ROUNDS,
-    alone,
     chunked,
     eventually,
     on_threads,
     table,
-    together,
+    train_locally,
+    train_on_cluster,
 )
 
 X, Y = table()
@@ -49,7 +49,7 @@ def frame_of(*parts):
 @given(features=cuts_of(500), labels=cuts_of(500))
 def test_any_partitioning_gives_the_same_model(four_workers, features, labels):
     matrix = dgh.DaskDMatrix(four_workers, chunked(X, features), chunked(Y, labels))
-    assert together(four_workers, matrix) == alone(X, Y)
+    assert train_on_cluster(four_workers, matrix) == train_locally(X, Y)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,9 @@ def test_empty_misaligned_and_too_few_rows(client, features, labels):
     rows, weight = sum(features), np.abs(Y)
     collections = chunked(X[:rows], features), chunked(Y[:rows], labels)
     matrix = dgh.DaskDMatrix(client, *collections, weight=chunked(weight[:rows], 2 + rows // 7))
-    assert together(client, matrix) == alone(X[:rows], Y[:rows], fields={"weight": weight[:rows]})
+    assert train_on_cluster(client, matrix) == train_locally(
+        X[:rows], Y[:rows], fields={"weight": weight[:rows]}
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,37 +77,41 @@ def test_empty_misaligned_and_too_few_rows(client, features, labels):
 )
 def test_other_methods(client, params):
     matrix = dgh.DaskDMatrix(client, chunked(X, 130), chunked(Y, 130))
-    expected = alone(X, Y, params)  # first, so that one process compiles its kernels, not four
-    assert together(client, matrix, params) == expected
+    expected = train_locally(
+        X, Y, params
+    )  # first, so that one process compiles its kernels, not four
+    assert train_on_cluster(client, matrix, params) == expected
 
 
 def test_ucx_gives_the_same_model(client):
     pytest.importorskip("ucxx")
     matrix = dgh.DaskDMatrix(client, chunked(X, 130), chunked(Y, 130))
-    assert together(client, matrix, {"collective": "ucx"}) == alone(X, Y)
+    assert train_on_cluster(client, matrix, {"collective": "ucx"}) == train_locally(X, Y)
 
 
 def test_lopsided_rows_on_one_worker_are_spread_evenly(client, capsys):
-    sizes, home = (440, 20, 20, 20), min(client.nthreads())
-    collections = client.persist([chunked(X, sizes), chunked(Y, sizes)], workers=[home])
+    sizes, holder = (440, 20, 20, 20), min(client.nthreads())
+    collections = client.persist([chunked(X, sizes), chunked(Y, sizes)], workers=[holder])
     matrix = dgh.DaskDMatrix(client, *collections)
-    assert together(client, matrix, {"verbosity": 2}) == alone(X, Y)
+    assert train_on_cluster(client, matrix, {"verbosity": 2}) == train_locally(X, Y)
     assert "rows on each rank: 125, 125, 125, 125" in capsys.readouterr().out
     held = client.run(lambda: [kept.shard.n_rows for kept in shard_cache.entries.values()])
     assert all(125 in rows for rows in held.values())
 
 
 def test_ranks_go_where_their_rows_are():
-    homes = ["c", "c", "a", "b"]
-    assert layout.rank_order(["a", "b", "c"], [5, 5, 10, 10], homes) == ["c", "a", "b"]
+    holders = ["c", "c", "a", "b"]
+    assert layout.rank_order(["a", "b", "c"], [5, 5, 10, 10], holders) == ["c", "a", "b"]
 
 
 def test_one_validation_row_and_early_stopping(client):
     valid = dgh.DaskDMatrix(client, chunked(X[:1], 1), chunked(-Y[:1], 1))
     matrix = dgh.DaskDMatrix(client, chunked(X, 200), chunked(Y, 200))
-    found = together(client, matrix, rounds=50, evals=[(valid, "v")], early_stopping_rounds=2)
+    found = train_on_cluster(
+        client, matrix, rounds=50, evals=[(valid, "v")], early_stopping_rounds=2
+    )
     evals = [(gh.DMatrix(X[:1], -Y[:1]), "v")]
-    assert found == alone(X, Y, rounds=50, evals=evals, early_stopping_rounds=2)
+    assert found == train_locally(X, Y, rounds=50, evals=evals, early_stopping_rounds=2)
     assert len(found[1]["v"]["rmse"]) < 50
 
 
@@ -113,7 +119,7 @@ def test_rows_sorted_by_class(client):
     classes = np.repeat([0, 1, 2], [300, 198, 2])
     params = {"objective": "multi:softprob", "num_class": 3}
     matrix = dgh.DaskDMatrix(client, chunked(X, 125), chunked(classes, 125))
-    assert alone(X, classes, params, 2) == together(client, matrix, params, 2)
+    assert train_locally(X, classes, params, 2) == train_on_cluster(client, matrix, params, 2)
 
 
 def test_columns_of_a_parquet_folder(client, tmp_path):
@@ -122,14 +128,14 @@ def test_columns_of_a_parquet_folder(client, tmp_path):
     frame = dd.read_parquet(tmp_path)
     assert frame[FEATURES].optimize().npartitions != frame.y.optimize().npartitions
     matrix = dgh.DaskDMatrix(client, frame[FEATURES], frame.y)
-    assert together(client, matrix) == alone(FRAME[FEATURES], Y)
+    assert train_on_cluster(client, matrix) == train_locally(FRAME[FEATURES], Y)
 
 
 def test_rows_stay_paired_through_an_unseeded_shuffle(client):
     frame = dd.from_pandas(FRAME.assign(a=Y), npartitions=4)
     frame = frame.map_partitions(lambda part: part.sample(frac=1).reset_index(drop=True))
     matrix = dgh.DaskDMatrix(client, frame[FEATURES], frame.y)
-    _, history = together(client, matrix, {"colsample_bynode": 1, "eta": 1})
+    _, history = train_on_cluster(client, matrix, {"colsample_bynode": 1, "eta": 1})
     assert history["train"]["rmse"][-1] < Y.std() / 2
 
 
@@ -138,13 +144,17 @@ def test_unknown_chunks_and_chunked_columns(client):
     data = da.from_array(X, chunks=(100, 2))[chunked(keep, 100)]
     label = dd.from_pandas(FRAME, npartitions=3).query("y > 0").y.to_dask_array()
     assert np.isnan(data.shape[0]) and np.isnan(label.shape[0])
-    assert together(client, dgh.DaskDMatrix(client, data, label)) == alone(X[keep], Y[keep])
+    assert train_on_cluster(client, dgh.DaskDMatrix(client, data, label)) == train_locally(
+        X[keep], Y[keep]
+    )
 
 
 def test_sparse_partitions(client):
     rows = scipy.sparse.csr_matrix(np.where(X > 0, X, 0))
     data = chunked(np.where(X > 0, X, 0), 180).map_blocks(scipy.sparse.csr_matrix)
-    assert alone(rows, Y) == together(client, dgh.DaskDMatrix(client, data, chunked(Y, 100)))
+    assert train_locally(rows, Y) == train_on_cluster(
+        client, dgh.DaskDMatrix(client, data, chunked(Y, 100))
+    )
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
@@ -155,8 +165,8 @@ def test_queries_are_regrouped(client, shuffled):
     grades, params = (Y > 0).astype(int) + (Y > 1), {"objective": "rank:ndcg"}
     matrix = dgh.DaskDMatrix(client, chunked(X, 52), chunked(grades, 52), qid=chunked(qid, 208))
     order = np.argsort(pd.factorize(qid)[0], kind="stable")
-    model, history = alone(X[order], grades[order], params, 3, {"qid": qid[order]})
-    assert together(client, matrix, params, 3) == (model, history)
+    model, history = train_locally(X[order], grades[order], params, 3, {"qid": qid[order]})
+    assert train_on_cluster(client, matrix, params, 3) == (model, history)
     booster = gh.Booster(model_file=model)
     found = client.compute(dgh.predict(client, booster, matrix)).result()
     np.testing.assert_array_equal(found, booster.inplace_predict(X))
@@ -195,8 +205,8 @@ def test_categories_that_differ_between_partitions(client, form):
     data = data.astype("category") if form == "unknown categories" else data
     params = {"eta": 1, "subsample": 1, "reg_lambda": 0}
     matrix = dgh.DaskDMatrix(client, data, dd.from_pandas(label, npartitions=2))
-    model, history = together(client, matrix, params)
-    assert (model, history) == alone(whole, label, params)
+    model, history = train_on_cluster(client, matrix, params)
+    assert (model, history) == train_locally(whole, label, params)
     found = client.compute(dgh.predict(client, gh.Booster(model_file=model), data)).result()
     np.testing.assert_allclose(found, label, atol=1e-3)
 
@@ -211,7 +221,7 @@ def test_nullable_and_time_columns(client):
         }
     )
     matrix = dgh.DaskDMatrix(client, dd.from_pandas(frame, npartitions=3), chunked(Y, 500))
-    assert together(client, matrix) == alone(frame, Y)
+    assert train_on_cluster(client, matrix) == train_locally(frame, Y)
 
 
 def test_warnings_of_workers_reach_the_client_once(client):
@@ -225,7 +235,7 @@ def test_warnings_of_workers_reach_the_client_once(client):
     )
     for _ in range(2):
         with pytest.warns(GPUHistWarning, match="column 'kind'") as caught:
-            together(client, seen, evals=[(unseen, "valid")])
+            train_on_cluster(client, seen, evals=[(unseen, "valid")])
         assert len(caught) == 1
 
 
@@ -244,7 +254,7 @@ def test_a_bad_value_on_one_worker_is_named(client, column, value, message):
     frame = dd.from_pandas(frame, npartitions=3)
     matrix = dgh.DaskDMatrix(client, frame[FEATURES], frame.y, weight=frame.w)
     with pytest.raises(DataError, match=message):
-        together(client, matrix, {"objective": "binary:logistic"})
+        train_on_cluster(client, matrix, {"objective": "binary:logistic"})
 
 
 def bins_held(client):
@@ -256,9 +266,9 @@ def test_bins_are_reused_and_go_with_their_matrix(client):
     gc.collect()
     eventually(lambda: not bins_held(client))
     matrix = dgh.DaskDMatrix(client, chunked(X, 200), chunked(Y, 200))
-    together(client, matrix)
+    train_on_cluster(client, matrix)
     before = bins_held(client)
-    assert together(client, matrix, {"eta": 0.1}) == alone(X, Y, {"eta": 0.1})
+    assert train_on_cluster(client, matrix, {"eta": 0.1}) == train_locally(X, Y, {"eta": 0.1})
     assert bins_held(client) == before and len(before) == 4
     del matrix
     eventually(lambda: not bins_held(client))
@@ -279,10 +289,10 @@ def test_raw_partitions_go_once_binned(client, quantile):
 
     assert raw_is_held()
     for more in ({}, {}, {"max_bin": 8}):
-        found = together(client, matrix, params | more, evals=[(valid, "valid")])
-        assert found == alone(X, Y, more, evals=evals)
+        found = train_on_cluster(client, matrix, params | more, evals=[(valid, "valid")])
+        assert found == train_locally(X, Y, more, evals=evals)
         eventually(lambda: not raw_is_held())
-    assert together(client, matrix, {"tree_method": "approx"}) == alone(
+    assert train_on_cluster(client, matrix, {"tree_method": "approx"}) == train_locally(
         X, Y, {"tree_method": "approx"}
     )
 
@@ -291,27 +301,29 @@ def test_a_quantile_matrix_keeps_to_its_max_bin_and_ref(client):
     other = table(300, seed=2)
     ref = dgh.DaskQuantileDMatrix(client, *(chunked(each, 100) for each in other), max_bin=32)
     with pytest.raises(ParameterError, match="max_bin=32"):
-        together(client, ref, {"max_bin": 64})
+        train_on_cluster(client, ref, {"max_bin": 64})
     matrix = dgh.DaskQuantileDMatrix(client, chunked(X, 170), chunked(Y, 170), ref=ref)
     local = gh.QuantileDMatrix(X, Y, ref=gh.QuantileDMatrix(*other, max_bin=32))
-    assert together(client, matrix)[0] == gh.train(PARAMS, local, ROUNDS).save_raw("json")
+    assert train_on_cluster(client, matrix)[0] == gh.train(PARAMS, local, ROUNDS).save_raw("json")
 
 
 def test_shards_survive_a_rebalance(client):
     data = client.persist(chunked(X, 50))
     wait(futures_of(data))
     matrix = dgh.DaskDMatrix(client, data, chunked(Y, 50))
-    together(client, matrix)
+    train_on_cluster(client, matrix)
     shards, workers = matrix._placement.shards, list(matrix._placement.workers)
     # What the memory manager does to a result that it finds on two workers.
     copy = client.submit(id, shards[0], workers=[workers[1]])
     copy.result()
-    key, home = shards[0].key, workers[0]
+    key, holder = shards[0].key, workers[0]
     client.run_on_scheduler(
-        lambda dask_scheduler: dask_scheduler.request_remove_replicas(home, [key], stimulus_id="x")
+        lambda dask_scheduler: dask_scheduler.request_remove_replicas(
+            holder, [key], stimulus_id="x"
+        )
     )
-    eventually(lambda: not client.run(lambda: key in shard_cache.entries)[home])
-    assert together(client, matrix, {"max_restarts": 0}) == alone(X, Y)
+    eventually(lambda: not client.run(lambda: key in shard_cache.entries)[holder])
+    assert train_on_cluster(client, matrix, {"max_restarts": 0}) == train_locally(X, Y)
 
 
 def test_a_new_worker_caches_two_shards_at_once(monkeypatch):
@@ -329,7 +341,9 @@ def test_a_new_worker_caches_two_shards_at_once(monkeypatch):
     monkeypatch.setattr(shard_cache, "entries", {})
     with on_threads(1, threads_per_worker=2) as cluster, Client(cluster) as client:
         matrix, same = (dgh.DaskDMatrix(client, chunked(X, 500), chunked(Y, 500)) for _ in "ab")
-        assert together(client, matrix, {"max_restarts": 0}, evals=[(same, "train")]) == alone(X, Y)
+        assert train_on_cluster(
+            client, matrix, {"max_restarts": 0}, evals=[(same, "train")]
+        ) == train_locally(X, Y)
 
 
 def test_a_run_continued_on_threads_with_an_asynchronous_client(client):
@@ -347,5 +361,5 @@ def test_a_run_continued_on_threads_with_an_asynchronous_client(client):
             return out["booster"], scores
 
     booster, scores = asyncio.run(go_on())
-    assert booster.save_raw("json") == alone(X, Y)[0]
+    assert booster.save_raw("json") == train_locally(X, Y)[0]
     np.testing.assert_array_equal(scores, booster.inplace_predict(X))

@@ -24,14 +24,14 @@ from gpuhist_dist.errors import (
 from tests.dask.clusters import (
     FOREVER,
     PARAMS,
-    alone,
     assert_workers_are_free,
     coordinator_of,
     cpu_cluster,
     eventually,
     matrix_on,
     table,
-    together,
+    train_locally,
+    train_on_cluster,
 )
 from tests.monitors import monitoring
 
@@ -48,7 +48,7 @@ def test_more_awaited_fits_than_the_event_loop_has_threads(client):
             return await asyncio.gather(*(dgh.train(own, params, matrix, n) for n in range(1, 5)))
 
     models = [out["booster"].save_raw("json") for out in asyncio.run(fits())]
-    assert models == [alone(X, Y, rounds=n)[0] for n in range(1, 5)]
+    assert models == [train_locally(X, Y, rounds=n)[0] for n in range(1, 5)]
 
 
 def test_a_fit_that_fails_late_leaves_the_next_its_shards(client):
@@ -62,7 +62,7 @@ def test_a_fit_that_fails_late_leaves_the_next_its_shards(client):
 
     def first():
         with monitoring(lag):
-            together(client, matrix)
+            train_on_cluster(client, matrix)
 
     def until_the_first_has_failed(line):
         if line.startswith("rows on each rank"):
@@ -73,7 +73,7 @@ def test_a_fit_that_fails_late_leaves_the_next_its_shards(client):
         failing = pool.submit(first)
         assert finished.wait(60)
         with monitoring(log=until_the_first_has_failed):
-            assert together(client, matrix, {"verbosity": 2}) == alone(X, Y)
+            assert train_on_cluster(client, matrix, {"verbosity": 2}) == train_locally(X, Y)
 
 
 class HoldTheGil(TrainingCallback):
@@ -89,22 +89,24 @@ class HoldTheGil(TrainingCallback):
 
 def test_a_waiting_fits_timeout_does_not_apply_to_the_one_that_runs(client, tmp_path):
     matrix, workers = matrix_on(client), set(client.nthreads())
-    together(client, matrix, rounds=0)  # which installs the coordinator
+    train_on_cluster(client, matrix, rounds=0)  # which installs the coordinator
     impatient = monitoring()
 
-    def wait_in_line():
+    def wait_for_workers():
         with impatient:
-            together(client, matrix, {"timeout": 2})
+            train_on_cluster(client, matrix, {"timeout": 2})
 
     with ThreadPoolExecutor(2) as pool:
-        running = pool.submit(together, client, matrix, callbacks=[HoldTheGil(tmp_path / "gate")])
+        running = pool.submit(
+            train_on_cluster, client, matrix, callbacks=[HoldTheGil(tmp_path / "gate")]
+        )
         eventually(lambda: coordinator_of(client).holders)
-        pool.submit(wait_in_line)
+        pool.submit(wait_for_workers)
         eventually(lambda: coordinator_of(client).queue.waiting)
         (tmp_path / "gate").touch()
         time.sleep(3.5)
         impatient.stop()  # once it had the workers, it might give up on those of a busy machine
-        assert running.result() == alone(X, Y)
+        assert running.result() == train_locally(X, Y)
     assert set(client.nthreads()) == workers
 
 
@@ -114,11 +116,11 @@ def test_five_fits_from_two_clients_with_one_cancelled(client):
 
     def endless(matrix):
         with monitor:
-            together(client, matrix, **FOREVER)
+            train_on_cluster(client, matrix, **FOREVER)
 
     def fit(owner, matrix, seed):
         with monitoring(on_start=lambda update: order.append(seed)):
-            return together(owner, matrix, {"seed": seed})
+            return train_on_cluster(owner, matrix, {"seed": seed})
 
     with Client(client.scheduler.address, set_as_default=False) as other:
         ours, theirs = matrix_on(client), matrix_on(other)
@@ -133,21 +135,23 @@ def test_five_fits_from_two_clients_with_one_cancelled(client):
                 monitor.stop()
             # The client that has just had the workers goes to the back.
             assert isinstance(cancelled.exception(), TrainingStopped)
-            assert [fit.result() for fit in fits] == [alone(X, Y, {"seed": s}) for s in range(4)]
+            assert [fit.result() for fit in fits] == [
+                train_locally(X, Y, {"seed": s}) for s in range(4)
+            ]
     assert order == [2, 0, 3, 1]
 
 
 def fit_in_a_task(seed, **options):
-    return together(get_client(), matrix_on(None), {"seed": seed}, **options)
+    return train_on_cluster(get_client(), matrix_on(None), {"seed": seed}, **options)
 
 
 def test_fits_started_from_tasks_on_one_thread_workers(client):
     tasks = client.map(fit_in_a_task, range(5))
-    assert client.gather(tasks) == [alone(X, Y, {"seed": seed}) for seed in range(5)]
+    assert client.gather(tasks) == [train_locally(X, Y, {"seed": seed}) for seed in range(5)]
 
 
 def test_cancelling_the_task_that_started_a_fit(client):
-    together(client, matrix_on(client), rounds=0)  # which installs the coordinator
+    train_on_cluster(client, matrix_on(client), rounds=0)  # which installs the coordinator
     task = client.submit(fit_in_a_task, 0, **FOREVER)
     eventually(lambda: any(lease.joining_over.is_set() for lease in coordinator_of(client).holders))
     task.cancel()
@@ -155,14 +159,14 @@ def test_cancelling_the_task_that_started_a_fit(client):
     assert_workers_are_free(client)
 
 
-class Nest(TrainingCallback):
+class UseTheCluster(TrainingCallback):
     def before_training(self, model):
         matrix_on(None)
 
 
 def test_a_callback_cannot_wait_for_its_own_cluster(client):
     with pytest.raises(ParameterError, match="its own fit is holding"):
-        together(client, matrix_on(client), callbacks=[Nest()])
+        train_on_cluster(client, matrix_on(client), callbacks=[UseTheCluster()])
 
 
 def usage():

@@ -11,11 +11,11 @@ from gpuhist_dist.errors import (
     CollectiveError,
 )
 from tests.dask.clusters import (
-    alone,
     matrix_on,
     one_of_another_release,
     table,
-    together,
+    train_locally,
+    train_on_cluster,
 )
 
 X, Y = table()
@@ -27,7 +27,7 @@ def test_workers_of_another_release_are_refused(client):
         one_of_another_release(client) as odd,
         pytest.raises(CollectiveError, match=f"worker {odd} has gpuhist_dist 0.0.1, but the"),
     ):
-        together(client, matrix)
+        train_on_cluster(client, matrix)
 
 
 def listened_on(client, fit):
@@ -42,7 +42,7 @@ def listened_on(client, fit):
         rank.listen = listen
 
     client.run(spy)
-    assert fit() == alone(X, Y)
+    assert fit() == train_locally(X, Y)
     return list(client.run(lambda: rank.seen).values())
 
 
@@ -52,10 +52,10 @@ def test_listeners_keep_to_the_interface_and_port_range(client):
         with dask.config.set(
             {"gpuhist.port-range": f"{low}-{low + 30}", "gpuhist.interface": "lo"}
         ):
-            found = listened_on(client, lambda: together(client, matrix_on(client)))
+            found = listened_on(client, lambda: train_on_cluster(client, matrix_on(client)))
         assert all(host == "127.0.0.1" and low < port <= low + 30 for host, port in found)
         with pytest.raises(CollectiveError, match=f"no port from {low} to {low}"):
-            together(client, matrix_on(client), coll_cfg=Config(worker_port=lambda: low))
+            train_on_cluster(client, matrix_on(client), coll_cfg=Config(worker_port=lambda: low))
 
 
 @pytest.mark.parametrize(
@@ -67,4 +67,4 @@ def test_listeners_keep_to_the_interface_and_port_range(client):
 )
 def test_wrong_network_settings_are_named(client, setting, message):
     with dask.config.set(setting), pytest.raises(ValueError, match=message):
-        together(client, matrix_on(client))
+        train_on_cluster(client, matrix_on(client))

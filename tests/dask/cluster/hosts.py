@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster, Security
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.errors import GPUHistWarning
 from tests.collective.groups import self_signed
-from tests.dask.clusters import Gate, alone, chunked, table, together
+from tests.dask.clusters import WaitForFile, chunked, table, train_locally, train_on_cluster
 from tests.monitors import monitoring
 
 HUB = "10.77.0.254"
@@ -60,7 +60,7 @@ def sum_of_squares(margins, dtrain):
 def main(folder):
     wire()
     files, (X, y) = self_signed(folder), table()
-    expected, security = alone(X, y), Security(require_encryption=True, **files)
+    expected, security = train_locally(X, y), Security(require_encryption=True, **files)
     cluster = LocalCluster(
         n_workers=0, host=HUB, protocol="tls", security=security, dashboard_address=None
     )
@@ -78,12 +78,14 @@ def main(folder):
 
         with warnings.catch_warnings(record=True) as caught, monitoring(after):
             warnings.simplefilter("always")
-            found = together(client, matrix, {"timeout": 5}, callbacks=[Gate(folder / name)])
+            found = train_on_cluster(
+                client, matrix, {"timeout": 5}, callbacks=[WaitForFile(folder / name)]
+            )
         messages = [str(each.message) for each in caught if each.category is GPUHistWarning]
         return {"same": found == expected, "warnings": messages, "left": len(client.nthreads())}
 
-    together(client, matrix, rounds=1, obj=sum_of_squares)
-    report = {"whole": together(client, matrix) == expected}
+    train_on_cluster(client, matrix, rounds=1, obj=sum_of_squares)
+    report = {"whole": train_on_cluster(client, matrix) == expected}
     # Packets from one host to another vanish, while both still reach the scheduler.
     vanish = f"-n host1 neigh replace {HOSTS['host2']} lladdr 02:00:00:00:00:99 dev eth0"
     report["between two"] = fit("between", vanish)
