@@ -128,7 +128,7 @@ class Unpickled:
 
 
 @pytest.mark.parametrize("tls", [False, True])
-def test_strays_and_garbage_do_not_disturb_a_group(tls, tmp_path):
+def test_stray_connections_and_garbage_do_not_disturb_a_group(tls, tmp_path):
     stale = Peers(2, [], b"an earlier attempt", 1)
     messages = [
         b"",
@@ -140,14 +140,14 @@ def test_strays_and_garbage_do_not_disturb_a_group(tls, tmp_path):
     ]
     with contextlib.ExitStack() as strays:
 
-        def intrude(addresses):
+        def connect_strays(addresses):
             for address in addresses:
                 socket.create_connection(address).close()
                 for message in messages:
                     strays.enter_context(socket.create_connection(address)).sendall(message)
 
         network = tls_network(self_signed(tmp_path)) if tls else Network()
-        results(3, lambda group: check_sums(group, [7]), network=network, before=intrude)
+        results(3, lambda group: check_sums(group, [7]), network=network, before=connect_strays)
 
 
 @pytest.mark.parametrize("fault", ["secret", "certificate"])

@@ -69,20 +69,32 @@ def train_on_cluster(client, matrix, params=(), rounds=ROUNDS, **options):
     return out["booster"].save_raw("json"), out["history"]
 
 
-@contextlib.contextmanager
-def cpu_cluster(workers, **options):
-    """Processes of one thread, as Dask-CUDA's are. A nanny replaces each one that dies."""
+def fork_server():
+    """A `multiprocessing` context whose processes start with our modules and kernels loaded."""
     multiprocessing.forkserver.set_forkserver_preload(["tests.dask.preload"])
     multiprocessing.forkserver.ensure_running()
+    return multiprocessing.get_context("forkserver")
+
+
+def quick_workers():
+    """Inside this block, a LocalCluster forks its workers, and they do little while idle."""
+    fork_server()
     settings = {
         "distributed.worker.multiprocessing-method": "forkserver",
         **KEEP_LOST_WORKERS,
         "distributed.worker.profile.enabled": False,
         "distributed.admin.tick.interval": "500ms",
+        "distributed.admin.system-monitor.interval": "5s",
     }
+    return dask.config.set(settings)
+
+
+@contextlib.contextmanager
+def cpu_cluster(workers, **options):
+    """Processes of one thread, as Dask-CUDA's are. A nanny replaces each one that dies."""
     options = LOOPBACK | {"threads_per_worker": 1, "memory_limit": 0} | options
     with (
-        dask.config.set(settings),
+        quick_workers(),
         LocalCluster(n_workers=workers, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
@@ -129,7 +141,7 @@ class SendSignal(TrainingCallback):
 
     def __init__(self, folder, rank, epoch, number=signal.SIGKILL):
         self.rank, self.epoch, self.number = rank, epoch, number
-        self.marker = Path(folder, f"struck-{rank}-{epoch}")
+        self.marker = Path(folder, f"signalled-{rank}-{epoch}")
 
     def after_iteration(self, model, epoch, evals_log):
         if (get_rank(), epoch) == (self.rank, self.epoch) and first_time(self.marker):

@@ -1,7 +1,7 @@
 import pytest
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def four_workers():
     from tests.dask.clusters import cpu_cluster
 
@@ -11,6 +11,7 @@ def four_workers():
 
 @pytest.fixture
 def client(four_workers):
+    """Once the workers that an earlier test killed have been replaced."""
     four_workers.wait_for_workers(4, timeout=60)
     with four_workers.as_current():
         yield four_workers

@@ -48,9 +48,10 @@ def value(client, collection):
 )
 def test_every_kind_of_prediction_from_every_kind_of_input(client, regressor, classifier, options):
     array, frame = chunked(X, (50, 0, 1, 69)), dd.from_pandas(FRAME, npartitions=2)
+    matrix = dgh.DaskDMatrix(client, frame)
     for booster in (regressor, classifier):
         expected = booster.predict(gh.DMatrix(FRAME), **options)
-        for data in (array, frame, dgh.DaskDMatrix(client, frame)):
+        for data in (array, frame, matrix):
             lazy = dgh.predict(client, booster, data, **options)
             assert isinstance(lazy, da.Array) == (data is not frame or expected.ndim > 2)
             np.testing.assert_array_equal(value(client, lazy), expected, strict=True)

@@ -10,6 +10,7 @@ import pytest
 from gpuhist_dist import Booster
 from gpuhist_dist.cli import main
 from gpuhist_dist.data.binning import binned
+from tests.dask.clusters import quick_workers
 from tests.deploy.programs import ROOT, environment, run
 from tests.flights import flights_path
 
@@ -41,9 +42,16 @@ def test_the_search_bins_once(folder, monkeypatch, capsys):
     assert len(searches) == 1
 
 
-def test_the_local_cuda_cluster(device):
-    options = ["--device", device, "--rows", 20_000, "--rounds", 40]
-    said = run(sys.executable, EXAMPLES / "local_cuda_cluster.py", *options)
+def test_the_local_cuda_cluster(device, monkeypatch, capsys):
+    script = str(EXAMPLES / "local_cuda_cluster.py")
+    command = [script, f"--device={device}", "--rows=20000", "--rounds=40"]
+    if device == "cuda":
+        said = run(sys.executable, *command)
+    else:  # the demo's test starts workers as a user's script does
+        monkeypatch.setattr(sys, "argv", command)
+        with quick_workers():
+            runpy.run_path(script, run_name="__main__")
+        said = capsys.readouterr().out
     assert float(re.search(r"explains ([\d.]+)%", said)[1]) > 85
 
 

@@ -1,6 +1,8 @@
 """Run in namespaces of its own by test_hosts.py: three hosts on a bridge, which train over TLS."""
 
+import ctypes
 import json
+import multiprocessing
 import ssl
 import subprocess
 import sys
@@ -8,6 +10,7 @@ import warnings
 from pathlib import Path
 
 from distributed import Client, LocalCluster, Security
+from distributed.cli import dask_worker
 
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.errors import GPUHistWarning
@@ -15,7 +18,7 @@ from tests.collective.groups import self_signed
 from tests.dask.clusters import WaitForFile, chunked, table, train_locally, train_on_cluster
 from tests.monitors import monitoring
 
-HUB = "10.77.0.254"
+HUB, PORT = "10.77.0.254", 8786
 HOSTS = {f"host{number}": f"10.77.0.{number}" for number in (1, 2, 3)}
 
 
@@ -36,11 +39,13 @@ def wire():
             ip(f"-n {host} {command}")
 
 
-def start_worker(host, scheduler, files):
-    command = f"ip netns exec {host} {sys.executable} -m distributed.cli.dask_worker {scheduler}"
-    command += f" --host {HOSTS[host]} --name {host} --no-nanny --no-dashboard --nthreads 1"
-    command += f" --tls-ca-file {files['tls_ca_file']} --tls-cert {files['tls_worker_cert']}"
-    subprocess.Popen([*command.split(), "--tls-key", files["tls_worker_key"]], stdout=sys.stderr)
+def run_worker(host, files):
+    """In a forked process, which spares it the imports. It waits for the scheduler to start."""
+    with Path("/run/netns", host).open() as namespace:
+        assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+    options = f"--host {HOSTS[host]} --name {host} --no-nanny --no-dashboard --nthreads 1".split()
+    options += ["--tls-ca-file", files["tls_ca_file"], "--tls-cert", files["tls_worker_cert"]]
+    dask_worker.main([f"tls://{HUB}:{PORT}", *options, "--tls-key", files["tls_worker_key"]])
 
 
 def sum_of_squares(margins, dtrain):
@@ -60,12 +65,18 @@ def sum_of_squares(margins, dtrain):
 def main(folder):
     wire()
     files, (X, y) = self_signed(folder), table()
-    expected, security = train_locally(X, y), Security(require_encryption=True, **files)
-    cluster = LocalCluster(
-        n_workers=0, host=HUB, protocol="tls", security=security, dashboard_address=None
-    )
+    expected = train_locally(X, y, {"nthread": 1})  # no threads may run at the fork
     for host in HOSTS:
-        start_worker(host, cluster.scheduler_address, files)
+        multiprocessing.get_context("fork").Process(target=run_worker, args=(host, files)).start()
+    security = Security(require_encryption=True, **files)
+    cluster = LocalCluster(
+        n_workers=0,
+        host=HUB,
+        scheduler_port=PORT,
+        protocol="tls",
+        security=security,
+        dashboard_address=None,
+    )
     client = Client(cluster, security=security)
     client.wait_for_workers(3, timeout=120)
     matrix = dgh.DaskDMatrix(client, chunked(X, 90), chunked(y, 110))
@@ -96,7 +107,7 @@ def main(folder):
 if __name__ == "__main__":
     import os
 
-    from tests.dask import hosts  # so that workers can import what is sent to them
+    from tests.dask.cluster import hosts  # so that workers can import what is sent to them
 
     hosts.main(Path(sys.argv[1]))
     os._exit(0)  # the workers end with the namespace

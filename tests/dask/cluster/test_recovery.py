@@ -3,8 +3,6 @@
 import contextlib
 import os
 import signal
-import subprocess
-import sys
 import time
 import warnings
 from pathlib import Path
@@ -21,6 +19,7 @@ from gpuhist_dist import dask as dgh
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
 from gpuhist_dist.errors import CollectiveError, DataError, GPUHistWarning, StorageError
+from gpuhist_dist.training import journal
 from tests.dask.clusters import (
     PARAMS,
     SendSignal,
@@ -29,6 +28,7 @@ from tests.dask.clusters import (
     chunked,
     cpu_cluster,
     eventually,
+    fork_server,
     matrix_on,
     on_threads,
     signal_on_call,
@@ -99,7 +99,7 @@ def test_a_killed_rank_costs_no_finished_round(client, rank, tmp_path):
     ("module", "function", "call"),
     [
         pytest.param("dask.matrix.shard_cache", "make_shard", 1, id="placing"),
-        pytest.param("dask.cluster.rank", "listen", 1, id="meeting"),
+        pytest.param("dask.cluster.rank", "listen", 1, id="listening"),
         pytest.param("collective.tcp", "connect", 1, id="connecting"),
         pytest.param("data.binning.binned", "find_cuts", 1, id="binning"),
         pytest.param("collective.tcp", "TcpGroup._sum", 30, id="summing"),
@@ -172,13 +172,16 @@ def test_a_frozen_rank_is_named_and_left_behind(client, tmp_path):
     eventually(lambda: not Path("/proc", send_signal.marker.read_text()).exists())
 
 
-def test_a_worker_frozen_before_the_ranks_meet(client):
+def test_a_worker_frozen_before_the_ranks_connect(client):
     matrix, victim = matrix_on(client), min(client.nthreads())
+    process = psutil.Process(client.run(os.getpid)[victim])
     signal_on_call(
         client, victim, "gpuhist_dist.dask.matrix.shard_cache", "make_shard", 1, signal.SIGSTOP
     )
     with expect_warnings(victim):
         assert train_on_cluster(client, matrix, SHORT_TIMEOUT) == train_locally(X, Y)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.kill()  # which spares the next test the nanny's grace period
 
 
 class SlowOnOneRank(TrainingCallback):
@@ -263,14 +266,14 @@ def test_a_matrix_and_its_client_outlive_a_scheduler():
 
 @contextlib.contextmanager
 def in_one_process(function, folder):
-    """Runs a function of this module, whose cluster then shares its fate."""
-    code = f"import sys, {__name__} as tests; tests.{function.__name__}(sys.argv[1])"
-    command = [sys.executable, "-c", code, folder]
-    with subprocess.Popen(command, cwd=Path(__file__).parents[3]) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    """Runs a function of this module, whose cluster is then stopped or killed with it."""
+    process = fork_server().Process(target=function, args=(folder,))
+    process.start()
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.join()
 
 
 def train_through_a_pause(folder):
@@ -287,11 +290,13 @@ def test_a_pause_of_the_whole_cluster_is_nobodys_fault(tmp_path):
             lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED, seconds=120
         )
         time.sleep(SHORT_TIMEOUT["timeout"] + 2)
-        process.send_signal(signal.SIGCONT)
-        assert process.wait(120) == 0
+        os.kill(process.pid, signal.SIGCONT)
+        process.join(120)
+        assert process.exitcode == 0
 
 
 def train_until_killed(folder):
+    journal.SECONDS_BETWEEN_CHECKPOINTS = 0.5
     with on_threads(2) as cluster, Client(cluster) as client:
         params = PARAMS | {"checkpoint_dir": folder}
         train_on_cluster(client, matrix_on(client), params, 30, callbacks=[SleepEachRound(1)])

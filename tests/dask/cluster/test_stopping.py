@@ -1,6 +1,7 @@
 """Exceptions and cancellation."""
 
 import asyncio
+import dataclasses
 import gc
 import os
 import signal
@@ -22,6 +23,7 @@ from gpuhist_dist.errors import (
     CollectiveError,
     SynchronizationError,
 )
+from gpuhist_dist.tree.grower import Grower
 from tests.dask.clusters import (
     FOREVER,
     PARAMS,
@@ -74,17 +76,24 @@ def test_an_exception_on_one_rank_reaches_the_client_as_itself(client, options, 
     assert train_on_cluster(client, matrix) == train_locally(X, Y)
 
 
-class Diverge(TrainingCallback):
+class AlterOneTree(TrainingCallback):
     def before_iteration(self, model, epoch, evals_log):
+        take_tree = Grower.take_tree
+
+        def take_altered(grower):
+            Grower.take_tree = take_tree
+            tree = take_tree(grower)()
+            return lambda: dataclasses.replace(tree, value=tree.value + np.float32(0.5))
+
         if (get_rank(), epoch) == (3, 2):
-            model.set_param("eta", 0.123)
+            Grower.take_tree = take_altered
         return False
 
 
 def test_debug_synchronize_finds_a_planted_difference(client):
     with pytest.raises(SynchronizationError, match="rank 3 differs from rank 0 in tree 2 at node"):
         train_on_cluster(
-            client, matrix_on(client), {"debug_synchronize": True}, callbacks=[Diverge()]
+            client, matrix_on(client), {"debug_synchronize": True}, callbacks=[AlterOneTree()]
         )
 
 

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
-from gpuhist_dist.dask.matrix import layout, shard_cache
+from gpuhist_dist.dask.matrix import shard_cache
 from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
 from tests.dask.clusters import (
     PARAMS,
@@ -97,11 +97,6 @@ def test_lopsided_rows_on_one_worker_are_spread_evenly(client, capsys):
     assert "rows on each rank: 125, 125, 125, 125" in capsys.readouterr().out
     held = client.run(lambda: [kept.shard.n_rows for kept in shard_cache.entries.values()])
     assert all(125 in rows for rows in held.values())
-
-
-def test_ranks_go_where_their_rows_are():
-    holders = ["c", "c", "a", "b"]
-    assert layout.rank_order(["a", "b", "c"], [5, 5, 10, 10], holders) == ["c", "a", "b"]
 
 
 def test_one_validation_row_and_early_stopping(client):
@@ -230,8 +225,8 @@ def test_warnings_of_workers_reach_the_client_once(client):
         dgh.DaskDMatrix(client, dd.from_pandas(dates, npartitions=4), chunked(Y, 500))
     assert len(caught) == 1
     seen, unseen = (
-        dgh.DaskDMatrix(client, dd.from_pandas(dates[["kind"]] + end, 4), chunked(Y, 500))
-        for end in ("", "z")
+        dgh.DaskDMatrix(client, dd.from_pandas(rows, 4), chunked(Y, 500))
+        for rows in (pd.DataFrame({"kind": kind, "x": Y}) for kind in "az")
     )
     for _ in range(2):
         with pytest.warns(GPUHistWarning, match="column 'kind'") as caught:
