@@ -59,7 +59,7 @@ def test_links_give_the_same_bits(link, floats, cpu, gpu):
     assert linked(cpu, link, floats).tobytes() == linked(gpu, link, floats).tobytes()
 
 
-@pytest.mark.parametrize("term", ["surprise", "squared_log", "tweedie", "poisson"])
+@pytest.mark.parametrize("term", ["negative_log", "squared_log", "tweedie", "poisson"])
 def test_logs_give_the_same_bits(term, floats, cpu, gpu):
     # Only the payload of a NaN may differ.
     np.testing.assert_array_equal(termed(cpu, term, floats), termed(gpu, term, floats))
@@ -67,7 +67,7 @@ def test_logs_give_the_same_bits(term, floats, cpu, gpu):
 
 def test_nan_stays_nan(backend):
     nan = np.float32([np.nan])
-    assert np.isnan([linked(backend, "exp32", nan), termed(backend, "surprise", nan)]).all()
+    assert np.isnan([linked(backend, "exp32", nan), termed(backend, "negative_log", nan)]).all()
 
 
 def test_the_hosts_functions_round_correctly_and_never_raise():
