@@ -12,6 +12,7 @@ import gpuhist_dist as gh
 from tests.training.tasks import SAMPLED, classes, raw, regression
 
 X, GRADES = classes(4, 600)
+X = X + np.random.default_rng(1).exponential(size=X.shape)  # more values than bins
 QID = np.random.default_rng(0).permutation(600) // 20
 ORDER = np.argsort(QID, kind="stable")
 RANKING = {"objective": "rank:ndcg", "max_depth": 3}
@@ -56,10 +57,10 @@ def test_boost_takes_gradients_in_the_callers_order_though_queries_are_shuffled(
 def test_a_quantile_matrix_shares_the_bins_of_shuffled_queries(kind, evaluated):
     results = []
     for make in (shuffled, by_qid):
-        dtrain = make(kind, **({"max_bin": 5} if kind is gh.QuantileDMatrix else {}))
-        evals, history = [(evaluated(gh.QuantileDMatrix, max_bin=5, ref=dtrain), "valid")], {}
+        dtrain = make(kind)
+        evals, history = [(evaluated(gh.QuantileDMatrix, ref=dtrain), "valid")], {}
         options = {"evals": evals, "evals_result": history, "verbose_eval": False}
-        results.append((raw(gh.train(RANKING | {"max_bin": 5}, dtrain, 3, **options)), history))
+        results.append((raw(gh.train(RANKING, dtrain, 3, **options)), history))
     assert results[0] == results[1]
 
 
