@@ -1,4 +1,4 @@
-"""Callbacks that watch or steer training, with the names and meanings of XGBoost's.
+"""Callbacks that observe or alter training, with the names and meanings of XGBoost's.
 
 The built-in ones work everything out from the round number and the history, so a run that is
 resumed elsewhere needs none of their state.
@@ -133,26 +133,22 @@ class EarlyStopping(TrainingCallback):
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
-        waited = self._rounds_since_best(evals_log)
-        if self._watched and not waited:
-            model.set_attr(
-                best_iteration=str(model.num_boosted_rounds() - 1),
-                best_score=str(_mean(self._watched[1][-1])),
-            )
-        return waited >= self.rounds
-
-    def _rounds_since_best(self, history: History) -> int:
-        _, metrics = _choose(history, self.data_name, "evaluation set")
+        _, metrics = _choose(evals_log, self.data_name, "evaluation set")
         metric, scores = self._watched = _choose(metrics, self.metric_name, "metric")
-        rising, _ = self._direction(metric, scores)
+        maximize, _ = self._direction(metric, scores)
         for index in range(self._seen, len(scores)):
             new, best = _mean(scores[index]), _mean(scores[self._best])
-            better = new - self.min_delta > best if rising else best - self.min_delta > new
+            better = new - self.min_delta > best if maximize else best - self.min_delta > new
             # Nothing compares better than NaN, so a first score of NaN must not stay the best.
             if better or (math.isnan(best) and not math.isnan(new)):
                 self._best = index
         self._seen = len(scores)
-        return len(scores) - 1 - self._best
+        if self._best == len(scores) - 1:
+            model.set_attr(
+                best_iteration=str(model.num_boosted_rounds() - 1),
+                best_score=str(_mean(scores[-1])),
+            )
+        return len(scores) - 1 - self._best >= self.rounds
 
     def _direction(self, metric: str, scores: list[Any]) -> tuple[bool, bool]:
         """Whether higher is better, and whether that is certain."""
@@ -163,7 +159,7 @@ class EarlyStopping(TrainingCallback):
     def _doubt(self, metric: str, scores: list[Any]) -> str | None:
         """Why the round that was chosen may not be the best."""
         first, last = _mean(scores[0]), _mean(scores[-1])
-        rising, certain = self._direction(metric, scores)
+        maximize, certain = self._direction(metric, scores)
         if math.isnan(last):
             count = sum(math.isnan(_mean(score)) for score in scores)
             return (
@@ -172,11 +168,11 @@ class EarlyStopping(TrainingCallback):
                 "and the metric"
             )
         # Boosting improves nearly any metric at first, so this suggests a wrong guess.
-        if not certain and len(scores) > 1 and (last <= first if rising else last >= first):
+        if not certain and len(scores) > 1 and (last <= first if maximize else last >= first):
             return (
-                f"early stopping took {'higher' if rising else 'lower'} {metric} to be better, "
+                f"early stopping took {'higher' if maximize else 'lower'} {metric} to be better, "
                 f"but it went from {first:.5g} to {last:.5g}; if that is the wrong direction, "
-                f"pass maximize={not rising} to train, cv or an EarlyStopping callback"
+                f"pass maximize={not maximize} to train, cv or an EarlyStopping callback"
             )
         return None
 

@@ -55,6 +55,7 @@ class CallbackList:
         self._first_params = model._params if group.size > 1 and not self.read_only else None
         self._before = self._overriding("before_iteration")
         self._after = self._overriding("after_iteration")
+        self.acts_before_rounds = bool(self._before)
 
     def before_training(self) -> None:
         for callback in self._callbacks:
@@ -77,15 +78,17 @@ class CallbackList:
 
     def before_iteration(self, epoch: int, history: History) -> bool:
         """Whether a callback of any rank asks to stop."""
-        return bool(self._before) and self._call(self._before, epoch, history, last=False)
+        return self.acts_before_rounds and self._call(self._before, epoch, history, last=False)
 
     def after_iteration(self, epoch: int, history: History, last: bool) -> bool:
         return bool(self._after) and self._call(self._after, epoch, history, last)
 
-    def stopped_early(self, history: History) -> bool:
-        """Whether early stopping ends a run with this history."""
-        stoppers = (each for each in self._callbacks if isinstance(each, EarlyStopping))
-        return any(each._rounds_since_best(history) >= each.rounds for each in stoppers)
+    def stopped_early(self) -> bool:
+        """Whether the model has gone as far past its best round as early stopping allows."""
+        if (best := self._model.attr("best_iteration")) is None:
+            return False
+        waited = self._model.num_boosted_rounds() - 1 - int(best)
+        return any(isinstance(c, EarlyStopping) and waited >= c.rounds for c in self._callbacks)
 
     def compare_params(self, stop: bool = False, last: bool = False) -> bool:
         """Refuse to grow a tree with parameters that differ between ranks.

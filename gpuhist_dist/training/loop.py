@@ -51,7 +51,7 @@ def boost(
         group.check()
         if callbacks.before_iteration(epoch, history):
             break
-        if user_code:
+        if user_code and (callbacks.acts_before_rounds or epoch == epochs.start):
             session.apply_changes()
         while len(session.queued) < min(1 + ahead, epochs.stop - epoch):
             session.queue_round(obj)
@@ -163,7 +163,7 @@ def _train(
         return {name: getattr(booster._params, name) for name in sorted(names)}
 
     recorded, changes = booster._params, record_changes(changes)
-    finished = progress.stopped and (callbacks.stopped_early(history) or progress.same_call)
+    finished = progress.stopped and (progress.same_call or callbacks.stopped_early())
     epochs = range(progress.epochs, 0 if finished else rounds)
     for epoch, (trees,), scores, stopped in boost(session, obj, callbacks, history, epochs):
         if booster._params is not recorded:

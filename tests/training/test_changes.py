@@ -59,6 +59,14 @@ def test_a_change_before_the_first_round_is_one_before_training(field):
     assert raw(booster) == raw(gh.train(SAMPLED, dtrain, 2))
 
 
+def test_a_change_before_a_round_serves_that_round():
+    dtrain, callback = gh.DMatrix(*DATA), gh.callback.TrainingCallback()
+    first = gh.train(SAMPLED, dtrain, 2)
+    callback.before_iteration = lambda model, epoch, log: epoch == 2 and dtrain.set_label(-Y)
+    booster = gh.train(SAMPLED, dtrain, 3, callbacks=[callback])
+    assert raw(booster) == raw(gh.train(SAMPLED, dtrain, 1, xgb_model=first))
+
+
 def test_weights_and_labels_give_xgboosts_predictions():
     xgb = pytest.importorskip("xgboost")
     means = []
