@@ -139,9 +139,18 @@ class MeanLoss(PointwiseLoss):
     def estimate(self) -> list[float]:
         if self.objective.formula == "logistic" and self.objective.link is IDENTITY:
             return list(Logit().margins(np.array(self._means, np.float32)))  # binary:logitraw
+        if isinstance(self.objective.link, Logit) and self.params.scale_pos_weight != 1:
+            return self._newton_step_from_zero()
         if isinstance(self.objective.link, Log):
             return [max(mean, MIN_MEAN) for mean in self._means]
         return self._means
+
+    def _newton_step_from_zero(self) -> list[float]:
+        """XGBoost's start, which trains as well as the mean does and keeps the models alike."""
+        sums = zip(*(self.sums_at_zero("logistic", part) for part in (0, 1)), strict=True)
+        steps = np.array([[0 - g / max(h, 1e-6)] for g, h in sums], np.float32)
+        predictions = self.objective.predictions(self.backend, self.backend.asarray(steps))
+        return self.backend.read(predictions, self.group.check).ravel().tolist()
 
 
 class LogLinkLoss(MeanLoss):

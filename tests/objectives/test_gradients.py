@@ -55,7 +55,7 @@ SECANT = {"objective": "reg:squaredlogerror"}
 OWN_INTERCEPT = [
     case
     for case in PLAIN + VARIANTS
-    if any(word in str(case) for word in ("squaredlog", "huber", "expectile", "raw", "aft", "pos_"))
+    if any(word in str(case) for word in ("squaredlog", "huber", "expectile", "raw", "aft"))
     and "base_score" not in case
 ]
 

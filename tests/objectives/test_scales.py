@@ -136,9 +136,9 @@ def test_a_rare_class_is_learnt(objective, share):
     assert np.mean((model.inplace_predict(X) > 0) != y) < 0.005
 
 
-@pytest.mark.parametrize("objective", ["binary:logistic", "reg:gamma", "reg:squaredlogerror"])
+@pytest.mark.parametrize("objective", ["binary:logitraw", "reg:gamma", "reg:squaredlogerror"])
 def test_the_best_constant_counts_scale_pos_weight(objective):
-    y = np.where(SIGNAL > 0.5, 1, 0 if objective == "binary:logistic" else 300)
+    y = np.where(SIGNAL > 0.5, 1, 0 if objective == "binary:logitraw" else 300)
     scaled, _ = fit(objective, gh.DMatrix(X, y), 1, scale_pos_weight=20)
     weighted, _ = fit(objective, gh.DMatrix(X, y, weight=np.where(y == 1, 20, 1)), 1)
     assert intercept(scaled) == pytest.approx(intercept(weighted), rel=1e-6)
