@@ -37,7 +37,7 @@ CANNOT_LEARN = [
     *(("base_score", value) for value in (-HUGE, HUGE)),
     ("subsample", TINY),
     ("max_leaves", 1),
-    ("scale_pos_weight", 0),
+    *(("scale_pos_weight", value) for value in (0, HUGE)),
     ("aft_loss_distribution_scale", HUGE),
 ]
 TARGETS = {
