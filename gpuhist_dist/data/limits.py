@@ -19,6 +19,7 @@ ID_MIN_ROWS = 100
 NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?\s*")
 NUMBERS_SHARE = 0.9
 MIN_NUMBERS = 10
+DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 
 
 def check_width(n_columns: int) -> None:
@@ -58,6 +59,17 @@ def warn_of_numbers_as_text(names: Categories, column: str) -> None:
         warnings.warn(
             f"{column} holds numbers stored as text{stray}, and is taken as categories; "
             "convert it to numbers or, if they are names, to a categorical dtype",
+            GPUHistWarning,
+            stacklevel=2,
+        )
+
+
+def warn_of_dates_as_text(names: Categories, column: str) -> None:
+    """Dask turns a column of Python objects, such as `datetime.date`, into text unasked."""
+    if all(DATE.fullmatch(str(name)) for name in names):
+        warnings.warn(
+            f"{column} holds dates stored as text, and is taken as categories; "
+            "convert it with to_datetime or, if they are names, to a categorical dtype",
             GPUHistWarning,
             stacklevel=2,
         )

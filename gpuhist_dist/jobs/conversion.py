@@ -2,6 +2,7 @@
 
 import bisect
 import re
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,11 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuhist_dist.data.convert.columns import time_kind
-from gpuhist_dist.data.files.cells import CellType, convert
+from gpuhist_dist.data.files.cells import MISSING, CellType, convert
 from gpuhist_dist.data.files.column_types import ACCEPTED, NOUNS, NUMERIC_TYPES, ExpectedType
 from gpuhist_dist.data.files.missing import without_marks
 from gpuhist_dist.data.files.plan import ReadOptions
-from gpuhist_dist.errors import DataError
+from gpuhist_dist.errors import DataError, GPUHistWarning
+from gpuhist_dist.model.schema import Categories
 
 FLOAT32_OVERFLOW = float(np.finfo(np.float32).max) * (1 + 2**-25)
 
@@ -44,8 +46,27 @@ class ColumnConverter:
     expected_types: Mapping[str, ExpectedType]
     cell_types: Mapping[str, CellType]  # of the columns that were read as text
 
-    def features(self, raw: pa.Table, names: Sequence[str], origin: PieceOrigin) -> pa.Table:
-        return pa.table({name: self.column(raw, name, origin) for name in names})
+    def features(
+        self,
+        raw: pa.Table,
+        names: Sequence[str],
+        origin: PieceOrigin,
+        categories: Mapping[int, Categories] | None = None,
+    ) -> pa.Table:
+        """`categories` are a model's, by feature. If it knows one such as NA, that is a name."""
+        columns = {}
+        for feature, name in enumerate(names):
+            known = set(MISSING).intersection((categories or {}).get(feature, ()))
+            columns[name] = self.column(raw, name, origin, known - {""})
+            as_csv = name in self.cell_types and not self.options[name].verbatim
+            if "" in known and as_csv and columns[name].null_count:
+                warnings.warn(
+                    f"the model has a category '' in column {name!r}, but an empty cell of a text "
+                    "file counts as missing; use Parquet to tell them apart",
+                    GPUHistWarning,
+                    stacklevel=1,
+                )
+        return pa.table(columns)
 
     def column(
         self, raw: pa.Table, name: str, origin: PieceOrigin, keep: Collection[str] = ()

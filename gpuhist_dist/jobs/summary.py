@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from gpuhist_dist.data.files import libsvm
-from gpuhist_dist.data.files.cells import CellType, PatternCounts, count_patterns
+from gpuhist_dist.data.files.cells import CellPattern, CellType, PatternCounts, count_patterns
 from gpuhist_dist.data.files.column_types import ExpectedType, decide_type, first_with_unit
 from gpuhist_dist.data.files.plan import ENTRIES, TOTAL_ROW, ReadOptions
 from gpuhist_dist.errors import DataError
@@ -100,6 +100,16 @@ class DataSummary:
                     f"{self._describe_row(example[0])}: column {name!r} has numbers with units, "
                     f"such as {example[1]!r}, and is taken as categories"
                 )
+            if (
+                cell_types[name] is CellType.NUMBER
+                and expected_types[name] is ExpectedType.CATEGORY
+            ):
+                by_value: dict[str, str] = {}
+                for cell in found.examples.get(CellPattern.NUMBER, ()):
+                    plain = cell.rstrip("0").rstrip(".") if "." in cell else cell
+                    if (other := by_value.setdefault(plain, cell)) != cell:
+                        warn(f"column {name!r} has {other!r} and {cell!r}, which are one category")
+                        break
         return cell_types
 
     def _describe_row(self, row: int) -> str:

@@ -11,7 +11,12 @@ from gpuhist_dist.backend import Array, streams
 from gpuhist_dist.data.convert import categories, mismatches
 from gpuhist_dist.data.convert.arrays import array_module, has_values, to_float32
 from gpuhist_dist.data.convert.columns import Column, Factors, read_column
-from gpuhist_dist.data.limits import check_category_count, warn_of_numbers_as_text, warn_of_rounding
+from gpuhist_dist.data.limits import (
+    check_category_count,
+    warn_of_dates_as_text,
+    warn_of_numbers_as_text,
+    warn_of_rounding,
+)
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
 
@@ -57,6 +62,7 @@ class Frame:
                     found[feature] = categories.sorted_union([factors.names(used)], what)
                     if not self._is_coded(feature):
                         warn_of_numbers_as_text(found[feature], what)
+                        warn_of_dates_as_text(found[feature], what)
                     if integer_type := factors.integer_type():
                         integer_types[feature] = integer_type
             elif not column.time:

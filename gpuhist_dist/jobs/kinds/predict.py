@@ -112,7 +112,7 @@ class PiecePredictor:
         if self.sparse:
             rows = libsvm.sparse_rows(raw, schema.n_features)
         else:
-            rows = self.converter.features(raw, self.features, origin)
+            rows = self.converter.features(raw, self.features, origin, schema.categories)
         missing = attributes.data_settings(booster._ensemble).get("missing")  # an estimator's
         shard = make_shard([{"data": rows}], schema, missing=missing, by_name=False)
         if self.ranges is not None:

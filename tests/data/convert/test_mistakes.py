@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import gpuhist_dist as gh
@@ -38,6 +39,31 @@ def test_numbers_stored_as_text_are_warned_of(last, said):
         assert gh.DMatrix(names).feature_types == ["c"]
 
 
+def test_dates_stored_as_text_are_warned_of():
+    frame = pd.DataFrame({"day": ["2024-01-31", None, "2024-02-01 10:30:00"]})
+    with pytest.warns(GPUHistWarning, match="column 'day' holds dates stored as text"):
+        gh.DMatrix(frame)
+    for names in (frame.astype("category"), frame.fillna("never")):
+        assert gh.DMatrix(names).feature_types == ["c"]
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame(np.eye(2), columns=["1", "1"]),
+        pd.DataFrame(np.eye(2), columns=[1, "1"]),
+        pa.table([[0, 1], [1, 0]], names=["1", "1"]),
+    ],
+    ids=["pandas", "once text", "arrow"],
+)
+def test_a_name_that_means_two_columns_is_refused(frame):
+    with pytest.raises(DataError, match=r"(?s)unique.*'1'"):
+        gh.DMatrix(frame)
+    booster = gh.train({}, gh.DMatrix(np.eye(2)[:, :1], [0, 1], feature_names=["1"]), 1)
+    with pytest.raises(DataError, match="'1'"):
+        booster.inplace_predict(frame)
+
+
 TIMES = pd.DataFrame(
     {
         "day": pd.date_range("2024-01-01", periods=20),
@@ -71,6 +97,7 @@ def score(request, timed):
     ],
     ids=range(5),
 )
+@pytest.mark.filterwarnings("ignore:.*dates stored as text")
 def test_a_column_cannot_change_its_kind_after_training(score, column, cells, message):
     with pytest.raises(DataError, match=f"column '{column}' {message}"):
         score(TIMES.assign(**{column: cells}))
