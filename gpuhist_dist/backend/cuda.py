@@ -23,7 +23,7 @@ from gpuhist_dist.errors import DeviceError
 
 # Most waits are shorter than the system's shortest sleep, so they spin at first.
 SPIN_SECONDS = 0.02
-NAP_SECONDS = 0.0002
+SLEEP_SECONDS = 0.0002
 
 _modules: dict[tuple[int, str, Defines], Any] = {}
 _per_thread = threading.local()
@@ -234,5 +234,5 @@ def _poll(event: Any, check: Check) -> None:
     while not event.done:
         check()
         if time.monotonic() - start > SPIN_SECONDS:
-            time.sleep(NAP_SECONDS)
+            time.sleep(SLEEP_SECONDS)
     check()  # aborting a collective also ends the wait, but leaves half a sum

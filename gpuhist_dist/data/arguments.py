@@ -6,8 +6,8 @@ from typing import Any
 from gpuhist_dist.data.convert.conform import check_name_order
 from gpuhist_dist.data.convert.tables import as_frame
 from gpuhist_dist.data.convert.targets import read_feature_weights, read_targets
-from gpuhist_dist.data.convert.to_shard import conform, describe, labelled, make_shard
-from gpuhist_dist.data.iterator import COLUMN_FIELDS, DataIter, parts_of, stream_shard
+from gpuhist_dist.data.convert.to_shard import conform, describe, make_shard, with_names_and_types
+from gpuhist_dist.data.iterator import COLUMN_FIELDS, DataIter, iterator_shard, parts_of
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
@@ -24,10 +24,10 @@ def shard_of(
     """In `schema`, if there is one."""
     fields = {name: value for name, value in fields.items() if value is not None}
     if isinstance(data, DataIter):
-        return _streamed(data, fields, schema, missing, enable_categorical)
+        return _from_iterator(data, fields, schema, missing, enable_categorical)
     if isinstance(data, str | os.PathLike):
         if "?" not in os.fspath(data):
-            saved = _saved(data, fields)
+            saved = _from_saved_file(data, fields)
             return conform(saved, schema) if schema else saved
         from gpuhist_dist.data.files.uri import read_uri
 
@@ -53,16 +53,16 @@ def shard_of(
     return shard
 
 
-def _streamed(
+def _from_iterator(
     data: DataIter,
     fields: dict[str, Any],
     schema: Schema | None,
     missing: float | None,
     enable_categorical: bool,
 ) -> Shard:
-    if beside := fields.keys() - COLUMN_FIELDS:
-        raise DataError(f"with a DataIter, pass {min(beside)} to input_data with each batch")
-    shard = stream_shard(
+    if misplaced := fields.keys() - COLUMN_FIELDS:
+        raise DataError(f"with a DataIter, pass {min(misplaced)} to input_data with each batch")
+    shard = iterator_shard(
         lambda: (fields | part for part in parts_of(data)), schema, missing, enable_categorical
     )
     if prefix := getattr(data, "cache_prefix", None):
@@ -70,12 +70,14 @@ def _streamed(
     return shard
 
 
-def _saved(path: str | os.PathLike[str], fields: dict[str, Any]) -> Shard:
+def _from_saved_file(path: str | os.PathLike[str], fields: dict[str, Any]) -> Shard:
     from gpuhist_dist.data.saved import load_shard
 
     shard = load_shard(path)
     shard.targets = read_targets(fields, shard.n_rows, known=shard.targets)
-    shard.schema = labelled(shard.schema, fields.get("feature_names"), fields.get("feature_types"))
+    shard.schema = with_names_and_types(
+        shard.schema, fields.get("feature_names"), fields.get("feature_types")
+    )
     weights = fields.get("feature_weights", shard.feature_weights)
     shard.feature_weights = read_feature_weights(
         weights, shard.schema.n_features, shard.schema.names

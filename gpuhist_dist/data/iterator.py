@@ -78,7 +78,7 @@ def parts_of(iterator: DataIter) -> Iterator[dict[str, Any]]:
     call(iterator.reset)
 
 
-def stream_shard(
+def iterator_shard(
     parts: Parts, schema: Schema | None, missing: float | None, enable_categorical: bool
 ) -> Shard:
     """One pass finds the targets, and the schema unless it is given.

@@ -20,20 +20,20 @@ if TYPE_CHECKING:
 def take_rows(shard: Shard, rows: NDArray[np.int64]) -> Shard:
     """A copy of these rows, in this order, made in one pass over the shard."""
     order = np.argsort(rows, kind="stable")
-    ascending, pieces, start = rows[order], [], 0
+    ascending, taken, start = rows[order], [], 0
     for batch in shard.batches():
         low, high = np.searchsorted(ascending, [start, start + len(batch)])
         if high > low:
-            pieces.append(_take(batch, ascending[low:high] - start))
+            taken.append(_take(batch, ascending[low:high] - start))
         start += len(batch)
-    if pieces:
-        whole = stack_sparse(pieces) if shard.sparse else concatenate(pieces)
-        pieces = [whole if (ascending == rows).all() else _take(whole, np.argsort(order))]
-    streams.finish(*map(values_of, pieces))
+    if taken:
+        whole = stack_sparse(taken) if shard.sparse else concatenate(taken)
+        taken = [whole if (ascending == rows).all() else _take(whole, np.argsort(order))]
+    streams.finish(*map(values_of, taken))
     return dataclasses.replace(
         shard,
         n_rows=len(rows),
-        batches=lambda: iter(pieces),
+        batches=lambda: iter(taken),
         targets=take_targets(shard.targets, rows),
         binned=None,
     )
@@ -72,7 +72,7 @@ def to_scipy(shard: Shard) -> "scipy.sparse.csr_matrix":
             cells: Any = tuple(map(to_host, (batch.values, batch.features, batch.row_start)))
         else:
             dense = to_host(batch)
-            places = np.nonzero(~np.isnan(dense))
-            cells = (dense[places], places)
+            present = np.nonzero(~np.isnan(dense))
+            cells = (dense[present], present)
         blocks.append(scipy.sparse.csr_matrix(cells, shape=(len(batch), width)))
     return scipy.sparse.vstack(blocks, format="csr")

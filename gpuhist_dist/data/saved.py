@@ -10,7 +10,7 @@ import numpy as np
 from gpuhist_dist.backend import to_host
 from gpuhist_dist.data.convert.arrays import concatenate
 from gpuhist_dist.data.convert.targets import FIELDS
-from gpuhist_dist.data.convert.to_shard import describe, labelled, make_shard
+from gpuhist_dist.data.convert.to_shard import describe, make_shard, with_names_and_types
 from gpuhist_dist.data.rows import to_scipy
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError
@@ -22,7 +22,7 @@ VERSION = 1
 
 def save_shard(shard: Shard, path: PathLike) -> None:
     schema = shard.schema
-    facts = {
+    header = {
         "version": VERSION,
         "shape": [shard.n_rows, schema.n_features],
         "names": schema.names,
@@ -42,16 +42,16 @@ def save_shard(shard: Shard, path: PathLike) -> None:
         none = np.empty((0, schema.n_features), np.float32)
         arrays["rows"] = concatenate([*map(to_host, shard.batches())] or [none])
     content = io.BytesIO()
-    np.savez(content, gpuhist=np.frombuffer(json.dumps(facts).encode(), np.uint8), **arrays)
+    np.savez(content, gpuhist=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
     write_atomically(path, content.getvalue())
 
 
 def load_shard(path: PathLike) -> Shard:
     try:
         with open_to_read(path) as file, np.lib.npyio.NpzFile(file) as archive:
-            facts = json.loads(archive["gpuhist"].tobytes())
-            if facts["version"] <= VERSION:
-                return _shard(facts, dict(archive))
+            header = json.loads(archive["gpuhist"].tobytes())
+            if header["version"] <= VERSION:
+                return _shard(header, dict(archive))
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror or error}") from None
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError):
@@ -60,27 +60,27 @@ def load_shard(path: PathLike) -> Shard:
             "'FILE?format=libsvm' or 'FILE?format=csv&label_column=0'"
         ) from None
     raise DataError(
-        f"{path} has format version {facts['version']}, and this release reads up to {VERSION}; "
+        f"{path} has format version {header['version']}, and this release reads up to {VERSION}; "
         "upgrade gpuhist_dist"
     )
 
 
-def _shard(facts: dict[str, Any], arrays: dict[str, Any]) -> Shard:
+def _shard(header: dict[str, Any], arrays: dict[str, Any]) -> Shard:
     data = arrays.get("rows")
     if data is None:
         import scipy.sparse
 
         stored = arrays["values"], arrays["features"], arrays["row_start"]
-        data = scipy.sparse.csr_matrix(stored, tuple(facts["shape"]))
+        data = scipy.sparse.csr_matrix(stored, tuple(header["shape"]))
     schema = Schema(
         describe(data).n_features,
-        categories={feature: tuple(names) for feature, names in facts["categories"]},
-        integer_types=dict(facts["integer_types"]),
-        times=dict(facts["times"]),
+        categories={feature: tuple(names) for feature, names in header["categories"]},
+        integer_types=dict(header["integer_types"]),
+        times=dict(header["times"]),
     )
-    schema = labelled(schema, facts["names"], facts["types"])
-    parts, weights = [arrays | {"data": data}], facts["feature_weights"]
+    schema = with_names_and_types(schema, header["names"], header["types"])
+    parts, weights = [arrays | {"data": data}], header["feature_weights"]
     shard = make_shard(parts, Schema(schema.n_features), feature_weights=weights)
     shard.schema = schema  # set afterwards, or the stored codes would be warned of as bare ones
-    shard.dtype_codes = {feature: tuple(codes) for feature, codes in facts["dtype_codes"]}
+    shard.dtype_codes = {feature: tuple(codes) for feature, codes in header["dtype_codes"]}
     return shard

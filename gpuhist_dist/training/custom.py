@@ -80,7 +80,7 @@ class CustomScorer:
 
     def __init__(self, function: CustomMetric, matrix: DMatrix, loss: Loss, raw: bool) -> None:
         self._function, self._loss, self._raw = function, loss, raw
-        self._matrix = matrix if loss.group.size == 1 else _whole(matrix._shard, loss)
+        self._matrix = matrix if loss.group.size == 1 else _gathered_matrix(matrix._shard, loss)
 
     def evaluate(self, margins: Array) -> dict[str, float]:
         backend, group = self._loss.backend, self._loss.group
@@ -103,7 +103,7 @@ def _by_row(by_output: Array) -> Array:
     return by_output[0] if len(by_output) == 1 else by_output.T.copy()
 
 
-def _whole(shard: Shard, loss: Loss) -> DMatrix:
+def _gathered_matrix(shard: Shard, loss: Loss) -> DMatrix:
     labels = Labels(shard, loss.backend, loss.group)
     targets = {}
     for name, width in labels.widths.items():

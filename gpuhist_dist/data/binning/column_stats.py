@@ -27,7 +27,7 @@ class ColumnStats:
     categorical: NDArray[np.bool_]
     counts: NDArray[np.int64]  # of values that are not missing
     weight_sums: NDArray[np.int64]
-    top_codes: NDArray[np.int64]
+    max_codes: NDArray[np.int64]
     own_values: int  # how many of them this rank holds
     weights: Array | None
     weight_scale: float  # makes the weights whole numbers, whose sums ignore order
@@ -66,8 +66,8 @@ def column_stats(
     ranks: Any = backend.read(group.concatenate(backend, totals[None]), group.check)
     _refuse_bad_values(schema, ranks[:, 3].min(axis=0))
     counts, weight_sums = ranks[:, :2].sum(axis=0)
-    own_values, top_codes = int(ranks[group.rank, 0].sum()), ranks[:, 2].max(axis=0)
-    figures = categorical, counts, weight_sums, top_codes, own_values
+    own_values, max_codes = int(ranks[group.rank, 0].sum()), ranks[:, 2].max(axis=0)
+    figures = categorical, counts, weight_sums, max_codes, own_values
     return ColumnStats(first_row, total_rows, *figures, weights, scale)
 
 

@@ -66,7 +66,7 @@ def find_cuts(
     # One symbol stands for missing, and 255 bins beside it still fit in a byte.
     max_bins = NARROW_MISSING if max_bin == NARROW_MISSING + 1 else max_values
     categorical = stats.categorical
-    codes = np.minimum(stats.top_codes + 2, WIDE_MISSING)
+    codes = np.minimum(stats.max_codes + 2, WIDE_MISSING)
     slots = np.where(categorical, codes, np.clip(stats.counts, 1, max_values))
     starts = np.cumsum(slots) - slots
     table = Edges(

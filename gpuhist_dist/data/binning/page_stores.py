@@ -68,7 +68,7 @@ class PinnedStore(PageStore):
         backend.download(block, self._blocks[number])
 
     def reader(self, backend: Backend, check: Check) -> Pass:
-        buffers = _two(backend.empty, [len(block) for block in self._blocks])
+        buffers = _double_buffer(backend.empty, [len(block) for block in self._blocks])
         return lambda: _prefetched(backend, buffers, iter(self._blocks), lambda upload: None)
 
 
@@ -104,8 +104,8 @@ class DiskStore(PageStore):
             raise self._failure(error) from error
 
     def reader(self, backend: Backend, check: Check) -> Pass:
-        buffers = _two(backend.empty, self._sizes)
-        staging = _two(lambda n_bytes, _: backend.pinned_bytes(n_bytes), self._sizes)
+        buffers = _double_buffer(backend.empty, self._sizes)
+        staging = _double_buffer(lambda n_bytes, _: backend.pinned_bytes(n_bytes), self._sizes)
         offsets = [0, *itertools.accumulate(self._sizes)]
         uploads = [Upload()]
 
@@ -119,12 +119,12 @@ class DiskStore(PageStore):
 
         def staged() -> Iterator[NDArray[np.uint8]]:
             with ThreadPoolExecutor(1, thread_name_prefix="gpuhist-pages") as thread:
-                coming = None
+                next_block = None
                 for number in range(len(self._sizes)):
                     uploads[0].wait(check)  # from the staging buffer that is filled next
-                    block = coming.result() if coming else load(number)
+                    block = next_block.result() if next_block else load(number)
                     if number + 1 < len(self._sizes):
-                        coming = thread.submit(load, number + 1)
+                        next_block = thread.submit(load, number + 1)
                     yield block
 
         def started(upload: Upload) -> None:
@@ -139,7 +139,7 @@ class DiskStore(PageStore):
         )
 
 
-def _two(allocate: Callable[[int, Any], Array], sizes: list[int]) -> list[Array]:
+def _double_buffer(allocate: Callable[[int, Any], Array], sizes: list[int]) -> list[Array]:
     return [allocate(max(sizes), np.uint8) for _ in sizes[:2]]
 
 

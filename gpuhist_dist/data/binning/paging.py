@@ -15,7 +15,7 @@ from gpuhist_dist.params import Params
 MAX_PAGE_ROWS = 1 << 30  # row lists hold 32-bit numbers
 STREAMED_PAGE_BYTES = 256 << 20
 # The share of free memory that pages and rows may take; histograms and the tree need the rest.
-USABLE = 0.8
+USABLE_SHARE = 0.8
 TRIVIAL_BYTES = 64 << 20  # less than importing Dask to ask would take
 # A column-major copy speeds routing, which matters less the longer a row is.
 MAX_COPIED_LANES = 48
@@ -58,7 +58,7 @@ def plan_pages(
     if in_training and backend.name == "cuda":
         # Many outputs must not count twice. On the host, untouched memory still shows as free.
         free += whole.n_rows * OUTPUT_BYTES * (_count_outputs(params, shard) - 1)
-    room = int(USABLE * free) - for_rows
+    room = int(USABLE_SHARE * free) - for_rows
     kind = params.external_memory
     if kind == "auto":
         if backend.name == "cuda":
@@ -93,4 +93,4 @@ def _fits_host(n_bytes: int) -> bool:
     from distributed.system import memory_limit
 
     allowed = memory_limit() - psutil.Process().memory_info().rss
-    return bool(n_bytes < USABLE * min(psutil.virtual_memory().available, allowed))
+    return bool(n_bytes < USABLE_SHARE * min(psutil.virtual_memory().available, allowed))

@@ -73,9 +73,9 @@ def as_numbers(array: Array, what: str, first_row: int = 0) -> Array:
     try:
         return cells.astype(np.float64)
     except (TypeError, ValueError):
-        place, cell = next(item for item in np.ndenumerate(cells) if not _is_number(item[1]))
+        index, cell = next(item for item in np.ndenumerate(cells) if not _is_number(item[1]))
         raise DataError(
-            f"{what} must hold numbers, but has {cell!r} at {position(place, first_row)}"
+            f"{what} must hold numbers, but has {cell!r} at {describe_cell(index, first_row)}"
         ) from None
 
 
@@ -87,9 +87,9 @@ def _is_number(cell: Any) -> bool:
     return True
 
 
-def position(place: Sequence[int], first_row: int) -> str:
-    row = f"row {first_row + int(place[0])}"
-    return f"{row}, column {int(place[1])}" if len(place) > 1 else row
+def describe_cell(index: Sequence[int], first_row: int) -> str:
+    row = f"row {first_row + int(index[0])}"
+    return f"{row}, column {int(index[1])}" if len(index) > 1 else row
 
 
 def seconds(times: Array) -> Array:
@@ -119,7 +119,7 @@ def to_float32(array: Array, missing: float | None = None, *, copy: bool = False
             if marks_missing(missing):
                 array[array == np.float32(missing)] = np.nan
         return array
-    return owned(array) if copy else array
+    return copied(array) if copy else array
 
 
 def needs_conversion(array: Array, missing: float | None) -> bool:
@@ -137,7 +137,7 @@ def float32_batches(matrix: Array, missing: float | None) -> Iterator[Array]:
         yield to_float32(matrix[start : start + step], missing)
 
 
-def owned(array: Array) -> Array:
+def copied(array: Array) -> Array:
     xp = array_module(array)
     copy = xp.empty_like(array, order="F" if array.flags.f_contiguous else "C")
     xp.copyto(copy, array)  # between like layouts CuPy needs no kernel, and so no compilation

@@ -22,11 +22,11 @@ from gpuhist_dist.model.schema import Categories, TimeKind
 
 
 @dataclass(frozen=True)
-class Factors:
+class DictionaryEncoded:
     """A column as positions in a list of values, with -1 for missing."""
 
     values: Sequence[Any]
-    positions: Array
+    indices: Array
     value_type: object = None  # as pandas or Arrow gives it
 
     def integer_type(self) -> str | None:
@@ -36,9 +36,9 @@ class Factors:
 
     def used(self) -> list[int]:
         """The positions that occur. A dtype may list more, which must not change a model."""
-        xp = array_module(self.positions)
+        xp = array_module(self.indices)
         seen = xp.zeros(len(self.values) + 1, np.bool_)
-        seen[self.positions] = True
+        seen[self.indices] = True
         return np.flatnonzero(to_host(seen)[:-1]).tolist()
 
     def names(self, used: list[int]) -> Categories:
@@ -61,7 +61,7 @@ def _category_name(value: Any) -> Any:
 
 
 class Column(ABC):
-    named: bool  # whether it holds text or categories, rather than numbers or times
+    is_categorical: bool  # whether it holds text or categories, rather than numbers or times
     time: TimeKind | None = None
 
     @abstractmethod
@@ -69,12 +69,12 @@ class Column(ABC):
         """The values of a column that is not named, with NaN for missing."""
 
     @abstractmethod
-    def factors(self) -> Factors: ...
+    def encoded(self) -> DictionaryEncoded: ...
 
 
 def read_column(series: nw.Series[Any], what: str) -> Column:
     if series.implementation.is_cudf():
-        return _DeviceColumn(series, what)
+        return _CudfColumn(series, what)
     if not series.implementation.is_pandas_like():
         if series.dtype in (nw.Int128, nw.UInt128):  # which Arrow lacks
             series = series.cast(nw.Float64)
@@ -89,9 +89,11 @@ def read_column(series: nw.Series[Any], what: str) -> Column:
         native = native.sparse.to_dense()
     if hasattr(native.dtype, "categories"):
         listed = native.dtype.categories
-        return _CodedColumn(Factors(listed.tolist(), native.array.codes, listed.dtype))
+        return _CategoricalColumn(
+            DictionaryEncoded(listed.tolist(), native.array.codes, listed.dtype)
+        )
     if isinstance(native.dtype, np.dtype) and native.dtype.kind in "biuf":
-        return _PlainColumn(native.to_numpy(), what)
+        return _NumPyColumn(native.to_numpy(), what)
     if hasattr(native.dtype, "freq") and hasattr(native.array, "to_timestamp"):
         native = native.dt.to_timestamp()
     return _ArrowColumn(_arrow_array(native, what), what)
@@ -114,21 +116,21 @@ def time_kind(kind: pa.DataType) -> TimeKind | None:
     return "duration" if pa.types.is_duration(kind) or pa.types.is_time(kind) else None
 
 
-class _CodedColumn(Column):
-    named = True
+class _CategoricalColumn(Column):
+    is_categorical = True
 
-    def __init__(self, factors: Factors) -> None:
-        self._factors = factors
+    def __init__(self, encoded: DictionaryEncoded) -> None:
+        self._factors = encoded
 
     def numbers(self) -> Array:
         raise TypeError("a column of categories has no numbers")
 
-    def factors(self) -> Factors:
+    def encoded(self) -> DictionaryEncoded:
         return self._factors
 
 
-class _PlainColumn(Column):
-    named = False
+class _NumPyColumn(Column):
+    is_categorical = False
 
     def __init__(self, values: Array, what: str) -> None:
         self._values, self._what = values, what
@@ -136,8 +138,8 @@ class _PlainColumn(Column):
     def numbers(self) -> Array:
         return self._values
 
-    def factors(self) -> Factors:
-        return _ArrowColumn(pa.array(self._values, from_pandas=True), self._what).factors()
+    def encoded(self) -> DictionaryEncoded:
+        return _ArrowColumn(pa.array(self._values, from_pandas=True), self._what).encoded()
 
 
 class _ArrowColumn(Column):
@@ -146,9 +148,13 @@ class _ArrowColumn(Column):
         kind, types = cells.type, pa.types
         text = (types.is_string, types.is_large_string, types.is_string_view, types.is_binary)
         numbers = (types.is_integer, types.is_floating, types.is_boolean, types.is_decimal)
-        self.named = any(test(kind) for test in (*text, types.is_large_binary, types.is_dictionary))
+        self.is_categorical = any(
+            test(kind) for test in (*text, types.is_large_binary, types.is_dictionary)
+        )
         self.time = time_kind(kind)
-        if not (self.named or self.time or any(t(kind) for t in (*numbers, types.is_null))):
+        if not (
+            self.is_categorical or self.time or any(t(kind) for t in (*numbers, types.is_null))
+        ):
             raise DataError(f"{what} must hold numbers, times or text, but has type {kind}")
 
     def numbers(self) -> Array:
@@ -163,18 +169,18 @@ class _ArrowColumn(Column):
             cells = cells.cast(pa.float64())
         return cells.to_numpy(zero_copy_only=False)
 
-    def factors(self) -> Factors:
+    def encoded(self) -> DictionaryEncoded:
         cells = self._cells
         if pa.types.is_string_view(cells.type):
             cells = cells.cast(pa.large_string())
         if pa.types.is_null(cells.type):
-            return Factors([], np.full(len(cells), -1))
+            return DictionaryEncoded([], np.full(len(cells), -1))
         coded = cells.dictionary_encode()
-        positions = coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        indices = coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
         blank = pc.is_null(coded.dictionary, nan_is_null=True).to_numpy(zero_copy_only=False)
         if blank.any():
-            positions = np.where(blank[positions], -1, positions)
-        return Factors(_ArrowValues(coded.dictionary), positions, coded.dictionary.type)
+            indices = np.where(blank[indices], -1, indices)
+        return DictionaryEncoded(_ArrowValues(coded.dictionary), indices, coded.dictionary.type)
 
 
 class _ArrowValues(Sequence[Any]):
@@ -190,15 +196,15 @@ class _ArrowValues(Sequence[Any]):
         return self._values[position].as_py()
 
 
-class _DeviceColumn(Column):
+class _CudfColumn(Column):
     """Only the names of a cuDF column's categories come to the host."""
 
     def __init__(self, series: nw.Series[Any], what: str) -> None:
         self._series, kind = series, series.dtype
-        self.named = kind in (nw.String, nw.Categorical, nw.Enum)
+        self.is_categorical = kind in (nw.String, nw.Categorical, nw.Enum)
         if kind.is_temporal():
             self.time = "duration" if kind == nw.Duration else "date"
-        if not (self.named or self.time or kind.is_numeric() or kind == nw.Boolean):
+        if not (self.is_categorical or self.time or kind.is_numeric() or kind == nw.Boolean):
             raise DataError(f"{what} must hold numbers, times or text, but has type {kind}")
 
     def numbers(self) -> Array:
@@ -214,8 +220,8 @@ class _DeviceColumn(Column):
             return native.astype("float64").to_cupy(na_value=np.nan)
         return native.to_cupy()
 
-    def factors(self) -> Factors:
+    def encoded(self) -> DictionaryEncoded:
         coded = self._series.to_native().astype("category").cat
-        positions = coded.codes.astype("int32").fillna(-1).to_cupy()
+        indices = coded.codes.astype("int32").fillna(-1).to_cupy()
         listed = coded.categories.to_arrow()
-        return Factors(_ArrowValues(listed), positions, listed.type)
+        return DictionaryEncoded(_ArrowValues(listed), indices, listed.type)

@@ -10,7 +10,7 @@ import numpy as np
 from gpuhist_dist.backend import Array, streams
 from gpuhist_dist.data.convert import categories, mismatches
 from gpuhist_dist.data.convert.arrays import array_module, has_values, to_float32
-from gpuhist_dist.data.convert.columns import Column, Factors, read_column
+from gpuhist_dist.data.convert.columns import Column, DictionaryEncoded, read_column
 from gpuhist_dist.data.limits import (
     check_category_count,
     warn_of_dates_as_text,
@@ -48,22 +48,22 @@ class Frame:
     def column(self, index: int, what: str) -> Column:
         return read_column(self._frame.get_column(self._keys[index]), what)
 
-    def described(self, schema: Schema) -> Schema:
+    def describe(self, schema: Schema) -> Schema:
         """The schema with what each column holds: numbers, times, or which names."""
         found, integer_types, times = {}, {}, {}
         for feature in range(self.shape[1]):
             what = schema.column(feature)
             column = self.column(feature, what)
-            if column.named:
-                factors = column.factors()
-                used = factors.used()
+            if column.is_categorical:
+                encoded = column.encoded()
+                used = encoded.used()
                 check_category_count(len(used), what)
                 if used:
-                    found[feature] = categories.sorted_union([factors.names(used)], what)
-                    if not self._is_coded(feature):
+                    found[feature] = categories.sorted_union([encoded.names(used)], what)
+                    if not self._has_categorical_dtype(feature):
                         warn_of_numbers_as_text(found[feature], what)
                         warn_of_dates_as_text(found[feature], what)
-                    if integer_type := factors.integer_type():
+                    if integer_type := encoded.integer_type():
                         integer_types[feature] = integer_type
             elif not column.time:
                 warn_of_rounding(column.numbers(), what)
@@ -77,10 +77,10 @@ class Frame:
         """The codes that categorical dtypes give to the names in this frame's own schema."""
         found = {}
         for feature, names in schema.categories.items():
-            if self._is_coded(feature):
-                factors = self.column(feature, schema.column(feature)).factors()
-                used = factors.used()
-                codes = dict(zip(factors.names(used), used, strict=True))
+            if self._has_categorical_dtype(feature):
+                encoded = self.column(feature, schema.column(feature)).encoded()
+                used = encoded.used()
+                codes = dict(zip(encoded.names(used), used, strict=True))
                 found[feature] = tuple(codes[name] for name in names)
         return found
 
@@ -94,17 +94,17 @@ class Frame:
 
     def _cells(self, schema: Schema, feature: int, source: int, missing: float | None) -> Array:
         column = self.column(source, schema.column(feature))
-        if not column.named and feature not in schema.categories:
+        if not column.is_categorical and feature not in schema.categories:
             numbers = to_float32(column.numbers(), missing)
             if column.time != schema.times.get(feature) and has_values(numbers):
                 raise mismatches.other_time(schema, feature, column.time)
             return numbers
-        factors = column.factors()
-        used = factors.used()
-        codes = np.full(len(factors.values) + 1, np.nan, np.float32)
+        encoded = column.encoded()
+        used = encoded.used()
+        codes = np.full(len(encoded.values) + 1, np.nan, np.float32)
         if used:
-            codes[used] = self._codes(schema, feature, source, column, factors, used)
-        return array_module(factors.positions).asarray(codes)[factors.positions]
+            codes[used] = self._codes(schema, feature, source, column, encoded, used)
+        return array_module(encoded.indices).asarray(codes)[encoded.indices]
 
     def _codes(
         self,
@@ -112,19 +112,19 @@ class Frame:
         feature: int,
         source: int,
         column: Column,
-        factors: Factors,
+        encoded: DictionaryEncoded,
         used: list[int],
     ) -> Any:
         if feature in schema.categories:
-            if not column.named and categories.numeric_names(schema, feature) is None:
+            if not column.is_categorical and categories.numeric_names(schema, feature) is None:
                 raise mismatches.numbers_for_text(schema, feature)
-            return categories.codes_in(schema, feature, factors.names(used))
-        if schema.is_categorical(feature) and self._is_coded(source):
+            return categories.codes_in(schema, feature, encoded.names(used))
+        if schema.is_categorical(feature) and self._has_categorical_dtype(source):
             categories.warn_of_no_names(schema, feature)
             return used  # a model without names takes the dtype's own codes, as in XGBoost
-        raise mismatches.text_for_numbers(schema, feature, factors.names(used[:1])[0])
+        raise mismatches.text_for_numbers(schema, feature, encoded.names(used[:1])[0])
 
-    def _is_coded(self, index: int) -> bool:
+    def _has_categorical_dtype(self, index: int) -> bool:
         return self._frame.get_column(self._keys[index]).dtype in (nw.Categorical, nw.Enum)
 
 

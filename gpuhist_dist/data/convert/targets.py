@@ -14,7 +14,7 @@ from gpuhist_dist.data.convert.arrays import (
     as_array,
     as_numbers,
     concatenate,
-    position,
+    describe_cell,
     to_float32,
 )
 from gpuhist_dist.data.convert.sparse import is_sparse
@@ -142,9 +142,9 @@ def _frame_values(frame: Any, name: str) -> Array:
     columns = []
     for index in range(frame.shape[1]):
         column = frame.column(index, name)
-        if column.named:
-            factors = column.factors()
-            columns.append(np.array([*factors.values, None], object)[to_host(factors.positions)])
+        if column.is_categorical:
+            encoded = column.encoded()
+            columns.append(np.array([*encoded.values, None], object)[to_host(encoded.indices)])
         else:
             columns.append(column.numbers())
     return columns[0] if len(columns) == 1 else array_module(columns[0]).stack(columns, axis=1)
@@ -203,6 +203,8 @@ def _refuse_first_fault(name: str, array: Array, first_row: int) -> None:
         first = int(bad.argmax())
         value = float(array.reshape(-1)[first])
         several = array.ndim == 2 and array.shape[1] > 1
-        place = divmod(first, array.shape[1]) if several else (first,)
+        index = divmod(first, array.shape[1]) if several else (first,)
         found = "NaN (missing)" if math.isnan(value) else f"{value:g}"
-        raise DataError(f"{name} is {found} at {position(place, first_row)}, but must be {rule}")
+        raise DataError(
+            f"{name} is {found} at {describe_cell(index, first_row)}, but must be {rule}"
+        )

@@ -39,7 +39,7 @@ def describe(
         matrix = None if is_sparse(data) else as_matrix(data)
         width = sparse_shape(data)[1] if matrix is None else matrix.shape[1]
         check_width(width)
-        schema = labelled(Schema(width), feature_names, feature_types)
+        schema = with_names_and_types(Schema(width), feature_names, feature_types)
         if matrix is not None and has_large_integers(matrix):
             for feature in range(width):
                 warn_of_rounding(matrix[:, feature], schema.column(feature))
@@ -47,23 +47,25 @@ def describe(
 
     width = frame.shape[1]
     check_width(width)
-    schema = labelled(Schema(width), frame.names if feature_names is None else feature_names)
+    schema = with_names_and_types(
+        Schema(width), frame.names if feature_names is None else feature_names
+    )
     with frame.on_its_stream():
-        schema = frame.described(schema)
+        schema = frame.describe(schema)
     if schema.categories and not enable_categorical:
         raise DataError(
             f"{schema.column(min(schema.categories))} holds text or categories, "
             "which needs enable_categorical=True"
         )
-    return labelled(schema, None, feature_types)
+    return with_names_and_types(schema, None, feature_types)
 
 
-def labelled(
+def with_names_and_types(
     schema: Schema, names: Iterable[str] | None, types: Iterable[str] | None = None
 ) -> Schema:
     """The schema with the names and types that a user gave, where those are not None."""
     if names is not None:
-        names = _one_each(names, "feature_names", schema.n_features)
+        names = _one_per_column(names, "feature_names", schema.n_features)
         name, count = collections.Counter(names).most_common(1)[0]
         if count > 1:
             raise DataError(f"column names must be unique, but {name!r} occurs {count} times")
@@ -71,7 +73,7 @@ def labelled(
     if types is not None:
         if isinstance(types, str):
             types = [types] * schema.n_features
-        types = _one_each(types, "feature_types", schema.n_features)
+        types = _one_per_column(types, "feature_types", schema.n_features)
         for feature, kind in enumerate(types):
             if kind not in FEATURE_TYPES:
                 raise DataError(
@@ -89,17 +91,17 @@ def labelled(
 
 def renamed(schema: Schema, names: Iterable[str] | None) -> Schema:
     """None takes the names away."""
-    return labelled(dataclasses.replace(schema, names=None), names)
+    return with_names_and_types(dataclasses.replace(schema, names=None), names)
 
 
 def retyped(schema: Schema, types: Iterable[str] | None) -> Schema:
     """None takes the types away."""
     if types is None and schema.categories:
         raise DataError("feature_types cannot be None while categories have names")
-    return labelled(dataclasses.replace(schema, types=None), None, types)
+    return with_names_and_types(dataclasses.replace(schema, types=None), None, types)
 
 
-def _one_each(given: Iterable[str], what: str, n_features: int) -> tuple[str, ...]:
+def _one_per_column(given: Iterable[str], what: str, n_features: int) -> tuple[str, ...]:
     values = (given,) if isinstance(given, str) else tuple(map(str, given))
     if len(values) != n_features:
         raise DataError(f"{what} has {len(values)} entries, but there are {n_features} columns")
@@ -118,20 +120,22 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
                 f"and another {other.n_features}"
             )
         if other.names != first.names:
-            raise DataError(f"the parts of the data have different columns: {_odd(first, other)}")
-    named = sorted({feature for schema in schemas for feature in schema.categories})
+            raise DataError(
+                f"the parts of the data have different columns: {_first_difference(first, other)}"
+            )
+    categorical = sorted({feature for schema in schemas for feature in schema.categories})
     categories = {
         feature: sorted_union(
             (schema.categories.get(feature, ()) for schema in schemas), first.column(feature)
         )
-        for feature in named
+        for feature in categorical
     }
     # A part in which a column of text is blank cannot tell that it is one.
     types = first.types and tuple(
         "c" if feature in categories else kind for feature, kind in enumerate(first.types)
     )
     integer_types = {}
-    for feature in named:
+    for feature in categorical:
         found = {part.integer_types.get(feature) for part in schemas if feature in part.categories}
         if len(found) == 1 and (shared := found.pop()):
             integer_types[feature] = shared
@@ -139,7 +143,7 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
     return Schema(first.n_features, first.names, types, categories, integer_types, times)
 
 
-def _odd(first: Schema, other: Schema) -> str:
+def _first_difference(first: Schema, other: Schema) -> str:
     feature = next(f for f in range(first.n_features) if first.column(f) != other.column(f))
     return f"one has {first.column(feature)} where another has {other.column(feature)}"
 
