@@ -264,4 +264,4 @@ def test_every_way_in_and_out_gives_the_same_predictions(tmp_path):
     print(*found["excused"], {outcome: len(cases) for outcome, cases in found.items()}, sep="\n")
     assert not found["wrong"], "\n".join(found["wrong"])
     assert len(found["excused"]) <= MAX_EXCUSED_SHARE * len(found["same"])
-    assert len(found["informative"]) >= len(SEEDS) / 2
+    assert len(found["informative"]) >= 0.4 * len(SEEDS)

@@ -1,4 +1,4 @@
-"""What a back end offers: memory, named kernels, and a way to replay them."""
+"""What a back end offers: memory, kernels, and CUDA graphs of them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -17,7 +17,7 @@ Check = Callable[[], None]
 
 
 class Upload:
-    """A copy under way."""
+    """A copy from the host that has been queued."""
 
     def precede_work(self) -> None:
         """Make work queued from now on wait for the copy."""
@@ -65,12 +65,12 @@ class Backend(AbstractContextManager["Backend"], ABC):
     def on_side_stream(self) -> AbstractContextManager[None]:
         """Work queued in here follows all work so far, and runs beside what follows, until `join`.
 
-        Only for this interface's own calls: `xp` knows nothing of it.
+        It applies to this class's methods and kernels, and not to calls of `xp`.
         """
         return nullcontext()
 
     def join(self) -> None:
-        """Make work queued from now on wait for what was queued `on_side_stream`."""
+        """Make work queued from now on wait for the side stream."""
 
     def pinned_bytes(self, n_bytes: int) -> NDArray[np.uint8]:
         """Host memory that `start_upload` can copy from at full speed."""
@@ -110,7 +110,7 @@ class Backend(AbstractContextManager["Backend"], ABC):
 
     @abstractmethod
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
-        """A cheap way to repeat `work`, which must neither allocate nor wait."""
+        """Capture `work`, which must neither allocate nor wait, and return what replays it."""
 
     @abstractmethod
     def free_bytes(self) -> int:

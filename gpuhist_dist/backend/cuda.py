@@ -235,4 +235,4 @@ def _poll(event: Any, check: Check) -> None:
         check()
         if time.monotonic() - start > SPIN_SECONDS:
             time.sleep(SLEEP_SECONDS)
-    check()  # aborting a collective also ends the wait, but leaves half a sum
+    check()  # aborting a collective also ends the wait, but leaves its result incomplete

@@ -21,7 +21,7 @@ def shard_of(
     enable_categorical: bool,
     copy: bool,
 ) -> Shard:
-    """In `schema`, if there is one."""
+    """The rows, encoded in `schema`, or in their own if that is None."""
     fields = {name: value for name, value in fields.items() if value is not None}
     if isinstance(data, DataIter):
         return _from_iterator(data, fields, schema, missing, enable_categorical)

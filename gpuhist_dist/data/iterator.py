@@ -1,4 +1,4 @@
-"""XGBoost's interface for data that comes in batches."""
+"""XGBoost's interface for data that comes in batches, and a shard that rereads it each pass."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -27,7 +27,7 @@ Parts = Callable[[], Iterable[Mapping[str, Any]]]
 
 
 class DataIter(ABC):
-    """Data that comes in batches. It is gone over several times, and never held all at once.
+    """Data that comes in batches. It is read several times, and never held all at once.
 
     `ExtMemQuantileDMatrix` keeps its pages in host memory if there is a GPU and `on_host` is set,
     and otherwise on disk, in the folder of `cache_prefix`.
@@ -116,7 +116,7 @@ def iterator_shard(
         seen = 0
         for part in parts():
             by_name = part.get("feature_names") is None
-            # Binning may still be reading a batch when the iterator refills its buffer.
+            # Copied, since the caller may keep a batch while the iterator refills its buffer.
             count, source = read_rows(part["data"], whole, missing, by_name=by_name, copy=True)
             seen += count
             if seen > n_rows:

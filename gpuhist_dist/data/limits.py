@@ -11,7 +11,7 @@ MAX_COLUMNS = 2**24
 MAX_CATEGORIES = 65_535
 EXACT_INTEGERS = 2**24  # float32 holds every integer up to this size
 
-# A column is like an id when nearly every row has a name of its own. Few rows prove nothing.
+# A column looks like an id when nearly every row has its own category, given enough rows.
 ID_SHARE = 0.9
 ID_MIN_ROWS = 100
 
@@ -50,7 +50,7 @@ def warn_of_ids(schema: Schema, n_rows: int) -> None:
 
 
 def warn_of_numbers_as_text(names: Categories, column: str) -> None:
-    """One stray word makes pandas and Dask read a whole column as text. Digits alone are codes."""
+    """One stray word makes pandas and Dask read a whole column as text. Pure digits may be ids."""
     texts = list(map(str, names))
     words = [text for text in texts if not NUMBER.fullmatch(text)]
     numeric = len(texts) - len(words) >= max(MIN_NUMBERS, NUMBERS_SHARE * len(texts))

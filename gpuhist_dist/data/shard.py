@@ -56,7 +56,7 @@ class Shard:
     sparse: bool = False
     feature_weights: tuple[float, ...] | None = None
     page_folder: str | None = None  # for pages on disk; by default the temporary folder
-    # Pages kept from the last fit, or made ahead of it; see `binning.quantise`.
+    # The `Binned` pages of the last fit or of a quantile matrix; see `binning.binned.quantise`.
     binned: Any = None
     # The codes that a frame's dtypes gave to the schema's names, for models that store no names.
     dtype_codes: dict[int, tuple[int, ...]] = field(default_factory=dict)

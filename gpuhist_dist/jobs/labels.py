@@ -42,17 +42,19 @@ def summarize_labels(
 ) -> tuple[LabelSummary, NDArray[np.bool_]]:
     """The summary of one piece, and which of its rows have no label."""
     column = _column(cells, name)
-    if column.named:
-        factors = column.factors()
-        values: Sequence[Any] = factors.names(factors.used()[: MAX_CLASSES + 1])
-        blank = factors.positions < 0
+    if column.is_categorical:
+        encoded = column.encoded()
+        values: Sequence[Any] = encoded.names(encoded.used()[: MAX_CLASSES + 1])
+        blank = encoded.indices < 0
     else:
         numbers = column.numbers().astype(np.float64)
         blank = np.isnan(numbers)
         values = np.unique(numbers[~blank])[: MAX_CLASSES + 1].tolist()
     first = origin.describe_row(int(blank.argmax())) if blank.any() else None
     count = int(blank.sum())
-    return LabelSummary(column.named, frozenset(values), len(blank) - count, count, first), blank
+    return LabelSummary(
+        column.is_categorical, frozenset(values), len(blank) - count, count, first
+    ), blank
 
 
 def merge_summaries(summaries: Sequence[LabelSummary]) -> LabelSummary:
@@ -168,19 +170,19 @@ def encode_labels(
 ) -> NDArray[np.float64]:
     """Numbers, with NaN for the rows that have no label."""
     column = _column(cells, name)
-    if classes is None and not column.named:
+    if classes is None and not column.is_categorical:
         return column.numbers().astype(np.float64)
-    factors = column.factors()
-    used = factors.used()
+    encoded = column.encoded()
+    used = encoded.used()
     known = {str(label): code for code, label in enumerate(classes or ())}
-    codes = np.full(len(factors.values) + 1, np.nan)
-    for position, label in zip(used, factors.names(used), strict=True):
+    codes = np.full(len(encoded.values) + 1, np.nan)
+    for position, label in zip(used, encoded.names(used), strict=True):
         code = label if classes is None else known.get(str(label))
         if not isinstance(code, int):
-            row = int((factors.positions == position).argmax())
+            row = int((encoded.indices == position).argmax())
             raise DataError(
                 f"{origin.describe_row(row)}: column {name!r} has {label!r}, "
                 "which is not among the labels of the training data"
             )
         codes[position] = code
-    return codes[factors.positions]
+    return codes[encoded.indices]

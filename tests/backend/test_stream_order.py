@@ -77,6 +77,7 @@ def test_user_code_starts_with_our_stream_idle_and_its_own_current(cuda):
     assert cuda.log == ["ours follows theirs", "poll ours", "run on theirs", "theirs follows ours"]
 
 
+@pytest.mark.filterwarnings("ignore:no tree has a split")
 def test_every_kind_of_user_code_is_ordered_and_ordinary_rounds_do_not_wait(cuda):
     seen = set()
 

@@ -113,7 +113,7 @@ class Binned:
 
         source = batches()
         while True:
-            with backend:  # entered for each batch, since the caller has the thread in between
+            with backend:  # entered for each batch, since the caller's code runs between them
                 batch = next(source, None)
             if batch is None:
                 return
@@ -129,7 +129,7 @@ def quantise(
     cuts: Cuts | None = None,
     release_raw: bool = False,
 ) -> Binned:
-    """All ranks call this together. With `release_raw`, the shard's rows become its bins."""
+    """All ranks call this together. With `release_raw`, the shard keeps only its bins."""
     binned: Binned | None = shard.binned
     if binned and binned.raw_released:
         if "max_bin" in params.model_fields_set and params.max_bin != binned.cuts.max_bin:
@@ -143,7 +143,9 @@ def quantise(
     row_location = group.locate(shard.n_rows)
     usable = bool(binned and _is_reusable(binned, params, backend, row_location, cuts))
     if not all(group.gather_json(usable)):
-        if not (binned and binned.raw_released):  # or else they are all that is left of the rows
+        if not (
+            binned and binned.raw_released
+        ):  # free the old pages, unless they are the only copy
             shard.binned = binned = None
         loader = BatchLoader(shard, backend, keep=keeps_rows(params, backend))
         weights = None if cuts else shard.targets.weight
@@ -153,7 +155,7 @@ def quantise(
     assert binned is not None
     if release_raw:
         binned.raw_released, shard.batches = True, binned.decoded
-    shard.binned = binned  # last, since a fit on another thread may be looking
+    shard.binned = binned  # last, since a fit on another thread may read it
     return binned
 
 

@@ -18,7 +18,7 @@ def own_columns(n_features: int, group: Group) -> range:
 
 
 def exchange_columns(shard: Shard, backend: Backend, group: Group, *, on_host: bool) -> Shard:
-    """The ranks broadcast their rows in turn, a piece at a time, and each keeps its columns."""
+    """The ranks broadcast their rows in turn, a batch at a time, and each keeps its columns."""
     features = own_columns(shard.schema.n_features, group)
     keep = backend.read if on_host else (lambda array: array)
     batches: list[Batch] = []

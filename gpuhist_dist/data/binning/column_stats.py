@@ -20,7 +20,7 @@ NO_ROW = np.iinfo(np.int64).max
 
 @dataclass(frozen=True)
 class ColumnStats:
-    """Figures for all ranks' rows, by feature, and where this rank's lie among them."""
+    """Statistics of each feature over all ranks' rows. `first_row` is this rank's first."""
 
     first_row: int
     total_rows: int
@@ -28,9 +28,9 @@ class ColumnStats:
     counts: NDArray[np.int64]  # of values that are not missing
     weight_sums: NDArray[np.int64]
     max_codes: NDArray[np.int64]
-    own_values: int  # how many of them this rank holds
+    own_values: int  # how many values that are not missing this rank holds
     weights: Array | None
-    weight_scale: float  # makes the weights whole numbers, whose sums ignore order
+    weight_scale: float  # makes the weights whole numbers, so that their sums are exact
 
     def weights_of(self, loaded: LoadedBatch) -> Array | None:
         return _rows_of(self.weights, loaded)

@@ -20,7 +20,8 @@ from gpuhist_dist.data.loading import BatchLoader
 
 SAMPLE_PER_BIN = 128
 MAX_SAMPLE_SIZE = 1 << 21
-# Each run of keys takes a pass over the rows, which costs little unless they are streamed.
+# A key is a sampled cell: its feature and value in one integer, so one sort orders all columns.
+# Each range of features takes a pass over the rows, which costs little unless they are streamed.
 MAX_KEYS_AT_ONCE = 1 << 23
 MAX_KEYS_WHEN_STREAMING = 1 << 25
 # Some of a weighted sample is drawn evenly, so that a few huge weights cannot hide the other rows.
@@ -79,7 +80,7 @@ def find_cuts(
     for features in sample.feature_ranges():
         keys = sample.draw(features)
         backend.kernels.choose_edges(keys, features, max_values, max_bins, table, few_values)
-        # A sample can miss a rare value, which in a column of few values is owed its own bin.
+        # A sample can miss a rare value, which must get its own bin if the column has few values.
         recheck = np.zeros(len(slots), np.uint8)
         recheck[features] = (backend.read(few_values, group.check) & sample.partial)[features]
         if recheck.any() and len(unseen_values := sample.unseen_values(table, recheck)):
@@ -115,18 +116,18 @@ class _Sample:
         size = sample_size(max_bin)
         counts = np.where(stats.categorical, 0, stats.counts)
         weighted = stats.weight_sums > 0
-        # A weight shows as repeats of a key, so even a short column needs several keys a row.
+        # A heavy row is sampled several times, so a weighted sample needs more keys than rows.
         self._sizes = np.minimum(size, np.where(weighted, 4 * counts, counts))
         by_weight = np.where(weighted, 1 - EVEN_SHARE, 0)
         self._rates = self._sizes[:, None] * np.stack(
             [by_weight / np.maximum(stats.weight_sums, 1), 1 - by_weight], axis=1
         )
         self._rates[:, 1] /= np.maximum(counts, 1)
-        self._max_copies = -(-size // max_bin)  # one bin's worth
+        self._max_copies = -(-size // max_bin)  # of one cell: enough to fill a bin
         self.partial = (counts > 0) & (weighted | (counts > size))
 
     def feature_ranges(self) -> Iterator[range]:
-        """Runs of features whose samples fit in memory together."""
+        """Ranges of features whose samples fit in memory together."""
         max_keys = MAX_KEYS_AT_ONCE if self._loader.resident else MAX_KEYS_WHEN_STREAMING
         max_keys = min(max_keys, max(self._backend.free_bytes() // 64, 1 << 16))
         passes = np.cumsum(self._sizes) // min(self._group.gather_json(max_keys))

@@ -32,7 +32,7 @@ class PageStore(ABC):
 
     @abstractmethod
     def reader(self, backend: Backend, check: Check) -> Pass:
-        """Passes over the blocks. Each is good for the work queued before the next is taken."""
+        """Passes over the blocks. Queue all work on a block before taking the next."""
 
 
 class InMemoryStore(PageStore):

@@ -22,7 +22,10 @@ class PageRange(NamedTuple):
 
 @dataclass(frozen=True)
 class PageLayout:
-    """Dense columns of up to 255 bins take a byte, in lanes; the others take two, after them."""
+    """Narrow columns, of up to 255 bins, take a byte a row, and wide ones two.
+
+    A lane is one of a row's narrow bytes. Lanes are padded: 70 narrow columns take 64 + 16.
+    """
 
     feature_at: NDArray[np.int32]  # -1 for a lane that only pads
     n_narrow: int
@@ -46,6 +49,7 @@ class PageLayout:
         return lanes_for(self.n_narrow)
 
     def places(self) -> NDArray[np.int32]:
+        """The inverse of `feature_at`: each feature's position in a row."""
         used = np.flatnonzero(self.feature_at >= 0)
         return used[np.argsort(self.feature_at[used])].astype(np.int32)
 

@@ -1,4 +1,4 @@
-"""Arrays of any library as NumPy or CuPy arrays, left on the side of the bus where they are."""
+"""Arrays of any library as NumPy or CuPy arrays, left on the host or the GPU where they are."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -99,7 +99,7 @@ def seconds(times: Array) -> Array:
 
 
 def has_values(numbers: Array) -> bool:
-    """Whether any is not missing. A blank column's type says nothing of what it would hold."""
+    """Whether any is not missing. The dtype of an all-missing column means nothing."""
     return not array_module(numbers).isnan(numbers).all()
 
 

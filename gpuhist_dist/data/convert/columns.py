@@ -1,4 +1,4 @@
-"""One column of a frame, as numbers or as named categories.
+"""One column of a frame, as numbers or as categories.
 
 Narwhals hides which library a frame is from. Host columns are then read through Arrow, and
 cuDF's stay on the device.
@@ -23,7 +23,7 @@ from gpuhist_dist.model.schema import Categories, TimeKind
 
 @dataclass(frozen=True)
 class DictionaryEncoded:
-    """A column as positions in a list of values, with -1 for missing."""
+    """A column as indices into a list of values, with -1 for missing."""
 
     values: Sequence[Any]
     indices: Array
@@ -35,7 +35,7 @@ class DictionaryEncoded:
         return found[0] if found else None
 
     def used(self) -> list[int]:
-        """The positions that occur. A dtype may list more, which must not change a model."""
+        """The indices that occur. A dtype may list more, which must not change a model."""
         xp = array_module(self.indices)
         seen = xp.zeros(len(self.values) + 1, np.bool_)
         seen[self.indices] = True
@@ -66,7 +66,7 @@ class Column(ABC):
 
     @abstractmethod
     def numbers(self) -> Array:
-        """The values of a column that is not named, with NaN for missing."""
+        """The values of a column that is not categorical, with NaN for missing."""
 
     @abstractmethod
     def encoded(self) -> DictionaryEncoded: ...

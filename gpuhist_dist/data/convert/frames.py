@@ -42,14 +42,14 @@ class Frame:
         self.shape = (len(frame), len(self._keys))
 
     def on_its_stream(self) -> AbstractContextManager[None]:
-        """Columns are read inside this."""
+        """Read columns inside this, so that cuDF's are ordered with CuPy's work."""
         return streams.default_stream() if self._frame.implementation.is_cudf() else nullcontext()
 
     def column(self, index: int, what: str) -> Column:
         return read_column(self._frame.get_column(self._keys[index]), what)
 
     def describe(self, schema: Schema) -> Schema:
-        """The schema with what each column holds: numbers, times, or which names."""
+        """The schema with what each column holds: numbers, times, or which categories."""
         found, integer_types, times = {}, {}, {}
         for feature in range(self.shape[1]):
             what = schema.column(feature)

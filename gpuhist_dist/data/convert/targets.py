@@ -38,7 +38,7 @@ class TargetError(DataError):
 def read_targets(
     given: Mapping[str, Any], n_rows: int, first_row: int = 0, known: Targets | None = None
 ) -> Targets:
-    """Copies of the entries of `given` that are not None, laid over `known`.
+    """Copies of the entries of `given` that are not None, replacing those of `known`.
 
     `group`, the sizes of the queries, may stand for `qid`.
     """
@@ -181,7 +181,7 @@ def _floats(given: Any, name: str, n_rows: int, first_row: int, qid: Array | Non
 
 
 def _check_values(arrays: Mapping[str, Array], first_row: int) -> None:
-    """Sums and minima find a fault cheaply: CuPy has them compiled, and all are queued at once."""
+    """A sum shows any NaN or infinity, and CuPy needs to compile no kernel for it."""
     arrays = {name: array for name, array in arrays.items() if len(array)}
     with np.errstate(all="ignore"):
         sums = {name: array.sum() for name, array in arrays.items()}

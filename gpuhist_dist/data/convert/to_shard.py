@@ -109,7 +109,7 @@ def _one_per_column(given: Iterable[str], what: str, n_features: int) -> tuple[s
 
 
 def merge_schemas(schemas: Sequence[Schema]) -> Schema:
-    """The schema of a whole data set, from those of its parts. It does not depend on the cuts."""
+    """The schema of a whole data set, from those of its parts. It ignores how rows are split."""
     if not schemas:
         raise DataError("the data has no rows")
     first = schemas[0]
@@ -130,7 +130,7 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
         )
         for feature in categorical
     }
-    # A part in which a column of text is blank cannot tell that it is one.
+    # A part in which a column of text is all missing cannot tell that it is one.
     types = first.types and tuple(
         "c" if feature in categories else kind for feature, kind in enumerate(first.types)
     )
@@ -197,7 +197,7 @@ def one_kind(sparse: set[bool]) -> bool:
 def read_rows(
     data: Any, schema: Schema, missing: float | None, *, by_name: bool = True, copy: bool = False
 ) -> tuple[int, Callable[[], Iterator[Batch]]]:
-    """A table's number of rows, and a way to go over them in the schema's form."""
+    """A table's number of rows, and a way to go over them in the schema's encoding."""
     if frame := as_frame(data):
         sources = match_columns(frame.names if by_name else None, frame.shape[1], schema)
         with frame.on_its_stream():

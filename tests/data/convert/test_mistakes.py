@@ -1,5 +1,7 @@
 """Frames that would give a wrong model without a word."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -97,8 +99,8 @@ def score(request, timed):
     ],
     ids=range(5),
 )
-@pytest.mark.filterwarnings("ignore:.*dates stored as text")
 def test_a_column_cannot_change_its_kind_after_training(score, column, cells, message):
+    warnings.filterwarnings("ignore", ".*dates stored as text")
     with pytest.raises(DataError, match=f"column '{column}' {message}"):
         score(TIMES.assign(**{column: cells}))
 
