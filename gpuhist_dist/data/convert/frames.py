@@ -20,6 +20,8 @@ from gpuhist_dist.data.limits import (
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
 
+MAX_ROWS_READ_AT_ONCE = 1024  # beyond that, a second copy of the numbers costs more than it saves
+
 
 class Frame:
     def __init__(self, data: Any) -> None:
@@ -86,10 +88,31 @@ class Frame:
 
     def matrix(self, schema: Schema, sources: Sequence[int], missing: float | None) -> Array:
         """Column `sources[f]` becomes feature `f`, with the schema's codes for its categories."""
+        if self.shape[0] <= MAX_ROWS_READ_AT_ONCE and self._frame.implementation.is_pandas():
+            return self._small_matrix(schema, sources, missing)
         cells = self._cells(schema, 0, sources[0], missing)
         matrix = array_module(cells).empty((self.shape[0], len(sources)), np.float32, order="F")
         for feature, source in enumerate(sources):
             matrix[:, feature] = self._cells(schema, feature, source, missing) if feature else cells
+        return matrix
+
+    def _small_matrix(self, schema: Schema, sources: Sequence[int], missing: float | None) -> Array:
+        """pandas takes some 30 µs to hand out a column, so plain numbers are read in one call."""
+        native = self._frame.to_native()
+        numeric = [isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in native.dtypes]
+        special = schema.categories.keys() | schema.times.keys()
+        plain = {
+            f: column for f, column in enumerate(sources) if numeric[column] and f not in special
+        }
+        if (columns := list(plain.values())) != list(range(self.shape[1])):
+            native = native.take(columns, axis=1)
+        matrix = np.empty((self.shape[0], len(sources)), np.float32, order="F")
+        with np.errstate(over="ignore"):
+            if plain:
+                matrix[:, list(plain)] = to_float32(native.to_numpy(np.float32), missing)
+        for feature, source in enumerate(sources):
+            if feature not in plain:
+                matrix[:, feature] = self._cells(schema, feature, source, missing)
         return matrix
 
     def _cells(self, schema: Schema, feature: int, source: int, missing: float | None) -> Array:
