@@ -12,10 +12,12 @@ TILE_ROWS = 64
 TILE_CELLS = 2**17  # what stays in the second-level cache
 
 
-def empty_tile(forest: PackedForest) -> Array:
-    """Room for a few rows, as [row, slot], with every value missing."""
-    count = max(1, min(TILE_ROWS, TILE_CELLS // forest.n_slots))
-    return np.full((count, forest.n_slots), np.nan, np.float32)
+def empty_tile(forest: PackedForest, n_rows: int) -> Array:
+    """Room for a few of the rows, as [row, slot], with every value missing."""
+    count = min(n_rows, TILE_ROWS, TILE_CELLS // forest.n_slots) or 1
+    tile = np.empty((count, forest.n_slots), np.float32)
+    tile.fill(np.nan)
+    return tile
 
 
 @helper

@@ -4,6 +4,7 @@ import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.predict.forest_cpu import (
+    TILE_ROWS,
     empty_tile,
     goes_right,
     load_tile,
@@ -12,7 +13,8 @@ from gpuhist_dist.backend.kernels.predict.forest_cpu import (
 )
 from gpuhist_dist.backend.packed import PackedForest
 from gpuhist_dist.backend.records import RawRows
-from gpuhist_dist.backend.runtime.cpu.jit import bare, bits_float, helper, u32, u64
+from gpuhist_dist.backend.runtime.cpu.intrinsics import load, store
+from gpuhist_dist.backend.runtime.cpu.jit import bare, bits_float, helper, i64, u32
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 EMPTY = np.empty((0, 0), np.float32)
@@ -29,8 +31,8 @@ def find_leaves(cpu: CpuLauncher, rows: RawRows, forest: PackedForest, leaves: A
 
 
 def _walk(begin: int, end: int, rows: RawRows, forest: PackedForest, *results: Array) -> None:
-    tile = empty_tile(forest)
-    _walk_tiles(begin, end, rows, forest, tile, np.empty(len(tile), np.int64), *results)
+    tile = empty_tile(forest, end - begin)
+    _walk_tiles(begin, end, rows, forest, tile, np.empty(2 * TILE_ROWS, np.int64), *results)
 
 
 @bare
@@ -40,39 +42,65 @@ def _walk_tiles(
     rows: RawRows,
     forest: PackedForest,
     tile: Array,
-    at: Array,
+    walks: Array,
     margins: Array,
     first_row: int,
     leaves: Array,
 ) -> None:
+    """A walk is one row going down one tree. Up to TILE_ROWS of them take each step together, so
+    that their loads overlap: 64 rows in one tree, 10 rows in 6 trees, or one row in 64 trees.
+
+    `walks` holds each one's node, and then where each one's row starts in the tile.
+    """
     for first in range(begin, end, len(tile)):
         count = min(len(tile), end - first)
         load_tile(rows, forest, first, count, tile)
+        trees_at_once = TILE_ROWS // count
+        for walk in range(trees_at_once * count):
+            walks[TILE_ROWS + walk] = walk % count * forest.n_slots
         for output in range(forest.n_outputs):
-            for tree in range(forest.output_starts[output], forest.output_starts[output + 1]):
-                root = forest.roots[tree]
-                for row in range(count):
-                    at[row] = root
-                for _ in range(forest.depths[tree]):
-                    # Written twice so that the common kind of forest gets a loop with no tests.
-                    if forest.wide or len(forest.sets):
-                        _step(forest, tile, at, count, 3)
-                    else:
-                        _step(forest, tile, at, count, 1)
-                for row in range(count):
-                    if len(leaves):
-                        leaves[first + row, forest.numbers[tree]] = at[row] - root
-                    else:
-                        value = bits_float(u32(node_at(forest, at[row])[0]))
-                        margins[output, first_row + first + row] += value
+            end_tree = i64(forest.output_starts[output + 1])
+            for first_tree in range(forest.output_starts[output], end_tree, trees_at_once):
+                n_trees = min(trees_at_once, end_tree - first_tree)
+                _descend(forest, tile, walks, count, first_tree, n_trees)
+                if len(leaves):
+                    for walk in range(n_trees * count):
+                        row, tree = first + walk % count, first_tree + walk // count
+                        leaves[row, forest.numbers[tree]] = walks[walk] - forest.roots[tree]
+                    continue
+                origin = output * margins.shape[1] + first_row + first
+                for tree in range(n_trees):  # in order, since float sums depend on it
+                    for row in range(count):
+                        value = bits_float(u32(node_at(forest, load(walks, tree * count + row))[0]))
+                        store(margins, origin + row, load(margins, origin + row) + value)
         if rows.sparse:
             set_sparse_entries(rows, forest, first, count, tile, False)
 
 
 @helper
-def _step(forest: PackedForest, tile: Array, at: Array, count: int, flags: int) -> None:
-    """One level for all rows, with no branch on their values, so that their loads overlap."""
-    for row in range(count):
-        operand, test, jump = node_at(forest, at[row])
-        right = goes_right(forest, operand, test & flags, tile[row, u64(test >> 2)])
-        at[row] += jump + (right & (jump != 0))
+def _descend(
+    forest: PackedForest, tile: Array, walks: Array, count: int, first_tree: int, n_trees: int
+) -> None:
+    depth = 0
+    for tree in range(n_trees):
+        depth = max(depth, load(forest.depths, first_tree + tree))
+        root = i64(load(forest.roots, first_tree + tree))
+        for row in range(count):
+            store(walks, tree * count + row, root)
+    for _ in range(depth):
+        # Written twice so that the common kind of forest gets a loop with no tests.
+        if forest.wide or len(forest.sets):
+            _step(forest, tile, walks, n_trees * count, 3)
+        else:
+            _step(forest, tile, walks, n_trees * count, 1)
+
+
+@helper
+def _step(forest: PackedForest, tile: Array, walks: Array, n_walks: int, flags: int) -> None:
+    """One level, with no branch on the rows' values. A walk that is at a leaf stays there."""
+    for walk in range(n_walks):
+        node = load(walks, walk)
+        operand, test, jump = node_at(forest, node)
+        value = load(tile, load(walks, TILE_ROWS + walk) + (test >> 2))
+        right = goes_right(forest, operand, test & flags, value)
+        store(walks, walk, node + jump + (right & (jump != 0)))
