@@ -1,4 +1,7 @@
-"""A model's trees, packed and put on a device once for all the predictions that follow."""
+"""What predictions derive from a model, worked out once for all the calls that follow.
+
+Threads share the entries without a lock. At worst two of them pack the same trees.
+"""
 
 import weakref
 
@@ -6,20 +9,23 @@ from gpuhist_dist.backend import Backend
 from gpuhist_dist.backend.packed import PackedCovers
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.nodes import Nodes
+from gpuhist_dist.objectives import objective_for
 from gpuhist_dist.predict.covers import pack_covers
 from gpuhist_dist.predict.forest import pack_forest, upload
 
 MAX_FORESTS_PER_MODEL = 4
 
 # Kept outside the model, so that no copy or pickle holds device memory.
-_cache: "weakref.WeakKeyDictionary[Ensemble, list[CachedForest]]" = weakref.WeakKeyDictionary()
+_cache: "weakref.WeakKeyDictionary[Ensemble, CachedModel]" = weakref.WeakKeyDictionary()
 
 
 class CachedForest:
+    """Some of a model's trees, packed on one device."""
+
     def __init__(self, ensemble: Ensemble, span: slice, backend: Backend) -> None:
+        self.span, self.device_name = span, backend.device_name
         self.trees = ensemble.trees[span]
         self.outputs = ensemble.tree_outputs[span]
-        self.device_id = _device_id(backend)
         packed = pack_forest(Nodes(self.trees), self.outputs, ensemble.n_outputs)
         self.forest = upload(packed, backend)
         backend.wait()  # other threads will read it from their own streams
@@ -34,17 +40,35 @@ class CachedForest:
         return self._covers
 
 
-def cached_forest(ensemble: Ensemble, span: slice, backend: Backend) -> CachedForest:
-    """Trees are immutable and compare by identity, so an entry with the same ones is current."""
-    wanted = _device_id(backend), ensemble.trees[span], ensemble.tree_outputs[span]
-    entries = _cache.get(ensemble, [])
-    for cached in entries:
-        if (cached.device_id, cached.trees, cached.outputs) == wanted:
-            return cached
-    cached = CachedForest(ensemble, span, backend)
-    _cache[ensemble] = [cached, *entries][:MAX_FORESTS_PER_MODEL]
+class CachedModel:
+    def __init__(self, ensemble: Ensemble) -> None:
+        self._snapshot = snapshot = ensemble.copy()
+        self.objective = objective_for(snapshot.objective, snapshot.objective_params)
+        self.intercepts = self.objective.base_margins(snapshot.base_score)
+        self._forests: list[CachedForest] = []
+
+    def is_current(self, ensemble: Ensemble) -> bool:
+        """Trees are immutable and compare by identity, so this is quick."""
+        snapshot = self._snapshot
+        return (
+            snapshot.trees == ensemble.trees
+            and snapshot.tree_outputs == ensemble.tree_outputs
+            and snapshot.base_score is ensemble.base_score
+            and snapshot.objective == ensemble.objective
+            and snapshot.objective_params == ensemble.objective_params
+        )
+
+    def forest(self, span: slice, backend: Backend) -> CachedForest:
+        for cached in self._forests:
+            if cached.span == span and cached.device_name == backend.device_name:
+                return cached
+        cached = CachedForest(self._snapshot, span, backend)
+        self._forests = [cached, *self._forests][:MAX_FORESTS_PER_MODEL]
+        return cached
+
+
+def cached_model(ensemble: Ensemble) -> CachedModel:
+    cached = _cache.get(ensemble)
+    if cached is None or not cached.is_current(ensemble):
+        cached = _cache[ensemble] = CachedModel(ensemble)
     return cached
-
-
-def _device_id(backend: Backend) -> int | None:
-    return backend.device.id if hasattr(backend, "device") else None

@@ -4,27 +4,26 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gpuhist_dist.backend import Array, Backend, on_device, open_backend
 from gpuhist_dist.backend.records import RawRows
 from gpuhist_dist.data.loading import load_batches
-from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
+from gpuhist_dist.data.shard import Batch, Shard, values_of
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.model.ensemble import Ensemble
-from gpuhist_dist.objectives import objective_for
 from gpuhist_dist.params import Params
-from gpuhist_dist.predict.cache import cached_forest
+from gpuhist_dist.predict.cache import cached_model
 
 Kind = Literal["value", "margin", "leaf", "contributions", "approximate", "interactions"]
 EXPLANATIONS = ("contributions", "approximate", "interactions")
+# Up to both limits, the CPU walks host rows in about the time that a round trip to a GPU takes.
+MAX_ROWS_FOR_CPU, MAX_TREE_WALKS_FOR_CPU = 128, 2**16
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     kind: Kind = "value"
     iteration_range: Sequence[int] = (0, 0)
     strict_shape: bool = False
@@ -46,22 +45,32 @@ def predict(ensemble: Ensemble, shard: Shard, params: Params, request: Request) 
     """The shard has the model's schema. Rows that are on a GPU are predicted there."""
     batches = iter(shard.batches())
     peeked = list(itertools.islice(batches, 1))
-    cells = [batch.values if isinstance(batch, SparseBatch) else batch for batch in peeked]
-    device = f"cuda:{cells[0].device.id}" if any(map(on_device, cells)) else None
-    with open_backend(device or params.device, params.nthread) as backend:
+    on_gpu = bool(peeked) and on_device(values_of(peeked[0]))
+    device = f"cuda:{values_of(peeked[0]).device.id}" if on_gpu else params.device
+    if device == "auto" and _is_small(ensemble, shard.n_rows, request.kind):
+        device = "cpu"
+    with open_backend(device, params.nthread) as backend:
         predictor = Predictor(ensemble, backend, request)
-        keep_on_device = request.keep_on_device and device is not None
+        keep_on_device = request.keep_on_device and on_gpu
         return predictor.run(shard, itertools.chain(peeked, batches), keep_on_device)
+
+
+def _is_small(ensemble: Ensemble, n_rows: int, kind: Kind) -> bool:
+    return (
+        n_rows <= MAX_ROWS_FOR_CPU
+        and n_rows * len(ensemble.trees) <= MAX_TREE_WALKS_FOR_CPU
+        and kind not in EXPLANATIONS
+    )
 
 
 class Predictor:
     def __init__(self, ensemble: Ensemble, backend: Backend, request: Request) -> None:
         self.ensemble, self.backend, self.request = ensemble, backend, request
         self.rounds = _rounds(ensemble, request.iteration_range)
-        self.span = ensemble.tree_span(self.rounds.start, self.rounds.stop)
-        self.cached = cached_forest(ensemble, self.span, backend)
-        self.objective = objective_for(ensemble.objective, ensemble.objective_params)
-        self.intercepts = self.objective.base_margins(ensemble.base_score)
+        span = ensemble.tree_span(self.rounds.start, self.rounds.stop)
+        model = cached_model(ensemble)
+        self.cached = model.forest(span, backend)
+        self.objective, self.intercepts = model.objective, model.intercepts
 
     def run(self, shard: Shard, batches: Iterable[Batch], keep_on_device: bool = False) -> Array:
         backend, base_margin = self.backend, shard.targets.base_margin

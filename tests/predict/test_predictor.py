@@ -5,8 +5,9 @@ from numpy.testing import assert_array_equal
 from gpuhist_dist.backend import to_host
 from gpuhist_dist.data import loading
 from gpuhist_dist.errors import DataError, ParameterError
-from gpuhist_dist.predict import forest
-from gpuhist_dist.predict.cache import cached_forest
+from gpuhist_dist.params import Params
+from gpuhist_dist.predict import forest, predictor
+from gpuhist_dist.predict.cache import cached_model
 from gpuhist_dist.predict.margins import add_tree_margins
 from gpuhist_dist.predict.predictor import Predictor, Request
 from tests.forests import (
@@ -73,7 +74,7 @@ def test_wide_nodes(backend, limit, monkeypatch):
     ensemble = random_ensemble()
     x = random_rows(ensemble.schema, 40)
     check(backend, ensemble, x, x)
-    assert cached_forest(ensemble, ensemble.tree_span(), backend).forest.wide
+    assert cached_model(ensemble).forest(ensemble.tree_span(), backend).forest.wide
 
 
 def test_a_tree_too_large_for_narrow_nodes(cpu):
@@ -118,11 +119,57 @@ def test_no_rounds_and_no_rows(backend):
 def test_a_plan_is_kept_until_the_trees_change(cpu):
     ensemble = random_ensemble()
     x = random_rows(ensemble.schema, 20)
-    assert cached_forest(ensemble, slice(None), cpu) is cached_forest(ensemble, slice(None), cpu)
+    first, second = (cached_model(ensemble).forest(slice(None), cpu) for _ in range(2))
+    assert first is second
     ensemble.add_round(random_ensemble(seed=5, rounds=1).trees, [0])
     check(cpu, ensemble, x, x)
     ensemble.trees[0] = ensemble.trees[-1]
     check(cpu, ensemble, x, x)
+
+
+def test_the_cache_follows_the_objective_and_the_intercept(cpu):
+    ensemble = random_ensemble(outputs=2)
+    x = random_rows(ensemble.schema, 20)
+    for change in (
+        lambda: setattr(ensemble, "base_score", (2.0, 3.0)),
+        lambda: setattr(ensemble, "objective", "count:poisson"),
+        lambda: setattr(ensemble, "objective", "reg:quantileerror"),
+        lambda: ensemble.objective_params.update(quantile_alpha=(0.1, 0.9)),
+        lambda: ensemble.tree_outputs.reverse(),
+    ):
+        before = run(cpu, ensemble, x, kind="value")
+        change()
+        after = run(cpu, ensemble, x, kind="value")
+        assert_array_equal(after, run(cpu, ensemble.copy(), x, kind="value"))
+        assert (after != before).any()
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 3, 10, 32, 33, 65])
+def test_few_rows_go_down_several_trees_at_once(cpu, n_rows):
+    ensemble = random_ensemble(rounds=70, outputs=2)
+    x = random_rows(ensemble.schema, n_rows)
+    check(cpu, ensemble, x, x)
+    check(cpu, ensemble, x, as_sparse(x))
+
+
+@pytest.mark.parametrize(
+    ("device", "n_rows", "copies", "kind", "chosen"),
+    [
+        ("auto", 128, 1, "value", "cpu"),
+        ("auto", 129, 1, "value", "auto"),
+        ("auto", 128, 200, "value", "auto"),
+        ("auto", 1, 1, "contributions", "auto"),
+        ("cuda", 1, 1, "value", "cuda"),
+    ],
+)
+def test_few_host_rows_stay_on_the_cpu(cpu, monkeypatch, device, n_rows, copies, kind, chosen):
+    asked = []
+    monkeypatch.setattr(predictor, "open_backend", lambda name, _: asked.append(name) or cpu)
+    ensemble = random_ensemble(rounds=3)
+    ensemble.add_round(ensemble.trees * copies, ensemble.tree_outputs * copies)
+    shard = shard_of(ensemble.schema, random_rows(ensemble.schema, n_rows))
+    predictor.predict(ensemble, shard, Params(device=device), Request(kind))
+    assert asked == [chosen]
 
 
 @pytest.mark.parametrize("rounds", [(0, 4), (2, 1), (-1, 2), (1,), (0, 1.5), None])

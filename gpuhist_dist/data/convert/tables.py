@@ -1,5 +1,6 @@
 """Which kind of table an argument is: a frame, a sparse matrix or a dense one."""
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 from gpuhist_dist.data.convert.arrays import as_matrix
@@ -13,9 +14,15 @@ FRAME_LIBRARIES = {"pandas", "cudf", "polars", "pyarrow", "modin", "narwhals"}
 
 def is_frame(data: Any) -> bool:
     """A frame or a single column. Asking does not import Narwhals and Arrow; a frame does."""
-    libraries = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
+    kind: type = type(data)
+    libraries = _libraries(kind)
     # An index or an extension array of pandas has no columns, and converts like a list.
     return hasattr(data, "iloc") if "pandas" in libraries else bool(libraries & FRAME_LIBRARIES)
+
+
+@functools.lru_cache
+def _libraries(kind: type) -> set[str]:
+    return {base.__module__.partition(".")[0] for base in kind.__mro__}
 
 
 def as_frame(data: Any) -> "Frame | None":

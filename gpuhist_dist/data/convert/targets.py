@@ -24,6 +24,7 @@ from gpuhist_dist.errors import DataError
 
 FIELDS = tuple(field.name for field in dataclasses.fields(Targets))
 MATRICES = ("label", "base_margin")
+NO_TARGETS = Targets()
 BOUNDS = ("label_lower_bound", "label_upper_bound")
 
 
@@ -42,7 +43,9 @@ def read_targets(
 
     `group`, the sizes of the queries, may stand for `qid`.
     """
-    targets = known or Targets()
+    targets = known or NO_TARGETS
+    if all(value is None for name, value in given.items() if name != "data"):
+        return targets
     for name in FIELDS:
         _check_pairing(given.get("data"), given.get(name), name)
     if given.get("group") is not None:
@@ -79,6 +82,8 @@ def _check_pairing(data: Any, values: Any, name: str) -> None:
 
 
 def join_targets(parts: Sequence[Targets]) -> Targets:
+    if len(parts) == 1:
+        return parts[0]
     joined = {}
     for name in FIELDS:
         arrays = [getattr(part, name) for part in parts]

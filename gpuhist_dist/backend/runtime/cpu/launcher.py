@@ -52,7 +52,10 @@ class CpuLauncher(Backend):
         self, function: Callable[[int, int, *Args], None], count: int, *args: *Args, cost: int = 1
     ) -> None:
         """Cover range(count) with calls `function(begin, end, *args)`; an item is `cost` steps."""
-        ranges = even_ranges(count, min(self.threads_for(count * cost), max(count, 1)))
+        if count < 2 or (threads := self.threads_for(count * cost)) == 1:
+            function(0, count, *args)
+            return
+        ranges = even_ranges(count, min(threads, count))
         self.run_parallel(function, [(begin, end, *args) for begin, end in ranges])
 
     def parallel_sum(
