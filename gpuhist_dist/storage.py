@@ -8,9 +8,10 @@ import os
 import re
 import secrets
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from gpuhist_dist.errors import GPUHistError, StorageError
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 LOCAL_SCHEME = re.compile(r"^(file|local):(//|(?=/))")
+S3_SCHEMES = ("s3://", "s3a://")
 
 
 def local_path(location: PathLike) -> Path | None:
@@ -29,10 +31,29 @@ def local_path(location: PathLike) -> Path | None:
     return None if "://" in text else Path(os.path.expanduser(text))  # noqa: PTH111
 
 
+def is_s3(location: PathLike) -> bool:
+    return os.fspath(location).startswith(S3_SCHEMES)
+
+
+@contextlib.contextmanager
+def as_os_errors() -> Iterator[None]:
+    """Around calls of a file system, since each remote store has exceptions of its own."""
+    try:
+        yield
+    except (OSError, GPUHistError):
+        raise
+    except Exception as error:
+        raise OSError(str(error) or type(error).__name__) from None
+
+
 def locate(location: PathLike) -> tuple["AbstractFileSystem", str]:
     """The file system, and the path within it."""
     import fsspec
 
+    if is_s3(location):
+        from gpuhist_dist.s3 import S3FileSystem
+
+        return S3FileSystem(), S3FileSystem._strip_protocol(location)
     if "://" in os.fspath(location):
         return fsspec.url_to_fs(location)
     # In a plain path "::" is part of a name, where fsspec would see a chain of file systems.
@@ -57,16 +78,22 @@ def open_to_read(location: PathLike) -> IO[bytes]:
     """Raises OSError, also for a URL whose file system is unknown or not installed."""
     if (path := local_path(location)) is not None:
         return path.open("rb")
-    try:
+    with as_os_errors():
         system, name = locate(location)
         return system.open(name, "rb")
-    except (ImportError, ValueError) as error:
-        raise OSError(str(error)) from error
 
 
 def reason(error: Exception) -> str:
     """An error's message, without the number and the path that an OSError adds."""
     return getattr(error, "strerror", None) or str(error)
+
+
+def on_worker() -> str:
+    """For a message, since a Dask worker has its own mounts and credentials. Elsewhere, empty."""
+    if distributed := sys.modules.get("distributed"):
+        with contextlib.suppress(ValueError):
+            return f" on worker {distributed.get_worker().address}"
+    return ""
 
 
 @contextlib.contextmanager
@@ -81,7 +108,8 @@ def atomic_writer(
 
     The bytes go to a draft in the same folder, which is synced and then renamed. A local file gets
     the permissions `mode`, or else keeps those that it had. With a fixed `draft_name`, the next
-    write removes the draft of a process that was killed. Failures are raised as StorageError.
+    write removes the draft of a process that was killed. S3 needs no draft. Failures are raised as
+    StorageError.
     """
     path = local_path(location)
     failures = Exception if path is None else OSError  # each remote store has errors of its own
@@ -97,7 +125,8 @@ def atomic_writer(
     except GPUHistError:
         raise
     except failures as error:
-        raise StorageError(f"cannot write {os.fspath(location)}: {reason(error)}") from error
+        where = f"{os.fspath(location)}{on_worker()}"
+        raise StorageError(f"cannot write {where}: {reason(error)}") from error
 
 
 def write_atomically(location: PathLike, content: bytes, *, mode: int | None = None) -> None:
@@ -111,7 +140,9 @@ class _Abandon(GPUHistError):
 
 def check_writable(location: PathLike) -> None:
     """Make a draft and remove it, to raise now what `atomic_writer` would raise later."""
-    with contextlib.suppress(_Abandon), atomic_writer(location):
+    with contextlib.suppress(_Abandon), atomic_writer(location) as file:
+        if is_s3(location):
+            cast(Any, file).begin()
         raise _Abandon
 
 
@@ -138,6 +169,10 @@ def _local_writer(target: Path, draft: Path, mode: int | None) -> Iterator[IO[by
 @contextlib.contextmanager
 def _remote_writer(location: PathLike, draft_name: str) -> Iterator[IO[bytes]]:
     system, target = locate(location)
+    if is_s3(location):
+        with system.upload(target) as file:
+            yield file
+        return
     if system.exists(target) and not system.isfile(target):
         raise OSError("it is not a regular file")
     draft = f"{target.rpartition('/')[0]}/{draft_name}"

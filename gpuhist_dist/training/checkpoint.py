@@ -14,7 +14,7 @@ from contextlib import suppress
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.errors import GPUHistWarning, ModelError, StorageError
 from gpuhist_dist.params import Params
-from gpuhist_dist.storage import atomic_writer, local_path, locate
+from gpuhist_dist.storage import as_os_errors, atomic_writer, local_path, locate, on_worker
 from gpuhist_dist.training.progress import Progress
 
 FORMAT = 1
@@ -36,20 +36,19 @@ class CheckpointStore:
         """The latest whole checkpoint, if there is one."""
         try:
             for name in self._names():
-                content = self._files.cat_file(f"{self._folder}/{name}")
-                if progress := self._decode(name, content, params):
+                if progress := self._decode(name, self._read(name), params):
                     self._good = [name]
                     return progress
         except OSError as error:
             raise StorageError(
-                f"cannot read the checkpoints in {self.location}: {error}"
+                f"cannot read the checkpoints in {self.location}{on_worker()}: {error}"
             ) from error
         return None
 
     def booster(self, name: str) -> Booster:
         """The model in one checkpoint, with its history."""
         try:
-            progress = self._decode(name, self._files.cat_file(f"{self._folder}/{name}"), Params())
+            progress = self._decode(name, self._read(name), Params())
         except OSError as error:
             raise StorageError(f"cannot read {name} in {self.location}: {error}") from error
         if progress is None:
@@ -68,16 +67,22 @@ class CheckpointStore:
         with atomic_writer(f"{folder}/{name}", follow_links=False, draft_name=DRAFT) as file:
             file.write(content)
         self._good = [*(good for good in self._good if good != name), name][-2:]
-        with suppress(OSError):
+        with suppress(OSError), as_os_errors():  # the right to delete is not needed
             for stale in set(self._names()) - set(self._good):
                 self._files.rm_file(f"{self._folder}/{stale}")
+
+    def _read(self, name: str) -> bytes:
+        with as_os_errors():
+            return self._files.cat_file(f"{self._folder}/{name}")
 
     def _names(self) -> list[str]:
         """The checkpoints in the folder, latest first."""
         self._files.invalidate_cache(self._folder)
-        if not self._files.exists(self._folder):
+        try:
+            with as_os_errors():
+                paths = self._files.ls(self._folder, detail=False)
+        except (FileNotFoundError, NotADirectoryError):
             return []
-        paths = self._files.ls(self._folder, detail=False)
         found = filter(None, (NAME.fullmatch(path.rpartition("/")[2]) for path in paths))
         return [match[0] for match in sorted(found, key=lambda match: -int(match[1]))]
 

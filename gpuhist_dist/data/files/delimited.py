@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from gpuhist_dist.data.files.data_file import DataFile
 from gpuhist_dist.data.files.dialect import Dialect, filled_width, find_dialect
 from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK, LineRange, line_ranges
-from gpuhist_dist.data.files.listing import DataFile
 from gpuhist_dist.data.files.plan import TOTAL_ROW, FilePlan, ReadOptions
 from gpuhist_dist.data.files.totals import evidence_of_total
 from gpuhist_dist.errors import DataError

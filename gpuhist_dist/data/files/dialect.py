@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from gpuhist_dist.data.files.cells import MISSING, CellPattern
+from gpuhist_dist.data.files.data_file import DataFile
 from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK
-from gpuhist_dist.data.files.listing import DataFile
 from gpuhist_dist.data.files.plan import ReadOptions
 from gpuhist_dist.errors import DataError
 

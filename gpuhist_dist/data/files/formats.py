@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from gpuhist_dist.data.files.data_file import DataFile
 from gpuhist_dist.data.files.delimited import plan_delimited
 from gpuhist_dist.data.files.libsvm import looks_like_libsvm, plan_libsvm
 from gpuhist_dist.data.files.lines import first_lines
-from gpuhist_dist.data.files.listing import DataFile
 from gpuhist_dist.data.files.parquet import plan_parquet
 from gpuhist_dist.data.files.plan import FilePlan, Format, Piece, ReadOptions
 from gpuhist_dist.errors import DataError

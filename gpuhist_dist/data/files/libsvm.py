@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuhist_dist.data.files.cells import CellPattern
+from gpuhist_dist.data.files.data_file import DataFile
 from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK, LineRange, line_ranges
-from gpuhist_dist.data.files.listing import DataFile
 from gpuhist_dist.data.files.missing import without_marks
 from gpuhist_dist.data.files.plan import ENTRIES, FilePlan, ReadOptions
 from gpuhist_dist.data.limits import MAX_COLUMNS

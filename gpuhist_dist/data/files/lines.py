@@ -6,7 +6,7 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from gpuhist_dist.data.files.listing import DataFile
+from gpuhist_dist.data.files.data_file import DataFile
 from gpuhist_dist.data.files.plan import ReadOptions
 from gpuhist_dist.errors import DataError
 

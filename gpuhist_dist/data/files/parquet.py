@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gpuhist_dist.data.files.listing import DataFile
+from gpuhist_dist.data.files.data_file import DataFile
 from gpuhist_dist.data.files.plan import FilePlan, ReadOptions
 
 
@@ -31,6 +31,8 @@ def plan_parquet(file: DataFile, options: ReadOptions) -> FilePlan:
         for name in schema.names
         if not name.startswith(("__index_level_", "__null_dask_index__"))
     )
+    if file.table:
+        columns = tuple(file.table.schema.names)
     return FilePlan(
         "parquet", columns, tuple(functools.partial(_read, file, groups) for groups in pieces)
     )
@@ -39,6 +41,9 @@ def plan_parquet(file: DataFile, options: ReadOptions) -> FilePlan:
 def _read(file: DataFile, groups: list[int], wanted: Sequence[str]) -> pa.Table:
     with file.open() as stream:
         parquet = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
+        asked = wanted
+        if file.table:
+            wanted = file.table.stored_names(asked, parquet.schema_arrow.names)
         table = parquet.read_row_groups(groups, list(wanted), use_threads=False)
         # INT96 times have nanoseconds, but 64 bits of those wrap around outside the years 1677 to
         # 2262. So they are kept only for a column in which they agree with the microseconds.
@@ -48,4 +53,8 @@ def _read(file: DataFile, groups: list[int], wanted: Sequence[str]) -> pa.Table:
             gap = pc.abs(pc.subtract(coarse, table[name].cast(pa.int64())))
             if pc.all(pc.less_equal(gap, 1), min_count=0).as_py():
                 table = table.set_column(table.column_names.index(name), name, fine)
+        if file.table:
+            before = range(groups[0] if groups else 0)
+            first_row = sum(parquet.metadata.row_group(group).num_rows for group in before)
+            return file.table.restore(table, asked, first_row)
     return table.select(list(wanted)).replace_schema_metadata()

@@ -1,12 +1,10 @@
-"""Delta, Iceberg and Hudi tables, whose folders also hold the files of deleted rows."""
+"""The files of a Delta, Iceberg or Hudi table are not read loose: some hold deleted rows."""
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-import fsspec
-
-from gpuhist_dist.storage import canonical, local_path
+from gpuhist_dist.storage import canonical
 
 # The folder in a table's root that holds its log, and the table's format.
 LOGS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
@@ -14,14 +12,18 @@ LOG_FILE = re.compile(r"(.*?)/(_delta_log|\.hoodie|metadata(?=/[^/]+\.metadata\.
 
 
 def check_loose_files(
-    system: fsspec.AbstractFileSystem, paths: Iterable[str], listed: list[str], folder: str | None
+    names_in: Callable[[str], list[str]],
+    local: bool,
+    paths: Iterable[str],
+    listed: Iterable[str],
+    folder: str | None,
 ) -> None:
-    """Raise ValueError if any of the Parquet files at `paths` belongs to such a table.
+    """Raise OSError if any of the Parquet files at `paths` belongs to such a table.
 
     `listed` is all that was found beside them, which is everything below `folder`, if given.
     """
     folders = {path.rpartition("/")[0] for path in paths if path.endswith(".parquet")}
-    if folders and local_path(system.unstrip_protocol(min(folders))):
+    if local:
         folders |= set(map(canonical, folders))
     roots = {root for inner in folders for root in _possible_roots(inner)}
     _refuse_any_log(listed, roots)
@@ -29,8 +31,10 @@ def check_loose_files(
         # On an object store each listing is a request, so partition folders are not listed.
         if "=" not in root.rpartition("/")[2] and not (folder and f"{root}/".startswith(folder)):
             for log in LOGS:
+                names = []
                 with contextlib.suppress(OSError):  # it is absent, or not ours to list
-                    _refuse_any_log(system.ls(f"{root}/{log}", detail=False), roots)
+                    names = names_in(f"{root}/{log}")
+                _refuse_any_log(names, roots)
 
 
 def _possible_roots(folder: str) -> Iterator[str]:
@@ -45,7 +49,10 @@ def _possible_roots(folder: str) -> Iterator[str]:
 def _refuse_any_log(paths: Iterable[str], roots: set[str]) -> None:
     for found in filter(None, map(LOG_FILE.fullmatch, paths)):
         if found[1] in roots:
-            raise ValueError(
+            advice = "export its current rows to plain Parquet files"
+            if found[2] == "_delta_log":
+                advice = "name that folder itself, which is read through its log"
+            raise OSError(
                 f"{found[1]} is {LOGS[found[2]]} table, whose files can hold rows that were "
-                "deleted or replaced; export its current rows to plain Parquet files"
+                f"deleted or replaced; {advice}"
             )
