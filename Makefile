@@ -18,7 +18,7 @@ CHECK := PATH="$(TOOLS)/bin:$$PATH" $(BIN)/python -m pytest -m deployment
 # Runs what follows in a network that has only loopback.
 PRIVATELY := tests/deploy/loopback env
 
-.PHONY: help demo test test-sanitized lint format test-packaging test-slurm test-kubernetes test-docker
+.PHONY: help demo test test-quick test-sanitized lint format test-packaging test-slurm test-kubernetes test-docker
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-16s %s\n", $$1, $$2}'
@@ -31,6 +31,10 @@ demo: $(VENV)/has-$(DEMO_EXTRAS) ## Train and score a model of flight delays on 
 test: $(VENV)/has-$(TEST_EXTRAS) ## Run the tests; ARGS go to pytest
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n logical --maxprocesses 4 --dist loadfile \
 	    --no-loadscope-reorder $(ARGS)
+
+SLOW := backend cli collective dask deploy examples service test_docs.py test_same_predictions.py
+test-quick: ## Run the tests that start no cluster, service or C++ compiler
+	$(MAKE) test ARGS="$(SLOW:%=--ignore=tests/%) -k 'not emulated' $(ARGS)"
 
 lint: $(VENV)/has-lint ## Check style, types and layers
 	$(BIN)/ruff check .
