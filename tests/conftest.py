@@ -17,6 +17,8 @@ settings.load_profile("seeded")
 def pytest_configure():
     # XGBoost's threads spin while they wait, which makes it crawl on a busy machine.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # An S3 client without credentials would otherwise ask the cloud's metadata address for some.
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 def pytest_runtest_setup(item):
