@@ -64,7 +64,7 @@ test-slurm: $(VENV)/has-$(TEST_EXTRAS) $(VENV)/has-slurm ## Train under a real S
 test-kubernetes: $(VENV)/has-$(TEST_EXTRAS) $(TOOLS) ## Install the chart on a real API server
 	apt-get update -qq && $(APT) iproute2 openssl
 	$(INSTALL) dask-kubernetes
-	$(PRIVATELY) $(CHECK) tests/deploy/test_kubernetes.py $(ARGS)
+	$(PRIVATELY) $(CHECK) tests/deploy/test_chart.py tests/deploy/test_kubernetes.py $(ARGS)
 
 test-docker: $(VENV)/has-$(TEST_EXTRAS) $(TOOLS) ## Build both images, and train in one
 	apt-get update -qq && $(APT) buildah debootstrap iproute2

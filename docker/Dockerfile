@@ -37,13 +37,13 @@ RUN python3 -m venv /opt/venv
 FROM source AS cpu-packages
 # A bundle of authorities, for networks that need their own.
 ARG PIP_CERT
-RUN pip install --constraint /source/constraints.txt "/source[service]"
+RUN pip install --constraint /source/constraints.txt "/source[service,s3,delta]"
 
 FROM source AS gpu-packages
 ARG PIP_CERT
 # cuda12 for a driver older than 580; cuda13,ucx13 adds UCX.
 ARG EXTRAS=cuda13
-RUN pip install --constraint /source/constraints.txt "/source[service,${EXTRAS}]"
+RUN pip install --constraint /source/constraints.txt "/source[service,s3,delta,${EXTRAS}]"
 
 FROM runtime AS cpu
 COPY --from=cpu-packages /opt/venv /opt/venv

@@ -3,8 +3,18 @@
 #   export GPUHIST_TOKEN=$(openssl rand -hex 32) DATA=/path/to/data
 #   docker compose -f docker/compose.yaml up --build
 #
+# For S3, also export S3_ROOT=s3://bucket/team, and whichever variables of x-data-access you need.
 # Only the service's port is published, and only to this machine.
 name: gpuhist
+
+# Passed on from your shell, to the two that read data. One that is unset there stays unset.
+x-data-access: &data-access
+  DASK_CONFIG: /tls/dask.yaml
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_SESSION_TOKEN:
+  AWS_DEFAULT_REGION:
+  AWS_ENDPOINT_URL:
 
 x-member: &member
   image: gpuhist:${TARGET:-gpu}
@@ -40,6 +50,7 @@ services:
   workers:
     <<: *member
     command: [dask, cuda, worker, "tls://scheduler:8786", --no-dashboard]
+    environment: *data-access
     shm_size: 2gb # NCCL passes data between GPUs through shared memory
     healthcheck: {disable: true} # each worker has a nanny, which replaces it
     deploy:
@@ -59,9 +70,10 @@ services:
       - --port=8765
       - --state=/state
       - --data-root=/data
+      - --data-root=${S3_ROOT:-/data}
       - --scheduler=tls://scheduler:8786
     environment:
-      DASK_CONFIG: /tls/dask.yaml
+      <<: *data-access
       GPUHIST_TOKEN: ${GPUHIST_TOKEN:?set GPUHIST_TOKEN to a long random text}
     ports: ["127.0.0.1:8765:8765"]
     stop_grace_period: 1m # running jobs save their checkpoints

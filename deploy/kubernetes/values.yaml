@@ -2,8 +2,28 @@
 image: ""
 imagePullSecrets: []
 
-# A claim that every pod can mount at once (ReadWriteMany), as /data. Required.
+# A claim that every pod can mount at once (ReadWriteMany), as /data.
 dataClaim: ""
+
+# URLs under which jobs may read and write too, such as s3://bucket/team. This or dataClaim is
+# required. Relative paths count from the first root, which is /data if there is a claim.
+dataRoots: []
+
+# For the pods that read data: the workers, and the service or the DaskJob's runner.
+s3:
+  # A Secret whose keys become variables: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  secret: ""
+  # For a store other than Amazon's, such as https://minio.example.org.
+  endpoint: ""
+  region: ""
+
+# The account of those pods, through which a cloud's role can take the place of a Secret.
+serviceAccount:
+  # An account that exists; or, with create, its name, which is otherwise the release's.
+  name: ""
+  create: false
+  # For the one that is created, such as eks.amazonaws.com/role-arn.
+  annotations: {}
 
 # The text of a job file, given with --set-file. The release is then one DaskJob, with no service.
 job: ""

@@ -31,7 +31,7 @@ class DataRoots:
                 roots.append(os.path.realpath(folder))
             else:
                 raise ParameterError(f"--data-root {root} is neither a folder nor a URL")
-        return cls(tuple(roots), state_folder.resolve())
+        return cls(tuple(dict.fromkeys(roots)), state_folder.resolve())
 
     def confine(self, location: str, field: str) -> str:
         """The location to use in place of a job's. A relative one counts from the first root."""

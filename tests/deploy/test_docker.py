@@ -75,7 +75,7 @@ def inside(images, tmp_path):
         )
 
         def command(container, *words, env=(), options=()):
-            variables = [f"--env={name}={value}" for name, value in dict(env).items()]
+            variables = [f"--env={name}={value}" for name, value in dict(env).items() if value]
             enter = ["nsenter", f"--net=/proc/{network.pid}/ns/net", *images.buildah, "run"]
             return [*enter, *options, *volumes, *variables, container, "--", *words]
 
@@ -105,6 +105,22 @@ def test_compose_publishes_only_the_service_and_asks_for_gpus():
     assert devices["capabilities"] == ["gpu"]
     assert "deploy" not in services("compose.yaml", "compose.cpu.yaml")["workers"]
     assert "set GPUHIST_TOKEN" in compose("compose.yaml", DATA="/tables", GPUHIST_TOKEN="").stderr
+
+
+def test_compose_passes_s3s_settings_to_those_that_read_data(monkeypatch):
+    monkeypatch.delenv("AWS_SESSION_TOKEN", raising=False)
+    given = {"AWS_ACCESS_KEY_ID": "key", "AWS_ENDPOINT_URL": "http://127.0.0.1:9000"}
+    found = services("compose.yaml", "compose.cpu.yaml", S3_ROOT="s3://lake/team", **given)
+    for name in "service", "workers":
+        assert found[name]["environment"].items() >= given.items()
+        assert found[name]["environment"]["DASK_CONFIG"] == "/tls/dask.yaml"
+        assert found[name]["environment"].get("AWS_SESSION_TOKEN") is None
+    assert list(found["scheduler"]["environment"]) == ["DASK_CONFIG"]
+    assert "--data-root=s3://lake/team" in found["service"]["command"]
+
+
+def test_the_image_can_read_s3_and_delta_tables(cpu_container, inside):
+    run(*inside(cpu_container, "python", "-c", "import deltalake, gpuhist_dist.s3"))
 
 
 def test_the_image_serves_as_it_stands(images, cpu_container, inside):

@@ -34,7 +34,7 @@ scheduler:
 worker:
   replicas: {{ int $workers.replicas }}
   spec:
-    {{- include "gpuhist.pod" . | nindent 4 }}
+    {{- include "gpuhist.dataPod" . | nindent 4 }}
       - name: shared-memory
         emptyDir: {medium: Memory, sizeLimit: {{ quote $workers.sharedMemory }}}
     nodeSelector: {{ toJson $workers.nodeSelector }}
@@ -54,8 +54,7 @@ worker:
         command: [dask, worker]
         {{- end }}
         args: [--name, $(DASK_WORKER_NAME), --no-dashboard]
-        env:
-          {{- include "gpuhist.tls" . | nindent 10 }}
+        {{- include "gpuhist.dataEnv" . | nindent 8 }}
           - {name: DASK_SCHEDULER_ADDRESS, value: {{ include "gpuhist.scheduler" . | quote }}}
           {{- range $name, $value := $workers.env }}
           - {name: {{ quote $name }}, value: {{ quote $value }}}

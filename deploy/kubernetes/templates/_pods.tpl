@@ -13,9 +13,11 @@ securityContext:
 volumes:
   - name: tmp
     emptyDir: {}
+  {{- with .Values.dataClaim }}
   - name: data
     persistentVolumeClaim:
-      claimName: {{ required "set dataClaim to the claim that holds the data" .Values.dataClaim | quote }}
+      claimName: {{ quote . }}
+  {{- end }}
   - name: tls
     secret:
       secretName: {{ .Values.tlsSecret | default (print .Release.Name "-tls") | quote }}
@@ -30,12 +32,53 @@ securityContext:
   capabilities: {drop: [ALL]}
 volumeMounts:
   - {name: tmp, mountPath: /tmp}
+  {{- if .Values.dataClaim }}
   - {name: data, mountPath: /data}
+  {{- end }}
   - {name: tls, mountPath: /tls, readOnly: true}
 {{- end }}
 
 {{- define "gpuhist.tls" -}}
 - {name: DASK_CONFIG, value: /opt/gpuhist/hosts/tls.yaml}
+{{- end }}
+
+{{/* Where jobs may read and write, as a JSON list. */}}
+{{- define "gpuhist.roots" -}}
+{{- $roots := .Values.dataRoots | default list -}}
+{{- if .Values.dataClaim }}{{ $roots = prepend $roots "/data" }}{{ end -}}
+{{- if not $roots }}{{ fail "set dataClaim to the claim that holds the data, or dataRoots to its URLs" }}{{ end -}}
+{{ toJson $roots }}
+{{- end }}
+
+{{/* The name of the service account, or nothing. */}}
+{{- define "gpuhist.account" -}}
+{{- $account := .Values.serviceAccount | default dict -}}
+{{ $account.name | default (ternary .Release.Name "" (not (empty $account.create))) }}
+{{- end }}
+
+{{/* A pod that reads data, which the scheduler does not. It too ends in its volumes. */}}
+{{- define "gpuhist.dataPod" -}}
+{{- with include "gpuhist.account" . -}}
+serviceAccountName: {{ quote . }}
+{{ end -}}
+{{ include "gpuhist.pod" . }}
+{{- end }}
+
+{{/* The variables of a container that reads data. It ends in its list, so that more can follow. */}}
+{{- define "gpuhist.dataEnv" -}}
+{{- $s3 := .Values.s3 | default dict -}}
+{{- with $s3.secret -}}
+envFrom:
+  - secretRef: {name: {{ quote . }}}
+{{ end -}}
+env:
+  {{- include "gpuhist.tls" . | nindent 2 }}
+  {{- with $s3.endpoint }}
+  - {name: AWS_ENDPOINT_URL, value: {{ quote . }}}
+  {{- end }}
+  {{- with $s3.region }}
+  - {name: AWS_DEFAULT_REGION, value: {{ quote . }}}
+  {{- end }}
 {{- end }}
 
 {{/* The operator names this Service, but would give workers its tcp:// address. */}}

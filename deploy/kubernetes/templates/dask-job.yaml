@@ -16,7 +16,7 @@ spec:
       {{- include "gpuhist.cluster" . | nindent 6 }}
   job:
     spec:
-      {{- include "gpuhist.pod" . | nindent 6 }}
+      {{- include "gpuhist.dataPod" . | nindent 6 }}
         - name: job
           configMap: {name: {{ .Release.Name }}-job}
       restartPolicy: Never
@@ -42,8 +42,8 @@ spec:
             - train
             - /job/job.yaml
             - --scheduler={{ include "gpuhist.scheduler" . }}
-            - --checkpoint-dir=/data/checkpoints/{{ .Release.Name }}
-          env:
-            {{- include "gpuhist.tls" . | nindent 12 }}
+            {{- $root := include "gpuhist.roots" . | fromJsonArray | first | trimSuffix "/" }}
+            - {{ print "--checkpoint-dir=" $root "/checkpoints/" .Release.Name | quote }}
+          {{- include "gpuhist.dataEnv" . | nindent 10 }}
           resources: {{ toJson .Values.client.resources }}
 {{- end }}

@@ -14,7 +14,7 @@ spec:
     metadata:
       labels: {{ $labels }}
     spec:
-      {{- include "gpuhist.pod" . | nindent 6 }}
+      {{- include "gpuhist.dataPod" . | nindent 6 }}
         - name: state
           persistentVolumeClaim: {claimName: {{ .Release.Name }}-state}
       terminationGracePeriodSeconds: 60
@@ -28,10 +28,11 @@ spec:
             - --host=0.0.0.0
             - --port=8765
             - --state=/state/gpuhist
-            - --data-root=/data
+            {{- range include "gpuhist.roots" . | fromJsonArray }}
+            - {{ print "--data-root=" . | quote }}
+            {{- end }}
             - --scheduler={{ include "gpuhist.scheduler" . }}
-          env:
-            {{- include "gpuhist.tls" . | nindent 12 }}
+          {{- include "gpuhist.dataEnv" . | nindent 10 }}
             - name: GPUHIST_TOKEN
               valueFrom:
                 secretKeyRef:
