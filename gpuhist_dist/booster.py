@@ -24,6 +24,7 @@ from gpuhist_dist.objectives import objective_for
 from gpuhist_dist.params import Params, ParamsLike, main_names, parse_params
 from gpuhist_dist.predict.predictor import Kind, Request, kind_for, predict
 from gpuhist_dist.storage import PathLike, write_atomically
+from gpuhist_dist.threads import thread_limit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -114,7 +115,9 @@ class Booster:
         if isinstance(data, DMatrix):
             raise TypeError("inplace_predict takes arrays and frames; predict takes a DMatrix")
         part = {"data": data, "base_margin": base_margin}
-        shard = make_shard([part], self._trained.schema, missing=missing, by_name=validate_features)
+        schema = self._trained.schema
+        with thread_limit(self._params.nthread):
+            shard = make_shard([part], schema, missing=missing, by_name=validate_features)
         kind: Kind = "value" if predict_type == "value" else "margin"
         request = Request(kind, iteration_range, strict_shape, keep_on_device=True)
         return predict(self._ensemble, shard, self._params, request)

@@ -21,6 +21,7 @@ from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.model.schema import Categories
 from gpuhist_dist.params import Params, parse_params
+from gpuhist_dist.threads import thread_limit
 
 if TYPE_CHECKING:
     import scipy.sparse
@@ -59,7 +60,8 @@ class DMatrix:
         data_split_mode: int = 0,
     ) -> None:
         fields = _fields(locals())
-        self._shard = shard_of(data, fields, None, missing, enable_categorical, copy=True)
+        with thread_limit(nthread):
+            self._shard = shard_of(data, fields, None, missing, enable_categorical, copy=True)
         self._reads_iterator = isinstance(data, DataIter)
 
     @classmethod
@@ -275,7 +277,8 @@ class QuantileDMatrix(DMatrix):
             {"max_bin": max_bin, "nthread": nthread, "external_memory": self._pages_in(data)}
         )
         schema = None if ref is None else ref._shard.schema
-        self._shard = shard_of(data, fields, schema, missing, enable_categorical, copy=False)
+        with thread_limit(nthread):
+            self._shard = shard_of(data, fields, schema, missing, enable_categorical, copy=False)
         if not self._shard.n_rows:
             raise DataError("the data has no rows")
         # The cuts depend on the order of the rows, so they are found in the order of training.
@@ -289,7 +292,7 @@ class QuantileDMatrix(DMatrix):
         from gpuhist_dist.data.binning.binned import quantise
 
         params = self._params
-        with open_backend(params.device, params.nthread) as backend:
+        with thread_limit(params.nthread), open_backend(params.device, params.nthread) as backend:
             cuts = None
             if cuts_from is not None:  # its pages stay where they are
                 anywhere = params.updated({"external_memory": "auto"})

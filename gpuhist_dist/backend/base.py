@@ -76,6 +76,10 @@ class Backend(AbstractContextManager["Backend"], ABC):
         """Host memory that `start_upload` can copy from at full speed."""
         return np.empty(n_bytes, np.uint8)
 
+    def staging_bytes(self, n_bytes: int) -> NDArray[np.uint8]:
+        """Like `pinned_bytes` but pooled, for one upload. Hold on to it until that has ended."""
+        return np.empty(n_bytes, np.uint8)
+
     def download(self, source: Array, target: NDArray[np.uint8]) -> None:
         """Copy bytes to the host, and wait. Not for use while a collective is queued."""
         target[:] = source

@@ -7,7 +7,10 @@ A kernel is queued on the back end's stream, and writes its results into arrays 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.chunks import Chunk
 from gpuhist_dist.backend.packed import PackedCovers, PackedForest
 from gpuhist_dist.backend.pairing import Pairing
 from gpuhist_dist.backend.records import (
@@ -48,6 +51,10 @@ class Kernels(Protocol):
     # common/exact_sum.cu
     def exact_sum(self, terms: Array, weights: Array | None, total: Array) -> None:
         """Add the terms, times their weights in float32, to the limbs of collective/sums.py."""
+
+    # binning/convert.cu
+    def convert_chunks(self, chunks: Sequence[Chunk], missing: np.float32, cells: Array) -> None:
+        """Fill float32 `cells` from host chunks, with NaN for nulls and `missing`, and wait."""
 
     # binning/ellpack.cu
     def fill_dense(self, rows: RawRows, edges: Edges, feature_at: Array, page: Page,

@@ -24,6 +24,7 @@ from gpuhist_dist.errors import DeviceError
 # Most waits are shorter than the system's shortest sleep, so they spin at first.
 SPIN_SECONDS = 0.02
 SLEEP_SECONDS = 0.0002
+MAX_STAGING_BYTES = 16 << 20  # CuPy's pinned pool never gives memory back
 
 _modules: dict[tuple[int, str, Defines], Any] = {}
 _per_thread = threading.local()
@@ -98,6 +99,10 @@ class CudaBackend(CudaKernels):
         # Not from CuPy's pool, which rounds up to a power of two and never gives memory back.
         memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(max(n_bytes, 1)), 0)
         return np.frombuffer(memory, np.uint8, n_bytes)
+
+    def staging_bytes(self, n_bytes: int) -> NDArray[np.uint8]:
+        allocate = cupyx.empty_pinned if n_bytes <= MAX_STAGING_BYTES else np.empty
+        return allocate(n_bytes, np.uint8)
 
     def download(self, source: Array, target: NDArray[np.uint8]) -> None:
         source.data.copy_to_host_async(target.ctypes.data, target.nbytes, self.stream)

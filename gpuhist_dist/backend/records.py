@@ -103,6 +103,12 @@ ColumnChunk = _record(begin=int64, count=int32, feature=int32, first_chunk=int32
 # and a node's sums up to some point in a column, with the last value that went into them.
 PrefixSums = _record(g=int64, h=int64, last_value=int64)
 
+# A `Chunk` among the staged bytes: where its buffers start, with 0 for one that it lacks.
+StagedChunk = _record(
+    values=int64, validity=int64, table=int64,
+    first_bit=int64, type=int64, first_cell=int64, count=int64,
+)  # fmt: skip
+
 
 class RawRows(NamedTuple):
     """A batch's values: CSR if `sparse`, else a strided matrix with NaN for missing."""

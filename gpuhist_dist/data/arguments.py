@@ -33,6 +33,8 @@ def shard_of(
 
         fields = read_uri(os.fspath(data)) | fields
         data = fields.pop("data")
+    frame = as_frame(data)
+    data = frame or data
     names, types = fields.get("feature_names"), fields.get("feature_types")
     if schema:
         check_name_order(names, schema)
@@ -47,7 +49,7 @@ def shard_of(
         by_name=names is None,
         copy=copy,
     )
-    if schema is None and own.categories and (frame := as_frame(data)):
+    if schema is None and own.categories and frame:
         with frame.on_its_stream():
             shard.dtype_codes = frame.dtype_codes(own)
     return shard

@@ -1,7 +1,10 @@
 """How much data is accepted, and the warnings about columns that are probably mistakes."""
 
+import itertools
 import re
 import warnings
+
+import numpy as np
 
 from gpuhist_dist.backend import Array
 from gpuhist_dist.errors import DataError, GPUHistWarning
@@ -52,7 +55,8 @@ def warn_of_ids(schema: Schema, n_rows: int) -> None:
 def warn_of_numbers_as_text(names: Categories, column: str) -> None:
     """One stray word makes pandas and Dask read a whole column as text. Pure digits may be ids."""
     texts = list(map(str, names))
-    words = [text for text in texts if not NUMBER.fullmatch(text)]
+    enough = len(texts) - int(NUMBERS_SHARE * len(texts)) + 1  # words, to rule numbers out
+    words = list(itertools.islice(itertools.filterfalse(NUMBER.fullmatch, texts), enough))
     numeric = len(texts) - len(words) >= max(MIN_NUMBERS, NUMBERS_SHARE * len(texts))
     if numeric and not all(map(str.isdigit, texts)):
         stray = f", and {words[0][:80]!r}" if words else ""
@@ -75,24 +79,30 @@ def warn_of_dates_as_text(names: Categories, column: str) -> None:
         )
 
 
-def has_large_integers(matrix: Array) -> bool:
-    if matrix.dtype.kind not in "iu" or matrix.itemsize < 4 or not matrix.size:
+def has_large_values(values: Array) -> bool:
+    """A quick test that rules out most columns for `is_rounded`."""
+    if values.itemsize < 4 or values.dtype == "float32" or not values.size:
         return False
-    return max(int(matrix.max()), -int(matrix.min())) > EXACT_INTEGERS
+    if values.dtype.kind == "f":  # these two skip NaN
+        return bool(max(np.fmax.reduce(values), -np.fmin.reduce(values)) > EXACT_INTEGERS)
+    return max(int(values.max()), -int(values.min())) > EXACT_INTEGERS
 
 
-def warn_of_rounding(values: Array, column: str) -> None:
-    """Warn if a column of integers, which may be floats with NaN, does not fit float32."""
+def is_rounded(values: Array) -> bool:
+    """Whether a column of integers, which may be floats with NaN, does not fit float32."""
     if values.dtype.itemsize < 4 or values.dtype == "float32" or not len(values):
-        return
+        return False
     large = values[(values > EXACT_INTEGERS) | (values < -EXACT_INTEGERS)]
     if not len(large) or not (abs(large.astype("float64")) < 2.0**64).all():
-        return
+        return False
     whole = values.dtype.kind != "f" or not (abs(values - values.round()) > 0).any()
-    if whole and (large.astype("float32").astype("float64") != large).any():
-        warnings.warn(
-            f"{column} holds integers too large for float32 to keep apart, so neighbours "
-            "will merge; subtract an offset, or make it a date or a category",
-            GPUHistWarning,
-            stacklevel=2,
-        )
+    return whole and bool((large.astype("float32").astype("float64") != large).any())
+
+
+def warn_of_rounding(column: str) -> None:
+    warnings.warn(
+        f"{column} holds integers too large for float32 to keep apart, so neighbours "
+        "will merge; subtract an offset, or make it a date or a category",
+        GPUHistWarning,
+        stacklevel=2,
+    )

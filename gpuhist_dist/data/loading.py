@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuhist_dist.backend import Array, Backend, on_device, to_host
 from gpuhist_dist.backend.records import RawRows
+from gpuhist_dist.data.column_batch import ColumnBatch
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch, values_of
 
 MAX_BATCH_BYTES = 256 << 20
@@ -23,13 +24,14 @@ class LoadedBatch(NamedTuple):
 
 class BatchLoader:
     """Iterates over a shard any number of times. With `keep`, the batches are loaded only once if
-    they fit into a third of the free memory."""
+    they fit into a third of the free memory. So are a frame's on the CPU, whatever `keep` says,
+    since each pass would have to convert them again."""
 
     def __init__(self, shard: Shard, backend: Backend, *, keep: bool) -> None:
-        self._shard, self._backend = shard, backend
+        self._shard, self._backend, self._keep = shard, backend, keep
         free = backend.free_bytes()
         self._max_batch_bytes = max(1 << 20, free // 16)
-        self._max_kept_bytes = free // 3 if keep else 0
+        self._max_kept_bytes = free // 3
         self._kept: list[LoadedBatch] | None = None
 
     @property
@@ -43,9 +45,15 @@ class BatchLoader:
             return
         kept: list[LoadedBatch] = []
         spare_bytes = self._max_kept_bytes
-        for loaded in load_batches(
-            self._shard.batches(), self._backend, max_bytes=self._max_batch_bytes
-        ):
+
+        def batches() -> Iterator[Batch]:
+            nonlocal spare_bytes
+            for batch in self._shard.batches():
+                if not (self._keep or (self._backend.name == "cpu" and _is_unconverted(batch))):
+                    spare_bytes = min(spare_bytes, 0)
+                yield batch
+
+        for loaded in load_batches(batches(), self._backend, max_bytes=self._max_batch_bytes):
             spare_bytes -= batch_bytes(loaded.batch)
             kept.append(loaded)
             if spare_bytes < 0:
@@ -77,7 +85,8 @@ def load_batches(
     limit, offset = min(max_bytes or MAX_BATCH_BYTES, MAX_BATCH_BYTES), 0
     max_rows = limit // work_bytes if work_bytes else MAX_BATCH_ROWS
     for batch in batches:
-        copied = on_device(values_of(batch)) != (backend.name == "cuda") or _has_odd_strides(batch)
+        moved = on_device(values_of(batch)) != (backend.name == "cuda")
+        copied = moved or _is_unconverted(batch) or _has_odd_strides(batch)
         begin = 0
         while begin < len(batch):
             end = min(len(batch), begin + max_rows)
@@ -87,6 +96,10 @@ def load_batches(
             yield LoadedBatch(offset + begin, part, as_raw_rows(backend, part))
             begin = end
         offset += len(batch)
+
+
+def _is_unconverted(batch: Batch) -> bool:
+    return isinstance(batch, ColumnBatch)
 
 
 def _has_odd_strides(batch: Batch) -> bool:
@@ -107,6 +120,8 @@ def _end_that_fits(batch: Batch, begin: int, limit: int) -> int:
 
 
 def _to_backend(batch: Batch, backend: Backend) -> Batch:
+    if isinstance(batch, ColumnBatch):
+        return batch.converted(backend) if backend.xp is np else backend.asarray(to_host(batch))
     if not isinstance(batch, SparseBatch):
         return backend.asarray(batch.copy() if _has_odd_strides(batch) else batch)
     starts, features, values = map(backend.asarray, (batch.row_start, batch.features, batch.values))

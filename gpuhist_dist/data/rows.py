@@ -21,7 +21,7 @@ def take_rows(shard: Shard, rows: NDArray[np.int64]) -> Shard:
     """A copy of these rows, in this order, made in one pass over the shard."""
     order = np.argsort(rows, kind="stable")
     ascending, taken, start = rows[order], [], 0
-    for batch in shard.batches():
+    for batch in shard.converted_batches():
         low, high = np.searchsorted(ascending, [start, start + len(batch)])
         if high > low:
             taken.append(_take(batch, ascending[low:high] - start))
@@ -52,7 +52,7 @@ def _take(batch: Batch, rows: NDArray[np.int64]) -> Batch:
 
 
 def count_present(shard: Shard) -> int:
-    return sum(map(_present_in, shard.batches()))
+    return sum(map(_present_in, shard.converted_batches()))
 
 
 def _present_in(batch: Batch) -> int:
@@ -67,7 +67,7 @@ def to_scipy(shard: Shard) -> "scipy.sparse.csr_matrix":
 
     width = shard.schema.n_features
     blocks = [scipy.sparse.csr_matrix((0, width), dtype=np.float32)]
-    for batch in shard.batches():
+    for batch in shard.converted_batches():
         if isinstance(batch, SparseBatch):
             cells: Any = tuple(map(to_host, (batch.values, batch.features, batch.row_start)))
         else:

@@ -1,10 +1,11 @@
 """The rows that one rank holds, in the one form that training and prediction read."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from gpuhist_dist.backend import Array
+from gpuhist_dist.data.column_batch import ColumnBatch
 from gpuhist_dist.model.schema import Schema
 
 
@@ -22,8 +23,12 @@ class SparseBatch:
 
 
 # Dense rows are a float32 matrix of any strides, with NaN for missing and codes for categories.
-# Either kind may be on the host or on the device.
+# A `ColumnBatch` may stand for one. Either kind may be on the host or on the device.
 Batch = Array | SparseBatch
+
+
+def converted(batch: Batch) -> Batch:
+    return batch.converted(None) if isinstance(batch, ColumnBatch) else batch
 
 
 def values_of(batch: Batch) -> Array:
@@ -60,3 +65,7 @@ class Shard:
     binned: Any = None
     # The codes that a frame's dtypes gave to the schema's names, for models that store no names.
     dtype_codes: dict[int, tuple[int, ...]] = field(default_factory=dict)
+
+    def converted_batches(self) -> Iterator[Batch]:
+        """A pass for code that reads the values itself, rather than through `load_batches`."""
+        return map(converted, self.batches())

@@ -19,6 +19,7 @@ from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model import attributes
 from gpuhist_dist.model.importance import importances
 from gpuhist_dist.params import listed_metrics, main_names, parse_params
+from gpuhist_dist.threads import thread_limit
 from gpuhist_dist.training.continuation import starting_model
 from gpuhist_dist.training.executor import LocalExecutor
 
@@ -86,7 +87,8 @@ class GPUHistModel(EstimatorParams):
             raise ParameterError("give feature_weights to the constructor or to fit, not to both")
         params, functions = self._training_arguments()
         # A misspelling should not wait for the data to be read.
-        params["num_class"] = parse_params(params).num_class or None
+        parsed = parse_params(params)
+        params["num_class"] = parsed.num_class or None
         executor, start = self._executor(rows["data"]), starting_model(xgb_model)
 
         # An evaluation set that repeats the training rows shares their matrix.
@@ -99,14 +101,15 @@ class GPUHistModel(EstimatorParams):
             "feature_types": self.feature_types,
         }
         weights = self.feature_weights if feature_weights is None else feature_weights
-        dtrain = executor.matrix(**rows, **common, feature_weights=weights)
-        evals = [
-            (
-                dtrain if repeats[number] else executor.matrix(**each, **common),
-                f"validation_{number}",
-            )
-            for number, each in enumerate(sets)
-        ]
+        with thread_limit(parsed.nthread):
+            dtrain = executor.matrix(**rows, **common, feature_weights=weights)
+            evals = [
+                (
+                    dtrain if repeats[number] else executor.matrix(**each, **common),
+                    f"validation_{number}",
+                )
+                for number, each in enumerate(sets)
+            ]
         booster = executor.train(
             params,
             dtrain,

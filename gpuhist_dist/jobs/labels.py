@@ -10,7 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpuhist_dist.data.convert.categories import sorted_union
-from gpuhist_dist.data.convert.columns import Column, category_names
+from gpuhist_dist.data.convert.columns import Column
+from gpuhist_dist.data.convert.dictionaries import category_names
 from gpuhist_dist.data.convert.frames import Frame
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.jobs.conversion import PieceOrigin

@@ -72,7 +72,7 @@ def data_digest(shard: Shard, group: Group) -> str:
     """Each cell is hashed with its global row and column; the hashes add up in any order."""
     first, total_rows = group.locate(shard.n_rows)
     row, sums = first, {"features": 0}
-    for batch in shard.batches():
+    for batch in shard.converted_batches():
         sums["features"] += _batch_sum(batch, row, shard.schema.n_features)
         row += len(batch)
     for target in fields(shard.targets):

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import scipy.sparse
 
@@ -37,6 +38,12 @@ def dense_trees(device):
     sampled = {"subsample": 0.6, "colsample_bytree": 0.4, "colsample_bynode": 0.8}
     fit(device, sampled | {"interaction_constraints": [[0, 1, 69]]}, data.y, data.x, **kinds)
     fit(device, {}, data.y, data.x, gh.QuantileDMatrix, **kinds)
+
+
+def frames(device):
+    x = make_data(rows=ROWS, missing=0.1).x
+    columns = {"number": pa.array(x[:, 0], from_pandas=True), "text": labels(5).astype(str)}
+    fit(device, {}, labels(), pa.table(columns), gh.QuantileDMatrix)
 
 
 def other_trees(device):
@@ -86,7 +93,7 @@ def explanations(device):
     np.testing.assert_allclose(pairs.sum(axis=(1, 2)), margins, atol=1e-4)
 
 
-JOBS = [dense_trees, other_trees, classes, rankings, times_and_quantiles, explanations]
+JOBS = [dense_trees, frames, other_trees, classes, rankings, times_and_quantiles, explanations]
 
 
 @pytest.mark.gpu

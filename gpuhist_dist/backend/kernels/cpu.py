@@ -1,7 +1,7 @@
 """The CPU twins, as methods of a back end."""
 
 from gpuhist_dist.backend.contract import Kernels
-from gpuhist_dist.backend.kernels.binning import ellpack_cpu, sketch_cpu
+from gpuhist_dist.backend.kernels.binning import convert_cpu, ellpack_cpu, sketch_cpu
 from gpuhist_dist.backend.kernels.common import bounds_cpu, exact_sum_cpu
 from gpuhist_dist.backend.kernels.metrics import curves_cpu, pointwise_terms_cpu
 from gpuhist_dist.backend.kernels.objectives import (
@@ -39,6 +39,7 @@ class CpuKernels(CpuLauncher):
     first_outside = bounds_cpu.first_outside
     exact_sum = exact_sum_cpu.exact_sum
 
+    convert_chunks = staticmethod(convert_cpu.convert_chunks)
     fill_dense = ellpack_cpu.fill_dense
     fill_sparse = ellpack_cpu.fill_sparse
     copy_by_column = ellpack_cpu.copy_by_column

@@ -1,7 +1,7 @@
 """The launch functions of the CUDA kernels, as methods of a back end."""
 
 from gpuhist_dist.backend.contract import Kernels
-from gpuhist_dist.backend.kernels.binning import ellpack_cuda, sketch_cuda
+from gpuhist_dist.backend.kernels.binning import convert_cuda, ellpack_cuda, sketch_cuda
 from gpuhist_dist.backend.kernels.common import bounds_cuda, exact_sum_cuda
 from gpuhist_dist.backend.kernels.metrics import curves_cuda, pointwise_terms_cuda
 from gpuhist_dist.backend.kernels.objectives import (
@@ -43,6 +43,7 @@ class CudaKernels(CudaLauncher):
     first_outside = bounds_cuda.first_outside
     exact_sum = exact_sum_cuda.exact_sum
 
+    convert_chunks = convert_cuda.convert_chunks
     fill_dense = ellpack_cuda.fill_dense
     fill_sparse = ellpack_cuda.fill_sparse
     copy_by_column = ellpack_cuda.copy_by_column

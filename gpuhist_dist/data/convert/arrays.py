@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuhist_dist.backend import Array, on_device, streams
+from gpuhist_dist.data.column_batch import NOTHING_MISSING, convert_on_threads
 from gpuhist_dist.errors import DataError
 
 CELLS_CONVERTED_AT_ONCE = 2**24
@@ -111,15 +112,28 @@ def marks_missing(missing: float | None) -> bool:
         raise TypeError(f"missing must be one number, not {missing!r}") from None
 
 
+def missing_value(missing: float | None) -> np.float32:
+    if not marks_missing(missing):
+        return NOTHING_MISSING
+    with np.errstate(over="ignore"):
+        return np.float32(missing)
+
+
 def to_float32(array: Array, missing: float | None = None, *, copy: bool = False) -> Array:
     """With NaN for `missing`. Numbers beyond float32 become infinite, and are refused later."""
-    if needs_conversion(array, missing):
-        with np.errstate(over="ignore"):
-            array = array.astype(np.float32)
-            if marks_missing(missing):
-                array[array == np.float32(missing)] = np.nan
+    convert = needs_conversion(array, missing)
+    if not (convert or copy):
         return array
-    return copied(array) if copy else array
+    marker = missing_value(missing)
+    if not on_device(array) and (result := convert_on_threads(array, marker, None)) is not None:
+        return result
+    if not convert:
+        return copied(array)
+    with np.errstate(over="ignore"):
+        array = array.astype(np.float32)
+    if marks_missing(missing):
+        array[array == marker] = np.nan
+    return array
 
 
 def needs_conversion(array: Array, missing: float | None) -> bool:

@@ -1,113 +1,68 @@
-"""One column of a frame, as numbers or as categories.
+"""One column of a frame, as chunks of numbers or of dictionary indices.
 
-Narwhals hides which library a frame is from. Host columns are then read through Arrow, and
-cuDF's stay on the device.
+Narwhals hides which library a frame is from. A host column keeps its buffers where a kernel can
+read them, and is otherwise converted through Arrow. cuDF's stay on the device.
 """
 
-import re
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from gpuhist_dist.backend import Array, to_host
-from gpuhist_dist.data.convert.arrays import array_module, seconds
+from gpuhist_dist.backend import Array
+from gpuhist_dist.backend.chunks import Chunk
+from gpuhist_dist.data.convert.arrays import concatenate, seconds
+from gpuhist_dist.data.convert.arrow import ROWS_PER_TASK, arrow_chunks
+from gpuhist_dist.data.convert.dictionaries import DictionaryEncoded, encode
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.model.schema import Categories, TimeKind
+from gpuhist_dist.model.schema import TimeKind
+from gpuhist_dist.threads import parallel_map
+
+TEXT = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()}
+NOT_A_TIME = np.iinfo(np.int64).min
 
 
 @dataclass(frozen=True)
-class DictionaryEncoded:
-    """A column as indices into a list of values, with -1 for missing."""
-
-    values: Sequence[Any]
-    indices: Array
-    value_type: object = None  # as pandas or Arrow gives it
-
-    def integer_type(self) -> str | None:
-        """NumPy's name for the type of the values, if they are integers."""
-        found = re.match(r"u?int\d+", str(self.value_type).lower())
-        return found[0] if found else None
-
-    def used(self) -> list[int]:
-        """The indices that occur. A dtype may list more, which must not change a model."""
-        xp = array_module(self.indices)
-        seen = xp.zeros(len(self.values) + 1, np.bool_)
-        seen[self.indices] = True
-        return np.flatnonzero(to_host(seen)[:-1]).tolist()
-
-    def names(self, used: list[int]) -> Categories:
-        return category_names([self.values[position] for position in used])
-
-
-def category_names(values: list[Any]) -> Categories:
-    """Integers if all are whole numbers, and otherwise text: what a model file can hold."""
-    names = [_category_name(value) for value in values]
-    if all(isinstance(name, int) for name in names):
-        return tuple(names)
-    return tuple(map(str, names))
-
-
-def _category_name(value: Any) -> Any:
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
-    return int(value) if whole and -(2**63) <= value < 2**63 else str(value)
-
-
-class Column(ABC):
-    is_categorical: bool  # whether it holds text or categories, rather than numbers or times
+class Column:
+    encoded: Callable[[], DictionaryEncoded]  # for numbers too, which may name categories
+    chunks: list[Chunk] | None = None  # of numbers or seconds; None for text and categories
     time: TimeKind | None = None
+    has_categorical_dtype: bool = False
 
-    @abstractmethod
+    @property
+    def is_categorical(self) -> bool:
+        return self.chunks is None
+
     def numbers(self) -> Array:
-        """The values of a column that is not categorical, with NaN for missing."""
-
-    @abstractmethod
-    def encoded(self) -> DictionaryEncoded: ...
+        """The values of a column that is not categorical in one array, with NaN for missing."""
+        assert self.chunks is not None
+        parts = [
+            chunk.filled(np.nan, chunk.values.dtype if chunk.values.dtype.kind == "f" else float)
+            for chunk in self.chunks
+        ]
+        return concatenate(parts or [np.empty(0)])
 
 
 def read_column(series: nw.Series[Any], what: str) -> Column:
     if series.implementation.is_cudf():
-        return _CudfColumn(series, what)
-    if not series.implementation.is_pandas_like():
-        if series.dtype in (nw.Int128, nw.UInt128):  # which Arrow lacks
-            series = series.cast(nw.Float64)
-        if series.dtype == nw.Object:
-            return _ArrowColumn(_arrow_array(series.to_list(), what), what)
-        if series.implementation.is_pyarrow() and not series.to_native().num_chunks:
-            # Arrow 22 and earlier cannot join no chunks of a dictionary.
-            return _ArrowColumn(pa.nulls(0, series.to_native().type), what)
-        return _ArrowColumn(series.to_arrow(), what)
+        return _cudf_column(series, what)
     native = series.to_native()
-    if hasattr(native.dtype, "fill_value"):
-        native = native.sparse.to_dense()
-    if hasattr(native.dtype, "categories"):
-        listed = native.dtype.categories
-        return _CategoricalColumn(
-            DictionaryEncoded(listed.tolist(), native.array.codes, listed.dtype)
-        )
-    if isinstance(native.dtype, np.dtype) and native.dtype.kind in "biuf":
-        return _NumPyColumn(native.to_numpy(), what)
-    if hasattr(native.dtype, "freq") and hasattr(native.array, "to_timestamp"):
-        native = native.dt.to_timestamp()
-    return _ArrowColumn(_arrow_array(native, what), what)
-
-
-def _arrow_array(cells: Any, what: str) -> pa.Array:
-    try:
-        return pa.array(cells, from_pandas=True)
-    except (pa.ArrowException, OverflowError) as error:
-        examples = {type(cell): cell for cell in reversed(list(cells)) if cell is not None}
-        kinds = " and ".join(f"{kind.__name__} {cell!r}" for kind, cell in examples.items())
-        raise DataError(
-            f"{what} must hold numbers, times or text, and only one of them, but has {kinds}"
-        ) from error
+    if series.implementation.is_pandas_like():
+        return _pandas_column(native, what)
+    if series.implementation.is_pyarrow():
+        return _arrow_column(native, what)
+    if series.dtype in (nw.Int128, nw.UInt128):  # which Arrow lacks
+        native = series.cast(nw.Float64).to_native()
+    if series.dtype == nw.Object:
+        return _arrow_column(_arrow_array(series.to_list(), what), what)
+    # Polars copies a series of several chunks to export it, which only categories need.
+    whole = series.dtype in (nw.Categorical, nw.Enum) or native.n_chunks() < 2
+    parts = [native] if whole else native.get_chunks()
+    return _arrow_column(pa.chunked_array([part.to_arrow() for part in parts]), what)
 
 
 def time_kind(kind: pa.DataType) -> TimeKind | None:
@@ -116,112 +71,85 @@ def time_kind(kind: pa.DataType) -> TimeKind | None:
     return "duration" if pa.types.is_duration(kind) or pa.types.is_time(kind) else None
 
 
-class _CategoricalColumn(Column):
-    is_categorical = True
-
-    def __init__(self, encoded: DictionaryEncoded) -> None:
-        self._factors = encoded
-
-    def numbers(self) -> Array:
-        raise TypeError("a column of categories has no numbers")
-
-    def encoded(self) -> DictionaryEncoded:
-        return self._factors
+def _categorical(encoded: DictionaryEncoded, has_categorical_dtype: bool) -> Column:
+    return Column(lambda: encoded, has_categorical_dtype=has_categorical_dtype)
 
 
-class _NumPyColumn(Column):
-    is_categorical = False
-
-    def __init__(self, values: Array, what: str) -> None:
-        self._values, self._what = values, what
-
-    def numbers(self) -> Array:
-        return self._values
-
-    def encoded(self) -> DictionaryEncoded:
-        return _ArrowColumn(pa.array(self._values, from_pandas=True), self._what).encoded()
+def _wrong_type(kind: object, what: str) -> DataError:
+    return DataError(f"{what} must hold numbers, times or text, but has type {kind}")
 
 
-class _ArrowColumn(Column):
-    def __init__(self, cells: Any, what: str) -> None:
-        self._cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-        kind, types = cells.type, pa.types
-        text = (types.is_string, types.is_large_string, types.is_string_view, types.is_binary)
-        numbers = (types.is_integer, types.is_floating, types.is_boolean, types.is_decimal)
-        self.is_categorical = any(
-            test(kind) for test in (*text, types.is_large_binary, types.is_dictionary)
+def _pandas_column(series: Any, what: str) -> Column:
+    if hasattr(series.dtype, "fill_value"):
+        series = series.sparse.to_dense()
+    dtype = series.dtype
+    if hasattr(dtype, "categories"):
+        return _categorical(
+            DictionaryEncoded.of_indices(dtype.categories, series.array.codes), True
         )
-        self.time = time_kind(kind)
-        if not (
-            self.is_categorical or self.time or any(t(kind) for t in (*numbers, types.is_null))
-        ):
-            raise DataError(f"{what} must hold numbers, times or text, but has type {kind}")
-
-    def numbers(self) -> Array:
-        cells, kind = self._cells, self._cells.type
-        if pa.types.is_time(kind):
-            cells = cells.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
-        if self.time:
-            return seconds(cells.to_numpy(zero_copy_only=False))
-        if pa.types.is_decimal(kind):
-            cells = cells.cast(pa.string())  # the direct cast does not round to the nearest
-        if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
-            cells = cells.cast(pa.float64())
-        return cells.to_numpy(zero_copy_only=False)
-
-    def encoded(self) -> DictionaryEncoded:
-        cells = self._cells
-        if pa.types.is_string_view(cells.type):
-            cells = cells.cast(pa.large_string())
-        if pa.types.is_null(cells.type):
-            return DictionaryEncoded([], np.full(len(cells), -1))
-        coded = cells.dictionary_encode()
-        indices = coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
-        blank = pc.is_null(coded.dictionary, nan_is_null=True).to_numpy(zero_copy_only=False)
-        if blank.any():
-            indices = np.where(blank[indices], -1, indices)
-        return DictionaryEncoded(_ArrowValues(coded.dictionary), indices, coded.dictionary.type)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        values = series.to_numpy()
+        return Column(lambda: encode(_arrow_array(values, what)), [Chunk(values)])
+    if hasattr(dtype, "freq") and hasattr(series.array, "to_timestamp"):
+        series = series.dt.to_timestamp()
+    return _arrow_column(_arrow_array(series, what), what)
 
 
-class _ArrowValues(Sequence[Any]):
-    """Python objects on demand, so that a column of millions of ids is refused quickly."""
+def _arrow_array(cells: Any, what: str) -> pa.ChunkedArray:
+    try:
+        array = pa.array(cells, from_pandas=True)
+    except (pa.ArrowException, OverflowError) as error:
+        examples = {type(cell): cell for cell in reversed(list(cells)) if cell is not None}
+        kinds = " and ".join(f"{kind.__name__} {cell!r}" for kind, cell in examples.items())
+        raise DataError(
+            f"{what} must hold numbers, times or text, and only one of them, but has {kinds}"
+        ) from error
+    return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
 
-    def __init__(self, values: pa.Array) -> None:
-        self._values = values
 
-    def __len__(self) -> int:
-        return len(self._values)
+def _arrow_column(cells: pa.ChunkedArray, what: str) -> Column:
+    kind, types = cells.type, pa.types
+    if types.is_integer(kind) or types.is_floating(kind):
+        chunks = arrow_chunks(cells)
+    elif types.is_dictionary(kind) or kind in TEXT:
+        return _categorical(encode(cells), types.is_dictionary(kind))
+    elif time_kind(kind):
+        parts = [part for chunk in arrow_chunks(cells) for part in chunk.split(ROWS_PER_TASK)]
+        chunks = parallel_map(lambda part: _in_seconds(part, kind), parts)
+    elif types.is_decimal(kind):  # the direct cast does not round to the nearest
+        chunks = arrow_chunks(cells.cast(pa.string()).cast(pa.float64()))
+    elif types.is_boolean(kind) or types.is_null(kind):
+        chunks = arrow_chunks(cells.cast(pa.float32()))
+    else:
+        raise _wrong_type(kind, what)
+    return Column(lambda: encode(cells), chunks, time_kind(kind))
 
-    def __getitem__(self, position: Any) -> Any:
-        return self._values[position].as_py()
+
+def _in_seconds(chunk: Chunk, kind: pa.DataType) -> Chunk:
+    unit = getattr(kind, "unit", "D" if pa.types.is_date32(kind) else "ms")
+    ticks = chunk.filled(NOT_A_TIME, np.int64).astype(np.int64, copy=False)
+    return Chunk(seconds(ticks.view(f"{'M' if time_kind(kind) == 'date' else 'm'}8[{unit}]")))
 
 
-class _CudfColumn(Column):
-    """Only the names of a cuDF column's categories come to the host."""
+def _cudf_column(series: nw.Series[Any], what: str) -> Column:
+    """Only the names of a column's categories come to the host."""
+    native, kind = series.to_native(), series.dtype
 
-    def __init__(self, series: nw.Series[Any], what: str) -> None:
-        self._series, kind = series, series.dtype
-        self.is_categorical = kind in (nw.String, nw.Categorical, nw.Enum)
-        if kind.is_temporal():
-            self.time = "duration" if kind == nw.Duration else "date"
-        if not (self.is_categorical or self.time or kind.is_numeric() or kind == nw.Boolean):
-            raise DataError(f"{what} must hold numbers, times or text, but has type {kind}")
-
-    def numbers(self) -> Array:
-        native = self._series.to_native()
-        if self.time:
-            unit = "timedelta64[us]" if self.time == "duration" else "datetime64[us]"
-            if getattr(self._series.dtype, "time_zone", None):
-                native = native.dt.tz_convert(None)
-            return (
-                native.astype(unit).astype("int64").astype("float64").to_cupy(na_value=np.nan) / 1e6
-            )
-        if native.null_count or self._series.dtype == nw.Decimal:
-            return native.astype("float64").to_cupy(na_value=np.nan)
-        return native.to_cupy()
-
-    def encoded(self) -> DictionaryEncoded:
-        coded = self._series.to_native().astype("category").cat
+    def encoded() -> DictionaryEncoded:
+        coded = native.astype("category").cat
         indices = coded.codes.astype("int32").fillna(-1).to_cupy()
-        listed = coded.categories.to_arrow()
-        return DictionaryEncoded(_ArrowValues(listed), indices, listed.type)
+        return DictionaryEncoded.of_indices(coded.categories.to_arrow(), indices)
+
+    if kind in (nw.String, nw.Categorical, nw.Enum):
+        return Column(functools.cache(encoded), has_categorical_dtype=kind != nw.String)
+    if kind.is_temporal():
+        time: TimeKind = "duration" if kind == nw.Duration else "date"
+        plain = native.dt.tz_convert(None) if getattr(kind, "time_zone", None) else native
+        ticks = plain.astype("timedelta64[us]" if time == "duration" else "datetime64[us]")
+        microseconds = ticks.astype("int64").astype("float64").to_cupy(na_value=np.nan)
+        return Column(encoded, [Chunk(microseconds / 1e6)], time)
+    if not (kind.is_numeric() or kind == nw.Boolean):
+        raise _wrong_type(kind, what)
+    if native.null_count or kind == nw.Decimal:
+        return Column(encoded, [Chunk(native.astype("float64").to_cupy(na_value=np.nan))])
+    return Column(encoded, [Chunk(native.to_cupy())])

@@ -92,10 +92,8 @@ def conform(shard: Shard, schema: Schema, *, by_name: bool = True) -> Shard:
     unchanged = sources == range(own.n_features) and not recodes
 
     def batches() -> Iterator[Batch]:
-        for batch in shard.batches():
-            if unchanged:
-                yield batch
-            elif isinstance(batch, SparseBatch):
+        for batch in shard.converted_batches():
+            if isinstance(batch, SparseBatch):
                 yield _recode_sparse(_select_sparse(batch, sources), recodes)
             else:
                 matrix = batch[:, array_module(batch).asarray(sources)]
@@ -110,7 +108,7 @@ def conform(shard: Shard, schema: Schema, *, by_name: bool = True) -> Shard:
     return dataclasses.replace(
         shard,
         schema=schema,
-        batches=batches,
+        batches=shard.batches if unchanged else batches,
         feature_weights=weights,
         binned=shard.binned if same_bins else None,
         dtype_codes={},

@@ -16,8 +16,9 @@ def is_frame(data: Any) -> bool:
     """A frame or a single column. Asking does not import Narwhals and Arrow; a frame does."""
     kind: type = type(data)
     libraries = _libraries(kind)
-    # An index or an extension array of pandas has no columns, and converts like a list.
-    return hasattr(data, "iloc") if "pandas" in libraries else bool(libraries & FRAME_LIBRARIES)
+    if "pandas" in libraries:  # whose indexes and extension arrays convert like lists
+        return hasattr(data, "iloc")
+    return bool(libraries & FRAME_LIBRARIES) or _is_wrapped(data)
 
 
 @functools.lru_cache
@@ -25,12 +26,21 @@ def _libraries(kind: type) -> set[str]:
     return {base.__module__.partition(".")[0] for base in kind.__mro__}
 
 
+def _is_wrapped(data: Any) -> bool:
+    return type(data).__module__ == "gpuhist_dist.data.convert.frames"
+
+
+def unwrapped(data: Any) -> Any:
+    """The user's own object, if `as_frame` has wrapped it."""
+    return data.native if _is_wrapped(data) else data
+
+
 def as_frame(data: Any) -> "Frame | None":
     if not is_frame(data):
         return None
     from gpuhist_dist.data.convert.frames import Frame
 
-    return Frame(data)
+    return data if isinstance(data, Frame) else Frame(data)
 
 
 def table_shape(data: Any) -> tuple[int, int]:

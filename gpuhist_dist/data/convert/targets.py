@@ -18,7 +18,7 @@ from gpuhist_dist.data.convert.arrays import (
     to_float32,
 )
 from gpuhist_dist.data.convert.sparse import is_sparse
-from gpuhist_dist.data.convert.tables import as_frame
+from gpuhist_dist.data.convert.tables import as_frame, unwrapped
 from gpuhist_dist.data.shard import Targets
 from gpuhist_dist.errors import DataError
 
@@ -47,7 +47,7 @@ def read_targets(
     if all(value is None for name, value in given.items() if name != "data"):
         return targets
     for name in FIELDS:
-        _check_pairing(given.get("data"), given.get(name), name)
+        _check_pairing(unwrapped(given.get("data")), given.get(name), name)
     if given.get("group") is not None:
         if given.get("qid") is not None:
             raise DataError("give either group or qid, not both")
@@ -149,7 +149,8 @@ def _frame_values(frame: Any, name: str) -> Array:
         column = frame.column(index, name)
         if column.is_categorical:
             encoded = column.encoded()
-            columns.append(np.array([*encoded.values, None], object)[to_host(encoded.indices)])
+            values = encoded.objects(list(range(len(encoded.values))))
+            columns.append(np.array([*values, None], object)[encoded.indices])
         else:
             columns.append(column.numbers())
     return columns[0] if len(columns) == 1 else array_module(columns[0]).stack(columns, axis=1)

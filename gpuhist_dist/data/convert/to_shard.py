@@ -9,15 +9,16 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from gpuhist_dist.backend import streams
+from gpuhist_dist.backend import open_backend, streams
 from gpuhist_dist.data.convert.arrays import as_matrix, float32_batches, to_float32
 from gpuhist_dist.data.convert.categories import sorted_union, warn_of_bare_codes
 from gpuhist_dist.data.convert.conform import conform, match_columns
 from gpuhist_dist.data.convert.sparse import is_sparse, sparse_batch, sparse_shape
 from gpuhist_dist.data.convert.tables import as_frame, is_frame
 from gpuhist_dist.data.convert.targets import join_targets, read_feature_weights, read_targets
-from gpuhist_dist.data.limits import check_width, has_large_integers, warn_of_rounding
-from gpuhist_dist.data.shard import Batch, Shard, values_of
+from gpuhist_dist.data.limits import check_width, has_large_values, is_rounded, warn_of_rounding
+from gpuhist_dist.data.loading import load_batches
+from gpuhist_dist.data.shard import Batch, Shard, converted, values_of
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
 
@@ -40,9 +41,10 @@ def describe(
         width = sparse_shape(data)[1] if matrix is None else matrix.shape[1]
         check_width(width)
         schema = with_names_and_types(Schema(width), feature_names, feature_types)
-        if matrix is not None and has_large_integers(matrix):
+        if matrix is not None and matrix.dtype.kind in "iu" and has_large_values(matrix):
             for feature in range(width):
-                warn_of_rounding(matrix[:, feature], schema.column(feature))
+                if is_rounded(matrix[:, feature]):
+                    warn_of_rounding(schema.column(feature))
         return schema
 
     width = frame.shape[1]
@@ -164,7 +166,7 @@ def make_shard(
     A part has `data`, and any of `group` and the fields of `Targets`. Errors count rows from
     `first_row`. `by_name=False` ignores a frame's own names, as it must if `describe` was given
     others. `sparse` is the kind of a shard with no parts. Without `copy`, the shard may read the
-    caller's arrays for as long as it lives.
+    caller's arrays and frames for as long as it lives.
     """
     sources, targets, kinds, n_rows = [], [], set(), 0
     has_arrays = False
@@ -188,6 +190,20 @@ def make_shard(
     )
 
 
+def table_shard(table: Any, device: str) -> Shard:
+    """A table in its own schema, with its rows converted into the device's memory.
+
+    Any number of threads may call this at once, and any thread may read the result.
+    """
+    table = as_frame(table) or table
+    shard = make_shard([{"data": table}], describe(table))
+    with open_backend(device) as backend:
+        batches = [loaded.batch for loaded in load_batches(shard.batches(), backend)]
+        backend.wait()
+    shard.batches = batches.__iter__
+    return shard
+
+
 def one_kind(sparse: set[bool]) -> bool:
     if len(sparse) > 1:
         raise DataError("some parts of the data are sparse and others dense")
@@ -201,7 +217,9 @@ def read_rows(
     if frame := as_frame(data):
         sources = match_columns(frame.names if by_name else None, frame.shape[1], schema)
         with frame.on_its_stream():
-            batch = frame.matrix(schema, sources, missing)
+            batch = frame.batch(schema, sources, missing)
+        if copy:
+            batch = converted(batch)
     elif is_sparse(data):
         match_columns(None, sparse_shape(data)[1], schema, sparse=True)
         batch = sparse_batch(data, missing, schema.n_features, copy)

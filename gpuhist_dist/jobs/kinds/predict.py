@@ -116,7 +116,7 @@ class PiecePredictor:
         missing = attributes.data_settings(booster._ensemble).get("missing")  # an estimator's
         shard = make_shard([{"data": rows}], schema, missing=missing, by_name=False)
         if self.ranges is not None:
-            for batch in shard.batches():
+            for batch in shard.converted_batches():
                 matching.warn_of_shift(batch, self.ranges, origin.path)
         scores = booster.predict(
             DMatrix._wrap(shard),

@@ -28,7 +28,7 @@ def test_a_small_frame_is_read_like_a_large_one(monkeypatch, columns, missing):
 
     def read():
         shard = make_shard([{"data": frame} for frame in given], schema, missing=missing)
-        return [batch.tobytes() for batch in shard.batches()]
+        return [batch.tobytes() for batch in shard.converted_batches()]
 
     small = read()
     monkeypatch.setattr(frames, "MAX_ROWS_READ_AT_ONCE", 0)
