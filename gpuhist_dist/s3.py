@@ -67,10 +67,6 @@ class S3FileSystem(fsspec.AbstractFileSystem):
         found = self.find(path, maxdepth=1, withdirs=True, detail=True)
         return list(found.values() if detail else found)
 
-    def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
-        prefix = re.split(r"[*?\[]", path)[0].rpartition("/")[2]
-        return super().glob(path, maxdepth, prefix=prefix, **kwargs)
-
     def find(
         self,
         path: str,

@@ -30,8 +30,8 @@ def publish(request, s3):
 
     def publish():
         if request.param == "local":
-            return shutil.copytree("t", f"{uuid.uuid4().hex}/my table=é")
-        s3.put_folder(url := f"{s3.new_bucket()}/my table=é", Path("t"))
+            return shutil.copytree("t", f"{uuid.uuid4().hex}/my table=é#")
+        s3.put_folder(url := f"{s3.new_bucket()}/my table=é#", Path("t"))
         return url
 
     return publish
@@ -189,6 +189,7 @@ def test_deltalake_takes_our_credentials(s3, bucket, monkeypatch):
         ("../rows.parquet", "a file outside its folder"),
         ("%2E%2E/rows.parquet", "a file outside its folder"),
         ("file:///rows.parquet", "a file outside its folder"),
+        ("linked", "its log is behind a link"),
         ("vacuumed", r"cannot read .*\.parquet: No such file"),
         ("emptied", "version 1 holds no rows"),
         ("damaged", "cannot read the Delta Lake table t: "),
@@ -204,6 +205,8 @@ def test_what_cannot_be_read_is_refused_by_name(monkeypatch, fault, message):
         metadata = last_action("metaData")
         metadata["configuration"]["delta.columnMapping.mode"] = "id"
         commit(metaData=metadata)
+    elif fault == "linked":
+        Path("t/_delta_log").symlink_to(Path("t/_delta_log").rename("elsewhere").resolve())
     elif fault == "vacuumed":
         next(Path("t").glob("*.parquet")).unlink()
     elif fault == "emptied":
@@ -216,3 +219,10 @@ def test_what_cannot_be_read_is_refused_by_name(monkeypatch, fault, message):
         commit(add=last_action("add") | {"path": fault})
     with pytest.raises(gh.DataError, match=message):
         read("t", label="y")
+
+
+def test_a_folder_that_deltalake_would_take_for_another():
+    write_deltalake("tA", frame())
+    shutil.copytree("tA", "t%41")
+    with pytest.raises(gh.DataError, match="an escape such as"):
+        list_files("t%41")

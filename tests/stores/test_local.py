@@ -17,7 +17,7 @@ def write(*names):
 
 
 def test_a_linked_partition_is_read_and_no_folder_twice(tmp_path):
-    write("store/0.csv", "t/month=2/0.csv", "t/_kept/0.csv")
+    write("store/0.csv", "t/month=2/0.csv", "t/_kept/0.csv", "t/lost+found/0.csv")
     links = {"month=1": "../store", "month=3": "_kept", "latest": "month=2", "up": ".."}
     for name, target in (links | {"month=2/loop": ".", ".broken": "absent"}).items():
         Path("t", name).symlink_to(target)
@@ -28,6 +28,9 @@ def test_a_linked_partition_is_read_and_no_folder_twice(tmp_path):
         assert [file.keys for file in files] == [(("month", n),) for n in "123"]
     Path("t/month=4").symlink_to("absent")
     with pytest.raises(gh.DataError, match="t/month=4: No such file"):
+        listed("t")
+    Path("t/month=4").rename("store/private")
+    with pytest.raises(gh.DataError, match="cannot read t: No such file"):
         listed("t")
 
 

@@ -92,12 +92,12 @@ def test_few_more_bytes_are_fetched_than_are_needed(s3, bucket, wide, case, monk
 
 def test_a_listing_takes_few_requests_and_is_always_fresh(s3, bucket):
     for n in range(1100):
-        s3.put(f"{bucket}/t/day={n}/0.parquet", b"rows")
+        s3.put(f"{bucket}/t/day{n}/0.parquet", b"rows")
     s3.put(f"{bucket}/t/other.parquet", b"rows")
     # Three of the requests look for a table's log, in each of the two folders above.
-    for pattern in "day=*/*.parquet", "day=*":
+    for pattern in "day*/*.parquet", "day*":
         s3.served.clear()
-        assert listed(f"{bucket}/t/{pattern}") == [f"day={n}/0.parquet" for n in range(1100)]
+        assert listed(f"{bucket}/t/{pattern}") == [f"day{n}/0.parquet" for n in range(1100)]
         assert len(s3.served) <= 12
     s3.put(f"{bucket}/new/1.csv", b"rows")
     assert listed(f"{bucket}/new") == ["new/1.csv"]

@@ -4,8 +4,9 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import numpy as np
 import pyarrow as pa
@@ -92,13 +93,18 @@ def list_table(source: str, system: Any, root: str) -> list[DataFile]:
             "it is a Delta Lake table, which needs its extra: pip install '.[delta]' in a clone"
         ) from None
     options = system.delta_options(root) if is_s3(root) else None
-    url = root if system is None or options else source
+    url, log = source, Path(root, "_delta_log")
+    if system is None or options:
+        url = quote(root, safe=":/") if options else Path(root).resolve().as_uri()
     try:
-        files = _list(source, system, root, deltalake.DeltaTable(url, storage_options=options))
+        if unquote(unquote(url)) != unquote(url):  # it would look in another folder
+            raise DataError("deltalake cannot open a path with an escape such as %20 in it")
+        if system is None and any(path.is_symlink() for path in (log, *log.rglob("*"))):
+            raise DataError("its log is behind a link, which could lead out of its folder")
+        return _list(source, system, root, deltalake.DeltaTable(url, storage_options=options))
     except Exception as error:  # deltalake raises built-in exceptions too
         text = " ".join(TERMINAL_CODES.sub("", str(error)).split())
         raise DataError(f"cannot read the Delta Lake table {source}: {text}") from None
-    return files
 
 
 def _list(source: str, system: Any, root: str, table: Any) -> list[DataFile]:

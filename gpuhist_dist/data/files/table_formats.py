@@ -2,8 +2,9 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
+from gpuhist_dist.data.files.stores import Store
 from gpuhist_dist.storage import canonical
 
 # The folder in a table's root that holds its log, and the table's format.
@@ -12,28 +13,28 @@ LOG_FILE = re.compile(r"(.*?)/(_delta_log|\.hoodie|metadata(?=/[^/]+\.metadata\.
 
 
 def check_loose_files(
-    names_in: Callable[[str], list[str]],
-    local: bool,
-    paths: Iterable[str],
-    listed: Iterable[str],
-    folder: str | None,
+    store: Store, paths: Iterable[str], top: str, listed: Iterable[str] | None
 ) -> None:
     """Raise OSError if any of the Parquet files at `paths` belongs to such a table.
 
-    `listed` is all that was found beside them, which is everything below `folder`, if given.
+    `listed`, if given, has all that is in their folders below `top`, and in `top` itself unless
+    that ends in a slash, as the part of a glob before its wildcards does.
     """
     folders = {path.rpartition("/")[0] for path in paths if path.endswith(".parquet")}
-    if local:
+    if store.system is None:
         folders |= set(map(canonical, folders))
     roots = {root for inner in folders for root in _possible_roots(inner)}
-    _refuse_any_log(listed, roots)
+    _refuse_any_log(listed or (), roots)
+    inside = top.rstrip("/") + "/"
     for root in sorted(roots):
         # On an object store each listing is a request, so partition folders are not listed.
-        if "=" not in root.rpartition("/")[2] and not (folder and f"{root}/".startswith(folder)):
+        if "=" not in root.rpartition("/")[2] and not (
+            listed and (root == top or root.startswith(inside))
+        ):
             for log in LOGS:
                 names = []
                 with contextlib.suppress(OSError):  # it is absent, or not ours to list
-                    names = names_in(f"{root}/{log}")
+                    names = store.names(f"{root}/{log}")
                 _refuse_any_log(names, roots)
 
 
