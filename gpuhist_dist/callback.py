@@ -21,7 +21,7 @@ from gpuhist_dist.collective.context import rank_context
 from gpuhist_dist.errors import GPUHistWarning, ParameterError
 from gpuhist_dist.metrics.names import FAMILIES
 from gpuhist_dist.params import checked_count
-from gpuhist_dist.storage import write_atomically
+from gpuhist_dist.storage import local_path, write_atomically
 
 __all__ = [
     "EarlyStopping",
@@ -249,23 +249,23 @@ class TrainingCheckPoint(TrainingCallback):
         as_pickle: bool = False,
         interval: int = 100,
     ) -> None:
-        self.directory = Path(directory)
+        self.directory = local_path(directory) or os.fspath(directory).rstrip("/")  # or a URL
         self.name = name
         self.as_pickle = as_pickle
         self.interval = checked_count(interval, "the interval between models", least=1)
 
     def before_training(self, model: Any) -> Any:
-        if rank_context.get().rank == 0:
+        if rank_context.get().rank == 0 and isinstance(self.directory, Path):
             self.directory.mkdir(parents=True, exist_ok=True)
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
         if epoch and epoch % self.interval == 0 and rank_context.get().rank == 0:
-            stem = f"{self.name}_{model.num_boosted_rounds() - 1}"
+            stem = f"{self.directory}/{self.name}_{model.num_boosted_rounds() - 1}"
             if self.as_pickle:
-                write_atomically(self.directory / f"{stem}.pkl", pickle.dumps(model))
+                write_atomically(f"{stem}.pkl", pickle.dumps(model))
             else:
-                model.save_model(self.directory / f"{stem}.{self.default_format}")
+                model.save_model(f"{stem}.{self.default_format}")
         return False
 
 

@@ -18,13 +18,6 @@ from typing import Any
 import fsspec
 from fsspec.spec import AbstractBufferedFile
 
-try:
-    import botocore.session
-    from botocore import exceptions
-    from botocore.config import Config
-except ImportError:
-    raise ImportError("S3 needs its extra: pip install '.[s3]' in a clone") from None
-
 PART_BYTES = 32 * 2**20  # of an upload. S3 takes 10,000 parts.
 READ_ATTEMPTS = 3
 CHANGED = "it changed while it was read"
@@ -107,12 +100,12 @@ class S3FileSystem(fsspec.AbstractFileSystem):
         if start or end:
             query["Range"] = f"bytes={start or 0}-{end - 1 if end else ''}"
         with _as_os_errors(path):
+            errors = _botocore().exceptions
             # botocore repeats a request that fails, but not one whose body breaks off.
             for _ in range(READ_ATTEMPTS - 1):
-                with contextlib.suppress(
-                    exceptions.HTTPClientError, exceptions.IncompleteReadError
-                ):
-                    return self.call("get_object", path, **query)["Body"].read()
+                body = self.call("get_object", path, **query)["Body"]
+                with contextlib.suppress(errors.HTTPClientError, errors.IncompleteReadError):
+                    return body.read()
             return self.call("get_object", path, **query)["Body"].read()
 
     def _open(self, path: str, mode: str = "rb", **kwargs: Any) -> "S3File":
@@ -193,10 +186,20 @@ class S3FileSystem(fsspec.AbstractFileSystem):
             return _connect(json.dumps(self.storage_options), variables, os.getpid())
 
 
+def _botocore() -> Any:
+    """Imported late, so that a worker without it can still take a task and say what it lacks."""
+    try:
+        import botocore.config
+        import botocore.session
+    except ImportError:
+        raise OSError("S3 needs its extra: pip install '.[s3]' in a clone") from None
+    return botocore
+
+
 @functools.lru_cache(maxsize=4)
 def _connect(as_json: str, variables: frozenset[tuple[str, str]], pid: int) -> tuple[Any, Any]:
     """A client and its credentials. It is made anew when AWS's variables or the process change."""
-    options = json.loads(as_json)
+    botocore, options = _botocore(), json.loads(as_json)
     session = botocore.session.Session(profile=options.get("profile"))
     arguments = {"endpoint_url": options.get("endpoint_url"), **options.get("client_kwargs", {})}
     arguments.setdefault("use_ssl", _is_set(options.get("use_ssl", True)))
@@ -211,7 +214,8 @@ def _connect(as_json: str, variables: frozenset[tuple[str, str]], pid: int) -> t
             session.set_credentials(*keys)
         if (credentials := session.get_credentials()) is None:
             raise OSError(NO_CREDENTIALS)
-    return session.create_client("s3", config=Config(**config), **arguments), credentials
+    client = session.create_client("s3", config=botocore.config.Config(**config), **arguments)
+    return client, credentials
 
 
 class S3File(AbstractBufferedFile):
@@ -275,9 +279,10 @@ class _Upload(io.RawIOBase):
 
 @contextlib.contextmanager
 def _as_os_errors(path: str) -> Iterator[None]:
+    errors = _botocore().exceptions
     try:
         yield
-    except exceptions.ClientError as error:
+    except errors.ClientError as error:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         code, text = (error.response.get("Error", {}).get(part) for part in ("Code", "Message"))
         if code == "NoSuchBucket":
@@ -287,7 +292,8 @@ def _as_os_errors(path: str) -> Iterator[None]:
             raise FileNotFoundError("there is no such file") from None
         if status in (412, 416):  # another ETag, or a range past the end
             raise OSError(CHANGED) from None
-        kind = PermissionError if status == 403 else OSError
+        # An expired token gets a 400, which has no other code in the answer to HEAD.
+        kind = PermissionError if status == 403 or code == "400" else OSError
         raise kind(f"S3 answered {error.operation_name} with {code}: {text}") from None
     except OSError:
         raise

@@ -30,6 +30,7 @@ class S3Server:
         self._moto = create_backend_app("s3")
         self._store = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
         self.served = []
+        self.bodies_to_cut = 0
         self.fails = lambda request: False
 
     @contextlib.contextmanager
@@ -90,6 +91,9 @@ class S3Server:
             response = Response.from_app(self._moto, environ, buffered=True)
             if role == "team" and response.status_code == 404:
                 response = Response(DENIED, 403)  # as S3 answers those who may not list it all
+        if self.bodies_to_cut:
+            self.bodies_to_cut -= 1
+            response.response = [response.get_data()[:-1]]  # less than its Content-Length
         size = len(response.get_data()) if request.method == "GET" else 0
         self.served.append(Served(request.method, request.path, role, size))
         return response(environ, start)

@@ -44,13 +44,19 @@ def test_models_and_matrices_are_saved_and_loaded(bucket):
     assert gh.DMatrix(f"{bucket}/rows").get_label().tolist() == [1, 2, 3]
     with pytest.raises(gh.ModelError, match=r"absent\.json: there is no such file"):
         gh.Booster(model_file=f"{bucket}/absent.json")
-    booster.save_model(f"{bucket}/folder/model.ubj")
+    fitted, loaded = (
+        gh.XGBRegressor(n_estimators=1, **PARAMS).fit(np.eye(3), [1, 2, 3]),
+        gh.XGBRegressor(),
+    )
+    fitted.save_model(f"{bucket}/folder/model.ubj")
+    loaded.load_model(f"{bucket}/folder/model.ubj")
+    assert loaded.get_booster().get_dump() == fitted.get_booster().get_dump()
     with pytest.raises(gh.StorageError, match="not a regular file"):
         booster.save_model(f"{bucket}/folder")
 
 
 @pytest.mark.parametrize("role", ["admin", "no-delete"])
-def test_a_fit_resumes_from_checkpoints(s3, bucket, monkeypatch, role):
+def test_a_fit_resumes_from_checkpoints(run, s3, bucket, monkeypatch, role):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", role)
     matrix = gh.DMatrix(frame()[["a", "b"]], frame()["y"])
     epochs = []
@@ -66,6 +72,13 @@ def test_a_fit_resumes_from_checkpoints(s3, bucket, monkeypatch, role):
     assert booster.get_dump() == gh.train(PARAMS, matrix, 4).get_dump()
     kept = [3, 4] if role == "admin" else range(5)
     assert sorted(s3.contents(bucket)) == [f"c/checkpoint-{n:06}.zip" for n in kept]
+    run(f"inspect {bucket}/c/checkpoint-000004.zip")
+
+
+def test_the_callback_that_saves_models_takes_a_url(s3, bucket):
+    saver = gh.callback.TrainingCheckPoint(f"{bucket}/c/", interval=1)
+    gh.train(PARAMS, gh.DMatrix(np.eye(3), [1, 2, 3]), 2, callbacks=[saver])
+    assert list(s3.contents(bucket)) == ["c/model_1.ubj"]
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +140,17 @@ def test_an_object_that_is_replaced_while_it_is_read(s3, bucket):
         stream.read_at(3, 5)
 
 
+def test_a_download_that_breaks_off_is_tried_again(s3, bucket):
+    s3.put(f"{bucket}/a.csv", b"0123456789")
+    [file] = list_files(bucket)
+    s3.bodies_to_cut = 2
+    with file.open_stored() as stream:
+        assert stream.read() == b"0123456789"
+    s3.bodies_to_cut = 3
+    with pytest.raises(gh.DataError, match=r"cannot read .*a\.csv"), file.open_stored() as stream:
+        stream.read()
+
+
 def test_a_worker_without_credentials_is_named(s3, bucket, client, tmp_path):
     s3.put(f"{bucket}/rows.parquet", frame().to_parquet())
     fit = {"data": f"{bucket}/rows.parquet", "label": "y", "params": PARAMS}
@@ -181,7 +205,6 @@ def test_every_way_in_and_out_raises_our_own_error(s3, monkeypatch, fault, messa
         elif fault == "endpoint":
             monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
         elif fault == "extra":
-            monkeypatch.delitem(sys.modules, "gpuhist_dist.s3", raising=False)
             monkeypatch.setitem(sys.modules, "botocore.session", None)
         for attempt in (
             lambda: read(url, label="y"),
