@@ -10,10 +10,12 @@ from typing import Any, Self
 import dask
 import dask.array as da
 import numpy as np
+from dask.base import collections_to_expr
 from dask.core import flatten
 from distributed import Client, Future, futures_of
 
 from gpuhist_dist.dask.cluster.calling import PRIORITY, client_or_default, fetch, for_caller
+from gpuhist_dist.dask.cluster.cores import count_by_host, workers_per_host
 from gpuhist_dist.dask.matrix import layout, shard_cache
 from gpuhist_dist.dask.matrix.partition_info import PartitionInfo, check_pairing, inspect_partition
 from gpuhist_dist.dask.matrix.slicing import PartitionSlicer
@@ -138,7 +140,7 @@ class DaskDMatrix:
     def _inspect(self) -> None:
         partitions = self._partitions()
         frames = sum(not isinstance(collection, da.Array) for collection in self._lazy.values())
-        token = uuid.uuid4().hex
+        token, workers = uuid.uuid4().hex, workers_per_host(self._client)
         futures = {
             name: self._client.map(
                 inspect_partition,
@@ -146,6 +148,7 @@ class DaskDMatrix:
                 key=[("gpuhist-inspect", token, name, index) for index in range(len(own))],
                 name=name,
                 version=__version__,
+                workers_by_host=workers,
                 columns=self._columns,
                 compare_index=frames > 1,
             )
@@ -156,7 +159,7 @@ class DaskDMatrix:
             name: [next(infos) for _ in own] for name, own in partitions.items()
         }
         self._sizes = {name: [info.rows for info in found] for name, found in self._infos.items()}
-        check_pairing(self._infos)
+        check_pairing(self._infos, self._map)
         found = [info for info in self._infos["data"] if info.rows]
         self._schema = merge_schemas([info.schema for info in found if info.schema])
         self._sparse = one_kind({info.sparse for info in found})
@@ -173,6 +176,9 @@ class DaskDMatrix:
         )
         for message in dict.fromkeys(text for info in found for text in info.warnings):
             warnings.warn(message, GPUHistWarning, stacklevel=4)
+
+    def _map(self, function: Any, items: list[Any]) -> list[Any]:
+        return fetch(self._client, self._client.map(function, items, pure=False))
 
     def _rank_order(self, workers: dict[str, str]) -> dict[str, str]:
         if (placement := self._placement) and placement.workers == workers:
@@ -219,6 +225,8 @@ class DaskDMatrix:
                 [each.batch for each in inputs],
                 [each.checksums for each in inputs],
                 options | {"first_row": begin},
+                count_by_host(workers),
+                binning is None,
                 key=("gpuhist-shard", slicer.token, rank),
                 workers=[list(workers)[rank]],
                 priority=PRIORITY,
@@ -269,9 +277,13 @@ class DaskQuantileDMatrix(DaskDMatrix):
 
 def _persist(client: Client, collections: dict[str, Any]) -> Partitions:
     """Tasks that features and labels share must run once, or random ones would mispair rows. So
-    arrays go in one graph, and so do frames, whose tasks Dask would otherwise fuse apart."""
+    arrays go in one graph, and so do frames. Optimised one by one, each frame would read the files
+    for its own columns; fused, each would repeat the tasks that they share."""
     arrays = {name: each for name, each in collections.items() if isinstance(each, da.Array)}
-    frames = {n: each.optimize(fuse=False) for n, each in collections.items() if n not in arrays}
+    frames = {name: each for name, each in collections.items() if name not in arrays}
+    if frames:
+        optimised = collections_to_expr(list(frames.values())).optimize(fuse=False).operands
+        frames = {n: type(frames[n])(expr) for n, expr in zip(frames, optimised, strict=True)}
     persisted: dict[str, Any] = {}
     for alike in filter(None, (arrays, frames)):
         persisted |= zip(alike, client.persist(list(alike.values())), strict=True)

@@ -1,7 +1,8 @@
 """What the client must know about each partition, found without moving any of them."""
 
 import hashlib
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +12,11 @@ from distributed import get_worker
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import streams, to_host
+from gpuhist_dist.dask.cluster.cores import core_share
 from gpuhist_dist.dask.cluster.tasks import check_version, warnings_to
 from gpuhist_dist.data.convert.queries import run_starts
 from gpuhist_dist.data.convert.sparse import is_sparse
+from gpuhist_dist.data.convert.tables import as_frame
 from gpuhist_dist.data.convert.targets import mispaired, read_targets
 from gpuhist_dist.data.convert.to_shard import describe
 from gpuhist_dist.errors import DataError
@@ -23,13 +26,16 @@ SAMPLED_ROWS = 32
 INDEX_BASE = 0x9E3779B97F4A7C15
 WORD = 2**64
 
+# The columns that inspection has read, by the id of their partition, for as long as that lives.
+_columns_read: dict[int, dict[int, Any]] = {}
+
 
 @dataclass
 class PartitionInfo:
     rows: int
     checksum: bytes
     worker: str
-    index: tuple[int, int] | None = None  # hashes of the index: as a set, and in its order
+    index: range | tuple[int, int] | None = None  # or its hashes: as a set, and in its order
     schema: Schema | None = None
     sparse: bool = False
     queries: tuple[NDArray[np.int64], NDArray[np.int64]] | None = None  # runs: ids and lengths
@@ -37,21 +43,45 @@ class PartitionInfo:
 
 
 def inspect_partition(
-    partition: Any, name: str, version: str, columns: dict[str, Any], compare_index: bool
+    partition: Any, version: str, workers_by_host: dict[str, int], **options: Any
 ) -> PartitionInfo:
     check_version(version)
+    with core_share(workers_by_host):
+        return _inspect(partition, **options)
+
+
+def _inspect(
+    partition: Any, name: str, columns: dict[str, Any], compare_index: bool
+) -> PartitionInfo:
     found = PartitionInfo(partition.shape[0], checksum(partition), get_worker().address)
     if compare_index and hasattr(partition, "iloc"):
-        found.index = _index_hashes(partition.index)
+        index = partition.index
+        is_range = type(index).__name__ == "RangeIndex"  # of pandas or cuDF
+        found.index = (
+            range(index.start, index.stop, index.step) if is_range else _index_hashes(index)
+        )
     if name == "data":
+        frame = as_frame(partition)
         with warnings_to(found.warnings.append):
-            found.schema = describe(partition, **columns)
+            found.schema = describe(frame or partition, **columns)
+        if frame and frame.columns_read:
+            _columns_read[id(partition)] = frame.columns_read
+            weakref.finalize(partition, _columns_read.pop, id(partition), None)
         found.sparse = is_sparse(partition)
     elif name == "qid":
         ids = query_ids(partition)
         starts = run_starts(ids)
         found.queries = ids[starts[:-1]], np.diff(starts)
     return found
+
+
+def as_inspected(partition: Any) -> Any:
+    """A frame with the columns that inspection read, unless Dask has moved or spilled it since."""
+    frame = as_frame(partition)
+    if frame is None:
+        return partition
+    frame.columns_read = _columns_read.pop(id(partition), {})
+    return frame
 
 
 def query_ids(partition: Any) -> NDArray[np.int64]:
@@ -85,32 +115,42 @@ def _in_pandas(frame: Any) -> Any:
 
 def _index_hashes(index: Any) -> tuple[int, int]:
     """For row hashes a, b, c and base B: a + b + c, and aB + bB^2 + cB^3, modulo 2^64."""
-    hashes = pd.util.hash_pandas_object(_in_pandas(index)).to_numpy()
+    index = pd.RangeIndex.from_range(index) if isinstance(index, range) else _in_pandas(index)
+    hashes = pd.util.hash_pandas_object(index).to_numpy()
     powers = np.full(len(hashes), INDEX_BASE, np.uint64).cumprod()
     return int(hashes.sum()), int((hashes * powers).sum())
 
 
-def check_pairing(infos: dict[str, list[PartitionInfo]]) -> None:
-    """Rows are paired by position, so refuse what shows that positions do not correspond."""
+def check_pairing(
+    infos: dict[str, list[PartitionInfo]], on_workers: Callable[[Any, list[range]], list[Any]]
+) -> None:
+    """Rows are paired by position, so refuse what shows that positions do not correspond.
+
+    `on_workers` is a `map`. It hashes the indexes that are ranges, unless all collections agree.
+    """
     rows = sum(found.rows for found in infos["data"])
-    indexes = {}
     for name, found in infos.items():
         if (count := sum(info.rows for info in found)) != rows:
             raise DataError(f"{name} has {count:,} rows, but the data has {rows:,}")
-        if found[0].index is not None:
-            indexes[name] = _whole_index(found)
-    first = next(iter(indexes), "")
+    indexed = {name: found for name, found in infos.items() if found[0].index is not None}
+    if len({tuple(info.index for info in found) for found in indexed.values()}) < 2:
+        return
+    distinct = {info.index for found in indexed.values() for info in found}
+    ranges = [index for index in distinct if isinstance(index, range)]
+    hashed = dict(zip(ranges, on_workers(_index_hashes, ranges), strict=True))
+    indexes = {name: _whole_index(found, hashed) for name, found in indexed.items()}
+    first = next(iter(indexes))
     for name, (values, order) in indexes.items():
         if values == indexes[first][0] and order != indexes[first][1]:
             raise mispaired(name, first)
 
 
-def _whole_index(partitions: Sequence[PartitionInfo]) -> tuple[int, int]:
+def _whole_index(partitions: Sequence[PartitionInfo], hashed: dict[Any, Any]) -> tuple[int, int]:
     """The hashes that the index would have as one partition."""
     values = order = start = 0
     for info in partitions:
-        assert info.index is not None
-        values += info.index[0]
-        order += info.index[1] * pow(INDEX_BASE, start, WORD)
+        as_set, in_order = info.index if isinstance(info.index, tuple) else hashed[info.index]
+        values += as_set
+        order += in_order * pow(INDEX_BASE, start, WORD)
         start += info.rows
     return values % WORD, order % WORD

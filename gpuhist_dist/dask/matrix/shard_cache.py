@@ -11,8 +11,11 @@ from distributed import Worker, WorkerPlugin, get_worker
 from distributed.utils import thread_state
 
 from gpuhist_dist.dask.cluster.attempt import RetryableError
+from gpuhist_dist.dask.cluster.cores import core_share
 from gpuhist_dist.dask.cluster.tasks import worker_task
+from gpuhist_dist.dask.matrix.partition_info import as_inspected
 from gpuhist_dist.dask.matrix.slicing import verified
+from gpuhist_dist.data.convert.tables import is_frame
 from gpuhist_dist.data.convert.to_shard import make_shard
 from gpuhist_dist.data.rows import group_queries
 from gpuhist_dist.data.shard import Shard
@@ -48,13 +51,18 @@ def store(
     batches: list[dict[str, Any]],
     checksums: list[dict[str, bytes]],
     options: dict[str, Any],
+    workers_by_host: dict[str, int],
+    keeps_rows: bool,
 ) -> None:
     """The task that makes a shard. The lists hold the two fields of each `BatchInput`."""
-    with worker_task(version) as collected:
+    with worker_task(version) as collected, core_share(workers_by_host):
         for batch, expected in zip(batches, checksums, strict=True):
             for name, checksum in expected.items():
                 verified(batch[name], checksum)
-        shard = group_queries(make_shard(batches, **options))
+        parts = [batch | {"data": as_inspected(batch["data"])} for batch in batches]
+        # A shard that went on reading its frames would keep Dask from spilling them.
+        copy = keeps_rows and any(is_frame(part["data"]) for part in parts)
+        shard = group_queries(make_shard(parts, copy=copy, **options))
     worker = get_worker()
     worker.loop.add_callback(_install_plugin, worker)
     entries[thread_state.key] = CachedShard(shard, collected)

@@ -17,8 +17,11 @@ from hypothesis import strategies as st
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
-from gpuhist_dist.dask.matrix import shard_cache
+from gpuhist_dist.dask.cluster import cores
+from gpuhist_dist.dask.matrix import partition_info, shard_cache
+from gpuhist_dist.data.convert import columns
 from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
+from gpuhist_dist.threads import thread_count
 from tests.dask.clusters import (
     PARAMS,
     ROUNDS,
@@ -132,6 +135,44 @@ def test_rows_stay_paired_through_an_unseeded_shuffle(client):
     matrix = dgh.DaskDMatrix(client, frame[FEATURES], frame.y)
     _, history = train_on_cluster(client, matrix, {"colsample_bynode": 1, "eta": 1})
     assert history["train"]["rmse"][-1] < Y.std() / 2
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_features_and_label_share_one_reading(client, tmp_path, shuffled):
+    def read(first, columns=None):
+        with (tmp_path / "log").open("a") as log:
+            log.write(f"{first}\n")
+        return FRAME.assign(a=Y).iloc[first : first + len(Y) // 2 + 1][columns or FRAME.columns]
+
+    frame = dd.from_map(read, [0, len(Y) // 2 + 1], meta=FRAME.assign(a=Y).iloc[:0])
+    frame = frame.shuffle("b") if shuffled else frame
+    matrix = dgh.DaskQuantileDMatrix(client, frame.drop(columns="y"), frame["y"])
+    _, history = train_on_cluster(client, matrix, {"colsample_bynode": 1, "eta": 1})
+    assert len((tmp_path / "log").read_text().split()) == 2
+    assert history["train"]["rmse"][-1] < Y.std() / 2
+
+
+def test_a_range_index_is_compared_with_any_other(client):
+    features = frame_of(FRAME[FEATURES].iloc[:7], FRAME[FEATURES].iloc[7:])
+    for label in FRAME.y, FRAME.y.set_axis(list(FRAME.index)):
+        assert dgh.DaskDMatrix(client, features, frame_of(label)).num_row() == len(Y)
+        with pytest.raises(DataError, match="mispaired"):
+            dgh.DaskDMatrix(client, features, frame_of(label.iloc[::-1]))
+
+
+def test_a_worker_reads_text_once_with_its_share_of_the_cores(monkeypatch):
+    threads, encode = [], columns.encode
+    monkeypatch.setattr(columns, "encode", lambda c: threads.append(thread_count()) or encode(c))
+    monkeypatch.setattr(cores, "CPU_COUNT", 7)
+    monkeypatch.setattr(cores, "core_count", lambda: 7)
+    frame = FRAME.assign(e=np.where(Y > 0, "high", "low"))
+    with on_threads(1, threads_per_worker=1) as cluster, Client(cluster) as client:
+        lazy = dd.from_pandas(frame, npartitions=3)
+        matrix = dgh.DaskQuantileDMatrix(client, lazy[FEATURES], lazy.y)
+        model = train_on_cluster(client, matrix)
+        assert threads == [7] * 3
+        assert not partition_info._columns_read
+    assert model == train_locally(frame[FEATURES], Y)
 
 
 def test_unknown_chunks_and_chunked_columns(client):
