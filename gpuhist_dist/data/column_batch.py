@@ -60,9 +60,14 @@ def convert_on_threads(array: Array, missing: np.float32, backend: Backend | Non
     if array.flags.forc:
         order: Literal["C", "F"] = "C" if array.flags.c_contiguous else "F"
         return _convert([Chunk(array.ravel(order))], array.shape, order, missing, backend)
-    if array.ndim == 2 and array.strides[0] == array.itemsize and len(array) >= MIN_ROWS_BY_COLUMN:
+    if array.ndim == 2 and has_long_columns(array):
         return _convert(map(Chunk, array.T), array.shape, "F", missing, backend)
     return None
+
+
+def has_long_columns(matrix: Array) -> bool:
+    """Whether each column is worth a chunk of its own."""
+    return bool(matrix.strides[0] == matrix.itemsize and len(matrix) >= MIN_ROWS_BY_COLUMN)
 
 
 def _slice_column(chunks: list[Chunk], begin: int, end: int) -> list[Chunk]:

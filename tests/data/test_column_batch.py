@@ -13,9 +13,10 @@ import pytest
 
 import gpuhist_dist as gh
 from gpuhist_dist.backend import on_device, to_host
+from gpuhist_dist.backend.chunks import Chunk
 from gpuhist_dist.data import column_batch
 from gpuhist_dist.data.convert import arrow, columns, dictionaries, frames
-from gpuhist_dist.data.convert.to_shard import describe, make_shard, table_shard
+from gpuhist_dist.data.convert.to_shard import conform, describe, make_shard, table_shard
 from gpuhist_dist.data.loading import BatchLoader, load_batches
 from gpuhist_dist.threads import thread_limit
 
@@ -134,6 +135,37 @@ def test_large_arrays_take_the_same_way(backend, dtype, order):
         shard = make_shard([{"data": values}], describe(values), missing=missing)
         expected = as_float32(values, missing or np.nan)
         np.testing.assert_array_equal(loaded(shard, backend, max_bytes=1200), expected)
+
+
+def test_a_copied_frame_conforms_to_other_columns_and_codes():
+    table, expected = drawn_table(0)
+    schema = describe(table)
+    few = make_shard([{"data": table[:20]}], describe(table[:20]), copy=True)
+    assert few.schema.categories != schema.categories
+    np.testing.assert_array_equal(next(conform(few, schema).batches()), expected[:20])
+    backwards = describe(table.select(table.column_names[::-1]))
+    np.testing.assert_array_equal(next(conform(few, backwards).batches()), expected[:20, ::-1])
+
+
+@pytest.mark.gpu
+def test_columns_on_the_gpu_stay_there(monkeypatch):
+    """As cuDF's do, once they are read."""
+    import cupy
+
+    def read_to_gpu(series, what):
+        column = columns.read_column(series, what)
+        if not column.is_categorical:
+            return columns.Column(None, [Chunk(cupy.asarray(column.numbers()))], column.time)
+        values, indices = column.encoded().values, cupy.asarray(column.encoded().indices)
+        return columns.Column(lambda: dictionaries.DictionaryEncoded.of_indices(values, indices))
+
+    table, expected = drawn_table(1, 7)
+    frame, schema = frames.Frame(table), describe(table)
+    frame._on_gpu = True
+    monkeypatch.setattr(frames, "read_column", read_to_gpu)
+    assert describe(frame) == schema
+    (batch,) = make_shard([{"data": frame}], schema, missing=7).batches()
+    np.testing.assert_array_equal(batch.get(), expected)
 
 
 def test_text_is_hashed_once(monkeypatch):

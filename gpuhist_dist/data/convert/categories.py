@@ -1,6 +1,7 @@
 """The names of a categorical column's codes, and the translation of other names into them."""
 
 import dataclasses
+import functools
 import reprlib
 import unicodedata
 import warnings
@@ -34,12 +35,17 @@ def codes_in(schema: Schema, feature: int, names: Categories) -> NDArray[np.floa
 
 def _look_up(names: Categories, known: Categories) -> list[int | None]:
     """Each name's position in `known`. 7 and "7" are one name."""
-    by_name = {str(name): code for code, name in enumerate(known)}
-    codes = [by_name.get(str(name)) for name in names]
+    by_name = _codes_by_name(known)
+    codes = list(map(by_name.get, map(str, names)))
     if None in codes:  # reading a CSV file tidies names that a frame would keep as they are
         by_name = {tidy(name): code for name, code in by_name.items()} | by_name
         codes = [by_name.get(str(name), by_name.get(tidy(str(name)))) for name in names]
     return codes
+
+
+@functools.lru_cache(maxsize=32)  # every part of the data asks for the same columns
+def _codes_by_name(known: Categories) -> dict[str, int]:
+    return {str(name): code for code, name in enumerate(known)}
 
 
 def tidy(name: str) -> str:

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from gpuhist_dist.backend import Array
+from gpuhist_dist.backend import Array, on_device
+from gpuhist_dist.backend.chunks import Chunk
+from gpuhist_dist.data.column_batch import NOTHING_MISSING, ColumnBatch, has_long_columns
 from gpuhist_dist.data.convert import categories, mismatches
 from gpuhist_dist.data.convert.arrays import array_module, has_values
 from gpuhist_dist.data.convert.sparse import entry_rows, keep_entries
@@ -14,6 +16,7 @@ from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.schema import Schema
+from gpuhist_dist.threads import parallel_map, thread_limit
 
 Recode = Callable[[Array], Array]
 MAX_NAMES_SHOWN = 5
@@ -96,10 +99,7 @@ def conform(shard: Shard, schema: Schema, *, by_name: bool = True) -> Shard:
             if isinstance(batch, SparseBatch):
                 yield _recode_sparse(_select_sparse(batch, sources), recodes)
             else:
-                matrix = batch[:, array_module(batch).asarray(sources)]
-                for feature, recode in recodes.items():
-                    matrix[:, feature] = recode(matrix[:, feature])
-                yield matrix
+                yield _recode_dense(batch, sources, recodes)
 
     same_bins = unchanged and _categorical(own) == _categorical(schema)
     weights = shard.feature_weights
@@ -202,6 +202,22 @@ def _by_value(schema: Schema, feature: int) -> Recode:
         return xp.where(known, xp.asarray(codes)[positions], np.nan)
 
     return recode
+
+
+def _recode_dense(batch: Array, sources: Sequence[int], recodes: dict[int, Recode]) -> Array:
+    threaded = not on_device(batch) and has_long_columns(batch)
+    if threaded:
+        columns = [[Chunk(batch[:, source])] for source in sources]
+        matrix = ColumnBatch(columns, len(batch), NOTHING_MISSING).converted(None)
+    else:
+        matrix = batch[:, array_module(batch).asarray(sources)]
+
+    def recode_column(feature: int) -> None:
+        matrix[:, feature] = recodes[feature](matrix[:, feature])
+
+    with thread_limit(None if threaded else 1):
+        parallel_map(recode_column, list(recodes))
+    return matrix
 
 
 def _recode_sparse(batch: SparseBatch, recodes: dict[int, Recode]) -> SparseBatch:
