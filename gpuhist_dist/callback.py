@@ -152,9 +152,11 @@ class EarlyStopping(TrainingCallback):
 
     def _direction(self, metric: str, scores: list[Any]) -> tuple[bool, bool]:
         """Whether higher is better, and whether that is certain."""
-        if self.maximize is not None:
-            return self.maximize, True
-        return _direction_by_name(metric, _mean(scores[0]) < 0)
+        by_name, certain = _direction_by_name(metric, _mean(scores[0]) < 0)
+        if self.maximize is None:
+            return by_name, certain
+        # A `maximize` against a known direction was probably meant for another of the metrics.
+        return self.maximize, not certain or bool(self.maximize) == by_name
 
     def _doubt(self, metric: str, scores: list[Any]) -> str | None:
         """Why the round that was chosen may not be the best."""

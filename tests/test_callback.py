@@ -1,5 +1,6 @@
 import math
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -31,6 +32,7 @@ def train(library, rounds, callbacks, params=None, data=DATA, valid=VALID, **opt
         {"metric_name": "logloss", "maximize": True},
     ],
 )
+@pytest.mark.filterwarnings("ignore:early stopping took higher logloss")
 def test_early_stopping_stops_where_xgboost_does(settings):
     xgb = pytest.importorskip("xgboost")
     params = {"objective": "binary:logistic", "eval_metric": ["logloss", "auc"]}
@@ -71,6 +73,14 @@ def test_the_direction_follows_the_metrics_name():
 def test_a_doubtful_direction_warns(name, scores, maximize):
     with pytest.warns(gh.GPUHistWarning, match=f"{name} to be better.* maximize={maximize}"):
         assert stopping(name, scores) == 0
+
+
+def test_maximize_against_a_known_direction_warns():
+    with pytest.warns(gh.GPUHistWarning, match="higher logloss to be better.* maximize=False"):
+        assert stopping("logloss", [3, 2, 1], maximize=True) == 0
+    with warnings.catch_warnings(action="error"):
+        assert stopping("auc", [-1, -2, -3], maximize=False) == 2  # negated on purpose
+        assert stopping("gini", [3, 2, 1], maximize=True) == 0
 
 
 def prediction_error(truth, predicted):
