@@ -117,6 +117,12 @@ def test_pandas_columns_of_any_stride_and_byte_order(backend):
     np.testing.assert_array_equal(loaded(shard, backend), expected)
 
 
+@pytest.mark.parametrize("kind", [pa.string_view(), pa.dictionary("int8", "string"), pa.date32()])
+def test_a_column_may_have_no_chunks(kind):
+    cells = pa.chunked_array([], kind)
+    assert gh.DMatrix(pa.table({"x": cells}), cells).num_row() == 0
+
+
 def test_polars_chunks_are_read_where_they_are():
     polars = pytest.importorskip("polars")
     parts = [polars.DataFrame({"x": [n, None] * 10, "c": [str(n), None] * 10}) for n in (2, 1)]

@@ -101,7 +101,7 @@ def encode(cells: pa.ChunkedArray) -> DictionaryEncoded:
         dictionaries.append(_hashable(dictionary))
         indices.append(arrow_chunks(pa.chunked_array([part.indices for part in sharing])))
 
-    values = pa.concat_arrays(dictionaries or [pa.nulls(0, kind)])
+    values = pa.concat_arrays(dictionaries or [_hashable(pa.nulls(0, kind))])
     positions = np.arange(len(values))
     if len(dictionaries) > 1:
         merged = values.dictionary_encode(null_encoding="encode")
