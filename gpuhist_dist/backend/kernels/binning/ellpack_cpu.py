@@ -12,7 +12,7 @@ from gpuhist_dist.backend.records import (
     Page,
     RawRows,
 )
-from gpuhist_dist.backend.runtime.cpu.intrinsics import load
+from gpuhist_dist.backend.runtime.cpu.intrinsics import load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
@@ -97,7 +97,7 @@ def _pack_lanes(begin: int, end: int, page: Page, columns: Array, packed: Page) 
             stride = group_width(page.n_lanes, source)
             out_stride = group_width(packed.n_lanes, lane)
             for i in range(min(ROWS_AT_ONCE, end - first)):
-                packed.narrow[out + i * out_stride] = load(page.narrow, start + i * stride)
+                store(packed.narrow, out + i * out_stride, load(page.narrow, start + i * stride))
 
 
 @bare

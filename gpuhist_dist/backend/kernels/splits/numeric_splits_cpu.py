@@ -1,10 +1,13 @@
 """The best threshold of each numeric column for each frontier node."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.contract import Candidates
 from gpuhist_dist.backend.kernels.splits.gain_cpu import (
+    Record,
     clear_split,
     keep_if_better,
     may_use,
@@ -12,9 +15,25 @@ from gpuhist_dist.backend.kernels.splits.gain_cpu import (
 )
 from gpuhist_dist.backend.kernels.splits.node_histogram_cpu import fetch_bins
 from gpuhist_dist.backend.records import WIDE_MISSING, Histograms, TreeState
-from gpuhist_dist.backend.runtime.cpu.intrinsics import load
-from gpuhist_dist.backend.runtime.cpu.jit import bare, i64
+from gpuhist_dist.backend.runtime.cpu.intrinsics import load, store
+from gpuhist_dist.backend.runtime.cpu.jit import bare, bits_float, f32, float_bits, helper, i64, u32
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
+
+
+# Copies of the fields that `split_gain` reads. A loop that reads records is not vectorised.
+class _Penalties(NamedTuple):
+    min_h: int
+    reg_lambda: float
+    reg_alpha: float
+    bounded: bool
+
+
+class _Parent(NamedTuple):
+    g: int
+    h: int
+    score: float
+    lower: float
+    upper: float
 
 
 def evaluate_numeric(
@@ -26,11 +45,54 @@ def evaluate_numeric(
     max_frontier: int,
 ) -> None:
     threads = cpu.threads_for(4 * max_frontier * hist.part_bins)
-    bins = np.empty((threads, 2 * min(hist.part_bins, WIDE_MISSING)), np.int64)
+    room = min(hist.part_bins, WIDE_MISSING) + 1
+    scratch = np.empty((threads, 5 * room), np.int64)
     args = threads, tree, hist, edges, candidates.splits
-    cpu.run_parallel(
-        _evaluate_numeric, [(thread, *args, bins[thread]) for thread in range(threads)]
-    )
+    cpu.run_parallel(_evaluate_numeric, [(n, *args, scratch[n]) for n in range(threads)])
+
+
+@helper
+def _sum_prefixes(bins: Array, n_bins: int, filled: Array, sums_g: Array, sums_h: Array) -> int:
+    """List the bins that are not empty. `sums[i]` is the sum of the first `i` of them."""
+    g = h = count = 0
+    sums_g[0] = sums_h[0] = 0
+    for bin in range(n_bins):
+        bin_g, bin_h = load(bins, 2 * bin), load(bins, 2 * bin + 1)
+        g += bin_g
+        h += bin_h
+        store(filled, count, bin)
+        store(sums_g, count + 1, g)
+        store(sums_h, count + 1, h)
+        count += (bin_g | bin_h) != 0
+    return count
+
+
+@helper
+def _find_gains(
+    scaled: Record,
+    node: Record,
+    bounded: bool,
+    direction: int,
+    sums_g: Array,
+    sums_h: Array,
+    extra: tuple[int, int],
+    count: int,
+    gains: Array,
+) -> int:
+    """Write the bits of each gain, with `extra` added to the left side, and return the highest.
+
+    The bits of floats that are not negative have the order of the floats.
+    """
+    penalties = _Penalties(scaled.min_h, scaled.reg_lambda, scaled.reg_alpha, bounded)
+    parent = _Parent(node.g, node.h, node.score, node.lower, node.upper)
+    highest = 0
+    for i in range(count):
+        g, h = load(sums_g, i) + extra[0], load(sums_h, i) + extra[1]
+        gain = split_gain(penalties, parent, g, h, direction)
+        bits = i64(float_bits(gain if gain > 0 else f32(0)))
+        store(gains, i, bits)
+        highest = max(highest, bits)
+    return highest
 
 
 @bare
@@ -41,9 +103,11 @@ def _evaluate_numeric(
     hist: Histograms,
     edges: Array,
     candidates: Array,
-    bins: Array,
+    scratch: Array,
 ) -> None:
-    scaled = tree.scaled[0]
+    scaled, room = tree.scaled[0], len(scratch) // 5
+    bins = gains = scratch[: 2 * room]  # a column's bins are done with before its gains are written
+    filled, sums_g, sums_h = scratch[2 * room :], scratch[3 * room :], scratch[4 * room :]
     for number in range(tree.counters[0].n_frontier):
         item = tree.frontier[number]
         parent = tree.nodes[item.node]
@@ -59,22 +123,26 @@ def _evaluate_numeric(
             present_g, present_h = fetch_bins(hist, item, column, bins)
             if not may_use(tree, number, feature):
                 continue
-            missing_g, missing_h = parent.g - present_g, parent.h - present_h
+            missing = parent.g - present_g, parent.h - present_h
             direction = i64(tree.monotone[feature])
-            g = h = i64(0)
-            for bin in range(column.bins):
-                bin_g, bin_h = load(bins, 2 * bin), load(bins, 2 * bin + 1)
-                if not bin_g | bin_h:
-                    continue
-                if missing_g | missing_h:
-                    gain = split_gain(scaled, parent, g + missing_g, h + missing_h, direction)
-                    keep_if_better(
-                        best, gain, i64(1), bin if g | h else 0, g + missing_g, h + missing_h
-                    )
-                g += bin_g
-                h += bin_h
-                if bin + 1 < column.bins:
-                    keep_if_better(
-                        best, split_gain(scaled, parent, g, h, direction), i64(0), bin + 1, g, h
-                    )
+            n_filled = _sum_prefixes(bins, i64(column.bins), filled, sums_g, sums_h)
+            # Missing values go right of a cut after a filled bin, or left of a cut before one.
+            for missing_left in range(2 if missing[0] | missing[1] else 1):
+                g, h, count, extra = sums_g, sums_h, n_filled, missing
+                if not missing_left:
+                    g, h, extra = sums_g[1:], sums_h[1:], (0, 0)
+                    count -= n_filled > 0 and filled[n_filled - 1] + 1 == column.bins
+                if scaled.bounded:  # a constant in each call, for a loop with only one formula
+                    top = _find_gains(scaled, parent, True, direction, g, h, extra, count, gains)
+                else:
+                    top = _find_gains(scaled, parent, False, direction, g, h, extra, count, gains)
+                for i in range(count if top else 0):
+                    if load(gains, i) == top:
+                        cut = (filled[i] if g[i] | h[i] else 0) if missing_left else filled[i] + 1
+                        gain, left_g, left_h = (
+                            bits_float(u32(top)),
+                            g[i] + extra[0],
+                            h[i] + extra[1],
+                        )
+                        keep_if_better(best, gain, missing_left, cut, left_g, left_h)
             best.threshold = edges[column.first_edge + best.bin]

@@ -1,6 +1,6 @@
 """Gradient histograms of this step's builds, from one page."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 # A little more than 256 bins, or the same bin of every lane would compete for one cache set.
 LANE_WORDS = 2 * 260
+# A block of rows is added to a few wide columns at a time, so that their sums stay in the cache.
+BLOCK_ROWS, WIDE_COLUMNS_AT_ONCE = 2048, 4
 ROWS_AHEAD = 12
 
 
@@ -41,14 +43,22 @@ def build_histograms(
     wide: WideGroups,
 ) -> None:
     threads = cpu.threads_for((len(page.narrow) + len(page.wide)) // 4)
-    args = threads, tree, page, lists, gpairs.reshape(-1), hist
+    args = tree, page, lists, gpairs.reshape(-1), hist
+
+    def run(build: Callable[..., None], threads: int, *scratch_words: int) -> None:
+        scratch = [np.zeros((threads, words), np.int64) for words in scratch_words]
+        calls = [(n, threads, *args, *(each[n] for each in scratch)) for n in range(threads)]
+        cpu.run_parallel(build, calls)
+
     if page.n_lanes:
-        local = np.zeros((threads, GROUP_LANES * LANE_WORDS), np.int64)
-        cpu.run_parallel(
-            _build_narrow, [(thread, *args, local[thread]) for thread in range(threads)]
-        )
-    if len(page.wide):
-        cpu.run_parallel(_build_wide, [(thread, *args) for thread in range(threads)])
+        run(_build_narrow, threads, min(page.n_lanes, GROUP_LANES) * LANE_WORDS)
+    if page.sparse:
+        # Each thread has a histogram of its own, which is only worth it with more values than bins.
+        words = 2 * hist.parts * hist.part_bins
+        threads = max(1, min(threads, len(page.wide) // words))
+        run(_build_sparse, threads, 3 * BLOCK_ROWS, hist.n_columns + words)
+    elif len(page.wide):
+        run(_build_wide, min(threads, page.n_wide), 3 * BLOCK_ROWS, 2 * page.n_wide)
 
 
 @helper
@@ -63,6 +73,31 @@ def _add(built: Array, cell: int, g: int, h: int, shared: bool) -> None:
         fetch_add(built, cell + 1, h)
     else:
         add_pair(built, cell, g, h)
+
+
+@helper
+def _load_block(
+    tree: TreeState, lists: RowLists, node: int, first: int, count: int, gpairs: Array, block: Array
+) -> None:
+    """Write (row, g, h) for `count` of the node's rows, from its row number `first`."""
+    g_scale, h_scale = tree.scaled[0].g_scale, tree.scaled[0].h_scale
+    rows, begin, _, listed = rows_of(tree, lists, node)
+    for i in range(count):
+        row = i64(load(rows, begin + first + i)) if listed else first + i
+        g, h = fixed_point(load(gpairs, 2 * row), load(gpairs, 2 * row + 1), g_scale, h_scale)
+        store(block, 3 * i, row)
+        store(block, 3 * i + 1, g)
+        store(block, 3 * i + 2, h)
+
+
+@helper
+def _block_row(block: Array, i: int) -> tuple[int, int, int]:
+    return load(block, 3 * i), load(block, 3 * i + 1), load(block, 3 * i + 2)
+
+
+@helper
+def _row_ahead(block: Array, i: int, count: int) -> int:
+    return load(block, 3 * min(i, count - 1))
 
 
 @bare
@@ -80,18 +115,18 @@ def _build_narrow(
     builds = tree.builds[: tree.counters[0].n_builds][hist.first_build :][: hist.stage_builds]
     total = count_rows(lists, builds, len(builds))
     for first_lane in range(0, page.n_lanes, GROUP_LANES):
-        width, origin = group_width(page.n_lanes, first_lane), first_lane * page.n_rows
+        width, bins = group_width(page.n_lanes, first_lane), page.narrow[first_lane * page.n_rows :]
         used = 0
         for lane in range(width):
-            used = lane + 1 if hist.columns[first_lane + lane].bins else used
+            used = (lane | 3) + 1 if hist.columns[first_lane + lane].bins else used
         # Each thread takes an equal range of (group, row), so it may share a group with another.
         mine_begin = (total * page.n_lanes * thread // threads - total * first_lane) // width
         mine_end = (total * page.n_lanes * (thread + 1) // threads - total * first_lane) // width
         for build in range(len(builds)):
-            rows, begin, count, listed = rows_of(tree, lists, i64(builds[build]))
-            first, last = max(mine_begin, 0), min(mine_end, count)
-            mine_begin -= count
-            mine_end -= count
+            rows, begin, n_rows, listed = rows_of(tree, lists, i64(builds[build]))
+            first, last = max(mine_begin, 0), min(mine_end, n_rows)
+            mine_begin -= n_rows
+            mine_end -= n_rows
             if first >= last:
                 continue
             for i in range(first, last):
@@ -99,21 +134,21 @@ def _build_narrow(
                 if listed:
                     row = i64(load(rows, begin + i))
                     ahead = i64(load(rows, begin + min(i + ROWS_AHEAD, last - 1)))
-                    prefetch(page.narrow, origin + ahead * width)
+                    prefetch(bins, ahead * width)
                     prefetch(gpairs, 2 * ahead)
                 g, h = fixed_point(
                     load(gpairs, 2 * row), load(gpairs, 2 * row + 1), g_scale, h_scale
                 )
-                for quad in range((used + 3) >> 2):
+                for quad in range(used >> 2):
                     for k in range(4):
-                        bin = i64(load(page.narrow, origin + row * width + 4 * quad + k))
+                        bin = i64(load(bins, row * width + 4 * quad + k))
                         add_pair(local, (4 * quad + k) * LANE_WORDS + 2 * bin, g, h)
-            for lane in range((used + 3) & -4):
+            for lane in range(used):
                 column = hist.columns[first_lane + lane]
                 out, at = _first_cell(hist, column, build), lane * LANE_WORDS
                 for bin in range(column.bins):
                     g, h = load(local, at + 2 * bin), load(local, at + 2 * bin + 1)
-                    _add(hist.built, out + 2 * bin, g, h, last - first < count)
+                    _add(hist.built, out + 2 * bin, g, h, last - first < n_rows)
                 for word in range(2 * column.bins if first_lane + width == page.n_lanes else 512):
                     store(local, at + word, 0)
 
@@ -127,24 +162,92 @@ def _build_wide(
     lists: RowLists,
     gpairs: Array,
     hist: Histograms,
+    block: Array,
+    columns: Array,
 ) -> None:
     """Each thread takes whole columns, so none writes another's bins."""
-    g_scale, h_scale = tree.scaled[0].g_scale, tree.scaled[0].h_scale
-    n_columns = hist.n_columns if page.sparse else page.n_wide
-    first, last = n_columns * thread // threads, n_columns * (thread + 1) // threads
+    used = 0  # `columns` lists (index in the page, first cell) of those that the tree uses
+    for index in range(page.n_wide):
+        column = hist.columns[hist.n_columns - page.n_wide + index]
+        if column.bins:
+            columns[2 * used], columns[2 * used + 1] = index, _first_cell(hist, column, i64(0))
+            used += 1
+    first, last = used * thread // threads, used * (thread + 1) // threads
     builds = tree.builds[: tree.counters[0].n_builds][hist.first_build :][: hist.stage_builds]
     for build in range(len(builds)):
-        rows, begin, count, listed = rows_of(tree, lists, i64(builds[build]))
-        for i in range(count):
-            row = i64(rows[begin + i]) if listed else i
-            g, h = fixed_point(gpairs[2 * row], gpairs[2 * row + 1], g_scale, h_scale)
-            start = page.row_start[row] if page.sparse else row * page.n_wide + first
-            for at in range(
-                start, page.row_start[row + 1] if page.sparse else start + last - first
-            ):
-                number = i64(page.features[at]) if page.sparse else first + at - start
-                if not first <= number < last:
-                    continue
-                column = hist.columns[hist.n_columns - n_columns + number]
-                if column.bins and page.wide[at] != WIDE_MISSING:
-                    add_pair(hist.built, _first_cell(hist, column, build) + 2 * page.wide[at], g, h)
+        node, sums = i64(builds[build]), hist.built[2 * build * hist.part_bins :]
+        n_rows = i64(lists.ranges[node].count)
+        for start in range(0, n_rows, BLOCK_ROWS):
+            count = min(BLOCK_ROWS, n_rows - start)
+            _load_block(tree, lists, node, start, count, gpairs, block)
+            for some in range(first, last, WIDE_COLUMNS_AT_ONCE):
+                for i in range(count):
+                    row, g, h = _block_row(block, i)
+                    ahead = _row_ahead(block, i + 2 * ROWS_AHEAD, count)
+                    prefetch(page.wide, ahead * page.n_wide + load(columns, 2 * some))
+                    for k in range(some, min(some + WIDE_COLUMNS_AT_ONCE, last)):
+                        bin = i64(load(page.wide, row * page.n_wide + load(columns, 2 * k)))
+                        if bin != WIDE_MISSING:
+                            add_pair(sums, load(columns, 2 * k + 1) + 2 * bin, g, h)
+
+
+@bare
+def _build_sparse(
+    thread: int,
+    threads: int,
+    tree: TreeState,
+    page: Page,
+    lists: RowLists,
+    gpairs: Array,
+    hist: Histograms,
+    block: Array,
+    scratch: Array,
+) -> None:
+    """Each thread takes an equal range of rows, and sums a node in `local` if it has only some."""
+    first_cells, local = scratch[: hist.n_columns], scratch[hist.n_columns :]
+    builds = tree.builds[: tree.counters[0].n_builds][hist.first_build :][: hist.stage_builds]
+    total = count_rows(lists, builds, len(builds))
+    mine_begin, mine_end = total * thread // threads, total * (thread + 1) // threads
+    part_words, known_stride = 2 * hist.part_bins, 0
+    for build in range(len(builds)):
+        node, built = i64(builds[build]), hist.built[build * part_words :]
+        n_rows = i64(lists.ranges[node].count)
+        first, last = max(mine_begin, 0), min(mine_end, n_rows)
+        mine_begin -= n_rows
+        mine_end -= n_rows
+        if first >= last:
+            continue
+        shared = last - first < n_rows
+        sums = local if shared else built
+        part_stride = part_words if shared else hist.stage_builds * part_words
+        if part_stride != known_stride:
+            known_stride = part_stride
+            for feature in range(hist.n_columns):
+                column = hist.columns[feature]
+                cell = column.part * part_stride + 2 * column.offset
+                first_cells[feature] = cell if column.bins else -1
+        for start in range(first, last, BLOCK_ROWS):
+            count = min(BLOCK_ROWS, last - start)
+            _load_block(tree, lists, node, start, count, gpairs, block)
+            _add_sparse_rows(page, block, count, first_cells, sums)
+        for part in range(hist.parts if shared else 0):
+            for word in range(part_words):
+                value = load(local, part * part_words + word)
+                if value:
+                    fetch_add(built, part * hist.stage_builds * part_words + word, value)
+                    store(local, part * part_words + word, 0)
+
+
+@helper
+def _add_sparse_rows(page: Page, block: Array, count: int, first_cells: Array, sums: Array) -> None:
+    for i in range(count):
+        prefetch(page.row_start, _row_ahead(block, i + 2 * ROWS_AHEAD, count))
+        ahead = _row_ahead(block, i + ROWS_AHEAD, count)
+        for at in range(load(page.row_start, ahead), load(page.row_start, ahead + 1) + 15, 16):
+            prefetch(page.features, at)
+            prefetch(page.wide, at)
+        row, g, h = _block_row(block, i)
+        for at in range(load(page.row_start, row), load(page.row_start, row + 1)):
+            cell, bin = load(first_cells, load(page.features, at)), i64(load(page.wide, at))
+            if cell >= 0 and bin != WIDE_MISSING:
+                add_pair(sums, cell + 2 * bin, g, h)

@@ -3,14 +3,15 @@
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.lookup_cpu import goes_left, group_width, narrow_index
+from gpuhist_dist.backend.kernels.common.lookup_cpu import group_width, is_listed, narrow_index
 from gpuhist_dist.backend.kernels.tree.row_ranges_cpu import count_rows, rows_of
-from gpuhist_dist.backend.records import NARROW_MISSING, Page, RowLists, TreeState
+from gpuhist_dist.backend.records import NARROW_MISSING, WIDE_MISSING, Page, RowLists, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import fetch_add, load, store
-from gpuhist_dist.backend.runtime.cpu.jit import bare, i64
+from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 TILE = 2048
+SEARCHES_AT_ONCE = 64
 
 
 def partition_rows(
@@ -26,8 +27,68 @@ def partition_rows(
     threads = cpu.threads_for(page.n_rows)
     args = threads, tree, page, lists, anchors_and_counts, positions
     cpu.run_parallel(
-        _partition, [(thread, *args, np.empty(2 * TILE, np.int32)) for thread in range(threads)]
+        _partition, [(thread, *args, np.empty(4 * TILE, np.int32)) for thread in range(threads)]
     )
+
+
+@helper
+def _gather_bins(page: Page, feature: int, rows: Array, count: int, bins: Array) -> int:
+    """Write the feature's bin of each row. Return the bin that stands for a missing value."""
+    if page.sparse:
+        for first in range(0, count, SEARCHES_AT_ONCE):
+            some = min(SEARCHES_AT_ONCE, count - first)
+            _search_rows(page, feature, rows[first:], some, bins[first:])
+        return WIDE_MISSING
+    column = i64(page.column_of[feature])
+    if column >= page.n_lanes:
+        for k in range(count):
+            store(bins, k, load(page.wide, load(rows, k) * page.n_wide + column - page.n_lanes))
+        return WIDE_MISSING
+    stored, start, stride = page.by_column, column * page.n_rows, 1
+    if column >= page.n_copied:
+        start = narrow_index(page.n_rows, page.n_lanes, i64(0), column)
+        stored, stride = page.narrow, group_width(page.n_lanes, column)
+    for k in range(count):
+        store(bins, k, load(stored, start + load(rows, k) * stride))
+    return NARROW_MISSING
+
+
+@helper
+def _search_rows(page: Page, feature: int, rows: Array, count: int, bins: Array) -> None:
+    """Binary searches of sparse rows. All take each step together, so that their loads overlap."""
+    longest = 0
+    for k in range(count):
+        row = i64(load(rows, k))
+        longest = max(longest, load(page.row_start, row + 1) - load(page.row_start, row))
+        store(bins, k, 0)  # for now, how many of the row's features are known to be lower
+    step, last = 1, len(page.features) - 1
+    while step <= longest:
+        step *= 2
+    while step > 1:
+        step >>= 1
+        for k in range(count):
+            row, lower = i64(load(rows, k)), i64(load(bins, k))
+            at = load(page.row_start, row) + lower + step - 1
+            inside = at < load(page.row_start, row + 1)
+            is_lower = inside & (load(page.features, min(at, last)) < feature)
+            store(bins, k, lower + step * is_lower)
+    for k in range(count):
+        row = i64(load(rows, k))
+        at = load(page.row_start, row) + load(bins, k)
+        present = at < load(page.row_start, row + 1) and load(page.features, at) == feature
+        store(bins, k, load(page.wide, at) if present else WIDE_MISSING)
+
+
+@helper
+def _test_bins(
+    tree: TreeState, node: int, first_right: int, missing: int, count: int, bins: Array
+) -> None:
+    """Replace each bin with whether it goes left."""
+    missing_left = tree.nodes[node].missing_left != 0
+    for k in range(count):
+        bin = i64(load(bins, k))
+        is_left = bin < first_right if first_right >= 0 else not is_listed(tree, node, bin)
+        store(bins, k, missing_left if bin == missing else is_left)
 
 
 @bare
@@ -39,8 +100,9 @@ def _partition(
     lists: RowLists,
     anchors_and_counts: Array,
     positions: Array,
-    sides: Array,
+    scratch: Array,
 ) -> None:
+    sides, found = scratch[: 2 * TILE], scratch[2 * TILE :]
     n_to_partition = i64(tree.counters[0].n_to_partition)
     total = count_rows(lists, tree.to_partition, n_to_partition)
     mine_begin, mine_end = total * thread // threads, total * (thread + 1) // threads
@@ -50,29 +112,26 @@ def _partition(
         rows, begin, count, listed = rows_of(tree, lists, node)
         out = lists.even if split.depth & 1 else lists.odd
         left, feature, first_right = i64(split.left), i64(split.feature), i64(split.bin)
-        missing = NARROW_MISSING if split.missing_left else -1
-        general = len(positions) or page.sparse or first_right < 0
-        column_index = page.n_lanes if general else i64(page.column_of[feature])
-        bins, start, stride = page.by_column, column_index * page.n_rows, 1
-        if column_index >= page.n_copied:
-            start = narrow_index(page.n_rows, page.n_lanes, i64(0), column_index)
-            bins, stride = page.narrow, group_width(page.n_lanes, column_index)
-
         for first in range(max(mine_begin, 0), min(mine_end, count), TILE):
             length, n_left = min(TILE, min(mine_end, count) - first), 0
+            tile = rows[begin + first :]
+            if not listed:
+                tile = scratch[3 * TILE :]
+                for k in range(length):
+                    store(tile, k, first + k)
+            # In loops of their own, the loads of many rows overlap. `found` ends as 1 for left.
+            if len(positions):
+                for k in range(length):
+                    store(found, k, load(positions, load(tile, k)) == left)
+            else:
+                missing = _gather_bins(page, feature, tile, length, found)
+                _test_bins(tree, node, first_right, missing, length, found)
             for k in range(length):
-                row = i64(load(rows, begin + first + k)) if listed else first + k
-                if column_index < page.n_lanes:
-                    bin = i64(load(bins, start + row * stride))
-                    is_left = (bin < first_right) | (bin == missing)
-                elif len(positions):
-                    is_left = positions[row] == left
-                else:
-                    is_left = goes_left(page, tree, node, row, feature)
                 # Written to both sides, so that no branch depends on the row.
+                row = load(tile, k)
                 store(sides, n_left, row)
                 store(sides, TILE + k - n_left, row)
-                n_left += is_left
+                n_left += load(found, k)
             for side in range(2):
                 moved, anchor = length - n_left if side else n_left, begin + side * count
                 earlier = fetch_add(anchors_and_counts, 2 * (left + side) + 1, moved)
