@@ -1,9 +1,8 @@
 """What the client must know about each partition, found without moving any of them."""
 
-import hashlib
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,18 +10,18 @@ import pandas as pd
 from distributed import get_worker
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend import streams, to_host
+from gpuhist_dist.backend import to_host
 from gpuhist_dist.dask.cluster.cores import core_share
 from gpuhist_dist.dask.cluster.tasks import check_version, warnings_to
+from gpuhist_dist.dask.matrix.checksum import checksum
 from gpuhist_dist.data.convert.queries import run_starts
 from gpuhist_dist.data.convert.sparse import is_sparse
 from gpuhist_dist.data.convert.tables import as_frame
 from gpuhist_dist.data.convert.targets import mispaired, read_targets
-from gpuhist_dist.data.convert.to_shard import describe
+from gpuhist_dist.data.convert.to_shard import describe, merge_schemas
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
 
-SAMPLED_ROWS = 32
 INDEX_BASE = 0x9E3779B97F4A7C15
 WORD = 2**64
 
@@ -88,19 +87,17 @@ def query_ids(partition: Any) -> NDArray[np.int64]:
     return to_host(read_targets({"qid": partition}, partition.shape[0]).qid)
 
 
-def checksum(partition: Any) -> bytes:
-    """A hash of a few rows, to tell if Dask recomputes a partition with other rows, as it does
-    for a shuffle or for unseeded random numbers. Labels might then no longer match features."""
-    streams.wait_for_writers(partition)  # this is the first read of it
-    rows = partition.shape[0]
-    sample = take(partition, slice(None, None, max(1, rows // SAMPLED_ROWS)))
-    if hasattr(sample, "iloc"):
-        cells = pd.util.hash_pandas_object(_in_pandas(sample)).to_numpy()
-    else:
-        cells = to_host(sample.data if is_sparse(sample) else sample)
-        if cells.dtype.hasobject:
-            cells = cells.astype(str)
-    return hashlib.sha256(b"%d " % rows + cells.tobytes()).digest()[:16]
+def merge_infos(*groups: PartitionInfo | list[PartitionInfo]) -> list[PartitionInfo]:
+    """The infos in order. One of them has the schema of all, and the others have none."""
+    infos = [info for group in groups for info in (group if isinstance(group, list) else [group])]
+    described = [info for info in infos if info.rows and info.schema]
+    schema = (
+        merge_schemas([info.schema for info in described if info.schema]) if described else None
+    )
+    return [
+        replace(info, schema=schema if described and info is described[0] else None)
+        for info in infos
+    ]
 
 
 def take(partition: Any, rows: Any) -> Any:

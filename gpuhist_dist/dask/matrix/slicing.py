@@ -10,8 +10,9 @@ from distributed import Client, Future
 from numpy.typing import NDArray
 
 from gpuhist_dist.dask.cluster.calling import PRIORITY
+from gpuhist_dist.dask.matrix.checksum import checksum
 from gpuhist_dist.dask.matrix.layout import RowRange, aligned_ranges
-from gpuhist_dist.dask.matrix.partition_info import PartitionInfo, checksum, query_ids, take
+from gpuhist_dist.dask.matrix.partition_info import PartitionInfo, query_ids, take
 from gpuhist_dist.errors import DataError
 
 
@@ -63,7 +64,8 @@ def verified(partition: Any, expected: bytes | None) -> Any:
     if expected is not None and checksum(partition) != expected:
         raise DataError(
             "Dask recomputed a partition with other rows than it first had, as it does after a "
-            "shuffle or with unseeded random numbers; write the data to files and train from those"
+            "shuffle, with unseeded random numbers or from changed files; train from files that "
+            "stay as they are"
         )
     return partition
 
