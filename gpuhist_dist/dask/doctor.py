@@ -16,10 +16,8 @@ from gpuhist_dist import version
 from gpuhist_dist.backend import Backend, gpu_problem
 from gpuhist_dist.collective.choice import INSTALL, import_problem, library_version
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.dask.cluster.attempt import Attempt
-from gpuhist_dist.dask.cluster.lease import Lease
+from gpuhist_dist.dask.cluster.driver import Driver, RankPlan, Workload
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
-from gpuhist_dist.dask.cluster.tasks import WarnOnce
 from gpuhist_dist.errors import CollectiveError, GPUHistError
 from gpuhist_dist.params import parse_params
 
@@ -134,17 +132,18 @@ def _check_collective(
         return CollectiveCheck(collective, skipped="it needs a GPU on every worker")
     if collective == "ucx" and not any(facts["UCX"] for facts in everyone):
         return CollectiveCheck(collective, skipped=f"it is optional; to use it, {INSTALL['ucx']}")
-    params = parse_params({"collective": collective, "timeout": timeout})
+    params = parse_params({"collective": collective, "timeout": timeout, "max_restarts": 0})
     try:
-        with Lease(client, timeout, lambda: None) as lease:
-            attempt = Attempt(lease, lambda event: None, WarnOnce())
-            attempt.acquire_workers()
-            small, large = zip(
-                *attempt.run(_time_sums, params, NetworkSettings.from_config()), strict=True
-            )
+        driver = Driver(client, params, NetworkSettings.from_config(), _TimedSums())
+        small, large = zip(*driver.run(), strict=True)
     except GPUHistError as error:
         return CollectiveCheck(collective, problem=str(error))
     return CollectiveCheck(collective, (max(small), max(large)))
+
+
+class _TimedSums(Workload):
+    def place(self, workers: dict[str, str]) -> RankPlan:
+        return RankPlan(_time_sums, list(workers))
 
 
 def _time_sums(group: Group, backend: Backend, emit: Callable[[Any], None]) -> list[float]:

@@ -1,25 +1,20 @@
-"""`train` at the client: place the rows, run the ranks, and start again after a loss."""
+"""`train` at the client: its arguments, and which rows each attempt puts on which worker."""
 
 import dataclasses
 import itertools
-import traceback
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from distributed import Client
+from distributed import Client, Future
 
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import TrainingCallback
-from gpuhist_dist.dask.cluster.attempt import Attempt, RetryableError
 from gpuhist_dist.dask.cluster.calling import client_or_default, for_caller
-from gpuhist_dist.dask.cluster.lease import Lease
+from gpuhist_dist.dask.cluster.driver import Driver, RankPlan, Workload
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
-from gpuhist_dist.dask.cluster.tasks import WarnOnce
 from gpuhist_dist.dask.fit import Fit, MatrixShards
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, DaskQuantileDMatrix, Placement
-from gpuhist_dist.dask.matrix.shard_cache import ShardMoved
-from gpuhist_dist.errors import CollectiveError, DataError, GPUHistWarning, ParameterError
+from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.params import Params, ParamsLike, parse_params
 from gpuhist_dist.training.continuation import continued, starting_model
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective
@@ -66,7 +61,7 @@ def train(
     }
     rounds = checked_rounds(num_boost_round)
     run = _DaskFit(client, params, settings, dtrain, list(evals or ()), rounds, options)
-    return for_caller(client, run.run_with_restarts)
+    return for_caller(client, run.run)
 
 
 def _configured(params: Params, config: Any) -> tuple[Params, NetworkSettings]:
@@ -84,7 +79,7 @@ def _max_bin_of(matrix: Any) -> int | None:
     return matrix._max_bin or _max_bin_of(matrix._ref)
 
 
-class _DaskFit:
+class _DaskFit(Workload):
     def __init__(
         self,
         client: Client,
@@ -106,7 +101,7 @@ class _DaskFit:
             if not (isinstance(pair, tuple | list) and len(pair) == 2):
                 raise ParameterError("evals must be a list of (DaskDMatrix, name) pairs")
         self.evals = [(self._index_of(matrix, "each of evals"), name) for matrix, name in evals]
-        self.warn_once = WarnOnce()
+        self._to_compute: list[DaskDMatrix] = []  # beside those that are not placed
 
     def _index_of(self, matrix: Any, what: str) -> int:
         if not isinstance(matrix, DaskDMatrix):
@@ -127,65 +122,31 @@ class _DaskFit:
             self.matrices.append(matrix)
         return self.matrices.index(matrix)
 
-    def run_with_restarts(self) -> dict[str, Any]:
-        restarts = 0
-        with Journal(self.params, self.rounds) as journal:
-            while True:
-                try:
-                    ensemble, params, history = self._attempt(journal)
-                    break
-                except RetryableError as failure:
-                    if restarts == self.params.max_restarts:
-                        raise CollectiveError(
-                            f"{failure}, and max_restarts={restarts} allows no further attempt"
-                        ) from None
-                    restarts += 1
-                    rounds = progress.epochs if (progress := journal.progress) else 0
-                    message = f"{failure}; training goes on after round {rounds}"
-                warnings.warn(message, GPUHistWarning, stacklevel=4)
+    def run(self) -> dict[str, Any]:
+        with Journal(self.params, self.rounds) as self._journal:
+            driver = Driver(self.client, self.params, self.settings, self, self._journal.check)
+            try:
+                ensemble, params, history = driver.run()[0]
+            finally:
+                for matrix in self.matrices:
+                    matrix._drop_failed_partitions()
         if self.params is not self.given_params:  # max_bin is the matrix's, and not the model's
             params = parse_params(params.given() | {"max_bin": None})
         booster = Booster._wrap(ensemble, params)
         booster._history = history
         return {"booster": booster, "history": history}
 
-    def _attempt(self, journal: Journal) -> Any:
-        # Partitions are computed before the workers are leased: one of their tasks may itself
-        # start a fit, which would wait for this one for ever.
-        needed = [matrix for matrix in self.matrices if matrix._placement is None]
-        while True:
-            with Lease(self.client, self.params.timeout, journal.check) as lease:
-                attempt = Attempt(lease, journal.record, self.warn_once)
-                for matrix in needed:
-                    attempt.wait_for(itertools.chain(*matrix._partitions().values()))
-                workers = self.dtrain._rank_order(attempt.acquire_workers())
-                attempt.workers = list(workers)
-                unplaced = [m for m in self.matrices if not m._is_placed(workers, self._binning(m))]
-                if any(
-                    matrix._held_partitions() is None and matrix not in needed
-                    for matrix in unplaced
-                ):
-                    needed += unplaced
-                    continue
-                try:
-                    return self._launch(attempt, workers, unplaced, journal)
-                except BaseException as error:
-                    # Some ranks may have binned their rows and others not. Only our references
-                    # to the shards are dropped, since the next fit may have begun with them.
-                    for matrix in self.matrices:
-                        matrix._placement = None
-                    traceback.clear_frames(error.__traceback__)
-                    # Shards of an earlier fit that are gone need only be made again.
-                    if not isinstance(error, ShardMoved) or unplaced == self.matrices:
-                        raise
+    def inputs(self) -> Iterable[Future]:
+        self._to_compute += [matrix for matrix in self.matrices if matrix._placement is None]
+        for matrix in dict.fromkeys(self._to_compute):
+            yield from itertools.chain(*matrix._partitions().values())
 
-    def _launch(
-        self,
-        attempt: Attempt,
-        workers: dict[str, str],
-        unplaced: list[DaskDMatrix],
-        journal: Journal,
-    ) -> Any:
+    def place(self, workers: dict[str, str]) -> RankPlan | None:
+        workers = self.dtrain._rank_order(workers)
+        unplaced = [m for m in self.matrices if not m._is_placed(workers, self._binning(m))]
+        if any(m._held_partitions() is None and m not in self._to_compute for m in unplaced):
+            self._to_compute += unplaced
+            return None
         placements: list[Placement] = []
         placed = []
         for matrix in self.matrices:
@@ -198,11 +159,19 @@ class _DaskFit:
             placed.append(MatrixShards(keys, self.matrices.index(like) if like else None))
         if self.params.verbosity >= 2:
             rows = ", ".join(f"{count:,}" for count in placements[self.training].rows)
-            journal.record(f"rows on each rank: {rows}")
-        resume = journal.progress
+            self.record(f"rows on each rank: {rows}")
+        resume = self._journal.progress
         fit = Fit(self.params, placed, self.training, self.evals, self.rounds, self.options, resume)
         shards = [placement.shards for placement in placements]
-        return attempt.run(fit, self.params, self.settings, shards)[0]
+        return RankPlan(fit, list(workers), shards, reuses_shards=unplaced != self.matrices)
+
+    def drop_shards(self) -> None:
+        # Only our references are dropped, since the next fit may have begun with these shards.
+        for matrix in self.matrices:
+            matrix._placement = None
+
+    def record(self, event: Any) -> None:
+        self._journal.record(event)
 
     def _binned_like(self, matrix: DaskDMatrix) -> DaskDMatrix | None:
         """The matrix whose cuts bin this one, if its raw rows are not needed after that."""

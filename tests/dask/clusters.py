@@ -108,7 +108,7 @@ def on_threads(workers, **options):
 @contextlib.contextmanager
 def one_of_another_release(client):
     def claim(release):
-        version.__version__ = release
+        gh.__version__ = version.__version__ = release
 
     odd = min(client.nthreads())
     client.run(claim, "0.0.1", workers=[odd])
@@ -118,13 +118,18 @@ def one_of_another_release(client):
         client.run(claim, version.__version__)
 
 
-def coordinator_of(client):
-    return client.cluster.scheduler.plugins[Coordinator.name]
+def lease_table(client):
+    return client.cluster.scheduler.plugins[Coordinator.name].table
 
 
 def assert_workers_are_free(client):
     tasks = [client.submit(int, workers=[each], pure=False) for each in client.nthreads()]
     assert [task.result(timeout=5) for task in tasks] == [0] * len(tasks)
+
+
+def kill(client, worker):
+    os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
+    eventually(lambda: worker not in client.nthreads())
 
 
 def first_time(marker):

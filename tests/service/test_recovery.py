@@ -169,7 +169,7 @@ def test_a_job_that_always_dies_fails_in_the_end(server):
 
 def test_a_job_resumes_after_losing_its_connection_to_a_scheduler_that_lives(server):
     def hang_up(dask_scheduler):
-        for lease in dask_scheduler.plugins["gpuhist-coordinator"].holders:
+        for lease in dask_scheduler.plugins["gpuhist-coordinator"].table.holders:
             dask_scheduler.client_comms[lease.client].abort()
 
     job = server.submit(ENDLESS)

@@ -4,7 +4,7 @@ import time
 
 from distributed import Client
 
-from gpuhist_dist.dask.cluster.calling import CHECK_SECONDS
+from gpuhist_dist.dask.cluster.polling import CHECK_SECONDS
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
 
 

@@ -5,26 +5,33 @@ import concurrent.futures
 import contextlib
 import hashlib
 import pickle
+import pkgutil
 import threading
-from collections.abc import Callable, Coroutine, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Any
 
 import dask.config
-from distributed import Client, Future, get_client, get_worker, secede
+from dask.utils import parse_timedelta
+from distributed import Client, Future, get_client, secede
 from distributed.utils import thread_state
 
+from gpuhist_dist.dask.cluster.coordinator import wait_for_reply
+from gpuhist_dist.dask.cluster.lease import watched_result
+from gpuhist_dist.dask.cluster.messages import Message, error_for
+from gpuhist_dist.dask.cluster.polling import cancellation, check_caller, on_loop, result_of
+from gpuhist_dist.dask.cluster.tasks import refuse_other_version
 from gpuhist_dist.errors import CollectiveError, ParameterError, TrainingStopped
 
 RANK_TASK = "gpuhist-rank"
 # Ahead of a user's queued tasks: every other fit waits while this one holds the workers.
 PRIORITY = 1000
-# How soon a request to stop is noticed. Results are never delayed by it.
-CHECK_SECONDS = 0.1
+RELEASE_CHECK_SECONDS = 10
 # Half the size at which Dask warns of a large graph.
 LARGE_BROADCAST_BYTES = 5_000_000
 
-_cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
+_checked_clients: "weakref.WeakSet[Client]" = weakref.WeakSet()
 # A job that asks for some of the workers sets this, and leaves the rest to other such jobs.
 max_workers: ContextVar[int | None] = ContextVar("max_workers", default=None)
 
@@ -45,7 +52,7 @@ def client_or_default(client: Any) -> Client:
 def for_caller(client: Client, work: Callable[[], Any]) -> Any:
     """The result of `work` or, for an asynchronous client, something to await for it."""
     if client.asynchronous:
-        return _on_a_thread(work)
+        return _on_a_thread(client, work)
     key = getattr(thread_state, "key", None)
     if isinstance(key, tuple) and key[0] == RANK_TASK:
         raise ParameterError(
@@ -55,14 +62,16 @@ def for_caller(client: Client, work: Callable[[], Any]) -> Any:
         # The work needs this worker's thread. It raises if the task has left the pool already.
         with contextlib.suppress(KeyError, AttributeError):
             secede()
+    check_releases(client)
     return work()
 
 
-async def _on_a_thread(work: Callable[[], Any]) -> Any:
+async def _on_a_thread(client: Client, work: Callable[[], Any]) -> Any:
     cancelled = threading.Event()
 
     def run() -> Any:
-        _cancelled.set(cancelled)
+        cancellation.set(cancelled)
+        check_releases(client)
         return work()
 
     # Not a thread of the loop's own few, which Dask needs in order to look up host names.
@@ -80,29 +89,79 @@ async def _on_a_thread(work: Callable[[], Any]) -> Any:
         raise
 
 
-def on_loop(client: Client, work: Coroutine[Any, Any, Any]) -> "concurrent.futures.Future[Any]":
-    return asyncio.run_coroutine_threadsafe(work, client.loop.asyncio_loop)  # type: ignore[union-attr]
+def _default_timeout() -> float:
+    """Outside a fit there is no `timeout`, so a wait gets the time that Dask gives a worker."""
+    return parse_timedelta(dask.config.get("distributed.scheduler.worker-ttl") or "5 minutes")
 
 
-def result_of(running: "concurrent.futures.Future[Any]", check: Callable[[], None]) -> Any:
-    while not concurrent.futures.wait([running], CHECK_SECONDS).done:
-        check()
-    return running.result()
+def ask_scheduler(client: Client, handler: str, /, **arguments: Any) -> Any:
+    """A call of one of the scheduler's own handlers, which Dask gives no deadline."""
+
+    async def ask() -> Any:
+        return await wait_for_reply(getattr(client.scheduler, handler)(**arguments), timeout)
+
+    timeout = _default_timeout()
+    check_caller(client)
+    try:
+        return result_of(on_loop(client, ask()), lambda: check_caller(client))
+    except OSError:
+        raise error_for(Message("scheduler-lost"), timeout) from None
 
 
 def fetch(client: Client, futures: Sequence[Future]) -> list[Any]:
-    """Like `client.gather`, but the caller can be cancelled, and the futures are released."""
+    """Like `client.gather`, but the wait can be cancelled or fail, and the futures are released."""
 
     async def gather() -> list[Any]:
         return await client.gather(futures, asynchronous=True)
 
     try:
-        return result_of(on_loop(client, gather()), lambda: check_caller(client))
+        gathering = on_loop(client, gather())
+        return watched_result(client, gathering, futures, _default_timeout(), "collection")
     finally:
         # This also ends an unfinished gather. Cancelling it would cancel other callers' too, since
         # Dask merges concurrent gathers.
         for future in futures:
             future.release()
+
+
+def retry_failed(client: Client, futures: Iterable[Future]) -> None:
+    """Dask keeps a task's error for as long as anybody holds its future. Have it try again."""
+    if failed := [future for future in futures if future.status == "error"]:
+        # `client.retry` resets the futures afterwards, and so can overwrite a quick result.
+        for future in failed:
+            client.loop.add_callback(future._state.retry)  # type: ignore[union-attr]
+        ask_scheduler(client, "retry", keys=[future.key for future in failed], client=client.id)
+
+
+def check_releases(client: Client) -> None:
+    """Refuse a cluster that has another release, once for each client.
+
+    Tasks check this too. But one whose functions have moved cannot even be unpickled, which ends
+    the worker. So this sends nothing of ours.
+    """
+
+    async def ask(who: str, run: Callable[..., Any], **options: Any) -> None:
+        try:
+            async with asyncio.timeout(RELEASE_CHECK_SECONDS):
+                found = await run(pkgutil.resolve_name, "gpuhist_dist:__version__", **options)
+        except ImportError:
+            raise CollectiveError(f"{who} has no gpuhist_dist; install it everywhere") from None
+        except Exception:  # one that is busy or lost is left to the checks of the tasks
+            return
+        refuse_other_version(who, found.popitem()[1] if isinstance(found, dict) else found)
+
+    async def ask_all() -> None:
+        with contextlib.suppress(OSError):
+            workers = await wait_for_reply(client.scheduler.ncores(), RELEASE_CHECK_SECONDS)
+            await asyncio.gather(
+                ask("the scheduler", client._run_on_scheduler),
+                *(ask(f"worker {each}", client._run, workers=[each]) for each in workers),
+            )
+            if workers:
+                _checked_clients.add(client)
+
+    if client not in _checked_clients and client.status == "running":
+        result_of(on_loop(client, ask_all()), lambda: check_caller(client))
 
 
 def broadcast(client: Client, value: Any) -> Future:
@@ -115,16 +174,3 @@ def broadcast(client: Client, value: Any) -> Future:
     quiet = {"distributed.admin.large-graph-warning-threshold": 2 * len(content)}
     with dask.config.set(quiet if len(content) > LARGE_BROADCAST_BYTES else {}):
         return client.submit(pickle.loads, content, key=key)
-
-
-def check_caller(client: Client) -> None:
-    """Raise if the coroutine or Dask task that made this call is cancelled, or its client lost."""
-    if client.status != "running":
-        raise CollectiveError("the client is closed, or has lost its scheduler")
-    cancelled = _cancelled.get()
-    if cancelled is not None and cancelled.is_set():
-        raise TrainingStopped("training was cancelled")
-    if (key := getattr(thread_state, "key", None)) is not None:
-        task = get_worker().state.tasks.get(key)
-        if task is not None and task.state == "cancelled":
-            raise TrainingStopped("the task that started training was cancelled")

@@ -1,4 +1,4 @@
-"""The scheduler plugin that leases workers, watches their health and passes messages to clients.
+"""The scheduler plugin that connects a `LeaseTable` to Dask, to clients and to ranks.
 
 Health checks and cancellation cannot be tasks, since a rank takes a Dask-CUDA worker's only thread.
 Nor can they be Dask events, which the scheduler keeps. So all sides call one handler here.
@@ -8,14 +8,15 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
-from distributed.scheduler import heartbeat_interval
+from distributed.scheduler import TaskState, WorkerState, heartbeat_interval
 
-from gpuhist_dist.allocation import WorkerQueue
+from gpuhist_dist.dask.cluster.lease_table import Evict, LeaseTable, Send, WorkerView
 from gpuhist_dist.dask.cluster.messages import Message, RankOutcome
 from gpuhist_dist.version import __version__
 
@@ -24,34 +25,19 @@ HANDLER = "gpuhist"
 POLL_SECONDS = 1.0
 TICK_SECONDS = 0.25
 MISSED_HEARTBEATS = 4
-
-# A fault, and the worker's address or the lease's name that may have it.
-Suspicion = tuple[str, str]
+NANNY_SECONDS = 60
 
 
-class LeaseState:
-    """The scheduler's record of a lease, from before it has workers until its client closes it."""
+@dataclass
+class Mailbox:
+    """What a lease's client and ranks have yet to fetch, and what wakes their calls."""
 
-    def __init__(self, name: str, client: str, timeout: float) -> None:
-        self.name, self.client, self.timeout = name, client, timeout
-        self.workers: tuple[str, ...] = ()
-        self.function = b""  # what the ranks run, pickled
-        self.addresses: dict[int, Any] = {}  # where the ranks that have joined listen
-        self.ranks_done = 0
-        self.client_polls = 0
-        self.outbox: list[Message] = []
-        self.has_messages = asyncio.Event()
-        self.joining_over = asyncio.Event()  # all ranks have joined, or the lease is stopped
-        self.stopped = asyncio.Event()
-
-    def send(self, *messages: Message) -> None:
-        self.outbox += messages
-        self.has_messages.set()
-
-    def stop(self, *messages: Message) -> None:
-        self.send(*messages)
-        self.stopped.set()
-        self.joining_over.set()
+    function: bytes = b""  # what the ranks run, pickled
+    watched: set[Any] = field(default_factory=set)  # the keys of the tasks that the client awaits
+    messages: list[tuple[Any, ...]] = field(default_factory=list)
+    has_messages: asyncio.Event = field(default_factory=asyncio.Event)
+    joining_over: asyncio.Event = field(default_factory=asyncio.Event)
+    stopped: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Coordinator(SchedulerPlugin):
@@ -62,199 +48,172 @@ class Coordinator(SchedulerPlugin):
         if HANDLER in scheduler.handlers:
             return
         self.scheduler = scheduler
-        self.leases: dict[str, LeaseState] = {}
-        self.queue = WorkerQueue()
-        self._watching = False
+        self.table = LeaseTable()
+        self._mailboxes: dict[str, Mailbox] = {}
+        self._ticking = False
         self._tasks: set[asyncio.Task[None]] = set()
-        self._eviction_reasons: dict[str, str] = {}
         scheduler.handlers[HANDLER] = self._handle
 
-    @property
-    def holders(self) -> list[LeaseState]:
-        return [self.leases[name] for name in self.queue.held]
-
     async def _handle(self, call: str, lease: str, **arguments: Any) -> Any:
-        if call == "open":
-            return self._open(lease, **arguments)
-        if call == "close":
-            return self._close(lease)
-        if lease not in self.leases:
-            return None
-        return await getattr(self, f"on_{call}")(self.leases[lease], **arguments)
+        """A call about a lease that is closed gets None."""
+        if call == "open" or lease in self._mailboxes:
+            return await getattr(self, f"on_{call}")(lease, **arguments)
+        return None
 
-    def _open(self, name: str, client: str, timeout: float) -> str:
-        self.leases[name] = LeaseState(name, client, timeout)
-        if not self._watching:
-            self._watching = True
-            self._in_background(self._watch())
-        return __version__
-
-    def _close(self, name: str) -> None:
-        if lease := self.leases.get(name):
-            lease.stop()
-            self._release(lease)
-            del self.leases[name]
+    def _apply(self, event: Callable[..., None], *arguments: Any, **named: Any) -> None:
+        """Give the table an event, and carry out its instructions."""
+        table = self.table
+        table.observe({name: _view(each) for name, each in self.scheduler.workers.items()})
+        event(*arguments, **named)
+        instructions, table.instructions = table.instructions, []
+        for instruction in instructions:
+            if isinstance(instruction, Evict):
+                self._in_background(self._evict(*instruction))
+                continue
+            mailbox, lease = self._mailboxes[instruction.lease], table.leases.get(instruction.lease)
+            if isinstance(instruction, Send):
+                mailbox.messages.append(tuple(instruction.message))
+                mailbox.has_messages.set()
+                continue
+            mailbox.joining_over.set()
+            if lease is None or lease.phase == "stopped":
+                mailbox.stopped.set()
+        for closed in self._mailboxes.keys() - table.leases.keys():
+            self._mailboxes.pop(closed).has_messages.set()
 
     # Calls from the client
 
-    async def on_request_workers(self, lease: LeaseState, max_workers: int | None) -> None:
-        self.queue.request(lease.name, lease.client, max_workers)
-        self._grant()
+    async def on_open(self, lease: str, **arguments: Any) -> str:
+        self._mailboxes[lease] = Mailbox()
+        self._apply(self.table.open, lease, **arguments)
+        if not self._ticking:
+            self._ticking = True
+            self._in_background(self._tick())
+        return __version__
 
-    async def on_set_function(self, lease: LeaseState, function: bytes) -> None:
-        lease.function = function
+    async def on_close(self, lease: str) -> None:
+        self._apply(self.table.close, lease)
 
-    async def on_receive(self, lease: LeaseState) -> list[Message]:
-        lease.client_polls += 1
-        await _is_set_within(POLL_SECONDS, lease.has_messages)
-        lease.has_messages.clear()
-        messages, lease.outbox = lease.outbox, []
+    async def on_watch(self, lease: str, keys: list[Any]) -> None:
+        self._mailboxes[lease].watched = set(keys)
+
+    async def on_request_workers(self, lease: str, max_workers: int | None) -> None:
+        self._apply(self.table.request_workers, lease, max_workers)
+
+    async def on_set_function(self, lease: str, function: bytes) -> None:
+        self._mailboxes[lease].function = function
+
+    async def on_receive(self, lease: str) -> list[tuple[Any, ...]]:
+        self.table.poll(lease)
+        mailbox = self._mailboxes[lease]
+        await _is_set_within(POLL_SECONDS, mailbox.has_messages)
+        mailbox.has_messages.clear()
+        messages, mailbox.messages = mailbox.messages, []
         return messages
 
-    async def on_check_workers(self, lease: LeaseState) -> None:
-        """Send "workers-checked" once each worker has sent a heartbeat, or was reported lost."""
-        self._in_background(self._check_workers(lease))
+    async def on_check_workers(self, lease: str) -> None:
+        self._apply(self.table.check_workers, lease)
 
-    async def on_evict(self, lease: LeaseState, worker: str, reason: str) -> None:
-        await self._evict(worker, reason)
+    async def on_evict(self, lease: str, worker: str, reason: str) -> None:
+        self._apply(self.table.evict, worker, reason)
 
     # Calls from the ranks. The reply "wait" means to call again, and None means to stop.
 
-    async def on_join(self, lease: LeaseState, rank: int, address: Any) -> Any:
-        lease.addresses[rank] = address
-        if len(lease.addresses) == len(lease.workers):
-            lease.joining_over.set()
-        if not await _is_set_within(POLL_SECONDS, lease.joining_over):
+    async def on_join(self, lease: str, rank: int, address: Any) -> Any:
+        self._apply(self.table.join, lease, rank, address)
+        mailbox, addresses = self._mailboxes[lease], self.table.leases[lease].addresses
+        if not await _is_set_within(POLL_SECONDS, mailbox.joining_over):
             return "wait"
-        if lease.stopped.is_set():
+        if mailbox.stopped.is_set():
             return None
-        return [lease.addresses[rank] for rank in range(len(lease.workers))], lease.function
+        return [addresses[rank] for rank in sorted(addresses)], mailbox.function
 
-    async def on_wait_for_stop(self, lease: LeaseState) -> str | None:
-        return None if await _is_set_within(POLL_SECONDS, lease.stopped) else "wait"
+    async def on_wait_for_stop(self, lease: str) -> str | None:
+        stopped = await _is_set_within(POLL_SECONDS, self._mailboxes[lease].stopped)
+        return None if stopped else "wait"
 
     async def on_send(
-        self, lease: LeaseState, messages: list[Message], outcome: RankOutcome | None
+        self, lease: str, messages: list[Message], outcome: RankOutcome | None
     ) -> None:
-        lease.send(*messages)
-        if outcome == "done":
-            lease.ranks_done += 1
-            if lease.ranks_done == len(lease.workers):
-                self._release(lease)
-        elif outcome:
-            lease.stop()
+        self._apply(self.table.report, lease, messages, outcome)
 
-    # Sharing the workers
-
-    def _grant(self) -> None:
-        if not self.queue.waiting:
-            return
-        workers = self.scheduler.workers
-        paused = {name for name, worker in workers.items() if worker not in self.scheduler.running}
-        for name, allocation in self.queue.grant(list(workers), paused).items():
-            lease = self.leases[name]
-            lease.workers = allocation.workers
-            lease.send(("granted", None, {each: workers[each].server_id for each in lease.workers}))
-
-    def _release(self, lease: LeaseState) -> None:
-        self.queue.release(lease.name)
-        self._grant()
+    # Calls from Dask
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
-        for lease in list(self.leases.values()):
-            if lease.client == client:
-                self._close(lease.name)
-        self.queue.forget_client(client)
-
-    # Health
+        self._apply(self.table.remove_client, client)
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **details: Any) -> None:
-        reason = self._eviction_reasons.pop(worker, "is gone")
-        for lease in self.leases.values():
-            if worker in lease.workers:
-                lease.stop(("worker-lost", worker, reason))
+        self._apply(self.table.remove_worker, worker)
 
-    async def _watch(self) -> None:
-        """Time is counted in ticks, so that a stall of the scheduler itself expires no timeout."""
-        signals: dict[Suspicion, Any] = {}
-        stalled: dict[Suspicion, float] = {}  # for how many seconds each signal has not changed
+    def restart(self, scheduler: Scheduler) -> None:
+        self._apply(self.table.restart_cluster)
+
+    async def _tick(self) -> None:
         try:
-            while self.leases:
+            while self._mailboxes:
                 began = time.monotonic()
                 await asyncio.sleep(TICK_SECONDS)
-                tick = min(time.monotonic() - began, 2 * TICK_SECONDS)
-                before, signals = signals, self._health_signals()
-                stalled = {
-                    key: stalled[key] + tick if before.get(key) == value else 0.0
-                    for key, value in signals.items()
-                }
-                self._grant()
-                await self._enforce_timeouts(stalled)
+                min_timeout = MISSED_HEARTBEATS * heartbeat_interval(len(self.scheduler.workers))
+                self._apply(self.table.tick, time.monotonic() - began, min_timeout, self._blocked())
         finally:
-            self._watching = False
+            self._ticking = False
 
-    def _health_signals(self) -> dict[Suspicion, Any]:
-        """Values that keep changing, or are absent, while all is well."""
-        signals: dict[Suspicion, Any] = {}
-        for address, worker in self.scheduler.workers.items():
-            signals["worker-silent", address] = worker.last_seen
-            if worker.status == Status.paused:
-                signals["worker-paused", address] = True
-        for name, lease in self.leases.items():
-            if not self.scheduler.running and not lease.workers:
-                signals["no-workers", name] = True
-            training = lease.joining_over.is_set() and not lease.stopped.is_set()
-            if name in self.queue.held and not training:  # it needs its client in order to go on
-                signals["client-silent", name] = lease.client_polls
-        return signals
+    def _blocked(self) -> dict[str, Message]:
+        """For each lease that awaits a task which depends on one that cannot start, the reason."""
+        blocked: dict[str, Message] = {}
+        watching = {name: box.watched for name, box in self._mailboxes.items() if box.watched}
+        seen: set[TaskState] = set()
+        for first, reason in _tasks_that_cannot_start(self.scheduler) if watching else ():
+            stack = [first]
+            while stack:
+                if (task := stack.pop()) not in seen:
+                    seen.add(task)
+                    stack += task.waiters or ()
+                    blocked |= {name: reason for name, keys in watching.items() if task.key in keys}
+            if len(blocked) == len(watching):
+                break
+        return blocked
 
-    async def _enforce_timeouts(self, stalled: dict[Suspicion, float]) -> None:
-        min_seconds = MISSED_HEARTBEATS * heartbeat_interval(len(self.scheduler.workers))
-        for (fault, subject), seconds in stalled.items():
-            if seconds <= min_seconds:
-                continue
-            holder = next((lease for lease in self.holders if subject in lease.workers), None)
-            if fault == "worker-silent":
-                # One fit's short timeout must not cost another its workers.
-                timeouts = [each.timeout for each in ([holder] if holder else self.leases.values())]
-                if seconds > (timeout := max(timeouts, default=math.inf)):
-                    reason = f"gave no sign of life for {timeout:g} s"
-                    await self._evict(subject, reason, restart=True)
-            elif fault == "worker-paused":
-                if holder and seconds > holder.timeout and not holder.joining_over.is_set():
-                    holder.stop(("worker-paused", subject, None))
-            elif (lease := self.leases.get(subject)) and seconds > lease.timeout:
-                lease.stop(("no-workers" if fault == "no-workers" else "client-silent", None, None))
-                self._release(lease)
-
-    async def _evict(self, address: str, reason: str, restart: bool = False) -> None:
-        """Dask recomputes a worker's data only once the worker is removed."""
+    async def _evict(self, address: str, restart: bool) -> None:
         if (worker := self.scheduler.workers.get(address)) is None:
             return
         nanny = worker.nanny if restart else None
-        self._eviction_reasons[address] = reason
         stimulus = f"gpuhist-evict-{time.time()}"
         await self.scheduler.remove_worker(address, stimulus_id=stimulus, close=not nanny)
         if nanny:
-            self._in_background(self._restart(nanny))
-
-    async def _restart(self, nanny: str) -> None:
-        with contextlib.suppress(OSError):
-            await asyncio.wait_for(self.scheduler.rpc(nanny).restart(reason="gpuhist-silent"), 60)
-
-    async def _check_workers(self, lease: LeaseState) -> None:
-        workers = self.scheduler.workers
-        # The next heartbeat may have been on its way already; the one after it was not.
-        for _ in range(2):
-            seen = {name: workers[name].last_seen for name in lease.workers if name in workers}
-            while any(name in workers and workers[name].last_seen == seen[name] for name in seen):
-                await asyncio.sleep(TICK_SECONDS / 5)
-        lease.send(("workers-checked", None, None))
+            with contextlib.suppress(OSError):
+                async with asyncio.timeout(NANNY_SECONDS):
+                    await self.scheduler.rpc(nanny).restart(reason="gpuhist-silent")
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+
+
+def _view(worker: WorkerState) -> WorkerView:
+    if worker.status != Status.paused:
+        running = worker.status == Status.running
+        return WorkerView(worker.server_id, "running" if running else "leaving", worker.last_seen)
+    # A task that has seceded may be the very one that waits for this worker.
+    busy = any(task not in worker.long_running for task in worker.executing)
+    activity = worker.last_seen if busy else worker.memory.spilled
+    return WorkerView(worker.server_id, "paused", worker.last_seen, activity)
+
+
+def _tasks_that_cannot_start(scheduler: Scheduler) -> Iterator[tuple[TaskState, Message]]:
+    paused = {
+        name: each for name, each in scheduler.workers.items() if each.status == Status.paused
+    }
+    for address, worker in paused.items():
+        for task in worker.processing - worker.executing.keys():
+            yield task, Message("worker-paused", address)
+    for task in scheduler.unrunnable:
+        if allowed := sorted(map(str, task.worker_restrictions or task.host_restrictions or ())):
+            if waiting_for := [address for address in allowed if address in paused]:
+                yield task, Message("worker-paused", waiting_for[0])
+            elif not task.loose_restrictions:
+                yield task, Message("task-pinned", task.prefix.name, allowed)
 
 
 async def _is_set_within(seconds: float, event: asyncio.Event) -> bool:

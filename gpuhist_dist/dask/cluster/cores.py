@@ -8,15 +8,12 @@ from dask.system import CPU_COUNT
 from distributed import Client, get_worker
 from distributed.comm import get_address_host
 
-from gpuhist_dist.dask.cluster.calling import check_caller, on_loop, result_of
+from gpuhist_dist.dask.cluster.calling import ask_scheduler
 from gpuhist_dist.threads import core_count, thread_limit
 
 
 def workers_per_host(client: Client) -> dict[str, int]:
-    async def addresses() -> Iterable[str]:
-        return await client.nthreads(asynchronous=True)
-
-    return count_by_host(result_of(on_loop(client, addresses()), lambda: check_caller(client)))
+    return count_by_host(ask_scheduler(client, "ncores"))
 
 
 def count_by_host(addresses: Iterable[str]) -> dict[str, int]:

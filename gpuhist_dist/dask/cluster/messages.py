@@ -1,6 +1,8 @@
 """What the client is told during an attempt, by the ranks, the coordinator and its own futures."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+from gpuhist_dist.errors import CollectiveError, DataError, GPUHistError
 
 # How a rank ends. Each is its last message.
 RankOutcome = Literal[
@@ -9,8 +11,15 @@ RankOutcome = Literal[
     "connect-failed",  # with the exception that names the cause
     "interrupted",  # with the reason, and the ranks that it no longer heard from
 ]
+# Why Dask has run none of the tasks that a client waits for, for all of its timeout.
+Stall = Literal[
+    "no-workers",
+    "worker-paused",  # about the worker
+    "task-pinned",  # about the task, with the workers that it may run on
+]
 MessageKind = (
     RankOutcome
+    | Stall
     | Literal[
         # From a rank, while it runs
         "event",
@@ -18,17 +27,55 @@ MessageKind = (
         # From the coordinator
         "granted",  # with each worker's address and id
         "worker-lost",  # with the reason
-        "worker-paused",
         "workers-checked",  # the answer to the call `check_workers`
-        "no-workers",
         "client-silent",
-        # From the client's own event loop
+        # From the client itself
         "inputs-ready",
-        "ranks-returned",
-        "future-failed",  # with the future
+        "inputs-released",  # the rows cannot be placed without computing partitions again
+        "placed",  # with the workers in rank order, and whether an earlier fit's shards are used
+        "shards-ready",
+        "task-failed",  # with the exception
+        "cluster-restarted",
         "scheduler-lost",
+        "error",  # with an exception of the client's own, such as KeyboardInterrupt
+        "tick",  # with the seconds since the last one
     ]
 )
-# The kind, the rank or the worker's address that it is about, and the details. A rank's details are
-# pickled, so that the scheduler passes them on unread.
-Message = tuple[MessageKind, Any, Any]
+
+
+class Message(NamedTuple):
+    kind: MessageKind
+    subject: Any = None  # the rank, worker or task that it is about
+    details: Any = None  # a rank's travel pickled, so that the scheduler passes them on unread
+
+
+class RetryableError(CollectiveError):
+    """The attempt failed for a reason that another one may not meet."""
+
+
+class ShardMoved(RetryableError):
+    """Dask moved the task's result, as it does to retire or rebalance, so the shard was dropped."""
+
+
+class ReportLost(RetryableError):
+    """A rank's task raises this if the coordinator did not get its outcome."""
+
+
+def error_for(message: Message, timeout: float) -> GPUHistError:
+    """The error that ends a wait, for a `Stall` or a lost scheduler."""
+    kind, subject, details = message
+    if kind == "no-workers":
+        return CollectiveError(f"the cluster has had no running worker for {timeout:g} s")
+    if kind == "worker-paused":
+        return CollectiveError(
+            f"Dask has paused worker {subject} for {timeout:g} s, for want of memory; "
+            "raise its memory limit or add workers"
+        )
+    if kind == "task-pinned":
+        return DataError(
+            f"task {subject} may run only on {', '.join(details)}, which the cluster has lacked "
+            f"for {timeout:g} s; submit or persist the data with allow_other_workers=True"
+        )
+    return CollectiveError(
+        f"the client is closed, or the scheduler is gone or silent for {timeout:g} s"
+    )

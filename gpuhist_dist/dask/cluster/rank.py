@@ -21,7 +21,7 @@ from gpuhist_dist.collective.group import Group
 from gpuhist_dist.collective.mesh import Peers, listen
 from gpuhist_dist.collective.tcp import TcpGroup
 from gpuhist_dist.dask.cluster import coordinator
-from gpuhist_dist.dask.cluster.messages import MessageKind, RankOutcome
+from gpuhist_dist.dask.cluster.messages import MessageKind, RankOutcome, ReportLost
 from gpuhist_dist.dask.cluster.settings import NetworkSettings, network_of
 from gpuhist_dist.dask.cluster.tasks import check_version, warnings_to
 from gpuhist_dist.errors import CollectiveError
@@ -72,6 +72,8 @@ def run_rank(version: str, pickled_config: bytes, rank: int, *shards: None) -> N
             # The frames may hold CUDA graphs, which NCCL waits for as it closes.
             traceback.clear_frames(error.__traceback__)
             gc.collect()
+    if connection.lost:  # the other ranks may be waiting for this one to join
+        raise ReportLost(f"rank {rank} could not report to the scheduler")
 
 
 def _run_in_group(
@@ -116,6 +118,7 @@ class CoordinatorClient:
         self._lock = threading.Lock()
         self._in_order = asyncio.Lock()
         self._closed = False
+        self.lost = False  # a call has failed
         self._watching = self._start(self._wait_for_stop())
 
     def close(self) -> None:
@@ -161,6 +164,7 @@ class CoordinatorClient:
             except TimeoutError:
                 waited += coordinator.POLL_SECONDS
                 if self.worker.status.name == "closed" or waited > 3 * self.config.timeout + 5:
+                    self.lost = True
                     return None
 
     async def _call(self, name: str, **arguments: Any) -> Any:
@@ -172,7 +176,7 @@ class CoordinatorClient:
                 self.worker.scheduler, config.timeout, name, config.lease, **arguments
             )
         except (OSError, RuntimeError):
-            self.close()  # a later message would leave a gap in the rounds
+            self._closed = self.lost = True  # a later message would leave a gap in the rounds
             self.abort.set(Interrupted(f"rank {self.rank} cannot reach the scheduler"))
             return None
 

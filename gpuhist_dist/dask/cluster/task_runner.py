@@ -3,14 +3,15 @@
 import collections
 import concurrent.futures
 import functools
-import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from distributed import Client, Future, KilledWorker
 
-from gpuhist_dist.dask.cluster.calling import broadcast, check_caller, on_loop, result_of
+from gpuhist_dist.dask.cluster.calling import ask_scheduler, broadcast, check_releases
+from gpuhist_dist.dask.cluster.lease import watched_result
+from gpuhist_dist.dask.cluster.polling import on_loop
 from gpuhist_dist.dask.cluster.tasks import WarnOnce, worker_task
 from gpuhist_dist.errors import CollectiveError
 from gpuhist_dist.executor import Handle, TaskRunner
@@ -33,7 +34,7 @@ def _run_task(version: str, function: Callable[..., Any], *arguments: Any) -> Ta
 
 
 class DaskTaskRunner(TaskRunner):
-    """A handle is the future of a `TaskResult`. Waits end after `timeout` without any worker."""
+    """A handle is the future of a `TaskResult`. A wait ends if Dask stalls for `timeout`."""
 
     def __init__(
         self,
@@ -57,7 +58,7 @@ class DaskTaskRunner(TaskRunner):
             yield result.value
 
     def stream(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> Iterator[Any]:
-        ahead = CALLS_AHEAD_PER_THREAD * max(1, self._count_threads())
+        ahead = CALLS_AHEAD_PER_THREAD * max(1, sum(ask_scheduler(self.client, "ncores").values()))
         running: collections.deque[Handle] = collections.deque()
         for call in zip(*arguments, strict=True):
             running += self.map(function, *([argument] for argument in call))
@@ -69,31 +70,18 @@ class DaskTaskRunner(TaskRunner):
         return broadcast(self.client, value)
 
     def _submit(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Future]:
+        check_releases(self.client)
         token = uuid.uuid4().hex
         keys = [("gpuhist-job", token, index) for index in range(len(arguments[0]))]
         return self.client.map(function, *arguments, key=keys)
 
-    def _count_threads(self) -> int:
-        by_worker = self.client.sync(self.client.scheduler.ncores, callback_timeout=self._timeout)
-        return sum(by_worker.values())
-
     def _wait(self, handle: Future) -> TaskResult:
-        worker_seen = time.monotonic()
-
-        def check() -> None:
-            nonlocal worker_seen
-            self.monitor.check()
-            if self._count_threads():
-                worker_seen = time.monotonic()
-            elif time.monotonic() - worker_seen > self._timeout:
-                raise CollectiveError(f"the cluster has had no workers for {self._timeout:g} s")
-            check_caller(self.client)
-
         self.monitor.check()
         # Not `handle.result(timeout)`, which abandons a transfer that takes longer than that.
         fetching = on_loop(self.client, handle._result())
         try:
-            return result_of(fetching, check)
+            check = self.monitor.check
+            return watched_result(self.client, fetching, [handle], self._timeout, "job", check)
         except KilledWorker:
             raise CollectiveError(
                 "workers died each time they read one piece of the data, probably for lack of "

@@ -14,10 +14,21 @@ from dask.base import collections_to_expr
 from dask.core import flatten
 from distributed import Client, Future, futures_of
 
-from gpuhist_dist.dask.cluster.calling import PRIORITY, client_or_default, fetch, for_caller
+from gpuhist_dist.dask.cluster.calling import (
+    PRIORITY,
+    client_or_default,
+    fetch,
+    for_caller,
+    retry_failed,
+)
 from gpuhist_dist.dask.cluster.cores import count_by_host, workers_per_host
 from gpuhist_dist.dask.matrix import layout, shard_cache
-from gpuhist_dist.dask.matrix.partition_info import PartitionInfo, check_pairing, inspect_partition
+from gpuhist_dist.dask.matrix.partition_info import (
+    PartitionInfo,
+    check_pairing,
+    inspect_partition,
+    merge_infos,
+)
 from gpuhist_dist.dask.matrix.slicing import PartitionSlicer
 from gpuhist_dist.data.convert.conform import check_name_order
 from gpuhist_dist.data.convert.targets import FIELDS, read_feature_weights
@@ -25,6 +36,8 @@ from gpuhist_dist.data.convert.to_shard import merge_schemas, one_kind
 from gpuhist_dist.errors import DataError, GPUHistWarning
 from gpuhist_dist.params import parse_params
 from gpuhist_dist.version import __version__
+
+MAX_INFOS_MERGED = 16  # by one task, or by the client
 
 Names = Iterable[str] | None
 Partitions = dict[str, list[Future]]  # of each collection
@@ -125,16 +138,21 @@ class DaskDMatrix:
         return _listed(self._schema.types)
 
     def _held_partitions(self) -> Partitions | None:
-        """The partitions, unless they were released, or lost in a restart of Dask."""
-        computed = self._computed
-        futures = itertools.chain(*(computed or {}).values())
-        return None if any(future.cancelled() for future in futures) else computed
+        """The partitions, unless they were released, lost in a restart of Dask, or have failed."""
+        self._drop_failed_partitions()
+        return self._computed
+
+    def _drop_failed_partitions(self) -> None:
+        futures = itertools.chain(*(self._computed or {}).values())
+        if any(future.status in ("cancelled", "error") for future in futures):
+            self._computed = None
 
     def _partitions(self) -> Partitions:
         """Start computing the partitions, unless they are held already."""
         computed = self._held_partitions()
         if computed is None:
             computed = self._computed = _persist(self._client, self._lazy)
+            retry_failed(self._client, itertools.chain(*computed.values()))
         return computed
 
     def _inspect(self) -> None:
@@ -154,7 +172,9 @@ class DaskDMatrix:
             )
             for name, own in partitions.items()
         }
-        infos = iter(fetch(self._client, list(itertools.chain(*futures.values()))))
+        roots = [root for name in partitions for root in self._merged(futures.pop(name))]
+        groups = fetch(self._client, roots)
+        infos = itertools.chain(*(each if isinstance(each, list) else [each] for each in groups))
         self._infos: dict[str, list[PartitionInfo]] = {
             name: [next(infos) for _ in own] for name, own in partitions.items()
         }
@@ -179,6 +199,18 @@ class DaskDMatrix:
 
     def _map(self, function: Any, items: list[Any]) -> list[Any]:
         return fetch(self._client, self._client.map(function, items, pure=False))
+
+    def _merged(self, infos: list[Future]) -> list[Future]:
+        """Each info has its own copy of the categories, so a tree of tasks merges them."""
+        while len(infos) > MAX_INFOS_MERGED:
+            token, step = uuid.uuid4().hex, MAX_INFOS_MERGED
+            infos = [
+                self._client.submit(
+                    merge_infos, *infos[at : at + step], key=("gpuhist-merge", token, at)
+                )
+                for at in range(0, len(infos), step)
+            ]
+        return infos
 
     def _rank_order(self, workers: dict[str, str]) -> dict[str, str]:
         if (placement := self._placement) and placement.workers == workers:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from distributed import Worker, WorkerPlugin, get_worker
 from distributed.utils import thread_state
 
-from gpuhist_dist.dask.cluster.attempt import RetryableError
 from gpuhist_dist.dask.cluster.cores import core_share
+from gpuhist_dist.dask.cluster.messages import ShardMoved
 from gpuhist_dist.dask.cluster.tasks import worker_task
 from gpuhist_dist.dask.matrix.partition_info import as_inspected
 from gpuhist_dist.dask.matrix.slicing import verified
@@ -28,10 +28,6 @@ class CachedShard(NamedTuple):
 
 
 entries: dict[Any, CachedShard] = {}  # by the key of the task that made the shard
-
-
-class ShardMoved(RetryableError):
-    """Dask moved the task's result, as it does to retire or rebalance, so the shard was dropped."""
 
 
 class ShardCachePlugin(WorkerPlugin):

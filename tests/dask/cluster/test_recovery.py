@@ -29,6 +29,7 @@ from tests.dask.clusters import (
     cpu_cluster,
     eventually,
     fork_server,
+    kill,
     matrix_on,
     on_threads,
     signal_on_call,
@@ -51,11 +52,6 @@ def expect_warnings(*patterns):
     messages = [str(each.message) for each in caught if each.category is GPUHistWarning]
     assert len(messages) == len(patterns), messages
     assert all(part in message for part, message in zip(patterns, messages, strict=True)), messages
-
-
-def kill(client, worker):
-    os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
-    eventually(lambda: worker not in client.nthreads())
 
 
 @pytest.mark.parametrize("placed", [False, True])
@@ -152,8 +148,16 @@ def test_a_second_kill_during_recovery(client):
         assert train_on_cluster(client, matrix) == train_locally(X, Y)
 
 
-def test_spent_restarts_are_an_error_with_the_model_so_far(client, tmp_path):
-    kills = [SendSignal(tmp_path, 1, 2), SendSignal(tmp_path, 0, 5)]
+class KillAtEveryAttempt(TrainingCallback):
+    def after_iteration(self, model, epoch, evals_log):
+        if (get_rank(), epoch) == (0, 5):
+            time.sleep(0.3)  # for the rounds so far to reach the client
+            os.kill(os.getpid(), signal.SIGKILL)
+        return False
+
+
+def test_spent_restarts_are_an_error_with_the_model_so_far(client):
+    kills = [KillAtEveryAttempt()]
     with (
         expect_warnings("is gone"),
         pytest.raises(CollectiveError, match="max_restarts=1") as failure,

@@ -25,9 +25,9 @@ from tests.dask.clusters import (
     FOREVER,
     PARAMS,
     assert_workers_are_free,
-    coordinator_of,
     cpu_cluster,
     eventually,
+    lease_table,
     matrix_on,
     table,
     train_locally,
@@ -55,7 +55,7 @@ def test_a_fit_that_fails_late_leaves_the_next_its_shards(client):
     matrix, finished, launching = matrix_on(client), threading.Event(), threading.Event()
 
     def lag(_):
-        eventually(lambda: not coordinator_of(client).holders)
+        eventually(lambda: not lease_table(client).holders)
         finished.set()
         assert launching.wait(60)
         raise KeyError
@@ -100,9 +100,9 @@ def test_a_waiting_fits_timeout_does_not_apply_to_the_one_that_runs(client, tmp_
         running = pool.submit(
             train_on_cluster, client, matrix, callbacks=[HoldTheGil(tmp_path / "gate")]
         )
-        eventually(lambda: coordinator_of(client).holders)
+        eventually(lambda: lease_table(client).holders)
         pool.submit(wait_for_workers)
-        eventually(lambda: coordinator_of(client).queue.waiting)
+        eventually(lambda: lease_table(client).queue.waiting)
         (tmp_path / "gate").touch()
         time.sleep(3.5)
         impatient.stop()  # once it had the workers, it might give up on those of a busy machine
@@ -130,7 +130,7 @@ def test_five_fits_from_two_clients_with_one_cancelled(client):
                 assert holding.wait(60)
                 for seed, owner in enumerate([(client, ours)] * 2 + [(other, theirs)] * 2):
                     fits.append(pool.submit(fit, *owner, seed))
-                    eventually(lambda: len(coordinator_of(client).queue.waiting) == len(fits))
+                    eventually(lambda: len(lease_table(client).queue.waiting) == len(fits))
             finally:
                 monitor.stop()
             # The client that has just had the workers goes to the back.
@@ -153,9 +153,9 @@ def test_fits_started_from_tasks_on_one_thread_workers(client):
 def test_cancelling_the_task_that_started_a_fit(client):
     train_on_cluster(client, matrix_on(client), rounds=0)  # which installs the coordinator
     task = client.submit(fit_in_a_task, 0, **FOREVER)
-    eventually(lambda: any(lease.joining_over.is_set() for lease in coordinator_of(client).holders))
+    eventually(lambda: any(lease.phase == "running" for lease in lease_table(client).holders))
     task.cancel()
-    eventually(lambda: not coordinator_of(client).leases, seconds=5)
+    eventually(lambda: not lease_table(client).leases, seconds=5)
     assert_workers_are_free(client)
 
 
@@ -197,6 +197,6 @@ def test_three_hundred_fits_leak_nothing():
     with cpu_cluster(2) as client:
         before = fits(30)
         growth = fits(270) - before
-        coordinator = coordinator_of(client)
-        assert not coordinator.leases and not coordinator.queue.waiting and not coordinator.holders
+        leases = lease_table(client)
+        assert not leases.leases and not leases.queue.waiting and not leases.holders
     assert (growth <= [16 * 2**20, 6, 2, 0]).all(), growth

@@ -1,0 +1,196 @@
+"""The client's half of the life of a fit: from one attempt to the next, until a result or an error.
+
+This is a state machine without I/O or a clock: `handle` takes a message, and returns instructions
+for the driver. lease_table.py is the scheduler's half. It keeps the deadlines that concern workers,
+and sends a message when one passes. The scheduler's own silence comes as "scheduler-lost".
+
+    reading -> queued -> placing -> running -> ended
+       ^                               |-> draining -> ended      a rank has raised
+       '------------ restart ----------'-> diagnosing             ranks have lost contact
+"""
+
+from collections import Counter
+from typing import Any, Literal, NamedTuple, get_args
+
+from gpuhist_dist.dask.cluster.messages import (
+    Message,
+    RankOutcome,
+    ReportLost,
+    RetryableError,
+    ShardMoved,
+    Stall,
+    error_for,
+)
+from gpuhist_dist.errors import CollectiveError
+from gpuhist_dist.training.progress import Progress, Round
+
+# Rank 0 sends its rounds in batches, which another rank's exception can overtake.
+DRAINING_SECONDS = 2.0
+
+State = Literal["reading", "queued", "placing", "running", "draining", "diagnosing", "ended"]
+
+
+class Instruction(NamedTuple):
+    action: Literal[
+        "open_lease",  # and compute the inputs
+        "request_workers",
+        "place_rows",  # on these workers
+        "wait_for_shards",
+        "start_ranks",
+        "record",  # this event of rank 0
+        "relay_warning",
+        "warn_of_restart",
+        "check_workers",
+        "evict",  # this worker, for this reason
+        "drop_shards",
+        "close_lease",
+        "finish",  # with the ranks' results
+        "fail",  # with this exception
+    ]
+    argument: Any = None
+
+
+class FitState:
+    def __init__(self, timeout: float, max_restarts: int) -> None:
+        self._timeout, self._max_restarts = timeout, max_restarts
+        self._rounds = 0
+        self._restarts = 0  # since the last finished round
+
+    def start(self) -> list[Instruction]:
+        self.state: State = "reading"
+        self._workers: list[str] = []  # in rank order
+        self._reuses_shards = False
+        self._outcomes: dict[int, Message] = {}
+        self._cause = Message("error")  # of draining or diagnosing
+        self._drained_seconds = 0.0
+        return [Instruction("open_lease")]
+
+    def handle(self, message: Message) -> list[Instruction]:
+        kind, subject, details = message
+        if kind == "error":
+            return self._fail(details)
+        if kind == "warning":
+            return [Instruction("relay_warning", details)]
+        if kind == "event":
+            if isinstance(details, Round):
+                self._rounds, self._restarts = details.epoch + 1, 0
+            elif isinstance(details, Progress):
+                self._rounds = details.epochs
+            return [Instruction("record", details)]
+        if kind in get_args(RankOutcome):
+            self._outcomes[subject] = message
+        if self.state == "draining":
+            return self._drain(message)
+        if (error := self._error_of(message)) is not None:
+            return self._restart_or_fail(error)
+        if kind == "raised":
+            self.state, self._cause = "draining", message
+            return self._drain(message)
+        if self.state == "diagnosing":
+            return self._diagnose() if kind == "workers-checked" else []
+        if kind in ("interrupted", "connect-failed", "task-failed"):
+            # A rank cannot know why it lost contact, so ask the scheduler who lives.
+            self.state, self._cause = "diagnosing", message
+            return [Instruction("check_workers")]
+        return self._advance(message)
+
+    def _advance(self, message: Message) -> list[Instruction]:
+        """The steps of an attempt in which nothing fails."""
+        match self.state, message.kind:
+            case "reading", "inputs-ready":
+                self.state = "queued"
+                return [Instruction("request_workers")]
+            case "queued", "granted":
+                self.state = "placing"
+                return [Instruction("place_rows", message.details)]
+            case "placing", "inputs-released":
+                # Inputs are never computed under a lease: one of their tasks may itself start a
+                # fit, which would wait for this one for ever.
+                return [Instruction("close_lease"), *self.start()]
+            case "placing", "placed":
+                self._workers, self._reuses_shards = message.details
+                if len(self._workers) > 1:
+                    # A rank that started early could hold the thread that another's rows need.
+                    return [Instruction("wait_for_shards")]
+                return self._advance(Message("shards-ready"))
+            case "placing", "shards-ready":
+                self.state = "running"
+                return [Instruction("start_ranks")]
+            case "running", "done" if len(self._outcomes) == len(self._workers):
+                self.state = "ended"
+                results = [self._outcomes[rank].details for rank in range(len(self._workers))]
+                return [Instruction("close_lease"), Instruction("finish", results)]
+        return []
+
+    def _error_of(self, message: Message) -> BaseException | None:
+        """The error for a message that ends the attempt at once."""
+        kind, subject, details = message
+        if kind == "worker-lost":
+            return self._lost_worker(subject, details)
+        if kind == "cluster-restarted":
+            return RetryableError("the cluster was restarted")
+        if kind == "client-silent":
+            return RetryableError(f"the client gave no sign of life for {self._timeout:g} s")
+        if kind == "task-pinned" and subject.startswith("gpuhist"):
+            return self._lost_worker(details[0], "takes no more tasks")
+        if kind == "scheduler-lost" or kind in get_args(Stall):
+            return error_for(message, self._timeout)
+        if kind == "task-failed" and not isinstance(details, ReportLost):
+            return details
+        return None
+
+    def _drain(self, message: Message) -> list[Instruction]:
+        if message.kind == "tick":
+            self._drained_seconds += message.details
+        if 0 in self._outcomes or self._drained_seconds >= DRAINING_SECONDS:
+            return self._restart_or_fail(self._rank_error(self._cause))
+        return []
+
+    def _diagnose(self) -> list[Instruction]:
+        """All the workers are alive."""
+        kind, _, details = self._cause
+        if kind == "connect-failed":
+            return self._restart_or_fail(self._rank_error(self._cause))
+        reason = str(details) if kind == "task-failed" else details[0]
+        # A link is down. Dask would move data over it too, so one end must go: the rank in most
+        # reports of silence, or in a tie the one that was not heard.
+        scores: Counter[int] = Counter()
+        for outcome, reporter, report in self._outcomes.values():
+            for silent in report[1] if outcome == "interrupted" else ():
+                scores.update({silent: 3, reporter: 2})
+        if not scores:
+            return self._restart_or_fail(RetryableError(reason))
+        worker, reason = self._workers[scores.most_common(1)[0][0]], f"is cut off ({reason})"
+        evict = Instruction("evict", (worker, reason))
+        return [evict, *self._restart_or_fail(self._lost_worker(worker, reason))]
+
+    def _restart_or_fail(self, error: BaseException) -> list[Instruction]:
+        if not isinstance(error, RetryableError):
+            return self._fail(error)
+        if isinstance(error, ShardMoved) and self._reuses_shards:  # nothing has gone wrong
+            return [*self._abandon(), *self.start()]
+        if self._restarts == self._max_restarts:
+            limit = f"max_restarts={self._max_restarts} allows no further attempt"
+            return self._fail(CollectiveError(f"{error}, and {limit}"))
+        self._restarts += 1
+        text = f"{error}; training goes on after round {self._rounds}"
+        return [*self._abandon(), Instruction("warn_of_restart", text), *self.start()]
+
+    def _fail(self, error: BaseException) -> list[Instruction]:
+        instructions = [*self._abandon(), Instruction("fail", error)]
+        self.state = "ended"
+        return instructions
+
+    def _abandon(self) -> list[Instruction]:
+        # Once rows are placed, some ranks may have binned theirs and others not.
+        drop = [] if self.state in ("reading", "queued") else [Instruction("drop_shards")]
+        return [*drop, Instruction("close_lease")]
+
+    def _lost_worker(self, worker: str, reason: str) -> RetryableError:
+        rank = f" (rank {self._workers.index(worker)})" if worker in self._workers else ""
+        return RetryableError(f"worker {worker}{rank} {reason}")
+
+    def _rank_error(self, message: Message) -> BaseException:
+        _, rank, error = message
+        error.add_note(f"Raised on rank {rank}, worker {self._workers[rank]}.")
+        return error

@@ -1,0 +1,146 @@
+"""The life of a fit under thousands of orders of events, without a cluster."""
+
+import collections
+
+import pytest
+
+from gpuhist_dist.dask.cluster.fit_state import DRAINING_SECONDS, FitState
+from gpuhist_dist.dask.cluster.lease_table import LeaseTable, Send, WorkerView
+from gpuhist_dist.dask.cluster.messages import Message
+from tests.dask.cluster.simulation import ROUNDS, TICK, TIMEOUT, World
+
+HARMLESS = [World.add_worker, World.add_fit, World.occupy, World.hold_up_client]
+OF_WORKERS = [World.kill, World.retire, World.freeze_or_thaw, World.pause_or_resume, World.cut_link]
+OF_FITS = [World.cancel, World.fail_write, World.fail_read, World.fail_rank, World.suspend_client]
+OF_DASK = [
+    World.restart_cluster,
+    World.restart_scheduler,
+    World.freeze_scheduler,
+    World.disconnect_client,
+]
+# For each fit: four attempts, each with a slow read, a busy worker and a few timeouts.
+SECONDS_FOR_A_FIT = 4 * (10 * TIMEOUT + ROUNDS * TICK)
+
+
+def play(seed, events):
+    """Faults come for a while and are never repaired, so only deadlines can end the waits."""
+    world = World(seed)
+    world.add_fit()
+    for _ in range(world.rng.randint(5, 40)):
+        while world.rng.random() < 0.25:
+            world.happen(world.rng.choice(events))
+        world.step()
+    world.run_until_ended(SECONDS_FOR_A_FIT * len(world.fits))
+    return world
+
+
+def assert_invariants(world):
+    for fit in world.fits:
+        assert fit.ended, f"it still waits, in the state {fit.state.state}"
+        assert fit.rounds == list(range(len(fit.rounds))), "a round was lost or repeated"
+        assert fit.error is not None or len(fit.rounds) == ROUNDS
+        assert fit.attempt is None
+    if not world.scheduler_frozen:
+        assert not (world.table.leases or world.table.queue.held or world.table.queue.waiting)
+
+
+def test_any_order_of_faults_ends_every_fit_and_frees_every_worker():
+    endings = collections.Counter()
+    for seed in range(3000):
+        try:
+            world = play(seed, 3 * HARMLESS + 3 * OF_WORKERS + 2 * OF_FITS + OF_DASK)
+            assert_invariants(world)
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+        endings.update(repr(fit.error) if fit.error else bool(fit.restarts) for fit in world.fits)
+    assert endings[True] > 100 and endings[False] > 100  # models, with and without restarts
+    causes = ["no running worker", "has paused", "may run only on", "max_restarts", "is cut off"]
+    causes += ["no sign of life", "takes no more", "scheduler is gone", "StorageError", "KeyError"]
+    assert [cause for cause in causes if cause not in str(list(endings))] == []
+
+
+def test_slowness_alone_costs_no_fit_a_restart_and_no_worker_its_place():
+    for seed in range(300):
+        world = play(seed, HARMLESS)
+        assert_invariants(world)
+        assert not world.evicted
+        assert all(fit.result and not fit.restarts for fit in world.fits), seed
+
+
+def test_restarts_that_follow_progress_are_not_counted():
+    for seed in range(50):
+        world = World(seed)
+        world.add_fit()
+        (fit,) = world.fits
+        fit.pinned_to, replaced_after = None, 0
+        while not fit.ended:
+            if len(fit.rounds) > replaced_after and fit.state.state == "running":
+                replaced_after = len(fit.rounds)
+                world.add_worker()
+                world.remove(fit.attempt.workers[0])
+            world.step()
+        assert bool(fit.result) == (fit.max_restarts > 0), (seed, fit.error)
+        assert fit.restarts > fit.max_restarts or not fit.result
+
+
+@pytest.mark.parametrize("how", ["suspended_until", "stuck_until"])
+def test_a_client_that_never_comes_back_does_not_keep_its_workers(how):
+    world = World(0)
+    world.add_worker()
+    world.add_fit()
+    (fit,) = world.fits
+    fit.pinned_to = fit.max_workers = None
+    while not fit.rounds:
+        world.step()
+    setattr(fit, how, 1e9)
+    world.remove(fit.attempt.workers[0])
+    world.run_until_ended(4 * TIMEOUT)
+    assert not world.table.holders
+
+
+def test_an_exception_waits_only_briefly_for_rank_zeros_last_rounds():
+    state, error = FitState(TIMEOUT, 3), KeyError()
+    state.start()
+    state.handle(Message("inputs-ready"))
+    state.handle(Message("granted", None, {}))
+    state.handle(Message("placed", None, (["a", "b"], False)))
+    state.handle(Message("shards-ready"))
+    assert state.handle(Message("raised", 1, error)) == []
+    assert state.handle(Message("event", 0, "a line")) == [("record", "a line")]
+    assert state.handle(Message("tick", None, DRAINING_SECONDS))[-1] == ("fail", error)
+
+
+def kinds_sent(table):
+    return [each.message.kind for each in table.instructions if isinstance(each, Send)]
+
+
+def test_a_paused_worker_is_waited_for_while_it_spills():
+    table = LeaseTable()
+    table.open("lease", "client", TIMEOUT, "job")
+    for step in range(100):
+        table.observe({"w": WorkerView("id", "paused", step, activity=min(step, 90))})
+        table.tick(TICK, 0, {})
+        assert kinds_sent(table) == (["worker-paused"] if step > 90 + TIMEOUT / TICK else [])
+
+
+def test_a_collection_waits_for_workers_and_a_stalled_scheduler_expires_nothing():
+    table = LeaseTable()
+    table.open("patient", "client", TIMEOUT, "collection")
+    for _ in range(100):
+        table.tick(TICK, 0, {})
+    table.open("fit", "client", TIMEOUT, "fit")
+    for _ in range(3):
+        table.tick(100 * TIMEOUT, 0, {})
+    assert kinds_sent(table) == []
+
+
+def test_workers_that_a_restart_will_end_are_not_leased():
+    table, old = LeaseTable(), {"old": WorkerView("1", "running", 0)}
+    table.observe(old)
+    table.restart_cluster()
+    table.open("lease", "client", TIMEOUT, "fit")
+    table.request_workers("lease", None)
+    table.observe(old | {"new": WorkerView("2", "running", 0)})
+    table.tick(TICK, 0, {})
+    assert [lease.workers for lease in table.holders] == [("new",)]
