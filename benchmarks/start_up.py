@@ -1,6 +1,6 @@
 """What a new process pays before it trains at speed: python -m benchmarks.start_up.
 
-On a CPU it also times training beside XGBoost with two threads, and a whole `gpuhist train`.
+On a CPU it also times a whole `gpuhist train`.
 """
 
 import os
@@ -11,10 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import xgboost
 
-import gpuhist_dist as gh
-from benchmarks.timing import ON_GPU, Fit, hardware, seconds
+from benchmarks.timing import ON_GPU, hardware, seconds
 from benchmarks.workloads import WORKLOADS, generate
 
 HIGGS = WORKLOADS["higgs"]
@@ -36,17 +34,10 @@ def first_fits(folder: str) -> None:
         print(f"First fit, caches {state}: {extra:.1f} s more than the second")
 
 
-def on_two_threads(folder: str) -> None:
-    x, y = generate(np, HIGGS, 300_000, 0)
-    times = []
-    for library in (gh, xgboost):
-        fit = Fit(library, HIGGS.params | {"nthread": 2}, x, y)
-        fit(1)
-        times.append(seconds(lambda fit=fit: fit(100), 3))
-    print(f"300k x 28, 100 rounds: {times[0]:.2f} s, XGBoost {times[1]:.2f} s")
-
+def whole_command(folder: str) -> None:
+    x, y = generate(np, HIGGS, 5000, 0)
     table = Path(folder, "small.csv")
-    pd.DataFrame(x[:5000]).add_prefix("x").assign(y=y[:5000]).to_csv(table, index=False)
+    pd.DataFrame(x).add_prefix("x").assign(y=y).to_csv(table, index=False)
     command = [Path(sys.executable).with_name("gpuhist"), "train", table, "--label", "y"]
     command += ["--out", Path(folder, "model.json")]
     took = seconds(lambda: subprocess.run(command, check=True, capture_output=True), 3)
@@ -54,8 +45,8 @@ def on_two_threads(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    print(f"{hardware()}, XGBoost {xgboost.__version__}")
+    print(hardware())
     with tempfile.TemporaryDirectory() as scratch:
         first_fits(scratch)
         if not ON_GPU:
-            on_two_threads(scratch)
+            whole_command(scratch)
