@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import tempfile
 import uuid
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 
 import gpuhist_dist as gh
 from gpuhist_dist import storage
+from gpuhist_dist.jobs.output import Destination
+from tests.disks import fill, on_small_disk
 
 
 @pytest.fixture(params=["path", "file URL", "memory"])
@@ -74,3 +77,18 @@ def test_a_local_save_does_not_import_fsspec(tmp_path):
     )
     gh.train({}, gh.DMatrix(np.eye(3), [1, 2, 3]), 1).save_model(tmp_path / "model.json")
     subprocess.run([sys.executable, "-c", script, tmp_path / "model.json"], check=True)
+
+
+def test_a_finished_model_that_finds_the_disk_full_is_saved_elsewhere(tmp_path, monkeypatch):
+    def work():
+        out.write_bytes(b"the old model")
+        destination = Destination(str(out))
+        fill(out.parent)
+        with pytest.raises(gh.StorageError, match=r"No space left.*the model is in .*model.json"):
+            destination.write_model(b"the new model")
+        assert out.read_bytes() == b"the old model"
+
+    out = tmp_path / "disk" / "m.json"
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    on_small_disk(out.parent, "64k", work)
+    assert [path.read_bytes() for path in tmp_path.glob("*/model.json")] == [b"the new model"]

@@ -1,8 +1,9 @@
 """A job's result file, which is either written whole or not at all."""
 
 import contextlib
+import tempfile
 from collections.abc import Iterable
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from pyarrow import csv
 from gpuhist_dist.data.files.listing import would_read
 from gpuhist_dist.errors import ParameterError, StorageError
 from gpuhist_dist.jobs.spec import TABLE_SUFFIXES, Job
-from gpuhist_dist.storage import atomic_writer, canonical, check_writable
+from gpuhist_dist.storage import atomic_writer, canonical, check_writable, write_atomically
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 # A spreadsheet would run such a cell as a formula. A signed number is harmless.
@@ -30,6 +31,17 @@ class Destination:
 
     def open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
         return atomic_writer(self.location)
+
+    def write_model(self, content: bytes | bytearray) -> None:
+        """If the location fails after all the training, the model goes to a temporary folder."""
+        try:
+            write_atomically(self.location, bytes(content))
+        except StorageError as error:
+            with contextlib.suppress(OSError, StorageError):
+                rescued = Path(tempfile.mkdtemp(prefix="gpuhist-"), "model" + self.suffix)
+                write_atomically(rescued, bytes(content))
+                error = StorageError(f"{error}; the model is in {rescued} instead")
+            raise error from None
 
     def check_table_format(self) -> None:
         if self.suffix not in TABLE_SUFFIXES:

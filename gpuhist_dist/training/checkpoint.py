@@ -7,6 +7,7 @@ carries a checksum for each, which shows when a file is incomplete. The last two
 import io
 import json
 import re
+import secrets
 import warnings
 import zipfile
 from contextlib import suppress
@@ -14,13 +15,24 @@ from contextlib import suppress
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.errors import GPUHistWarning, ModelError, StorageError
 from gpuhist_dist.params import Params
-from gpuhist_dist.storage import as_os_errors, atomic_writer, local_path, locate, on_worker
+from gpuhist_dist.storage import (
+    as_os_errors,
+    atomic_writer,
+    check_writable,
+    local_path,
+    locate,
+    on_worker,
+)
 from gpuhist_dist.training.progress import Progress
 
 FORMAT = 1
 NAME = re.compile(r"checkpoint-(\d+)\.zip")
 DRAFT = "checkpoint.draft"
 STATE = ("epochs", "history", "changes", "stopped", "fingerprint")
+
+
+class CheckpointConflict(StorageError):
+    """Another run has written to the folder since this one read it."""
 
 
 class CheckpointStore:
@@ -31,11 +43,14 @@ class CheckpointStore:
         except (ImportError, ValueError) as error:
             raise StorageError(f"checkpoint_dir={location!r} cannot be used: {error}") from error
         self._good: list[str] = []  # files known to be whole, oldest first
+        self._own: set[str] = set()  # those that it found at the start or wrote, and may remove
+        self._left: set[str] = set()  # those that it is done with, such as an identical run's
 
     def load(self, params: Params) -> Progress | None:
         """The latest whole checkpoint, if there is one."""
         try:
-            for name in self._names():
+            self._own = set(names := self._names())
+            for name in names:
                 if progress := self._decode(name, self._read(name), params):
                     self._good = [name]
                     return progress
@@ -62,14 +77,39 @@ class CheckpointStore:
             self._files.makedirs(self._folder, exist_ok=True)
         except Exception as error:  # each fsspec store has errors of its own
             raise StorageError(f"cannot write a checkpoint in {self.location}: {error}") from error
+        self._refuse_other_run(progress)
         # Links are not followed: one that is left in the folder must not lead a write out of it.
-        folder = self._folder if local_path(self.location) else self.location.rstrip("/")
-        with atomic_writer(f"{folder}/{name}", follow_links=False, draft_name=DRAFT) as file:
+        with atomic_writer(self._path(name), follow_links=False, draft_name=DRAFT) as file:
             file.write(content)
+        self._own.add(name)
         self._good = [*(good for good in self._good if good != name), name][-2:]
-        with suppress(OSError), as_os_errors():  # the right to delete is not needed
-            for stale in set(self._names()) - set(self._good):
+        for stale in self._own - set(self._good):
+            with suppress(OSError), as_os_errors():  # the right to delete is not needed
                 self._files.rm_file(f"{self._folder}/{stale}")
+            self._own.discard(stale)
+            self._left.add(stale)
+
+    def check_writable(self) -> None:
+        check_writable(self._path(secrets.token_hex(8)))  # a name that no link can have
+
+    def _path(self, name: str) -> str:
+        return f"{self._folder if local_path(self.location) else self.location.rstrip('/')}/{name}"
+
+    def _refuse_other_run(self, progress: Progress) -> None:
+        """A fit can wait a long time for its workers, while another takes the folder."""
+        names = []
+        with suppress(OSError):  # the write reports a folder that cannot be used
+            names = self._names()
+        for name in set(names) - self._own - self._left:
+            theirs = progress.fingerprint
+            with suppress(Exception), zipfile.ZipFile(io.BytesIO(self._read(name))) as archive:
+                theirs = json.loads(archive.read("state.json"))["fingerprint"]
+            if theirs != progress.fingerprint:
+                raise CheckpointConflict(
+                    f"another run has written {name} in {self.location}; give each its own "
+                    "checkpoint_dir"
+                )
+            self._left.add(name)
 
     def _read(self, name: str) -> bytes:
         with as_os_errors():

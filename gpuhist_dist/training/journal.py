@@ -18,7 +18,7 @@ from gpuhist_dist.collective.context import print_now
 from gpuhist_dist.errors import GPUHistWarning, StorageError, TrainingStopped
 from gpuhist_dist.monitor import Monitor, Update, current_monitor
 from gpuhist_dist.params import Params
-from gpuhist_dist.training.checkpoint import CheckpointStore
+from gpuhist_dist.training.checkpoint import CheckpointConflict, CheckpointStore
 from gpuhist_dist.training.progress import Event, Progress, Round, add_scores
 
 SECONDS_BETWEEN_CHECKPOINTS = 5.0
@@ -44,6 +44,7 @@ class Journal:
         )
         self._next_save = 0.0
         self._started = False
+        self._writable = False  # known of the store, once this run has had reason to write
         self._earlier_rounds = 0  # of the model that training continues from
 
     @property
@@ -66,11 +67,15 @@ class Journal:
             self._state = (event, [])
             if fresh:  # so that a checkpoint_dir that cannot be written fails at once
                 self.save()
+                self._writable = True
+            elif event.epochs < self._rounds and not event.stopped:
+                self._check_writable()
             self._started = True
             self._earlier_rounds = event.ensemble.n_rounds - event.epochs
             self._report("start", event.epochs, event.history, event.ensemble.attributes)
         else:
             self._state[1].append(event)
+            self._check_writable()  # a run that a callback had stopped goes on
             for line in event.lines:
                 self._monitor.note(line)
             history: History = {}
@@ -79,6 +84,11 @@ class Journal:
             if self._store and time.monotonic() >= self._next_save:
                 self._try_to_save()
         self.check()
+
+    def _check_writable(self) -> None:
+        if self._store and not self._writable:
+            self._store.check_writable()
+        self._writable = True
 
     def _report(
         self,
@@ -106,9 +116,11 @@ class Journal:
             took = time.monotonic() - began
             self._next_save = began + max(SECONDS_BETWEEN_CHECKPOINTS, took / SAVING_SHARE)
 
-    def _try_to_save(self) -> bool:
+    def _try_to_save(self, fatal: tuple[type[Exception], ...] = (CheckpointConflict,)) -> bool:
         try:
             self.save()
+        except fatal:
+            raise
         except StorageError as error:
             warnings.warn(f"{error}; the earlier checkpoints are kept", GPUHistWarning, 2)
             return False
@@ -121,15 +133,17 @@ class Journal:
         # Until the run starts, the loaded checkpoint may be another run's: leave it alone.
         if not self._started:
             return
+        fatal: tuple[type[Exception], ...] = (CheckpointConflict,) if error is None else ()
         if isinstance(error, TrainingStopped) and self._monitor.stopping:
-            try:
-                self.save()
-            except StorageError as failure:  # TrainingStopped would say that the run is safe
-                self._attach(failure, saved=False)
-                raise
-            self._attach(error, saved=self._store is not None)
-        else:
-            self._attach(error, saved=self._try_to_save())
+            fatal = (StorageError,)  # TrainingStopped would say that the run is safe
+        try:
+            # A finished run that was only read back has nothing to save.
+            saved = self._writable and not isinstance(error, CheckpointConflict)
+            saved = saved and self._try_to_save(fatal)
+        except StorageError as failure:
+            self._attach(failure, saved=False)
+            raise
+        self._attach(error, saved)
 
     def _attach(self, error: Any, saved: bool) -> None:
         progress = None if error is None else self.progress

@@ -1,6 +1,8 @@
+import contextlib
 import json
 import os
 import shutil
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -17,6 +19,8 @@ from gpuhist_dist.params import parse_params
 from gpuhist_dist.training import fingerprint, journal
 from gpuhist_dist.training.checkpoint import CheckpointStore
 from gpuhist_dist.training.journal import Journal
+from gpuhist_dist.training.loop import run
+from tests.disks import fill, on_small_disk, remount
 from tests.monitors import monitoring
 from tests.ranks import on_ranks
 from tests.training.tasks import SAMPLED, part, raw, regression, sharded
@@ -165,6 +169,42 @@ def test_an_unusable_place_is_refused_before_the_first_round(tmp_path):
         with pytest.raises(gh.StorageError, match="run") as caught:
             train(place)
         assert not hasattr(caught.value, "booster")
+
+
+def test_a_real_disk_that_is_read_only_or_full(tmp_path):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.glob("check*")}
+
+    def work():
+        stop_after(3, tmp_path)
+        before = contents()
+        remount(tmp_path, "ro")
+        with pytest.raises(gh.StorageError, match="Read-only") as caught:
+            train(tmp_path)
+        assert not hasattr(caught.value, "booster")
+        with warnings.catch_warnings(action="error"):
+            assert train(tmp_path, 3)[0].num_boosted_rounds() == 3  # which needs no write
+        remount(tmp_path, "rw")
+        fill(tmp_path)
+        with pytest.warns(gh.GPUHistWarning, match="No space left"):
+            assert_undisturbed(train(tmp_path)[0])
+        assert contents() == before
+
+    on_small_disk(tmp_path, "200k", work)
+
+
+@pytest.mark.parametrize("other_run", [{"eta": 0.1}, {}])
+def test_a_fit_that_waited_deletes_nothing_of_one_that_took_its_folder(other_run, tmp_path):
+    params = parse_params(PARAMS | {"checkpoint_dir": tmp_path})
+    waiting = Journal(params, 2)
+    stop_after(5, tmp_path, params=other_run)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    options = {"evals": [(gh.DMatrix(*VALID), "valid")], "early_stopping_rounds": 3}
+    refused = pytest.raises(gh.StorageError, match="another run has written checkpoint-00000")
+    with refused if other_run else contextlib.nullcontext(), waiting:
+        run(params, gh.DMatrix(*DATA), 2, emit=waiting.record, **options)
+    assert {path: path.read_bytes() for path in before} == before
+    assert train(tmp_path, params=other_run)[1][0] == 5
 
 
 FIXTURE = Path(__file__).with_name("format1")

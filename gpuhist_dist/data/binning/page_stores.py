@@ -112,9 +112,12 @@ class DiskStore(PageStore):
         def load(number: int) -> NDArray[np.uint8]:
             block = staging[number % 2][: self._sizes[number]]
             with self._lock:
-                self._file.seek(offsets[number])
-                if self._file.readinto(block.data) != len(block):
-                    raise StorageError(f"the page file in {self._folder} was cut short")
+                try:
+                    self._file.seek(offsets[number])
+                    if self._file.readinto(block.data) != len(block):
+                        raise StorageError(f"the page file in {self._folder} was cut short")
+                except OSError as error:
+                    raise StorageError(f"cannot read pages in {self._folder}: {error}") from error
             return block
 
         def staged() -> Iterator[NDArray[np.uint8]]:

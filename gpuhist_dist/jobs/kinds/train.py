@@ -34,8 +34,7 @@ def run(job: TrainJob, executor: Executor, destination: Destination) -> Outcome:
     except TargetError as error:
         raise _locate_in_files(error, prepared, executor) from None
     booster.set_attr(**prepared.attributes)
-    with destination.open() as file:
-        file.write(booster.save_raw("json" if destination.suffix == ".json" else "ubj"))
+    destination.write_model(booster.save_raw("json" if destination.suffix == ".json" else "ubj"))
     rounds, history = booster.num_boosted_rounds(), booster._history
     if patience and history:
         trained = max(len(values) for metrics in history.values() for values in metrics.values())
