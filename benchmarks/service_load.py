@@ -155,7 +155,7 @@ def fill_store(folder: StateFolder, count: int) -> list[str]:
             store.start(job.id, 1)
             history = {"train": {"rmse": [1.0] * ROUNDS}}
             store.advance(job.id, Update("advance", done=ROUNDS, total=ROUNDS, history=history))
-            store.succeed(job.id, result, {"train": {"rmse": 1.0}})
+            store.finish(job.id, "succeeded", None, result, {"train": {"rmse": 1.0}})
         return store.ids("succeeded")
 
 

@@ -82,7 +82,8 @@ def job_progress_text(job: dict[str, Any]) -> str:
 def job_scores_text(job: dict[str, Any]) -> str:
     """The scores of a job that left no model must not be taken for a model's."""
     scores = scores_text(job["metrics"])
-    without_model = scores and job["state"] in ("failed", "cancelled")
+    ended = job["state"] in ("failed", "cancelled")
+    without_model = scores and ended and job.get("model_rounds") is None
     return f"no model; last round: {scores}" if without_model else scores
 
 

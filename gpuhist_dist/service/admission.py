@@ -72,7 +72,7 @@ def admit(fields: dict[str, Any], roots: DataRoots, folder: StateFolder, store: 
             source = store.get(model_job)
         except NoSuchJob as error:
             raise ParameterError(f"model: {error}") from None
-        if (source.kind, source.state) != ("train", "succeeded"):
+        if source.model_rounds is None:
             raise ParameterError(f"model: job {model_job} is not a training job that has succeeded")
     job = confined(given, roots, folder)
     for field, path in job.locations().items():

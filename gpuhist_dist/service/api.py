@@ -2,7 +2,6 @@
 
 import logging
 import re
-import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -12,7 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, StreamingResponse
 from starlette.requests import ClientDisconnect
 
-from gpuhist_dist.errors import GPUHistError, ParameterError
+from gpuhist_dist.errors import GPUHistError, ParameterError, StorageError
 from gpuhist_dist.jobs.documents import MAX_JOB_BYTES
 from gpuhist_dist.service import page
 from gpuhist_dist.service.admission import admit, read_fields
@@ -51,7 +50,7 @@ STATUSES: dict[type[Exception], int] = {
     ParameterError: 422,
     RequestValidationError: 422,
     QueueFull: 429,
-    sqlite3.OperationalError: 503,
+    StorageError: 503,
 }
 
 
@@ -92,7 +91,7 @@ async def _error_response(request: Request, error: Any) -> Response:
         problem = error.errors()[0]
         detail = f"{problem['loc'][-1]}: {problem['msg']}"
     elif status == 503:
-        log.error(detail := f"the job store cannot be used: {error}")
+        log.error(detail)
     # Cut from the middle: the field is named at the start, and the reason at the end.
     if len(detail) > MAX_DETAIL_LENGTH:
         detail = f"{detail[: MAX_DETAIL_LENGTH // 2]} ... {detail[-MAX_DETAIL_LENGTH // 2 :]}"
@@ -218,8 +217,14 @@ def get_predictions(service: Service, id: str) -> Response:
 
 
 def _result(service: AppState, id: str, file: str, media_type: str) -> Response:
+    # Asked first: once the dispatcher has let go of a model, the store has it.
+    model = service.dispatcher.unstored_model(id) if file == MODEL else None
     job = service.store.get(id)
-    what = file.partition(".")[0]
+    what, _, suffix = file.partition(".")
+    name = "-".join(re.findall(r"[A-Za-z0-9_]+", job.name or ""))[:60] or job.id
+    if model is not None:
+        headers = {"Content-Disposition": f'attachment; filename="{name}.{suffix}"'}
+        return Response(model, media_type=media_type, headers=headers)
     if job.result is None:
         raise Conflict(f"job {id} has no {what}: its state is {job.state}")
     if job.result.file is None:
@@ -229,14 +234,13 @@ def _result(service: AppState, id: str, file: str, media_type: str) -> Response:
     path = service.folder.job_folder(job.id) / file
     if not path.is_file():
         raise NoSuchJob(f"the {what} of job {id} was removed from the state folder")
-    stem = "-".join(re.findall(r"[A-Za-z0-9_]+", job.name or ""))[:60] or job.id
-    return FileResponse(path, media_type=media_type, filename=stem + path.suffix)
+    return FileResponse(path, media_type=media_type, filename=f"{name}.{suffix}")
 
 
 @routes.post("/v1/jobs/{id}/cancel", responses=problems(404, 409))
 def cancel_job(service: Service, id: str) -> JobDetail:
     """A queued job is cancelled at once, and a running one as soon as it has stopped."""
-    job = service.store.cancel(id)
+    job = _even_on_a_full_disk(service, service.store.cancel, id)
     service.dispatcher.wake()
     return job
 
@@ -244,13 +248,31 @@ def cancel_job(service: Service, id: str) -> JobDetail:
 @routes.delete("/v1/jobs/{id}", status_code=204, responses=problems(404, 409))
 def delete_job(service: Service, id: str) -> None:
     """Forget a finished job, with its events and the result that the service holds."""
-    service.store.delete(id)
+    service.store.check_finished(id)
+    if service.folder.problem() == "full":
+        service.folder.discard(id)  # which makes room for the store's write
+    _even_on_a_full_disk(service, service.store.delete, id)
     service.folder.discard(id)
+    service.dispatcher.wake()
 
 
-@routes.get("/healthz")
+def _even_on_a_full_disk(service: AppState, change: Callable[[str], Any], id: str) -> Any:
+    try:
+        return change(id)
+    except StorageError:
+        service.folder.release_reserve()
+        return change(id)
+
+
+@routes.get("/healthz", response_model_exclude_none=True)
 async def get_health(service: Service) -> Health:
-    return Health(cluster="ready" if service.dispatcher.cluster.workers else "waiting")
+    """Also 200 when degraded: a restart would not help, and jobs must stay open to deletion."""
+    status, storage = service.dispatcher.cluster.latest, service.dispatcher.storage_problem
+    return Health(
+        status="degraded" if storage else "ok",
+        cluster="ready" if status and len(status.workers) > len(status.paused) else "waiting",
+        storage=storage,
+    )
 
 
 @routes.get(

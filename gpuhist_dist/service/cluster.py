@@ -21,6 +21,7 @@ TIMEOUT_SECONDS = 30
 MAX_SILENT_SECONDS = 3 * TIMEOUT_SECONDS
 MAX_STARTUP_SECONDS = 300
 MAX_EMPTY_SECONDS = 60  # a local cluster that has no workers for this long is started again
+MAX_PAUSED_SECONDS = 5  # and so is a local worker that is paused while it has no task
 RETRY_SECONDS = 1.0
 CLOSING_SECONDS = 10
 # The local cluster has no dashboard to show what these sample, and it is idle for most of its life.
@@ -37,6 +38,7 @@ class ClusterStatus(NamedTuple):
     address: str
     identity: str  # changes when a scheduler is restarted at the same address
     workers: tuple[str, ...]
+    paused: tuple[str, ...] = ()  # of those, the ones that take no tasks
 
 
 def cluster_status(client: "Client") -> ClusterStatus | None:
@@ -45,8 +47,10 @@ def cluster_status(client: "Client") -> ClusterStatus | None:
         scheduler = client.scheduler
         found = client.sync(scheduler.identity, n_workers=0, callback_timeout=TIMEOUT_SECONDS)
         workers = client.sync(scheduler.ncores, callback_timeout=TIMEOUT_SECONDS)
+        running = client.sync(scheduler.ncores_running, callback_timeout=TIMEOUT_SECONDS)
+        paused = tuple(sorted(workers.keys() - running.keys()))
         kind = type(client.cluster).__name__ if client.cluster else "cluster"
-        return ClusterStatus(kind, scheduler.address, found["id"], tuple(sorted(workers)))
+        return ClusterStatus(kind, scheduler.address, found["id"], tuple(sorted(workers)), paused)
     except Exception:  # a client that is losing its connection raises errors of many types
         return None
 
@@ -115,8 +119,10 @@ class ClusterSupervisor:
             self._last_error = message
         elif message != self.latest:
             if message:
-                kind, address, _, workers = message
+                kind, address, _, workers, paused = message
                 log.info("the %s at %s has %d worker(s)", kind, address, len(workers))
+                for worker in paused:
+                    log.warning("worker %s takes no tasks, perhaps for want of memory", worker)
             elif not self._closing.is_set():
                 log.warning("the scheduler is gone; jobs wait until there is one again")
             self.latest, self._ever_started, self._last_error = message, True, None
@@ -154,6 +160,7 @@ def _connect(service: Connection, scheduler: str) -> "Client":
 
 def _report(service: Connection, client: "Client", local: bool) -> None:
     had_workers = time.monotonic()
+    paused_since: dict[str, float] = {}
     while True:
         service.send(status := cluster_status(client))
         if status is None or service.poll(REPORT_SECONDS):
@@ -162,3 +169,13 @@ def _report(service: Connection, client: "Client", local: bool) -> None:
             had_workers = time.monotonic()
         elif time.monotonic() - had_workers > MAX_EMPTY_SECONDS:
             return
+        idle = [worker for worker in status.paused if local and _has_no_task(client, worker)]
+        paused_since = {worker: paused_since.get(worker, time.monotonic()) for worker in idle}
+        # Its memory is none of Dask's, which would leave it paused for ever.
+        if stuck := [w for w in idle if time.monotonic() - paused_since[w] > MAX_PAUSED_SECONDS]:
+            client.restart_workers(stuck, TIMEOUT_SECONDS, raise_for_error=False)
+
+
+def _has_no_task(client: "Client", address: str) -> bool:
+    worker = client.cluster.scheduler.workers.get(address)
+    return worker is not None and not (worker.processing or worker.has_what)

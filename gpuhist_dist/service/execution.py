@@ -26,6 +26,7 @@ from gpuhist_dist.service.messages import AttemptResult, JobLaunch
 from gpuhist_dist.service.records import Importance, Result
 from gpuhist_dist.service.state_folder import MODEL, PREDICTIONS
 from gpuhist_dist.service.updates import UpdateSender, finite, storable
+from gpuhist_dist.storage import open_to_read
 
 MAX_IMPORTANCES = 50
 STOPPED = AttemptResult("interrupted", "the job's process was asked to stop")
@@ -41,7 +42,7 @@ def execute(launch: JobLaunch, service: Connection) -> None:
         client = Client(launch.cluster.address, timeout=TIMEOUT_SECONDS)
         connection = client.scheduler_comm
         with warnings_to(lambda text: sender.report(Update("warning", text))):
-            result = AttemptResult("succeeded", _run(launch, client, monitor))
+            result = _run(launch, client, monitor)
     except TrainingStopped:
         result = STOPPED
     except Exception as error:
@@ -71,25 +72,46 @@ def _classify_error(
     )
 
 
-def _run(launch: JobLaunch, client: Client, monitor: Monitor) -> tuple[Result, dict[str, Any]]:
+def _run(launch: JobLaunch, client: Client, monitor: Monitor) -> AttemptResult:
     job = confined(parse_job(launch.fields), launch.roots, launch.folder)
     if job.workers and job.workers > len(launch.workers):
         text = f"{job.workers} workers were asked for; the cluster has {len(launch.workers)}"
         monitor.report(Update("warning", text))
-    job_folder = launch.folder.job_folder(launch.job)
-    job_folder.mkdir(exist_ok=True)
     if isinstance(job, TrainJob):
-        outcome, importances = _train(job, launch, client, monitor)
-        file: str | None = MODEL
-    else:
+        return _train(job, launch, client, monitor)
+    with launch.folder.writing_to(launch.job) as job_folder:
         with_out = job.model_copy(update={"out": job.out or str(job_folder / PREDICTIONS)})
-        outcome, importances = run_job(with_out, client, monitor), []
-        file = None if job.out else PREDICTIONS
-    for folder in (job_folder, job_folder.parent):
-        _fsync_folder(folder)
+        outcome = run_job(with_out, client, monitor)
+    return _succeeded(outcome, None if job.out else PREDICTIONS, job.out, [])
+
+
+def _train(job: TrainJob, launch: JobLaunch, client: Client, monitor: Monitor) -> AttemptResult:
+    """The model goes to the service, which can keep and serve it while its disk is full."""
+    user_copy = destination_of(job) if job.out else None
+    checkpoints = _named_checkpoint_dir(job, launch.roots) or launch.folder.checkpoints(launch.job)
+    paths = {"out": f"memory://{MODEL}", "checkpoint_dir": str(checkpoints)}
+    outcome = run_job(job.model_copy(update=paths), client, monitor)
+    with open_to_read(outcome.out) as file:
+        model = file.read()
+    booster = Booster(model_file=bytearray(model))
+    out, reason = job.out, ""
+    try:
+        if user_copy:
+            confined(job, launch.roots, launch.folder)  # again, since a link may have changed
+            with user_copy.open() as file:
+                file.write(model if user_copy.suffix == ".json" else booster.save_raw("ubj"))
+    except GPUHistError as error:
+        out, reason = None, storable(f"{error}; the model can be downloaded from the service")
+    finished = _succeeded(outcome, MODEL, out, _importances(booster))
+    return finished._replace(kind="failed" if reason else "succeeded", reason=reason, model=model)
+
+
+def _succeeded(
+    outcome: Outcome, file: str | None, out: str | None, importances: list[Importance]
+) -> AttemptResult:
     result = Result(
         file=file,
-        out=job.out,
+        out=out,
         rows=outcome.rows,
         rounds=outcome.rounds,
         objective=outcome.objective,
@@ -99,25 +121,7 @@ def _run(launch: JobLaunch, client: Client, monitor: Monitor) -> tuple[Result, d
         name: dict(zip(metrics, finite(metrics.values()), strict=True))
         for name, metrics in outcome.scores.items()
     }
-    return result, scores
-
-
-def _train(
-    job: TrainJob, launch: JobLaunch, client: Client, monitor: Monitor
-) -> tuple[Outcome, list[Importance]]:
-    user_copy = destination_of(job) if job.out else None
-    checkpoints = _named_checkpoint_dir(job, launch.roots) or launch.folder.checkpoints(launch.job)
-    paths = {
-        "out": str(launch.folder.job_folder(launch.job) / MODEL),
-        "checkpoint_dir": str(checkpoints),
-    }
-    outcome = run_job(job.model_copy(update=paths), client, monitor)
-    booster = Booster(model_file=outcome.out)
-    if user_copy:
-        confined(job, launch.roots, launch.folder)  # again, since a link may have changed
-        with user_copy.open() as file:
-            file.write(booster.save_raw("json" if user_copy.suffix == ".json" else "ubj"))
-    return outcome, _importances(booster)
+    return AttemptResult("succeeded", "", result, scores)
 
 
 def _named_checkpoint_dir(job: Job, roots: DataRoots) -> str | None:
@@ -135,12 +139,3 @@ def _importances(booster: Booster) -> list[Importance]:
         return []
     best = sorted(gains, key=gains.__getitem__, reverse=True)[:MAX_IMPORTANCES]
     return [Importance(feature=storable(name), share=gains[name] / total) for name in best]
-
-
-def _fsync_folder(folder: Path) -> None:
-    """The result must be on the disk before the store records the job as succeeded."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,19 +1,21 @@
-"""One attempt at a job, seen from the service: start its process and store its updates."""
+"""One attempt at a job, in the service: a thread starts its process and stores its updates."""
 
+import collections
 import contextlib
 import signal
-import time
-from multiprocessing.connection import Connection
+import threading
+from collections.abc import Callable
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from typing import Literal
 
+from gpuhist_dist.errors import StorageError
 from gpuhist_dist.monitor import Update
 from gpuhist_dist.service.messages import AttemptResult, JobLaunch
 from gpuhist_dist.service.processes import start_child
 from gpuhist_dist.service.store import Store
 
-CHECK_SECONDS = 0.1
-# How long a job may take to save its checkpoint, once it is asked to stop.
-STOPPING_SECONDS = 20
+EXIT_SECONDS = 1
 
 
 def _execute(service: Connection, launch: JobLaunch) -> None:
@@ -23,60 +25,75 @@ def _execute(service: Connection, launch: JobLaunch) -> None:
 
 
 class JobProcess:
-    def __init__(self, launch: JobLaunch, store: Store) -> None:
-        self.launch, self._store = launch, store
-        self.stop_reason: str | None = None
-        self.max_done = 0
+    """The thread calls `on_heard` with the work done, at each sign of life, and last `on_ended`."""
+
+    def __init__(
+        self,
+        launch: JobLaunch,
+        store: Store,
+        on_heard: Callable[[int], None],
+        on_ended: Callable[[AttemptResult], None],
+    ) -> None:
+        self._launch, self._store, self._on_heard = launch, store, on_heard
+        self._unstored: collections.deque[Update] = collections.deque()
         self._started: set[str] = set()  # the units whose count has begun
+        self._process: BaseProcess | None = None
+        self._lock = threading.Lock()
+        self._stopping = False
+        threading.Thread(target=lambda: on_ended(self._run()), name=f"job {launch.job}").start()
 
-    def stop(self, reason: str) -> None:
-        """Safe from any thread."""
-        self.stop_reason = self.stop_reason or reason
+    def send_signal(self, action: Literal["terminate", "kill"]) -> None:
+        with self._lock:
+            self._stopping = True
+            if self._process:
+                getattr(self._process, action)()
 
-    def run(self) -> AttemptResult:
+    def store_updates(self) -> None:
+        """Those that meet a full disk are kept, in order, and the job goes on."""
+        while self._unstored:
+            self._record(self._unstored[0])
+            self._unstored.popleft()
+
+    def _run(self) -> AttemptResult:
         try:
-            process, pipe = start_child(_execute, self.launch)
+            process, pipe = start_child(_execute, self._launch)
         except OSError as error:
             return AttemptResult("interrupted", f"the job's process could not start: {error}")
-        with pipe:
-            try:
-                result = self._listen(process, pipe)
-                process.join(1)
-            finally:
+        with self._lock:
+            self._process = process
+            if self._stopping:
                 process.kill()
-                process.join()
-        result = result or AttemptResult("interrupted", _exit_reason(process.exitcode or 0))
-        process.close()
-        if self.stop_reason and result.kind != "succeeded":
-            return AttemptResult("interrupted", self.stop_reason)
-        return result
+        with pipe:
+            result = self._listen(process, pipe)
+            process.join(EXIT_SECONDS)
+        self.send_signal("kill")
+        process.join()
+        with self._lock, contextlib.closing(process):
+            self._process = None
+            return result or AttemptResult("interrupted", _exit_reason(process.exitcode or 0))
 
     def _listen(self, process: BaseProcess, pipe: Connection) -> AttemptResult | None:
-        deadline = None
-        with contextlib.suppress(EOFError, OSError):
-            while deadline is None or time.monotonic() < deadline:
-                if self.stop_reason and deadline is None:
-                    process.terminate()
-                    deadline = time.monotonic() + STOPPING_SECONDS
-                if pipe.poll(CHECK_SECONDS):
-                    if isinstance(message := pipe.recv(), AttemptResult):
-                        return message
-                    self._record(message)
+        """The dispatcher keeps the deadline, and ends this wait by killing the process."""
+        with contextlib.suppress(Exception):  # a message that is cut short can raise almost any
+            while pipe in wait([pipe, process.sentinel]):
+                if isinstance(message := pipe.recv(), AttemptResult):
+                    return message
+                self._on_heard(message.done if message else 0)
+                self._unstored += [message] if message else []
+                with contextlib.suppress(StorageError):
+                    self.store_updates()
         return None
 
     def _record(self, update: Update) -> None:
-        job, store = self.launch.job, self._store
+        job, store = self._launch.job, self._store
         if update.kind in ("info", "warning"):
             store.log(job, update.kind, update.text)
             return
-        if update.kind == "start":
-            if update.unit in self._started:  # training went on after the loss of a worker
-                store.count_restart(job)
-            self._started.add(update.unit)
-            if update.done:
-                store.log(job, "info", f"Resuming after {update.unit} {update.done:,}")
-        self.max_done = max(self.max_done, update.done)
-        store.advance(job, update)
+        # A count that begins again means that training went on after the loss of a worker.
+        store.advance(
+            job, update, restarted=update.kind == "start" and update.unit in self._started
+        )
+        self._started.add(update.unit)
 
 
 def _exit_reason(code: int) -> str:

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from gpuhist_dist.service.cluster import ClusterStatus
 from gpuhist_dist.service.data_roots import DataRoots
+from gpuhist_dist.service.records import Result
 from gpuhist_dist.service.state_folder import StateFolder
 
 
@@ -24,4 +25,8 @@ class AttemptResult(NamedTuple):
     """The process's last message. An interrupted job returns to the queue."""
 
     kind: Literal["succeeded", "failed", "interrupted"]
-    details: Any  # a Result and the model's scores after a success, and otherwise the reason
+    reason: str = ""
+    # Of finished work. A job that could not write its `out` has failed, and still has these.
+    result: Result | None = None
+    scores: dict[str, Any] | None = None
+    model: bytes | None = None

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 STATES: tuple[State, ...] = get_args(State)
 FINISHED = STATES[2:]
+StorageProblem = Literal["full", "read-only", "missing", "failing"]
 MAX_PAGE_SIZE = 500
 IDEMPOTENCY_KEY = r"^[!-~]([ -~]{0,198}[!-~])?$"
 
@@ -33,7 +34,7 @@ class Result(_Record):
     file: str | None
     """The name of the model or the predictions, if the service holds them for download."""
     out: str | None
-    """Where the job asked for its result to be written."""
+    """Where the result was written at the job's request."""
     rows: int
     rounds: int
     objective: str
@@ -82,9 +83,11 @@ class JobPage(_Record):
 
 
 class Health(_Record):
-    status: Literal["ok"] = "ok"
+    status: Literal["ok", "degraded"] = "ok"
     cluster: Literal["ready", "waiting"]
-    """Jobs are accepted in both cases."""
+    """Whether a worker can take tasks. Jobs are accepted in both cases."""
+    storage: StorageProblem | None = None
+    """What is wrong with the state folder, if the status is degraded. No job starts meanwhile."""
 
 
 class Problem(_Record):

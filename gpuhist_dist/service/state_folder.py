@@ -1,6 +1,7 @@
 """The state folder, which one service at a time may use.
 
-It holds `lock`, `token`, `jobs.sqlite` and, under `jobs/ID/`, a job's checkpoints and its result.
+It holds `lock`, `token`, `reserve`, `jobs.sqlite` and, under `jobs/ID/`, a job's checkpoints and
+its result.
 """
 
 import contextlib
@@ -14,10 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuhist_dist.errors import ParameterError, StorageError
-from gpuhist_dist.storage import write_atomically
+from gpuhist_dist.service.records import StorageProblem
+from gpuhist_dist.storage import reason, write_atomically
 
 MODEL = "model.json"
 PREDICTIONS = "predictions.csv"
+MIN_FREE_BYTES = 128 << 10
+MAX_RESERVE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,55 @@ class StateFolder:
     def token_file(self) -> Path:
         return self.path / "token"
 
+    @property
+    def reserve(self) -> Path:
+        return self.path / "reserve"
+
     def job_folder(self, job: str) -> Path:
         return self.path / "jobs" / job
 
     def checkpoints(self, job: str) -> Path:
         return self.job_folder(job) / "checkpoints"
+
+    @contextlib.contextmanager
+    def writing_to(self, job: str) -> Iterator[Path]:
+        """A job's folder. What the block writes is on the disk before the store can say so."""
+        folder = self.job_folder(job)
+        with self._as_storage_errors():
+            folder.mkdir(exist_ok=True)
+        yield folder
+        with self._as_storage_errors():
+            for each in (folder, folder.parent):
+                descriptor = os.open(each, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def save_model(self, job: str, model: bytes) -> None:
+        with self.writing_to(job) as folder:
+            write_atomically(folder / MODEL, model)
+
+    def problem(self) -> StorageProblem | None:
+        try:
+            disk = os.statvfs(self.database)
+        except OSError:
+            return "missing"
+        if disk.f_flag & os.ST_RDONLY:
+            return "read-only"
+        # Some network file systems report no size at all.
+        return "full" if disk.f_blocks and disk.f_bavail * disk.f_frsize < MIN_FREE_BYTES else None
+
+    def reserve_room(self) -> None:
+        """Even deleting a job is a write to the store. On a full disk it gets this file's room."""
+        with contextlib.suppress(OSError, StorageError):
+            size = min(MAX_RESERVE_BYTES, shutil.disk_usage(self.path).free // 8)
+            if not self.reserve.exists() or self.reserve.stat().st_size < size // 2:
+                write_atomically(self.reserve, os.urandom(size))  # which no disk compresses
+
+    def release_reserve(self) -> None:
+        with contextlib.suppress(OSError):
+            self.reserve.unlink()
 
     def discard(self, job: str) -> None:
         shutil.rmtree(self.job_folder(job), ignore_errors=True)
@@ -56,13 +104,11 @@ class StateFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """The kernel releases the lock when this process ends, however it ends."""
-        try:
+        with self._as_storage_errors():
             self.path.mkdir(0o700, parents=True, exist_ok=True)
             (self.path / "jobs").mkdir(0o700, exist_ok=True)
             self.database.touch(0o600)
             lock = (self.path / "lock").open("a+")
-        except OSError as error:
-            raise StorageError(f"cannot keep state in {self.path}: {error.strerror}") from None
         with lock:
             lock.seek(0)
             try:
@@ -72,9 +118,20 @@ class StateFolder:
                     f"another service ({lock.read().strip()}) is using {self.path}; "
                     "stop it, or give this one its own --state"
                 ) from None
-            lock.truncate()
-            print(f"process {os.getpid()} on {os.uname().nodename}", file=lock, flush=True)
+            self.release_reserve()  # so that the service also starts on a full disk
+            with self._as_storage_errors():
+                lock.truncate()
+                os.write(
+                    lock.fileno(), f"process {os.getpid()} on {os.uname().nodename}\n".encode()
+                )
             yield
+
+    @contextlib.contextmanager
+    def _as_storage_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StorageError(f"cannot keep state in {self.path}: {reason(error)}") from None
 
 
 def checked_token(text: str, source: str) -> str:

@@ -89,6 +89,7 @@ class Store:
         self._path = path
         self._write_lock = threading.Lock()
         self._thread_local = threading.local()
+        self._write_failed = False
         try:
             self._writer = self._connect()
             version = self._writer.execute("PRAGMA user_version").fetchone()[0]
@@ -113,14 +114,32 @@ class Store:
         return connection
 
     def _read(self, query: str, *values: Any) -> list[sqlite3.Row]:
-        if not hasattr(self._thread_local, "reader"):
-            self._thread_local.reader = self._connect()
-        return self._thread_local.reader.execute(query, values).fetchall()
+        try:
+            if not hasattr(self._thread_local, "reader"):
+                self._thread_local.reader = self._connect()
+            return self._thread_local.reader.execute(query, values).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise StorageError(f"the job store cannot be used: {error}") from None
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:
-        with self._write_lock, self._writer:
-            yield
+        with self._write_lock:  # held for one transaction, and SQLite waits 5 s for its own locks
+            if not self._path.exists():  # SQLite would write on, to a file that nobody can open
+                raise StorageError("the job store cannot be used: its file is gone")
+            try:
+                with self._writer:
+                    yield
+            except sqlite3.DatabaseError as error:
+                self._write_failed = True
+                raise StorageError(f"the job store cannot be used: {error}") from None
+            self._write_failed = False
+
+    def is_writable(self) -> bool:
+        """Tries a write, but only after one has failed."""
+        if self._write_failed:
+            with contextlib.suppress(StorageError), self._transaction():
+                self._writer.execute(f"PRAGMA user_version = {FORMAT}")
+        return not self._write_failed
 
     def _set(self, job: str, **columns: Any) -> None:
         settings = ", ".join(f"{name} = :{name}" for name in columns)
@@ -215,10 +234,13 @@ class Store:
                 raise Conflict(f"job {job} has already {state}")
         return self.get(job)
 
+    def check_finished(self, job: str) -> None:
+        if (state := self.get(job).state) not in FINISHED:
+            raise Conflict(f"job {job} is {state}; cancel it first")
+
     def delete(self, job: str) -> None:
         with self._transaction():
-            if (state := self.get(job).state) not in FINISHED:
-                raise Conflict(f"job {job} is {state}; cancel it first")
+            self.check_finished(job)
             self._writer.execute("DELETE FROM jobs WHERE id = ?", (job,))
 
     # Changes that the dispatcher makes
@@ -239,16 +261,17 @@ class Store:
         with self._transaction():
             self._add_event(job, "log", level=level, text=text)
 
-    def count_restart(self, job: str) -> None:
-        with self._transaction():
-            self._writer.execute("UPDATE jobs SET restarts = restarts + 1 WHERE id = ?", (job,))
-
-    def advance(self, job: str, update: Update) -> None:
+    def advance(self, job: str, update: Update, restarted: bool = False) -> None:
         """The event's `history` has the scores from round `first` on, and replaces any before."""
         counts, history = {"done": update.done, "total": update.total}, update.history
         lengths = [len(scores) for metrics in history.values() for scores in metrics.values()]
         first = update.done - max(lengths) if lengths else 0
         with self._transaction():
+            if restarted:
+                self._writer.execute("UPDATE jobs SET restarts = restarts + 1 WHERE id = ?", (job,))
+            if update.kind == "start" and update.done:
+                text = f"Resuming after {update.unit} {update.done:,}"
+                self._add_event(job, "log", level="info", text=text)
             self._set(job, **counts, metrics=json.dumps(last_scores(history)))
             self._add_event(
                 job,
@@ -259,15 +282,13 @@ class Store:
                 best_round=update.best_round,
             )
 
-    def succeed(self, job: str, result: Result, metrics: dict[str, Any]) -> None:
+    def finish(
+        self, job: str, state: State, error: str | None, result: Result | None, metrics: Any
+    ) -> None:
         with self._transaction():
-            self._set_state(
-                job, "succeeded", result=result.model_dump_json(), metrics=json.dumps(metrics)
-            )
-
-    def fail(self, job: str, error: str) -> None:
-        with self._transaction():
-            self._set_state(job, "failed", error)
+            if result:
+                self._set(job, result=result.model_dump_json(), metrics=json.dumps(metrics))
+            self._set_state(job, state, error)
 
     def interrupt(self, job: str, reason: str) -> State:
         """Requeue a job at its old position, or cancel it if that was asked for."""

@@ -13,6 +13,7 @@ from gpuhist_dist.monitor import Update
 
 # Rounds that finish within this time make one update, and so one write to the store.
 BATCH_SECONDS = 0.25
+BATCHES_PER_HEARTBEAT = 4
 MAX_TEXT_LENGTH = 4000
 
 
@@ -50,8 +51,10 @@ class UpdateSender:
     def _flush_regularly(self) -> None:
         with contextlib.suppress(OSError):
             while True:
-                time.sleep(BATCH_SECONDS)
-                self._flush()
+                for _ in range(BATCHES_PER_HEARTBEAT):
+                    time.sleep(BATCH_SECONDS)
+                    self._flush()
+                self.send(None)  # a sign of life
 
 
 def finite(scores: Iterable[float]) -> list[float | None]:

@@ -18,6 +18,7 @@ from distributed import Client, LocalCluster
 import gpuhist_dist as gh
 from gpuhist_dist.dask.cluster.local import LOOPBACK
 from gpuhist_dist.service.client import ServiceClient
+from tests.disks import fill, on_small_disk
 from tests.service.servers import (
     ENDLESS,
     JOB,
@@ -230,3 +231,47 @@ def test_a_service_with_tls_and_its_own_token_waits_for_an_external_scheduler(tm
             assert server.model(job) == uninterrupted(rounds)[0]
         assert resumed_rounds(server, job)[0] > 0
         assert server.job(unwanted)["started_at"] is None
+
+
+def test_a_full_state_disk_and_an_unwritable_out_cost_no_model(tmp_path):
+    def work():
+        with Server(tmp_path, data_root(tmp_path)) as server:
+            server.finished(old := server.submit())
+            (server.root / "models").mkdir()
+            job = server.submit(ENDLESS, params=PARAMS, rounds=2000, out="models/m.json")
+            server.wait_past(job, 0)
+            filler = fill(server.state)
+            (server.root / "models").rmdir()
+            model, curve = uninterrupted(2000)
+            eventually(lambda: server.http.get(f"/v1/jobs/{job}/model").content == model)
+            health = {"status": "degraded", "cluster": "ready", "storage": "full"}
+            assert server.http.get("/healthz").json() == health
+            refused = server.http.post("/v1/jobs", json=JOB)
+            assert refused.status_code == 503 and "disk is full" in refused.json()["detail"]
+            assert server.http.delete(f"/v1/jobs/{old}").status_code == 204
+
+            filler.unlink()
+            found = server.finished(job)
+            assert (found["state"], found["model_rounds"], found["restarts"]) == ("failed", 2000, 0)
+            assert re.search("m.json: No such file.*can be downloaded", found["error"])
+            assert server.http.get(f"/v1/jobs/{job}/model").content == model
+            assert server.curve(job, "train") == curve
+            assert server.model(server.submit())
+            assert server.http.get("/healthz").json() == {"status": "ok", "cluster": "ready"}
+
+            shutil.rmtree(server.state, ignore_errors=True)
+            eventually(lambda: server.http.get("/healthz").json().get("storage") == "missing")
+            assert server.http.post("/v1/jobs", json=JOB).status_code == 503
+
+    on_small_disk(tmp_path / "state", "8m", work)
+
+
+def test_workers_that_dask_has_paused_are_reported_and_restarted(server):
+    def run_short_of_memory(dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = 1e-9
+
+    with Client(server.scheduler(), set_as_default=False) as client:
+        client.run(run_short_of_memory)
+    eventually(lambda: server.http.get("/healthz").json()["cluster"] == "waiting")
+    assert server.model(server.submit(params=PARAMS)) == uninterrupted(JOB["rounds"])[0]
+    eventually(lambda: "\ngpuhist_workers 2" in server.http.get("/metrics").text)

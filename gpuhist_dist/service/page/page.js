@@ -87,8 +87,9 @@ const dateTime = (stamp) =>
   new Date(stamp).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
 // The last metric of the last data set, which is also the one that early stopping follows.
-function mainScore({ kind, state, metrics }) {
-  if (kind === "train" && ["failed", "cancelled"].includes(state)) return ["–", muted("no model", "div")];
+function mainScore({ kind, state, metrics, model_rounds }) {
+  const noModel = kind === "train" && FINISHED.includes(state) && model_rounds === null;
+  if (noModel) return ["–", muted("no model", "div")];
   const name = Object.keys(metrics).at(-1);
   const [metric, value] = Object.entries(metrics[name] ?? {}).at(-1) ?? [];
   return metric ? [score(value), muted(`${name} ${metric}`, "div")] : ["–"];
@@ -273,8 +274,9 @@ function route() {
   $("sign-out").hidden = $("cluster").hidden = !signedIn;
   if (!signedIn) return $("token").focus();
   poll(async () => {
-    const { cluster } = await (await fetch("healthz", { signal })).json();
-    updateChildren($("cluster"), [cluster === "ready" ? "Cluster ready" : "Waiting for workers"]);
+    const { cluster, storage } = await (await fetch("healthz", { signal })).json();
+    const workers = cluster === "ready" ? "Cluster ready" : "Waiting for workers";
+    updateChildren($("cluster"), [storage ? `The state folder is ${storage}` : workers]);
   }, signal);
   if (query.has("job")) showJob(query.get("job"), signal);
   else showList(query, signal);
