@@ -69,10 +69,17 @@ class RiskSets:
         self.n_not_later = xp.searchsorted(ascending, keys, "right") - 1
         self._at_risk = labels.backend.empty(len(keys), np.float64)
 
-    def hazard_at_risk(self, scores: Array, are_margins: bool) -> Array:
-        """The total hazard of each risk set, indexed by `n_not_earlier`."""
+    def hazard_at_risk(
+        self, scores: Array, are_margins: bool, weights: Array | None = None
+    ) -> Array:
+        """The total hazard of each risk set, indexed by `n_not_earlier`.
+
+        `weights` are those of all ranks' rows, in the order of time.
+        """
         kernels, scores = self._labels.backend.kernels, self._labels.all_gather(scores)
         kernels.hazards_by_falling_time(scores, are_margins, self.order, self._at_risk)
+        if weights is not None:
+            self._at_risk *= weights[::-1]
         kernels.running_sums(self._at_risk)
         return self._at_risk
 
@@ -81,11 +88,21 @@ class CoxLoss(Loss):
     def prepare(self) -> None:
         self._risk = RiskSets(self.labels, self.objective.name)
         self._inverses = self.backend.empty((2, self.labels.total_rows), np.float64)
+        labels, risk = self.labels, self._risk
+        self._times, self._weights = risk.times, None
+        if labels.weights is not None:
+            # Only ratios of weights count in a risk set. Equal weights become exactly 1.
+            weights = labels.all_gather(labels.weights).astype(np.float64)
+            self._weights = weights[risk.order] / (labels.total_weight / labels.total_rows)
+            # An event without weight counts as censored, since its risk set may weigh nothing.
+            self._times = self.backend.xp.where(weights > 0, risk.times, np.float32(0))
 
     def gradients(self, margins: Array, out: Array, round: int) -> None:
         kernels, risk, inverses = self.backend.kernels, self._risk, self._inverses
-        at_risk = risk.hazard_at_risk(margins[0], are_margins=True)
-        kernels.inverse_risks(risk.times, risk.order, risk.n_not_earlier, at_risk, inverses)
+        at_risk = risk.hazard_at_risk(margins[0], are_margins=True, weights=self._weights)
+        kernels.inverse_risks(self._times, risk.order, risk.n_not_earlier, at_risk, inverses)
+        if self._weights is not None:
+            inverses *= self._weights
         for values in inverses:
             kernels.running_sums(values)
         times, n_not_later = risk.times[risk.own], risk.n_not_later[risk.own]

@@ -79,6 +79,14 @@ def problem(case, weighted):
     return params, targets, rng.normal(size=(outputs, ROWS)).astype(np.float32) * np.float32(0.8)
 
 
+def problem_for_xgboost(case, weighted):
+    """XGBoost does not weight Cox's risk sets, which is right only if all weights are equal."""
+    params, targets, margins = problem(case, weighted)
+    if weighted and case["objective"] == "survival:cox":
+        targets["weight"] = np.full(ROWS, 2.5)
+    return params, targets, margins
+
+
 def xgboost_gradients(params, targets, margins, rounds=1):
     """XGBoost does not show its gradients, but refreshes trees that give each row a leaf."""
     import xgboost
@@ -127,7 +135,7 @@ def test_the_lists_of_objectives_agree():
 @pytest.mark.filterwarnings("ignore:.*updater")
 def test_gradients_match_xgboost(case, cpu):
     skip_where_xgboost_differs(case["objective"], ("reg:quantileerror",))
-    params, targets, margins = problem(case, weighted=True)
+    params, targets, margins = problem_for_xgboost(case, weighted=True)
     _, ours = gradients_of(params, targets, margins, cpu)
     np.testing.assert_allclose(ours, xgboost_gradients(params, targets, margins), 2e-5, 2e-6)
 
@@ -202,7 +210,7 @@ def test_pairs_are_drawn_anew_for_each_round_and_seed(cpu):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_intercepts_match_xgboost(case, weighted, cpu):
     xgboost = skip_where_xgboost_differs(case["objective"], ("reg:absoluteerror",))
-    params, targets, margins = problem(case, weighted)
+    params, targets, margins = problem_for_xgboost(case, weighted)
     model = xgboost.train(params | {"nthread": 1}, xgboost_matrix(margins.T, targets), 1)
     stored = json.loads(model.save_config())["learner"]["learner_model_param"]["base_score"]
     ours, _ = gradients_of(params, targets, margins, cpu)
@@ -266,6 +274,24 @@ def test_tied_times_follow_breslow_whatever_their_order(cpu):
     expected = np.stack([shares.sum(axis=0) - (times > 0), (shares - shares**2).sum(axis=0)], 1)
     _, ours = gradients_of({"objective": "survival:cox"}, {"label": times}, margins, cpu)
     np.testing.assert_allclose(ours[0], expected, 1e-6, 1e-7)
+
+
+def test_coxs_weights_count_as_copies_of_rows(backend):
+    rng, params = np.random.default_rng(0), {"objective": "survival:cox"}
+    times, copies = rng.integers(1, 20, 60) * rng.choice([1, 1, -1], 60), rng.integers(0, 4, 60)
+    times[0], copies[0] = 30, 0  # an event whose risk set weighs nothing
+    margins = rng.normal(size=(1, 60)).astype(np.float32)
+
+    def pairs(margins, **targets):
+        return gradients_of(params, targets, margins, backend)[1][0]
+
+    copied = pairs(margins.repeat(copies, axis=1), label=times.repeat(copies))
+    expected = np.bincount(np.arange(60).repeat(copies), copied[:, 0], 60)
+    weighted = pairs(margins, label=times, weight=copies)
+    np.testing.assert_allclose(weighted[:, 0], expected, 1e-5, 1e-6)
+    assert np.isfinite(weighted).all()
+    equal = pairs(margins, label=times, weight=np.full(60, 1 / 64))
+    np.testing.assert_array_equal(equal * 64, pairs(margins, label=times))
 
 
 @pytest.mark.parametrize("noise", ["normal", "logistic", "extreme"])
