@@ -35,9 +35,11 @@ def _record(**fields: type) -> np.dtype:
     return record
 
 
+MIN_GAIN = 1e-6  # what a split must exceed, as in XGBoost, unless the loss asks for less
+
 # What the host tells the device about one tree. The keys seed its sampling.
 TreeParams = _record(
-    row_key=int64, level_key=int64, node_key=int64,
+    row_key=int64, level_key=int64, node_key=int64, min_gain=float64,
     reg_lambda=float64, reg_alpha=float64, gamma=float64, min_child_weight=float64,
     max_delta_step=float64, sample_size=float64, eta=float32, subsample=float32,
 )  # fmt: skip

@@ -68,6 +68,7 @@ class Labels:
                 )
         self.n_targets = self.widths.get("label", 1)
         self._fields: dict[str, Array] = {}
+        self._means: list[float] = []
         self.weights: Array | None = None
         if "weight" in self.widths:
             self.check("weight", NOT_NEGATIVE)
@@ -157,7 +158,19 @@ class Labels:
         return self.columns[0]
 
     def means(self) -> list[float]:
-        terms = [(column, self.weights) for column in self.columns]
+        self._means = self._means or self._weighted_means(self.columns)
+        return self._means
+
+    def variances(self) -> list[float]:
+        centre = self.backend.empty(self.n_rows, np.float32)
+        squares = list(self.backend.empty((self.n_targets, self.n_rows), np.float32))
+        for column, mean, out in zip(self.columns, self.means(), squares, strict=True):
+            centre.fill(mean)
+            self.backend.kernels.pointwise_terms("squared", 0, centre, column, out)
+        return self._weighted_means(squares)
+
+    def _weighted_means(self, columns: list[Array]) -> list[float]:
+        terms = [(column, self.weights) for column in columns]
         return [total / self.total_weight for total in exact_sums(self.backend, self.group, terms)]
 
     def all_gather(self, part: Array) -> Array:

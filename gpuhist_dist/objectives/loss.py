@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array
+from gpuhist_dist.backend.records import MIN_GAIN
 from gpuhist_dist.collective.sums import exact_sums
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.objectives.labels import Labels
@@ -38,6 +39,7 @@ class Loss:
     # Whether `gradients` keeps state between rounds. To continue a model exactly, first call it
     # with the margins of each earlier round.
     has_memory = False
+    min_gain = MIN_GAIN
 
     def __init__(self, objective: "Objective", params: Params, labels: Labels) -> None:
         self.objective, self.params, self.labels = objective, params, labels

@@ -18,6 +18,10 @@ from gpuhist_dist.params import Params
 MIN_MEAN = 1e-16
 # Under a log link, one round changes a prediction by at most a factor of e**4.
 MAX_LOG_STEP = 4.0
+# Formulas whose gains, on small labels, fall with the square of the labels' unit.
+QUADRATIC = ("squared", "squared_log", "pseudo_huber", "asymmetric_squared")
+# Labels count as small if both their variance and their sum of squared deviations are below these.
+SMALL_VARIANCE, SMALL_SUM_OF_SQUARES = 1 / 1024, 1 / 16
 
 
 class Output(NamedTuple):
@@ -43,6 +47,11 @@ class PointwiseLoss(Loss):
             Output(column, objective.formula, parameter, labels.weights)
             for column, parameter in pairs
         ]
+        if objective.formula in QUADRATIC:
+            # Small labels would stop splitting early, so they get the minimum gain that they
+            # would have in units of their standard deviation.
+            limit = min(SMALL_VARIANCE, SMALL_SUM_OF_SQUARES / labels.total_weight)
+            self.min_gain *= min((v for v in labels.variances() if 0 < v < limit), default=1)
 
     def gradients(self, margins: Array, out: Array, round: int) -> None:
         self.fill(margins, out)

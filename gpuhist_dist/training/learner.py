@@ -125,6 +125,7 @@ class Learner:
     def _make_grower(self) -> None:
         grower = make_grower(self._params, self.shard, self._backend, self._group, self.gradients)
         self._grower = grower
+        grower.min_gain = self.loss.min_gain
         # Each output's margins are sliced once, since slicing a device array takes microseconds.
         self._updaters: list[tuple[MarginUpdater, list[Array]]] = []
         for shard, margins in self._rows.values():

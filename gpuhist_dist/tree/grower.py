@@ -15,6 +15,7 @@ from gpuhist_dist.backend import Backend
 from gpuhist_dist.backend.base import as_words
 from gpuhist_dist.backend.random_keys import random_key
 from gpuhist_dist.backend.records import (
+    MIN_GAIN,
     BestSplits,
     Node,
     Split,
@@ -57,6 +58,7 @@ class Grower:
     captures: bool  # whether a tree's work is recorded in CUDA graphs
     margin_updater: Callable[[Shard], MarginUpdater]
     figures: dict[str, int | str]
+    min_gain: float = MIN_GAIN
     _recorded: dict[str, Work] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -151,9 +153,8 @@ class Grower:
         keys = (random_key(params.seed, use, tree_number) for use in ("rows", "levels", "nodes"))
         penalties = params.reg_lambda, params.reg_alpha, params.gamma, params.min_child_weight
         sample_size, eta = params.subsample * self.total_rows, params.eta / params.num_parallel_tree
-        return np.array(
-            [(*keys, *penalties, params.leaf_bound, sample_size, eta, params.subsample)], TreeParams
-        )
+        limits = self.min_gain, *penalties, params.leaf_bound
+        return np.array([(*keys, *limits, sample_size, eta, params.subsample)], TreeParams)
 
     def take_tree(self) -> Callable[[], Tree]:
         """Queue the download of the last tree. The function returned waits for it."""

@@ -101,8 +101,26 @@ def test_each_column_of_labels_learns_on_its_own_scale(objective):
         return
     y = np.outer(SHAPES["narrow"], SCALES)
     model, _ = fit(objective, gh.DMatrix(X, y), 20)
-    # No split gains less than 1e-6, which stops a squared error early on the smallest labels.
-    assert (np.abs(model.inplace_predict(X) / y - 1).mean(axis=0) < [0.06, 0.02, 0.02, 0.02]).all()
+    assert (np.abs(model.inplace_predict(X) / y - 1).mean(axis=0) < 0.02).all()
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e-7])
+@pytest.mark.parametrize("name", ["squared", "squaredlog", "pseudohuber", "expectile"])
+def test_small_labels_are_learnt_as_closely_as_labels_near_one(name, scale):
+    objective, errors = f"reg:{name}error", []
+    level = {"expectile_alpha": 0.5} if name == "expectile" else {}
+    for y in (SHAPES["narrow"], SHAPES["narrow"] * scale):
+        if name == "squaredlog" and y.max() < 1e-6:
+            y = SHAPES["narrow"] * 1e-4  # float32 holds no more of 1 + label
+        model, _ = fit(objective, gh.DMatrix(X, y), 20, **level)
+        errors.append(np.abs(model.inplace_predict(X) / y - 1).mean())
+    assert errors[1] < 1.1 * errors[0]
+
+
+def test_small_labels_give_one_model_on_any_device_and_when_continued(device):
+    data, params = gh.DMatrix(X, SHAPES["narrow"] / 1000), {"device": device}
+    continued = gh.train(params, data, 3, xgb_model=gh.train(params, data, 3))
+    assert continued.save_raw() == gh.train({"device": "cpu"}, data, 6).save_raw()
 
 
 @pytest.mark.parametrize("scale", [0.001, 0.7])

@@ -51,7 +51,7 @@ KERNEL(32) begin_tree(TreeState tree, const i64* counts) {
   scaled.cover_unit = 1 / h_scale;
   scaled.reg_lambda = capped(params.reg_lambda * h_scale);
   scaled.reg_alpha = capped(params.reg_alpha * g_scale);
-  scaled.min_gain = capped(1e-6 / scaled.gain_unit), scaled.gamma = capped(params.gamma / scaled.gain_unit);
+  scaled.min_gain = capped(params.min_gain / scaled.gain_unit), scaled.gamma = capped(params.gamma / scaled.gain_unit);
   scaled.min_h = max((i64)ceil(min(params.min_child_weight * h_scale, 4e18)), 1ll);
   scaled.weight_bound = params.max_delta_step > 0 ? capped(params.max_delta_step / scaled.weight_unit) : FLOAT_MAX;
   scaled.bounded = params.max_delta_step > 0 || tree.constrained;

@@ -36,7 +36,7 @@ def begin_tree(cpu: CpuLauncher, tree: TreeState, counts: Array) -> None:
         h_scale=h_scale,
         reg_lambda=min(params["reg_lambda"] * h_scale, LARGEST),
         reg_alpha=min(params["reg_alpha"] * g_scale, LARGEST),
-        min_gain=min(1e-6 / gain_unit, LARGEST),
+        min_gain=min(params["min_gain"] / gain_unit, LARGEST),
         gamma=min(params["gamma"] / gain_unit, LARGEST),
         weight_bound=bound,
         bounded=params["max_delta_step"] > 0 or tree.constrained,
