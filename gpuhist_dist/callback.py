@@ -97,6 +97,15 @@ class LearningRateScheduler(TrainingCallback):
             model.set_param("eta", rate)
         return False
 
+    def _rate_ahead(self, epoch: int) -> float | None:
+        """None for a rate that is not plainly valid, which is left to `after_iteration`."""
+        rates = self.learning_rates
+        try:
+            rate = rates(epoch) if callable(rates) else rates[epoch]
+        except Exception:  # the fit may stop before this round
+            return None
+        return float(rate) if isinstance(rate, float | np.floating) and 0 <= rate <= 1 else None
+
 
 class EarlyStopping(TrainingCallback):
     """Stop once a metric has not improved by more than `min_delta` for `rounds` rounds.
@@ -149,6 +158,9 @@ class EarlyStopping(TrainingCallback):
                 best_score=str(_mean(scores[-1])),
             )
         return len(scores) - 1 - self._best >= self.rounds
+
+    def _patience_left(self) -> int:
+        return max(1, self.rounds - (self._seen - 1 - self._best)) if self._seen else 1
 
     def _direction(self, metric: str, scores: list[Any]) -> tuple[bool, bool]:
         """Whether higher is better, and whether that is certain."""

@@ -127,7 +127,7 @@ class DMatrix:
             raise DataError("rindex must be a list of row numbers")
         if len(outside := rows[(rows < 0) | (rows >= self.num_row())]):
             raise DataError(f"there is no row {outside[0]} among {self.num_row():,} rows")
-        return DMatrix._wrap(take_rows(self._shard, rows.astype(np.int64)))
+        return DMatrix._wrap(take_rows(self._shard, rows.astype(np.int64, copy=False)))
 
     @property
     def feature_names(self) -> list[str] | None:

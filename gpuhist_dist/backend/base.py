@@ -1,7 +1,7 @@
 """What a back end offers: memory, kernels, and CUDA graphs of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any
@@ -14,6 +14,7 @@ from gpuhist_dist.backend.contract import Kernels
 
 Shape = int | tuple[int, ...]
 Check = Callable[[], None]
+Work = Callable[[], None]
 
 
 class Upload:
@@ -35,6 +36,8 @@ class Backend(AbstractContextManager["Backend"], ABC):
     name: str  # "cpu" or "cuda"
     device_name: str  # whose memory it uses, such as "cpu" or "cuda:0"
     xp: ModuleType  # numpy or cupy: for integer work and copies, since their floats differ
+    max_streams = 1  # how many pieces of work can run side by side
+    recording = False  # whether `record` is capturing work at present
 
     @property
     @abstractmethod
@@ -71,6 +74,22 @@ class Backend(AbstractContextManager["Backend"], ABC):
 
     def join(self) -> None:
         """Make work queued from now on wait for the side stream."""
+
+    def side_by_side(self, works: Sequence[Work]) -> None:
+        """Queue independent work, on a stream each and with a share of the multiprocessors.
+
+        All of it follows the work so far, and precedes what is queued next. Calls may be nested.
+        """
+        for work in works:
+            work()
+
+    def copy(self, target: Array, source: Array) -> None:
+        """Copy between contiguous arrays of ours."""
+        target[...] = source
+
+    def start_write(self, target: Array, source: NDArray[Any]) -> None:
+        """Like `write`, but the host never waits for the work queued so far."""
+        self.write(target, source)
 
     def pinned_bytes(self, n_bytes: int) -> NDArray[np.uint8]:
         """Host memory that `start_upload` can copy from at full speed."""
@@ -113,7 +132,7 @@ class Backend(AbstractContextManager["Backend"], ABC):
         """Wait for all queued work, calling `check` meanwhile, which raises to give up."""
 
     @abstractmethod
-    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+    def record(self, work: Work) -> Work:
         """Capture `work`, which must neither allocate nor wait, and return what replays it."""
 
     @abstractmethod

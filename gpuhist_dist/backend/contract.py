@@ -50,7 +50,11 @@ class Kernels(Protocol):
 
     # common/exact_sum.cu
     def exact_sum(self, terms: Array, weights: Array | None, total: Array) -> None:
-        """Add the terms, times their weights in float32, to the limbs of collective/sums.py."""
+        """Add the terms, times their weights in float32, to the limbs of exact_sums.py."""
+
+    # common/tables.cu
+    def copy_next_row(self, table: Array, arrays: Sequence[Array], to_table: bool) -> None:
+        """Copy up to four int64 arrays to or from a table's next row: see backend/tables.py."""
 
     # binning/convert.cu
     def convert_chunks(self, chunks: Sequence[Chunk], missing: np.float32, cells: Array) -> None:
@@ -208,7 +212,18 @@ class Kernels(Protocol):
 
     def choose_digits(self, counts: Array, alpha: float, weighted: bool, shift: int, bits: int,
                       searches: Array) -> None:
-        """Append to each prefix the digit whose count holds the wanted order statistic."""
+        """Append to each prefix the digit whose count holds its rank, and clear `counts`."""
+
+    def set_leaves(self, tree: TreeState, searches: Array, state: Array | None) -> None:
+        """Give each node its step, bounded and times eta, unless `state` is for Newton steps."""
+
+    # objectives/robust.cu
+    def choose_width(self, sums: Array, total_weight: float, slope: float, fears_heavy_tail: bool,
+                     states: Array) -> None:
+        """Update each output's state from exact sums[output][root of |residual| | loss]."""
+
+    def follow_gradient(self, tree: TreeState, state: Array, slope: float, searches: Array) -> None:
+        """Once the width is down to the slope, a step within it becomes the grown leaf's."""
 
     # objectives/links.cu
     def apply_link(self, link: str, margins: Array, out: Array) -> None:
@@ -221,6 +236,10 @@ class Kernels(Protocol):
     def pointwise_gradients(self, loss: str, parameter: float, margins: Array, labels: Array,
                             weights: Array | None, gradients: Array) -> None:
         """Fill one output's `gradients` [rows, 2]. A loss takes one `parameter`."""
+
+    def robust_gradients(self, slope: float, state: Array, margins: Array, labels: Array,
+                         weights: Array | None, gradients: Array) -> None:
+        """Likewise for "pseudo_huber", or for "absolute" once `state` has a width."""
 
     # objectives/softmax.cu
     def softmax_probabilities(self, margins: Array, out: Array) -> None: ...
@@ -313,13 +332,21 @@ class Kernels(Protocol):
     def running_sums(self, values: Array) -> None:
         """Replace each value by the sum of those up to it."""
 
-    # metrics/curves.cu
-    def descending_keys(self, scores: Array, keys: Array) -> None:
-        """Integers that rise as the score falls, with the row number in their lowest bits."""
+    # metrics/score_order.cu
+    def sort_scores(self, scores: Array, keys: Array, spare: Array, counts: Array) -> None:
+        """Sorted integers that rise as the score falls, with the row number in their lowest bits.
 
-    def split_weights(self, keys: Array, labels: Array, positive_class: int, weights: Array | None,
-                      weight_scale: float, positives: Array, negatives: Array) -> None:
-        """In the order of `keys`. With a class of -1, a label is the positive share of its row."""
+        `spare`, which is as long as `keys`, and `counts`, of at least 128 int64, are scratch.
+        """
+
+    # metrics/curves.cu
+    def running_weights(self, keys: Array, labels: Array, positive_class: int,
+                        weights: Array | None, weight_scale: float, positives: Array,
+                        negatives: Array, totals: Array) -> None:
+        """The cumulative weights in the order of `keys`. `totals` is int64 scratch.
+
+        With a class of -1, a label is the positive share of its row.
+        """
 
     def curve_area(self, keys: Array, positives: Array, negatives: Array, precision_recall: bool,
                    result: Array) -> None:

@@ -8,7 +8,7 @@ import psutil
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend.arrays import Array, to_host
-from gpuhist_dist.backend.base import Check
+from gpuhist_dist.backend.base import Check, Work
 from gpuhist_dist.backend.kernels.cpu import CpuKernels
 
 
@@ -29,7 +29,7 @@ class CpuBackend(CpuKernels):
     def wait(self, check: Check = lambda: None) -> None:
         check()
 
-    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+    def record(self, work: Work) -> Work:
         return work
 
     def free_bytes(self) -> int:

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import cupy
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import streams
 from gpuhist_dist.backend.arrays import Array, on_device
-from gpuhist_dist.backend.base import Check, Upload
+from gpuhist_dist.backend.base import Check, Upload, Work
 from gpuhist_dist.backend.kernels.cuda import CudaKernels
 from gpuhist_dist.backend.runtime.cuda.compiler import cached_cubin
 from gpuhist_dist.backend.runtime.cuda.launcher import Defines
@@ -25,6 +25,9 @@ from gpuhist_dist.errors import DeviceError
 SPIN_SECONDS = 0.02
 SLEEP_SECONDS = 0.0002
 MAX_STAGING_BYTES = 16 << 20  # CuPy's pinned pool never gives memory back
+# The grids of work that runs side by side add up to this many GPUs, so that one stream's large
+# kernels can use the multiprocessors that another's small ones leave idle.
+OVERSUBSCRIPTION = 2.5
 
 _modules: dict[tuple[int, str, Defines], Any] = {}
 _per_thread = threading.local()
@@ -59,6 +62,7 @@ class CudaBackend(CudaKernels):
             self._side_stream = cupy.cuda.Stream(non_blocking=True)
             self.copy_stream = cupy.cuda.Stream(non_blocking=True)
         self._side_work: Any = None
+        self._branches: dict[tuple[int, int], Any] = {}  # by parent stream and position
         self._functions: dict[tuple[str, str, Defines], Any] = {}
         self._scopes: list[contextlib.ExitStack] = []
 
@@ -94,6 +98,38 @@ class CudaBackend(CudaKernels):
         if self._side_work is not None:
             self.stream.wait_event(self._side_work)
             self._side_work = None
+
+    def side_by_side(self, works: Sequence[Work]) -> None:
+        if len(works) == 1:
+            return works[0]()
+        parent, whole = self.stream, self.multiprocessors
+        forked, ends = parent.record(_plain_event()), []
+        self.multiprocessors = max(1, min(whole, int(OVERSUBSCRIPTION * whole / len(works))))
+        try:
+            for position, work in enumerate(works):
+                if (parent.ptr, position) not in self._branches:
+                    self._branches[parent.ptr, position] = cupy.cuda.Stream(non_blocking=True)
+                self.stream = branch = self._branches[parent.ptr, position]
+                branch.wait_event(forked)
+                try:
+                    with branch:
+                        work()
+                finally:  # also after an error, since the caller then frees the work's memory
+                    ends.append(branch.record(_plain_event()))
+        finally:
+            self.stream, self.multiprocessors = parent, whole
+            for end in ends:
+                parent.wait_event(end)
+
+    def copy(self, target: Array, source: Array) -> None:
+        if target.nbytes:
+            target.data.copy_from_device_async(source.data, target.nbytes, self.stream)
+
+    def start_write(self, target: Array, source: NDArray[Any]) -> None:
+        pinned = cupyx.empty_pinned(source.shape, target.dtype)
+        pinned[...] = source
+        self._upload(target, pinned)
+        cupy.cuda.pinned_memory._add_to_watch_list(self.stream.record(_plain_event()), pinned)
 
     def pinned_bytes(self, n_bytes: int) -> NDArray[np.uint8]:
         # Not from CuPy's pool, which rounds up to a power of two and never gives memory back.
@@ -158,14 +194,16 @@ class CudaBackend(CudaKernels):
         self.join()
         _poll(self.stream.record(), check)
 
-    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+    def record(self, work: Work) -> Work:
         self.join()
         with streams.capture_lock(self.device.id):
             # Relaxed, because kernels are compiled and loaded at their first launch.
             self.stream.begin_capture(runtime.streamCaptureModeRelaxed)
             try:
+                self.recording = True
                 work()
             finally:
+                self.recording = False
                 self.join()
                 graph = self.stream.end_capture()
         return lambda: graph.launch(self.stream)
@@ -232,6 +270,10 @@ class _CudaUpload(Upload):
 
     def wait(self, check: Check) -> None:
         _poll(self._copied, check)
+
+
+def _plain_event() -> Any:
+    return cupy.cuda.Event(disable_timing=True)
 
 
 def _poll(event: Any, check: Check) -> None:

@@ -6,6 +6,7 @@ therefore depends on no generator's state, no thread and no placement of rows.
 
 import functools
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,12 @@ def random_key(seed: int, purpose: str, *counters: int) -> int:
     """A signed 64-bit key, for the `derive` and `uniform` of either back end."""
     key: int = functools.reduce(_derive, (zlib.crc32(purpose.encode()), *counters), seed & MASK)
     return key - 2**64 if key >> 63 else key
+
+
+def random_keys(seed: int, purpose: str, counters: Sequence[int]) -> NDArray[np.int64]:
+    """`random_key` for each of many counters."""
+    key = random_key(seed, purpose) & MASK
+    return np.array([_derive(key, counter) for counter in counters], np.uint64).view(np.int64)
 
 
 def derive_keys(keys: NDArray[Any], counters: NDArray[Any]) -> NDArray[np.uint64]:

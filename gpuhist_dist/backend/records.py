@@ -41,7 +41,9 @@ MIN_GAIN = 1e-6  # what a split must exceed, as in XGBoost, unless the loss asks
 TreeParams = _record(
     row_key=int64, level_key=int64, node_key=int64, min_gain=float64,
     reg_lambda=float64, reg_alpha=float64, gamma=float64, min_child_weight=float64,
-    max_delta_step=float64, sample_size=float64, eta=float32, subsample=float32,
+    max_delta_step=float64, sample_size=float64,
+    eta=float64,  # over the trees of a forest
+    subsample=float32, leaf_limit=float32,  # the limit applies after eta
 )  # fmt: skip
 
 # The same parameters in fixed-point units.

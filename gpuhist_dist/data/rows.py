@@ -19,16 +19,16 @@ if TYPE_CHECKING:
 
 def take_rows(shard: Shard, rows: NDArray[np.int64]) -> Shard:
     """A copy of these rows, in this order, made in one pass over the shard."""
-    order = np.argsort(rows, kind="stable")
-    ascending, taken, start = rows[order], [], 0
+    order = np.argsort(rows, kind="stable") if (rows[1:] < rows[:-1]).any() else None
+    ascending, taken, start = rows if order is None else rows[order], [], 0
     for batch in shard.converted_batches():
         low, high = np.searchsorted(ascending, [start, start + len(batch)])
         if high > low:
-            taken.append(_take(batch, ascending[low:high] - start))
+            taken.append(take_from_batch(batch, ascending[low:high] - start))
         start += len(batch)
     if taken:
         whole = stack_sparse(taken) if shard.sparse else concatenate(taken)
-        taken = [whole if (ascending == rows).all() else _take(whole, np.argsort(order))]
+        taken = [whole if order is None else take_from_batch(whole, np.argsort(order))]
     streams.finish(*map(values_of, taken))
     return dataclasses.replace(
         shard,
@@ -45,7 +45,7 @@ def group_queries(shard: Shard) -> Shard:
     return shard if order is None else take_rows(shard, order)
 
 
-def _take(batch: Batch, rows: NDArray[np.int64]) -> Batch:
+def take_from_batch(batch: Batch, rows: NDArray[np.int64]) -> Batch:
     if isinstance(batch, SparseBatch):
         return take_sparse_rows(batch, array_module(batch.values).asarray(rows))
     return batch[array_module(batch).asarray(rows)]

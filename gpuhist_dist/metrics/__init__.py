@@ -1,13 +1,12 @@
 """Metrics over the rows of all ranks, which do not depend on how the rows are divided."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.backend.exact_sums import SUM_WORDS, sum_value
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.collective.sums import SUM_WORDS, sum_value
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.metrics.metric import Workspace
@@ -26,16 +25,22 @@ class Evaluator:
         self._backend, self._group = labels.backend, labels.group
         self._workspace = workspace = Workspace(loss.params, labels, loss.n_outputs)
         self._metrics = [FAMILIES[name.family](name, workspace) for name in map(parse, names)]
-        ends = list(itertools.accumulate((metric.n_sums for metric in self._metrics), initial=0))
-        self._spans = list(itertools.starmap(slice, itertools.pairwise(ends)))
-        self._sums = self._backend.empty((ends[-1], SUM_WORDS), np.int64)
+        # The sums come first, so that one collective adds them all.
+        self._spans, end = {}, 0
+        for metric in sorted(self._metrics, key=lambda metric: not metric.n_sums):
+            self._spans[metric] = slice(
+                end, end := end + metric.n_sums * SUM_WORDS + metric.n_words
+            )
+        self.results = self._backend.empty(end, np.int64)
+        self._sums = self.results[: SUM_WORDS * sum(metric.n_sums for metric in self._metrics)]
+        self.capturable = self._group.capturable and all(m.capturable for m in self._metrics)
         self._link = loss.objective.metric_link
         self._scores = None
         if self._metrics and self._link is not IDENTITY:
             self._scores = self._backend.empty((loss.n_outputs, labels.n_rows), np.float32)
 
-    def start(self, margins: Array) -> Callable[[], dict[str, float]]:
-        """Queue the work. The function returned waits for it, and may be called rounds later."""
+    def queue(self, margins: Array) -> None:
+        """Queue the work that fills `results`."""
         backend, group, scores = self._backend, self._group, margins
         if len(margins) != self._workspace.n_outputs:
             raise DataError(
@@ -45,24 +50,26 @@ class Evaluator:
         if self._scores is not None:
             scores = self._scores
             self._link.apply(backend, margins, scores)
-        backend.clear(self._sums)
+        backend.clear(self.results)
         self._workspace.forget_scores()
-        started = [
-            (metric.name.text, metric.start(scores, self._sums[span]), span)
-            for metric, span in zip(self._metrics, self._spans, strict=True)
-        ]
+        for metric in self._metrics:
+            own = self.results[self._spans[metric]]
+            metric.queue(scores, own.reshape(-1, SUM_WORDS) if metric.n_sums else own)
         if len(self._sums):
             group.allreduce(self._sums)
-        words = backend.start_read(self._sums)
 
-        def finish() -> dict[str, float]:
-            sums = [sum_value(row) for row in words(group.check).tolist()]
-            return {name: value(sums[span]) for name, value, span in started}
-
-        return finish
+    def scores(self, results: list[int]) -> dict[str, float]:
+        """From the host's copy of `results`."""
+        scores = {}
+        for metric in self._metrics:
+            own = results[self._spans[metric]]
+            sums = [sum_value(own[k * SUM_WORDS :][:SUM_WORDS]) for k in range(metric.n_sums)]
+            scores[metric.name.text] = metric.value(sums or own)
+        return scores
 
     def evaluate(self, margins: Array) -> dict[str, float]:
-        return self.start(margins)()
+        self.queue(margins)
+        return self.scores(self._backend.read(self.results, self._group.check).tolist())
 
 
 def bind(

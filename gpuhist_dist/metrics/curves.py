@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuhist_dist.backend import Array
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.metrics.metric import Finish, Metric
+from gpuhist_dist.metrics.metric import Metric
 from gpuhist_dist.objectives.labels import BINARY, PROBABILITY, class_range
 
 MAX_ROWS = 2**31
@@ -22,20 +22,19 @@ class Curve(Metric):
             )
         self.columns = [labels.all_gather(column) for column in columns]
         self._weights = None if labels.weights is None else labels.all_gather(labels.weights)
+        self.capturable = self.group.size == 1
+        self._curve, self._scratch = self.workspace.curve_arrays()
 
     def cumulative_weights(
         self, scores: Array, column: Array, positive: int
     ) -> tuple[Array, Array, Array]:
         """Sorted keys, and the running weights of positives and negatives along them."""
-        backend, labels = self.backend, self.labels
-        keys, positives, negatives = (backend.empty(labels.total_rows, np.int64) for _ in range(3))
-        backend.kernels.descending_keys(labels.all_gather(scores), keys)
-        keys.sort()
-        backend.kernels.split_weights(
-            keys, column, positive, self._weights, labels.weight_scale, positives, negatives
-        )
-        positives = positives.cumsum()
-        return keys, positives, negatives.cumsum()
+        kernels, labels, scratch = self.backend.kernels, self.labels, self._scratch
+        keys, positives, negatives = self._curve
+        kernels.sort_scores(labels.all_gather(scores), keys, positives, scratch)
+        weights = self._weights, labels.weight_scale
+        kernels.running_weights(keys, column, positive, *weights, positives, negatives, scratch)
+        return keys, positives, negatives
 
 
 class CurveArea(Curve):
@@ -51,40 +50,40 @@ class CurveArea(Curve):
             self.labels.check("label", PROBABILITY, self.needed_by)
             self.gather(self.labels.columns)
             self._outputs = [(column, ANY_CLASS) for column in self.columns]
+        self.n_words = 3 * len(self._outputs)
 
-    def start(self, scores: Array, sums: Array) -> Finish:
-        precision_recall = self.name.family == "aucpr"
-        results = self.backend.zeros((len(scores), 3), np.int64)
+    def queue(self, scores: Array, words: Array) -> None:
         for output, (column, positive) in enumerate(self._outputs):
             curve = self.cumulative_weights(scores[output], column, positive)
-            self.backend.kernels.curve_area(*curve, precision_recall, results[output])
-        pending = self.backend.start_read(results)
+            result = words[3 * output : 3 * output + 3]
+            self.backend.kernels.curve_area(*curve, self.name.family == "aucpr", result)
 
-        def finish(_: list[float]) -> float:
-            areas, positives, negatives = pending(self.group.check).T.tolist()
-            if not all(positives + negatives):
-                return self.undefined("a class has no rows, or all of them")
-            by_prevalence = self.params.num_class > 1 and not precision_recall
-            weights = positives if by_prevalence else [1] * len(areas)
-            total = sum(area * weight for area, weight in zip(areas, weights, strict=True))
-            return min(total / (sum(weights) << 60), 1.0)
-
-        return finish
+    def value(self, words: list[int]) -> float:
+        areas, positives, negatives = words[::3], words[1::3], words[2::3]
+        if not all(positives + negatives):
+            return self.undefined("a class has no rows, or all of them")
+        by_prevalence = self.params.num_class > 1 and self.name.family == "auc"
+        weights = positives if by_prevalence else [1] * len(areas)
+        total = sum(area * weight for area, weight in zip(areas, weights, strict=True))
+        return min(total / (sum(weights) << 60), 1.0)
 
 
 class Ams(Curve):
     """`ams@share`, of the top share of the rows; with 0 or 1, of the best share."""
 
+    n_words = 1
+
     def prepare(self) -> None:
         self.gather([self.single_column(BINARY)])
 
-    def start(self, scores: Array, sums: Array) -> Finish:
+    def queue(self, scores: Array, words: Array) -> None:
         rows = self.labels.total_rows
         top = int(np.float32(self.name.argument) * np.float32(rows))
         search = not 0 < top < rows
         positions = range(rows - 1) if search else range(top - 1, top)
-        best = self.backend.zeros(1, np.float64)
+        best = words.view(np.float64)
         curve = self.cumulative_weights(scores[0], self.columns[0], ANY_CLASS)
         self.backend.kernels.best_ams(*curve, self.labels.weight_scale, positions, search, best)
-        pending = self.backend.start_read(best)
-        return lambda _: float(pending(self.group.check)[0])
+
+    def value(self, words: list[int]) -> float:
+        return float(np.int64(words[0]).view(np.float64))

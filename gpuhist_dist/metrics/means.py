@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuhist_dist.backend import Array
 from gpuhist_dist.errors import ParameterError
-from gpuhist_dist.metrics.metric import Finish, Metric
+from gpuhist_dist.metrics.metric import Metric
 from gpuhist_dist.objectives.labels import (
     ABOVE_MINUS_ONE,
     FINITE,
@@ -67,14 +67,13 @@ class PointwiseMean(Metric):
         parameter = default if argument is None else max(-FLOAT32_MAX, min(argument, FLOAT32_MAX))
         self._outputs = [(column, parameter) for column in self.labels.columns]
 
-    def start(self, scores: Array, sums: Array) -> Finish:
+    def queue(self, scores: Array, sums: Array) -> None:
         fill = self.backend.kernels.pointwise_terms
         for output, (column, parameter) in enumerate(self._outputs):
             fill(self._formula.term, parameter, scores[output], column, self.workspace.terms)
             self.add_terms(sums[0])
-        return self._finish
 
-    def _finish(self, sums: list[float]) -> float:
+    def value(self, sums: list[float]) -> float:
         mean = sums[0] / (self.labels.total_weight * len(self._outputs))
         if not math.isfinite(mean):
             zero = "a label is 0, or " * (self.name.family == "mape")
@@ -93,7 +92,7 @@ class ClassMean(Metric):
             class_range(self.params.num_class), self.needed_by
         )
 
-    def start(self, scores: Array, sums: Array) -> Finish:
+    def queue(self, scores: Array, sums: Array) -> None:
         kernels, terms = self.backend.kernels, self.workspace.terms
         if self.name.family == "merror":
             kernels.best_class(scores, terms)
@@ -102,4 +101,6 @@ class ClassMean(Metric):
             kernels.true_class_score(scores, self._classes, terms)
             kernels.pointwise_terms("negative_log", 0, terms, self._classes, terms)
         self.add_terms(sums[0])
-        return lambda sums: sums[0] / self.labels.total_weight
+
+    def value(self, sums: list[float]) -> float:
+        return sums[0] / self.labels.total_weight

@@ -1,11 +1,9 @@
 """What all metrics have in common."""
 
-import functools
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +13,7 @@ from gpuhist_dist.objectives.labels import Labels, ValueRange
 from gpuhist_dist.objectives.queries import Queries
 from gpuhist_dist.params import Params
 
-Finish = Callable[[list[float]], float]
+CURVE_SCRATCH_WORDS = 1 << 15  # enough for 256 blocks of the sort
 
 
 class MetricName(NamedTuple):
@@ -32,26 +30,32 @@ class Workspace:
 
     def __init__(self, params: Params, labels: Labels, n_outputs: int) -> None:
         self.params, self.labels, self.n_outputs = params, labels, n_outputs
+        # A float for each row, which a metric may use until its `queue` returns.
+        self.terms = labels.backend.empty(labels.n_rows, np.float32)
+        self._curve: tuple[Array, Array] | None = None
         self._queries: Queries | None = None
         self._ranked: tuple[Array, Array] | None = None
 
-    @functools.cached_property
-    def terms(self) -> Array:
-        """A float for each row, which a metric may use until its `start` returns."""
-        return self.labels.backend.empty(self.labels.n_rows, np.float32)
+    def curve_arrays(self) -> tuple[Array, Array]:
+        """Three integers for each row of all ranks, and scratch for sorting and summing them."""
+        empty, rows = self.labels.backend.empty, self.labels.total_rows
+        if self._curve is None:
+            self._curve = empty((3, rows), np.int64), empty(CURVE_SCRATCH_WORDS, np.int64)
+        return self._curve
 
     @property
     def queries(self) -> Queries:
         # Python 3.11's cached_property would hold one lock for all threads while ranks talk.
         if self._queries is None:
             self._queries = Queries(self.labels)
+            self._order = self.labels.backend.empty(self._queries.n_rows, np.int64)
         return self._queries
 
     def ranked(self, scores: Array) -> tuple[Array, Array]:
         """The scores of the queries' rows and their order, found once for all metrics."""
         if self._ranked is None:
             gathered = self.queries.gather_rows(scores[0])
-            self._ranked = gathered, self.queries.sort(gathered)
+            self._ranked = gathered, self.queries.sort(gathered, self._order)
         return self._ranked
 
     def forget_scores(self) -> None:
@@ -61,7 +65,9 @@ class Workspace:
 class Metric(ABC):
     """One metric on one evaluation set. All ranks make the same calls."""
 
-    n_sums = 1
+    # Its results: exact sums, which are added over the ranks, or else words that all ranks have.
+    n_sums, n_words = 1, 0
+    capturable = True  # whether `queue` neither allocates nor waits, so that a graph can hold it
 
     def __init__(self, name: MetricName, workspace: Workspace) -> None:
         self.name, self.workspace = name, workspace
@@ -75,11 +81,12 @@ class Metric(ABC):
         """Check the labels, and allocate what rounds need."""
 
     @abstractmethod
-    def start(self, scores: Array, sums: Array) -> Finish:
-        """Queue the work on `scores` [outputs, rows], adding to `n_sums` rows of exact sums.
+    def queue(self, scores: Array, results: Array, /) -> None:
+        """Queue the work on `scores` [outputs, rows]. `results` starts as zeros."""
 
-        The function returned takes the values of those sums over all ranks.
-        """
+    @abstractmethod
+    def value(self, results: list[Any], /) -> float:
+        """The score, from the values of the sums or from the words."""
 
     def add_terms(self, total: Array) -> None:
         self.backend.kernels.exact_sum(self.workspace.terms, self.labels.weights, total)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.metrics.metric import Finish, Metric
+from gpuhist_dist.metrics.metric import Metric
 from gpuhist_dist.objectives.labels import BINARY, FINITE, PROBABILITY
 from gpuhist_dist.objectives.queries import DEFAULT_TOP, NO_CUTOFF
 
@@ -14,6 +14,7 @@ class QueryMean(Metric):
     def prepare(self) -> None:
         self.need_outputs(1)
         params, queries = self.params, self.workspace.queries
+        self.capturable = queries.capturable
         # XGBoost stops at 32 positions, except in the default metric for sampled pairs.
         whole = params.lambdarank_pair_method == "mean" and not params.eval_metric
         self._cutoff = int(self.name.argument or (NO_CUTOFF if whole else DEFAULT_TOP))
@@ -26,7 +27,7 @@ class QueryMean(Metric):
         else:
             self._gains = queries.labels(BINARY, self.needed_by)
 
-    def start(self, scores: Array, sums: Array) -> Finish:
+    def queue(self, scores: Array, sums: Array) -> None:
         kernels, queries, terms = self.backend.kernels, self.workspace.queries, self._terms
         _, order = self.workspace.ranked(scores)
         rows, if_empty = (self._gains, order, queries.starts), float(not self.name.minus)
@@ -39,7 +40,9 @@ class QueryMean(Metric):
             kernels.precisions(*rows, self._cutoff, averaged, if_empty, terms)
         if queries.contributes:
             kernels.exact_sum(terms, queries.weights, sums[0])
-        return lambda sums: sums[0] / queries.total_weight
+
+    def value(self, sums: list[float]) -> float:
+        return sums[0] / self.workspace.queries.total_weight
 
 
 class QueryArea(Metric):
@@ -50,11 +53,12 @@ class QueryArea(Metric):
     def prepare(self) -> None:
         self.need_outputs(1)
         queries, roc = self.workspace.queries, self.name.family == "auc"
+        self.capturable = queries.capturable
         self._labels = queries.labels(FINITE if roc else PROBABILITY, self.needed_by)
         self._by_label = queries.sort(self._labels) if roc else None
         self._terms = self.backend.empty((2, queries.count), np.float32)
 
-    def start(self, scores: Array, sums: Array) -> Finish:
+    def queue(self, scores: Array, sums: Array) -> None:
         kernels, starts = self.backend.kernels, self.workspace.queries.starts
         if self._by_label is not None:
             kernels.concordances(scores[0], self._by_label, starts, *self._terms)
@@ -63,4 +67,6 @@ class QueryArea(Metric):
             kernels.precision_recall_areas(ranked, self._labels, order, starts, *self._terms)
         for terms, total in zip(self._terms, sums, strict=True):
             kernels.exact_sum(terms, None, total)
-        return lambda sums: sums[0] / sums[1] if sums[1] else self.undefined("no query has an area")
+
+    def value(self, sums: list[float]) -> float:
+        return sums[0] / sums[1] if sums[1] else self.undefined("no query has an area")

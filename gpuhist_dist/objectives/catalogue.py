@@ -11,7 +11,6 @@ from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.model.objective_format import BLOCKS, UNSET_PAIRS
 from gpuhist_dist.objectives import links
 from gpuhist_dist.objectives.expectile import ExpectileLoss
-from gpuhist_dist.objectives.huber import PseudoHuberLoss
 from gpuhist_dist.objectives.labels import (
     ABOVE_MINUS_ONE,
     FINITE,
@@ -24,8 +23,9 @@ from gpuhist_dist.objectives.links import IDENTITY, Link
 from gpuhist_dist.objectives.loss import Loss
 from gpuhist_dist.objectives.multiclass import SoftmaxLoss
 from gpuhist_dist.objectives.pointwise import HingeLoss, LogLinkLoss, MeanLoss, SquaredLogLoss
-from gpuhist_dist.objectives.quantile import AbsoluteLoss, QuantileLoss
+from gpuhist_dist.objectives.quantile import QuantileLoss
 from gpuhist_dist.objectives.ranking import RankingLoss
+from gpuhist_dist.objectives.robust import AbsoluteLoss, PseudoHuberLoss
 from gpuhist_dist.objectives.survival import AftLoss, CoxLoss
 
 

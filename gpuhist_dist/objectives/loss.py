@@ -1,5 +1,6 @@
 """An objective together with one rank's training rows."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.backend.records import MIN_GAIN
+from gpuhist_dist.backend.records import MIN_GAIN, TreeState
 from gpuhist_dist.collective.sums import exact_sums
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.objectives.labels import Labels
@@ -17,16 +18,13 @@ if TYPE_CHECKING:
     from gpuhist_dist.objectives.catalogue import Objective
 
 
-class GrownTree(Protocol):
-    """What refitting asks of the grower."""
+class LeafRefit(Protocol):
+    """Replaces the leaf values of one grower's trees. It owns the scratch memory for that."""
 
-    def node_count(self) -> int: ...
-    def leaf_values(self) -> NDArray[np.float32]: ...
-    def set_leaf_values(self, values: NDArray[np.float32]) -> None: ...
+    capturable: bool
+    leaves: Array  # int32, to be filled with each training row's leaf before a call
 
-
-class TrainingRows(Protocol):
-    def find_leaves(self, leaves: Array) -> None: ...
+    def __call__(self, tree: TreeState, n_nodes: int, margins: Array, output: int) -> None: ...
 
 
 class Loss:
@@ -40,6 +38,9 @@ class Loss:
     # with the margins of each earlier round.
     has_memory = False
     min_gain = MIN_GAIN
+    # Whether a CUDA graph can hold `gradients`: it must queue the same work in every round,
+    # whatever the parameters that may change, and neither allocate nor wait.
+    capturable = False
 
     def __init__(self, objective: "Objective", params: Params, labels: Labels) -> None:
         self.objective, self.params, self.labels = objective, params, labels
@@ -64,10 +65,13 @@ class Loss:
         """Queue the weighted gradients and hessians of all outputs."""
         raise NotImplementedError("a custom objective computes its own gradients")
 
-    def refit_leaves(
-        self, grower: GrownTree, rows: TrainingRows, margins: Array, output: int, params: Params
-    ) -> None:
-        """Call between `grower.grow` and `add_leaf_values`."""
+    def leaf_limit(self, output: int, params: Params) -> float:
+        """The most that a tree may add to a margin. Clipping keeps any monotone constraints."""
+        return math.inf
+
+    def leaf_refit(self, n_nodes: int) -> LeafRefit | None:
+        """For a loss whose leaves are not Newton steps, in trees of usually this many nodes."""
+        return None
 
     def intercept(self) -> tuple[float, ...]:
         """The model's base_score, one float32 value per output: as given, or else estimated."""

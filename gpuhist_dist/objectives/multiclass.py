@@ -11,6 +11,8 @@ from gpuhist_dist.objectives.loss import Loss
 
 
 class SoftmaxLoss(Loss):
+    capturable = True
+
     def prepare(self) -> None:
         self._classes = self.labels.single_column(class_range(self.num_class), self.objective.name)
 

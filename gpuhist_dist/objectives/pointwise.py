@@ -1,16 +1,14 @@
 """Losses that look at one margin and one label, with a tree for each column of labels."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.collective.sums import exact_sums
 from gpuhist_dist.objectives import portable
 from gpuhist_dist.objectives.links import IDENTITY, Log, Logit
-from gpuhist_dist.objectives.loss import GrownTree, Loss, TrainingRows
+from gpuhist_dist.objectives.loss import Loss
 from gpuhist_dist.objectives.selection import label_limits
 from gpuhist_dist.params import Params
 
@@ -34,6 +32,8 @@ class Output(NamedTuple):
 
 
 class PointwiseLoss(Loss):
+    capturable = True
+
     def prepare(self) -> None:
         objective, labels = self.objective, self.labels
         if objective.alphas:
@@ -73,24 +73,6 @@ class PointwiseLoss(Loss):
         sums = zip(self.sums_at_zero(formula, 0), self.sums_at_zero("squared", 1), strict=True)
         return [0 - total / weight if weight else 0.0 for total, weight in sums]
 
-    def mean_terms(
-        self, terms: Sequence[str], parameter: float, margins: Array, scratch: Array
-    ) -> list[list[float]]:
-        """For each label column, the weighted means of one or two of the metrics' terms.
-
-        `scratch` is shaped like the gradients.
-        """
-        labels, summed = self.labels, []
-        for output, column in enumerate(labels.columns):
-            for term, values in zip(terms, scratch[output].reshape(2, labels.n_rows), strict=False):
-                self.backend.kernels.pointwise_terms(
-                    term, parameter, margins[output], column, values
-                )
-                summed.append((values, labels.weights))
-        sums = np.reshape(exact_sums(self.backend, self.group, summed), (-1, len(terms)))
-        means: list[list[float]] = (sums / labels.total_weight).tolist()
-        return means
-
     def scale_loss(self, output: int, factor: float) -> None:
         """Multiply one output's loss by a power of two near `factor`.
 
@@ -108,13 +90,6 @@ class PointwiseLoss(Loss):
 def power_of_two(value: float) -> float:
     """The largest that is at most `value`, up to 2**100. Multiplying by it does not round."""
     return math.ldexp(0.5, math.frexp(min(value, 2.0**100))[1])
-
-
-def clip_leaves(grower: GrownTree, limit: float) -> None:
-    """Clipping keeps the leaves' order, and so any monotone constraints."""
-    values = grower.leaf_values()
-    if (np.abs(values) > limit).any():
-        grower.set_leaf_values(values.clip(-limit, limit))
 
 
 class HingeLoss(PointwiseLoss):
@@ -175,16 +150,13 @@ class LogLinkLoss(MeanLoss):
         if self.objective.formula == "poisson" and self.params.leaf_bound > MAX_LOG_STEP:
             self.outputs = [own._replace(parameter=0.0) for own in self.outputs]
 
-    def refit_leaves(
-        self, grower: GrownTree, rows: TrainingRows, margins: Array, output: int, params: Params
-    ) -> None:
-        # Reading the leaves waits for the device, so it is skipped where none can be too large.
+    def leaf_limit(self, output: int, params: Params) -> float:
         bound = params.leaf_bound or math.inf
         if self.objective.formula == "tweedie":
             power = params.tweedie_variance_power
             bound = min(bound, 1 / max(min(power - 1, 2 - power), 1e-9))
-        if bound * params.eta > MAX_LOG_STEP:
-            clip_leaves(grower, MAX_LOG_STEP / params.num_parallel_tree)
+        may_exceed = bound * params.eta > MAX_LOG_STEP
+        return MAX_LOG_STEP / params.num_parallel_tree if may_exceed else math.inf
 
 
 class SquaredLogLoss(PointwiseLoss):

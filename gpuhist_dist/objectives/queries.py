@@ -33,6 +33,8 @@ class Queries:
         self.count, self.n_rows = len(sizes), int(starts[-1])
         self.first_row = 0 if self.replicated else labels.first_row
         self._sorts = float(np.square(sizes, dtype=float).sum()) > MAX_ROWS_TO_COUNT * self.n_rows
+        # Whether a CUDA graph can hold `gather_rows` and `sort`.
+        self.capturable = not self._sorts and not (self.replicated and group.size > 1)
         # Whether this rank adds its queries to sums over all ranks.
         self.contributes = not (self.replicated and group.rank)
         ranks = group.gather_json([self.count * self.contributes, int(sizes.max(initial=0))])

@@ -17,6 +17,9 @@ class RankingLoss(Loss):
         self._queries = queries = Queries(self.labels)
         self._sampled = params.lambdarank_pair_method == "mean"
         self.has_memory = params.lambdarank_unbiased
+        # Sampled pairs are keyed by the round, and a replicated query needs a copy of gradients.
+        varies = self._sampled or queries.replicated
+        self.capturable = queries.capturable and self.group.capturable and not varies
         pairs = params.lambdarank_num_pair_per_sample or (1 if self._sampled else DEFAULT_TOP)
         n_biases = min(DEFAULT_TOP if self._sampled else pairs, queries.longest) * self.has_memory
         if metric == "ndcg":

@@ -8,8 +8,7 @@ import numpy as np
 from gpuhist_dist.backend import Array
 from gpuhist_dist.objectives import portable
 from gpuhist_dist.objectives.labels import FINITE, POSITIVE, Labels, ValueRange
-from gpuhist_dist.objectives.loss import GrownTree, Loss, TrainingRows, bisect
-from gpuhist_dist.objectives.pointwise import clip_leaves
+from gpuhist_dist.objectives.loss import Loss, bisect
 from gpuhist_dist.params import FLOAT32_MAX, Params
 
 UPPER_BOUND = ValueRange("above 0", POSITIVE.low, math.inf)
@@ -24,6 +23,8 @@ def time_bounds(labels: Labels, needed_by: str) -> tuple[Array, Array]:
 
 
 class AftLoss(Loss):
+    capturable = True
+
     def prepare(self) -> None:
         self.num_target = 1
         self._bounds = time_bounds(self.labels, self.objective.name)
@@ -36,14 +37,12 @@ class AftLoss(Loss):
         fill = self.backend.kernels.aft_gradients
         fill(distribution, scale, margins[0], *self._bounds, self.labels.weights, out[0])
 
-    def refit_leaves(
-        self, grower: GrownTree, rows: TrainingRows, margins: Array, output: int, params: Params
-    ) -> None:
+    def leaf_limit(self, output: int, params: Params) -> float:
         # In the tails of the other distributions the hessian vanishes, and Newton steps overshoot.
         # A given start may be many scales away, and keeps XGBoost's steps.
-        if params.aft_loss_distribution != "normal" and not self.start_is_given:
-            limit = 2 * params.aft_loss_distribution_scale / params.num_parallel_tree
-            clip_leaves(grower, min(limit, FLOAT32_MAX))
+        if params.aft_loss_distribution == "normal" or self.start_is_given:
+            return math.inf
+        return min(2 * params.aft_loss_distribution_scale / params.num_parallel_tree, FLOAT32_MAX)
 
     def estimate(self) -> list[float]:
         def gradient_sums(times: list[float]) -> list[float]:

@@ -1,5 +1,7 @@
 """The callbacks of one run, called in order."""
 
+import functools
+import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -9,6 +11,7 @@ from gpuhist_dist.callback import (
     EarlyStopping,
     EvaluationMonitor,
     History,
+    LearningRateScheduler,
     TrainingCallback,
     TrainingCheckPoint,
 )
@@ -49,8 +52,19 @@ class CallbackList:
     """`model` is what the callbacks are given: a Booster, or in `cv` all the folds."""
 
     def __init__(self, callbacks: list[TrainingCallback], model: Any, group: Group) -> None:
-        self._callbacks, self._model, self._group = callbacks, model, group
-        self.read_only = all(type(callback) in READ_ONLY for callback in callbacks)
+        self._callbacks, self._model, self._group = list(callbacks), model, group
+        others = [callback for callback in callbacks if type(callback) not in READ_ONLY]
+        # A schedule that nothing else can interfere with is read ahead. Ranks would have to
+        # compare their rates first.
+        self.schedule: LearningRateScheduler | None = None
+        if group.size == len(others) == 1 and type(others[0]) is LearningRateScheduler:
+            rates = others[0].learning_rates
+            self.schedule = LearningRateScheduler(
+                functools.cache(rates) if callable(rates) else rates
+            )
+            self._callbacks[callbacks.index(others[0])] = self.schedule
+        self.read_only = not others or self.schedule is not None
+        self._stoppers = [each for each in callbacks if isinstance(each, EarlyStopping)]
         # None where the ranks cannot come to differ, which saves a message in every round.
         self._first_params = model._params if group.size > 1 and not self.read_only else None
         self._before = self._overriding("before_iteration")
@@ -88,7 +102,23 @@ class CallbackList:
         if (best := self._model.attr("best_iteration")) is None:
             return False
         waited = self._model.num_boosted_rounds() - 1 - int(best)
-        return any(isinstance(c, EarlyStopping) and waited >= c.rounds for c in self._callbacks)
+        return any(waited >= stopper.rounds for stopper in self._stoppers)
+
+    def rounds_before_stop(self) -> int:
+        """The fewest further rounds after which early stopping could end the fit."""
+        return min((stopper._patience_left() for stopper in self._stoppers), default=sys.maxsize)
+
+    def learning_rates(self, epoch: int, rounds: range) -> list[float | None]:
+        """For as many of these rounds as can be told before round `epoch`. None means no change."""
+        rates: list[float | None] = []
+        for number in rounds:
+            if self.schedule is None or number == epoch:
+                rates.append(None)
+            elif (rate := self.schedule._rate_ahead(number - 1)) is not None:
+                rates.append(rate)
+            else:
+                break
+        return rates
 
     def compare_params(self, stop: bool = False, last: bool = False) -> bool:
         """Refuse to grow a tree with parameters that differ between ranks.

@@ -7,13 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend import open_backend, streams
+from gpuhist_dist.backend import Backend, open_backend, streams
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import EarlyStopping, TrainingCallback, TrainingCheckPoint
 from gpuhist_dist.collective.group import SingleRank
+from gpuhist_dist.data.binning.binned import keeps_rows
+from gpuhist_dist.data.convert.arrays import concatenate
+from gpuhist_dist.data.convert.sparse import stack_sparse
+from gpuhist_dist.data.loading import load_batches
+from gpuhist_dist.data.rows import take_from_batch
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.matrix import DMatrix, QuantileDMatrix
-from gpuhist_dist.params import ParamsLike, checked_count, parse_params
+from gpuhist_dist.params import Params, ParamsLike, checked_count, parse_params
 from gpuhist_dist.training.callback_list import CallbackList, all_callbacks
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective, refuse_names
 from gpuhist_dist.training.diagnosis import warn_of_failed_fit
@@ -95,15 +100,15 @@ def cv(
 
     with open_backend(params.device, params.nthread) as backend:
         specs, folds = [], []
+        take = dtrain.slice if fpreproc else _slicer(dtrain, params, backend)
         for rows in splits:
-            train, test, own = (*(dtrain.slice(part, allow_groups=True) for part in rows), given)
+            train, test, own = (*map(take, rows), given)
             if fpreproc:
                 with streams.user_code():
                     train, test, own = fpreproc(train, test, dict(given))
             evals, custom = [(train, "train"), (test, "test")], bool(obj)
-            specs.append(
-                ModelSpec(parse_params(own), train, evals, None, custom, custom_metric, custom)
-            )
+            spec = ModelSpec(parse_params(own), train, evals, None, custom, custom_metric, custom)
+            specs.append(spec._replace(n_rounds=rounds))
             folds.append((train, test))
         with Session(specs, backend, SingleRank()) as session:
             pairs = zip(session.learners, folds, strict=True)
@@ -115,6 +120,26 @@ def cv(
     import pandas as pd
 
     return pd.DataFrame(table)
+
+
+def _slicer(matrix: DMatrix, params: Params, backend: Backend) -> Callable[[Any], DMatrix]:
+    """Rows that fit a GPU easily are uploaded once, and a fold's are copied only while in use."""
+    shard = matrix._shard
+    n_bytes = 4 * shard.n_rows * shard.schema.n_features
+    if not keeps_rows(params, backend) or n_bytes > backend.free_bytes() // 16:
+        return matrix.slice
+    uploaded = [loaded.batch for loaded in load_batches(shard.batches(), backend)]
+    if not uploaded:
+        return matrix.slice
+    whole = stack_sparse(uploaded) if shard.sparse else concatenate(uploaded)
+    targets = DMatrix._wrap(dataclasses.replace(shard, batches=list))
+
+    def take(rows: NDArray[np.int64]) -> DMatrix:
+        part, own = targets.slice(rows), backend.asarray(rows.astype(np.int64, copy=False))
+        part._shard.batches = lambda: [take_from_batch(whole, own)]
+        return part
+
+    return take
 
 
 def _needs_one_model(callback: TrainingCallback) -> bool:
@@ -144,12 +169,10 @@ def _score_table(
 
 def _averaged(by_fold: list[Scores]) -> Scores:
     """Each score as its mean and standard deviation over the folds."""
-    averaged: Scores = []
-    for scores in zip(*by_fold, strict=True):
-        values = np.array([value for _, _, value in scores])
-        name, metric, _ = scores[0]
-        averaged.append((name, metric, (float(values.mean()), float(values.std()))))
-    return averaged
+    values = np.array([[score[2] for score in scores] for scores in zip(*by_fold, strict=True)])
+    values = values.reshape(-1, len(by_fold))
+    pairs = zip(values.mean(axis=1).tolist(), values.std(axis=1).tolist(), strict=True)
+    return [(*score[:2], pair) for score, pair in zip(by_fold[0], pairs, strict=True)]
 
 
 def _splits(
@@ -176,7 +199,7 @@ def _splits(
     if nfold > count:
         raise ParameterError(f"nfold={nfold}, but there are only {count} {unit}")
     order = np.random.RandomState(seed).permutation(count) if shuffle else np.arange(count)
-    fold = np.empty(count, np.int64)
+    fold = np.empty(count, np.min_scalar_type(nfold))
     for number, members in enumerate(np.array_split(order, nfold)):
         fold[members] = number
     fold = fold if query is None else fold[query]

@@ -1,12 +1,14 @@
 """Evaluation sets: their margins so far, and their scores."""
 
-from collections.abc import Callable, Sequence
+import collections
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpuhist_dist import metrics
 from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.backend.tables import ResultTable
 from gpuhist_dist.data.convert.to_shard import conform
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError, ParameterError
@@ -15,6 +17,7 @@ from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.objectives import Loss, objective_for
 from gpuhist_dist.predict.margins import add_tree_margins
 from gpuhist_dist.training.custom import CustomMetric, CustomScorer
+from gpuhist_dist.training.pacing import MAX_BATCH_ROUNDS
 from gpuhist_dist.training.progress import Scores
 
 
@@ -79,19 +82,50 @@ class EvaluationSet:
         self.margins = model_margins(ensemble, self.shard, backend) if margins is None else margins
 
 
-def queue_scores(sets: Sequence[EvaluationSet]) -> Callable[[], Scores]:
-    """Queue the built-in metrics. Custom ones are computed at once, and listed after those."""
-    started = [(each.name, each.evaluator.start(each.margins)) for each in sets]
-    custom = [
-        (each.name, *score)
-        for each in sets
-        if each.custom
-        for score in each.custom.evaluate(each.margins).items()
-    ]
+class Scorer:
+    """Scores a model's evaluation sets in each round, and downloads many rounds' scores at once."""
 
-    def finish() -> Scores:
-        scores = [(name, *score) for name, read in started for score in read().items()]
-        # A custom metric that has the name of a built-in one takes its place.
-        return list({score[:2]: score for score in scores + custom}.values()) if custom else scores
+    def __init__(self, sets: Sequence[EvaluationSet], loss: Loss) -> None:
+        self._sets, self._check = sets, loss.group.check
+        self.capturable = all(each.evaluator.capturable and not each.custom for each in sets)
+        self._tables = [
+            ResultTable(loss.backend, [each.evaluator.results], MAX_BATCH_ROUNDS) for each in sets
+        ]
+        self._custom: list[Scores] = []  # by round, since the last download
+        self._downloads: collections.deque[Iterator[Scores]] = collections.deque()
 
-    return finish
+    def queue(self) -> None:
+        """Custom metrics are computed at once, and listed after the built-in ones."""
+        for each, table in zip(self._sets, self._tables, strict=True):
+            each.evaluator.queue(each.margins)
+            table.store_row()
+        if scorers := [(each, each.custom) for each in self._sets if each.custom]:
+            self._custom.append([
+                (each.name, *score)
+                for each, scorer in scorers
+                for score in scorer.evaluate(each.margins).items()
+            ])  # fmt: skip
+
+    def start_download(self, n_rounds: int) -> None:
+        reads = [table.start_download(n_rounds) for table in self._tables]
+        sets, check, custom, self._custom = self._sets, self._check, self._custom, []
+
+        def by_round() -> Iterator[Scores]:
+            results = [read(check)[0].tolist() for read in reads]
+            for number in range(n_rounds):
+                scores = [
+                    (each.name, *score)
+                    for each, own in zip(sets, results, strict=True)
+                    for score in each.evaluator.scores(own[number]).items()
+                ]
+                if custom:  # one that has the name of a built-in metric takes its place
+                    scores = list({score[:2]: score for score in scores + custom[number]}.values())
+                yield scores
+
+        self._downloads.append(by_round())
+
+    def take_scores(self) -> Scores:
+        """The oldest round's that have not been taken. This waits for their download."""
+        while (scores := next(self._downloads[0], None)) is None:
+            self._downloads.popleft()
+        return scores

@@ -1,13 +1,15 @@
 """One model in training, on one rank: its margins, gradients, grower and evaluation sets."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuhist_dist import metrics, objectives
 from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.backend.graphs import Graphs
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.convert.conform import add_new_categories, conform
@@ -20,12 +22,12 @@ from gpuhist_dist.params import Params
 from gpuhist_dist.predict.margins import add_tree_margins
 from gpuhist_dist.training.continuation import new_ensemble, set_objective
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective, call_objective
-from gpuhist_dist.training.evaluation import EvaluationSet, model_margins
+from gpuhist_dist.training.evaluation import EvaluationSet, Scorer, model_margins
 from gpuhist_dist.training.progress import differences
+from gpuhist_dist.training.round_grower import RoundGrower, TreeAdder
 from gpuhist_dist.training.synchronize import compare_trees
 from gpuhist_dist.training.timing import PhaseTimer
 from gpuhist_dist.tree.factory import make_grower
-from gpuhist_dist.tree.grower import Grower
 from gpuhist_dist.tree.margin_updaters import MarginUpdater
 
 # The parameters that may change between rounds.
@@ -52,17 +54,20 @@ class ModelSpec(NamedTuple):
     custom_metric: CustomMetric | None = None
     raw_metric: bool = False  # whether the custom metric gets margins rather than predictions
     keep_row_order: bool = False  # for gradients that come in the caller's order
+    n_rounds: int = sys.maxsize  # the most that will be added; it only guides the set-up
 
 
 class Learner:
     """Only a Session calls this, inside `with backend:`, and alike on all ranks."""
 
-    _grower: Grower | None = None
+    _trees: RoundGrower | None = None
 
-    def __init__(self, spec: ModelSpec, backend: Backend, group: Group, timer: PhaseTimer) -> None:
+    def __init__(
+        self, spec: ModelSpec, backend: Backend, group: Group, timer: PhaseTimer, max_streams: int
+    ) -> None:
         metrics.names_for(spec.params)  # a misspelt metric is an error even with nothing to score
         self.spec, self._backend, self._group, self._timer = spec, backend, group, timer
-        self._params = spec.params
+        self._params, self._max_streams, self._graphs = spec.params, max_streams, Graphs(backend)
         self._prepare(spec.ensemble, {})
         self.booster = Booster._wrap(self.ensemble, spec.params)
 
@@ -101,6 +106,7 @@ class Learner:
                 scoring = self.loss, margins, spec.custom_metric, spec.raw_metric
                 self.sets.append(each := EvaluationSet(matrices[key], name, ensemble, *scoring))
                 self._rows.setdefault(key, (each.shard, each.margins))
+            self.scorer = Scorer(self.sets, self.loss)
 
         self._given = _Snapshot(matrices)
         copies = [*matrices.values(), *(each.custom._matrix for each in self.sets if each.custom)]
@@ -123,39 +129,55 @@ class Learner:
         self.margins = model_margins(ensemble, shard, backend) if margins is None else margins
 
     def _make_grower(self) -> None:
-        grower = make_grower(self._params, self.shard, self._backend, self._group, self.gradients)
-        self._grower = grower
-        grower.min_gain = self.loss.min_gain
-        # Each output's margins are sliced once, since slicing a device array takes microseconds.
-        self._updaters: list[tuple[MarginUpdater, list[Array]]] = []
-        for shard, margins in self._rows.values():
+        growing = self.outputs, self.loss, self._max_streams, self.spec.n_rounds, self._timer
+        self._trees = RoundGrower(self._new_adder, *growing)
+
+    def _new_adder(self, first: TreeAdder | None) -> TreeAdder:
+        backend = self._backend
+        grower = make_grower(self._params, self.shard, backend, self._group, self.gradients)
+        updaters: list[MarginUpdater] = []
+        for place, (shard, _) in enumerate(self._rows.values()):
+            if first and place:
+                sources = first.updaters[place].sources
+                updaters.append(MarginUpdater(backend, lambda: grower.pool.tree, sources))
+                continue
             try:
-                self._updaters.append((grower.margin_updater(shard), list(margins)))
+                updaters.append(grower.margin_updater(shard))
             except DataError as error:
-                self.close()
                 name = next(each.name for each in self.sets if each.shard is shard)
                 raise DataError(f"in the evaluation set {name!r}, {error}") from None
+        margins = [margins for _, margins in self._rows.values()]
+        return TreeAdder(grower, updaters, margins, self.loss)
 
-    def queue_gradients(self, obj: CustomObjective | None) -> None:
+    @property
+    def trees(self) -> RoundGrower:
+        assert self._trees
+        return self._trees
+
+    def begin_batch(self, etas: Sequence[float | None]) -> None:
+        """Plan a round for each learning rate. None stands for that of the parameters."""
+        now = self._params
+        by_round = [now if eta is None else now.model_copy(update={"eta": eta}) for eta in etas]
+        self.trees.begin_batch(self._next_tree, by_round)
+        self._next_tree += len(etas) * len(self.outputs)
+        self._planned = enumerate(by_round, self._next_round)
+        self._next_round += len(etas)
+
+    def begin_round(self) -> None:
+        self._round, self.loss.params = next(self._planned)
+
+    def queue_gradients(self, obj: CustomObjective | None, capturable: bool) -> None:
         if obj:
             call_objective(obj, self._dtrain, self.margins, self.gradients, self.loss)
         else:
-            self.loss.gradients(self.margins, self.gradients, self._next_round)
-        self._next_round += 1
+            self._graphs.run(self._fill_gradients, capturable=capturable)
 
-    def queue_tree(self, output: int) -> Callable[[], Tree]:
-        """Grow a tree and add it to all margins. The function returned waits for the tree."""
-        grower, params = self._grower, self._params
-        assert grower
-        with self._timer("growing trees"):
-            grower.grow(output, self._next_tree, params)
-            self.loss.refit_leaves(grower, self._updaters[0][0], self.margins, output, params)
-            read_tree = grower.take_tree()
-        with self._timer("updating margins"):
-            for updater, by_output in self._updaters:
-                updater.add_leaf_values(by_output[output])
-        self._next_tree += 1
-        return read_tree
+    def _fill_gradients(self) -> None:
+        self.loss.gradients(self.margins, self.gradients, self._round)
+
+    def queue_scores(self, capturable: bool) -> None:
+        if self.sets:
+            self._graphs.run(self.scorer.queue, capturable=capturable)
 
     def add_round(self, trees: list[Tree]) -> None:
         ensemble = self.booster._ensemble
@@ -164,10 +186,11 @@ class Learner:
         ensemble.add_round(trees, self.outputs)
         self._rounds_added += 1
 
-    def apply_changes(self, resumable: bool) -> None:
+    def apply_changes(self, resumable: bool) -> bool:
         """Catch up with what user code did to the parameters, the model and the matrices.
 
         The next round is then the one that `train` would add with this model as `xgb_model`.
+        Returns whether the growers were made anew.
         """
         params, ensemble = self.booster._params, self.booster._ensemble
         changed = set() if params is self._params else differences(self._params, params).keys()
@@ -200,6 +223,9 @@ class Learner:
             self._backend.wait(self._group.check)
             self.close()
             self._make_grower()
+        else:
+            return False
+        return True
 
     def data_changed(self, resumable: bool) -> bool:
         changed = self._given.changed()
@@ -213,12 +239,13 @@ class Learner:
         return changed
 
     def report(self) -> dict[str, int | str]:
-        return self._grower.report() if self._grower else {}
+        return self._trees.report() if self._trees else {}
 
     def close(self) -> None:
-        if self._grower:
-            self._grower.close()
-        self._grower, self._updaters = None, []
+        self._graphs.clear()
+        if self._trees:
+            self._trees.close()
+        self._trees = None
 
 
 class _Snapshot:

@@ -23,11 +23,9 @@ from gpuhist_dist.training.diagnosis import warn_of_failed_fit
 from gpuhist_dist.training.evaluation import checked_evals
 from gpuhist_dist.training.fingerprint import fingerprint, refuse_other_run
 from gpuhist_dist.training.learner import ADJUSTABLE, ModelSpec
+from gpuhist_dist.training.pacing import Pacer
 from gpuhist_dist.training.progress import Event, Progress, Round, Scores, add_scores, differences
 from gpuhist_dist.training.session import Session
-
-# How many more rounds a GPU is given before the host reads one, so that it does not idle.
-ROUNDS_AHEAD = 1
 
 
 def boost(
@@ -44,18 +42,22 @@ def boost(
     """
     group, learners = session.group, session.learners
     user_code = bool(obj or learners[0].spec.custom_metric or not callbacks.read_only)
-    # All ranks must choose alike, since the choice orders their collectives.
-    on_gpus = set(group.gather_json(session.backend.name)) == {"cuda"}
-    ahead = ROUNDS_AHEAD if on_gpus and not user_code else 0
+    pacer = _pacer(session, user_code)
     for epoch in epochs:
         group.check()
         if callbacks.before_iteration(epoch, history):
             break
-        if user_code and (callbacks.acts_before_rounds or epoch == epochs.start):
+        changes = user_code and (callbacks.acts_before_rounds or epoch == epochs.start)
+        if changes or (callbacks.schedule and not pacer.n_queued):
             session.apply_changes()
-        while len(session.queued) < min(1 + ahead, epochs.stop - epoch):
-            session.queue_round(obj)
+        while count := pacer.next_batch(epochs.stop - epoch, callbacks.rounds_before_stop()):
+            first = epoch + pacer.n_queued
+            if not (etas := callbacks.learning_rates(epoch, range(first, first + count))):
+                break
+            session.queue_rounds(obj, etas)
+            pacer.add_batch(len(etas))
         trees, by_model = session.finish_round()
+        pacer.finish_round()
         add_scores(history, scores := combine(by_model))
         with session.timer("callbacks"):
             stopped = callbacks.after_iteration(epoch, history, last=epoch + 1 == epochs.stop)
@@ -66,6 +68,17 @@ def boost(
         if stopped:
             break
     session.backend.wait(group.check)  # the other ranks may need this one for a queued round
+
+
+def _pacer(session: Session, user_code: bool) -> Pacer:
+    """User code may change the next round, so that is not queued before it has run."""
+    own = [session.backend.name == "cuda", session.max_batch_rounds]
+    on_gpu, max_rounds = zip(*session.group.gather_json(own), strict=True)
+    if user_code:
+        return Pacer(session.group, 1, runs_ahead=False)
+    # Ranks on CPUs spend their time on messages, and a batch would add one.
+    batches = all(on_gpu) or session.group.size == 1
+    return Pacer(session.group, min(max_rounds) if batches else 1, runs_ahead=all(on_gpu))
 
 
 def run(
@@ -123,7 +136,7 @@ def run(
         progress = resume.copy() if resume else None
         ensemble = progress.ensemble if progress else start
         spec = ModelSpec(params, dtrain, evals, ensemble, bool(obj), custom_metric, bool(obj))
-        with Session([spec], backend, group, resumable) as session:
+        with Session([spec._replace(n_rounds=rounds)], backend, group, resumable) as session:
             (learner,) = session.learners
             progress = progress or Progress(learner.booster._ensemble, params, fingerprint=hashes)
             progress.params = params

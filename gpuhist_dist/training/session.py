@@ -1,31 +1,29 @@
 """The session behind `train`, `cv`, `Booster.update`, `boost` and `eval`, on one rank."""
 
-import collections
+import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import Self
 
 from gpuhist_dist.backend import Backend
+from gpuhist_dist.backend.graphs import Graphs
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.model.tree import Tree
 from gpuhist_dist.training.custom import CustomObjective
-from gpuhist_dist.training.evaluation import queue_scores
 from gpuhist_dist.training.learner import Learner, ModelSpec
+from gpuhist_dist.training.pacing import MAX_BATCH_ROUNDS
 from gpuhist_dist.training.progress import Scores
+from gpuhist_dist.training.round_grower import even_groups
 from gpuhist_dist.training.timing import PhaseTimer
 
-
-class QueuedRound(NamedTuple):
-    """For each model, functions that wait for the back end and return its results."""
-
-    trees: list[list[Callable[[], Tree]]]
-    scores: list[Callable[[], Scores]]
+# Recording a tree takes a millisecond, so a larger round replays each grower's graph instead.
+MAX_TREES_IN_ONE_GRAPH = 8
 
 
 class Session:
-    """Prepares the data of a list of models, and steps them together, a round at a time.
+    """Prepares the data of a list of models, and steps them together, a batch of rounds at a time.
 
-    All ranks make the same calls, inside `with backend:`. Any number of rounds may be queued.
-    They finish in that order, and one that never finishes leaves no trace in the models.
+    All ranks make the same calls, inside `with backend:`. Any number of batches may be queued.
+    Their rounds finish in order, and one that never finishes leaves no trace in the models.
     A `resumable` run may be restarted from its first arguments and its trees, so it refuses
     changes that those would not restore.
     """
@@ -35,40 +33,86 @@ class Session:
     ) -> None:
         self.backend, self.group, self.resumable = backend, group, resumable
         self.timer = PhaseTimer(backend, group, specs[0].params.verbosity >= 2)
-        self.queued: collections.deque[QueuedRound] = collections.deque()
-        self.learners = [Learner(spec, backend, group, self.timer) for spec in specs]
+        self._graphs = Graphs(backend)
+        # Collectives on several streams could start in another order on another rank.
+        self._max_streams = backend.max_streams if group.size == 1 else 1
+        each = self._max_streams // len(even_groups(specs, self._max_streams)[0])
+        self.learners = [Learner(spec, backend, group, self.timer, each) for spec in specs]
 
-    def queue_round(self, obj: CustomObjective | None) -> None:
+    @property
+    def max_batch_rounds(self) -> int:
+        return min(MAX_BATCH_ROUNDS, *(learner.trees.max_rounds for learner in self.learners))
+
+    def queue_rounds(
+        self, obj: CustomObjective | None, etas: Sequence[float | None] = (None,)
+    ) -> None:
+        """Queue a batch: a round for each learning rate, where None is that of the parameters."""
+        learners, on_gpu = self.learners, self.backend.name == "cuda"
+        # Whether all models' gradients, trees and scores need nothing of the host.
+        unattended = (
+            on_gpu and not obj and all(learner.loss.capturable for learner in learners),
+            all(learner.trees.never_waits for learner in learners),
+            on_gpu and all(learner.scorer.capturable for learner in learners),
+        )
+        one_graph = (
+            all(unattended)
+            and all(learner.trees.plans_batches for learner in learners)
+            and sum(len(learner.outputs) for learner in learners) <= MAX_TREES_IN_ONE_GRAPH
+            and not self.timer.enabled
+        )
+        for learner in learners:
+            learner.begin_batch(etas)
+        for _ in etas:
+            for learner in learners:
+                learner.begin_round()
+            self._graphs.run(self._queue_round, obj, *unattended, capturable=one_graph)
+        for learner in learners:
+            learner.trees.end_batch()
+            learner.scorer.start_download(len(etas))
+
+    def _queue_round(
+        self, obj: CustomObjective | None, gradients: bool, trees: bool, scores: bool
+    ) -> None:
         """Each phase covers all models before the next begins: their trees are independent."""
         with self.timer("gradients"):
-            for learner in self.learners:
-                learner.queue_gradients(obj)
-        trees = [list(map(learner.queue_tree, learner.outputs)) for learner in self.learners]
+            self._for_all(lambda learner: learner.queue_gradients(obj, gradients), gradients)
+        self._for_all(lambda learner: learner.trees.queue_round(), trees)
         with self.timer("evaluation"):
-            self.queued.append(QueuedRound(trees, self.queue_scores()))
+            self._for_all(lambda learner: learner.queue_scores(scores), scores)
 
-    def queue_scores(self) -> list[Callable[[], Scores]]:
-        return [queue_scores(learner.sets) for learner in self.learners]
+    def _for_all(self, queue: Callable[[Learner], None], unattended: bool) -> None:
+        works = [functools.partial(queue, learner) for learner in self.learners]
+        at_once = self._max_streams if unattended and not self.timer.enabled else 1
+        for together in even_groups(works, at_once):
+            self.backend.side_by_side(together)
 
     def finish_round(self) -> tuple[list[list[Tree]], list[Scores]]:
         """Add the oldest queued round to the models, and return each one's trees and scores."""
-        queued = self.queued.popleft()
         with self.timer("collecting results"):
             # Trees first: the host converts them while the GPU is still scoring.
-            trees = [[read() for read in readers] for readers in queued.trees]
-            scores = [read() for read in queued.scores]
+            trees = [learner.trees.take_round() for learner in self.learners]
+            scores = [learner.scorer.take_scores() for learner in self.learners]
         for learner, grown in zip(self.learners, trees, strict=True):
             learner.add_round(grown)
         return trees, scores
 
+    def score(self) -> list[Scores]:
+        """Each model's scores as it stands. Call with no round queued."""
+        for learner in self.learners:
+            learner.queue_scores(capturable=False)
+            learner.scorer.start_download(1)
+        return [learner.scorer.take_scores() for learner in self.learners]
+
     def apply_changes(self) -> None:
         """Call after user code has run, with no round queued."""
         for learner in self.learners:
-            learner.apply_changes(self.resumable)
+            if learner.apply_changes(self.resumable):
+                self._graphs.clear()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self._graphs.clear()
         for learner in self.learners:
             learner.close()

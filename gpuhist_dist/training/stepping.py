@@ -56,7 +56,7 @@ def update(
     own._params = params
     with session.backend:
         session.apply_changes()
-        session.queue_round(obj)
+        session.queue_rounds(obj)
         session.finish_round()
     own._ensemble.attributes, booster._ensemble = booster._ensemble.attributes, own._ensemble
     _sessions[booster] = session, (booster._ensemble, usage)
@@ -87,5 +87,4 @@ def score_model(
         return []
     spec = ModelSpec(params, None, evals, ensemble, custom_metric=custom_metric, raw_metric=raw)
     with open_backend(params.device, params.nthread) as backend:
-        (read_scores,) = Session([spec], backend, SingleRank()).queue_scores()
-        return read_scores()
+        return Session([spec], backend, SingleRank()).score()[0]

@@ -18,12 +18,12 @@ class PhaseTimer:
     """`with timer("phase"):` waits for the work queued inside and times it, if `enabled`."""
 
     def __init__(self, backend: Backend, group: Group, enabled: bool) -> None:
-        self._backend, self._group, self._enabled = backend, group, enabled
+        self._backend, self._group, self.enabled = backend, group, enabled
         self._seconds: dict[str, float] = collections.defaultdict(float)
         self._free_at_start = self._min_free = backend.free_bytes() if enabled else 0
 
     def __call__(self, phase: str) -> contextlib.AbstractContextManager[None]:
-        return self._timed(phase) if self._enabled else UNTIMED
+        return self._timed(phase) if self.enabled else UNTIMED
 
     @contextlib.contextmanager
     def _timed(self, phase: str) -> Iterator[None]:

@@ -7,13 +7,17 @@ from gpuhist_dist.collective.group import Group
 
 
 class CountingGroup(Group):
-    def __init__(self, group: Group) -> None:
-        self._group = group
+    def __init__(self, group: Group, backend: Backend) -> None:
+        self._group, self._backend = group, backend
         self.rank, self.size, self.capturable = group.rank, group.size, group.capturable
         self._calls = self._bytes = 0
+        self.postponed: list[Array] | None = None  # if a list, it gets the buffers to be summed
 
     def allreduce(self, buffer: Array) -> None:
-        self._send(self._group.allreduce, buffer)
+        if self.postponed is None:
+            self._send(self._group.allreduce, buffer)
+        else:
+            self.postponed.append(buffer)
 
     def reduce_scatter(self, buffer: Array) -> None:
         self._send(self._group.reduce_scatter, buffer)
@@ -33,9 +37,9 @@ class CountingGroup(Group):
     def check(self) -> None:
         self._group.check()
 
-    def record(self, backend: Backend, work: Callable[[], None]) -> Callable[[], None]:
+    def record(self, work: Callable[[], None]) -> Callable[[], None]:
         before = self._calls, self._bytes
-        replay = backend.record(work)
+        replay = self._backend.record(work)
         calls, n_bytes = self._calls - before[0], self._bytes - before[1]
         self._calls, self._bytes = before
 

@@ -34,6 +34,7 @@ from gpuhist_dist.tree.memory_budget import (
     estimate_peak,
     fit_exact,
     fit_histograms,
+    grower_bytes,
     histogram_parts,
 )
 from gpuhist_dist.tree.node_pool import NodePool
@@ -50,11 +51,12 @@ def make_grower(
 ) -> Grower:
     """`gradients` is float32 [outputs, rows, 2]. Callers see only their own rows, in any mode."""
     _refuse_impossible(params, shard)
-    builder = _Builder(params, shard, backend, CountingGroup(group), gradients)
+    builder = _Builder(params, shard, backend, CountingGroup(group, backend), gradients)
     method = builder.exact() if params.tree_method == "exact" else builder.histograms()
     post_prunes = params.tree_method == "exact"  # as XGBoost's exact method does
     limits, features, n_categories = builder.limits, builder.features, method.max_categories
-    builder.pool = NodePool(backend, limits, method.schedule, features, n_categories, post_prunes)
+    shape = limits, method.schedule, features, n_categories, post_prunes
+    builder.pool = NodePool(backend, *shape, group.check)
     kernels = backend.kernels
     return Grower(
         backend=backend,
@@ -71,6 +73,8 @@ def make_grower(
         expand=kernels.expand_leafwise if limits.leafwise else kernels.expand_depthwise,
         world=builder.world,
         captures=method.captures,
+        needs_host=bool(method.schedule.repeated) or params.tree_method == "approx",
+        own_bytes=method.own_bytes,
         margin_updater=lambda rows: (
             method.router if rows is shard else builder.eval_updater(rows, method.cuts)
         ),
@@ -108,6 +112,7 @@ class _Method(NamedTuple):
     figures: dict[str, int | str]
     max_categories: int = 0
     cuts: Cuts | None = None  # the cuts of all columns, if every tree uses the same
+    own_bytes: int | None = None
 
 
 class _Builder:
@@ -153,7 +158,9 @@ class _Builder:
             binned = quantise(shard, params, backend, self.row_peers)
             whole = binned if shard is self.shard else None
         pages = binned.pages(backend, self.world.check)
-        router = self._router(from_pages(pages), tracked=self.column_peers.size > 1)
+        router = self._router(
+            from_pages(pages, binned.resident), tracked=self.column_peers.size > 1
+        )
 
         geometry = binned, self.own_features.start, self.features.per_tree
         parts = histogram_parts(HistogramLayout(*geometry, 1), self.row_peers)
@@ -178,9 +185,12 @@ class _Builder:
         }
         split_peers = self.row_peers if parts > 1 else self.column_peers
         cuts_for_all = whole.cuts if whole and not rebin else None
-        return _Method(
-            finder, router, schedule, split_peers, captures, figures, max_categories, cuts_for_all
-        )
+        method = _Method(finder, router, schedule, split_peers, captures, figures, max_categories)
+        own_bytes = grower_bytes(binned, layout, schedule, params)
+        # `Lockstep` can postpone no other collectives than the exponents' and the histograms'.
+        more_sums = split_peers.size > 1 or isinstance(self.sample, GradientSample)
+        alone = not binned.resident or (more_sums and self.world.size > 1)
+        return method._replace(cuts=cuts_for_all, own_bytes=None if alone else own_bytes)
 
     def exact(self) -> _Method:
         backend, shard = self.backend, self._own_columns()
@@ -205,9 +215,8 @@ class _Builder:
                     "build it with ref=dtrain and use tree_method='hist', or use a DMatrix"
                 )
             if binned.backend.device_name == backend.device_name:
-                return MarginUpdater(
-                    backend, self._tree, from_pages(binned.pages(backend, self.world.check))
-                )
+                pages = binned.pages(backend, self.world.check)
+                return MarginUpdater(backend, self._tree, from_pages(pages, binned.resident))
         loader = BatchLoader(shard, backend, keep=keeps_rows(self.params, backend))
         column_stats(loader, shard.n_rows, shard.schema, None, backend, self.world)
         return MarginUpdater(backend, self._tree, from_loader(loader))

@@ -1,17 +1,19 @@
 """Which features a tree, a level and a node may use, and in which direction."""
 
 import difflib
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Backend
-from gpuhist_dist.backend.random_keys import random_key, sample_features
+from gpuhist_dist.backend.random_keys import random_keys, sample_features
 from gpuhist_dist.backend.records import TreeState
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree.schedule import Step
+from gpuhist_dist.tree.split_finder import PlannedInputs
 
 
 class FeatureChoice:
@@ -37,19 +39,24 @@ class FeatureChoice:
             per_node * (params.colsample_bynode < 1),
         )
         self.varies_by_node = any(counts) or len(members) > 0
-        self.in_tree = backend.asarray(np.ones(n_features, np.uint8))
+        self._whole_words = backend.asarray(np.ones(-(-n_features // 8) * 8, np.uint8))
+        self.in_tree = self._whole_words[:n_features]
         self._by_node = backend.asarray(self._weights), *counts, backend.asarray(members)
 
-    def draw(self, tree_number: int) -> NDArray[np.bool_] | None:
-        """None when every tree has all features."""
+    def draw(self, tree_numbers: Sequence[int]) -> NDArray[np.bool_] | None:
+        """[tree, feature], or None when every tree has all features."""
         if not self.samples_trees:
             return None
-        key = np.array([random_key(self._seed, "tree columns", tree_number)])
-        chosen = sample_features(
-            np.ones((1, len(self._weights)), bool), key, self._weights, self.per_tree
-        )
-        self._backend.write(self.in_tree, chosen[0].view(np.uint8))
-        return chosen[0]
+        keys = random_keys(self._seed, "tree columns", tree_numbers)
+        every = np.ones((len(keys), len(self._weights)), bool)
+        return sample_features(every, keys, self._weights, self.per_tree)
+
+    def plan(self, drawn: NDArray[np.bool_] | None) -> PlannedInputs:
+        if drawn is None:
+            return []
+        padded = np.zeros((len(drawn), len(self._whole_words)), np.uint8)
+        padded[:, : drawn.shape[1]] = drawn
+        return [(self._whole_words, padded)]
 
     def allow(self, tree: TreeState, step: Step) -> None:
         """Mark the features that each node of the step may split on."""

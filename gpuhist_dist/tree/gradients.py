@@ -25,7 +25,7 @@ class OutputGradients:
         if self._peers.size > 1:
             self._backend.clear(self.gpairs)
         if not self._in_place:
-            self._own[...] = self._by_output[output]
+            self._backend.copy(self._own, self._by_output[output])
         self._peers.allreduce(self._words)
 
 

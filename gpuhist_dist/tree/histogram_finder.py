@@ -1,6 +1,7 @@
 """Finds splits from histograms of binned rows."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
 import numpy as np
@@ -26,7 +27,7 @@ from gpuhist_dist.params import Params
 from gpuhist_dist.tree.gradients import AllRows
 from gpuhist_dist.tree.histogram_layout import HistogramLayout
 from gpuhist_dist.tree.schedule import Schedule, Step
-from gpuhist_dist.tree.split_finder import SplitFinder
+from gpuhist_dist.tree.split_finder import PlannedInputs, SplitFinder
 
 # Room for the root's totals, which are all-reduced with its histogram. A whole cache line.
 HEADER_WORDS = 16
@@ -55,6 +56,7 @@ class HistogramFinder(SplitFinder):
     ) -> None:
         self._backend, self._group, self._binned, self._pages = backend, group, binned, pages
         self._layout, self._sample, self._positions, self._rebin = layout, sample, positions, rebin
+        self._starts_output = itertools.cycle([True] + [False] * (params.num_parallel_tree - 1))
         self._category_limits = params.max_cat_to_onehot, params.max_cat_threshold
         self._has_categories = bool(binned.cuts.categorical.any())
 
@@ -62,9 +64,10 @@ class HistogramFinder(SplitFinder):
         self._built = backend.empty(
             HEADER_WORDS + schedule.max_builds * layout.parts * part_words, np.int64
         )
+        self.max_summed_words = len(self._built)
         self._cache = backend.empty(schedule.n_slots * part_words, np.int64)
         self._columns = backend.records(layout.n_columns, Column)
-        columns = layout.columns(None)
+        (columns,) = layout.columns(None)
         backend.write_records(self._columns, columns)
         self.totals = self._own_totals = self._built[:2]
         # The bins of a column with no missing value add up to the totals, which saves a pass.
@@ -115,12 +118,19 @@ class HistogramFinder(SplitFinder):
             positions = None if self._positions is None else self._positions[rows]
             self._by_page.append((lists, self._sample.gpairs[rows], positions))
 
-    def prepare(self, features: NDArray[np.bool_] | None, output_changed: bool) -> None:
-        rebin = self._rebin if output_changed else None
-        if rebin:
-            rebin()
-        if rebin or features is not None:
-            self._backend.write_records(self._columns, self._layout.columns(features))
+    def plan(self, features: NDArray[np.bool_] | None) -> PlannedInputs:
+        if self._rebin:  # the columns depend on cuts that are yet to be found
+            by_tree = itertools.repeat(None) if features is None else iter(features[:, None])
+            self._planned: Iterator[NDArray[np.bool_] | None] = by_tree
+        elif features is not None:
+            return [(self._columns, self._layout.columns(features))]
+        return []
+
+    def prepare(self) -> None:
+        if self._rebin:
+            if next(self._starts_output):
+                self._rebin()
+            self._backend.write_records(self._columns, self._layout.columns(next(self._planned)))
 
     def begin_tree(self, tree: TreeState) -> None:
         self._backend.clear(self._ranges)

@@ -40,30 +40,32 @@ class HistogramLayout:
         return max((n for n in range(2, most + 1) if builds % n == 0), default=1)
 
     def columns(self, sampled: NDArray[np.bool_] | None) -> NDArray[np.void]:
+        """[tree, column], from `sampled` [tree, feature]. None stands for one tree with all."""
         binned, page = self._binned, self._binned.layout
-        source = np.arange(len(page.feature_at))
-        used = page.feature_at >= 0
+        used = (page.feature_at >= 0)[None]
         if sampled is not None:
-            used[used] = sampled[self._first_feature + page.feature_at[used]]
+            used = used & sampled[:, self._first_feature + page.feature_at]
+        source = np.broadcast_to(np.arange(used.shape[1]), used.shape)
         if self.packs:
-            lanes = np.argsort(~used[: page.n_lanes], kind="stable")[: self.n_lanes]
-            source = np.concatenate([lanes, source[page.n_lanes :]])
-        used = used[source]
-        features = page.feature_at[source][used]
+            lanes = np.argsort(~used[:, : page.n_lanes], kind="stable")[:, : self.n_lanes]
+            source = np.hstack([lanes, source[:, page.n_lanes :]])
+            used = np.take_along_axis(used, source, axis=1)
+        features = page.feature_at[source]
 
-        room = self._room[features]
-        begin = np.cumsum(room) - room
-        part = begin * self.parts // max(room.sum(), 1)
-        columns = np.zeros(self.n_columns, Column)
+        room = self._room[features] * used
+        begin = np.cumsum(room, axis=1) - room
+        part = begin * self.parts // np.maximum(room.sum(axis=1, keepdims=True), 1)
+        opens_part = np.diff(part, prepend=0) > 0
+        columns = np.zeros(used.shape, Column)
         columns["source"] = source
         for field, values in {
             "first_edge": binned.cuts.starts[features],
             "feature": self._first_feature + features,
             "part": part,
-            "offset": begin - begin[np.searchsorted(part, part)],
+            "offset": begin - np.maximum.accumulate(begin * opens_part, axis=1),
             "bins": binned.cuts.counts[features],
             "categorical": binned.cuts.categorical[features],
             "has_missing": binned.has_missing[features],
         }.items():
-            columns[field][used] = values
+            columns[field] = values * used
         return columns

@@ -1,6 +1,7 @@
 """Adding each new tree to the margins of the training set and of the evaluation sets."""
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,23 +11,25 @@ from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import Pages
 from gpuhist_dist.data.loading import BatchLoader
 
-# Each call is a pass over (first row, bins or values).
-Sources = Callable[[], Iterable[tuple[int, Page | RawRows]]]
+
+class Sources(NamedTuple):
+    one_pass: Callable[[], Iterable[tuple[int, Page | RawRows]]]  # first row, and bins or values
+    resident: bool  # whether every pass reads the same memory
 
 
-def from_pages(pages: Pages) -> Sources:
-    return lambda: ((page_range.first_row, page) for page_range, page in pages())
+def from_pages(pages: Pages, resident: bool) -> Sources:
+    return Sources(lambda: ((span.first_row, page) for span, page in pages()), resident)
 
 
 def from_loader(loader: BatchLoader) -> Sources:
-    return lambda: ((loaded.first_row, loaded.rows) for loaded in loader)
+    return Sources(lambda: ((each.first_row, each.rows) for each in loader), loader.resident)
 
 
 class MarginUpdater:
     """Finds the last tree's leaves for this rank's rows of one data set, by traversing it."""
 
     def __init__(self, backend: Backend, tree: Callable[[], TreeState], sources: Sources) -> None:
-        self._backend, self._tree, self._sources = backend, tree, sources
+        self._backend, self._tree, self.sources = backend, tree, sources
 
     def add_leaf_values(self, margins: Array) -> None:
         self._visit_leaves(margins)
@@ -35,7 +38,7 @@ class MarginUpdater:
         self._visit_leaves(leaves)
 
     def _visit_leaves(self, out: Array) -> None:
-        for first_row, source in self._sources():
+        for first_row, source in self.sources.one_pass():
             rows = out if source.n_rows == len(out) else out[first_row : first_row + source.n_rows]
             self._backend.kernels.traverse_tree(self._tree(), source, rows)
 
@@ -78,7 +81,7 @@ class PositionRouter(RowRouter):
     def advance(self, tree: TreeState) -> None:
         kernels, positions = self._backend.kernels, self.positions
         self._backend.clear(self._words)
-        for first_row, source in self._sources():
+        for first_row, source in self.sources.one_pass():
             kernels.mark_left_rows(tree, source, first_row, self._features, positions, self._bits)
         self._peers.allreduce(self._words)
         kernels.advance_positions(tree, self._bits, positions)

@@ -65,12 +65,27 @@ def estimate_peak(
     """The device memory that a fit takes on this rank, beyond its input."""
     pages = sorted(map(binned.layout.n_bytes, binned.page_ranges))
     n_rows = sum(page_range.n_rows for page_range in binned.page_ranges)
-    rows = n_rows * row_bytes + min(n_rows, binned.page_rows) * layout.n_lanes * layout.packs
-    histograms = schedule.max_builds * _bytes_per_build(layout, bool(binned.cuts.categorical.any()))
-    histograms += schedule.n_slots * BIN_BYTES * layout.part_bins
+    working = n_rows * row_bytes + _histogram_bytes(binned, layout, schedule)
     sampled = min(binned.row_location[1], sample_size(params.max_bin)) * len(binned.cuts.counts)
     keys = 8 * min(sampled, MAX_KEYS_AT_ONCE)  # freed, but the allocator keeps them
-    return sum(pages if binned.resident else pages[-2:]) + rows + histograms + keys
+    return sum(pages if binned.resident else pages[-2:]) + working + keys
+
+
+def grower_bytes(
+    binned: Binned, layout: HistogramLayout, schedule: Schedule, params: Params
+) -> int:
+    """What a further grower on the same bins takes."""
+    n_rows = sum(page_range.n_rows for page_range in binned.page_ranges)
+    row_bytes = 16 + 8 * (params.subsample < 1)  # two row lists, and copies of the gradients
+    return n_rows * row_bytes + _histogram_bytes(binned, layout, schedule)
+
+
+def _histogram_bytes(binned: Binned, layout: HistogramLayout, schedule: Schedule) -> int:
+    """The built and the cached histograms, and a page's copy of the sampled columns."""
+    n_rows = sum(page_range.n_rows for page_range in binned.page_ranges)
+    packed = min(n_rows, binned.page_rows) * layout.n_lanes * layout.packs
+    built = schedule.max_builds * _bytes_per_build(layout, bool(binned.cuts.categorical.any()))
+    return packed + built + schedule.n_slots * BIN_BYTES * layout.part_bins
 
 
 def fit_exact(n_chunks: int, backend: Backend, world: Group) -> int:

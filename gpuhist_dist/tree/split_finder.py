@@ -1,6 +1,7 @@
 """The interface between the grower and a tree method."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +11,21 @@ from gpuhist_dist.backend.contract import Candidates
 from gpuhist_dist.backend.records import TreeState
 from gpuhist_dist.tree.schedule import Step
 
+# Arrays on the device, each with the contents [tree, ...] that it must have for the next trees.
+PlannedInputs = list[tuple[Array, NDArray[Any]]]
+
 
 class SplitFinder(ABC):
     candidates: Candidates
     totals: Array  # (g, h) pairs that add up to the root's sums, once its histograms are built
+    max_summed_words = 0  # in a step's sum over the ranks
 
-    def prepare(self, features: NDArray[np.bool_] | None, output_changed: bool) -> None:  # noqa: B027
-        """The host's work before a tree, given its features if they are a sample."""
+    def plan(self, features: NDArray[np.bool_] | None) -> PlannedInputs:
+        """The inputs of the next trees, given their features [tree, feature] if those vary."""
+        return []
+
+    def prepare(self) -> None:  # noqa: B027
+        """The host's work just before a tree, which only the approx method has."""
 
     def reserve(self, capacity: int) -> None:  # noqa: B027
         """Make room for this many nodes, keeping the state of the present ones."""

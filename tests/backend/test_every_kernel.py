@@ -77,6 +77,7 @@ def rankings(device):
 def times_and_quantiles(device):
     fit(device, {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]}, labels())
     fit(device, {"objective": "reg:absoluteerror"}, labels(), weight=labels())
+    fit(device, {"objective": "reg:pseudohubererror", "huber_slope": 0.01}, labels())
     fit(device, {"objective": "reg:expectileerror", "expectile_alpha": [0.2, 0.8]}, labels())
     fit(device, {"objective": "survival:cox"}, labels())
     bounds = {"label_lower_bound": labels(), "label_upper_bound": 2 * labels()}

@@ -122,6 +122,8 @@ def test_nccl_ranks_give_the_bytes_of_one_cpu_process(growing, workers):
         {"tree_method": "approx"},
         {"grow_policy": "lossguide", "max_leaves": 5, "max_depth": 0},
         {"external_memory": "host", "page_rows": 256},
+        {"num_parallel_tree": 3},
+        {"objective": "reg:quantileerror", "quantile_alpha": [0.3, 0.7]},
     ],
     ids=lambda params: next(iter(params.values())),
 )

@@ -57,32 +57,68 @@ def library(file, defines):
     return ctypes.CDLL(str(path))
 
 
+def queued(method):
+    """Work that a graph holds, with the arguments that it had when it was recorded."""
+
+    def run_or_record(backend, *args):
+        if backend.recording:
+            backend.recorded.append(functools.partial(method, backend, *args))
+        else:
+            method(backend, *args)
+
+    return run_or_record
+
+
+def not_while_recording(method):
+    def checked(backend, *args, **options):
+        assert not backend.recording, f"a graph cannot hold {method.__name__}"
+        return method(backend, *args, **options)
+
+    return checked
+
+
 class EmulatedBackend(CudaKernels):
     """Two multiprocessors with the 1,024 threads and 64 KiB of shared memory that a T4 has."""
 
     device_name = "emulated"
     xp = np
-    clear = CpuBackend.clear
-    asarray = CpuBackend.asarray
-    write = CpuBackend.write
-    start_read = CpuBackend.start_read
-    wait = CpuBackend.wait
+    clear = queued(CpuBackend.clear)
+    copy = queued(CpuBackend.copy)
+    zeros = not_while_recording(CpuBackend.zeros)
+    asarray = not_while_recording(CpuBackend.asarray)
+    write = not_while_recording(CpuBackend.write)
+    start_read = not_while_recording(CpuBackend.start_read)
+    wait = not_while_recording(CpuBackend.wait)
     free_bytes = CpuBackend.free_bytes
 
     def __init__(self, multiprocessors=2, shared_bytes=64 * 1024):
         super().__init__(multiprocessors, 1024, shared_bytes)
 
+    @not_while_recording
     def empty(self, shape, dtype):
         poisoned = np.empty(shape, dtype)
         poisoned.reshape(-1).view(np.uint8).fill(0xA5)
         return poisoned
 
     def record(self, work):
-        return work
+        """As with a CUDA graph, a replay runs none of the work's Python."""
+        assert not self.recording
+        self.recording, self.recorded = True, (steps := [])
+        try:
+            work()
+        finally:
+            self.recording = False
+        return lambda: [step() for step in steps]
+
+    def side_by_side(self, works):
+        """Last first, which shows up work that relies on the order."""
+        for work in reversed(works):
+            work()
 
     def _address(self, array):
         return array.ctypes.data if array.size else 0
 
+    @queued
     def _start(self, file, name, defines, grid, block, shared, args):
         assert block % 32 == 0 and block <= 1024 and grid[1] < 65536
         assert shared <= self.shared_bytes, f"{name} asks for {shared} bytes of shared memory"

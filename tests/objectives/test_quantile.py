@@ -6,14 +6,16 @@ from hypothesis import strategies as st
 import gpuhist_dist as gh
 from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.objectives.labels import Labels
-from gpuhist_dist.objectives.selection import leaf_quantiles
+from gpuhist_dist.objectives.selection import LeafQuantiles
 from tests.losses import on_shards, shard_of
 
 
 def found(targets, leaves, nodes, alpha, backend, group, rows=slice(None)):
     labels = Labels(shard_of(targets, rows), backend, group)
     zeros, own = backend.zeros(labels.n_rows, np.float32), backend.asarray(leaves[rows])
-    return leaf_quantiles(labels, labels.columns[0], zeros, own, nodes, alpha)[0]
+    quantiles = LeafQuantiles(labels, nodes)
+    quantiles.queue(labels.columns[0], zeros, own, alpha)
+    return quantiles.read()["step"]
 
 
 def expected(targets, leaves, nodes, alpha):

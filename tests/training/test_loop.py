@@ -8,7 +8,7 @@ import pytest
 import gpuhist_dist as gh
 from gpuhist_dist.callback import LearningRateScheduler, TrainingCallback
 from gpuhist_dist.params import parse_params
-from gpuhist_dist.training import learner, session
+from gpuhist_dist.training import learner
 from gpuhist_dist.training.journal import Journal
 from gpuhist_dist.training.loop import run
 from gpuhist_dist.training.progress import Round
@@ -86,29 +86,6 @@ def test_training_set_is_followed_once_when_it_is_evaluated(monkeypatch):
     assert history["one"] == history["two"]
 
 
-def test_gpu_queues_one_round_ahead_and_gives_the_cpus_result(gpu, monkeypatch):
-    params = SAMPLED | {"eta": 1.0}
-    expected = train(params, 30, evals=valid(), early_stopping_rounds=1)
-    steps = []
-    for name in ("queue_round", "finish_round"):
-        method = getattr(session.Session, name)
-        monkeypatch.setattr(
-            session.Session, name, lambda *a, m=method: steps.append(m.__name__[0]) or m(*a)
-        )
-    options = {"evals": valid(), "early_stopping_rounds": 1, "backend": gpu}
-    booster = run(params, gh.DMatrix(*DATA), 30, **options)
-    assert raw(booster) == raw(expected) and booster._history == expected._history
-    assert "".join(steps) == "q" + "qf" * expected.num_boosted_rounds()
-
-    rates = [0.1, 0.9, 0.2]
-    steps.clear()
-    steered = run(
-        params, gh.DMatrix(*DATA), 3, backend=gpu, callbacks=[LearningRateScheduler(rates)]
-    )
-    assert "".join(steps) == "qf" * 3
-    assert raw(steered) == raw(train(params, 3, callbacks=[LearningRateScheduler(rates)]))
-
-
 def test_rank_zero_gives_everyone_its_seed():
     def work(group):
         return run(SAMPLED | {"seed": 5 + group.rank}, part(DATA, group), 4, group=group)
@@ -136,13 +113,13 @@ def test_debug_synchronize_names_the_rank_and_node(monkeypatch):
         take_tree, taken = grower.take_tree, []
 
         def take_altered():
-            tree = take_tree()()
+            tree = take_tree()
             taken.append(tree)
             if (group.rank, len(taken)) == (2, 2):
                 value = tree.value.copy()
                 value[4] = np.nextafter(value[4], np.float32(np.inf))
                 tree = dataclasses.replace(tree, value=value)
-            return lambda: tree
+            return tree
 
         grower.take_tree = take_altered
         return grower
@@ -210,16 +187,6 @@ def test_a_callbacks_stop_holds_when_the_ranks_are_restarted():
     run(SAMPLED, gh.DMatrix(*DATA), 9, callbacks=[stop], emit=journal.record)
     again = run(SAMPLED, gh.DMatrix(*DATA), 9, callbacks=[stop], resume=journal.progress)
     assert again.num_boosted_rounds() == 3
-
-
-def test_any_number_of_queued_rounds_gives_the_same_models(gpu, monkeypatch):
-    monkeypatch.setattr("gpuhist_dist.training.loop.ROUNDS_AHEAD", 4)
-    monkeypatch.setattr("gpuhist_dist.training.cross_validation.open_backend", lambda *_: gpu)
-    params, dtrain = SAMPLED | {"eta": 1.0}, gh.DMatrix(*DATA)
-    queued = gh.cv(params, dtrain, 9, 2, early_stopping_rounds=1, as_pandas=False)
-    monkeypatch.undo()
-    assert queued == gh.cv(params, dtrain, 9, 2, early_stopping_rounds=1, as_pandas=False)
-    assert len(queued["test-rmse-mean"]) < 8
 
 
 def test_ctrl_c_keeps_the_model_so_far():

@@ -10,6 +10,7 @@ from gpuhist_dist.data.shard import Shard, SparseBatch, Targets
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.params import parse_params
 from gpuhist_dist.tree.factory import make_grower
+from gpuhist_dist.tree.inputs import TreePlan
 from tests.conftest import make_backend
 from tests.ranks import on_ranks
 
@@ -90,8 +91,11 @@ def grow(data, params, kind="cpu", rounds=2, splits=(), batch_rows=10**9):
             for number in range(rounds):
                 pairs = np.stack([(backend.read(margins) - y) * weight, weight], axis=1)
                 backend.write(gradients[0], pairs)
-                grower.grow(0, number, params)
-                trees.append(grower.take_tree()())
+                grower.plan([TreePlan(number, params)])
+                grower.grow(0)
+                grower.pool.store_tree()
+                grower.start_download()
+                trees.append(grower.take_tree())
                 rows.add_leaf_values(margins)
             grower.close()
             return Grown(trees, backend.read(margins), grower.report())

@@ -2,13 +2,14 @@
 
 from gpuhist_dist.backend.contract import Kernels
 from gpuhist_dist.backend.kernels.binning import convert_cpu, ellpack_cpu, sketch_cpu
-from gpuhist_dist.backend.kernels.common import bounds_cpu, exact_sum_cpu
-from gpuhist_dist.backend.kernels.metrics import curves_cpu, pointwise_terms_cpu
+from gpuhist_dist.backend.kernels.common import bounds_cpu, exact_sum_cpu, tables_cpu
+from gpuhist_dist.backend.kernels.metrics import curves_cpu, pointwise_terms_cpu, score_order_cpu
 from gpuhist_dist.backend.kernels.objectives import (
     expectile_cpu,
     leaf_quantiles_cpu,
     links_cpu,
     pointwise_gradients_cpu,
+    robust_cpu,
     softmax_cpu,
 )
 from gpuhist_dist.backend.kernels.predict import predict_cpu, shap_cpu
@@ -38,6 +39,7 @@ class CpuKernels(CpuLauncher):
 
     first_outside = bounds_cpu.first_outside
     exact_sum = exact_sum_cpu.exact_sum
+    copy_next_row = tables_cpu.copy_next_row
 
     convert_chunks = staticmethod(convert_cpu.convert_chunks)
     fill_dense = ellpack_cpu.fill_dense
@@ -80,9 +82,13 @@ class CpuKernels(CpuLauncher):
     expectile_chain_rule = expectile_cpu.expectile_chain_rule
     count_digits = leaf_quantiles_cpu.count_digits
     choose_digits = leaf_quantiles_cpu.choose_digits
+    set_leaves = leaf_quantiles_cpu.set_leaves
+    choose_width = robust_cpu.choose_width
+    follow_gradient = robust_cpu.follow_gradient
     apply_link = links_cpu.apply_link
     sort_outputs = links_cpu.sort_outputs
     pointwise_gradients = pointwise_gradients_cpu.pointwise_gradients
+    robust_gradients = pointwise_gradients_cpu.robust_gradients
     softmax_probabilities = softmax_cpu.softmax_probabilities
     softmax_gradients = softmax_cpu.softmax_gradients
     best_class = softmax_cpu.best_class
@@ -111,8 +117,8 @@ class CpuKernels(CpuLauncher):
     cox_terms = cox_cpu.cox_terms
     running_sums = running_sums_cpu.running_sums
 
-    descending_keys = curves_cpu.descending_keys
-    split_weights = curves_cpu.split_weights
+    sort_scores = score_order_cpu.sort_scores
+    running_weights = curves_cpu.running_weights
     curve_area = curves_cpu.curve_area
     best_ams = curves_cpu.best_ams
     pointwise_terms = pointwise_terms_cpu.pointwise_terms

@@ -2,13 +2,14 @@
 
 from gpuhist_dist.backend.contract import Kernels
 from gpuhist_dist.backend.kernels.binning import convert_cuda, ellpack_cuda, sketch_cuda
-from gpuhist_dist.backend.kernels.common import bounds_cuda, exact_sum_cuda
-from gpuhist_dist.backend.kernels.metrics import curves_cuda, pointwise_terms_cuda
+from gpuhist_dist.backend.kernels.common import bounds_cuda, exact_sum_cuda, tables_cuda
+from gpuhist_dist.backend.kernels.metrics import curves_cuda, pointwise_terms_cuda, score_order_cuda
 from gpuhist_dist.backend.kernels.objectives import (
     expectile_cuda,
     leaf_quantiles_cuda,
     links_cuda,
     pointwise_gradients_cuda,
+    robust_cuda,
     softmax_cuda,
 )
 from gpuhist_dist.backend.kernels.predict import predict_cuda, shap_cuda
@@ -42,6 +43,7 @@ class CudaKernels(CudaLauncher):
 
     first_outside = bounds_cuda.first_outside
     exact_sum = exact_sum_cuda.exact_sum
+    copy_next_row = tables_cuda.copy_next_row
 
     convert_chunks = convert_cuda.convert_chunks
     fill_dense = ellpack_cuda.fill_dense
@@ -84,9 +86,13 @@ class CudaKernels(CudaLauncher):
     expectile_chain_rule = expectile_cuda.expectile_chain_rule
     count_digits = leaf_quantiles_cuda.count_digits
     choose_digits = leaf_quantiles_cuda.choose_digits
+    set_leaves = leaf_quantiles_cuda.set_leaves
+    choose_width = robust_cuda.choose_width
+    follow_gradient = robust_cuda.follow_gradient
     apply_link = links_cuda.apply_link
     sort_outputs = links_cuda.sort_outputs
     pointwise_gradients = pointwise_gradients_cuda.pointwise_gradients
+    robust_gradients = pointwise_gradients_cuda.robust_gradients
     softmax_probabilities = softmax_cuda.softmax_probabilities
     softmax_gradients = softmax_cuda.softmax_gradients
     best_class = softmax_cuda.best_class
@@ -115,8 +121,8 @@ class CudaKernels(CudaLauncher):
     cox_terms = cox_cuda.cox_terms
     running_sums = running_sums_cuda.running_sums
 
-    descending_keys = curves_cuda.descending_keys
-    split_weights = curves_cuda.split_weights
+    sort_scores = score_order_cuda.sort_scores
+    running_weights = curves_cuda.running_weights
     curve_area = curves_cuda.curve_area
     best_ams = curves_cuda.best_ams
     pointwise_terms = pointwise_terms_cuda.pointwise_terms

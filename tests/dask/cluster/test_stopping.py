@@ -82,8 +82,8 @@ class AlterOneTree(TrainingCallback):
 
         def take_altered(grower):
             Grower.take_tree = take_tree
-            tree = take_tree(grower)()
-            return lambda: dataclasses.replace(tree, value=tree.value + np.float32(0.5))
+            tree = take_tree(grower)
+            return dataclasses.replace(tree, value=tree.value + np.float32(0.5))
 
         if (get_rank(), epoch) == (3, 2):
             Grower.take_tree = take_altered

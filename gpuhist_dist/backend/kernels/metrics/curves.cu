@@ -3,18 +3,38 @@
 
 constexpr int ROW_BITS = 31;
 
-KERNEL(256) descending_keys(const float* scores, i64 rows, i64* keys) {
-  FOR_EACH(row, rows) keys[row] = (i64)~float_to_key(scores[row]) << ROW_BITS | row;
-}
+// The next two kernels give each block the same run of consecutive positions, in whole tiles.
+DEVICE i64 run_length(i64 rows) { return ((rows + gridDim.x - 1) / gridDim.x + 1023) / 1024 * 1024; }
 
-KERNEL(256) split_weights(const i64* keys, const float* labels, i64 positive_class, const float* weights,
-                          double weight_scale, i64 rows, i64* positives, i64* negatives) {
-  FOR_EACH(i, rows) {
+// totals: [block][positives | negatives]
+KERNEL(1024) split_weights(const i64* keys, const float* labels, i64 positive_class, const float* weights,
+                           double weight_scale, i64 rows, i64* positives, i64* negatives, i64* totals) {
+  const i64 length = run_length(rows), end = min((blockIdx.x + 1) * length, rows);
+  i64 sums[2] = {}, total;
+  for (i64 i = blockIdx.x * length + threadIdx.x; i < end; i += 1024) {
     i64 row = keys[i] & 0x7fffffff;
     double weight = (weights ? weights[row] : 1.f) * weight_scale;
     float share = positive_class < 0 ? labels[row] : labels[row] == (float)positive_class ? 1.f : 0.f;
     i64 positive = __double2ll_rn(weight * share);
-    positives[i] = positive, negatives[i] = __double2ll_rn(weight) - positive;
+    sums[0] += positives[i] = positive, sums[1] += negatives[i] = __double2ll_rn(weight) - positive;
+  }
+#pragma unroll
+  for (int side = 0; side < 2; side++) {
+    block_prefix(sums[side], total);
+    if (!threadIdx.x) totals[2 * blockIdx.x + side] = total;
+  }
+}
+
+KERNEL(1024) accumulate_weights(i64 rows, i64* positives, i64* negatives, const i64* totals) {
+  const i64 length = run_length(rows), end = min((blockIdx.x + 1) * length, rows);
+  for (int side = 0; side < 2; side++) {
+    i64 *values = side ? negatives : positives, earlier = 0, before, in_tile;
+    FOR_BLOCK(block, blockIdx.x) earlier += totals[2 * block + side];
+    block_prefix(earlier, before);
+    for (i64 tile = blockIdx.x * length; tile < end; tile += 1024, before += in_tile) {
+      i64 i = tile + threadIdx.x, own = i < end ? values[i] : 0, sum = block_prefix(own, in_tile) + own;
+      if (i < end) values[i] = before + sum;
+    }
   }
 }
 

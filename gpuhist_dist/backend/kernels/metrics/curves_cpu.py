@@ -3,20 +3,14 @@
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.common_cpu import float_to_key
 from gpuhist_dist.backend.kernels.common.elementary_cpu import ONE, at_least, log1p64
 from gpuhist_dist.backend.kernels.metrics.precision_recall_cpu import step_area
+from gpuhist_dist.backend.kernels.metrics.score_order_cpu import ROW_BITS
 from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, f64, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
-ROW_BITS = 31
 
-
-def descending_keys(cpu: CpuLauncher, scores: Array, keys: Array) -> None:
-    cpu.parallel_for(_keys, len(keys), scores, keys)
-
-
-def split_weights(
+def running_weights(
     cpu: CpuLauncher,
     keys: Array,
     labels: Array,
@@ -25,10 +19,13 @@ def split_weights(
     weight_scale: float,
     positives: Array,
     negatives: Array,
+    totals: Array,
 ) -> None:
     weights = labels[:0] if weights is None else weights
     args = (keys, labels, positive_class, weights, weight_scale, positives, negatives)
     cpu.parallel_for(_split, len(keys), *args, cost=4)
+    for values in (positives, negatives):
+        np.cumsum(values, out=values)
 
 
 def curve_area(
@@ -64,12 +61,6 @@ def best_ams(
         only_between_ties,
     )
     best[0] = max(best[0], _best_ams(*args))
-
-
-@bare
-def _keys(begin: int, end: int, scores: Array, keys: Array) -> None:
-    for row in range(begin, end):
-        keys[row] = (float_to_key(scores[row]) ^ 0xFFFFFFFF) << ROW_BITS | row
 
 
 @bare

@@ -3,12 +3,10 @@
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
-
-def descending_keys(gpu: CudaLauncher, scores: Array, keys: Array) -> None:
-    gpu.launch("curves.descending_keys", gpu.grid(len(keys)), 256, scores, len(keys), keys)
+MIN_BLOCK_ROWS = 1024
 
 
-def split_weights(
+def running_weights(
     gpu: CudaLauncher,
     keys: Array,
     labels: Array,
@@ -17,9 +15,13 @@ def split_weights(
     weight_scale: float,
     positives: Array,
     negatives: Array,
+    totals: Array,
 ) -> None:
-    args = (keys, labels, positive_class, weights, weight_scale, len(keys), positives, negatives)
-    gpu.launch("curves.split_weights", gpu.grid(len(keys)), 256, *args)
+    grid = min(-(-len(keys) // MIN_BLOCK_ROWS), 2 * gpu.multiprocessors, len(totals) // 2)
+    curve = len(keys), positives, negatives, totals
+    args = keys, labels, positive_class, weights, weight_scale
+    gpu.launch("curves.split_weights", grid, 1024, *args, *curve)
+    gpu.launch("curves.accumulate_weights", grid, 1024, *curve)
 
 
 def curve_area(

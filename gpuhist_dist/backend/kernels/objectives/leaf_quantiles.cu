@@ -4,42 +4,65 @@
 // Each pass counts the next digit of the residuals that match the digits found so far. In decimal: to find
 // the 3rd smallest of 12, 31, 35, 47, the first digits count {1: 1, 3: 2, 4: 1}, so the prefix is 3 and
 // the 2nd of its values is wanted. The second digits of 31 and 35 then give 35.
-#include "common/common.cuh"
-
-struct Search { i64 prefix[2], wanted[2], total; };
+#include "records.cuh"
+#include "refits.cuh"
 
 // While a leaf's two searches have the same prefix, they share the first one's counts.
 KERNEL(256) count_digits(const float* labels, const float* margins, const float* weights, double weight_scale,
-                         const int* leaves, i64 rows, const Search* searches, i64 shift, i64 bits,
+                         const int* leaves, i64 rows, const LeafSearch* searches, i64 shift, i64 bits,
                          i64* counts) {
   FOR_EACH(row, rows) {
     i64 key = float_to_key(labels[row] - margins[row]) >> shift, leaf = leaves[row];
-    int side = key >> bits != searches[leaf].prefix[0];
-    if (key >> bits != searches[leaf].prefix[side]) continue;
+    int side = key >> bits != searches[leaf].low;
+    if (side && key >> bits != searches[leaf].high) continue;
     atomic_add(counts + ((2 * leaf + side) << bits) + (key & ((1 << bits) - 1)),
                weights ? __double2ll_rn(weights[row] * weight_scale) : 1);
   }
 }
 
-KERNEL(32) choose_digits(const i64* counts, double alpha, i64 weighted, i64 shift, i64 bits,
-                         i64 leaves, Search* searches) {
-  FOR_EACH(leaf, leaves) {
-    Search search = searches[leaf];
-    const i64* own = counts + (2 * leaf << bits);
-    int digits = 1 << bits, apart = search.prefix[0] != search.prefix[1];
+// Appends the digit whose count holds `rank`. The warp's lanes take consecutive runs of digits.
+DEVICE void append_digit(const i64* counts, int bits, i64& prefix, i64& rank) {
+  const int digits = 1 << bits, each = max(digits / 32, 1), first = lane() * each;
+  const int end = min(first + each, digits - 1);
+  i64 own = 0, skipped = 0;
+  for (int digit = first; digit < end; digit++) own += counts[digit];
+  i64 before = warp_prefix(own) - own;
+  int passed = 0;
+  while (first + passed < end && before + skipped + counts[first + passed] < rank) skipped += counts[first + passed++];
+  prefix = prefix << bits | warp_sum(passed), rank -= warp_sum(skipped);
+}
+
+KERNEL(128) choose_digits(i64* counts, double alpha, i64 weighted, i64 shift, i64 bits, i64 leaves,
+                          LeafSearch* searches) {
+  FOR_EACH_WARP(leaf, leaves) {
+    LeafSearch search = searches[leaf];
+    i64* own = counts + (2 * leaf << bits);
+    const int digits = 1 << bits;
     if (shift + bits == 32) {
-      for (int digit = 0; digit < digits; digit++) search.total += own[digit];
-      for (int side = 0; side < 2; side++) {
-        double order_statistic = weighted ? ceil(alpha * search.total) : floor(alpha * (search.total + 1)) + side;
-        search.wanted[side] = max(min((i64)order_statistic, search.total), 1ll);
-      }
+      for (int digit = lane(); digit < digits; digit += 32) search.total += own[digit];
+      search.total = warp_sum(search.total);
+      i64 rank = weighted ? ceil(alpha * search.total) : floor(alpha * (search.total + 1));
+      search.low_rank = max(min(rank, search.total), 1ll);
+      search.high_rank = max(min(rank + !weighted, search.total), 1ll);
     }
-    for (int side = 0; side < 2; side++) {
-      const i64* row = own + side * apart * digits;
-      int digit = 0;
-      while (digit < digits - 1 && row[digit] < search.wanted[side]) search.wanted[side] -= row[digit++];
-      search.prefix[side] = search.prefix[side] << bits | digit;
+    if (!search.total) continue;
+    append_digit(own + (search.low != search.high) * digits, bits, search.high, search.high_rank);
+    append_digit(own, bits, search.low, search.low_rank);
+    for (int cell = lane(); cell < 2 * digits; cell += 32) own[cell] = 0;
+    if (!shift) {
+      double low = key_to_float(search.low), high = key_to_float(search.high), rank = alpha * (search.total + 1);
+      search.step = low + (rank - floor(rank)) * (high - low);
     }
-    searches[leaf] = search;
+    if (!lane()) searches[leaf] = search;
+  }
+}
+
+KERNEL(128) set_leaves(TreeState tree, const LeafSearch* searches, i64 leaves, const RobustState* state) {
+  const double bound = tree.params->max_delta_step, eta = tree.params->eta;
+  if (state && (state->width == 0. || eta == 0.)) return;
+  FOR_EACH(leaf, leaves) {
+    double step = searches[leaf].step;
+    if (bound > 0.) step = step > bound ? bound : step < -bound ? -bound : step;
+    tree.nodes[leaf].value = (float)(step * eta);
   }
 }

@@ -1,6 +1,7 @@
 """Launches leaf_quantiles.cu."""
 
 from gpuhist_dist.backend.arrays import Array
+from gpuhist_dist.backend.records import TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
@@ -41,4 +42,9 @@ def choose_digits(
     searches: Array,
 ) -> None:
     args = (counts, float(alpha), weighted, shift, bits, len(searches), searches)
-    gpu.launch("leaf_quantiles.choose_digits", gpu.grid(len(searches), 32), 32, *args)
+    gpu.launch("leaf_quantiles.choose_digits", gpu.grid(32 * len(searches), 128), 128, *args)
+
+
+def set_leaves(gpu: CudaLauncher, tree: TreeState, searches: Array, state: Array | None) -> None:
+    args = tree, searches, len(searches), state
+    gpu.launch("leaf_quantiles.set_leaves", gpu.grid(len(searches), 128), 128, *args)

@@ -1,5 +1,6 @@
 // Gradients of the losses that look at one margin and one label. LOSS names the one to compile.
 #include "common/elementary.cuh"
+#include "refits.cuh"
 
 #ifndef LOSS
 #define LOSS squared
@@ -83,6 +84,17 @@ KERNEL(256) pointwise_gradients(const float* margins, const float* labels, const
   FOR_EACH(row, rows) {
     float weight = weights ? weights[row] : 1.f;
     float2 pair = LOSS(margins[row], labels[row], parameter);
+    gradients[row] = make_float2(pair.x * weight, pair.y * weight);
+  }
+}
+
+KERNEL(256) robust_gradients(const float* margins, const float* labels, const float* weights, float slope,
+                             const RobustState* state, i64 rows, float2* gradients) {
+  const bool newton = state->width == 0.;
+  const float width = (float)state->width;
+  FOR_EACH(row, rows) {
+    float weight = weights ? weights[row] : 1.f;
+    float2 pair = newton ? pseudo_huber(margins[row], labels[row], slope) : absolute(margins[row], labels[row], width);
     gradients[row] = make_float2(pair.x * weight, pair.y * weight);
   }
 }

@@ -38,6 +38,20 @@ def pointwise_gradients(
     cpu.parallel_for(specialised(_fill, "LOSS", loss), len(margins), *args)
 
 
+def robust_gradients(
+    cpu: CpuLauncher,
+    slope: float,
+    state: Array,
+    margins: Array,
+    labels: Array,
+    weights: Array | None,
+    gradients: Array,
+) -> None:
+    width = state["width"][0]
+    loss, parameter = ("absolute", width) if width else ("pseudo_huber", slope)
+    pointwise_gradients(cpu, loss, parameter, margins, labels, weights, gradients)
+
+
 def _fill(
     begin: int,
     end: int,

@@ -298,6 +298,7 @@ KERNEL(1024) finish_tree(TreeState tree) {
     node.gain = min(node.gain * scaled.gain_unit, (double)FLOAT_MAX);
     node.cover = node.h * scaled.cover_unit;
     node.weight = node.weight * scaled.weight_unit + 0.;
-    node.value = node.weight * tree.params->eta;
+    float value = node.weight * (float)tree.params->eta, limit = tree.params->leaf_limit;
+    node.value = value > limit ? limit : value < -limit ? -limit : value;
   }
 }

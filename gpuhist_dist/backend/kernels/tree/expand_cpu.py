@@ -49,7 +49,9 @@ def finish_tree(cpu: CpuLauncher, tree: TreeState) -> None:
         nodes["gain"] = np.minimum(f64(nodes["gain"]) * scaled["gain_unit"], FLOAT_MAX)
         nodes["cover"] = nodes["h"] * scaled["cover_unit"]
         nodes["weight"] = f64(nodes["weight"]) * scaled["weight_unit"] + 0.0
-        nodes["value"] = nodes["weight"] * tree.params["eta"]
+        values = nodes["weight"] * tree.params["eta"].astype(np.float32)
+        limit = tree.params["leaf_limit"]
+        nodes["value"] = np.where(np.abs(values) > limit, np.copysign(limit, values), values)
 
 
 @bare

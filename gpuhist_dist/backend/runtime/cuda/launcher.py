@@ -13,6 +13,7 @@ Defines = tuple[tuple[str, Any], ...]
 
 class CudaLauncher(Backend, ABC):
     name = "cuda"
+    max_streams = 8  # by default CUDA opens no more queues to a GPU than this
 
     def __init__(self, multiprocessors: int, threads: int, shared_bytes: int) -> None:
         self.multiprocessors = multiprocessors

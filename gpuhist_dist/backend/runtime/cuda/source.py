@@ -8,11 +8,16 @@ from typing import Any, get_type_hints
 
 import numpy as np
 
-from gpuhist_dist.backend import packed, pairing, records
+from gpuhist_dist.backend import packed, pairing, records, refits
 
 FOLDER = Path(records.__file__).with_name("kernels")
 INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
-GENERATED = {"records.cuh": records, "packed.cuh": packed, "pairing.cuh": pairing}
+GENERATED = {
+    "records.cuh": records,
+    "packed.cuh": packed,
+    "pairing.cuh": pairing,
+    "refits.cuh": refits,
+}
 C_TYPES = {
     "int32": "int", "int64": "i64", "uint8": "u8", "uint16": "u16", "uint32": "u32",
     "uint64": "u64", "float32": "float", "float64": "double",

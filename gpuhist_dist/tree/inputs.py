@@ -1,0 +1,35 @@
+"""What differs from tree to tree, worked out for many trees at once and uploaded together."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuhist_dist.backend.random_keys import random_keys
+from gpuhist_dist.backend.records import MIN_GAIN, TreeParams
+from gpuhist_dist.params import Params
+
+
+class TreePlan(NamedTuple):
+    number: int  # in the model; it keys the tree's random numbers
+    params: Params
+    leaf_limit: float = math.inf
+    min_gain: float = MIN_GAIN
+
+
+def tree_params(plans: Sequence[TreePlan], total_rows: int) -> NDArray[np.void]:
+    seed, numbers = plans[0].params.seed, [plan.number for plan in plans]
+    keys = (random_keys(seed, use, numbers).tolist() for use in ("rows", "levels", "nodes"))
+    rows = [
+        (
+            *own_keys,
+            min_gain,
+            *(params.reg_lambda, params.reg_alpha, params.gamma, params.min_child_weight),
+            *(params.leaf_bound, params.subsample * total_rows),
+            *(params.eta / params.num_parallel_tree, params.subsample, leaf_limit),
+        )
+        for (_, params, leaf_limit, min_gain), *own_keys in zip(plans, *keys, strict=True)
+    ]
+    return np.array(rows, TreeParams)
