@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from gpuhist_dist.data.files.conversion import PieceReader, stored_as, value_type
+from gpuhist_dist.data.files.source import LoadedData
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.executor import TaskRunner
-from gpuhist_dist.jobs.conversion import PieceReader, stored_as, value_type
-from gpuhist_dist.jobs.source import LoadedData
 
 
 def common_type(runner: TaskRunner, data: LoadedData, column: str, name: str) -> pa.DataType:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array
+from gpuhist_dist.data.files.source import DataSource
 from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
-from gpuhist_dist.jobs.source import DataSource
 from gpuhist_dist.jobs.spec import PredictJob
 from gpuhist_dist.model import attributes
 from gpuhist_dist.model.ensemble import Ensemble

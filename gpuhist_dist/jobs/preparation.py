@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpuhist_dist.data.files import labels
+from gpuhist_dist.data.files.batches import BatchMaker, ColumnRoles
 from gpuhist_dist.data.files.column_types import ExpectedType
+from gpuhist_dist.data.files.conversion import ColumnConverter, PieceOrigin
 from gpuhist_dist.data.files.plan import ENTRIES
+from gpuhist_dist.data.files.source import DataSource, LoadedData
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.executor import Executor, Handle
-from gpuhist_dist.jobs import labels
-from gpuhist_dist.jobs.batches import BatchMaker, ColumnRoles
-from gpuhist_dist.jobs.conversion import ColumnConverter, PieceOrigin
 from gpuhist_dist.jobs.matching import FileColumns, check_indices, listed
-from gpuhist_dist.jobs.source import DataSource, LoadedData
 from gpuhist_dist.jobs.spec import TrainJob
 from gpuhist_dist.model import attributes
 from gpuhist_dist.model.schema import Schema

@@ -14,4 +14,4 @@ def write(tmp_path):
 
 @pytest.fixture(params=[2**20, 16], ids=["whole", "in pieces"])
 def pieces(request, monkeypatch):
-    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", request.param)
+    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", request.param)

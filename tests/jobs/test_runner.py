@@ -114,7 +114,7 @@ def test_prediction_reads_pieces_only_as_they_are_written(
 ):
     """The file changes once the first piece is written: only pieces read later can show it."""
     train(tmp_path, pets, label="kind")
-    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 60)
+    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 60)
     lines = ["size,coat,key", *["1.5,a,old"] * 12 * (2 + sum(client.nthreads().values()))]
     rows = tmp_path / "rows.csv"
     rows.write_text("\n".join(lines + lines[1:]))
@@ -157,7 +157,7 @@ def test_a_stopped_job_writes_nothing_and_resumes_to_the_same_bytes(tmp_path, pe
 
 def test_a_failure_half_way_leaves_the_earlier_output(tmp_path, pets, client, monkeypatch, write):
     train(tmp_path, pets, label="kind")
-    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 2000)
+    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 2000)
     earlier, bad = write("earlier", "o.csv"), write(pets.read_text() + "inf,a,dog\n")
     before = set(tmp_path.iterdir())
     with pytest.raises(DataError, match="row 301: column 'size' has 'inf'"):
@@ -183,7 +183,7 @@ def test_what_training_refuses_is_named_by_its_row_in_the_file(
     frame = pd.DataFrame({"x": range(8), "q": [1, 2] * 4, "w": 1, "y": [None, *[1, 0] * 3, 1]})
     frame.loc[6, column] = 40
     fields = {"label": "y", "query": "q", "weight": "w", "drop_unlabelled": True, "params": params}
-    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 30)
+    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 30)
     for where in [None] if params else [None, client]:
         with pytest.raises(DataError, match=rf"data\.csv, row 7: {message}"):
             train(tmp_path, write(frame.to_csv(index=False)), where, **fields)
@@ -202,7 +202,7 @@ def test_an_output_that_cannot_be_written_is_refused_first(tmp_path, pets):
 def test_a_cluster_gives_the_same_files_and_warnings(tmp_path, pets, client, monkeypatch, write):
     fields = {"label": "kind", "valid_fraction": 0.2}
     model, scores = train(tmp_path, pets, **fields), predict(tmp_path, pets, id="size")
-    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 700)
+    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 700)
     assert train(tmp_path, pets, client, **fields) == model
     assert predict(tmp_path, pets, client, id="size").equals(scores)
     with pytest.warns(GPUHistWarning, match="column 'coat'") as caught:
@@ -214,7 +214,7 @@ def test_two_labels_on_a_cluster(tmp_path, write, client, monkeypatch):
     data = write(PETS.assign(twice=PETS["size"] * 2, row=PETS.index).to_csv(index=False))
     fields = {"label": ["size", "twice"], "valid_fraction": 0.2}
     expected = train(tmp_path, data, **fields)
-    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 2000)
+    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 2000)
     assert train(tmp_path, data, client, **fields) == expected
     assert list(predict(tmp_path, data)) == ["prediction_0", "prediction_1"]
 
@@ -254,7 +254,7 @@ def test_libsvm_with_queries_on_a_cluster(tmp_path, client, monkeypatch, write):
         for y, q, row in zip(label, qid, X, strict=True)
     ]
     booster = gh.train({"objective": "rank:ndcg"}, gh.DMatrix(X, label, qid=qid), 3)
-    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 500)
+    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 500)
     path = write("\n".join(lines), "rows.txt")
     assert train(tmp_path, path, client) == booster.save_raw("json")
     scores = predict(tmp_path, path, client)["prediction"]
@@ -284,7 +284,7 @@ def test_flights_give_one_model_from_csv_parquet_and_pandas(tmp_path, client, mo
     label = frame.pop("arr_delay")
     expected = gh.train({}, gh.DMatrix(frame, label), 3).save_raw("json")
     assert json.loads(expected)["learner"]["feature_types"].count("c") == 4
-    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 200_000)
+    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 200_000)
     for data in (csv, parquet):
         for where in (None, client):
             assert train(tmp_path, data, where, **FLIGHTS_JOB) == expected
@@ -299,7 +299,7 @@ def test_a_killed_worker_has_its_files_read_again(tmp_path, pets, client, monkey
 
     fields = {"label": "size", "rounds": 150, "valid_fraction": 0.2}
     expected = train(tmp_path, pets, **fields)
-    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 700)
+    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 700)
     with pytest.warns(GPUHistWarning, match="training goes on"):
         assert train(tmp_path, pets, client, monitoring(kill), **fields) == expected
     client.wait_for_workers(2)
@@ -313,7 +313,7 @@ def test_flights_on_the_gpu_give_the_bytes_of_the_cpu(tmp_path, monkeypatch):
     job = {**FLIGHTS_JOB, "rounds": 10}
     expected = train(tmp_path, parquet, params={"device": "cpu"}, **job)
     scores = predict(tmp_path, parquet, params={"device": "cpu"})
-    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 8_000_000)
+    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 8_000_000)
     with local_cluster(1, "cuda") as client:
         for data in (csv, parquet):
             assert train(tmp_path, data, client, params={"device": "cuda"}, **job) == expected

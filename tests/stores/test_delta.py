@@ -132,7 +132,7 @@ def delete_by_vector(rows):
 
 
 def test_deletion_vectors_across_pieces(publish, monkeypatch):
-    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 16)
+    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 16)
     rows = frame(40).assign(part="a b%")
     write_deltalake(
         "t",

@@ -89,7 +89,7 @@ def wide():
 
 @pytest.mark.parametrize("case", ["whole", "csv"])
 def test_few_more_bytes_are_fetched_than_are_needed(s3, bucket, wide, case, monkeypatch):
-    monkeypatch.setattr("gpuhist_dist.jobs.source.PIECE_BYTES", 4 * MIB)
+    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 4 * MIB)
     if case == "csv":
         head, _, rows = wide[:1000].to_csv(index=False).encode().partition(b"\n")
         name, content = "rows.csv", head + b"\n" + rows * 30

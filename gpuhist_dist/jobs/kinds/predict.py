@@ -13,15 +13,15 @@ from gpuhist_dist.booster import Booster
 from gpuhist_dist.data.convert.to_shard import make_shard
 from gpuhist_dist.data.files import libsvm
 from gpuhist_dist.data.files.column_types import NUMERIC_TYPES, ExpectedType
+from gpuhist_dist.data.files.conversion import ColumnConverter, PieceOrigin, PieceReader
 from gpuhist_dist.data.files.plan import ENTRIES
+from gpuhist_dist.data.files.source import DataSource
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.executor import Executor
 from gpuhist_dist.jobs import matching
-from gpuhist_dist.jobs.conversion import ColumnConverter, PieceOrigin, PieceReader
 from gpuhist_dist.jobs.ids import as_type, common_type
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination
-from gpuhist_dist.jobs.source import DataSource
 from gpuhist_dist.jobs.spec import PredictJob
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model import attributes

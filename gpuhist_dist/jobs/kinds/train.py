@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.callback import EarlyStopping
 from gpuhist_dist.data.convert.targets import TargetError
+from gpuhist_dist.data.files.batches import BatchMaker, labelled
+from gpuhist_dist.data.files.conversion import PieceOrigin, PieceReader
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.executor import Executor
-from gpuhist_dist.jobs.batches import BatchMaker, labelled
-from gpuhist_dist.jobs.conversion import PieceOrigin, PieceReader
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination
 from gpuhist_dist.jobs.preparation import TrainingData, prepare

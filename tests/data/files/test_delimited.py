@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuhist_dist.data.files import source
 from gpuhist_dist.errors import DataError, GPUHistWarning
-from gpuhist_dist.jobs import source
 from gpuhist_dist.model.schema import Schema
 from tests.jobs.reading import Read, read
 

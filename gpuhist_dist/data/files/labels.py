@@ -13,8 +13,8 @@ from gpuhist_dist.data.convert.categories import sorted_union
 from gpuhist_dist.data.convert.columns import Column
 from gpuhist_dist.data.convert.dictionaries import category_names
 from gpuhist_dist.data.convert.frames import Frame
+from gpuhist_dist.data.files.conversion import PieceOrigin
 from gpuhist_dist.errors import DataError, ParameterError
-from gpuhist_dist.jobs.conversion import PieceOrigin
 from gpuhist_dist.model.schema import Categories
 from gpuhist_dist.params import MAX_CLASSES, Params
 

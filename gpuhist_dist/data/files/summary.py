@@ -9,9 +9,9 @@ import pyarrow as pa
 from gpuhist_dist.data.files import libsvm
 from gpuhist_dist.data.files.cells import CellPattern, CellType, PatternCounts, count_patterns
 from gpuhist_dist.data.files.column_types import ExpectedType, decide_type, first_with_unit
+from gpuhist_dist.data.files.conversion import PieceOrigin, PieceReader, stored_as, value_type
 from gpuhist_dist.data.files.plan import ENTRIES, TOTAL_ROW, ReadOptions
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.jobs.conversion import PieceOrigin, PieceReader, stored_as, value_type
 
 EXPECTED_TYPES = {
     CellType.TEXT: ExpectedType.TEXT,

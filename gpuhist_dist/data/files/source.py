@@ -13,17 +13,17 @@ import pyarrow as pa
 
 from gpuhist_dist.data.files.cells import CellType
 from gpuhist_dist.data.files.column_types import ExpectedType
+from gpuhist_dist.data.files.conversion import ColumnConverter, PieceOrigin, PieceReader
 from gpuhist_dist.data.files.delimited import PieceParseError
 from gpuhist_dist.data.files.dialect import normalize_name
 from gpuhist_dist.data.files.formats import plan_file
 from gpuhist_dist.data.files.listing import list_files
 from gpuhist_dist.data.files.plan import PIECE_BYTES, FilePlan, Piece, ReadOptions
+from gpuhist_dist.data.files.summary import DataSummary, summarize_piece
 from gpuhist_dist.data.limits import check_width
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.executor import Handle, TaskRunner
-from gpuhist_dist.jobs.conversion import ColumnConverter, PieceOrigin, PieceReader
 from gpuhist_dist.jobs.spec import Job
-from gpuhist_dist.jobs.summary import DataSummary, summarize_piece
 
 NAMES_SHOWN = 12
 POSITION = re.compile(r"-?[0-9]{1,9}")

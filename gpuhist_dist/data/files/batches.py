@@ -8,9 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpuhist_dist.data.convert.targets import read_targets
-from gpuhist_dist.data.files import libsvm
-from gpuhist_dist.jobs import labels
-from gpuhist_dist.jobs.conversion import ColumnConverter, PieceOrigin
+from gpuhist_dist.data.files import labels, libsvm
+from gpuhist_dist.data.files.conversion import ColumnConverter, PieceOrigin
 
 
 @dataclass(frozen=True)
