@@ -5,18 +5,21 @@ a `TaskRunner`. Estimators and jobs take an `Executor`, which also makes matrice
 predicts: a `training.executor.LocalExecutor` or a `dask.executor.DaskExecutor`.
 """
 
+import functools
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpuhist_dist.errors import GPUHistWarning
 from gpuhist_dist.monitor import Monitor
+from gpuhist_dist.pipeline import Calls, run_in_order
 
 if TYPE_CHECKING:
     from gpuhist_dist.booster import Booster
+    from gpuhist_dist.data.files.training_files import FileData
 
-# Stands for a task's result, and can be an argument of later tasks: a future, or the value itself.
+# Stands for a value that tasks share: on a cluster a future, and otherwise the value itself.
 Handle = Any
 
 
@@ -34,39 +37,58 @@ class TaskRunner(ABC):
         warnings.warn(text, GPUHistWarning, stacklevel=2)
 
     @abstractmethod
-    def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Handle]:
-        """Call the function with one value or handle from each list."""
+    def stream(
+        self,
+        function: Callable[..., Calls],
+        items: Sequence[Any],
+        shared: Sequence[Handle] | None = None,
+        *,
+        lazy: bool = False,
+    ) -> Generator[Any, None, None]:
+        """The results, in order, of the calls that the generator `function(item)` yields for each
+        item. They run on all cores; see `pipeline.run_in_order`.
 
-    @abstractmethod
-    def results(self, handles: Sequence[Handle]) -> Iterator[Any]:
-        """The values of handles from `map`, one by one and in order."""
-
-    @abstractmethod
-    def stream(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> Iterator[Any]:
-        """As `run`, but only a few calls ahead of the caller, so that values do not pile up."""
+        With `shared`, the function also gets the value of each item's handle. With `lazy`, the
+        work stays only a little ahead of the caller, so that results do not pile up.
+        """
 
     @abstractmethod
     def broadcast(self, value: Any) -> Handle:
         """A handle to a large value that many calls need. Each worker gets it once."""
 
-    def run(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
-        return list(self.results(self.map(function, *arguments)))
+    @abstractmethod
+    def per_worker(self, make: Callable[[], Any], sizes: Sequence[int]) -> list[Handle]:
+        """Divide consecutive items of these sizes among the workers, each of which calls `make`.
+
+        Each item gets the handle of its worker's value, and `stream` runs it on that worker.
+        """
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        return list(self.stream(functools.partial(_one_call, function), items))
+
+
+def _one_call(function: Callable[[Any], Any], item: Any) -> Calls:
+    result = function(item)
+    yield lambda: result
 
 
 class LocalTaskRunner(TaskRunner):
-    def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Handle]:
-        return list(self.stream(function, *arguments))
-
-    def results(self, handles: Sequence[Handle]) -> Iterator[Any]:
-        return iter(handles)
-
-    def stream(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> Iterator[Any]:
-        for call in zip(*arguments, strict=True):
-            self.monitor.check()
-            yield function(*call)
+    def stream(
+        self,
+        function: Callable[..., Calls],
+        items: Sequence[Any],
+        shared: Sequence[Handle] | None = None,
+        *,
+        lazy: bool = False,
+    ) -> Generator[Any, None, None]:
+        sources = map(function, items) if shared is None else map(function, items, shared)
+        return run_in_order(sources, lazy=lazy, check=self.monitor.check)
 
     def broadcast(self, value: Any) -> Handle:
         return value
+
+    def per_worker(self, make: Callable[[], Any], sizes: Sequence[int]) -> list[Handle]:
+        return [make()] * len(sizes)
 
 
 class Executor(TaskRunner):
@@ -77,8 +99,8 @@ class Executor(TaskRunner):
         """A matrix for one fit, which may read the caller's arrays instead of a copy."""
 
     @abstractmethod
-    def matrix_from_batches(self, batches: Sequence[Handle]) -> Any:
-        """A matrix of tasks' results, each a dict such as `{"data": table, "label": array}`."""
+    def matrix_from_files(self, data: "FileData") -> Any:
+        """A matrix of rows that this executor has surveyed."""
 
     @abstractmethod
     def train(self, params: Any, dtrain: Any, rounds: int, **options: Any) -> "Booster": ...

@@ -14,17 +14,21 @@ from gpuhist_dist.data.batch_cache import cache_on_disk
 from gpuhist_dist.data.convert import queries
 from gpuhist_dist.data.convert.arrays import as_array
 from gpuhist_dist.data.convert.targets import FIELDS, read_feature_weights, read_targets
-from gpuhist_dist.data.convert.to_shard import renamed, retyped
+from gpuhist_dist.data.convert.to_shard import conform, renamed, retyped
 from gpuhist_dist.data.iterator import ALL_FIELDS, DataIter
 from gpuhist_dist.data.rows import count_present, group_queries, take_rows, to_scipy
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError, ParameterError
+from gpuhist_dist.executor import LocalTaskRunner
 from gpuhist_dist.model.schema import Categories
-from gpuhist_dist.params import Params, parse_params
+from gpuhist_dist.monitor import current_monitor
+from gpuhist_dist.params import Params, ParamsLike, parse_params
 from gpuhist_dist.threads import thread_limit
 
 if TYPE_CHECKING:
     import scipy.sparse
+
+    from gpuhist_dist.data.files.training_files import FileData, TrainingFiles
 
 __all__ = ["DMatrix", "DataIter", "ExtMemQuantileDMatrix", "QuantileDMatrix"]
 
@@ -39,6 +43,7 @@ class DMatrix:
 
     _shard: Shard
     _reads_iterator = False
+    _files: "TrainingFiles | None" = None
 
     def __init__(
         self,
@@ -63,6 +68,42 @@ class DMatrix:
         with thread_limit(nthread):
             self._shard = shard_of(data, fields, None, missing, enable_categorical, copy=True)
         self._reads_iterator = isinstance(data, DataIter)
+
+    @classmethod
+    def from_files(
+        cls,
+        path: str | os.PathLike[str],
+        label: Any = None,
+        *,
+        ref: "DMatrix | None" = None,
+        params: ParamsLike = None,
+        **fields: Any,
+    ) -> Self:
+        """Read a file, folder, glob or URL as `gpuhist train` does, on all cores.
+
+        Args:
+            label: A column's name or position, or a list of them.
+            ref: The training matrix, for an evaluation set. If it was read from files too, this
+                one has its keywords, column types and classes.
+            params: Those of training. Rows go straight to their `device`. With an `objective`,
+                classes such as -1 and 1 are numbered from 0; words always are.
+            fields: A job's `weight`, `query`, `ignore`, `categorical`, `drop_unlabelled`, `format`,
+                `header`, `delimiter`, `encoding`, `decimal_comma`, `date_format` and `missing`.
+        """
+        from gpuhist_dist.data.files.training_files import read_matrix
+
+        _check_ref(ref)
+        runner, like = LocalTaskRunner(current_monitor.get()), ref._files if ref else None
+        with thread_limit(parse_params(params).nthread):
+            return cls._of_files(
+                read_matrix(runner, path, {"label": label, **fields}, params, like)
+            )
+
+    @classmethod
+    def _of_files(cls, data: "FileData") -> Self:
+        matrix = cls._wrap(data.rows.shard(data.caches[0]))
+        matrix._files = data.files
+        return matrix
 
     @classmethod
     def _wrap(cls, shard: Shard) -> Self:
@@ -234,6 +275,11 @@ def _fields(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: arguments.get(name) for name in ALL_FIELDS}
 
 
+def _check_ref(ref: Any) -> None:
+    if ref is not None and not isinstance(ref, DMatrix):
+        raise DataError(f"ref must be the training matrix, not {type(ref).__name__}")
+
+
 def _known(field: str, fields: tuple[str, ...]) -> str:
     if field not in fields:
         raise DataError(f"there is no field {field!r}; use one of {', '.join(fields)}")
@@ -269,8 +315,7 @@ class QuantileDMatrix(DMatrix):
         data_split_mode: int = 0,
     ) -> None:
         fields = _fields(locals())
-        if ref is not None and not isinstance(ref, DMatrix):
-            raise DataError(f"ref must be the training matrix, not {type(ref).__name__}")
+        _check_ref(ref)
         if max_bin is None and isinstance(ref, QuantileDMatrix):
             max_bin = ref._params.max_bin
         self._params: Params = parse_params(
@@ -281,9 +326,36 @@ class QuantileDMatrix(DMatrix):
             self._shard = shard_of(data, fields, schema, missing, enable_categorical, copy=False)
         if not self._shard.n_rows:
             raise DataError("the data has no rows")
+        self._bin_like(ref)
+
+    def _bin_like(self, ref: DMatrix | None) -> None:
         # The cuts depend on the order of the rows, so they are found in the order of training.
         source = ref if isinstance(ref, QuantileDMatrix) else DMatrix._by_query(ref or self)
         self._quantise(self._shard, None if source is self else source._shard)
+
+    @classmethod
+    def from_files(
+        cls,
+        path: str | os.PathLike[str],
+        label: Any = None,
+        *,
+        ref: DMatrix | None = None,
+        params: ParamsLike = None,
+        max_bin: int | None = None,
+        **fields: Any,
+    ) -> Self:
+        """As `DMatrix.from_files`. The bins follow `params`, in which `max_bin` may be given."""
+        if isinstance(ref, QuantileDMatrix):
+            params = ref._params if params is None else params
+            max_bin = ref._params.max_bin if max_bin is None else max_bin
+        parsed = parse_params(params)
+        parsed = parsed if max_bin is None else parsed.updated({"max_bin": max_bin})
+        matrix = super().from_files(path, label, ref=ref, params=parsed, **fields)
+        if ref is not None:
+            matrix._shard = conform(matrix._shard, ref._shard.schema)
+        matrix._params = parsed
+        matrix._bin_like(ref)
+        return matrix
 
     def _pages_in(self, data: Any) -> str:
         return "auto"

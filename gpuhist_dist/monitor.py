@@ -21,9 +21,10 @@ class Update:
     """A line of text, or a count of finished work.
 
     A count begins with "start", which comes again after each restart, perhaps with work done.
+    "reading" counts the bytes of a long read of files, and has a text that says so.
     """
 
-    kind: Literal["info", "warning", "start", "advance"]
+    kind: Literal["info", "warning", "start", "advance", "reading"]
     text: str = ""
     unit: Literal["round", "row"] = "round"
     done: int = 0

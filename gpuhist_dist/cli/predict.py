@@ -56,8 +56,7 @@ def predict(
                 raise
         if "model" not in fields:
             raise ParameterError(usage)
-    outcome = run_in_terminal(
-        options.job_from(None if data else model, fields, given), scheduler, quiet
-    )
+    job = options.job_from(None if data else model, fields, given)
+    outcome = run_in_terminal(job, scheduler, quiet, "flag" if data else "field")
     if not quiet:
         print(printable(f"Wrote {outcome.out}: {counted(outcome.rows, 'row')}"))

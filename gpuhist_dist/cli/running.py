@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from gpuhist_dist.backend import gpu_problem, open_backend
+from gpuhist_dist.cli.startup import gpu_count, keep_pandas_unloaded, start_cuda
 from gpuhist_dist.cli.terminal import counted, printable, say, scores_text
+from gpuhist_dist.data.files.advice import Naming
 from gpuhist_dist.errors import CollectiveError, TrainingStopped
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.spec import Job
@@ -41,42 +43,61 @@ class ProgressBar:
             self._start(update)
         elif update.kind == "advance":
             self._advance(update)
-        else:
+        elif update.kind != "reading":
+            say(update.text)
+        elif sys.stderr.isatty():
+            self._draw(update, update.text, counts=False)
+        elif self._line_is_due():
             say(update.text)
 
     def _start(self, update: Update) -> None:
         if update.done:
             say(f"Resuming after {update.unit} {update.done:,}")
-        if self._bar is None and sys.stderr.isatty():
-            from rich import console, progress
-
-            self._bar = progress.Progress(
-                progress.BarColumn(bar_width=20),
-                progress.MofNCompleteColumn(),
-                progress.TimeRemainingColumn(elapsed_when_finished=True),
-                progress.TextColumn("{task.description}", markup=False),
-                console=console.Console(file=sys.stderr),
-                redirect_stdout=False,
-            )
-            self._task = self._bar.add_task("", total=update.total, completed=update.done)
-            self._bar.start()
+        self._next_line = 0.0
+        if sys.stderr.isatty():
+            self._draw(update, "")
 
     def _advance(self, update: Update) -> None:
         done, total, scores = update.done, update.total, scores_text(last_scores(update.history))
         if update.best_round:
             scores += f"  best round {update.best_round:,}"
-        if self._bar is not None:
-            self._bar.update(self._task, completed=done, total=total, description=printable(scores))
-        elif done == total or time.monotonic() >= self._next_line:
-            self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
+        if sys.stderr.isatty():
+            self._draw(update, scores)
+        elif done == total or self._line_is_due():
             say(f"{update.unit} {done:,}/{total:,}  {scores}".rstrip())
+
+    def _line_is_due(self) -> bool:
+        if due := time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
+        return due
+
+    def _draw(self, update: Update, text: str, counts: bool = True) -> None:
+        if self._bar is None:
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                progress.BarColumn(bar_width=20),
+                progress.TimeRemainingColumn(elapsed_when_finished=True),
+                progress.TextColumn("{task.description}", markup=False),
+                console=console.Console(file=sys.stderr),
+                redirect_stdout=False,
+            )
+            self._task = self._bar.add_task("")
+            self._bar.start()
+        text = f"{update.done:,}/{update.total:,}  {text}" if counts else text
+        # A reset forgets the speed of what was counted before.
+        change = self._bar.reset if update.kind == "start" else self._bar.update
+        change(self._task, completed=update.done, total=update.total, description=printable(text))
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.stop()
 
 
-def run_in_terminal(job: Job, scheduler: str | None, quiet: bool) -> Outcome:
+def run_in_terminal(job: Job, scheduler: str | None, quiet: bool, naming: Naming) -> Outcome:
+    device = parse_params(job.params).device
+    if not scheduler and device != "cpu":
+        start_cuda(device, job.workers)
     bar = ProgressBar(quiet)
     monitor = Monitor(bar.show)
     with _stopping_on_signals(monitor) as received:
@@ -85,7 +106,7 @@ def run_in_terminal(job: Job, scheduler: str | None, quiet: bool) -> Outcome:
         destination_of(job)  # refuses a bad --out before a cluster is started
         try:
             with _client_for(job, scheduler, monitor) as client, contextlib.closing(bar):
-                return run_job(job, client, monitor)
+                return run_job(job, client, monitor, naming)
         except TrainingStopped:
             if not received:
                 raise
@@ -125,11 +146,12 @@ def _client_for(job: Job, scheduler: str | None, monitor: Monitor) -> Iterator["
             yield client
         return
     on_gpus = device != "cpu" and not gpu_problem()
-    if not job.workers and (not on_gpus or ":" in device):
-        where = f"the GPU {device}" if on_gpus else "the CPU"
-        if device not in ("auto", "cpu"):
+    if (job.workers or (gpu_count() if on_gpus and ":" not in device else 1)) == 1:
+        if device not in ("auto", "cpu") and (":" in device or not on_gpus):
             open_backend(device)  # refuses a GPU that is not there
-        monitor.note(f"Running on {where}, in this process")
+        named = f" {device}" if ":" in device else ""
+        monitor.note(f"Running on {f'the GPU{named}' if on_gpus else 'the CPU'}, in this process")
+        keep_pandas_unloaded()
         yield None
         return
     from gpuhist_dist.dask.cluster.local import local_cluster

@@ -60,7 +60,7 @@ def train(
     job = options.job_from(job_file, read_job_file(job_file) if job_file else {}, given)
     if not isinstance(job, TrainJob):
         raise ParameterError(f"{data} is a {job.kind} job: run it with gpuhist {job.kind}")
-    outcome = run_in_terminal(job, scheduler, quiet)
+    outcome = run_in_terminal(job, scheduler, quiet, "field" if job_file else "flag")
     if not quiet:
         size, scores = counted(outcome.rounds, "round"), scores_text(outcome.scores)
         print(printable(f"Wrote {outcome.out}: {size}  {scores}".rstrip()))

@@ -1,23 +1,22 @@
 """The executor for data on a Dask cluster."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
-import pandas as pd
 from distributed import Client
 
 from gpuhist_dist.backend import to_host
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.dask import prediction, training
 from gpuhist_dist.dask.cluster import calling
-from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner, TaskResult
+from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, by_rows
 from gpuhist_dist.data.convert.arrays import array_module
-from gpuhist_dist.executor import Executor, Handle, is_dask
+from gpuhist_dist.executor import Executor, is_dask
 from gpuhist_dist.monitor import Monitor
 
 
@@ -41,22 +40,8 @@ class DaskExecutor(DaskTaskRunner, Executor):
             self.client, data, missing=missing, enable_categorical=enable_categorical, **fields
         )
 
-    def matrix_from_batches(self, batches: Sequence[Handle]) -> DaskDMatrix:
-        from dask.dataframe import from_delayed
-
-        # Waiting for all of them here lets a request to stop be seen while rows are converted.
-        (columns, fields), *_ = self.run(_columns_and_fields, batches)
-        collections = {}
-        for field, row_shape in fields.items():
-            partitions = self._submit(functools.partial(_field, field), batches)
-            if field == "data" and columns is not None:
-                meta = pd.DataFrame(columns=columns, dtype=float)
-                collections[field] = from_delayed(partitions, meta, verify_meta=False)
-            else:
-                shape = (np.nan, *row_shape)
-                blocks = [da.from_delayed(dask.delayed(one), shape, float) for one in partitions]
-                collections[field] = da.concatenate(blocks, allow_unknown_chunksizes=True)
-        return DaskDMatrix(self.client, **collections)
+    def matrix_from_files(self, data: Any) -> DaskDMatrix:
+        return DaskDMatrix._of_files(self.client, lambda: data)
 
     def train(self, params: Any, dtrain: Any, rounds: int, **options: Any) -> Booster:
         options["coll_cfg"] = self._coll_cfg
@@ -103,24 +88,6 @@ class DaskExecutor(DaskTaskRunner, Executor):
 
     def compute(self, data: Any) -> Any:
         return calling.fetch(self.client, self.client.compute([data]))[0] if is_dask(data) else data
-
-
-def _columns_and_fields(batch: dict[str, Any]) -> tuple[list[str] | None, dict[str, Any]]:
-    """The column names, which a sparse batch lacks, and the shape of a row of each field."""
-    shapes = {field: value.shape[1:] for field, value in batch.items()}
-    return getattr(batch["data"], "column_names", None), shapes
-
-
-def _field(name: str, batch: TaskResult) -> Any:
-    import pyarrow as pa
-
-    value = batch.value[name]
-    if not isinstance(value, pa.Table):
-        return value
-    return value.to_pandas(
-        types_mapper=lambda kind: None if pa.types.is_dictionary(kind) else pd.ArrowDtype(kind),
-        use_threads=False,
-    )
 
 
 def _as_array(predictions: Any) -> da.Array:

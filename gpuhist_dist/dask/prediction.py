@@ -1,5 +1,6 @@
 """Lazy prediction, partition by partition."""
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass, field, replace
@@ -112,7 +113,8 @@ def _build_graph(client: Client, model: Any, data: Any, margin: Any, request: _R
     matrix = data if isinstance(data, DaskDMatrix) else None
     if matrix:
         request = replace(request, missing=data._missing, columns=data._columns, keep_index=False)
-    data = matrix._lazy["data"] if matrix else by_rows(data, "data")
+        data = da.empty((0, 0)) if matrix._files else matrix._lazy["data"]
+    data = by_rows(data, "data")
     is_array = isinstance(data, da.Array)
     future = _model_future(client, model)
     booster = Delayed(future.key, {future.key: future})
@@ -183,6 +185,12 @@ def _partitions_of(collection: Any) -> _PartitionList:
 
 def _partitions_in(matrix: DaskDMatrix, name: str) -> _PartitionList:
     sizes = matrix._sizes[name]
+    if matrix._files:
+        bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
+        pieces = (matrix._files.rows.only(range(*own)) for own in bounds)
+        names = (f"gpuhist-rows-{matrix._token}-{number}" for number in itertools.count())
+        delayed = functools.partial(dask.delayed, traverse=False)
+        return _PartitionList(list(map(delayed, pieces, names)), sizes)
     if held := matrix._held_partitions():
         return _PartitionList(held[name], sizes)
     rows = _partitions_of(matrix._lazy[name])
@@ -254,7 +262,11 @@ def _predict(partition: Any, booster: Booster, request: _Request, *margins: Arra
     explains = any(options.get(f"pred_{kind}") for kind in ("leaf", "contribs", "interactions"))
     renamed = request.columns.get("feature_names") or request.columns.get("feature_types")
     with request.relay.forwarding():
-        if explains or renamed:
+        if hasattr(partition, "shard"):  # the rows of a matrix of files
+            rows = DMatrix._wrap(partition.shard())
+            rows.set_info(base_margin=margin)
+            result = booster.predict(rows, **options)
+        elif explains or renamed:
             rows = DMatrix(
                 partition, base_margin=margin, missing=request.missing, **request.columns
             )

@@ -132,6 +132,8 @@ class _DaskFit(Workload):
                     matrix._drop_failed_partitions()
         if self.params is not self.given_params:  # max_bin is the matrix's, and not the model's
             params = parse_params(params.given() | {"max_bin": None})
+        if self.dtrain._files:
+            self.dtrain._files.files.describe_in(ensemble)
         booster = Booster._wrap(ensemble, params)
         booster._history = history
         return {"booster": booster, "history": history}

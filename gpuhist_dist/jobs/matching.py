@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array
+from gpuhist_dist.data.files.advice import ReadError, advise
 from gpuhist_dist.data.files.source import DataSource
+from gpuhist_dist.data.files.training_files import FileColumns
 from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
 from gpuhist_dist.jobs.spec import PredictJob
 from gpuhist_dist.model import attributes
@@ -17,17 +18,9 @@ from gpuhist_dist.model.nodes import Nodes
 from gpuhist_dist.model.schema import Schema
 
 COLUMNS_SHOWN = 12
+IGNORE_THE_REST = "name the columns that are no features in {ignore}"
 MIN_ROWS = 10  # fewer can lie outside a feature's thresholds by chance
 MIN_COLUMNS_OUT_OF_RANGE = 2  # one column can simply have drifted, as a year does
-
-
-@dataclass(frozen=True)
-class FileColumns:
-    """Of a training file without a header. The features' names are their positions in it."""
-
-    count: int
-    label: int
-    more_labels: tuple[int, ...] = ()
 
 
 def by_name(job: PredictJob, source: DataSource, model: Ensemble) -> bool:
@@ -42,9 +35,9 @@ def by_name(job: PredictJob, source: DataSource, model: Ensemble) -> bool:
     if set(names) <= set(source.columns):
         return True
     if source.format == "csv" and job.header is None:
-        raise DataError(
-            f"{source.location} seems to have a header, which the training file had not; "
-            "say which is so, with --header or --no-header"
+        raise ReadError(
+            f"{source.location} seems to have a header, which the training file had not",
+            "say which is so, with {header} or {no_header}",
         )
     return False
 
@@ -72,37 +65,34 @@ def features_by_position(
         if len(others := tuple(name for name in columns if name not in ids)) == n_features:
             candidates.setdefault(others, True)
     if not candidates:
-        raise DataError(
+        raise ReadError(
             f"{source.location} has {len(kept)} columns{' beside those ignored' * bool(ignored)}, "
             f"which cannot be matched by name to the model's {n_features} features"
-            f"{_other_layouts(model)}; name any that are no features in --ignore"
+            f"{_other_layouts(model)}",
+            "name any that are no features in {ignore}",
         )
     features, *alternatives = candidates
     if alternatives:
-        advice = "name the columns that are no features in --ignore"
+        advice = IGNORE_THE_REST
         if source.blank:
             advice += "; and remove the separator that ends every row, or write NA after it"
-        raise DataError(
+        raise ReadError(
             f"the features in {source.location} could be columns {listed(features)} "
-            f"or {listed(alternatives[0])}; {advice}"
+            f"or {listed(alternatives[0])}",
+            advice,
         )
     if candidates[features]:
         extra = ",".join(name for name in ids if name not in ignored)
-        _warn(f"{source.location}: took id {extra} for no feature; --ignore {extra} confirms that")
+        advice = advise("{ignore} confirms that", ignore=extra)
+        source.runner.warn(f"{source.location}: took id {extra} for no feature; {advice}")
     return list(features)
 
 
-def check_indices(source: DataSource, width: int, schema: Schema) -> None:
-    """`width` is one more than the highest index in LIBSVM files."""
+def check_sparse(source: DataSource, schema: Schema) -> None:
     if described := {*schema.categories, *schema.times}:
         raise DataError(
             f"{source.location} is in the LIBSVM format, which cannot hold the names or times "
             f"that the model has in {schema.column(min(described))}"
-        )
-    if width > schema.n_features:
-        _warn(
-            f"{source.location} has indices up to {width - 1:,}; those above "
-            f"{schema.n_features - 1:,} were not seen in training, and are left out"
         )
 
 
@@ -151,7 +141,7 @@ def threshold_ranges(model: Ensemble) -> NDArray[np.float32]:
     return ranges
 
 
-def warn_of_shift(rows: Array, ranges: NDArray[np.float32], path: str) -> None:
+def warn_of_shift(rows: Array, ranges: NDArray[np.float32], path: str, advice: str) -> None:
     """A file of the right width can still have gained a column at one end and lost one."""
     if len(rows) < MIN_ROWS:
         return
@@ -167,11 +157,9 @@ def warn_of_shift(rows: Array, ranges: NDArray[np.float32], path: str) -> None:
         (out_of_range(later, earlier), "right"), (out_of_range(earlier, later), "left")
     )
     if as_matched >= MIN_COLUMNS_OUT_OF_RANGE and 2 * shifted < as_matched:
-        _warn(
+        warnings.warn(
             f"{path}: by their values, the features are one column further {side} than they were "
-            "taken to be; name the columns that are no features in --ignore"
+            f"taken to be; {advice}",
+            GPUHistWarning,
+            stacklevel=1,
         )
-
-
-def _warn(text: str) -> None:
-    warnings.warn(text, GPUHistWarning, stacklevel=2)

@@ -1,6 +1,7 @@
 """A job's result file, which is either written whole or not at all."""
 
 import contextlib
+import re
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,7 @@ from pyarrow import csv
 
 from gpuhist_dist.data.files.listing import would_read
 from gpuhist_dist.errors import ParameterError, StorageError
+from gpuhist_dist.jobs.ids import plain_ids
 from gpuhist_dist.jobs.spec import TABLE_SUFFIXES, Job
 from gpuhist_dist.storage import atomic_writer, canonical, check_writable, write_atomically
 
@@ -64,7 +66,9 @@ class Destination:
             return csv.CSVWriter(file, schema, write_options=options)
         import pyarrow.parquet as pq
 
-        return pq.ParquetWriter(file, schema)
+        # Scores seldom repeat, and trying a dictionary on them takes most of the time of writing.
+        repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        return pq.ParquetWriter(file, schema, use_dictionary=repeating)
 
 
 def check_output_is_no_input(job: Job) -> None:
@@ -81,12 +85,19 @@ def check_output_is_no_input(job: Job) -> None:
 
 
 def _escape_formulas(table: pa.Table) -> pa.Table:
-    for field in table.schema:
-        if pa.types.is_nested(field.type):
+    columns = []
+    for field, cells in zip(table.schema, table.columns, strict=True):
+        cells = plain_ids(cells)
+        try:
+            if pa.types.is_nested(cells.type):
+                raise pa.ArrowInvalid
+            columns.append(
+                _as_text(cells) if re.search("string|binary", str(cells.type)) else cells
+            )
+        except pa.ArrowException:
             raise ParameterError(
                 f"column {field.name!r} has type {field.type}, which only a .parquet file can hold"
-            )
-    columns = [_as_text(cells) if "string" in str(cells.type) else cells for cells in table.columns]
+            ) from None
     return pa.table(columns, _as_text(pa.array(table.column_names)).to_pylist())
 
 

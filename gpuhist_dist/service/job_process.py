@@ -37,6 +37,7 @@ class JobProcess:
         self._launch, self._store, self._on_heard = launch, store, on_heard
         self._unstored: collections.deque[Update] = collections.deque()
         self._started: set[str] = set()  # the units whose count has begun
+        self._tenths_read = 0
         self._process: BaseProcess | None = None
         self._lock = threading.Lock()
         self._stopping = False
@@ -88,6 +89,11 @@ class JobProcess:
         job, store = self._launch.job, self._store
         if update.kind in ("info", "warning"):
             store.log(job, update.kind, update.text)
+            return
+        if update.kind == "reading":
+            before, self._tenths_read = self._tenths_read, 10 * update.done // max(update.total, 1)
+            if before != self._tenths_read:
+                store.log(job, "info", update.text)
             return
         # A count that begins again means that training went on after the loss of a worker.
         store.advance(

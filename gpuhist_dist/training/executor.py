@@ -1,13 +1,12 @@
 """The executor for data in this process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from gpuhist_dist.backend import to_host
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.data.arguments import shard_of
-from gpuhist_dist.data.convert.to_shard import describe, make_shard, merge_schemas
-from gpuhist_dist.executor import Executor, Handle, LocalTaskRunner
+from gpuhist_dist.executor import Executor, LocalTaskRunner
 from gpuhist_dist.matrix import DMatrix
 
 
@@ -15,9 +14,8 @@ class LocalExecutor(LocalTaskRunner, Executor):
     def matrix(self, data: Any, missing: float, enable_categorical: bool, **fields: Any) -> DMatrix:
         return DMatrix._wrap(shard_of(data, fields, None, missing, enable_categorical, copy=False))
 
-    def matrix_from_batches(self, batches: Sequence[Handle]) -> DMatrix:
-        schema = merge_schemas([describe(batch["data"]) for batch in batches])
-        return DMatrix._wrap(make_shard(batches, schema))
+    def matrix_from_files(self, data: Any) -> DMatrix:
+        return DMatrix._of_files(data)
 
     def train(self, params: Any, dtrain: Any, rounds: int, **options: Any) -> Booster:
         from gpuhist_dist.training.local import train  # which a prediction job need not load

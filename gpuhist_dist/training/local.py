@@ -63,6 +63,8 @@ def train(
             resume=journal.progress,
             emit=journal.record,
         )
+    if dtrain._files:
+        dtrain._files.describe_in(booster._ensemble)
     if evals_result is not None:
         evals_result.update(booster._history)
     return booster

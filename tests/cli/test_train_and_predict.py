@@ -107,7 +107,7 @@ def test_an_error_is_one_line_and_leaves_no_file(gpuhist, folder, arguments, mes
 def test_an_error_on_a_worker_is_one_line_too(capfd, folder):
     X.assign(y=Y, a=np.inf).to_csv("rows.csv", index=False)
     with pytest.raises(SystemExit, match="1"):
-        main([*TRAIN, "--workers", "1", "-q"])
+        main([*TRAIN, "--workers", "2", "-q"])
     (line,) = capfd.readouterr().err.splitlines()
     assert line.startswith(f"error: {folder}/rows.csv, row 1: column 'a' has 'inf'")
 
@@ -119,7 +119,7 @@ def test_a_terminal_gets_a_bar(gpuhist, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "stop, cluster", [(signal.SIGTERM, []), (signal.SIGINT, ["--workers", "1"])]
+    "stop, cluster", [(signal.SIGTERM, []), (signal.SIGINT, ["--workers", "2"])]
 )
 def test_a_signal_saves_and_the_same_command_resumes(gpuhist, folder, stop, cluster):
     command = [*TRAIN, "--checkpoint-dir", "saved", "-p", "max_depth=2"]
@@ -146,8 +146,8 @@ def test_a_local_run_on_parquet_loads_no_slow_library():
     script = (
         "import sys, contextlib; from gpuhist_dist.cli import main\n"
         "with contextlib.suppress(SystemExit): main(sys.argv[1:])\n"
-        "print({'distributed', 'dask', 'duckdb', 'sklearn'} & set(sys.modules))"
+        "print({'distributed', 'dask', 'duckdb', 'sklearn', 'pandas'} & set(sys.modules))"
     )
-    arguments = ["train", "rows.parquet", *TRAIN[2:], "--rounds", "1"]
+    arguments = ["train", "rows.parquet", *TRAIN[2:], "--rounds", "1", "--workers", "1"]
     printed = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
     assert printed.startswith("Wrote model.json") and printed.endswith("set()\n")

@@ -1,6 +1,8 @@
 """No value changes on its way from a file to a model, or to a file of predictions."""
 
+import contextlib
 import datetime as dt
+import gzip
 import uuid
 from decimal import Decimal
 from pathlib import Path
@@ -214,3 +216,102 @@ def test_a_table_with_a_log_is_refused_by_name(run, tmp_path, name, log, remote)
     for way in "/t", "", "/t/data", "/t/data/m=1", "/t/data/*/*.parquet", "/**/*.parquet", "/t*":
         assert f" {name} " in run(f"train {lake}{way} {FIT}", 1)
     assert model(run, f"{lake}/plain") == model(run, f"{lake}/t/data/m=1/a.parquet")
+
+
+X, Y = np.arange(20.0), np.arange(20) / 2
+
+
+def test_a_model_of_a_partitioned_folder_scores_one_partition(run):
+    for month in 1, 2:
+        write(f"t/month={month}/0.parquet", x=X, y=Y * month)
+    model(run, "t")
+    run("predict m.json t --id month --out all.csv")
+    for part in "t/month=2", "t/month=2/0.parquet":
+        run(f"predict m.json {part} --id month --out p.csv")
+        assert written().equals(written("all.csv")[20:].reset_index(drop=True))
+    assert gh.Booster(model_file=model(run, "t/month=2")).feature_names == ["x"]
+
+
+def test_parquet_named_as_if_it_were_packed_and_packed_indeed(run):
+    write("a.parquet", x=X, y=Y)
+    write("inner.parquet.gz", {"compression": "gzip"}, x=X, y=Y)
+    Path("outer.parquet.gz").write_bytes(gzip.compress(Path("a.parquet").read_bytes()))
+    expected = model(run, "a.parquet")
+    assert model(run, "inner.parquet.gz") == model(run, "outer.parquet.gz") == expected
+
+
+def test_a_column_of_nan_fits_the_text_of_the_next_file(run):
+    write("t/0.parquet", c=[np.nan] * 20, y=Y)
+    write("t/1.parquet", c=["a", "b"] * 10, y=Y)
+    write("one.parquet", c=[None] * 20 + ["a", "b"] * 10, y=[*Y, *Y])
+    assert model(run, "t") == model(run, "one.parquet")
+
+
+@pytest.mark.parametrize("frequency", ["M", "Q-NOV", "W"])
+@pytest.mark.parametrize("registered", [True, False])
+def test_a_period_is_a_date_as_it_is_in_a_frame(run, frequency, registered):
+    months = pd.period_range("2024-01", periods=20, freq=frequency).insert(3, pd.NaT)[:20]
+    frame = pd.DataFrame({"month": months})
+    frame.assign(y=Y).to_parquet("a.parquet")
+    params = {"eta": 1, "lambda": 0}
+    expected = gh.train(params, gh.DMatrix(frame, Y), 1)
+    with contextlib.ExitStack() as stack:
+        if not registered:  # as in a process that has not imported pandas
+            stack.callback(pa.register_extension_type, pa.array(months).type)
+            pa.unregister_extension_type("pandas.period")
+        assert model(run, "a.parquet") == expected.save_raw("json")
+        run("predict m.json a.parquet --out p.parquet")
+    scores = pq.read_table("p.parquet")["prediction"]
+    np.testing.assert_array_equal(scores, expected.inplace_predict(frame))
+
+
+def test_a_quoted_cell_of_three_lines_needs_no_delimiter(run):
+    Path("a.csv").write_text('y,note\n1.5,"we \n""met"" \nthere"\n2.5,none yet\n')
+    run("train a.csv --label 0 --header --rounds 1 --out m.json")
+    notes = gh.Booster(model_file="m.json").get_categories()["note"]
+    assert tuple(notes) == ("none yet", 'we \n"met" \nthere')
+
+
+def test_a_uuid_is_an_id_but_no_feature(run, model_of_x):
+    key = uuid.UUID(int=7)
+    write("t/0.parquet", x=[1.0, 2.0], key=pa.array([key.bytes, None], pa.uuid()), y=[1.5, 2])
+    run("predict m.json t --id key --out p.csv")
+    assert written()["key"].tolist() == [str(key), ""]
+    run("predict m.json t --id key --out p.parquet")
+    assert pq.read_table("p.parquet")["key"].to_pylist() == [key, None]
+    assert "0.parquet: column 'key' must hold numbers" in run(f"train t {FIT}", 1)
+    write("t/1.parquet", x=[1.0], key=["later"])
+    run("predict m.json t --id key --out p.csv")
+    assert written()["key"].tolist() == [str(key), "", "later"]
+    write("bytes.parquet", x=[1.0], key=[b"\xff"])
+    said = run("predict m.json bytes.parquet --id key --out p.csv", 1)
+    assert "column 'key' has type binary, which only a .parquet file" in said
+
+
+def test_a_parquet_column_without_a_name_is_left_out(run):
+    write("a.parquet", **{"": np.arange(20), "x": X, "y": Y})
+    write("b.parquet", x=X, y=Y)
+    assert "a.parquet: left out a column that has no name" in run(f"train a.parquet {FIT}")
+    assert model(run, "a.parquet") == model(run, "b.parquet")
+
+
+@pytest.mark.parametrize("stored_in", ["a.parquet", "z.parquet"])
+def test_a_column_can_be_stored_in_one_file_and_a_key_of_another(run, stored_in):
+    write(f"t/{stored_in}", y=Y, month=[1] * 20)
+    write("t/month=2/0.parquet", y=Y + 9)
+    halves = [pa.table({"y": Y, "month": [1] * 20}), pa.table({"y": Y + 9, "month": [2] * 20})]
+    pq.write_table(pa.concat_tables(halves[:: 1 if stored_in < "month" else -1]), "one.parquet")
+    assert model(run, "t") == model(run, "one.parquet")
+    run("predict m.json t --id month --out p.csv")
+    assert sorted(set(written()["month"])) == ["1", "2"]
+    write(f"t/{stored_in}", y=Y, month=["May"] * 20)
+    said = run(f"train t {FIT}", 1)
+    assert "column 'month' holds numbers in" in said and stored_in in said
+
+
+def test_two_marks_of_missing_among_names_are_warned_of(run):
+    Path("a.csv").write_text("r,y\nNA,10.5\nEU,20.5\n,90.5\n")
+    assert "column 'r' holds names, and both 'NA' and '' count" in run(f"train a.csv {FIT}")
+    assert "warning" not in run(f"train a.csv {FIT} --missing NA")
+    Path("a.csv").write_text("r,n,y\nNA,NA,10.5\nEU,1,20.5\nNA,,90.5\n")
+    assert "warning" not in run(f"train a.csv {FIT}")

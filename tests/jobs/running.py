@@ -8,7 +8,7 @@ from gpuhist_dist.jobs.spec import parse_job
 
 def run(client=None, monitor=None, **fields):
     fields = {name: str(v) if hasattr(v, "exists") else v for name, v in fields.items()}
-    return run_job(parse_job(fields), client, monitor)
+    return run_job(parse_job(fields), client, monitor, "flag")
 
 
 def train(tmp_path, data, client=None, monitor=None, **fields):

@@ -19,6 +19,7 @@ from gpuhist_dist.errors import (
     StorageError,
     TrainingStopped,
 )
+from gpuhist_dist.threads import thread_count
 from tests.flights import flights_path
 from tests.jobs.running import predict, run, train
 from tests.monitors import monitoring
@@ -115,17 +116,19 @@ def test_prediction_reads_pieces_only_as_they_are_written(
     """The file changes once the first piece is written: only pieces read later can show it."""
     train(tmp_path, pets, label="kind")
     monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 60)
-    lines = ["size,coat,key", *["1.5,a,old"] * 12 * (2 + sum(client.nthreads().values()))]
-    rows = tmp_path / "rows.csv"
-    rows.write_text("\n".join(lines + lines[1:]))
+    lines = ["size,coat,key", *["1.5,a,old"] * 60 * (2 + thread_count())]
+    rows, written = tmp_path / "rows.csv", []
+    rows.write_text("\n".join(lines))
 
     def edit(update):
+        written.append(update.done)
         (draft := tmp_path / "draft").write_text(rows.read_text().replace("old", "new"))
         draft.replace(rows)
 
     where = client if on_cluster else None
-    keys = predict(tmp_path, rows, where, monitor=monitoring(edit), id="key")["key"].tolist()
-    assert keys[0] == "old" and keys.count("new") >= len(keys) // 2
+    with pytest.raises(DataError, match=r"rows\.csv.*: it changed while it was read"):
+        predict(tmp_path, rows, where, monitor=monitoring(edit), id="key")
+    assert 0 < written[-1] < len(lines) // 2 and not list(tmp_path.glob("*.parquet"))
 
 
 def test_names_with_spaces_in_a_library_model_match_those_read_from_a_file(tmp_path, write):

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from deltalake import write_deltalake
 
 import gpuhist_dist as gh
+from gpuhist_dist import dask as dgh
 from gpuhist_dist import storage
 from gpuhist_dist.data.files.listing import list_files
 from tests.jobs.reading import read
@@ -32,6 +34,18 @@ def test_training_and_prediction_equal_those_on_local_files(run, s3, bucket):
     assert made == {str(path): path.read_bytes() for path in Path().rglob("*.*")}
     assert s3.unfinished_uploads(bucket) == 0
     assert "an input of this job" in run(f"predict m.json {bucket}/t --out {bucket}/t/p.csv", 1)
+
+
+def test_from_files_gives_the_commands_model(s3, bucket, client, tmp_path):
+    for seed in range(3):
+        write_deltalake("t", frame(seed=seed), mode="append")
+    s3.put_folder(url := f"{bucket}/t", Path("t"))
+    train(tmp_path, "t", label="y", params=PARAMS)
+    expected = gh.Booster(model_file="model.json").get_dump()
+    for kind in gh.DMatrix, gh.QuantileDMatrix:
+        assert gh.train(PARAMS, kind.from_files(url, label="y"), 3).get_dump() == expected
+    matrix = dgh.DaskQuantileDMatrix.from_files(client, url, label="y")
+    assert dgh.train(client, PARAMS, matrix, 3)["booster"].get_dump() == expected
 
 
 def test_models_and_matrices_are_saved_and_loaded(bucket):
@@ -83,24 +97,32 @@ def test_the_callback_that_saves_models_takes_a_url(s3, bucket):
 
 @pytest.fixture(scope="module")
 def wide():
-    values = np.random.default_rng(0).random((60_000, 20))
+    values = np.random.default_rng(0).random((100_000, 20))
     return pd.DataFrame(values, columns=[f"x{n}" for n in range(19)] + ["y"])
 
 
-@pytest.mark.parametrize("case", ["whole", "csv"])
+@pytest.mark.parametrize("case", ["whole", "two columns", "csv"])
 def test_few_more_bytes_are_fetched_than_are_needed(s3, bucket, wide, case, monkeypatch):
     monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 4 * MIB)
     if case == "csv":
         head, _, rows = wide[:1000].to_csv(index=False).encode().partition(b"\n")
         name, content = "rows.csv", head + b"\n" + rows * 30
     else:
-        name, content = "rows.parquet", wide.to_parquet(row_group_size=20_000)
+        name, content = "rows.parquet", wide.to_parquet(row_group_size=50_000, compression=None)
     s3.put(f"{bucket}/{name}", content)
     ignore = list(wide.columns[1:-1]) if case == "two columns" else []
     train(Path(), f"{bucket}/{name}", label="y", ignore=ignore, rounds=1, params=PARAMS)
     needed = len(content) / (10 if ignore else 1)
     assert 0.99 < sum(one.size for one in s3.served) / needed <= 1.2
-    assert len(s3.served) < 40
+    assert len(s3.served) < 25
+
+
+def test_the_pieces_of_a_file_share_its_footer(s3, bucket, wide, monkeypatch):
+    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 16)
+    content = wide[:4000].to_parquet(row_group_size=500)
+    s3.put(f"{bucket}/rows.parquet", content)
+    assert gh.DMatrix.from_files(f"{bucket}/rows.parquet", label="y").num_row() == 4000
+    assert sum(one.size for one in s3.served) <= 1.2 * len(content)
 
 
 def test_a_listing_takes_few_requests_and_is_always_fresh(s3, bucket):

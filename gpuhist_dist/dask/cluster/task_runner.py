@@ -3,13 +3,17 @@
 import collections
 import concurrent.futures
 import functools
+import itertools
+import operator
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from distributed import Client, Future, KilledWorker
+from distributed.utils import set_thread_state, thread_state
 
 from gpuhist_dist.dask.cluster.calling import ask_scheduler, broadcast, check_releases
+from gpuhist_dist.dask.cluster.cores import core_share, count_by_host
 from gpuhist_dist.dask.cluster.lease import watched_result
 from gpuhist_dist.dask.cluster.polling import on_loop
 from gpuhist_dist.dask.cluster.tasks import WarnOnce, worker_task
@@ -17,24 +21,46 @@ from gpuhist_dist.errors import CollectiveError
 from gpuhist_dist.executor import Handle, TaskRunner
 from gpuhist_dist.monitor import Monitor
 from gpuhist_dist.params import Params
+from gpuhist_dist.pipeline import Calls, run_in_order
+from gpuhist_dist.threads import thread_count
 from gpuhist_dist.version import __version__
 
-CALLS_AHEAD_PER_THREAD = 2
+TASKS_AHEAD_PER_WORKER = 2
+MAX_ITEMS_PER_TASK = 64  # enough to keep a worker's cores busy, and few enough to show progress
 
 
 class TaskResult(NamedTuple):
-    value: Any
+    values: list[Any]
     warnings: list[str]
+    threads: int
 
 
-def _run_task(version: str, function: Callable[..., Any], *arguments: Any) -> TaskResult:
-    with worker_task(version) as warnings:
-        value = function(*(one.value if isinstance(one, TaskResult) else one for one in arguments))
-    return TaskResult(value, warnings)
+class WorkerValue(NamedTuple):
+    future: Future
+    worker: str | None = None  # where the tasks that use it should run
+
+
+def _run_task(
+    version: str,
+    workers_by_host: dict[str, int],
+    function: Callable[..., Calls],
+    items: list[Any],
+    previous: Any,
+    *shared: Any,
+) -> TaskResult:
+    state = thread_state.execution_state
+
+    def calls(item: Any) -> Calls:
+        with set_thread_state(execution_state=state):  # so that an error can name the worker
+            yield from function(item, *shared)
+
+    with worker_task(version) as warnings, core_share(workers_by_host):
+        return TaskResult(list(run_in_order(map(calls, items))), warnings, thread_count())
 
 
 class DaskTaskRunner(TaskRunner):
-    """A handle is the future of a `TaskResult`. A wait ends if Dask stalls for `timeout`."""
+    """A task takes several items, and runs them on its worker's share of the cores: a GPU worker
+    has only one Dask thread. A wait ends if Dask stalls for `timeout`."""
 
     def __init__(
         self,
@@ -45,35 +71,62 @@ class DaskTaskRunner(TaskRunner):
         super().__init__(monitor)
         self.client, self._timeout = client, timeout or Params.model_fields["timeout"].default
         self._warn_once = WarnOnce()
+        self._threads = 1  # of a worker, as the last task told
 
-    def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Handle]:
+    def stream(
+        self,
+        function: Callable[..., Calls],
+        items: Sequence[Any],
+        shared: Sequence[Handle] | None = None,
+        *,
+        lazy: bool = False,
+    ) -> Generator[Any, None, None]:
         self.monitor.check()
-        return self._submit(functools.partial(_run_task, __version__, function), *arguments)
-
-    def results(self, handles: Sequence[Handle]) -> Iterator[Any]:
-        for handle in handles:
-            result = self._wait(handle)
+        workers = self._workers()
+        size = min(MAX_ITEMS_PER_TASK, -(-len(items) // max(len(workers), 1)))
+        task = functools.partial(_run_task, __version__, count_by_host(workers), function)
+        tasks = self._submit(task, items, shared, min(size, self._threads) if lazy else size)
+        ahead = TASKS_AHEAD_PER_WORKER * max(len(workers), 1) if lazy else None
+        running = collections.deque(itertools.islice(tasks, ahead))
+        while running:
+            result = self._wait(running.popleft())
+            running += itertools.islice(tasks, 1)
+            self._threads = result.threads
             for text in result.warnings:
                 self._warn_once(text)
-            yield result.value
-
-    def stream(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> Iterator[Any]:
-        ahead = CALLS_AHEAD_PER_THREAD * max(1, sum(ask_scheduler(self.client, "ncores").values()))
-        running: collections.deque[Handle] = collections.deque()
-        for call in zip(*arguments, strict=True):
-            running += self.map(function, *([argument] for argument in call))
-            if len(running) == ahead:
-                yield from self.results([running.popleft()])
-        yield from self.results(running)
+            yield from result.values
 
     def broadcast(self, value: Any) -> Handle:
-        return broadcast(self.client, value)
+        return WorkerValue(broadcast(self.client, value))
 
-    def _submit(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Future]:
+    def per_worker(self, make: Callable[[], Any], sizes: Sequence[int]) -> list[Handle]:
+        workers: Sequence[str | None] = sorted(self._workers()) or [None]
+        values = [WorkerValue(self._submit_to(worker, make), worker) for worker in workers]
+        ends, total = itertools.accumulate(sizes), sum(sizes) + 1
+        middles = (end - size // 2 for end, size in zip(ends, sizes, strict=True))
+        return [values[middle * len(values) // total] for middle in middles]
+
+    def _submit(
+        self, task: Any, items: Sequence[Any], shared: Sequence[Handle] | None, size: int
+    ) -> Iterator[Future]:
+        pairs = zip(items, shared or [None] * len(items), strict=True)
+        for value, group in itertools.groupby(pairs, operator.itemgetter(1)):
+            worker, previous = value.worker if value else None, None
+            while some := [item for item, _ in itertools.islice(group, size)]:
+                arguments = (previous, value.future) if value else (previous,)
+                future = self._submit_to(worker, functools.partial(task, some), *arguments)
+                # Waiting for the worker's previous task keeps an idle one from stealing this.
+                previous = future if worker else None
+                yield future
+
+    def _submit_to(self, worker: str | None, function: Any, *arguments: Any) -> Future:
+        where = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        key = ("gpuhist-job", uuid.uuid4().hex)
+        return self.client.submit(function, *arguments, key=key, **where)
+
+    def _workers(self) -> list[str]:
         check_releases(self.client)
-        token = uuid.uuid4().hex
-        keys = [("gpuhist-job", token, index) for index in range(len(arguments[0]))]
-        return self.client.map(function, *arguments, key=keys)
+        return list(ask_scheduler(self.client, "ncores"))
 
     def _wait(self, handle: Future) -> TaskResult:
         self.monitor.check()
@@ -85,7 +138,7 @@ class DaskTaskRunner(TaskRunner):
         except KilledWorker:
             raise CollectiveError(
                 "workers died each time they read one piece of the data, probably for lack of "
-                "memory; split large compressed files, or use larger workers"
+                "memory; use larger workers, or fewer on each host"
             ) from None
         except (concurrent.futures.CancelledError, OSError, AttributeError):
             if handle.status == "error":

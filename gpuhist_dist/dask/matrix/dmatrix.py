@@ -1,11 +1,12 @@
 """Dask collections as a matrix to train on."""
 
 import itertools
+import os
 import uuid
 import warnings
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import dask
 import dask.array as da
@@ -22,7 +23,8 @@ from gpuhist_dist.dask.cluster.calling import (
     retry_failed,
 )
 from gpuhist_dist.dask.cluster.cores import count_by_host, workers_per_host
-from gpuhist_dist.dask.matrix import layout, shard_cache
+from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
+from gpuhist_dist.dask.matrix import files, layout, shard_cache
 from gpuhist_dist.dask.matrix.partition_info import (
     PartitionInfo,
     check_pairing,
@@ -34,8 +36,12 @@ from gpuhist_dist.data.convert.conform import check_name_order
 from gpuhist_dist.data.convert.targets import FIELDS, read_feature_weights
 from gpuhist_dist.data.convert.to_shard import merge_schemas, one_kind
 from gpuhist_dist.errors import DataError, GPUHistWarning
-from gpuhist_dist.params import parse_params
+from gpuhist_dist.monitor import current_monitor
+from gpuhist_dist.params import ParamsLike, parse_params
 from gpuhist_dist.version import __version__
+
+if TYPE_CHECKING:
+    from gpuhist_dist.data.files.training_files import FileData
 
 MAX_INFOS_MERGED = 16  # by one task, or by the client
 
@@ -75,6 +81,8 @@ class DaskDMatrix:
     chunks of unknown size: rows are paired by position. With an asynchronous client, await it.
     """
 
+    _files: "FileData | None" = None
+
     def __init__(
         self,
         client: Client | None,
@@ -97,7 +105,7 @@ class DaskDMatrix:
         self._client = client_or_default(client)
         if group is not None:
             raise DataError("group cannot be used on Dask: give each row's query as qid")
-        self._lazy = {
+        lazy = {
             name: by_rows(given[name], name)
             for name in ("data", *FIELDS)
             if name == "data" or given[name] is not None
@@ -108,11 +116,50 @@ class DaskDMatrix:
             "feature_types": _listed(feature_types),
             "enable_categorical": enable_categorical,
         }
-        self._token = uuid.uuid4().hex
+        self._start(lazy, self._inspect)
+
+    def _start(self, lazy: dict[str, Any], inspect: Callable[[], None]) -> None:
+        self._lazy, self._token = lazy, uuid.uuid4().hex
         self._computed: Partitions | None = None
         self._placement: Placement | None = None
         # None, or with an asynchronous client the inspection that has yet to be awaited.
-        self._pending = for_caller(self._client, self._inspect)
+        self._pending = for_caller(self._client, inspect)
+
+    @classmethod
+    def from_files(
+        cls,
+        client: Client | None,
+        path: str | os.PathLike[str],
+        label: Any = None,
+        *,
+        ref: "DaskDMatrix | None" = None,
+        params: ParamsLike = None,
+        **fields: Any,
+    ) -> Self:
+        """As `DMatrix.from_files`. Each worker reads its own pieces, and those of a lost one."""
+        from gpuhist_dist.data.files.training_files import read_matrix
+
+        _check_ref(ref)
+        client, timeout = client_or_default(client), parse_params(params).timeout
+        runner = DaskTaskRunner(client, current_monitor.get(), timeout)
+        like = ref._files.files if ref and ref._files else None
+        keywords = {"label": label, **fields}
+        return cls._of_files(client, lambda: read_matrix(runner, path, keywords, params, like))
+
+    @classmethod
+    def _of_files(cls, client: Client, read: Callable[[], "FileData"]) -> Self:
+        matrix = cls.__new__(cls)
+        matrix._client, matrix._missing, matrix._columns = client, None, {}
+
+        def inspect() -> None:
+            data = matrix._files = read()
+            matrix._schema, matrix._sizes = data.rows.schema, {"data": data.rows.piece_sizes()}
+            matrix._located_on = [cache.worker for cache in data.caches]
+            matrix._queries = _query_layout(data.query_runs)
+            data.query_runs = []
+
+        matrix._start({}, inspect)
+        return matrix
 
     def __await__(self) -> Generator[Any, None, Self]:
         pending, self._pending = self._pending, None
@@ -183,9 +230,8 @@ class DaskDMatrix:
         found = [info for info in self._infos["data"] if info.rows]
         self._schema = merge_schemas([info.schema for info in found if info.schema])
         self._sparse = one_kind({info.sparse for info in found})
-        runs = [info.queries for info in self._infos.get("qid", ()) if info.queries]
-        columns = map(np.concatenate, zip(*runs, strict=True))
-        self._queries = layout.QueryLayout.of_runs(*columns) if runs else None
+        self._located_on = [info.worker for info in self._infos["data"]]
+        self._queries = _query_layout([one.queries for one in self._infos.get("qid", ())])
         for info in self._infos.get("qid", ()):
             info.queries = None
         if dask.is_dask_collection(self._feature_weights):
@@ -215,8 +261,7 @@ class DaskDMatrix:
     def _rank_order(self, workers: dict[str, str]) -> dict[str, str]:
         if (placement := self._placement) and placement.workers == workers:
             return placement.workers
-        located_on = [info.worker for info in self._infos["data"]]
-        order = layout.rank_order(list(workers), self._sizes["data"], located_on)
+        order = layout.rank_order(list(workers), self._sizes["data"], self._located_on)
         return {address: workers[address] for address in order}
 
     def _is_placed(self, workers: dict[str, str], binning: Any) -> bool:
@@ -231,10 +276,18 @@ class DaskDMatrix:
     def _place(self, workers: dict[str, str], binning: Any, schema: Any = None) -> Placement:
         """Give each worker its even share of consecutive rows."""
         self._placement = None
-        slicer = PartitionSlicer(self._client, self._partitions(), self._infos)
         bounds, ids = layout.even_bounds(self.num_row(), len(workers)), None
         if self._queries:
             bounds, ids = self._queries.divide(len(workers))
+        interleaved = ids is not None and self._queries and not self._queries.adjacent
+        if self._files:
+            by_query = ids if interleaved else None
+            shards = files.submit_shards(
+                self._client, self._files, list(workers), bounds, by_query, schema or self._schema
+            )
+            self._placement = Placement(workers, shards, np.diff(bounds).tolist(), binning)
+            return self._placement
+        slicer = PartitionSlicer(self._client, self._partitions(), self._infos)
         check_name_order(self._columns["feature_names"], schema or self._schema)
         options = {
             "schema": schema or self._schema,
@@ -243,7 +296,6 @@ class DaskDMatrix:
             "by_name": self._columns["feature_names"] is None,
             "sparse": self._sparse,
         }
-        interleaved = ids is not None and self._queries and not self._queries.adjacent
         everything = slicer.rows(0, self.num_row()) if interleaved else []
         shards = []
         for rank, (begin, end) in enumerate(itertools.pairwise(bounds)):
@@ -298,13 +350,40 @@ class DaskQuantileDMatrix(DaskDMatrix):
         max_quantile_batches: int | None = None,
     ) -> None:
         given = dict(locals())
-        if ref is not None and not isinstance(ref, DaskDMatrix):
-            raise DataError(f"ref must be the training matrix, not {type(ref).__name__}")
+        _check_ref(ref)
         parse_params({"max_bin": max_bin})
         self._max_bin, self._ref = max_bin, ref
         shared = ("missing", "feature_names", "feature_types", "group", "feature_weights")
         arguments = {name: given[name] for name in (*FIELDS, *shared, "enable_categorical")}
         super().__init__(client, data, **arguments)
+
+    @classmethod
+    def from_files(
+        cls,
+        client: Client | None,
+        path: str | os.PathLike[str],
+        label: Any = None,
+        *,
+        ref: DaskDMatrix | None = None,
+        params: ParamsLike = None,
+        max_bin: int | None = None,
+        **fields: Any,
+    ) -> Self:
+        """As `DaskDMatrix.from_files`. `max_bin` may also be given in `params`."""
+        parsed = parse_params(params if max_bin is None else {"max_bin": max_bin})
+        matrix = super().from_files(client, path, label, ref=ref, params=params, **fields)
+        matrix._max_bin, matrix._ref = parsed.given().get("max_bin"), ref
+        return matrix
+
+
+def _check_ref(ref: Any) -> None:
+    if ref is not None and not isinstance(ref, DaskDMatrix):
+        raise DataError(f"ref must be the training matrix, not {type(ref).__name__}")
+
+
+def _query_layout(runs: Iterable[tuple[Any, Any] | None]) -> layout.QueryLayout | None:
+    columns = list(map(np.concatenate, zip(*filter(None, runs), strict=True)))
+    return layout.QueryLayout.of_runs(*columns) if columns else None
 
 
 def _persist(client: Client, collections: dict[str, Any]) -> Partitions:

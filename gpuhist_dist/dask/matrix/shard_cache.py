@@ -59,6 +59,11 @@ def store(
         # A shard that went on reading its frames would keep Dask from spilling them.
         copy = keeps_rows and any(is_frame(part["data"]) for part in parts)
         shard = group_queries(make_shard(parts, copy=copy, **options))
+    keep(shard, collected)
+
+
+def keep(shard: Shard, collected: list[str]) -> None:
+    """Cache the shard for the task that calls this."""
     worker = get_worker()
     worker.loop.add_callback(_install_plugin, worker)
     entries[thread_state.key] = CachedShard(shard, collected)

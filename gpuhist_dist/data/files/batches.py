@@ -1,5 +1,7 @@
-"""From a piece of a training job's files to batches for its matrices."""
+"""A batch of files as rows and targets, and the cache that keeps those on the device."""
 
+import dataclasses
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,9 +9,20 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gpuhist_dist.backend import Array, Backend, open_backend, to_host
+from gpuhist_dist.data.convert.arrays import array_module
 from gpuhist_dist.data.convert.targets import read_targets
-from gpuhist_dist.data.files import labels, libsvm
-from gpuhist_dist.data.files.conversion import ColumnConverter, PieceOrigin
+from gpuhist_dist.data.convert.to_shard import table_shard
+from gpuhist_dist.data.files import libsvm
+from gpuhist_dist.data.files.conversion import BatchOrigin, CellTypes, TypedBatch
+from gpuhist_dist.data.files.labels import NOT_MISSING_IN_LABELS, LabelColumn, read_labels
+from gpuhist_dist.data.loading import batch_bytes
+from gpuhist_dist.data.shard import Shard, Targets
+from gpuhist_dist.errors import DataError
+from gpuhist_dist.model.schema import Categories, Schema
+from gpuhist_dist.params import Params
+
+TRAINING_BYTES_PER_ROW = 64  # gradients, margins, row lists and targets, for one output
 
 
 @dataclass(frozen=True)
@@ -26,74 +39,124 @@ class ColumnRoles:
         return [name for name in (*self.features, *self.labels, self.weight, self.query) if name]
 
 
-@dataclass(frozen=True)
-class BatchMaker:
-    """Makes a piece's training batch and, given a fraction to hold out, its validation batch."""
+class BatchTargets:
+    """The targets of those of a batch's rows that have all their labels."""
 
-    converter: ColumnConverter
-    roles: ColumnRoles
-    width: int
-    task: labels.LearningTask
-    fraction: float | None
+    def __init__(self, batch: TypedBatch, roles: ColumnRoles) -> None:
+        self.labels: list[LabelColumn] = []
+        kept = np.ones(len(batch.table), bool)
+        for name in roles.labels:
+            column, missing = read_labels(batch.column(name, NOT_MISSING_IN_LABELS), name)
+            self.labels.append(column)
+            kept &= ~missing
+        self.n_rows = int(np.count_nonzero(kept))
+        self.kept = None if self.n_rows == len(kept) else kept
+        for column in self.labels if self.kept is not None else ():
+            column.cells = column.cells[kept]
+        self.weight = _read_target(batch, "weight", roles.weight, kept)
+        self.qid = _read_target(batch, "qid", roles.query, kept)
 
-    def targets(self, raw: pa.Table, origin: PieceOrigin) -> dict[str, NDArray[Any]]:
-        """For all rows. Several labels make a matrix. A missing label is NaN."""
-        roles, columns = self.roles, []
-        for label in roles.labels:
-            cells = self.converter.column(raw, label, origin, labels.NOT_MISSING_IN_LABELS)
-            columns.append(labels.encode_labels(cells, label, self.task.classes, origin))
-        targets = {"label": np.column_stack(columns) if len(columns) > 1 else columns[0]}
-        kept = labelled(targets)
-        for field, name in (("weight", roles.weight), ("qid", roles.query)):
-            if name:
-                targets[field] = self._target(raw, field, name, kept, origin)
-        return targets
+    def rows_in_batch(self) -> NDArray[np.int64]:
+        return np.arange(self.n_rows) if self.kept is None else np.flatnonzero(self.kept)
 
-    def __call__(self, raw: pa.Table, origin: PieceOrigin) -> tuple[dict[str, Any], ...]:
-        roles, targets = self.roles, self.targets(raw, origin)
-        kept = labelled(targets)
-        splits = [kept]
-        if self.fraction:
-            keys = targets.get("qid", origin.row_in_all + np.arange(len(raw)))
-            held_out = _uniform_hash(keys, self.task.params.seed) < self.fraction
-            splits = [kept & ~held_out, kept & held_out]
-        table = raw if roles.sparse else self.converter.features(raw, roles.features, origin)
-        return tuple(
-            {"data": self._rows(table, mask), **{key: all_[mask] for key, all_ in targets.items()}}
-            for mask in splits
-        )
+    def move_to(self, backend: Backend) -> None:
+        """Query ids stay on the host, where rows are divided by them."""
+        for column in self.labels:
+            column.cells = backend.asarray(column.cells)
+        self.weight = None if self.weight is None else backend.asarray(self.weight)
 
-    def _rows(self, table: pa.Table, mask: NDArray[np.bool_]) -> Any:
-        table = table if mask.all() else table.filter(mask)
-        return libsvm.sparse_rows(table, self.width) if self.roles.sparse else table
+    def encoded(self, classes: Categories | None, origin: BatchOrigin) -> Targets:
+        def describe_row(row: int) -> str:
+            return origin.describe_row(int(self.rows_in_batch()[row]))
 
-    def _target(
-        self, raw: pa.Table, field: str, name: str, kept: NDArray[np.bool_], origin: PieceOrigin
-    ) -> NDArray[Any]:
-        cells = self.converter.column(raw, name, origin)
-        bad = cells.is_null(nan_is_null=True).to_numpy()
-        if field == "weight" and pa.types.is_primitive(cells.type):
-            bad = bad | (cells.cast(pa.float64(), safe=False).to_numpy() < 0)
-        if (bad := bad & kept).any():
-            need = "a weight of 0 or more" if field == "weight" else "a query id"
-            raise origin.cell_error(raw, name, int(bad.argmax()), f"where it needs {need}")
-        found = getattr(read_targets({field: cells.filter(kept)}, int(kept.sum())), field)
-        values = np.zeros(len(kept), found.dtype)
-        values[kept] = found
-        return values
+        columns = [column.encoded(classes, describe_row) for column in self.labels]
+        stack = array_module(columns[0]).stack
+        label = stack(columns, axis=1) if len(columns) > 1 else columns[0].reshape(-1, 1)
+        return Targets(label, self.weight, qid=self.qid)
 
 
-def labelled(targets: dict[str, NDArray[Any]]) -> NDArray[np.bool_]:
-    """Which rows have all their labels."""
-    missing = np.isnan(targets["label"])
-    return ~(missing.any(axis=1) if missing.ndim > 1 else missing)
+def _read_target(
+    batch: TypedBatch, field: str, name: str | None, kept: NDArray[np.bool_]
+) -> Array | None:
+    if not name:
+        return None
+    cells = batch.column(name)
+    bad = cells.is_null(nan_is_null=True).to_numpy()
+    if field == "weight" and pa.types.is_primitive(cells.type):
+        bad = bad | (cells.cast(pa.float64(), safe=False).to_numpy() < 0)
+    if (bad := bad & kept).any():
+        need = "a weight of 0 or more" if field == "weight" else "a query id"
+        raise DataError(batch.describe(name, int(bad.argmax()), f"where it needs {need}"))
+    return getattr(read_targets({field: cells.filter(kept)}, int(kept.sum())), field)
 
 
-def _uniform_hash(keys: NDArray[Any], seed: int) -> NDArray[np.float64]:
-    """A number in [0, 1) for each key, by SplitMix64, whichever piece it is in."""
-    word = np.uint64
-    mixed = (keys.view(word) + word(1)) * word(0x9E3779B97F4A7C15)
-    mixed ^= word(seed * 0xD1342543DE82EF95 % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> word(shift))) * word(factor)
-    return (mixed >> word(11)) / 2.0**53
+@dataclass
+class ConvertedBatch:
+    schema: Schema  # its own
+    features: Shard | None  # None if they did not fit in the device's memory
+    targets: BatchTargets
+    guesses: CellTypes
+
+
+def convert_batch(batch: TypedBatch, roles: ColumnRoles, device: str) -> ConvertedBatch:
+    targets, table = BatchTargets(batch, roles), batch.features(roles.features)
+    table = table if targets.kept is None else table.filter(targets.kept)
+    rows = libsvm.sparse_rows(table, libsvm.width(table)) if roles.sparse else table
+    features = table_shard(rows, device)
+    with open_backend(device) as backend:
+        targets.move_to(backend)
+        backend.wait()
+    return ConvertedBatch(features.schema, features, targets, batch.guesses)
+
+
+class BatchCache:
+    """Converted batches, by their origins' keys, on the device of the worker that read them.
+
+    The features are kept only while all of them fit beside what training will need. A pickled cache
+    is empty, so whatever Dask moves, spills or loses is simply read again.
+    """
+
+    def __init__(self, params: Params) -> None:
+        self._params, self._lock = params, threading.Lock()
+        self.batches: dict[tuple[int, int], ConvertedBatch] = {}
+        self._spare_bytes = 0 if params.external_memory in ("host", "disk") else None
+        self.keeps_features = True
+
+    def __reduce__(self) -> Any:
+        return BatchCache, (self._params,)
+
+    def add(self, origin: BatchOrigin, batch: ConvertedBatch) -> None:
+        assert batch.features is not None
+        # Twice, for the bins and for the copies that hold out rows.
+        cost = 2 * sum(map(batch_bytes, batch.features.batches()))
+        with self._lock:
+            if self._spare_bytes is None:
+                with open_backend(self._params.device) as backend:
+                    self._spare_bytes = backend.free_bytes()
+            self._spare_bytes -= cost + TRAINING_BYTES_PER_ROW * batch.targets.n_rows
+            if self.keeps_features and self._spare_bytes < 0:
+                self.keeps_features = False
+                self.batches = {key: _bare(one) for key, one in self.batches.copy().items()}
+            self.batches[origin.key] = batch if self.keeps_features else _bare(batch)
+
+
+def _bare(batch: ConvertedBatch) -> ConvertedBatch:
+    return dataclasses.replace(batch, features=None)
+
+
+def used_schema(features: Shard, rows: NDArray[np.int64]) -> Schema:
+    """The schema that these rows would have by themselves."""
+    schema, categories = features.schema, dict[int, Any]()
+    batches: list[Array] = list(features.batches())
+    for feature, names in schema.categories.items():
+        codes = np.concatenate([to_host(batch[:, feature]) for batch in batches])[rows]
+        used = np.flatnonzero(np.bincount(codes[~np.isnan(codes)].astype(np.intp)))
+        if len(used):
+            categories[feature] = tuple(names[code] for code in used.tolist())
+    types = schema.types and tuple(
+        "c" if feature in categories else "float" for feature in range(schema.n_features)
+    )
+    integer_types = {one: kind for one, kind in schema.integer_types.items() if one in categories}
+    return dataclasses.replace(
+        schema, types=types, categories=categories, integer_types=integer_types
+    )

@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import enum
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -75,8 +75,10 @@ class PatternCounts:
 
     counts: dict[CellPattern, int] = field(default_factory=dict)
     examples: dict[CellPattern, dict[str, int]] = field(default_factory=dict)
+    marks: set[str] = field(default_factory=set)  # the spellings of missing that occur
 
     def add(self, later: "PatternCounts", first_row: int) -> None:
+        self.marks |= later.marks
         for pattern, count in later.counts.items():
             self.counts[pattern] = self.counts.get(pattern, 0) + count
             known = self.examples.setdefault(pattern, {})
@@ -117,22 +119,57 @@ class PatternCounts:
         return CellType.TEXT
 
 
-def count_patterns(
-    cells: pa.ChunkedArray, options: ReadOptions, names: bool = False
-) -> PatternCounts:
-    """For a categorical column (`names`), every cell is matched, so that a single 007 is seen."""
-    present = _trimmed_or_null(cells, options).combine_chunks()
-    found = _count_all(present[:PROBED_CELLS], options)
-    if len(present) <= PROBED_CELLS:
+class TextColumn:
+    """A batch's cells of one column. Plain numbers are parsed once, to be counted and converted."""
+
+    def __init__(self, cells: pa.ChunkedArray, options: ReadOptions) -> None:
+        self._options, self._marks = options, set[str]()
+        self._trimmed = self._present = cells.combine_chunks()
+        self._floats = None if options.missing else _parsed(self._present, pa.float64(), options)
+        if self._floats is None or pc.any(pc.is_nan(self._floats)).as_py():
+            self._trimmed = _trimmed(self._trimmed, options)
+            self._present = self._without_marks()
+            self._floats = _parsed(self._present, pa.float64(), options)
+
+    def _without_marks(self, keep: Collection[str] = ()) -> pa.Array:
+        usual = () if self._options.verbatim else (word for word in MISSING if word not in keep)
+        marks = pa.array([*usual, *self._options.missing], self._trimmed.type)
+        missing = pc.is_in(self._trimmed, marks)
+        if not missing.true_count:
+            return self._trimmed
+        self._marks.update(self._trimmed.filter(missing).unique().to_pylist())
+        return pc.if_else(missing, None, self._trimmed)
+
+    def count_patterns(self, names: bool = False) -> PatternCounts:
+        """For a categorical column (`names`) every cell is matched, so that one 007 is seen."""
+        present = self._present
+        found = _count_all(present[:PROBED_CELLS], self._options)
+        # Matching patterns against many different numbers is slow, and parsing them is not.
+        many = not names and found.distinct([CellPattern.NUMBER]) == MAX_EXAMPLES
+        if many and self._floats is not None:
+            padded = found.count([CellPattern.ZERO_PADDED])
+            found.counts[CellPattern.NUMBER] = len(present) - present.null_count - padded
+        elif len(present) > PROBED_CELLS:
+            found = _count_all(present, self._options)
+        found.marks = self._marks
         return found
-    # Matching patterns against many different numbers is slow, and parsing them is not.
-    many = not names and found.distinct([CellPattern.NUMBER]) == MAX_EXAMPLES
-    if many and _parsed(present, pa.float64(), options) is not None:
-        found.counts[CellPattern.NUMBER] = (
-            len(present) - present.null_count - found.count([CellPattern.ZERO_PADDED])
-        )
-        return found
-    return _count_all(present, options)
+
+    def convert(self, cell_type: CellType, keep: Collection[str] = ()) -> pa.Array:
+        """Text becomes a dictionary. `keep` lists marks of missing that are words here."""
+        options, kept = self._options, self._marks.intersection(keep)
+        cells = self._without_marks(kept) if kept else self._present
+        if cell_type is CellType.NUMBER and self._floats is not None:
+            exact = (_parsed(self._present, dtype, options) for dtype in INTEGER_TYPES)
+            return next((numbers for numbers in exact if numbers is not None), self._floats)
+        coded = cells.dictionary_encode()
+        if cell_type is not CellType.TEXT:
+            distinct = standard_forms(coded.dictionary, options)
+            distinct = pc.if_else(_matching(distinct, CellPattern.DASH), None, distinct)
+            return CONVERTERS[cell_type](distinct).take(coded.indices)
+        if options.verbatim or not pc.string_is_ascii(coded.dictionary).false_count:
+            return coded
+        names = pa.array(map(tidy, coded.dictionary.to_pylist()), cells.type).dictionary_encode()
+        return names.take(coded.indices)
 
 
 def _parsed(cells: pa.Array, dtype: pa.DataType, options: ReadOptions) -> pa.Array | None:
@@ -170,43 +207,16 @@ def _count_all(present: pa.Array, options: ReadOptions) -> PatternCounts:
     return found
 
 
-def convert(
-    cells: pa.ChunkedArray, cell_type: CellType, options: ReadOptions, keep: Iterable[str] = ()
-) -> pa.Array:
-    """`keep` lists spellings of missing that are ordinary words in this column."""
-    cells = _trimmed_or_null(cells, options, keep).combine_chunks()
-    if cell_type is CellType.TEXT and (
-        options.verbatim or pc.all(pc.string_is_ascii(cells), min_count=0).as_py()
-    ):
-        return cells
-    for plain in (*INTEGER_TYPES, pa.float64()) if cell_type is CellType.NUMBER else ():
-        if (numbers := _parsed(cells, plain, options)) is not None:
-            return numbers
-    coded = cells.dictionary_encode()
-    if cell_type is CellType.TEXT:
-        names = pa.array(map(tidy, coded.dictionary.to_pylist()), cells.type)
-        return names.take(coded.indices)
-    distinct = standard_forms(coded.dictionary, options)
-    distinct = pc.if_else(_matching(distinct, CellPattern.DASH), None, distinct)
-    return CONVERTERS[cell_type](distinct).take(coded.indices)
-
-
 def _matching(cells: pa.Array, pattern: CellPattern) -> pa.Array:
     return pc.match_substring_regex(cells, f"(?i)^({pattern.value})$")
 
 
-def _trimmed_or_null(
-    cells: pa.ChunkedArray, options: ReadOptions, keep: Iterable[str] = ()
-) -> pa.ChunkedArray:
-    """Trimmed, with null for every spelling of missing."""
+def _trimmed(cells: pa.Array, options: ReadOptions) -> pa.Array:
     if options.verbatim:
-        cells = cells.cast(pa.large_string())
-        return pc.if_else(pc.is_in(cells, pa.array(options.missing, cells.type)), None, cells)
-    if pc.any(pc.starts_with(cells, ' "')).as_py():  # quoted, after a separator and a space
+        return cells
+    if pc.starts_with(cells, ' "').true_count:  # quoted, after a separator and a space
         cells = pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1")
-    cells = pc.utf8_trim_whitespace(cells).cast(pa.large_string())
-    spellings = [*(word for word in MISSING if word not in keep), *options.missing]
-    return pc.if_else(pc.is_in(cells, pa.array(spellings, pa.large_string())), None, cells)
+    return pc.utf8_trim_whitespace(cells)
 
 
 def standard_forms(cells: pa.Array, options: ReadOptions) -> pa.Array:

@@ -4,6 +4,7 @@ import enum
 import re
 from collections.abc import Callable
 
+from gpuhist_dist.data.files.advice import ReadError
 from gpuhist_dist.data.files.cells import (
     LOOSE_PATTERNS,
     STRICT_PATTERNS,
@@ -11,7 +12,6 @@ from gpuhist_dist.data.files.cells import (
     CellType,
     PatternCounts,
 )
-from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import TimeKind
 
 
@@ -61,33 +61,34 @@ def decide_type(
     elif (intended := found.intended_type()) is CellType.TEXT:
         return CellType.TEXT
     row, cell, pattern = found.first(found.others(STRICT_PATTERNS[intended]))
-    undeclared = expected is ExpectedType.NONE
-    other = "; if the column holds names, list it in --categorical" if undeclared else ""
-    raise DataError(
-        f"{describe_row(row)}: column {name!r} has {cell[:80]!r}, "
-        f"which {_explain(cell[:80], pattern, intended)}{other}"
+    fault, advice = _explain(cell[:80], pattern, intended)
+    if expected is ExpectedType.NONE:
+        advice += "; if the column holds names, list it in {categorical}"
+    form = "%d/%m/%Y" if pattern is CellPattern.NONSTANDARD_TIME else "%Y%m%d"
+    raise ReadError(
+        f"{describe_row(row)}: column {name!r} has {cell[:80]!r}, which {fault}",
+        advice,
+        {"missing": cell[:80], "date_format": form},
     )
 
 
-def _explain(cell: str, pattern: CellPattern, intended: CellType) -> str:
+def _explain(cell: str, pattern: CellPattern, intended: CellType) -> tuple[str, str]:
+    """What is wrong with a cell, and the advice."""
+    noun = NOUNS[intended]
     if intended is CellType.TIME and pattern is CellPattern.NONSTANDARD_TIME:
-        return "is not a date in a known form; give its form, as in --date-format %d/%m/%Y"
+        return "is not a date in a known form", "give its form, as in {date_format}"
     if intended in (CellType.TIME, CellType.CLOCK) and pattern in LOOSE_PATTERNS[CellType.NUMBER]:
-        form = ", or give its form, as in --date-format %Y%m%d" * (intended is CellType.TIME)
-        return (
-            f"is a number and not {NOUNS[intended]}; if it is a spreadsheet's serial number, "
-            f"format the column there and save it again{form}"
-        )
-    if pattern is CellPattern.FORMATTED_NUMBER and re.fullmatch(
-        CellPattern.NUMBER.value, cell, re.IGNORECASE
-    ):
-        return "has a decimal point; write all numbers alike, or leave out --decimal-comma"
+        form = ", or give its form, as in {date_format}" * (intended is CellType.TIME)
+        serial = "if it is a spreadsheet's serial number, format the column there and save it again"
+        return f"is a number and not {noun}", serial + form
     if pattern is CellPattern.FORMATTED_NUMBER:
-        comma = "use --decimal-comma if that is one, or " * ("," in cell)
-        return f"is not a plain number; {comma}remove its signs and separators"
+        if re.fullmatch(CellPattern.NUMBER.value, cell, re.IGNORECASE):
+            return "has a decimal point", "write all numbers alike, or leave out {decimal_comma}"
+        comma = "use {decimal_comma} if that is one, or " * ("," in cell)
+        return "is not a plain number", f"{comma}remove its signs and separators"
     if pattern in (CellPattern.TIME, CellPattern.NONSTANDARD_TIME, CellPattern.CLOCK):
-        return f"is a date or a time, where {NOUNS[intended]} is needed"
-    return f"is not {NOUNS[intended]}; correct it, or use --missing {cell!r} if it means missing"
+        return f"is a date or a time, where {noun} is needed", "correct it"
+    return f"is not {noun}", "correct it, or use {missing} if it means missing"
 
 
 def first_with_unit(found: PatternCounts) -> tuple[int, str] | None:

@@ -1,19 +1,16 @@
 """One file of a job's data, as it was when it was listed, and its bytes."""
 
-import bz2
 import contextlib
-import gzip
-import io
 import lzma
 import os
 import re
 import time
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -27,6 +24,7 @@ if TYPE_CHECKING:
 
 Keys = tuple[tuple[str, str | None], ...]
 
+COMPRESSED = (".gz", ".bz2", ".xz", ".zip", ".zst", ".lz4")
 CHANGED = "it changed while it was read"
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
@@ -38,24 +36,6 @@ def is_hidden(relative: str) -> bool:
 def natural_order(path: str) -> tuple[list[Any], str]:
     pieces = re.split(r"([0-9]+)", path)
     return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)], path
-
-
-def _only_member(raw: IO[bytes]) -> IO[bytes]:
-    archive = zipfile.ZipFile(raw)
-    names = [name for name in archive.namelist() if not (name.endswith("/") or is_hidden(name))]
-    if len(names) != 1:
-        raise zipfile.BadZipFile(f"the archive must hold one file, but holds {len(names)}")
-    return archive.open(names[0])
-
-
-DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zip": _only_member,
-    ".zst": lambda raw: pa.input_stream(raw, "zstd"),
-    ".lz4": lambda raw: pa.input_stream(raw, "lz4"),
-}
 
 
 @dataclass(frozen=True)
@@ -71,7 +51,7 @@ class DataFile:
 
     @property
     def compressed(self) -> bool:
-        return PurePosixPath(self.path).suffix.lower() in DECOMPRESSORS
+        return PurePosixPath(self.path).suffix.lower() in COMPRESSED
 
     @property
     def suffix(self) -> str:
@@ -93,15 +73,6 @@ class DataFile:
                 yield stream
         except READ_ERRORS as error:
             raise DataError(f"cannot read {self.path}{on_worker()}: {reason(error)}") from None
-
-    @contextlib.contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        """The unpacked bytes."""
-        decompress = DECOMPRESSORS.get(
-            PurePosixPath(self.path).suffix.lower(), contextlib.nullcontext
-        )
-        with self.open_stored() as stored, decompress(io.BufferedReader(stored, 2**16)) as stream:
-            yield stream
 
     @contextlib.contextmanager
     def _open_local(self) -> Iterator[pa.NativeFile]:

@@ -1,111 +1,135 @@
-"""Where a CSV file's header is and how its cells are separated. DuckDB's sniffer does the most."""
+"""How a CSV file's cells are separated, and where its table begins.
 
-import contextlib
-import csv
+The delimiter, the escape and the header are the user's options, or else DuckDB's sniffer's. Left to
+skip rows, the sniffer would silently drop all above a damaged one, so a title is told apart here.
+"""
+
 import functools
-import io
 import itertools
 import re
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+from pyarrow import csv
+
+from gpuhist_dist.data.files.advice import ReadError
 from gpuhist_dist.data.files.cells import MISSING, CellPattern
-from gpuhist_dist.data.files.data_file import DataFile
 from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK
 from gpuhist_dist.data.files.plan import ReadOptions
 from gpuhist_dist.errors import DataError
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 10
+SAY_IF_HEADER = "say so with {header} or {no_header}"
 
 
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
-    escape: str | None
-    header: tuple[str, ...] | None
-    width: int
-    lines_above: int  # the header's included
+    escape: str | None = None
+
+    @property
+    def closed_quotes(self) -> str:
+        """A pattern for text that does not end inside a quoted cell. As in Arrow's parser, a quote
+        opens a cell only at the cell's start, so 5" pipe is a word."""
+        ends = rf"\x{ord(self.delimiter):02x}\r\n"
+        escape, escaped = (r"\\", r"|\\.") if self.escape else ("", "")
+        quoted = rf'"(?:[^"{escape}]|""{escaped})*"'
+        plain = rf'(?:[^"{ends}{escape}]{escaped})(?:[^{ends}{escape}]{escaped})*'
+        cell = f"(?:{quoted})?(?:{plain})?"
+        return rf"(?s)^(?:\xef\xbb\xbf)?{cell}(?:[{ends}]{cell})*$"
+
+    def parse(self, utf8: bytes | memoryview, width: int | None, on_ragged_row: Any) -> pa.Table:
+        """The cells of valid UTF-8, as text. Without a `width`, that of the first row."""
+        most = width or 1 + bytes(utf8).count(self.delimiter.encode())
+        names = [f"f{position}" for position in range(most)]
+        return csv.read_csv(
+            pa.BufferReader(pa.py_buffer(utf8)),
+            csv.ReadOptions(
+                use_threads=False,
+                block_size=len(utf8) + 1,
+                column_names=names if width else None,
+                autogenerate_column_names=not width,
+            ),
+            csv.ParseOptions(
+                delimiter=self.delimiter,
+                escape_char=self.escape or False,
+                newlines_in_values=True,
+                invalid_row_handler=on_ragged_row,
+            ),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+
+
+@dataclass(frozen=True)
+class TableStart:
+    first_row: tuple[str, ...]
+    is_header: bool
+    lines_above: int  # the data: a title's, and the header's
     lines_guessed: int  # those of them that merely look like a title
 
 
-def find_dialect(lines: Sequence[str], path: str, options: ReadOptions) -> Dialect:
-    lines = [line.removeprefix(BYTE_ORDER_MARK) for line in lines]
-    filled = [number for number, line in enumerate(lines) if line.strip(SEPARATORS + ' "\r\n')]
+def find_dialect(
+    lines: Sequence[str], path: str, options: ReadOptions
+) -> tuple[Dialect, TableStart]:
+    rows = _rows(lines, options.delimiter or SEPARATORS)
+    filled = [at for at, row in enumerate(rows) if row.strip(SEPARATORS + ' "')]
     if not filled:
         raise DataError(f"{path} is empty")
-    top = None if options.header is False else _header_line(lines, options)
-    below_any_title = filled[min(MAX_TITLE_LINES, len(filled) // 2)] if top is None else top
-    delimiter, escape = options.delimiter, None
-    if delimiter is None:
-        sample = [lines[number] for number in filled if number >= below_any_title]
-        delimiter, escape, _ = _sniff(sample, path, options, _evident_delimiter(sample))
+    named_at = None if options.header is False else _row_with_names(rows, options)
+    in_table = filled[min(MAX_TITLE_LINES, len(filled) // 2)] if named_at is None else named_at
+    dialect = Dialect(options.delimiter or ",")
+    if not options.delimiter:
+        dialect = _sniff_dialect([rows[at] for at in filled if at >= in_table], path, options)
 
-    def first_row(start: int) -> tuple[tuple[str, ...], int]:
-        """Its cells, and the number of lines that it takes."""
-        rows = csv.reader(
-            lines[start:], delimiter=delimiter, escapechar=escape, skipinitialspace=True
-        )
-        try:
-            return tuple(cell.strip() for cell in next(rows)), rows.line_num
-        except csv.Error as error:
-            raise DataError(f"cannot read line {start + 1} of {path}: {error}") from None
-
-    has_header, title = options.header, []
-    if top is None:
-        width = len(first_row(below_any_title)[0])
-        title = list(itertools.takewhile(lambda n: _is_title(first_row(n)[0], width), filled[:-1]))
-        top = filled[len(title)]
-    elif has_header is None:
-        has_header = True
-    first, height = first_row(top)
-    if has_header is None:
-        sample = [lines[number] for number in filled if number >= top]
-        # One stray word in a first row of numbers must not turn it into names.
-        mostly_text = 2 * sum(map(_is_number, first)) < len(first)
-        numbered_by_pandas = len(first) > 2 and first == tuple(map(str, range(len(first))))
-        has_header = numbered_by_pandas or (
-            mostly_text and _sniff(sample, path, options, delimiter)[2]
-        )
-        if has_header and not (numbered_by_pandas or options.expected_columns):
-            below = csv.reader(sample[height:], delimiter=delimiter, skipinitialspace=True)
-            _check_header(first, below, path)
-    header = first if has_header else None
-    return Dialect(delimiter, escape, header, len(first), top + height * has_header, len(title))
+    title = []
+    if named_at is None:
+        width = len(_cells(rows[in_table], dialect))
+        is_title = (_is_title(_cells(rows[at], dialect), width) for at in filled[:-1])
+        title = list(itertools.takewhile(bool, is_title))
+    top = filled[len(title)] if named_at is None else named_at
+    first, is_header = _cells(rows[top], dialect), options.header
+    if is_header is None:
+        sample = [rows[at] for at in filled if at >= top]
+        is_header = named_at is not None or _is_header(first, sample, dialect, path, options)
+    lines_above = sum(1 + row.count("\n") for row in rows[: top + is_header])
+    return dialect, TableStart(first, is_header, lines_above, len(title))
 
 
-def filled_width(file: DataFile, dialect: Dialect, encoding: str) -> int:
-    """The number of columns, less those at the end that are empty in every row."""
-    width = 0
-    with file.open() as stream:
-        text = io.TextIOWrapper(stream, encoding, newline="")
-        lines = itertools.islice(text, dialect.lines_above, None)
-        try:
-            for row in csv.reader(lines, delimiter=dialect.delimiter, escapechar=dialect.escape):
-                width = max([width, *(n for n, cell in enumerate(row, 1) if cell.strip())])
-                if width >= dialect.width:
-                    break
-        except (csv.Error, UnicodeError):  # the reader will say what is wrong, and where
-            return dialect.width
-    return width
+def _rows(lines: Sequence[str], separators: str) -> list[str]:
+    """The lines, joined where a quoted cell goes on, up to a quote that they leave open."""
+    text = "".join(line.removeprefix(BYTE_ORDER_MARK).rstrip("\r\n") + "\n" for line in lines)
+    ends = re.escape(separators) + r"\n"
+    cell = rf' *(?:"(?:[^"]++|"")*+"|(?![ "]))[^{ends}]*+'
+    row, rows, start = re.compile(rf"{cell}(?:[{re.escape(separators)}]{cell})*+\n"), [], 0
+    while found := row.match(text, start):
+        rows.append(found[0][:-1])
+        start = found.end()
+    return rows or text.split("\n")
 
 
-def _check_header(names: Sequence[str], below: Iterable[Sequence[str]], path: str) -> None:
-    """The sniffer also sees a header in a row of text, or in one with a single stray word."""
-    values = [name for name in names if _is_number(name)]
-    with contextlib.suppress(csv.Error):  # a cell too long for this reader is no name
-        for row in below:
-            values += [
-                name for name, cell in zip(names, row, strict=False) if name and name == cell
-            ]
-    if values:
-        raise DataError(
-            f"cannot tell whether the first row of {path}, which has {values[0][:80]!r}, "
-            "is a header; say so with --header or --no-header"
-        )
+def normalize_name(name: str) -> str:
+    """A column's name less the letter case and spacing, which people type in many ways."""
+    return re.sub(r"[\s_]+", " ", name).strip().casefold()
+
+
+def _row_with_names(rows: Sequence[str], options: ReadOptions) -> int | None:
+    """The first row that has an expected column's name, and is too wide for a title."""
+    wanted = {normalize_name(name) for name in options.expected_columns}
+    between = f"[{re.escape(options.delimiter or SEPARATORS)}]"
+    split = ([normalize_name(cell.strip(' "')) for cell in re.split(between, row)] for row in rows)
+    found = {at: sum(map(bool, row)) for at, row in enumerate(split) if not wanted.isdisjoint(row)}
+    return next((at for at in found if 2 * found[at] > max(found.values())), None)
+
+
+def _cells(row: str, dialect: Dialect) -> tuple[str, ...]:
+    row = re.sub(rf'(^|{re.escape(dialect.delimiter)}) +"', r'\1"', row)
+    table = dialect.parse(f"{row}\n".encode(), None, lambda ragged: "skip")
+    return tuple(column[0].as_py().strip() for column in table.columns)
 
 
 def _is_number(cell: str) -> bool:
@@ -118,32 +142,38 @@ def _is_title(cells: Sequence[str], width: int) -> bool:
     return few and bool(cells[0]) and not _is_number(cells[0])
 
 
-def _evident_delimiter(sample: Sequence[str]) -> str | None:
-    """Left alone, the sniffer takes a damaged file for one column, and splits at decimal commas."""
-    if len(marks := set(SEPARATORS).intersection(sample[0])) == 1:
-        return marks.pop()
-    for mark in "\t;":
-        if len(counts := {line.count(mark) for line in sample}) == 1 and counts != {0}:
-            return mark
-    return None
+def _is_header(
+    first: tuple[str, ...], sample: list[str], dialect: Dialect, path: str, options: ReadOptions
+) -> bool:
+    """The sniffer also sees a header in a row of text, or in numbers with one stray word."""
+    if len(first) > 2 and first == tuple(map(str, range(len(first)))):  # as pandas numbers them
+        return True
+    values = list(filter(_is_number, first))
+    if 2 * len(values) >= len(first):
+        return False
+    question = f"cannot tell whether the first row of {path}"
+    unknown = ReadError(f"{question} is a header", SAY_IF_HEADER)
+    if not _sniff(sample, options, dialect.delimiter, unknown)[2]:
+        return False
+    rows = dialect.parse("\n".join(sample).encode(), len(first), lambda row: "skip").slice(1)
+    for row in zip(*(column.to_pylist() for column in rows.columns), strict=True):
+        values += [
+            name for name, cell in zip(first, row, strict=True) if name == cell.strip() != ""
+        ]
+    if values and not options.expected_columns:
+        raise ReadError(f"{question}, which has {values[0][:80]!r}, is a header", SAY_IF_HEADER)
+    return True
 
 
-def _header_line(lines: Sequence[str], options: ReadOptions) -> int | None:
-    """The first line that has an expected column's name, and is too wide for a title."""
-    wanted = {normalize_name(name) for name in options.expected_columns}
-    between = f"[{re.escape(options.delimiter or SEPARATORS)}]"
-    rows = [
-        [normalize_name(cell.strip(' "\r\n')) for cell in re.split(between, line)] for line in lines
-    ]
-    found = {
-        number: sum(map(bool, row)) for number, row in enumerate(rows) if not wanted.isdisjoint(row)
-    }
-    return next((number for number in found if 2 * found[number] > max(found.values())), None)
-
-
-def normalize_name(name: str) -> str:
-    """A column's name less the letter case and spacing, which people type in many ways."""
-    return re.sub(r"[\s_]+", " ", name).strip().casefold()
+def _sniff_dialect(sample: list[str], path: str, options: ReadOptions) -> Dialect:
+    # The sniffer would split 1,5;2,5 at its commas, which give more columns.
+    lines = "\n".join(sample).split("\n")
+    counts = {mark: {line.count(mark) for line in lines} for mark in "\t;"}
+    in_every_line = next((mark for mark, n in counts.items() if len(n) == 1 and 0 not in n), None)
+    cause = f"cannot tell how the cells of {path} are separated"
+    unknown = ReadError(cause, "say so with {delimiter}")
+    delimiter, escape, _ = _sniff(sample, options, in_every_line, unknown)
+    return Dialect(delimiter, escape if escape == "\\" else None)
 
 
 @functools.cache
@@ -155,25 +185,20 @@ def _duckdb() -> Any:
 
 
 def _sniff(
-    sample: list[str], path: str, options: ReadOptions, delimiter: str | None
-) -> tuple[str, str | None, bool]:
+    sample: list[str], options: ReadOptions, delimiter: str | None, unknown: ReadError
+) -> tuple[str, str, bool]:
     """The delimiter, the escape character, and whether the first line is a header."""
     import duckdb
 
     settings = {"nullstr": [*MISSING, *options.missing], "quote": '"', "ignore_errors": True}
     settings |= {"skip": 0, "delim": delimiter} if delimiter else {"skip": 0}
+    settings["max_line_size"] = max(2**21, 4 * sum(map(len, sample)))
     named = "".join(f", {name} = ${name}" for name in settings)
     query = f"SELECT Delimiter, Escape, HasHeader FROM sniff_csv($path{named})"
     with tempfile.TemporaryDirectory() as folder, _duckdb().cursor() as engine:
         copy = Path(folder, "sample.csv")
-        copy.write_bytes("".join(line.rstrip("\r\n") + "\n" for line in sample).encode())
+        copy.write_bytes("".join(row.replace("\n", " ") + "\n" for row in sample).encode())
         try:
-            found = engine.execute(query, {"path": str(copy), **settings}).fetchall()
+            return engine.execute(query, {"path": str(copy), **settings}).fetchall()[0]
         except duckdb.Error:
-            if delimiter:  # the reader will say what is wrong, and on which line
-                return delimiter, None, True
-            raise DataError(
-                f"cannot tell how the cells of {path} are separated; name the --delimiter"
-            ) from None
-    delimiter, escape, has_header = found[0]
-    return delimiter, escape if escape == "\\" else None, has_header
+            raise unknown from None

@@ -1,7 +1,7 @@
-"""What a job's labels say about its task: the classes, and the objective if none was given."""
+"""Label columns, and what they say of the task: the classes, and the objective if none is given."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gpuhist_dist.backend import Array, to_host
+from gpuhist_dist.data.convert.arrays import array_module
 from gpuhist_dist.data.convert.categories import sorted_union
-from gpuhist_dist.data.convert.columns import Column
 from gpuhist_dist.data.convert.dictionaries import category_names
 from gpuhist_dist.data.convert.frames import Frame
-from gpuhist_dist.data.files.conversion import PieceOrigin
+from gpuhist_dist.data.files.conversion import BatchOrigin
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.model.schema import Categories
 from gpuhist_dist.params import MAX_CLASSES, Params
@@ -27,49 +28,81 @@ NOT_MISSING_IN_LABELS = ("None",)
 
 @dataclass(frozen=True)
 class LabelSummary:
+    named: bool = False
+    values: frozenset[Any] = frozenset()  # all that occur, unless too many to be classes
+    labelled: int = 0
+    unlabelled: int = 0
+    first_unlabelled: str | None = None  # its file and row
+
+    def merged(self, later: "LabelSummary") -> "LabelSummary":
+        return LabelSummary(
+            self.named or bool(later.named and later.values),
+            self.values if len(self.values) > MAX_CLASSES else self.values | later.values,
+            self.labelled + later.labelled,
+            self.unlabelled + later.unlabelled,
+            self.first_unlabelled or later.first_unlabelled,
+        )
+
+
+@dataclass
+class LabelColumn:
+    """One batch's labels, in a form that can stay on the device until the classes are known."""
+
+    name: str
     named: bool
-    values: frozenset[Any]  # all that occur, unless there are more than there can be classes
-    labelled: int
-    unlabelled: int
-    first_unlabelled: str | None  # its file and row
+    values: Categories | list[float]  # those that occur; of many numbers, only the first
+    cells: Array  # int32 positions in `values`; or, of many numbers, those as float32
+    n_rows: int
+    n_missing: int
+    first_missing: int
+
+    def summary(self, origin: BatchOrigin) -> LabelSummary:
+        first = origin.describe_row(self.first_missing) if self.n_missing else None
+        values = frozenset(self.values[: MAX_CLASSES + 1])
+        return LabelSummary(self.named, values, self.n_rows - self.n_missing, self.n_missing, first)
+
+    def encoded(self, classes: Categories | None, describe_row: Callable[[int], str]) -> Array:
+        """The labels to train on, as float32."""
+        positions = self.cells.dtype.kind == "i"
+        codes: list[Any] = list(self.values)
+        if classes is not None or self.named:
+            names = category_names(codes)
+            known = {str(label): code for code, label in enumerate(classes or ())}
+            codes = list(names) if classes is None else [known.get(str(name)) for name in names]
+            for position, code in enumerate(codes):
+                if isinstance(code, int):
+                    continue
+                found = to_host(self.cells) == (position if positions else self.values[position])
+                if found.any():
+                    raise DataError(
+                        f"{describe_row(int(found.argmax()))}: column {self.name!r} has "
+                        f"{names[position]!r}, which is not among the labels of the training data"
+                    )
+                codes[position] = np.nan  # only rows that were left out have it
+        if not positions:
+            return self.cells
+        return array_module(self.cells).asarray(np.array(codes, np.float32))[self.cells]
 
 
-def _column(cells: pa.ChunkedArray, name: str) -> Column:
-    return Frame(pa.table([cells], [name])).column(0, f"column {name!r}")
-
-
-def summarize_labels(
-    cells: pa.ChunkedArray, name: str, origin: PieceOrigin
-) -> tuple[LabelSummary, NDArray[np.bool_]]:
-    """The summary of one piece, and which of its rows have no label."""
-    column = _column(cells, name)
+def read_labels(cells: pa.ChunkedArray, name: str) -> tuple[LabelColumn, NDArray[np.bool_]]:
+    """The column, and which of its rows have no label."""
+    column = Frame(pa.table([cells], [name])).column(0, f"column {name!r}")
+    values: Categories | list[float]
     if column.is_categorical:
         encoded = column.encoded()
-        values: Sequence[Any] = encoded.names(encoded.used()[: MAX_CLASSES + 1])
-        blank = encoded.indices < 0
+        used, indices = encoded.used(), encoded.indices
+        values, missing = encoded.names(used), indices < 0
+        held = np.searchsorted(used, indices).astype(np.int32)
     else:
-        numbers = column.numbers().astype(np.float64)
-        blank = np.isnan(numbers)
-        values = np.unique(numbers[~blank])[: MAX_CLASSES + 1].tolist()
-    first = origin.describe_row(int(blank.argmax())) if blank.any() else None
-    count = int(blank.sum())
-    return LabelSummary(
-        column.is_categorical, frozenset(values), len(blank) - count, count, first
-    ), blank
-
-
-def merge_summaries(summaries: Sequence[LabelSummary]) -> LabelSummary:
-    values: set[Any] = set()
-    for summary in summaries:
-        if len(values) <= MAX_CLASSES:
-            values |= summary.values
-    return LabelSummary(
-        any(summary.named and summary.values for summary in summaries),
-        frozenset(values),
-        sum(summary.labelled for summary in summaries),
-        sum(summary.unlabelled for summary in summaries),
-        next(filter(None, (summary.first_unlabelled for summary in summaries)), None),
-    )
+        numbers = column.numbers().astype(np.float64, copy=False)
+        missing = np.isnan(numbers)
+        coded = pa.array(numbers, mask=missing).dictionary_encode()
+        values = coded.dictionary[: MAX_CLASSES + 1].to_numpy().tolist()
+        few = len(values) <= MAX_CLASSES
+        held = coded.indices.fill_null(0).to_numpy() if few else numbers.astype(np.float32)
+    count = int(np.count_nonzero(missing))
+    first = int(missing.argmax()) if count else 0
+    return LabelColumn(name, column.is_categorical, values, held, len(held), count, first), missing
 
 
 @dataclass(frozen=True)
@@ -164,26 +197,3 @@ def _infer(labels: LabelSummary, name: str, ranking: bool, num_class: int) -> tu
 def _list_classes(classes: Sequence[Any]) -> str:
     shown = ", ".join(map(repr, classes[:CLASSES_SHOWN]))
     return shown + ", ..." * (len(classes) > CLASSES_SHOWN)
-
-
-def encode_labels(
-    cells: pa.ChunkedArray, name: str, classes: Categories | None, origin: PieceOrigin
-) -> NDArray[np.float64]:
-    """Numbers, with NaN for the rows that have no label."""
-    column = _column(cells, name)
-    if classes is None and not column.is_categorical:
-        return column.numbers().astype(np.float64)
-    encoded = column.encoded()
-    used = encoded.used()
-    known = {str(label): code for code, label in enumerate(classes or ())}
-    codes = np.full(len(encoded.values) + 1, np.nan)
-    for position, label in zip(used, encoded.names(used), strict=True):
-        code = label if classes is None else known.get(str(label))
-        if not isinstance(code, int):
-            row = int((encoded.indices == position).argmax())
-            raise DataError(
-                f"{origin.describe_row(row)}: column {name!r} has {label!r}, "
-                "which is not among the labels of the training data"
-            )
-        codes[position] = code
-    return codes[encoded.indices]

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from gpuhist_dist.data.files.cells import CellPattern
 from gpuhist_dist.data.files.data_file import DataFile
-from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK, LineRange, line_ranges
+from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK, TextBlock, text_pieces
 from gpuhist_dist.data.files.missing import without_marks
-from gpuhist_dist.data.files.plan import ENTRIES, FilePlan, ReadOptions
+from gpuhist_dist.data.files.plan import ENTRIES, FilePlan, RawBatch, ReadOptions
 from gpuhist_dist.data.limits import MAX_COLUMNS
 from gpuhist_dist.errors import DataError
 
@@ -39,25 +39,18 @@ def plan_libsvm(file: DataFile, lines: Sequence[str], options: ReadOptions) -> F
     if first is None:
         raise DataError(f"{file.path} is empty")
     columns = ("label", *(name for name in ("weight", "qid") if first[name]), ENTRIES)
-    pieces = (
-        functools.partial(_read, line_range, options, columns)
-        for line_range in line_ranges(file, options)
-    )
-    return FilePlan("libsvm", columns, tuple(pieces))
+    parse = functools.partial(_parse, options, columns)
+    return FilePlan("libsvm", columns, text_pieces(file, options, lines, parse))
 
 
-def _read(
-    line_range: LineRange, options: ReadOptions, columns: Sequence[str], wanted: Sequence[str]
-) -> pa.Table:
-    raw = line_range.read().removeprefix(BYTE_ORDER_MARK.encode())
-    lines = pa.array(
-        [_without_comment(line) for line in raw.decode().splitlines()], pa.large_string()
-    )
+def _parse(
+    options: ReadOptions, columns: Sequence[str], block: TextBlock, wanted: Sequence[str]
+) -> RawBatch:
+    lines = pa.array(map(_without_comment, block.text().splitlines()), pa.large_string())
     filled = np.flatnonzero(pc.not_equal(lines, "").to_numpy(zero_copy_only=False))
 
     def refuse(row: int, problem: str) -> DataError:
-        line = line_range.line_of(raw, 0) + filled[row]
-        return DataError(f"{line_range.file.path}, line {line:,}: {problem}")
+        return DataError(f"{block.file.path}, line {block.line_at(0) + filled[row]:,}: {problem}")
 
     heads = pc.extract_regex(lines.take(filled), HEAD)
     if heads.null_count:
@@ -90,7 +83,7 @@ def _read(
     entries = pa.StructArray.from_arrays([indices.cast(pa.int32()), values], ["index", "value"])
     starts = np.searchsorted(rows, np.arange(len(filled) + 1))
     fields[ENTRIES] = pa.LargeListArray.from_arrays(starts, entries)
-    return pa.table({name: fields[name] for name in wanted})
+    return RawBatch(pa.table({name: fields[name] for name in wanted}), block.n_bytes, sparse=True)
 
 
 def width(table: pa.Table) -> int:

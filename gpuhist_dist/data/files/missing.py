@@ -7,7 +7,7 @@ import functools
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuhist_dist.data.files.cells import CellType, convert, count_patterns, standard_forms
+from gpuhist_dist.data.files.cells import CellType, TextColumn, standard_forms
 from gpuhist_dist.data.files.plan import ReadOptions
 
 ZONE = r"(?i)(:\d\d(\.\d+)?) ?(Z|UTC|[+-]\d\d(:?\d\d)?) *$"
@@ -34,7 +34,8 @@ def without_marks(
         if text is None:
             local = pc.local_timestamp(values)
         else:
-            local = convert(pc.replace_substring_regex(text, ZONE, r"\1"), CellType.TIME, options)
+            as_written = pc.replace_substring_regex(text, ZONE, r"\1")
+            local = TextColumn(as_written, options).convert(CellType.TIME)
         compared.append((local, marks))
     for values, marks in compared:
         for mark in marks:
@@ -50,12 +51,12 @@ def _values_of(mark: str, dtype: pa.DataType, options: ReadOptions) -> list[pa.S
     """The values of this type that a mark stands for: none, if the type cannot hold it."""
     forms = [pa.scalar(mark)]
     plain = ReadOptions(decimal_comma=options.decimal_comma, date_format=options.date_format)
-    cell = pa.chunked_array([[mark]])
+    cell = TextColumn(pa.chunked_array([[mark]]), plain)
     if pa.types.is_temporal(dtype):
         cell_type = CellType.TIME if pa.types.is_timestamp(dtype) else CellType.CLOCK
-        if count_patterns(cell, plain).exact_type([cell_type]):
+        if cell.count_patterns().exact_type([cell_type]):
             with contextlib.suppress(pa.ArrowInvalid):
-                time = convert(cell, cell_type, plain)[0]
+                time = cell.convert(cell_type)[0]
                 is_clock = pa.types.is_time(dtype)
                 forms.append(time.cast(pa.int64()).cast(pa.time64("us")) if is_clock else time)
     elif pa.types.is_primitive(dtype) or pa.types.is_decimal(dtype):

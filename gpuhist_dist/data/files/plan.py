@@ -1,9 +1,9 @@
 """How a file is to be read, and the pieces into which it is cut for that."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
 
 import pyarrow as pa
 
@@ -11,7 +11,6 @@ Format = Literal["parquet", "csv", "libsvm"]
 
 PIECE_BYTES = 32 * 2**20
 ENTRIES = "entries"  # the column that lists the indices and values in each row of a LIBSVM file
-TOTAL_ROW = b"total row"  # in a piece's metadata: why its last row looks like a total
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,8 @@ class ReadOptions:
     date_format: str | None = None
     missing: tuple[str, ...] = ()
     expected_columns: tuple[str, ...] = ()  # names that the header is known to hold
-    piece_bytes: int | None = PIECE_BYTES  # None reads each file whole
+    piece_bytes: int = PIECE_BYTES
+    split_text: bool = True  # False reads each text file from its start, as one piece
     verbatim: bool = False  # cells are not trimmed, and only those in `missing` are missing
 
     def for_folder_keys(self) -> "ReadOptions":
@@ -34,8 +34,32 @@ class ReadOptions:
         return dataclasses.replace(self, verbatim=True, decimal_comma=False)
 
 
-# Reads the named columns of some rows. It pickles, and can run on any worker.
-Piece = Callable[[Sequence[str]], pa.Table]
+@dataclass(frozen=True)
+class RawBatch:
+    """Consecutive rows of a file, as it stores them."""
+
+    table: pa.Table
+    n_bytes: int  # of the file that they account for
+    total_row: str | None = None  # why the last row looks like a spreadsheet's total
+    text: Mapping[str, ReadOptions] = field(default_factory=dict)  # columns yet to be given a type
+    sparse: bool = False  # whether it has LIBSVM's entries
+
+
+Decode = Callable[[], RawBatch]
+
+
+class Piece(Protocol):
+    """A range of a file that one task reads. It pickles, and can be read on any worker."""
+
+    @property
+    def n_bytes(self) -> int: ...
+
+    def batches(self, columns: Sequence[str], coded: Collection[str]) -> Iterator[Decode]:
+        """At least one, and the same each time. Iterating does what must be done in order, such
+        as unpacking; the calls do the rest, and may run side by side.
+
+        Text in the `coded` columns may come as dictionaries.
+        """
 
 
 @dataclass(frozen=True)
@@ -45,11 +69,7 @@ class FilePlan:
     pieces: tuple[Piece, ...]
     named: bool = True  # False if the columns are only numbered
     notes: tuple[str, ...] = ()
-    keys: tuple[str, ...] = ()  # the columns that come from the names of folders
+    keys: Mapping[str, str | None] = field(default_factory=dict)  # columns from names of folders
     blank: tuple[str, ...] = ()  # numbered columns that only trailing separators make
-
-    def is_text(self, column: str) -> bool:
-        """Whether a column is read as text that has yet to be given a type."""
-        if self.format == "libsvm":
-            return column != ENTRIES
-        return self.format == "csv" or column in self.keys
+    plain_text: Collection[str] = ()  # Parquet's text columns, less those typed as dictionaries
+    n_rows: int | None = None  # if the file tells

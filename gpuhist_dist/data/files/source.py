@@ -1,65 +1,43 @@
-"""A job's data files, read where the work is done. Only names and counts reach the caller."""
+"""The files at a location, and their columns. Only names and counts reach the caller."""
 
 import collections
 import dataclasses
 import difflib
 import functools
-import operator
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
-import pyarrow as pa
-
-from gpuhist_dist.data.files.cells import CellType
+from gpuhist_dist.data.files.advice import ReadError, advise
 from gpuhist_dist.data.files.column_types import ExpectedType
-from gpuhist_dist.data.files.conversion import ColumnConverter, PieceOrigin, PieceReader
-from gpuhist_dist.data.files.delimited import PieceParseError
+from gpuhist_dist.data.files.data_file import DataFile
 from gpuhist_dist.data.files.dialect import normalize_name
+from gpuhist_dist.data.files.fields import FileFields
 from gpuhist_dist.data.files.formats import plan_file
 from gpuhist_dist.data.files.listing import list_files
-from gpuhist_dist.data.files.plan import PIECE_BYTES, FilePlan, Piece, ReadOptions
-from gpuhist_dist.data.files.summary import DataSummary, summarize_piece
+from gpuhist_dist.data.files.pieces import FileColumnMap, SourcePiece
+from gpuhist_dist.data.files.plan import ENTRIES, PIECE_BYTES, FilePlan, ReadOptions
 from gpuhist_dist.data.limits import check_width
 from gpuhist_dist.errors import DataError, ParameterError
-from gpuhist_dist.executor import Handle, TaskRunner
-from gpuhist_dist.jobs.spec import Job
+from gpuhist_dist.executor import TaskRunner
 
 NAMES_SHOWN = 12
 POSITION = re.compile(r"-?[0-9]{1,9}")
-
-
-@dataclass(frozen=True)
-class LoadedData:
-    pieces: list[Handle]  # Arrow tables, as they were read, if they were kept
-    reads: list[PieceReader]  # each reads a piece again
-    origins: list[PieceOrigin]
-    n_rows: int
-    converter: ColumnConverter
-    expected_types: dict[str, ExpectedType]  # as found here, for reading the validation data
-    stored_types: dict[str, list[pa.DataType]]  # of the columns that were read under an alias
-    width: int  # of LIBSVM rows
+NAMES = (ExpectedType.NONE, ExpectedType.CATEGORY, ExpectedType.TEXT)
 
 
 class DataSource:
     """The files at one location. The line that has one of `expected_columns` is a CSV header."""
 
     def __init__(
-        self, runner: TaskRunner, location: str, job: Job, expected_columns: Sequence[str]
+        self, runner: TaskRunner, location: str, fields: FileFields, expected_columns: Sequence[str]
     ) -> None:
-        self._runner, self.location = runner, location
+        self.runner, self.location = runner, location
         self._files = list_files(location)
         runner.monitor.approve(location, [file.path for file in self._files])
-        self._options = ReadOptions(
-            job.format,
-            job.header,
-            job.delimiter,
-            job.encoding,
-            job.decimal_comma,
-            job.date_format,
-            job.missing,
-            tuple(name for name in expected_columns if not POSITION.fullmatch(name)),
-            PIECE_BYTES,
+        self.options = ReadOptions(
+            **{name: getattr(fields, name) for name in FileFields.model_fields},
+            expected_columns=tuple(one for one in expected_columns if not POSITION.fullmatch(one)),
+            piece_bytes=PIECE_BYTES,
         )
         self._plans = self._plan()
         first = self._plans[0]
@@ -92,12 +70,12 @@ class DataSource:
             for name in plan.columns:
                 if normalize_name(name) not in known and name not in plan.blank:
                     known.add(normalize_name(name))
-                    self._runner.warn(
+                    self.runner.warn(
                         f"{file.path}: left out column {name!r}, which {self._files[0].path} lacks"
                     )
 
     def _plan(self) -> list[FilePlan]:
-        return self._runner.run(functools.partial(plan_file, options=self._options), self._files)
+        return self.runner.map(functools.partial(plan_file, options=self.options), self._files)
 
     def check_as_wide(self, other: "DataSource") -> None:
         """Columns without names are matched by position, which one more or fewer would shift."""
@@ -114,9 +92,9 @@ class DataSource:
                     f"{len(plan.columns)}, and there is no header to match them by"
                 )
 
-    def check_named_fields(self, job: Job, *fields: str) -> None:
-        for field in fields:
-            if self.sparse and getattr(job, field):
+    def check_named_fields(self, fields: FileFields, *names: str) -> None:
+        for field in names:
+            if self.sparse and getattr(fields, field):
                 raise ParameterError(f"{field} names columns, which a LIBSVM file does not have")
 
     def find(self, reference: str, role: str) -> str:
@@ -125,75 +103,82 @@ class DataSource:
         if POSITION.fullmatch(reference) and -width <= int(reference) < width:
             at_position = self.columns[int(reference)]
         name = _match(reference, self.columns)
+        outer = dict(self._files[0].outer_keys)
         if name and at_position not in (None, name):
-            self._runner.monitor.note(
+            self.runner.monitor.note(
                 f"Took {reference} for the column of that name, and not for the position of "
                 f"column {at_position!r}"
             )
-        if found := name or at_position:
+        if found := name or at_position or _match(reference, outer):
             return found
         raise _no_column(self._files[0].path, self._plans[0], reference, role)
 
-    def load(
-        self,
-        expected_types: Mapping[str, ExpectedType],
-        aliases: Mapping[str, str] | None = None,
-        keep: bool = True,
-    ) -> LoadedData:
-        """Read and type the columns named in `expected_types`.
+    @property
+    def n_rows(self) -> int | None:
+        """If the files tell it without being read."""
+        counts = [plan.n_rows for plan in self._plans]
+        return None if None in counts else sum(filter(None, counts))
 
-        `aliases` maps some of those names to the files' own. Without `keep`, each piece is freed
-        once it is summarized, and must be read again.
+    def is_plain_text(self, name: str) -> bool:
+        return any(name in plan.plain_text for plan in self._plans)
+
+    def stop_splitting(self) -> None:
+        """Make each text file one piece, which no quoted cell can straddle."""
+        self.options = dataclasses.replace(self.options, split_text=False)
+        self._plans = self._plan()
+
+    def pieces(
+        self, expected_types: Mapping[str, ExpectedType], aliases: Mapping[str, str]
+    ) -> list[SourcePiece]:
+        """Pieces that give the columns named in `expected_types`.
+
+        `aliases` maps some of those names to the files' own, whose cells stay as they are stored.
         """
-        try:
-            return self._load(expected_types, aliases or {}, keep)
-        except PieceParseError:  # read each file as one piece, which no quoted cell can straddle
-            self._options = dataclasses.replace(self._options, piece_bytes=None)
-            self._plans = self._plan()
-            return self._load(expected_types, aliases or {}, keep)
-
-    def _load(
-        self, expected_types: Mapping[str, ExpectedType], aliases: Mapping[str, str], keep: bool
-    ) -> LoadedData:
-        names = list(expected_types)
-        reads: list[PieceReader] = []
-        paths = []
+        pieces: list[SourcePiece] = []
+        key_options = self.options.for_folder_keys()
         for file, plan in zip(self._files, self._plans, strict=True):
-            in_file = _names_in_file(names, aliases, file.path, plan)
-            reads += [functools.partial(_read, piece, in_file, names) for piece in plan.pieces]
-            paths += [file.path] * len(plan.pieces)
-        text, options = {}, {}
-        for name, own in zip(names, in_file, strict=True):
-            options[name] = self._options.for_folder_keys() if own in plan.keys else self._options
-            if plan.is_text(own):
-                text[name] = expected_types[name]
-        pieces = self._runner.map(operator.call, reads) if keep else []
-        summarize = functools.partial(summarize_piece, text, self.sparse, options)
-        summary = DataSummary(paths, self._runner.run(summarize, pieces or reads))
-        summary.warn_of_totals(self._runner.warn)
-        cell_types = summary.cell_types(expected_types, self._runner.warn)
-        for name in plan.keys:
-            if cell_types.get(name) is CellType.NUMBER:
-                self._warn_of_equal_keys(name)
-        return LoadedData(
-            pieces,
-            reads,
-            summary.origins,
-            summary.n_rows,
-            ColumnConverter(options, expected_types, cell_types),
-            {n: summary.found_type(n, expected_types[n], cell_types.get(n)) for n in names},
-            {name: summary.stored_types(name) for name in aliases},
-            summary.width,
-        )
+            plan = self._with_outer_keys(file, plan)
+            in_file = _names_in_file(list(expected_types), aliases, file.path, plan)
+            keys = {own: plan.keys[own] for own in in_file.values() if own in plan.keys}
+            stored = list(dict.fromkeys(own for own in in_file.values() if own not in keys))
+            text = {
+                name: key_options if own in keys else self.options
+                for name, own in in_file.items()
+                if own in keys
+                or (self.format != "parquet" and not (self.sparse and own == ENTRIES))
+            }
+            coded = {own for name, own in in_file.items() if expected_types[name] in NAMES}
+            coded = coded.intersection(plan.plain_text) - {in_file[name] for name in aliases}
+            columns = FileColumnMap(in_file, stored or plan.columns[:1], coded, keys, text)
+            pieces += [
+                SourcePiece(file.path, number, piece, columns)
+                for number, piece in enumerate(plan.pieces, len(pieces))
+            ]
+        return pieces
 
-    def _warn_of_equal_keys(self, name: str) -> None:
+    def _with_outer_keys(self, file: DataFile, plan: FilePlan) -> FilePlan:
+        """In t/month=2, month is no feature to train on, but a model of all of t needs it."""
+        outer = {name: key for name, key in file.outer_keys if not _match(name, plan.columns)}
+        columns, keys = (*plan.columns, *outer), {**plan.keys, **outer}
+        return dataclasses.replace(plan, columns=columns, keys=keys) if outer else plan
+
+    def warn_of_unseen_indices(self, width: int, n_features: int) -> None:
+        """`width` is one more than the highest index in LIBSVM files."""
+        if width > n_features:
+            self.runner.warn(
+                f"{self.location} has indices up to {width - 1:,}; those above "
+                f"{n_features - 1:,} were not seen in training, and are left out"
+            )
+
+    def warn_of_equal_keys(self, name: str) -> None:
+        """For a column that is read as numbers."""
         spellings: dict[str, str] = {}
-        for file in self._files:
-            key = dict(file.keys).get(name)
+        for plan in self._plans:
+            key = plan.keys.get(name)
             if key and (first := spellings.setdefault(key.lstrip("0"), key)) != key:
-                self._runner.warn(
+                self.runner.warn(
                     f"{self.location}: the folders {name}={first} and {name}={key} are taken for "
-                    "one number; if the column holds names, list it in --categorical"
+                    + advise("one number; if the column holds names, list it in {categorical}")
                 )
                 return
 
@@ -207,8 +192,8 @@ def _match(name: str, columns: Collection[str]) -> str | None:
 
 def _names_in_file(
     names: Sequence[str], aliases: Mapping[str, str], path: str, plan: FilePlan
-) -> list[str]:
-    counts, in_file = collections.Counter(plan.columns), []
+) -> dict[str, str]:
+    counts, in_file = collections.Counter(plan.columns), {}
     meant: dict[str, str] = {}
     for name in names:
         if not (found := _match(aliases.get(name, name), counts)):
@@ -219,24 +204,19 @@ def _names_in_file(
             raise DataError(
                 f"{path} has only column {found!r} for both {meant[found]!r} and {name!r}"
             )
-        in_file.append(found)
+        in_file[name] = found
     return in_file
 
 
 def _no_column(path: str, plan: FilePlan, name: str, role: str) -> DataError:
+    cause = f"{path} has no column {name!r}{role and f' for {role}'}"
     if not plan.named:
-        advice = (
-            f"it seems to have no header, so give a position from 0 to {len(plan.columns) - 1}, "
-            "or use --header"
-        )
-    elif nearest := difflib.get_close_matches(name, plan.columns, n=1):
-        advice = f"did you mean {nearest[0]!r}?"
-    else:
-        more = ", ..." if len(plan.columns) > NAMES_SHOWN else ""
-        advice = f"it has {', '.join(repr(one[:80]) for one in plan.columns[:NAMES_SHOWN])}{more}"
-    return DataError(f"{path} has no column {name!r}{role and f' for {role}'}; {advice}")
-
-
-def _read(piece: Piece, in_file: list[str], names: list[str]) -> pa.Table:
-    table = piece(list(dict.fromkeys(in_file)))
-    return pa.table(table.select(in_file).columns, names, metadata=table.schema.metadata)
+        positions = f"give a position from 0 to {len(plan.columns) - 1}"
+        return ReadError(cause, f"it seems to have no header, so {positions}, or use {{header}}")
+    if plan.format == "csv" and len(plan.columns) == 1:
+        only = plan.columns[0][:80]
+        return ReadError(f"{cause}, only {only!r}", "if that is several, give {delimiter}")
+    if nearest := difflib.get_close_matches(name, plan.columns, n=1):
+        return DataError(f"{cause}; did you mean {nearest[0]!r}?")
+    shown = ", ".join(repr(one[:80]) for one in plan.columns[:NAMES_SHOWN])
+    return DataError(f"{cause}; it has {shown}{', ...' * (len(plan.columns) > NAMES_SHOWN)}")

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from gpuhist_dist.data.files.cells import PROBED_CELLS, CellType, convert
+from gpuhist_dist.data.files.cells import PROBED_CELLS, CellType, TextColumn
 from gpuhist_dist.data.files.plan import ReadOptions
 
 HEADING = re.compile(r"(?i)\s*((grand |sub-?)?totals?|sum)\s*(:|\(.*\))?\s*")
@@ -41,7 +41,8 @@ def evidence_of_total(table: pa.Table, options: ReadOptions, whole_file: bool) -
 
 def _ends_in_its_sum(cells: pa.ChunkedArray, options: ReadOptions) -> bool:
     def numbers(some: pa.ChunkedArray) -> np.ndarray:
-        return np.nan_to_num(convert(some, CellType.NUMBER, options).to_numpy(False).astype(float))
+        converted = TextColumn(some, options).convert(CellType.NUMBER)
+        return np.nan_to_num(converted.to_numpy(False).astype(float))
 
     with contextlib.suppress(pa.ArrowInvalid):
         # The first cells rule out most columns, without the cost of parsing all of them.

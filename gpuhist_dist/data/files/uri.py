@@ -3,15 +3,19 @@
 from typing import Any
 from urllib.parse import parse_qsl
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from gpuhist_dist.data.files import libsvm
-from gpuhist_dist.data.files.cells import convert, count_patterns
+from gpuhist_dist.data.files.advice import ReadError, options_named_as
+from gpuhist_dist.data.files.cells import TextColumn
 from gpuhist_dist.data.files.column_types import ExpectedType, decide_type
 from gpuhist_dist.data.files.formats import plan_file
 from gpuhist_dist.data.files.listing import list_files
 from gpuhist_dist.data.files.plan import ENTRIES, Format, ReadOptions
 from gpuhist_dist.errors import DataError
+from gpuhist_dist.pipeline import run_in_order
 
 FORMS = "'FILE?format=libsvm' or 'FILE?format=csv&label_column=0'"
 
@@ -27,37 +31,39 @@ def read_uri(uri: str) -> dict[str, Any]:
     if form not in ("libsvm", "csv") or settings:
         raise DataError(f"name a file as {FORMS}, not {uri!r}; or read it into a frame")
     try:
-        return _read(path, form, roles)
-    except DataError as error:
-        if " --" not in str(error):
-            raise
-        raise DataError(
-            f"{error}. Such options belong to the gpuhist command; "
-            "for a DMatrix, read the file into a frame"
-        ) from None
+        with options_named_as("keyword"):
+            return _read(path, form, roles)
+    except ReadError as error:
+        raise DataError(f"{error}. Such options belong to DMatrix.from_files") from None
 
 
 def _read(path: str, form: Format, roles: dict[str, str | None]) -> dict[str, Any]:
-    options = ReadOptions(form, header=False, piece_bytes=None)
+    options = ReadOptions(form, header=False, split_text=False)
     file, *more = list_files(path)
     if more:
         raise DataError(f"a DMatrix reads one file, but {path} stands for {1 + len(more)}")
     plan = plan_file(file, options)
-    table = plan.pieces[0](plan.columns)
+    decoded = run_in_order(piece.batches(plan.columns, ()) for piece in plan.pieces)
+    table = pa.concat_tables(batch.table for batch in decoded)
 
-    def numbers(name: str) -> pa.Array:
+    def numbers(name: str) -> NDArray[Any]:
         if name not in plan.columns:
             raise DataError(f"{file.path} has no column {name}")
-        found = count_patterns(table[name], options)
+        cells = TextColumn(table[name].cast(pa.large_string()), options)
         cell_type = decide_type(
-            name, found, ExpectedType.NUMBER, lambda row: f"{path}, row {row + 1:,}"
+            name,
+            cells.count_patterns(),
+            ExpectedType.NUMBER,
+            lambda row: f"{path}, row {row + 1:,}",
         )
-        return convert(table[name], cell_type, options)
+        converted = cells.convert(cell_type)
+        exact = pa.types.is_integer(converted.type)
+        return (converted if exact else converted.cast(pa.float64())).to_numpy(False)
 
     if form == "libsvm":
         fields = {name: numbers(name) for name in plan.columns if name != ENTRIES}
         return {"data": libsvm.sparse_rows(table, libsvm.width(table)), **fields}
     fields = {role: numbers(name) for role, name in roles.items() if name is not None}
     others = {*roles.values(), *plan.blank[-1:]}  # a separator that ends every row adds no column
-    features = {name: numbers(name) for name in plan.columns if name not in others}
-    return {"data": pa.table(features).to_pandas().to_numpy(float), **fields}
+    features = [numbers(name) for name in plan.columns if name not in others]
+    return {"data": np.array(features, float).reshape(len(features), len(table)).T, **fields}

@@ -1,7 +1,9 @@
 """A prediction job: from a model and files to a file of predictions."""
 
+import dataclasses
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +14,16 @@ from numpy.typing import NDArray
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.data.convert.to_shard import make_shard
 from gpuhist_dist.data.files import libsvm
+from gpuhist_dist.data.files.advice import advise
 from gpuhist_dist.data.files.column_types import NUMERIC_TYPES, ExpectedType
-from gpuhist_dist.data.files.conversion import ColumnConverter, PieceOrigin, PieceReader
+from gpuhist_dist.data.files.conversion import ColumnTypes, TypedBatch
+from gpuhist_dist.data.files.lines import SplitInsideCell
+from gpuhist_dist.data.files.pieces import SourcePiece
 from gpuhist_dist.data.files.plan import ENTRIES
 from gpuhist_dist.data.files.source import DataSource
-from gpuhist_dist.errors import ParameterError
-from gpuhist_dist.executor import Executor
+from gpuhist_dist.data.files.survey import Survey
+from gpuhist_dist.errors import GPUHistError, ParameterError
+from gpuhist_dist.executor import Executor, Handle
 from gpuhist_dist.jobs import matching
 from gpuhist_dist.jobs.ids import as_type, common_type
 from gpuhist_dist.jobs.outcome import Outcome
@@ -26,7 +32,8 @@ from gpuhist_dist.jobs.spec import PredictJob
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model import attributes
 from gpuhist_dist.model.schema import Schema
-from gpuhist_dist.monitor import Update
+from gpuhist_dist.monitor import Monitor, Update
+from gpuhist_dist.pipeline import Calls
 
 # An id is copied as it is written, but its column may also be converted as a feature. So it is
 # read under a second name, with this prefix, which no file's own column has.
@@ -46,6 +53,7 @@ def run(job: PredictJob, executor: Executor, destination: Destination) -> Outcom
     ids = list(dict.fromkeys(source.find(name, "id") for name in job.id))
     ranges = None
     if source.sparse:
+        matching.check_sparse(source, schema)
         features = [ENTRIES]
     elif matching.by_name(job, source, model):
         features = matching.named_features(job, source, model)
@@ -57,34 +65,84 @@ def run(job: PredictJob, executor: Executor, destination: Destination) -> Outcom
         name: _expected_type(schema, feature) for feature, name in enumerate(features)
     }
     aliases = {ID + name: name for name in ids}
-    data = source.load(
-        expected_types | dict.fromkeys(aliases, ExpectedType.TEXT), aliases, keep=False
-    )
-    if source.sparse:
-        matching.check_indices(source, data.width, schema)
-    id_types = {name: common_type(executor, data, ID + name, name) for name in ids}
+    expected_types |= dict.fromkeys(aliases, ExpectedType.TEXT)
     rounds = model.n_rounds if job.all_rounds else model.n_best_rounds
     if rounds < model.n_rounds:
         executor.monitor.note(
             f"Using the best {rounds:,} of the model's {model.n_rounds:,} rounds, as early "
-            "stopping chose; --all-rounds (in a job file, all_rounds: true) uses them all"
+            + advise("stopping chose; {all_rounds} uses them all")
         )
-    predictor = PiecePredictor(
-        data.converter, tuple(features), id_types, source.sparse, job.output, rounds, ranges
+    predictor = BatchPredictor(
+        tuple(features),
+        dict.fromkeys(ids),
+        source.sparse,
+        job.output,
+        rounds,
+        ranges,
+        advise(matching.IGNORE_THE_REST),
     )
-    models = [executor.broadcast(booster)] * len(data.reads)
-    n_rows = data.n_rows
+    progress, shared = _Progress(executor.monitor), executor.broadcast(booster)
+    survey = Survey(source, expected_types, aliases)
+    try:
+        destination.write_tables(_in_one_pass(survey, predictor, shared, progress, source.n_rows))
+    except (_NeedsSurvey, SplitInsideCell):
+        survey = Survey(source, expected_types, aliases)
+        survey.run()
+        id_types = {name: common_type(executor, survey, ID + name, name) for name in ids}
+        calls = functools.partial(
+            _calls, dataclasses.replace(predictor, ids=id_types), survey.types
+        )
+        tables = executor.stream(calls, survey.pieces, [shared] * len(survey.pieces), lazy=True)
+        destination.write_tables(progress.counted(tables, lambda: survey.n_rows))
+    source.warn_of_unseen_indices(survey.width, schema.n_features)
+    return Outcome(destination.location, survey.n_rows, model.objective, rounds)
+
+
+class _NeedsSurvey(GPUHistError):
+    """A batch was refused, or the types that it showed are not those of all the files."""
+
+
+def _in_one_pass(
+    survey: Survey,
+    predictor: "BatchPredictor",
+    booster: Handle,
+    progress: "_Progress",
+    n_rows: int | None,
+) -> Iterator[pa.Table]:
+    def total() -> int:
+        """Text files do not tell their rows, which are estimated from the bytes read so far."""
+        return n_rows or survey.n_rows * sum(survey.sizes) // max(survey.n_bytes, 1)
 
     def tables() -> Iterator[pa.Table]:
+        for table in survey.stream(predictor, [booster] * len(survey.pieces), lazy=True):
+            if table is None or any(len(types) > 1 for types in survey.stored_types.values()):
+                raise _NeedsSurvey
+            yield table
+        if not survey.guessed_right:
+            raise _NeedsSurvey
+
+    return progress.counted(tables(), total)
+
+
+def _calls(
+    predictor: "BatchPredictor", types: ColumnTypes, piece: SourcePiece, booster: Booster
+) -> Calls:
+    return piece.calls(lambda batch: predictor(batch, booster), types)
+
+
+class _Progress:
+    def __init__(self, monitor: Monitor) -> None:
+        self._report, self._started = monitor.report, False
+
+    def counted(self, tables: Iterator[pa.Table], total: Callable[[], int]) -> Iterator[pa.Table]:
         done = 0
-        executor.monitor.report(Update("start", unit="row", total=n_rows))
-        for table in executor.stream(predictor, models, data.reads, data.origins):
+        for table in tables:
+            if not self._started:
+                self._started = True
+                self._report(Update("start", unit="row", total=total()))
             yield table
             done += len(table)
-            executor.monitor.report(Update("advance", unit="row", done=done, total=n_rows))
-
-    destination.write_tables(tables())
-    return Outcome(destination.location, n_rows, model.objective, rounds)
+            self._report(Update("advance", unit="row", done=done, total=total()))
 
 
 def _expected_type(schema: Schema, feature: int) -> ExpectedType:
@@ -96,28 +154,27 @@ def _expected_type(schema: Schema, feature: int) -> ExpectedType:
 
 
 @dataclass(frozen=True)
-class PiecePredictor:
-    """Reads one piece and makes its output rows."""
+class BatchPredictor:
+    """Makes one batch's output rows."""
 
-    converter: ColumnConverter
     features: tuple[str, ...]
-    ids: dict[str, pa.DataType]
+    ids: Mapping[str, pa.DataType | None]  # None keeps the type that the batch has
     sparse: bool
     output: str
     rounds: int
     ranges: NDArray[np.float32] | None  # of the thresholds, for columns matched by position
+    shift_advice: str
 
-    def __call__(self, booster: Booster, read: PieceReader, origin: PieceOrigin) -> pa.Table:
-        raw, schema = read(), booster._ensemble.schema
+    def __call__(self, batch: TypedBatch, booster: Booster) -> pa.Table:
+        schema = booster._ensemble.schema
+        rows = batch.features(self.features, schema.categories)
         if self.sparse:
-            rows = libsvm.sparse_rows(raw, schema.n_features)
-        else:
-            rows = self.converter.features(raw, self.features, origin, schema.categories)
+            rows = libsvm.sparse_rows(rows, schema.n_features)
         missing = attributes.data_settings(booster._ensemble).get("missing")  # an estimator's
         shard = make_shard([{"data": rows}], schema, missing=missing, by_name=False)
         if self.ranges is not None:
-            for batch in shard.converted_batches():
-                matching.warn_of_shift(batch, self.ranges, origin.path)
+            for cells in shard.converted_batches():
+                matching.warn_of_shift(cells, self.ranges, batch.origin.path, self.shift_advice)
         scores = booster.predict(
             DMatrix._wrap(shard),
             output_margin=self.output == "margin",
@@ -128,7 +185,10 @@ class PiecePredictor:
         columns = _output_columns(booster, np.asarray(scores), self.output)
         if clash := columns.keys() & self.ids:
             raise ParameterError(f"id: the output has its own column named {min(clash)!r}")
-        ids = {name: as_type(raw[ID + name], dtype) for name, dtype in self.ids.items()}
+        ids = {name: batch.table[ID + name] for name in self.ids}
+        ids |= {
+            name: as_type(ids[name], kind) for name, kind in self.ids.items() if kind is not None
+        }
         return pa.table(ids | columns)
 
 

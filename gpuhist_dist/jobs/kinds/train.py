@@ -1,15 +1,11 @@
 """A training job: from files to a model's file."""
 
-import functools
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuhist_dist.callback import EarlyStopping
 from gpuhist_dist.data.convert.targets import TargetError
-from gpuhist_dist.data.files.batches import BatchMaker, labelled
-from gpuhist_dist.data.files.conversion import PieceOrigin, PieceReader
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.executor import Executor
 from gpuhist_dist.jobs.outcome import Outcome
@@ -33,7 +29,6 @@ def run(job: TrainJob, executor: Executor, destination: Destination) -> Outcome:
             )
     except TargetError as error:
         raise _locate_in_files(error, prepared, executor) from None
-    booster.set_attr(**prepared.attributes)
     destination.write_model(booster.save_raw("json" if destination.suffix == ".json" else "ubj"))
     rounds, history = booster.num_boosted_rounds(), booster._history
     if patience and history:
@@ -49,37 +44,26 @@ def run(job: TrainJob, executor: Executor, destination: Destination) -> Outcome:
 def _locate_in_files(error: TargetError, prepared: TrainingData, executor: Executor) -> DataError:
     """Find the bad value in the files. Training's row number is of no use for that, since rows
     have been dropped, held out or grouped by query."""
-    for batch_maker, data in prepared.files:
-        first_weights: dict[int, float] = {}
-        found = executor.stream(functools.partial(_targets, batch_maker), data.reads, data.origins)
-        for origin, targets in zip(data.origins, found, strict=True):
-            roles = batch_maker.roles
-            names = roles.labels if error.field == "label" else (roles.weight,)
-            values = targets[error.field].reshape(-1, len(names))
+    for rows in prepared.rows:
+        roles, first_weights = rows.reader.roles, dict[int, float]()
+        names = roles.labels if error.field == "label" else (roles.weight,)
+        for origin, numbers, targets in executor.stream(rows.targets, rows.pieces, lazy=True):
+            values = getattr(targets, error.field).reshape(-1, len(names))
             if error.field == "label":
-                cells = np.argwhere(values.astype(np.float32) == np.float32(error.value)).tolist()
+                cells = np.argwhere(values == np.float32(error.value)).tolist()
             else:
                 cells = [[row, 0] for row in _other_weights(targets, first_weights)]
             for row, column in cells[:1]:
                 return DataError(
-                    f"{origin.describe_row(row)}: the {error.field}, column {names[column]!r}, "
-                    f"is {values[row, column]:g}; {error.reason}"
+                    f"{origin.describe_row(int(numbers[row]))}: the {error.field}, "
+                    f"column {names[column]!r}, is {values[row, column]:g}; {error.reason}"
                 )
     return error
 
 
-def _targets(
-    batch_maker: BatchMaker, read: PieceReader, origin: PieceOrigin
-) -> dict[str, NDArray[Any]]:
-    return batch_maker.targets(read(), origin)
-
-
-def _other_weights(targets: dict[str, NDArray[Any]], first_weights: dict[int, float]) -> list[int]:
+def _other_weights(targets: Any, first_weights: dict[Any, float]) -> list[int]:
     """The rows whose weight is not that of their query's first row."""
-    weights = targets["weight"]
-    queries = targets.get("qid", np.zeros(len(weights)))
-    return [
-        row
-        for row in np.flatnonzero(labelled(targets)).tolist()
-        if first_weights.setdefault(queries[row], weights[row]) != weights[row]
-    ]
+    weights = targets.weight
+    queries = np.zeros(len(weights)) if targets.qid is None else targets.qid
+    pairs = enumerate(zip(queries.tolist(), weights.tolist(), strict=True))
+    return [row for row, (qid, weight) in pairs if first_weights.setdefault(qid, weight) != weight]

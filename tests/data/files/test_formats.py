@@ -54,14 +54,6 @@ def test_compressed_files(write, expected, ending):
         read(write(packed[:-30], f"cut.csv.{ending}"), label="y")
 
 
-def test_a_large_file_that_cannot_be_cut_is_warned_of(write, monkeypatch):
-    monkeypatch.setattr("gpuhist_dist.data.files.formats.LARGE_FILE_BYTES", 100)
-    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 100)
-    with pytest.warns(GPUHistWarning, match=r"data\.csv\.gz is read whole by one worker") as caught:
-        read(write(CSV), label="y", valid=str(write(gzip.compress(CSV), "data.csv.gz")))
-    assert len(caught) == 1
-
-
 def test_parquet_is_known_by_its_content_and_its_stored_index_is_no_feature(
     tmp_path, expected, pieces
 ):

@@ -1,0 +1,127 @@
+"""Calls on all cores, with their results in order and a bounded amount of work in memory."""
+
+import collections
+import contextlib
+import contextvars
+import functools
+import itertools
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, NamedTuple
+
+from gpuhist_dist.threads import thread_count
+
+CHECK_SECONDS = 0.1
+
+Calls = Iterable[Callable[[], Any]]
+
+
+def run_in_order(
+    sources: Iterable[Calls], *, lazy: bool = False, check: Callable[[], None] = lambda: None
+) -> Generator[Any, None, None]:
+    """The results of all calls of all sources. An error is raised in its call's place.
+
+    Each source is a generator that runs on a thread of its own, so several files can be unpacked
+    at once while their blocks are parsed. With `lazy`, only a few results wait for the caller.
+    `check` is called between results and during waits, and may raise.
+    """
+    run = _Run(thread_count(), lazy)
+    starting = map(run.start, sources)
+    try:
+        run.sources += itertools.islice(starting, run.threads + 1 if lazy else None)
+        while run.sources:
+            source = run.sources[0]
+            source.ahead.release(run.threads)  # the one that the caller is at may use all threads
+            while future := _next(source.futures, check):
+                while not wait([future], CHECK_SECONDS).done:
+                    check()
+                yield future.result()
+                source.ahead.release()
+            run.sources.popleft()
+            run.sources += itertools.islice(starting, 1)
+    finally:
+        run.close()
+
+
+class _Source(NamedTuple):
+    calls: Calls
+    futures: "queue.SimpleQueue[Future[Any] | None]"  # of its calls, and None after the last
+    ahead: threading.Semaphore  # how many more it may submit, if the run is lazy
+
+
+class _Run:
+    def __init__(self, threads: int, lazy: bool) -> None:
+        self.threads, self._lazy, self._closed = threads, lazy, False
+        self.sources = collections.deque[_Source]()
+        self._unread = queue.SimpleQueue[_Source | None]()
+        self._readers: list[threading.Thread] = []
+        self._idle = threading.Semaphore(threads)  # one for each thread that has no call
+
+    def start(self, calls: Calls) -> _Source:
+        self._unread.put(source := _Source(calls, queue.SimpleQueue(), threading.Semaphore()))
+        if len(self._readers) < self.threads:
+            # A daemon, since a program may end while it waits for its results to be taken.
+            read = functools.partial(contextvars.copy_context().run, self._read)
+            self._readers.append(threading.Thread(target=read, name="gpuhist-read", daemon=True))
+            self._readers[-1].start()
+        return source
+
+    def close(self) -> None:
+        """Wait for what has begun, and begin nothing more."""
+        self._closed = True
+        for source in self.sources:
+            source.ahead.release()
+        for _ in self._readers:
+            self._unread.put(None)
+        if not sys.is_finalizing():
+            for reader in self._readers:
+                reader.join()
+            for _ in range(self.threads):
+                self._idle.acquire()
+
+    def _read(self) -> None:
+        while (source := self._unread.get()) and not self._closed:
+            try:
+                self._submit(source)
+            except BaseException as error:
+                failed = Future[Any]()
+                failed.set_exception(error)
+                source.futures.put(failed)
+            source.futures.put(None)
+
+    def _submit(self, source: _Source) -> None:
+        for call in source.calls:
+            if self._lazy:
+                source.ahead.acquire()
+            if self._closed:
+                if isinstance(source.calls, Generator):
+                    source.calls.close()  # and its file
+                return
+            self._idle.acquire()
+            future = _pool(self.threads).submit(contextvars.copy_context().run, call)
+            future.add_done_callback(lambda _: self._idle.release())
+            source.futures.put(future)
+            del call, future  # which hold a batch, while the next one is read
+
+
+def _next(
+    futures: "queue.SimpleQueue[Future[Any] | None]", check: Callable[[], None]
+) -> Future[Any] | None:
+    while True:
+        check()
+        with contextlib.suppress(queue.Empty):
+            return futures.get(timeout=CHECK_SECONDS)
+
+
+@functools.cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    """Kept, since each thread has its CUDA streams and pinned buffers."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="gpuhist-decode")
+
+
+# A forked process inherits the pools without their threads.
+os.register_at_fork(after_in_child=_pool.cache_clear)
