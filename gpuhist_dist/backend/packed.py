@@ -14,7 +14,7 @@ class PackedForest(NamedTuple):
     sets: Annotated[Array, int32]  # the categories that go right
     columns: Annotated[Array, int32]  # ascending: the feature in each slot
     roots: Annotated[Array, uint32]
-    numbers: Annotated[Array, int32]  # each tree's place in the stored order
+    numbers: Annotated[Array, int32]  # each tree's position in the stored order
     depths: Annotated[Array, int32]
     output_starts: Annotated[Array, int32]  # each output's first tree, and then the number of trees
     n_slots: int
@@ -33,9 +33,8 @@ class PackedCovers(NamedTuple):
     shares: Annotated[Array, "float4"]
     means: Annotated[Array, float32]  # each node's mean leaf value
     quadrature: Annotated[Array, float32]  # the points t, then 1 - t, then the weights
-    expected: Annotated[
-        Array, float64
-    ]  # each output's mean margin without the intercept, in its own units
+    # Each output's mean margin without the intercept. It alone is not in fixed-point units.
+    expected: Annotated[Array, float64]
     unit: Annotated[Array, float64]  # one value: what a fixed-point 1 is worth
     n_points: int
     depth: int

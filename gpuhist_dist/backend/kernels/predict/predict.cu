@@ -12,18 +12,20 @@
 constexpr int THREADS = 1024, IN_FLIGHT = 4, LOADS_IN_FLIGHT = 8;
 
 // A slot is one of the columns that the forest tests. The tile is [slot][row], so a warp's rows are
-// in different banks whichever columns they test. A warp loads a patch 2^across columns wide: 8
+// in different banks whichever columns they test. A warp loads a patch 2^patch_bits columns wide: 8
 // columns of 4 rows from a row-major matrix, which uses every byte of the 32 that a load fetches.
+// With 32 rows and 3 patch bits, cells 0-7 are slots 0-7 of row 0, cells 8-15 those of row 1, and cell
+// 256 is slot 8 of row 0. A column-major matrix has no patch bits: cells 0-31 are slot 0 of every row.
 DEVICE void load_tile(const RawRows& rows, const PackedForest& forest, i64 first, int count, int tile_bits,
-                  int across, float* tile) {
-  int patch = (1 << across) - 1, slots = forest.n_slots;
+                      int patch_bits, float* tile) {
+  int patch = (1 << patch_bits) - 1, slots = forest.n_slots;
   int cells = ((slots + patch) & ~patch) << tile_bits;
   for (int begin = threadIdx.x; begin < cells; begin += THREADS * LOADS_IN_FLIGHT) {
     float values[LOADS_IN_FLIGHT];
     int targets[LOADS_IN_FLIGHT];
 #pragma unroll
     for (int k = 0; k < LOADS_IN_FLIGHT; k++) {
-      int cell = begin + k * THREADS, row = cell >> across & ((1 << tile_bits) - 1);
+      int cell = begin + k * THREADS, row = cell >> patch_bits & ((1 << tile_bits) - 1);
       int slot = (cell >> tile_bits & ~patch) | (cell & patch);
       targets[k] = slot < slots ? slot << tile_bits | row : -1;
       // Clamped rather than skipped, so that no branch comes between the loads.
@@ -61,58 +63,59 @@ DEVICE void descend(const PackedForest& forest, Read read, u32 (&at)[IN_FLIGHT],
 }
 
 // With `leaves`, writes [row][tree] there. Otherwise adds to margins[output * stride + row].
-KERNEL(THREADS) walk_forest(RawRows rows, PackedForest forest, i64 tile_size, i64 across, float* margins,
+KERNEL(THREADS) walk_forest(RawRows rows, PackedForest forest, i64 tile_size, i64 patch_bits, float* margins,
                             i64 stride, float* leaves) {
   extern __shared__ float shared[];
   const int tile_rows = tile_size, bits = __ffs(tile_rows) - 1, teams = THREADS >> bits;
-  const int own = threadIdx.x & (tile_rows - 1), team = threadIdx.x >> bits;
+  const int tile_row = threadIdx.x & (tile_rows - 1), team = threadIdx.x >> bits;
   float* leaf_values = shared;  // [tree of this pass][row]
   float* tile = shared + (teams > 1) * THREADS * IN_FLIGHT;
 
   for (i64 first = (i64)blockIdx.x << bits; first < rows.n_rows; first += (i64)gridDim.x << bits) {
     int count = min((i64)tile_rows, rows.n_rows - first);
-    i64 row = first + min(own, count - 1);
+    i64 row = first + min(tile_row, count - 1);
     if (TILED) {
       __syncthreads();
-      load_tile(rows, forest, first, count, bits, across, tile);
+      load_tile(rows, forest, first, count, bits, patch_bits, tile);
       __syncthreads();
     }
     // Bit operations limit the speed. A test is slot << 2 above two flags, so masking those off
     // gives 4 * slot, and one multiply-add then gives the byte address.
     auto read = [&](PackedNode node) {
-      if (TILED) return *(const float*)((const char*)(tile + own) + (test_of(node) & ~3) * tile_rows);
+      if (TILED) return *(const float*)((const char*)(tile + tile_row) + (test_of(node) & ~3) * tile_rows);
       return value_at(rows, row, forest.columns[slot_of(node)]);
     };
-    bool adds = !leaves && !team && own < count;
+    bool adds = !leaves && !team && tile_row < count;
 
     for (int output = 0; output < forest.n_outputs; output++) {
       int end = forest.output_starts[output + 1];
       float sum = adds ? margins[output * stride + row] : 0.f;
       for (int pass = forest.output_starts[output]; pass < end; pass += teams * IN_FLIGHT) {
-        int mine = pass + team * IN_FLIGHT;
+        int first_tree = pass + team * IN_FLIGHT;
         u32 at[IN_FLIGHT];
         float values[IN_FLIGHT] = {};
 #pragma unroll
-        for (int k = 0; k < IN_FLIGHT; k++) at[k] = forest.roots[min(mine + k, end - 1)];
-        if (mine < end && own < count) descend(forest, read, at, values);
+        for (int k = 0; k < IN_FLIGHT; k++) at[k] = forest.roots[min(first_tree + k, end - 1)];
+        if (first_tree < end && tile_row < count) descend(forest, read, at, values);
 
         if (leaves) {
 #pragma unroll
           for (int k = 0; k < IN_FLIGHT; k++)
-            if (mine + k < end && own < count)
-              leaves[row * forest.n_trees + forest.numbers[mine + k]] = (float)(at[k] - forest.roots[mine + k]);
+            if (first_tree + k < end && tile_row < count)
+              leaves[row * forest.n_trees + forest.numbers[first_tree + k]] =
+                  (float)(at[k] - forest.roots[first_tree + k]);
         } else if (teams == 1) {
 #pragma unroll
           for (int k = 0; k < IN_FLIGHT; k++)
-            if (mine + k < end) sum += values[k];
+            if (first_tree + k < end) sum += values[k];
         } else {
           __syncthreads();
 #pragma unroll
-          for (int k = 0; k < IN_FLIGHT; k++) leaf_values[((team * IN_FLIGHT + k) << bits) + own] = values[k];
+          for (int k = 0; k < IN_FLIGHT; k++) leaf_values[((team * IN_FLIGHT + k) << bits) + tile_row] = values[k];
           __syncthreads();
           int walked = adds ? min(teams * IN_FLIGHT, end - pass) : 0;
 #pragma unroll 4
-          for (int tree = 0; tree < walked; tree++) sum += leaf_values[(tree << bits) + own];
+          for (int tree = 0; tree < walked; tree++) sum += leaf_values[(tree << bits) + tile_row];
         }
       }
       if (adds) margins[output * stride + row] = sum;

@@ -8,7 +8,7 @@ from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 THREAD_BITS, IN_FLIGHT = 10, 4
 THREADS = 1 << THREAD_BITS
 SECTOR_BITS = 3  # a sector of global memory holds 8 values
-TEAM_BYTES = 4 * THREADS * IN_FLIGHT
+TEAM_BYTES = 4 * THREADS * IN_FLIGHT  # the leaf values that threads of one row exchange
 # Shared memory comes out of the L1 cache, which has to keep the trees being walked.
 CACHE_SHARE = 1 / 16
 # Read in place, a row costs 32 bytes for each node visited; copied, 4 bytes for each column.
@@ -34,7 +34,7 @@ def _walk(
     stride: int,
     leaves: Array,
 ) -> None:
-    # Few rows are spread over the whole device, with more teams for each.
+    # Short tiles spread a few rows over the whole device. Spare threads then take other trees.
     tile_bits = min(THREAD_BITS, (rows.n_rows // gpu.multiprocessors).bit_length())
     room = int(gpu.shared_bytes * (1 - CACHE_SHARE)) - TEAM_BYTES
     fitting = max(room, 0) // (4 * forest.n_slots)

@@ -20,7 +20,8 @@
 // FOLLOWED: it obeys those above this split. HIDDEN: a split further down replaces this factor.
 constexpr u32 FOLLOWS = 1, FOLLOWED = 2, GOES_RIGHT = 4, VISITING_RIGHT = 8, HIDDEN = 16;
 
-struct Frame {
+// One split on the path from the root to the node being visited.
+struct StackFrame {
   float above[POINTS];  // the weights times the factors of the other features on the path
   float left[POINTS];   // the left subtree's sum
   float ratio[PAIRS ? POINTS : 1];
@@ -47,7 +48,7 @@ KERNEL(128) add_shap(PackedForest forest, PackedCovers covers, const float* valu
   float t[POINTS], u[POINTS], carried[POINTS];  // down the tree a product, and up it a sum
   FOR_POINTS(q) t[q] = covers.quadrature[q], u[q] = covers.quadrature[POINTS + q];
   auto factor = [&](int q, float share, float follows) { return share * u[q] + follows * t[q]; };
-  Frame stack[DEPTH];
+  StackFrame stack[DEPTH];
 
   for (int tree = blockIdx.y; tree < forest.n_trees; tree += gridDim.y) {
     i64* own = sums + output_of(forest, tree) * cells * n_rows + row;
@@ -55,7 +56,7 @@ KERNEL(128) add_shap(PackedForest forest, PackedCovers covers, const float* valu
     int depth = 0;
     FOR_POINTS(q) carried[q] = covers.quadrature[2 * POINTS + q];
 
-    auto enter = [&](Frame& frame, float share, float follows) {
+    auto enter = [&](StackFrame& frame, float share, float follows) {
       FOR_POINTS(q) {
         carried[q] *= factor(q, share, follows);
         if (PAIRS) frame.ratio[q] = (follows - share) / factor(q, share, follows);
@@ -71,7 +72,7 @@ KERNEL(128) add_shap(PackedForest forest, PackedCovers covers, const float* valu
           if (PAIRS) stack[previous].flags |= HIDDEN;
           FOR_POINTS(q) carried[q] /= factor(q, shares.z, followed);
         }
-        Frame& frame = stack[depth++];
+        StackFrame& frame = stack[depth++];
         frame.at = at;
         frame.flags = (followed && !right) * FOLLOWS | followed * FOLLOWED | right * GOES_RIGHT;
         if (PAIRS) frame.slot = slot_of(node);
@@ -82,7 +83,7 @@ KERNEL(128) add_shap(PackedForest forest, PackedCovers covers, const float* valu
       FOR_POINTS(q) carried[q] = covers.means[at];
 
       while (depth && stack[depth - 1].flags & VISITING_RIGHT) {
-        const Frame& frame = stack[--depth];
+        const StackFrame& frame = stack[--depth];
         float4 shares = covers.shares[frame.at];
         int previous = (int)shares.w;
         u32 slot = slot_of(nodes[frame.at]);
@@ -114,7 +115,7 @@ KERNEL(128) add_shap(PackedForest forest, PackedCovers covers, const float* valu
       }
       if (!depth) break;
 
-      Frame& frame = stack[depth - 1];
+      StackFrame& frame = stack[depth - 1];
       bool follows = (frame.flags & (FOLLOWED | GOES_RIGHT)) == (FOLLOWED | GOES_RIGHT);
       frame.flags = (frame.flags & FOLLOWED) | follows * FOLLOWS | VISITING_RIGHT;
       FOR_POINTS(q) frame.left[q] = carried[q], carried[q] = frame.above[q];

@@ -7,7 +7,7 @@ from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 THREADS = 128
 MAX_BLOCKS_IN_Y = 65_535
-SHALLOW = 16
+MIN_STACK_DEPTH = 16  # so that all usual depths share one compilation
 
 
 def gather_columns(gpu: CudaLauncher, rows: RawRows, forest: PackedForest, values: Array) -> None:
@@ -23,7 +23,7 @@ def add_shap(
     pairs: bool,
 ) -> None:
     # The driver reserves a stack for every thread that could run, so it is kept short.
-    depth = max(SHALLOW, 1 << (covers.depth - 1).bit_length())
+    depth = max(MIN_STACK_DEPTH, 1 << (covers.depth - 1).bit_length())
     shape = {"POINTS": covers.n_points, "DEPTH": depth, "PAIRS": int(pairs)}
     _over_trees(gpu, "shap.add_shap", forest, covers, values, sums, **shape)
 

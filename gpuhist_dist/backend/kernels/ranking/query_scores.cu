@@ -28,8 +28,8 @@ KERNEL(64) precisions(const float* labels, const i64* order, const i64* starts, 
       if (position < cutoff) top_relevant++, sum += (double)relevant / (position + 1);
     }
     terms[query] = !averaged ? (float)((double)top_relevant / min(size, cutoff))
-                   : relevant    ? (float)(sum / min(relevant, cutoff))
-                             : if_empty;
+                   : relevant ? (float)(sum / min(relevant, cutoff))
+                              : if_empty;
   }
 }
 

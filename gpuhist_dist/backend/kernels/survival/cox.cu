@@ -12,7 +12,7 @@ KERNEL(256) hazards_by_falling_time(const float* scores, i64 are_margins, const 
 }
 
 KERNEL(256) inverse_risks(const float* times, const i64* order, const i64* n_not_earlier,
-                         const double* at_risk, i64 count, double* inverses) {
+                          const double* at_risk, i64 count, double* inverses) {
   FOR_EACH(i, count) {
     i64 row = order[i];
     double inverse = times[row] > 0.f ? 1. / at_risk[n_not_earlier[row]] : 0.;
