@@ -89,7 +89,7 @@ def small_job(number: int) -> dict[str, Any]:
     return named | {"rounds": ROUNDS, "params": params, "workers": 1}
 
 
-def insisting(request: Callable[..., Any], *arguments: Any) -> Any:
+def retrying(request: Callable[..., Any], *arguments: Any) -> Any:
     while True:
         with contextlib.suppress(Unreachable):
             return request(*arguments)
@@ -103,10 +103,10 @@ def survives_kills(folder: Path, n_jobs: int, workers: int) -> bool:
     def submit_share(first: int) -> None:
         client, mine = service.client(), []
         for number in range(first, n_jobs, CLIENTS):
-            accepted[number] = insisting(client.submit, small_job(number), f"key {number}")["id"]
+            accepted[number] = retrying(client.submit, small_job(number), f"key {number}")["id"]
             mine.append(accepted[number])
             if len(mine) == IN_FLIGHT:
-                insisting(lambda job: list(client.events(job, follow=True)), mine.pop(0))
+                retrying(lambda job: list(client.events(job, follow=True)), mine.pop(0))
 
     began = time.monotonic()
     with Service(folder, workers) as service, ThreadPoolExecutor(CLIENTS) as pool:

@@ -36,7 +36,7 @@ HANG_SECONDS = 180
 IMPATIENT = 0.25
 
 
-class Saboteur(threading.Thread):
+class FaultInjector(threading.Thread):
     def __init__(self, client: Client, faults: int, seed: int) -> None:
         super().__init__(daemon=True)
         self.cluster, self.faults, self.random = client.cluster, faults, random.Random(seed)
@@ -129,25 +129,25 @@ def main() -> None:
     cluster = LocalCluster(n_workers=3, threads_per_worker=1, **LOOPBACK | {"silence_logs": 60})
     with cluster, Client(cluster) as client, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", GPUHistWarning)
-        saboteur = Saboteur(client, options.faults, options.seed)
+        injector = FaultInjector(client, options.faults, options.seed)
         matrix = dgh.DaskDMatrix(client, da.from_array(X, (3000, -1)), da.from_array(y, 4100))
-        with Monitor(saboteur.on_update):
-            while fits < 2 or saboteur.is_alive():
+        with Monitor(injector.on_update):
+            while fits < 2 or injector.is_alive():
                 evals = [(matrix, "train")]
                 out = dgh.train(client, params, matrix, ROUNDS, evals=evals, verbose_eval=False)
                 if (out["booster"].save_raw(), out["history"]) != (booster.save_raw(), history):
                     raise SystemExit(f"fit {fits} differs from the undisturbed run")
                 fits += 1
                 if fits == 1:
-                    saboteur.start()
+                    injector.start()
     faulthandler.cancel_dump_traceback_later()
 
-    if saboteur.done.total() < options.faults:
+    if injector.done.total() < options.faults:
         raise SystemExit("the faults stopped early")
     restarts = sum(each.category is GPUHistWarning for each in caught)
-    print(f"faults: {dict(saboteur.done)}, in {time.monotonic() - began:.0f} s")
+    print(f"faults: {dict(injector.done)}, in {time.monotonic() - began:.0f} s")
     print(f"{fits} fits and {restarts} restarts; every fit gave the same bytes and history")
-    if seconds := saboteur.seconds_after_kill:
+    if seconds := injector.seconds_after_kill:
         print(
             f"from a kill to the next finished round: median {statistics.median(seconds):.1f} s, "
             f"longest {max(seconds):.1f} s, of {len(seconds)}"

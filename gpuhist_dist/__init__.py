@@ -54,7 +54,7 @@ __all__ = [
 ]
 
 # Names are imported at first use, so that importing the package loads no heavy library.
-_HOMES = {
+_MODULE_OF = {
     "Booster": "booster",
     "train": "training.local",
     "cv": "training.cross_validation",
@@ -63,8 +63,8 @@ _HOMES = {
         ["plot_importance", "plot_tree", "plot_learning_curve", "to_graphviz"], "plotting"
     ),
     **{
-        prefix + kind: home
-        for prefix, home in (("GPUHist", "estimators"), ("XGB", "sklearn"))
+        prefix + kind: module
+        for prefix, module in (("GPUHist", "estimators"), ("XGB", "sklearn"))
         for kind in ("Model", "Classifier", "Regressor", "Ranker", "RFClassifier", "RFRegressor")
     },
 }
@@ -81,13 +81,13 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
     if name in _NOT_SUPPORTED:
         raise AttributeError(f"XGBoost's {name} is not supported: {_NOT_SUPPORTED[name]}")
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:
     # help() reads every name, and would end at one that needs scikit-learn.
     if not importlib.util.find_spec("sklearn"):
         return sorted({*__all__, *_MODULES} - {"sklearn"})
-    return sorted({*__all__, *_HOMES, *_MODULES})
+    return sorted({*__all__, *_MODULE_OF, *_MODULES})

@@ -22,7 +22,7 @@ from gpuhist_dist.model.importance import importances
 from gpuhist_dist.model.schema import Categories, Schema
 from gpuhist_dist.objectives import objective_for
 from gpuhist_dist.params import Params, ParamsLike, main_names, parse_params
-from gpuhist_dist.predict.predictor import Kind, Request, kind_for, predict
+from gpuhist_dist.predict.predictor import PredictKind, PredictOptions, kind_for, predict
 from gpuhist_dist.storage import PathLike, write_atomically
 from gpuhist_dist.threads import thread_limit
 
@@ -96,8 +96,8 @@ class Booster:
             )
         kind = kind_for(output_margin, pred_leaf, pred_contribs, approx_contribs, pred_interactions)
         shard = conform(data._shard, self._trained.schema, by_name=validate_features)
-        request = Request(kind, iteration_range, strict_shape)
-        return predict(self._ensemble, shard, self._params, request)
+        options = PredictOptions(kind, iteration_range, strict_shape)
+        return predict(self._ensemble, shard, self._params, options)
 
     def inplace_predict(
         self,
@@ -118,9 +118,9 @@ class Booster:
         schema = self._trained.schema
         with thread_limit(self._params.nthread):
             shard = make_shard([part], schema, missing=missing, by_name=validate_features)
-        kind: Kind = "value" if predict_type == "value" else "margin"
-        request = Request(kind, iteration_range, strict_shape, keep_on_device=True)
-        return predict(self._ensemble, shard, self._params, request)
+        kind: PredictKind = "value" if predict_type == "value" else "margin"
+        options = PredictOptions(kind, iteration_range, strict_shape, keep_on_device=True)
+        return predict(self._ensemble, shard, self._params, options)
 
     def save_model(self, fname: PathLike, *, category_names: bool = True) -> None:
         """Write JSON if the name ends in .json, and otherwise UBJSON, all at once or not at all.
@@ -146,8 +146,8 @@ class Booster:
     def _set_loaded(self, ensemble: Ensemble) -> None:
         """Check a model that was read from a file, and make it this Booster's."""
         link = objective_for(ensemble.objective, ensemble.objective_params).link
-        if complaint := link.broken_range(np.array(ensemble.base_score, np.float32)):
-            raise ModelError(f"the base_score of a {ensemble.objective} model must be {complaint}")
+        if allowed := link.broken_range(np.array(ensemble.base_score, np.float32)):
+            raise ModelError(f"the base_score of a {ensemble.objective} model must be {allowed}")
         stored = ensemble.stored_params()
         if (alphas := stored.get("quantile_alpha")) and list(alphas) != sorted(alphas):
             del stored["quantile_alpha"]  # older XGBoost allowed that; such a model still predicts
@@ -308,7 +308,7 @@ class Booster:
         dump_format: str = "text",
     ) -> None:
         """Write `get_dump` to a path or an open text file."""
-        text = dump.joined(self.get_dump(fmap, with_stats, dump_format), dump_format)
+        text = dump.join_dumps(self.get_dump(fmap, with_stats, dump_format), dump_format)
         if isinstance(fout, str | os.PathLike):
             write_atomically(fout, text.encode())
         else:

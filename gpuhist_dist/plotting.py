@@ -11,7 +11,7 @@ from gpuhist_dist.booster import Booster
 from gpuhist_dist.errors import ModelError, ParameterError
 from gpuhist_dist.model import dump
 from gpuhist_dist.model.description import first_round, learning_curves
-from gpuhist_dist.model.feature_map import FeatureMap, printable
+from gpuhist_dist.model.feature_map import FeatureMap, escaped
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.model.tree import LEAF, Tree
 from gpuhist_dist.storage import PathLike
@@ -54,7 +54,7 @@ def plot_importance(
     names, values = zip(*ranked, strict=True)
     ax = ax or _axes(7, 1.5 + 0.26 * len(names))
     bars = ax.barh(range(len(names)), values, height=height, **kwargs)
-    ax.set_yticks(range(len(names)), [printable(str(name)) for name in names], **NO_MATH_TEXT)
+    ax.set_yticks(range(len(names)), [escaped(str(name)) for name in names], **NO_MATH_TEXT)
     if show_values:
         texts = [values_format.format(v=v) if values_format else _short(v) for v in values]
         ax.bar_label(bars, texts, padding=3)
@@ -87,7 +87,7 @@ def plot_learning_curve(
     for (name, scored), scores in curves.items():
         if scored == metric:
             rounds = range(first, first + len(scores))
-            (lines[printable(name)],) = ax.plot(
+            (lines[escaped(name)],) = ax.plot(
                 rounds, scores, marker="." if len(scores) < 30 else ""
             )
     if model is not None and (best := model._ensemble.best_round) is not None:
@@ -96,7 +96,7 @@ def plot_learning_curve(
         text.set(**NO_MATH_TEXT)
     ax.locator_params(axis="x", integer=True)
     ax.set(title="Learning curve", xlabel="Round")
-    ax.set_ylabel(printable(metric), **NO_MATH_TEXT)
+    ax.set_ylabel(escaped(metric), **NO_MATH_TEXT)
     ax.grid(alpha=0.3)
     return ax
 
@@ -235,7 +235,7 @@ def _node_text(tree: Tree, node: int, schema: Schema, feature_map: FeatureMap, s
         question = f"{split.name} is missing" if split.missing == split.yes else "never"
     else:
         question = f"{split.name} < {split.test:.6g}"
-    lines = textwrap.wrap(printable(question), LINE_CHARACTERS, max_lines=4, placeholder=" ...")
+    lines = textwrap.wrap(escaped(question), LINE_CHARACTERS, max_lines=4, placeholder=" ...")
     if stats:
         lines += [f"gain {_short(tree.gain[node])}"] * (split is not None)
         lines.append(f"cover {_short(tree.cover[node])}")

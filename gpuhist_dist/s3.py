@@ -129,7 +129,7 @@ class S3FileSystem(fsspec.AbstractFileSystem):
         with contextlib.suppress(FileNotFoundError, PermissionError):
             if self.info(path)["type"] != "file":
                 raise OSError("it is not a regular file")
-        upload = _Upload(self, path)
+        upload = _ObjectWriter(self, path)
         try:
             yield upload
             upload.finish()
@@ -225,7 +225,7 @@ class S3File(AbstractBufferedFile):
         return self.fs.cat_file(self.path, start, end, etag=etag) if start < end else b""
 
 
-class _Upload(io.RawIOBase):
+class _ObjectWriter(io.RawIOBase):
     """One request for a small object, and a multipart upload for a large one."""
 
     def __init__(self, system: S3FileSystem, path: str) -> None:

@@ -6,7 +6,7 @@ from gpuhist_dist.data.shard import Shard, SparseBatch, Targets
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.model.tree import LEAF, Tree
-from gpuhist_dist.predict.predictor import Predictor, Request
+from gpuhist_dist.predict.predictor import PredictOptions, Predictor
 
 FLOAT_MAX = np.finfo(np.float32).max
 THRESHOLDS = np.float32([-FLOAT_MAX, -1, -0.5, 0, 0, 1e-42, 0.5, 1])
@@ -89,7 +89,7 @@ def shard_of(schema, *batches, base_margin=None):
 
 def run(backend, ensemble, *batches, kind="margin", base_margin=None, **options):
     shard = shard_of(ensemble.schema, *batches, base_margin=base_margin)
-    predictor = Predictor(ensemble, backend, Request(kind, **options))
+    predictor = Predictor(ensemble, backend, PredictOptions(kind, **options))
     return predictor.run(shard, shard.batches())
 
 

@@ -10,14 +10,14 @@ from gpuhist_dist.collective.group import Group
 
 
 class ThreadGroup(Group):
-    def __init__(self, rank, barrier, board):
+    def __init__(self, rank, barrier, slots):
         self.rank, self.size = rank, barrier.parties
-        self.barrier, self.board = barrier, board
+        self.barrier, self.slots = barrier, slots
 
     def allgather(self, payload):
-        self.board[self.rank] = payload
+        self.slots[self.rank] = payload
         self.barrier.wait()
-        payloads = list(self.board)
+        payloads = list(self.slots)
         self.barrier.wait()
         return payloads
 
@@ -38,11 +38,11 @@ class ThreadGroup(Group):
 
 def on_ranks(size, work, group_type=ThreadGroup):
     """The results of `work(group)` on each of `size` ranks."""
-    barrier, board = threading.Barrier(size, timeout=300), [None] * size
+    barrier, slots = threading.Barrier(size, timeout=300), [None] * size
 
     def run(rank):
         try:
-            return work(group_type(rank, barrier, board))
+            return work(group_type(rank, barrier, slots))
         except BaseException:
             barrier.abort()
             raise

@@ -13,7 +13,7 @@ from gpuhist_dist.errors import DataError, GPUHistError, ParameterError
 from gpuhist_dist.estimators import saving
 from gpuhist_dist.estimators.classes import on_host
 from gpuhist_dist.estimators.functions import SklearnMetrics, SklearnObjective
-from gpuhist_dist.estimators.settings import EstimatorParams
+from gpuhist_dist.estimators.parameters import EstimatorParams
 from gpuhist_dist.executor import Executor, is_dask
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model import attributes

@@ -100,8 +100,8 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose class is predicted."""
-        truth, guess, weights = self._for_scoring(X, y, self.predict(X), sample_weight)
-        return float(accuracy_score(truth, guess, sample_weight=weights))
+        actual, predicted, weights = self._for_scoring(X, y, self.predict(X), sample_weight)
+        return float(accuracy_score(actual, predicted, sample_weight=weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

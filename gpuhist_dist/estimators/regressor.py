@@ -23,8 +23,8 @@ class GPUHistRegressor(RegressorMixin, GPUHistModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², the share of the variance of y that the predictions explain."""
-        truth, guess, weights = self._for_scoring(X, y, self.predict(X), sample_weight)
-        return float(r2_score(truth, guess, sample_weight=weights))
+        actual, predicted, weights = self._for_scoring(X, y, self.predict(X), sample_weight)
+        return float(r2_score(actual, predicted, sample_weight=weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -8,7 +8,7 @@ import numpy as np
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.errors import GPUHistWarning, ModelError
 from gpuhist_dist.estimators.classes import is_classifier
-from gpuhist_dist.estimators.settings import EstimatorParams
+from gpuhist_dist.estimators.parameters import EstimatorParams
 from gpuhist_dist.model import attributes
 from gpuhist_dist.params import Params
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuhist_dist.model import attributes
 from gpuhist_dist.model.ensemble import Ensemble
-from gpuhist_dist.model.feature_map import FeatureMap, printable
+from gpuhist_dist.model.feature_map import FeatureMap, escaped
 from gpuhist_dist.model.importance import importances
 from gpuhist_dist.model.nodes import Nodes
 
@@ -164,7 +164,7 @@ def _first_few(items: list[str]) -> str:
 
 def _cells(table: Table) -> Iterator[list[str]]:
     for row in filter(None, [table.header, *table.rows]):
-        cells = (printable(cell[: MAX_CELL_LENGTH + 1]) for cell in row)
+        cells = (escaped(cell[: MAX_CELL_LENGTH + 1]) for cell in row)
         yield [c if len(c) <= MAX_CELL_LENGTH else f"{c[: MAX_CELL_LENGTH - 3]}..." for c in cells]
 
 

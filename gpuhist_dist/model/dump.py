@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.model.ensemble import Ensemble
-from gpuhist_dist.model.feature_map import FeatureMap, printable
+from gpuhist_dist.model.feature_map import FeatureMap, escaped
 from gpuhist_dist.model.tree import LEAF, Tree
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 YES_COLOR, NO_COLOR = "#FF0000", "#0000FF"
 
 
-class Split(NamedTuple):
+class NodeSplit(NamedTuple):
     name: str
     test: float | list[int] | None  # a threshold, codes, or None for an indicator
     yes: int
@@ -32,18 +32,18 @@ class Split(NamedTuple):
         return self.name if self.test is None else f"{self.name}<{_number(self.test)}"
 
 
-def split_at(tree: Tree, node: int, feature_map: FeatureMap) -> Split | None:
+def split_at(tree: Tree, node: int, feature_map: FeatureMap) -> NodeSplit | None:
     left, feature = int(tree.left[node]), int(tree.feature[node])
     if left == LEAF:
         return None
     name, kind = feature_map.name(feature), feature_map.kind(feature)
     missing = left + (not tree.missing_left[node])
     if node in tree.categories:
-        return Split(name, tree.categories[node].tolist(), left + 1, left, missing)
+        return NodeSplit(name, tree.categories[node].tolist(), left + 1, left, missing)
     if kind == "i":
-        return Split(name, None, 2 * left + 1 - missing, missing, missing)
+        return NodeSplit(name, None, 2 * left + 1 - missing, missing, missing)
     threshold = float(tree.value[node])
-    return Split(
+    return NodeSplit(
         name, math.ceil(threshold) if kind == "int" else threshold, left, left + 1, missing
     )
 
@@ -67,7 +67,7 @@ def dump_trees(
     return [writers[dump_format](tree, feature_map, with_stats) for tree in ensemble.trees]
 
 
-def joined(dumps: list[str], dump_format: str) -> str:
+def join_dumps(dumps: list[str], dump_format: str) -> str:
     if dump_format == "json":
         return "[\n" + ",\n".join(dumps) + "\n]"
     return "".join(f"booster[{number}]:\n{text}" for number, text in enumerate(dumps))
@@ -86,7 +86,7 @@ def _text(tree: Tree, feature_map: FeatureMap, with_stats: bool) -> str:
     lines = []
     for node, depth in preorder(tree):
         if split := split_at(tree, node, feature_map):
-            line = f"[{printable(split.question)}] yes={split.yes},no={split.no}"
+            line = f"[{escaped(split.question)}] yes={split.yes},no={split.no}"
             line += "" if split.test is None else f",missing={split.missing}"
         else:
             line = f"leaf={_number(tree.value[node])}"
@@ -130,7 +130,7 @@ def dot(
     lines = [f"graph [ {_dot_attributes({'rankdir': 'TB', **(graph or {})})} ]"]
     for node, _ in preorder(tree):
         split = split_at(tree, node, feature_map)
-        label = [printable(split.question) if split else f"leaf={_number(tree.value[node])}"]
+        label = [escaped(split.question) if split else f"leaf={_number(tree.value[node])}"]
         label += [f"{key}={value}" for key, value in _stats(tree, node, with_stats).items()]
         style = (split_style if split else leaf_style) or {}
         lines.append(f"{node} [ {_dot_attributes({'label': chr(10).join(label), **style})} ]")

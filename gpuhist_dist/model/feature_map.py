@@ -37,6 +37,6 @@ class FeatureMap:
                 raise DataError(f"with {path}, {count} features would be named {name!r}")
 
 
-def printable(text: str) -> str:
+def escaped(text: str) -> str:
     """The text on one line, with nothing in it that a terminal would obey."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

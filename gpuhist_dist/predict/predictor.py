@@ -17,20 +17,22 @@ from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.params import Params
 from gpuhist_dist.predict.cache import cached_model
 
-Kind = Literal["value", "margin", "leaf", "contributions", "approximate", "interactions"]
+PredictKind = Literal["value", "margin", "leaf", "contributions", "approximate", "interactions"]
 EXPLANATIONS = ("contributions", "approximate", "interactions")
 # Up to both limits, the CPU walks host rows in about the time that a round trip to a GPU takes.
 MAX_ROWS_FOR_CPU, MAX_TREE_WALKS_FOR_CPU = 128, 2**16
 
 
-class Request(NamedTuple):
-    kind: Kind = "value"
+class PredictOptions(NamedTuple):
+    kind: PredictKind = "value"
     iteration_range: Sequence[int] = (0, 0)
     strict_shape: bool = False
     keep_on_device: bool = False  # whether rows on a device have their results there
 
 
-def kind_for(margin: bool, leaf: bool, contribs: bool, approx: bool, interactions: bool) -> Kind:
+def kind_for(
+    margin: bool, leaf: bool, contribs: bool, approx: bool, interactions: bool
+) -> PredictKind:
     """The kind of result that the flags of `Booster.predict` ask for."""
     if bool(leaf) + bool(contribs) + bool(interactions) > 1:
         raise ParameterError("choose one of pred_leaf, pred_contribs and pred_interactions")
@@ -41,21 +43,21 @@ def kind_for(margin: bool, leaf: bool, contribs: bool, approx: bool, interaction
     return "interactions" if interactions else "leaf" if leaf else "margin" if margin else "value"
 
 
-def predict(ensemble: Ensemble, shard: Shard, params: Params, request: Request) -> Array:
+def predict(ensemble: Ensemble, shard: Shard, params: Params, options: PredictOptions) -> Array:
     """The shard has the model's schema. Rows that are on a GPU are predicted there."""
     batches = iter(shard.batches())
     peeked = list(itertools.islice(batches, 1))
     on_gpu = bool(peeked) and on_device(values_of(peeked[0]))
     device = f"cuda:{values_of(peeked[0]).device.id}" if on_gpu else params.device
-    if device == "auto" and _is_small(ensemble, shard.n_rows, request.kind):
+    if device == "auto" and _is_small(ensemble, shard.n_rows, options.kind):
         device = "cpu"
     with open_backend(device, params.nthread) as backend:
-        predictor = Predictor(ensemble, backend, request)
-        keep_on_device = request.keep_on_device and on_gpu
+        predictor = Predictor(ensemble, backend, options)
+        keep_on_device = options.keep_on_device and on_gpu
         return predictor.run(shard, itertools.chain(peeked, batches), keep_on_device)
 
 
-def _is_small(ensemble: Ensemble, n_rows: int, kind: Kind) -> bool:
+def _is_small(ensemble: Ensemble, n_rows: int, kind: PredictKind) -> bool:
     return (
         n_rows <= MAX_ROWS_FOR_CPU
         and n_rows * len(ensemble.trees) <= MAX_TREE_WALKS_FOR_CPU
@@ -64,9 +66,9 @@ def _is_small(ensemble: Ensemble, n_rows: int, kind: Kind) -> bool:
 
 
 class Predictor:
-    def __init__(self, ensemble: Ensemble, backend: Backend, request: Request) -> None:
-        self.ensemble, self.backend, self.request = ensemble, backend, request
-        self.rounds = _rounds(ensemble, request.iteration_range)
+    def __init__(self, ensemble: Ensemble, backend: Backend, options: PredictOptions) -> None:
+        self.ensemble, self.backend, self.options = ensemble, backend, options
+        self.rounds = _rounds(ensemble, options.iteration_range)
         span = ensemble.tree_span(self.rounds.start, self.rounds.stop)
         model = cached_model(ensemble)
         self.cached = model.forest(span, backend)
@@ -99,7 +101,7 @@ class Predictor:
         return result.reshape(shard.n_rows, *shape)
 
     def _row_shape(self) -> tuple[int, ...]:
-        kind, strict, outputs = self.request.kind, self.request.strict_shape, len(self.intercepts)
+        kind, strict, outputs = self.options.kind, self.options.strict_shape, len(self.intercepts)
         if kind == "leaf":
             trees, parallel = len(self.cached.trees), self.ensemble.num_parallel_tree
             if not strict:
@@ -116,18 +118,18 @@ class Predictor:
     def _work_bytes(self, width: int) -> int:
         """The device memory that one row needs beyond its own cells."""
         outputs, slots = len(self.intercepts), self.cached.forest.n_slots
-        if self.request.kind in EXPLANATIONS:
+        if self.options.kind in EXPLANATIONS:
             return 4 * (outputs + width + slots) + 8 * outputs * self._shap_cells()
         return 4 * (outputs + width)
 
     def _shap_cells(self) -> int:
         """The sums for each row and output: one for each slot, or for each pair of slots."""
         slots = self.cached.forest.n_slots
-        return slots * (slots + 1) // 2 if self.request.kind == "interactions" else slots
+        return slots * (slots + 1) // 2 if self.options.kind == "interactions" else slots
 
     def _predict_batch(self, rows: RawRows, base_margin: Array | None) -> Array:
         """The results as [rows, width], in any layout."""
-        backend, forest, kind = self.backend, self.cached.forest, self.request.kind
+        backend, forest, kind = self.backend, self.cached.forest, self.options.kind
         if kind == "leaf":
             leaves = backend.empty((rows.n_rows, forest.n_trees), np.float32)
             if forest.n_trees:
@@ -144,11 +146,11 @@ class Predictor:
 
     def _explain(self, rows: RawRows, base_margins: Array) -> Array:
         backend, forest, kernels = self.backend, self.cached.forest, self.backend.kernels
-        covers, pairs = self.cached.covers(backend), self.request.kind == "interactions"
+        covers, pairs = self.cached.covers(backend), self.options.kind == "interactions"
         values = backend.empty((forest.n_slots, rows.n_rows), np.float32)
         kernels.gather_columns(rows, forest, values)
         sums = backend.zeros((forest.n_outputs, self._shap_cells(), rows.n_rows), np.int64)
-        if self.request.kind == "approximate":
+        if self.options.kind == "approximate":
             kernels.add_path_changes(forest, covers, values, sums)
         else:
             kernels.add_shap(forest, covers, values, sums, pairs)

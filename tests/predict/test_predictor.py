@@ -9,7 +9,7 @@ from gpuhist_dist.params import Params
 from gpuhist_dist.predict import forest, predictor
 from gpuhist_dist.predict.cache import cached_model
 from gpuhist_dist.predict.margins import add_tree_margins
-from gpuhist_dist.predict.predictor import Predictor, Request
+from gpuhist_dist.predict.predictor import PredictOptions, Predictor
 from tests.forests import (
     as_sparse,
     naive_leaves,
@@ -168,11 +168,11 @@ def test_few_host_rows_stay_on_the_cpu(cpu, monkeypatch, device, n_rows, copies,
     ensemble = random_ensemble(rounds=3)
     ensemble.add_round(ensemble.trees * copies, ensemble.tree_outputs * copies)
     shard = shard_of(ensemble.schema, random_rows(ensemble.schema, n_rows))
-    predictor.predict(ensemble, shard, Params(device=device), Request(kind))
+    predictor.predict(ensemble, shard, Params(device=device), PredictOptions(kind))
     assert asked == [chosen]
 
 
 @pytest.mark.parametrize("rounds", [(0, 4), (2, 1), (-1, 2), (1,), (0, 1.5), None])
 def test_a_bad_iteration_range_is_refused(cpu, rounds):
     with pytest.raises(ParameterError, match="iteration_range"):
-        Predictor(random_ensemble(), cpu, Request(iteration_range=rounds))
+        Predictor(random_ensemble(), cpu, PredictOptions(iteration_range=rounds))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Integers = NDArray[np.int64]
 
 
-class RowRange(NamedTuple):
+class PartitionRange(NamedTuple):
     """Some consecutive rows of one partition."""
 
     partition: int
@@ -53,7 +53,7 @@ def even_bounds(rows: int, ranks: int) -> list[int]:
 
 def aligned_ranges(
     sizes: Mapping[str, Sequence[int]], begin: int, end: int
-) -> list[dict[str, RowRange]]:
+) -> list[dict[str, PartitionRange]]:
     """These rows, cut wherever a partition of any collection ends, so that each dict has the same
     rows of every collection. With sizes [4, 2] for the data and [3, 3] for the labels:
 
@@ -69,7 +69,7 @@ def aligned_ranges(
         for name, offsets in starts.items():
             partition = int(np.searchsorted(offsets, low, side="right")) - 1
             offset = int(offsets[partition])
-            ranges[name] = RowRange(partition, low - offset, high - offset)
+            ranges[name] = PartitionRange(partition, low - offset, high - offset)
         found.append(ranges)
     return found
 

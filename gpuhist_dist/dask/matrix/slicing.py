@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.dask.cluster.calling import PRIORITY
 from gpuhist_dist.dask.matrix.checksum import checksum
-from gpuhist_dist.dask.matrix.layout import RowRange, aligned_ranges
+from gpuhist_dist.dask.matrix.layout import PartitionRange, aligned_ranges
 from gpuhist_dist.dask.matrix.partition_info import PartitionInfo, query_ids, take
 from gpuhist_dist.errors import DataError
 
@@ -37,7 +37,9 @@ class PartitionSlicer:
 
     def rows(self, begin: int, end: int) -> list[BatchInput]:
         # A rank without rows must still learn which targets there are, and their shapes.
-        empty = {name: RowRange(int(np.argmax(rows)), 0, 0) for name, rows in self._sizes.items()}
+        empty = {
+            name: PartitionRange(int(np.argmax(rows)), 0, 0) for name, rows in self._sizes.items()
+        }
         return list(map(self._batch, aligned_ranges(self._sizes, begin, end) or [empty]))
 
     def queries(self, inputs: Sequence[BatchInput], ids: Any) -> list[BatchInput]:
@@ -45,7 +47,7 @@ class PartitionSlicer:
         wanted = self._submit(np.asarray, ids)
         return [BatchInput(self._submit(_take_queries, *each, wanted), {}) for each in inputs]
 
-    def _batch(self, ranges: dict[str, RowRange]) -> BatchInput:
+    def _batch(self, ranges: dict[str, PartitionRange]) -> BatchInput:
         batch, checksums = {}, {}
         for name, (index, begin, end) in ranges.items():
             partition, info = self._partitions[name][index], self._infos[name][index]

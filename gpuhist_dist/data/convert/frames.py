@@ -77,8 +77,10 @@ class Frame:
     def describe(self, schema: Schema) -> Schema:
         """The schema with what each column holds: numbers, times, or which categories."""
         found, integer_types, times = {}, {}, {}
-        surveys = self._each_feature(functools.partial(self._survey, schema), self.shape[1])
-        for feature, (column, noteworthy) in enumerate(surveys):
+        inspected = self._each_feature(
+            functools.partial(self._inspect_column, schema), self.shape[1]
+        )
+        for feature, (column, noteworthy) in enumerate(inspected):
             if not noteworthy:
                 continue
             what = schema.column(feature)
@@ -98,7 +100,7 @@ class Frame:
         types = tuple("c" if feature in found else "float" for feature in range(self.shape[1]))
         return Schema(schema.n_features, schema.names, types, found, integer_types, times)
 
-    def _survey(self, schema: Schema, feature: int) -> tuple[Column, bool]:
+    def _inspect_column(self, schema: Schema, feature: int) -> tuple[Column, bool]:
         """The column, and whether it has any category, any time, or integers that are rounded."""
         column = self.column(feature, schema.column(feature))
         if column.chunks is None:
