@@ -6,7 +6,7 @@ from gpuhist_dist.backend.arrays import Array, on_device, to_host
 from gpuhist_dist.backend.base import Backend
 from gpuhist_dist.errors import DeviceError
 
-__all__ = ["Array", "Backend", "gpu_problem", "on_device", "open_backend", "to_host"]
+__all__ = ["Array", "Backend", "gpu_problem", "on_device", "open_backend", "to_host", "uses_gpu"]
 
 
 @functools.cache
@@ -26,14 +26,21 @@ def gpu_problem() -> str | None:
         return f"CUDA reports {error}"
 
 
+def uses_gpu(device: str) -> bool:
+    """Whether a value of the `device` parameter means a GPU. Raises if it names an absent one."""
+    if device in ("auto", "cpu"):
+        return device == "auto" and not gpu_problem()
+    if problem := gpu_problem():
+        raise DeviceError(f"device={device!r} needs a usable GPU, but {problem}")
+    return True
+
+
 def open_backend(device: str = "auto", nthread: int = 0) -> Backend:
     """The back end for a value of the `device` parameter."""
-    if device == "cpu" or (device == "auto" and gpu_problem()):
+    if not uses_gpu(device):
         from gpuhist_dist.backend.cpu import CpuBackend
 
         return CpuBackend(nthread)
-    if problem := gpu_problem():
-        raise DeviceError(f"device={device!r} needs a usable GPU, but {problem}")
     from gpuhist_dist.backend.cuda import cuda_backend
 
     _, _, ordinal = device.partition(":")

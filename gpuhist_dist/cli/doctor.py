@@ -19,11 +19,12 @@ def doctor(
     timeout: Annotated[float, Option(min=1, help="Seconds to wait for each answer.")] = 30,
 ) -> None:
     """Report what each worker has, time each collective, and say how to fix what fails."""
+    from gpuhist_dist.backend import uses_gpu
     from gpuhist_dist.cli.running import connect
-    from gpuhist_dist.dask.cluster.local import local_cluster, uses_gpus
+    from gpuhist_dist.dask.cluster.local import local_cluster
     from gpuhist_dist.dask.doctor import examine
 
-    workers = None if scheduler or uses_gpus("auto") else CPU_WORKERS
+    workers = None if scheduler or uses_gpu("auto") else CPU_WORKERS
     with connect(scheduler) if scheduler else local_cluster(workers) as client:
         report = examine(client, timeout)
     print(printable("\n".join(_lines(report))))

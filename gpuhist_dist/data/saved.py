@@ -15,7 +15,7 @@ from gpuhist_dist.data.rows import to_scipy
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
-from gpuhist_dist.storage import PathLike, open_to_read, write_atomically
+from gpuhist_dist.storage import PathLike, open_to_read, reason, write_atomically
 
 VERSION = 1
 
@@ -53,7 +53,7 @@ def load_shard(path: PathLike) -> Shard:
             if header["version"] <= VERSION:
                 return _shard(header, dict(archive))
     except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror or error}") from None
+        raise DataError(f"cannot read {path}: {reason(error)}") from None
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError):
         raise DataError(
             f"{path} is not an intact file of our save_binary; name a text file as "

@@ -37,6 +37,11 @@ def class_range(classes: int) -> ValueRange:
     return ValueRange(description, 0, classes - 1, whole=True)
 
 
+def check_margin_width(width: int, n_outputs: int) -> None:
+    if width != n_outputs:
+        raise DataError(f"base_margin has {width} columns, for a model of {n_outputs} outputs")
+
+
 class Labels:
     """All ranks make the same calls, and all get the same DataError from them.
 
@@ -53,14 +58,13 @@ class Labels:
             for field, values in vars(shard.targets).items()
             if values is not None
         }
-        ranks = group.gather_json([shard.n_rows, widths])
-        self.first_row: int = sum(rows for rows, _ in ranks[: group.rank])
-        self.total_rows: int = sum(rows for rows, _ in ranks)
+        self.first_row, self.total_rows = group.locate(shard.n_rows)
         if not self.total_rows:
             raise DataError("the data has no rows")
         # A rank with no rows may not know which columns there are.
+        ranks = group.gather_json(widths if shard.n_rows else None)
         self.widths: dict[str, int]
-        self.widths, *others = (widths for rows, widths in ranks if rows)
+        self.widths, *others = (widths for widths in ranks if widths is not None)
         for other in others:
             if differing := sorted(self.widths.items() ^ other.items()):
                 raise DataError(
@@ -137,8 +141,7 @@ class Labels:
         width = self.widths.get("base_margin")
         if width is None:
             return
-        if width != n_outputs:
-            raise DataError(f"base_margin has {width} columns, for a model of {n_outputs} outputs")
+        check_margin_width(width, n_outputs)
         self.check("base_margin", FINITE)
         del self._fields["base_margin"]
 

@@ -12,8 +12,9 @@ from gpuhist_dist.backend import Array, Backend, on_device, open_backend
 from gpuhist_dist.backend.records import RawRows
 from gpuhist_dist.data.loading import load_batches
 from gpuhist_dist.data.shard import Batch, Shard, values_of
-from gpuhist_dist.errors import DataError, ParameterError
+from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.objectives.labels import check_margin_width
 from gpuhist_dist.params import Params
 from gpuhist_dist.predict.cache import cached_model
 
@@ -76,15 +77,8 @@ class Predictor:
 
     def run(self, shard: Shard, batches: Iterable[Batch], keep_on_device: bool = False) -> Array:
         backend, base_margin = self.backend, shard.targets.base_margin
-        if (
-            base_margin is not None
-            and shard.n_rows
-            and base_margin.shape[1] != len(self.intercepts)
-        ):
-            raise DataError(
-                f"base_margin has {base_margin.shape[1]} columns, "
-                f"for a model of {len(self.intercepts)} outputs"
-            )
+        if base_margin is not None and shard.n_rows:
+            check_margin_width(base_margin.shape[1], len(self.intercepts))
         shape = self._row_shape()
         width = math.prod(shape)
         result = (backend.xp if keep_on_device else np).empty((shard.n_rows, width), np.float32)
@@ -112,8 +106,12 @@ class Predictor:
         if kind == "value" and self.objective.name == "multi:softmax":
             outputs = 1
         leading = (outputs,) if strict or outputs > 1 else ()
+        return leading + self._shap_shape() if kind in EXPLANATIONS else leading
+
+    def _shap_shape(self) -> tuple[int, ...]:
+        """A term for each feature and one for the bias; interactions have every pair of those."""
         terms = self.ensemble.schema.n_features + 1
-        return leading + (terms,) * {"value": 0, "margin": 0, "interactions": 2}.get(kind, 1)
+        return (terms, terms) if self.options.kind == "interactions" else (terms,)
 
     def _work_bytes(self, width: int) -> int:
         """The device memory that one row needs beyond its own cells."""
@@ -123,7 +121,7 @@ class Predictor:
         return 4 * (outputs + width)
 
     def _shap_cells(self) -> int:
-        """The sums for each row and output: one for each slot, or for each pair of slots."""
+        """The sums for each row and output: one for each column that is split on, or each pair."""
         slots = self.cached.forest.n_slots
         return slots * (slots + 1) // 2 if self.options.kind == "interactions" else slots
 
@@ -154,8 +152,7 @@ class Predictor:
             kernels.add_path_changes(forest, covers, values, sums)
         else:
             kernels.add_shap(forest, covers, values, sums, pairs)
-        terms = (self.ensemble.schema.n_features + 1,) * (1 + pairs)
-        results = backend.zeros((rows.n_rows, forest.n_outputs, *terms), np.float32)
+        results = backend.zeros((rows.n_rows, forest.n_outputs, *self._shap_shape()), np.float32)
         kernels.write_shap(forest, covers, sums, base_margins, results)
         return results
 

@@ -29,8 +29,7 @@ def continued(params: Params, model: Booster | None) -> tuple[Params, Ensemble |
     if model is None:
         return params, None
     ensemble = model._trained.copy()
-    for stale in ("best_iteration", "best_score"):
-        ensemble.attributes.pop(stale, None)
+    ensemble.forget_best_round()
     remembered = {
         name: value for name, value in model._params.given().items() if name not in EXECUTION_PARAMS
     }

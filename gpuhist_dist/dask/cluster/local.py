@@ -8,7 +8,7 @@ from typing import Any
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
-from gpuhist_dist.backend import gpu_problem
+from gpuhist_dist.backend import uses_gpu
 from gpuhist_dist.errors import DeviceError
 
 LOOPBACK: dict[str, Any] = {
@@ -21,19 +21,10 @@ LOOPBACK: dict[str, Any] = {
 }
 
 
-def uses_gpus(device: str) -> bool:
-    """Whether `local_cluster` starts GPU workers for this value of the `device` parameter."""
-    if device in ("auto", "cpu"):
-        return device == "auto" and not gpu_problem()
-    if problem := gpu_problem():
-        raise DeviceError(f"device={device!r} needs a usable GPU, but {problem}")
-    return True
-
-
 @contextmanager
 def local_cluster(workers: int | None = None, device: str = "auto") -> Iterator[Client]:
     """A client of one worker for each GPU or, without GPUs, of one worker with all the cores."""
-    start = _gpu_cluster if uses_gpus(device) else _cpu_cluster
+    start = _gpu_cluster if uses_gpu(device) else _cpu_cluster
     with start(workers) as cluster, Client(cluster) as client:
         client.run(_silence_event_loop)
         yield client
