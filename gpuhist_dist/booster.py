@@ -151,7 +151,7 @@ class Booster:
         stored = ensemble.stored_params()
         if (alphas := stored.get("quantile_alpha")) and list(alphas) != sorted(alphas):
             del stored["quantile_alpha"]  # older XGBoost allowed that; such a model still predicts
-        # The objective's parameters of a model held before go with that model.
+        # Keep the user's parameters, but not those that came with the previous model's objective.
         earlier = self._ensemble.objective_params
         kept = {k: value for k, value in self._params.given().items() if value != earlier.get(k)}
         try:

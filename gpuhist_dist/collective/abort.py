@@ -1,4 +1,4 @@
-"""The one place where a rank learns, from any thread, that it must stop."""
+"""The signal, set from any thread, that tells a rank to stop."""
 
 import copy
 import threading

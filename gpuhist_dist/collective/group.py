@@ -48,7 +48,8 @@ class Group(ABC):
         start, length = self.locate(len(part))
         shape = (length, *part.shape[1:])
         cells = int(np.prod(shape))
-        # Each byte is zero on all ranks but one, so a sum of words never carries.
+        # An all-gather as a sum: each rank fills its own rows and leaves the rest zero, so that
+        # [a, 0] + [0, b] = [a, b]. Only one rank sets each byte, so the sum never carries.
         words = backend.zeros(-(-cells * part.itemsize // 8), np.int64)
         whole = words.view(part.dtype)[:cells].reshape(shape)
         whole[start : start + len(part)] = part

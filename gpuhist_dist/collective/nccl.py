@@ -24,11 +24,13 @@ RELEASE_SECONDS = 3.0
 
 
 class NcclGroup(OverTcp):
-    """Stopping has an order. A kernel that waits for a dead peer ends only when the communicator
-    is aborted, and any CUDA call of the rank may block behind that kernel. But the abort returns
-    only once every graph that captured NCCL is gone, and those are the rank's to drop. So the
-    abort signal starts NCCL's abort at once on a thread of its own, the rank then unwinds and drops
-    its graphs, and `close` joins the thread.
+    """The steps of stopping must come in order.
+
+    A kernel that waits for a dead peer ends only when the communicator is aborted, and any CUDA
+    call of the rank may block behind that kernel. But the abort returns only once every graph that
+    captured NCCL is gone, and those are the rank's to drop. So the abort signal starts NCCL's abort
+    at once on a thread of its own, the rank then unwinds and drops its graphs, and `close` joins
+    the thread.
     """
 
     capturable = True
@@ -89,7 +91,7 @@ class NcclGroup(OverTcp):
             self._aborter.start()
 
     def _abort_communicator(self) -> None:
-        # No call begins from now on, so the communicator is not freed under one that is healthy.
+        # No new call can begin. Let a running one end, so its communicator is not freed under it.
         if self._in_use.acquire(timeout=CALL_SECONDS):
             self._in_use.release()
         if self._communicator is not None:

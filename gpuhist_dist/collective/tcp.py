@@ -60,7 +60,7 @@ class TcpGroup(Group):
     def finish(self) -> None:
         """Wait until every rank is done, so that none mistakes our closed sockets for a failure."""
         nothing = dict.fromkeys(self.others, b"")
-        # A rank closes its sockets once it has all messages, perhaps before we have all of ours.
+        # A peer closes its sockets once it has heard from everyone, perhaps before this rank has.
         with contextlib.suppress(Interrupted):
             self._exchange(HEADER.pack(FINISH, 0), nothing, nothing)
 

@@ -20,8 +20,11 @@ CLOSE_NANOSECONDS = 200_000_000
 
 
 class UcxGroup(OverTcp):
-    """It has a UCX worker of its own, driven by the rank's thread. Dask's belongs to an event
-    loop, and a message of a failed attempt must not reach the next one."""
+    """Each group makes its own UCX worker, which the rank's thread drives.
+
+    Dask's cannot be used: it belongs to an event loop, and it outlives an attempt, so a message
+    of a failed attempt could reach the next one.
+    """
 
     def __init__(self, control: TcpGroup) -> None:
         super().__init__(control)
@@ -84,7 +87,7 @@ class UcxGroup(OverTcp):
     def _exchange(self, outgoing: dict[int, Array], incoming: dict[int, Array]) -> None:
         # UCX knows nothing of our stream.
         self.backend.wait(self.check)
-        # Messages of one sender arrive in order, so its rank is tag enough.
+        # Messages of one sender arrive in order, so its rank serves as the tag.
         for peer, part in incoming.items():
             if part.size:
                 request = self._worker.tag_recv(UcxArray(part), libucxx.UCXXTag(peer))

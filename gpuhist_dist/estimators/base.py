@@ -48,7 +48,7 @@ class GPUHistModel(EstimatorParams):
         enable_categorical, feature_types, feature_weights: As for `DMatrix`.
     """
 
-    _defaults: ClassVar[dict[str, Any]] = EstimatorParams._defaults
+    _defaults: ClassVar[dict[str, Any]] = EstimatorParams._defaults  # generates the signature
     _saved_type: ClassVar[str | None] = None  # what the estimator is called in a model's file
     _Booster: Booster
     objective: Any
@@ -86,7 +86,7 @@ class GPUHistModel(EstimatorParams):
         if feature_weights is not None and self.feature_weights is not None:
             raise ParameterError("give feature_weights to the constructor or to fit, not to both")
         params, functions = self._training_arguments()
-        # A misspelling should not wait for the data to be read.
+        # Parsed first, so that a misspelt parameter fails before the data is read.
         parsed = parse_params(params)
         params["num_class"] = parsed.num_class or None
         executor, start = self._executor(rows["data"]), starting_model(xgb_model)
@@ -103,13 +103,10 @@ class GPUHistModel(EstimatorParams):
         weights = self.feature_weights if feature_weights is None else feature_weights
         with thread_limit(parsed.nthread):
             dtrain = executor.matrix(**rows, **common, feature_weights=weights)
-            evals = [
-                (
-                    dtrain if repeats[number] else executor.matrix(**each, **common),
-                    f"validation_{number}",
-                )
-                for number, each in enumerate(sets)
-            ]
+            evals = []
+            for number, each in enumerate(sets):
+                matrix = dtrain if repeats[number] else executor.matrix(**each, **common)
+                evals.append((matrix, f"validation_{number}"))
         booster = executor.train(
             params,
             dtrain,
@@ -121,7 +118,7 @@ class GPUHistModel(EstimatorParams):
             callbacks=self.callbacks,
             **functions,
         )
-        # A starting model's file may tell of the estimator that saved it.
+        # Drop what a starting model's file says about the estimator that saved it.
         booster.set_attr(**dict.fromkeys([attributes.ESTIMATOR, attributes.DATA_SETTINGS]))
         self._set_booster(booster, classes)
         return self
@@ -234,7 +231,7 @@ class GPUHistModel(EstimatorParams):
         settings = saving.stored_settings(booster)
         booster.set_attr(**{attributes.DATA_SETTINGS: None})  # from now on they are parameters
         self._set_booster(booster)
-        # What an earlier file supplied must not pass for the user's own choice.
+        # Reset the settings that an earlier file supplied, so that this file can replace them.
         for name, value in getattr(self, "_loaded_settings", {}).items():
             if np.array_equal(getattr(self, name), value):
                 setattr(self, name, self._defaults[name])

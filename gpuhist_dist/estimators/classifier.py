@@ -53,7 +53,7 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
                 raise ParameterError(f"num_class={count}, but y has {len(classes)} classes")
             params["num_class"] = count
         params["objective"] = objective
-        encode = functools.partial(_encode, classes)
+        encode = functools.partial(labels.encode, classes=classes)
         for rows in tables:
             # Lazy labels that are codes already need no tasks: training checks them.
             if not (is_dask(y) and is_dask(rows["label"]) and labels.are_codes(classes)):
@@ -113,10 +113,6 @@ def _find_classes(executor: Executor, y: Any) -> NDArray[Any]:
     by_partition = executor.summarize_labels(labels.distinct, y)
     found = [each for each in by_partition if len(each)] or by_partition
     return found[0] if len(found) == 1 else labels.distinct(np.concatenate(found))
-
-
-def _encode(classes: NDArray[Any], y: Any) -> Any:
-    return labels.encode(y, classes)
 
 
 def _probabilities(objective: str, scores: NDArray[Any]) -> NDArray[Any]:

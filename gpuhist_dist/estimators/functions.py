@@ -54,5 +54,5 @@ def _score(function: Callable[..., Any], predictions: Any, matrix: DMatrix) -> f
 
 
 def _name(function: Any) -> str:
-    """Also of a `functools.partial` or a callable object."""
+    """The name of a function, a `functools.partial` or a callable object."""
     return getattr(getattr(function, "func", function), "__name__", type(function).__name__)

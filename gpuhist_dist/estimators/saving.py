@@ -12,8 +12,8 @@ from gpuhist_dist.estimators.parameters import EstimatorParams
 from gpuhist_dist.model import attributes
 from gpuhist_dist.params import Params
 
-# A classifier's output is about classes that the others know nothing of, and a ranker's scores
-# are not on the scale of its labels. A regressor's predictions do order rows.
+# The files that each type of estimator refuses. A ranker may load a regressor's, whose predictions
+# do order rows. The reverse fails, since a ranker's scores are not on the scale of its labels.
 REFUSED_TYPES = {"regressor": ("classifier", "ranker"), "ranker": ("classifier",)}
 TYPE_BY_OBJECTIVE = {"binary": "classifier", "multi": "classifier", "rank": "ranker"}
 
@@ -47,7 +47,7 @@ def stored_settings(booster: Booster) -> dict[str, Any]:
     """The estimator's parameters that a file holds, but for the objective's name."""
     model, defaults = booster._ensemble, vars(Params())
     settings = {k: value for k, value in model.objective_params.items() if value != defaults[k]}
-    # A frame's dtypes tell its categories again. Only columns of codes have to be marked.
+    # A frame's dtypes show which columns are categorical. Only plain codes need feature_types.
     if (model.schema.types or ()).count("c") > len(model.schema.categories):
         settings["feature_types"] = booster.feature_types
     return settings | attributes.data_settings(model)

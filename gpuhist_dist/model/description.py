@@ -110,18 +110,11 @@ def _columns(ensemble: Ensemble) -> Table:
         if schema.is_categorical(feature):
             kind = "category codes"
         if names := schema.categories.get(feature):
-            kind = (
-                f"{len(names):,} categories: {_first_few([reprlib.repr(name) for name in names])}"
-            )
+            examples = _first_few([reprlib.repr(name) for name in names])
+            kind = f"{len(names):,} categories: {examples}"
         gain = gains.get(feature, 0)
-        rows.append(
-            (
-                feature_map.name(feature),
-                kind,
-                f"{splits.get(feature, 0):,.0f}",
-                f"{gain / total:.1%}",
-            )
-        )
+        n_splits = splits.get(feature, 0)
+        rows.append((feature_map.name(feature), kind, f"{n_splits:,.0f}", f"{gain / total:.1%}"))
         bars.append(gain / best)
     rest = schema.n_features - len(rows)
     note = f"and {rest:,} more; {schema.n_features - len(gains):,} are never split on" * (rest > 0)

@@ -19,6 +19,8 @@ YES_COLOR, NO_COLOR = "#FF0000", "#0000FF"
 
 
 class NodeSplit(NamedTuple):
+    """A split as dumps and plots show it. `yes`, `no` and `missing` are child nodes."""
+
     name: str
     test: float | list[int] | None  # a threshold, codes, or None for an indicator
     yes: int
@@ -40,7 +42,7 @@ def split_at(tree: Tree, node: int, feature_map: FeatureMap) -> NodeSplit | None
     missing = left + (not tree.missing_left[node])
     if node in tree.categories:
         return NodeSplit(name, tree.categories[node].tolist(), left + 1, left, missing)
-    if kind == "i":
+    if kind == "i":  # an indicator: "no" is the child that missing values go to
         return NodeSplit(name, None, 2 * left + 1 - missing, missing, missing)
     threshold = float(tree.value[node])
     return NodeSplit(

@@ -93,6 +93,7 @@ def _read_attributes(learner: Section) -> dict[str, str]:
             f"it has format version {version}, and this release reads up to {FORMAT_VERSION}; "
             "upgrade gpuhist_dist"
         )
+    # Through `texts`, which refuses a key that is not valid Unicode.
     keys = Section({"keys": list(stored.fields)}, stored.path).texts("keys")
     return {key: stored.text(key) for key in keys}
 

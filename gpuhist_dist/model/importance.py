@@ -1,4 +1,4 @@
-"""How much a model makes of each feature."""
+"""Feature importances: the count, gain or cover of the splits on each feature."""
 
 from typing import Any
 

@@ -100,7 +100,7 @@ def _layout(stored: Section, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
     # Pruning leaves deleted nodes behind, and other writers number nodes in other orders.
     lefts, rights = left.tolist(), right.tolist()
     order, new_left = [0], []
-    for node in order:
+    for node in order:  # breadth first: the list grows while it is read
         new_left.append(LEAF if lefts[node] == LEAF else len(order))
         if lefts[node] != LEAF:
             order.extend((lefts[node], rights[node]))
