@@ -14,10 +14,11 @@ from schemathesis.specs.openapi.checks import (
 )
 
 from gpuhist_dist.errors import ParameterError
-from gpuhist_dist.jobs.spec import PredictJob, TrainJob
+from gpuhist_dist.jobs.spec import JOB_KINDS, PredictJob, TrainJob
 from gpuhist_dist.params import ALIASES, Params
 from gpuhist_dist.service.admission import admit, read_fields
 from gpuhist_dist.service.data_roots import DataRoots
+from gpuhist_dist.service.records import JobSummary
 from gpuhist_dist.service.state_folder import StateFolder
 from tests.service.servers import ENDLESS, JOB
 
@@ -86,3 +87,8 @@ def test_a_job_with_one_odd_value_is_admitted_or_refused(tmp_path_factory, field
         except ParameterError:
             continue
         assert read_fields(json.dumps(fields).encode()) == fields
+
+
+def test_the_responses_allow_every_kind_of_job():
+    """One stored job of another kind would make every listing of the jobs fail."""
+    assert JobSummary.model_json_schema()["properties"]["kind"]["enum"] == list(JOB_KINDS)
