@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from gpuhist_dist.backend import Array, on_device, streams, to_host
 from gpuhist_dist.data.convert.arrays import array_module
@@ -60,9 +61,24 @@ def _as_numbers(values: Any) -> Iterator[Array]:
         yield values.to_numpy()
     elif values.dtype.kind in "biuf":
         yield values.to_numpy(np.float64, na_value=np.nan)
+    elif isinstance(values.dtype, pd.StringDtype):  # as Dask keeps text
+        yield from _text_buffers(pa.array(values, pa.large_string()))
     else:
         codes, names = values.factorize()  # in the order of first appearance
         yield from (codes, pd.util.hash_pandas_object(names).to_numpy())
+
+
+def _text_buffers(text: Any) -> Iterator[Array]:
+    """The nulls, lengths and characters, which are much quicker to hash than to factorise."""
+    if text.null_count:
+        yield np.asarray(text.is_null())
+        text = text.fill_null("")
+    if len(text):
+        text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+        _, ends, characters = text.buffers()
+        offsets = np.frombuffer(ends, np.int64, len(text) + 1, 8 * text.offset)
+        yield offsets - offsets[0] if offsets[0] else offsets
+        yield np.frombuffer(characters or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
 def _hash_numbers(array: Array) -> bytes:

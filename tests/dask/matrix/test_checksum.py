@@ -54,6 +54,19 @@ def test_one_changed_value_or_two_swapped_rows(kind, monkeypatch):
     assert_every_change_shows(KINDS[kind])
 
 
+def test_text_is_hashed_by_its_values_and_not_its_buffers():
+    def text(*cells):
+        return pd.Series(cells, dtype="string[pyarrow]")
+
+    whole = text("ab", None, "", "c")
+    joined = pd.concat([text("x", "ab")[1:], text(None, "", "c")])
+    assert checksum(joined) == checksum(text("x", "ab", None, "", "c")[1:]) == checksum(whole)
+    assert checksum(text("x", "ab", "c")[1:]) == checksum(text("ab", "c"))
+    for other in text("a", None, "", "bc"), text("ab", "", None, "c"), text("ab", "", "", "c"):
+        assert checksum(other) != checksum(whole)
+    assert checksum(text("")) != checksum(text(None))
+
+
 def test_the_sums_for_a_device_see_two_flipped_signs():
     labels = np.ones(100)
     flipped = np.where(np.arange(100) < 2, -labels, labels)
