@@ -28,7 +28,7 @@ ATTRIBUTE_TITLES = {
 }
 
 
-class Table(NamedTuple):
+class SummaryTable(NamedTuple):
     title: str
     header: tuple[str, ...]
     rows: Sequence[tuple[str, ...]]
@@ -68,7 +68,7 @@ def learning_curves(history: History) -> Curves:
     }
 
 
-def _overview(ensemble: Ensemble) -> Table:
+def _overview(ensemble: Ensemble) -> SummaryTable:
     schema, nodes = ensemble.schema, Nodes(ensemble.trees)
     settings = ", ".join(f"{key}={value}" for key, value in ensemble.objective_params.items())
     categorical = (schema.types or ()).count("c")
@@ -93,10 +93,10 @@ def _overview(ensemble: Ensemble) -> Table:
             f"Estimators and the command predict with the best {ensemble.n_best_rounds:,} rounds. "
             f"A Booster and these tables use all {ensemble.n_rounds:,}."
         )
-    return Table("Model", (), rows, note=note)
+    return SummaryTable("Model", (), rows, note=note)
 
 
-def _columns(ensemble: Ensemble) -> Table:
+def _columns(ensemble: Ensemble) -> SummaryTable:
     schema, feature_map = ensemble.schema, FeatureMap(ensemble.schema)
     gains, splits = importances(ensemble, "total_gain"), importances(ensemble, "weight")
     gains = {feature: max(gain, 0.0) for feature, gain in gains.items()}
@@ -118,12 +118,12 @@ def _columns(ensemble: Ensemble) -> Table:
         bars.append(gain / best)
     rest = schema.n_features - len(rows)
     note = f"and {rest:,} more; {schema.n_features - len(gains):,} are never split on" * (rest > 0)
-    return Table(
+    return SummaryTable(
         "Columns, by total gain", ("Name", "Type", "Splits", "Gain"), rows, (2, 3), bars, note
     )
 
 
-def _history(ensemble: Ensemble, curves: Curves) -> Table:
+def _history(ensemble: Ensemble, curves: Curves) -> SummaryTable:
     count = max(map(len, curves.values()))
     first = first_round(ensemble, curves)
     shown = set(np.linspace(0, count - 1, ROUNDS_SHOWN).round().astype(int).tolist())
@@ -138,7 +138,7 @@ def _history(ensemble: Ensemble, curves: Curves) -> Table:
         for i in sorted(shown)
     ]
     header = ("Round", *(f"{name}-{metric}" for name, metric in curves))
-    return Table("Training history", header, rows, range(len(header)))
+    return SummaryTable("Training history", header, rows, range(len(header)))
 
 
 def first_round(ensemble: Ensemble, curves: Curves) -> int:
@@ -155,13 +155,13 @@ def _first_few(items: list[str]) -> str:
     return ", ".join(items[:ITEMS_SHOWN]) + ", ..." * (len(items) > ITEMS_SHOWN)
 
 
-def _cells(table: Table) -> Iterator[list[str]]:
+def _cells(table: SummaryTable) -> Iterator[list[str]]:
     for row in filter(None, [table.header, *table.rows]):
         cells = (escaped(cell[: MAX_CELL_LENGTH + 1]) for cell in row)
         yield [c if len(c) <= MAX_CELL_LENGTH else f"{c[: MAX_CELL_LENGTH - 3]}..." for c in cells]
 
 
-def _as_text(table: Table) -> str:
+def _as_text(table: SummaryTable) -> str:
     rows = list(_cells(table))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [table.title]
@@ -174,7 +174,7 @@ def _as_text(table: Table) -> str:
     return "\n".join(lines + [f"  {table.note}"] * bool(table.note))
 
 
-def _as_html(table: Table) -> str:
+def _as_html(table: SummaryTable) -> str:
     lines = []
     for number, row in enumerate(_cells(table)):
         tag = "th" if table.header and not number else "td"

@@ -86,7 +86,7 @@ _OBJECTIVES = {objective.name: objective for objective in (
     Objective("count:poisson", LogLinkLoss, "poisson-nloglik", "poisson", LOG, NOT_NEGATIVE),
     Objective("binary:logistic", MeanLoss, "logloss", "logistic", LOGIT, PROBABILITY),
     Objective("binary:logitraw", MeanLoss, "logloss", "logistic", label_range=PROBABILITY),
-    Objective("binary:hinge", HingeLoss, "error", "hinge", links.Step(), PROBABILITY),
+    Objective("binary:hinge", HingeLoss, "error", "hinge", links.UnitStep(), PROBABILITY),
     Objective("multi:softmax", SoftmaxLoss, "mlogloss", link=SOFTMAX),
     Objective("multi:softprob", SoftmaxLoss, "mlogloss", link=SOFTMAX),
     Objective("rank:pairwise", RankingLoss, "ndcg", "pairwise"),

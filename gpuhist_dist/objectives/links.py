@@ -49,7 +49,7 @@ class Log(Link):
         return None if (base_score > 0).all() else "above 0"
 
 
-class Step(Link):
+class UnitStep(Link):
     def apply(self, backend: Backend, margins: Array, out: Array) -> None:
         backend.kernels.apply_link("step", margins, out)
 

@@ -136,9 +136,9 @@ class Learner:
         backend = self._backend
         grower = make_grower(self._params, self.shard, backend, self._group, self.gradients)
         updaters: list[MarginUpdater] = []
-        for place, (shard, _) in enumerate(self._rows.values()):
-            if first and place:
-                sources = first.updaters[place].sources
+        for index, (shard, _) in enumerate(self._rows.values()):
+            if first and index:
+                sources = first.updaters[index].sources
                 updaters.append(MarginUpdater(backend, lambda: grower.pool.tree, sources))
                 continue
             try:

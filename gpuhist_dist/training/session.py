@@ -48,14 +48,14 @@ class Session:
     ) -> None:
         """Queue a batch: a round for each learning rate, where None is that of the parameters."""
         learners, on_gpu = self.learners, self.backend.name == "cuda"
-        # Whether all models' gradients, trees and scores need nothing of the host.
-        unattended = (
+        # Whether a CUDA graph can hold all models' gradients, their trees, and their scores.
+        by_phase = (
             on_gpu and not obj and all(learner.loss.capturable for learner in learners),
             all(learner.trees.never_waits for learner in learners),
             on_gpu and all(learner.scorer.capturable for learner in learners),
         )
         one_graph = (
-            all(unattended)
+            all(by_phase)
             and all(learner.trees.plans_batches for learner in learners)
             and sum(len(learner.outputs) for learner in learners) <= MAX_TREES_IN_ONE_GRAPH
             and not self.timer.enabled
@@ -65,7 +65,7 @@ class Session:
         for _ in etas:
             for learner in learners:
                 learner.begin_round()
-            self._graphs.run(self._queue_round, obj, *unattended, capturable=one_graph)
+            self._graphs.run(self._queue_round, obj, *by_phase, capturable=one_graph)
         for learner in learners:
             learner.trees.end_batch()
             learner.scorer.start_download(len(etas))
@@ -80,9 +80,9 @@ class Session:
         with self.timer("evaluation"):
             self._for_all(lambda learner: learner.queue_scores(scores), scores)
 
-    def _for_all(self, queue: Callable[[Learner], None], unattended: bool) -> None:
+    def _for_all(self, queue: Callable[[Learner], None], capturable: bool) -> None:
         works = [functools.partial(queue, learner) for learner in self.learners]
-        at_once = self._max_streams if unattended and not self.timer.enabled else 1
+        at_once = self._max_streams if capturable and not self.timer.enabled else 1
         for together in even_groups(works, at_once):
             self.backend.side_by_side(together)
 

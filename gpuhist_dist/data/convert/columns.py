@@ -27,7 +27,7 @@ NOT_A_TIME = np.iinfo(np.int64).min
 
 
 @dataclass(frozen=True)
-class Column:
+class FrameColumn:
     encoded: Callable[[], DictionaryEncoded]  # for numbers too, which may name categories
     chunks: list[Chunk] | None = None  # of numbers or seconds; None for text and categories
     time: TimeKind | None = None
@@ -47,7 +47,7 @@ class Column:
         return concatenate(parts or [np.empty(0)])
 
 
-def read_column(series: nw.Series[Any], what: str) -> Column:
+def read_column(series: nw.Series[Any], what: str) -> FrameColumn:
     if series.implementation.is_cudf():
         return _cudf_column(series, what)
     native = series.to_native()
@@ -71,15 +71,15 @@ def time_kind(kind: pa.DataType) -> TimeKind | None:
     return "duration" if pa.types.is_duration(kind) or pa.types.is_time(kind) else None
 
 
-def _categorical(encoded: DictionaryEncoded, has_categorical_dtype: bool) -> Column:
-    return Column(lambda: encoded, has_categorical_dtype=has_categorical_dtype)
+def _categorical(encoded: DictionaryEncoded, has_categorical_dtype: bool) -> FrameColumn:
+    return FrameColumn(lambda: encoded, has_categorical_dtype=has_categorical_dtype)
 
 
 def _wrong_type(kind: object, what: str) -> DataError:
     return DataError(f"{what} must hold numbers, times or text, but has type {kind}")
 
 
-def _pandas_column(series: Any, what: str) -> Column:
+def _pandas_column(series: Any, what: str) -> FrameColumn:
     if hasattr(series.dtype, "fill_value"):
         series = series.sparse.to_dense()
     dtype = series.dtype
@@ -89,7 +89,7 @@ def _pandas_column(series: Any, what: str) -> Column:
         )
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         values = series.to_numpy()
-        return Column(lambda: encode(_arrow_array(values, what)), [Chunk(values)])
+        return FrameColumn(lambda: encode(_arrow_array(values, what)), [Chunk(values)])
     if hasattr(dtype, "freq") and hasattr(series.array, "to_timestamp"):
         series = series.dt.to_timestamp()
     return _arrow_column(_arrow_array(series, what), what)
@@ -107,7 +107,7 @@ def _arrow_array(cells: Any, what: str) -> pa.ChunkedArray:
     return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
 
 
-def _arrow_column(cells: pa.ChunkedArray, what: str) -> Column:
+def _arrow_column(cells: pa.ChunkedArray, what: str) -> FrameColumn:
     kind, types = cells.type, pa.types
     if types.is_integer(kind) or types.is_floating(kind):
         chunks = arrow_chunks(cells)
@@ -122,7 +122,7 @@ def _arrow_column(cells: pa.ChunkedArray, what: str) -> Column:
         chunks = arrow_chunks(cells.cast(pa.float32()))
     else:
         raise _wrong_type(kind, what)
-    return Column(lambda: encode(cells), chunks, time_kind(kind))
+    return FrameColumn(lambda: encode(cells), chunks, time_kind(kind))
 
 
 def _in_seconds(chunk: Chunk, kind: pa.DataType) -> Chunk:
@@ -131,7 +131,7 @@ def _in_seconds(chunk: Chunk, kind: pa.DataType) -> Chunk:
     return Chunk(seconds(ticks.view(f"{'M' if time_kind(kind) == 'date' else 'm'}8[{unit}]")))
 
 
-def _cudf_column(series: nw.Series[Any], what: str) -> Column:
+def _cudf_column(series: nw.Series[Any], what: str) -> FrameColumn:
     """Only the names of a column's categories come to the host."""
     native, kind = series.to_native(), series.dtype
 
@@ -141,15 +141,15 @@ def _cudf_column(series: nw.Series[Any], what: str) -> Column:
         return DictionaryEncoded.of_indices(coded.categories.to_arrow(), indices)
 
     if kind in (nw.String, nw.Categorical, nw.Enum):
-        return Column(functools.cache(encoded), has_categorical_dtype=kind != nw.String)
+        return FrameColumn(functools.cache(encoded), has_categorical_dtype=kind != nw.String)
     if kind.is_temporal():
         time: TimeKind = "duration" if kind == nw.Duration else "date"
         plain = native.dt.tz_convert(None) if getattr(kind, "time_zone", None) else native
         ticks = plain.astype("timedelta64[us]" if time == "duration" else "datetime64[us]")
         microseconds = ticks.astype("int64").astype("float64").to_cupy(na_value=np.nan)
-        return Column(encoded, [Chunk(microseconds / 1e6)], time)
+        return FrameColumn(encoded, [Chunk(microseconds / 1e6)], time)
     if not (kind.is_numeric() or kind == nw.Boolean):
         raise _wrong_type(kind, what)
     if native.null_count or kind == nw.Decimal:
-        return Column(encoded, [Chunk(native.astype("float64").to_cupy(na_value=np.nan))])
-    return Column(encoded, [Chunk(native.to_cupy())])
+        return FrameColumn(encoded, [Chunk(native.astype("float64").to_cupy(na_value=np.nan))])
+    return FrameColumn(encoded, [Chunk(native.to_cupy())])

@@ -14,7 +14,7 @@ from gpuhist_dist.backend.kernels.binning.convert_cpu import convert_chunks
 from gpuhist_dist.data.column_batch import ColumnBatch
 from gpuhist_dist.data.convert import categories, mismatches
 from gpuhist_dist.data.convert.arrays import has_values, missing_value, to_float32
-from gpuhist_dist.data.convert.columns import Column, read_column
+from gpuhist_dist.data.convert.columns import FrameColumn, read_column
 from gpuhist_dist.data.limits import (
     check_category_count,
     has_large_values,
@@ -53,14 +53,14 @@ class Frame:
         self._frame, self._keys = frame, frame.columns
         self.names = tuple(map(_name, self._keys))
         self.shape = (len(frame), len(self._keys))
-        self.columns_read: dict[int, Column] = {}
+        self.columns_read: dict[int, FrameColumn] = {}
         self._on_gpu = frame.implementation.is_cudf()
 
     def on_its_stream(self) -> AbstractContextManager[None]:
         """Read columns inside this, so that cuDF's are ordered with CuPy's work."""
         return streams.default_stream() if self._on_gpu else nullcontext()
 
-    def column(self, index: int, what: str) -> Column:
+    def column(self, index: int, what: str) -> FrameColumn:
         column = self.columns_read.get(index)
         if column is None:
             column = read_column(self._frame.get_column(self._keys[index]), what)
@@ -100,7 +100,7 @@ class Frame:
         types = tuple("c" if feature in found else "float" for feature in range(self.shape[1]))
         return Schema(schema.n_features, schema.names, types, found, integer_types, times)
 
-    def _inspect_column(self, schema: Schema, feature: int) -> tuple[Column, bool]:
+    def _inspect_column(self, schema: Schema, feature: int) -> tuple[FrameColumn, bool]:
         """The column, and whether it has any category, any time, or integers that are rounded."""
         column = self.column(feature, schema.column(feature))
         if column.chunks is None:
@@ -128,7 +128,7 @@ class Frame:
         if self.shape[0] <= MAX_ROWS_READ_AT_ONCE and self._frame.implementation.is_pandas():
             return self._small_matrix(schema, sources, missing)
 
-        def read(feature: int) -> Column:
+        def read(feature: int) -> FrameColumn:
             column = self.column(sources[feature], schema.column(feature))
             if column.is_categorical:
                 column.encoded().used()
@@ -164,7 +164,9 @@ class Frame:
         return matrix
 
 
-def _chunks(column: Column, schema: Schema, feature: int, missing: float | None) -> list[Chunk]:
+def _chunks(
+    column: FrameColumn, schema: Schema, feature: int, missing: float | None
+) -> list[Chunk]:
     """The column as the schema's feature: numbers as they are, or indices with tables of codes."""
     if column.chunks is not None and feature not in schema.categories:
         other_kind = column.time != schema.times.get(feature)

@@ -195,10 +195,10 @@ def _sniff(
     settings["max_line_size"] = max(2**21, 4 * sum(map(len, sample)))
     named = "".join(f", {name} = ${name}" for name in settings)
     query = f"SELECT Delimiter, Escape, HasHeader FROM sniff_csv($path{named})"
-    with tempfile.TemporaryDirectory() as folder, _duckdb().cursor() as engine:
+    with tempfile.TemporaryDirectory() as folder, _duckdb().cursor() as cursor:
         copy = Path(folder, "sample.csv")
         copy.write_bytes("".join(row.replace("\n", " ") + "\n" for row in sample).encode())
         try:
-            return engine.execute(query, {"path": str(copy), **settings}).fetchall()[0]
+            return cursor.execute(query, {"path": str(copy), **settings}).fetchall()[0]
         except duckdb.Error:
             raise unknown from None

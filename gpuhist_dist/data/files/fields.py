@@ -26,7 +26,7 @@ def _delimiter(text: str) -> str:
     return character
 
 
-Column = Annotated[str, Field(min_length=1)]
+ColumnName = Annotated[str, Field(min_length=1)]
 Texts = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda value: [value] if isinstance(value, str | int | float) else value),
@@ -60,11 +60,11 @@ class FileFields(BaseModel):
 
 
 class TrainingFields(FileFields):
-    label: Column | Annotated[tuple[Column, ...], Field(min_length=1)] | None = None
+    label: ColumnName | Annotated[tuple[ColumnName, ...], Field(min_length=1)] | None = None
     """The column to predict, or a list of them for several outputs. LIBSVM files need none."""
-    weight: Column | None = None
+    weight: ColumnName | None = None
     """The column of row weights."""
-    query: Column | None = None
+    query: ColumnName | None = None
     """The column of query ids, for ranking."""
     ignore: Texts = ()
     """Columns to leave out."""

@@ -81,10 +81,10 @@ def run(job: PredictJob, executor: Executor, destination: Destination) -> Outcom
         ranges,
         advise(matching.IGNORE_THE_REST),
     )
-    progress, shared = _Progress(executor.monitor), executor.broadcast(booster)
+    counter, shared = _RowCounter(executor.monitor), executor.broadcast(booster)
     survey = Survey(source, expected_types, aliases)
     try:
-        destination.write_tables(_in_one_pass(survey, predictor, shared, progress, source.n_rows))
+        destination.write_tables(_in_one_pass(survey, predictor, shared, counter, source.n_rows))
     except (_NeedsSurvey, SplitInsideCell):
         survey = Survey(source, expected_types, aliases)
         survey.run()
@@ -93,7 +93,7 @@ def run(job: PredictJob, executor: Executor, destination: Destination) -> Outcom
             _calls, dataclasses.replace(predictor, ids=id_types), survey.types
         )
         tables = executor.stream(calls, survey.pieces, [shared] * len(survey.pieces), lazy=True)
-        destination.write_tables(progress.counted(tables, lambda: survey.n_rows))
+        destination.write_tables(counter.counted(tables, lambda: survey.n_rows))
     source.warn_of_unseen_indices(survey.width, schema.n_features)
     return Outcome(destination.location, survey.n_rows, model.objective, rounds)
 
@@ -106,7 +106,7 @@ def _in_one_pass(
     survey: Survey,
     predictor: "BatchPredictor",
     booster: Handle,
-    progress: "_Progress",
+    counter: "_RowCounter",
     n_rows: int | None,
 ) -> Iterator[pa.Table]:
     def total() -> int:
@@ -121,7 +121,7 @@ def _in_one_pass(
         if not survey.guessed_right:
             raise _NeedsSurvey
 
-    return progress.counted(tables(), total)
+    return counter.counted(tables(), total)
 
 
 def _calls(
@@ -130,7 +130,7 @@ def _calls(
     return piece.calls(lambda batch: predictor(batch, booster), types)
 
 
-class _Progress:
+class _RowCounter:
     def __init__(self, monitor: Monitor) -> None:
         self._report, self._started = monitor.report, False
 
