@@ -61,7 +61,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
                 errors[index] = error
                 drop_pending()
 
-    pool, count = _pool(threads - 1), min(threads, len(items)) - 1
+    pool, count = thread_pool("data", threads - 1), min(threads, len(items)) - 1
     others = [pool.submit(contextvars.copy_context().run, work) for _ in range(count)]
     try:
         work()
@@ -74,9 +74,10 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
 
 
 @functools.cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix="gpuhist-data")
+def thread_pool(purpose: str, threads: int) -> ThreadPoolExecutor:
+    """Kept for reuse. Each purpose has its own, since the work of one may wait for another's."""
+    return ThreadPoolExecutor(threads, thread_name_prefix=f"gpuhist-{purpose}")
 
 
-# A forked process inherits the pools without their threads.
-os.register_at_fork(after_in_child=_pool.cache_clear)
+# A forked process inherits the pools without their threads, and would wait for them for ever.
+os.register_at_fork(after_in_child=thread_pool.cache_clear)

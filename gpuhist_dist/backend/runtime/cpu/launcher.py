@@ -1,30 +1,20 @@
 """What the CPU twins know of a back end: how to run a loop on its threads."""
 
-import functools
 import itertools
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from typing import TypeVarTuple
 
 import numba
 import numpy as np
 
 from gpuhist_dist.backend.base import Array, Backend
+from gpuhist_dist.threads import thread_pool
 
 Args = TypeVarTuple("Args")
 CORES: int = vars(numba.config)["NUMBA_NUM_THREADS"]
 # Waking a thread takes about as long as this many simple steps of a loop.
 MIN_STEPS_PER_THREAD = 60_000
-
-
-@functools.cache
-def _thread_pool(count: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count, thread_name_prefix="gpuhist")
-
-
-# A forked process inherits the pools without their threads, and would wait for them for ever.
-os.register_at_fork(after_in_child=_thread_pool.cache_clear)
 
 
 class CpuLauncher(Backend):
@@ -40,7 +30,9 @@ class CpuLauncher(Backend):
 
     def run_parallel(self, function: Callable[[*Args], None], calls: list[tuple[*Args]]) -> None:
         """Run a compiled function once for each tuple of arguments, on a thread each."""
-        others = [_thread_pool(self.threads - 1).submit(function, *call) for call in calls[1:]]
+        others = [
+            thread_pool("kernels", self.threads - 1).submit(function, *call) for call in calls[1:]
+        ]
         try:
             function(*calls[0])
         finally:
