@@ -32,7 +32,7 @@ class Link:
 LINKS = {"NVLink": Link(360e9, 5e-6), "100 Gb/s Ethernet": Link(11e9, 25e-6)}
 
 
-class Mirror(Group):
+class SimulatedGroup(Group):
     """Rank 0 of a group whose other ranks seem to hold the same rows, and add nothing to a sum."""
 
     rank = 0
@@ -58,9 +58,9 @@ class Mirror(Group):
         pass
 
 
-def one_rank(params: dict[str, Any], matrix: gh.DMatrix, size: int) -> tuple[float, Mirror]:
+def one_rank(params: dict[str, Any], matrix: gh.DMatrix, size: int) -> tuple[float, SimulatedGroup]:
     """Seconds a round, and a group that has seen one tree's collectives and no others."""
-    group = Mirror(size)
+    group = SimulatedGroup(size)
     run(params, matrix, 1, group=group)
     short, long = (
         seconds(lambda n=n: run(params, matrix, n, group=group), 3) for n in (1, ROUNDS + 1)

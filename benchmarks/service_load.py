@@ -101,12 +101,12 @@ def survives_kills(folder: Path, n_jobs: int, workers: int) -> bool:
     accepted: dict[int, str] = {}
 
     def submit_share(first: int) -> None:
-        client, mine = service.client(), []
+        client, in_flight = service.client(), []
         for number in range(first, n_jobs, CLIENTS):
             accepted[number] = retrying(client.submit, small_job(number), f"key {number}")["id"]
-            mine.append(accepted[number])
-            if len(mine) == IN_FLIGHT:
-                retrying(lambda job: list(client.events(job, follow=True)), mine.pop(0))
+            in_flight.append(accepted[number])
+            if len(in_flight) == IN_FLIGHT:
+                retrying(lambda job: list(client.events(job, follow=True)), in_flight.pop(0))
 
     began = time.monotonic()
     with Service(folder, workers) as service, ThreadPoolExecutor(CLIENTS) as pool:

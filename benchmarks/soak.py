@@ -33,7 +33,7 @@ ROUNDS = 150
 MIN_WORKERS, MAX_WORKERS = 2, 4
 HANG_SECONDS = 180
 # This share of the faults does not wait for training to run again after the one before.
-IMPATIENT = 0.25
+OVERLAPPING_SHARE = 0.25
 
 
 class FaultInjector(threading.Thread):
@@ -67,12 +67,12 @@ class FaultInjector(threading.Thread):
             time.sleep(self.random.uniform(0, 1.5))
             kind = self.random.choice(["kill", "kill", "freeze", "add"])
             starts, began = self.starts, time.monotonic()
-            if not self.strike(kind):
+            if not self.inject(kind):
                 continue
             self.done[kind] += 1
             if kind == "add":
                 continue
-            if self.random.random() < IMPATIENT:
+            if self.random.random() < OVERLAPPING_SHARE:
                 undisturbed = False
                 continue
             with self.changed:
@@ -82,7 +82,7 @@ class FaultInjector(threading.Thread):
                 self.seconds_after_kill.append(time.monotonic() - began)
             undisturbed = True
 
-    def strike(self, kind: str) -> bool:
+    def inject(self, kind: str) -> bool:
         cluster = self.cluster
         if kind == "add":
             if len(cluster.worker_spec) == MAX_WORKERS:

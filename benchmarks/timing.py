@@ -30,15 +30,15 @@ def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
     """The median wall time, with the GPU idle before and after."""
     times = []
     for _ in range(repeats):
-        _settle()
+        _wait_for_gpu()
         start = time.perf_counter()
         work()
-        _settle()
+        _wait_for_gpu()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 
 
-def _settle() -> None:
+def _wait_for_gpu() -> None:
     if ON_GPU:
         xp.cuda.runtime.deviceSynchronize()
 
@@ -52,13 +52,13 @@ def release_memory() -> None:
 def peak_mib(work: Callable[[], Any]) -> float:
     """The most device memory in use beyond what was before, whoever allocates it."""
     release_memory()
-    least = before = xp.cuda.runtime.memGetInfo()[0]
+    min_free = before = xp.cuda.runtime.memGetInfo()[0]
     finished = threading.Event()
 
     def watch() -> None:
-        nonlocal least
+        nonlocal min_free
         while not finished.wait(0.0005):
-            least = min(least, xp.cuda.runtime.memGetInfo()[0])
+            min_free = min(min_free, xp.cuda.runtime.memGetInfo()[0])
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -67,7 +67,7 @@ def peak_mib(work: Callable[[], Any]) -> float:
     finally:
         finished.set()
         watcher.join()
-    return (before - min(least, xp.cuda.runtime.memGetInfo()[0])) / MIB
+    return (before - min(min_free, xp.cuda.runtime.memGetInfo()[0])) / MIB
 
 
 @dataclass
