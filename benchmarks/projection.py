@@ -65,14 +65,21 @@ def one_rank(params: dict[str, Any], matrix: gh.DMatrix, size: int) -> tuple[flo
     short, long = (
         seconds(lambda n=n: run(params, matrix, n, group=group), 3) for n in (1, ROUNDS + 1)
     )
-    group.sent.clear()
 
-    class FromFirstRound(gh.callback.TrainingCallback):
+    class RoundsOnly(gh.callback.TrainingCallback):
+        """Leaves out the collectives of the set-up, and of the check that ends a fit."""
+
         def before_training(self, model: gh.Booster) -> gh.Booster:
             group.sent.clear()
             return model
 
-    run(params, matrix, 1, group=group, callbacks=[FromFirstRound()])
+        def after_training(self, model: gh.Booster) -> gh.Booster:
+            sent.extend(group.sent)
+            return model
+
+    sent: list[tuple[int, int]] = []
+    run(params, matrix, 1, group=group, callbacks=[RoundsOnly()])
+    group.sent = sent
     return (long - short) / ROUNDS, group
 
 
