@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
-from gpuhist_dist.threads import thread_count
+from gpuhist_dist.threads import thread_count, thread_limit
 
 CHECK_SECONDS = 0.1
 
@@ -102,10 +102,16 @@ class _Run:
                     source.calls.close()  # and its file
                 return
             self._idle.acquire()
-            future = _pool(self.threads).submit(contextvars.copy_context().run, call)
+            future = _pool(self.threads).submit(contextvars.copy_context().run, _alone, call)
             future.add_done_callback(lambda _: self._idle.release())
             source.futures.put(future)
             del call, future  # which hold a batch, while the next one is read
+
+
+def _alone(call: Callable[[], Any]) -> Any:
+    """The cores are busy with other calls, so more threads would only contend for the GIL."""
+    with thread_limit(1):
+        return call()
 
 
 def _next(

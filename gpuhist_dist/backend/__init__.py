@@ -1,6 +1,7 @@
 """The two back ends: CUDA kernels launched by CuPy, and their Numba twins."""
 
 import functools
+import importlib.util
 
 from gpuhist_dist.backend.arrays import Array, on_device, to_host
 from gpuhist_dist.backend.base import Backend
@@ -13,7 +14,8 @@ __all__ = ["Array", "Backend", "gpu_problem", "on_device", "open_backend", "to_h
 def gpu_problem() -> str | None:
     """Why this process cannot use a GPU, or None if it can."""
     try:
-        import cuda.core  # noqa: F401
+        if not importlib.util.find_spec("cuda.core"):
+            raise ImportError(name="cuda.core")
         import cupy
     except ImportError as error:
         return (

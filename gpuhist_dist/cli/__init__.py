@@ -1,5 +1,8 @@
 """The `gpuhist` command. Each command has a module, which imports what is slow only when run."""
 
+import atexit
+import gc
+
 import typer
 
 from gpuhist_dist.cli import doctor, inspect, jobs, predict, serve, submit, train
@@ -41,5 +44,9 @@ def _overview(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # the process is the command's own
+        # Imports and models make many objects and little garbage, and exiting needs no collection.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     with plain_errors():
         app(arguments, prog_name="gpuhist")

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
+    BaseModel,
     Field,
     model_validator,
 )
@@ -26,18 +27,24 @@ def _checked_params(params: dict[str, Any]) -> dict[str, Any]:
 Location = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 
 
-class _Job(FileFields):
+class _Basics(BaseModel):
+    """A class of their own, so that these come first among a job's fields."""
+
+    model_config = FileFields.model_config
+
     name: Annotated[str, Field(max_length=200)] | None = None
     """A name for people to know the job by."""
     data: Location
     """A file, folder, glob or fsspec URL."""
     out: Location | None = None
     """Where the result is written."""
-    params: Annotated[dict[str, Any], AfterValidator(_checked_params)] = {}  # noqa: RUF012
+    params: Annotated[dict[str, Any], AfterValidator(_checked_params)] = {}
     """Parameters, with XGBoost's names."""
     workers: Annotated[int, Field(ge=1, le=4096)] | None = None
     """How many workers to run on."""
 
+
+class _Job(FileFields, _Basics):
     version: Annotated[int, Field(ge=1, le=VERSION)] = 1
     """The version of this format that the job is written in."""
 
@@ -48,7 +55,7 @@ class _Job(FileFields):
         return {field: location for field, location in named.items() if location is not None}
 
 
-class TrainJob(_Job, TrainingFields):
+class TrainJob(TrainingFields, _Job):
     """Train a model. A column is given by its name, in any letter case, or by its position."""
 
     kind: Literal["train"] = "train"

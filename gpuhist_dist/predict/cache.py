@@ -3,6 +3,7 @@
 Threads share the entries without a lock. At worst two of them pack the same trees.
 """
 
+import threading
 import weakref
 
 from gpuhist_dist.backend import Backend
@@ -46,6 +47,7 @@ class CachedModel:
         self.objective = objective_for(snapshot.objective, snapshot.objective_params)
         self.intercepts = self.objective.base_margins(snapshot.base_score)
         self._forests: list[CachedForest] = []
+        self._packing = threading.Lock()
 
     def is_current(self, ensemble: Ensemble) -> bool:
         """Trees are immutable and compare by identity, so this is quick."""
@@ -59,12 +61,13 @@ class CachedModel:
         )
 
     def forest(self, span: slice, backend: Backend) -> CachedForest:
-        for cached in self._forests:
-            if cached.span == span and cached.device_name == backend.device_name:
-                return cached
-        cached = CachedForest(self._snapshot, span, backend)
-        self._forests = [cached, *self._forests][:MAX_FORESTS_PER_MODEL]
-        return cached
+        with self._packing:  # threads that predict side by side would each pack the trees
+            for cached in self._forests:
+                if cached.span == span and cached.device_name == backend.device_name:
+                    return cached
+            cached = CachedForest(self._snapshot, span, backend)
+            self._forests = [cached, *self._forests][:MAX_FORESTS_PER_MODEL]
+            return cached
 
 
 def cached_model(ensemble: Ensemble) -> CachedModel:

@@ -79,7 +79,7 @@ class JobProcess:
             while pipe in wait([pipe, process.sentinel]):
                 if isinstance(message := pipe.recv(), AttemptResult):
                     return message
-                self._on_heard(message.done if message else 0)
+                self._on_heard(message.done if message and message.kind != "reading" else 0)
                 self._unstored += [message] if message else []
                 with contextlib.suppress(StorageError):
                     self.store_updates()

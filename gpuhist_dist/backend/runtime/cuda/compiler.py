@@ -6,13 +6,14 @@ CuPy's own compiler is no use here: it flushes denormals to zero, which the CPU 
 from pathlib import Path
 
 from cuda.bindings import nvrtc
-from cuda.core import Program, ProgramOptions
 
 from gpuhist_dist.backend.runtime import cache
 
 
 def compile_cubin(source: str, architecture: str) -> bytes:
     """Needs no driver. A multiply and an add stay two roundings, as on the CPU."""
+    from cuda.core import Program, ProgramOptions  # slow to import, and seldom needed
+
     options = ProgramOptions(
         arch=architecture, std="c++17", fma=False, ftz=False, prec_div=True, prec_sqrt=True
     )
