@@ -124,9 +124,11 @@ class TextColumn:
 
     def __init__(self, cells: pa.ChunkedArray, options: ReadOptions) -> None:
         self._options, self._marks = options, set[str]()
-        self._trimmed = self._present = cells.combine_chunks()
+        self._trimmed = self._present = (
+            cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+        )
         self._floats = None if options.missing else _parsed(self._present, pa.float64(), options)
-        if self._floats is None or pc.any(pc.is_nan(self._floats)).as_py():
+        if self._floats is None or pc.is_nan(self._floats).true_count:
             self._trimmed = _trimmed(self._trimmed, options)
             self._present = self._without_marks()
             self._floats = _parsed(self._present, pa.float64(), options)
@@ -142,15 +144,17 @@ class TextColumn:
 
     def count_patterns(self, names: bool = False) -> PatternCounts:
         """For a categorical column (`names`) every cell is matched, so that one 007 is seen."""
-        present = self._present
-        found = _count_all(present[:PROBED_CELLS], self._options)
+        present, first_rows = self._present, dict[str, int]()
+        if self._floats is not None and not names:
+            for row, cell in enumerate(present[:PROBED_CELLS].to_pylist()):
+                if cell is not None and len(first_rows) < MAX_EXAMPLES:
+                    first_rows.setdefault(cell, row)
         # Matching patterns against many different numbers is slow, and parsing them is not.
-        many = not names and found.distinct([CellPattern.NUMBER]) == MAX_EXAMPLES
-        if many and self._floats is not None:
-            padded = found.count([CellPattern.ZERO_PADDED])
-            found.counts[CellPattern.NUMBER] = len(present) - present.null_count - padded
-        elif len(present) > PROBED_CELLS:
+        if len(first_rows) < MAX_EXAMPLES:
             found = _count_all(present, self._options)
+        else:
+            count = len(present) - present.null_count
+            found = PatternCounts({CellPattern.NUMBER: count}, {CellPattern.NUMBER: first_rows})
         found.marks = self._marks
         return found
 
@@ -159,7 +163,9 @@ class TextColumn:
         options, kept = self._options, self._marks.intersection(keep)
         cells = self._without_marks(kept) if kept else self._present
         if cell_type is CellType.NUMBER and self._floats is not None:
-            exact = (_parsed(self._present, dtype, options) for dtype in INTEGER_TYPES)
+            fraction = len(cells) and "." in (self._present[0].as_py() or "")
+            integers = () if fraction else INTEGER_TYPES
+            exact = (_parsed(self._present, dtype, options) for dtype in integers)
             return next((numbers for numbers in exact if numbers is not None), self._floats)
         coded = cells.dictionary_encode()
         if cell_type is not CellType.TEXT:

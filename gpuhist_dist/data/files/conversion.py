@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import json
+import math
 import re
 import warnings
 from collections.abc import Collection, Mapping, Sequence
@@ -202,11 +203,11 @@ class TypedBatch:
 
 
 def _all_missing(cells: pa.ChunkedArray) -> bool:
-    if not pa.types.is_floating(cells.type) or cells.type == pa.float16():
+    if not pa.types.is_floating(cells.type) or cells.null_count == len(cells):
         return cells.null_count == len(cells)
-    return all(
-        pc.all(some.is_null(nan_is_null=True), min_count=0).as_py() for some in (cells[:1], cells)
-    )
+    if (first := cells[0].as_py()) is not None and not math.isnan(first):
+        return False
+    return pc.all(cells.is_null(nan_is_null=True)).as_py()
 
 
 def _first_too_large(cells: pa.ChunkedArray) -> int | None:
