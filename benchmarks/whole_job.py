@@ -123,7 +123,9 @@ def steps(folder: Path) -> dict[str, tuple[Callable[[str], Any], str]]:
 def time_step(name: str, folder: Path) -> float:
     work, data = steps(folder)[name]
     if not name.startswith("decode"):
-        work(str(folder / "tiny.parquet"))
+        # Only a file of several batches compiles the kernels that join them.
+        large = name in ("command_csv", "command_parquet", "dask_from_files")
+        work(str(folder / ("parts/0.parquet" if large else "tiny.parquet")))
     start = time.perf_counter()
     work(str(folder / data))
     return time.perf_counter() - start
