@@ -118,6 +118,22 @@ def test_a_terminal_gets_a_bar(gpuhist, monkeypatch):
     assert status == 0 and "3/3" in err and "round 3/3" not in err
 
 
+@pytest.mark.parametrize("terminal", [False, True])
+def test_a_long_read_shows_its_bytes_before_the_rounds(gpuhist, monkeypatch, terminal):
+    monkeypatch.setattr("gpuhist_dist.data.files.survey.SECONDS_BETWEEN_REPORTS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    status, _, err = gpuhist(*TRAIN, "--rounds", "3")
+    assert status == 0 and "3/3" in err
+    assert terminal or err.index("Reading: 0 of 0 MB") < err.index("round ")
+
+
+def test_advice_for_a_job_file_names_the_field(gpuhist, folder):
+    (folder / "rows.csv").write_text("x,y\n1,1\n2,\n")
+    (folder / "job.yaml").write_text("data: rows.csv\nlabel: y\nout: m.json\n")
+    assert "add drop_unlabelled: true to" in gpuhist("train", "job.yaml")[2]
+    assert "add --drop-unlabelled to" in gpuhist(*TRAIN)[2]
+
+
 @pytest.mark.parametrize(
     "stop, cluster", [(signal.SIGTERM, []), (signal.SIGINT, ["--workers", "2"])]
 )

@@ -34,7 +34,10 @@ def read_uri(uri: str) -> dict[str, Any]:
         with options_named_as("keyword"):
             return _read(path, form, roles)
     except ReadError as error:
-        raise DataError(f"{error}. Such options belong to DMatrix.from_files") from None
+        raise DataError(
+            f"{error}. Such options belong to DMatrix.from_files; "
+            "use that, or read the file into a frame"
+        ) from None
 
 
 def _read(path: str, form: Format, roles: dict[str, str | None]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import time
 
 import numpy as np
 import pandas as pd
@@ -152,6 +153,26 @@ def test_the_pieces_of_a_lost_worker_are_read_again(tmp_path, data, client):
         booster = dgh.train(client, params, matrix, 150)["booster"]
     assert booster.save_raw("json") == expected
     client.wait_for_workers(2)
+
+
+def test_a_worker_may_be_lost_while_the_files_are_read(tmp_path, data, client, monkeypatch):
+    monkeypatch.setattr("gpuhist_dist.data.files.survey.SECONDS_BETWEEN_REPORTS", 0)
+    params, victims = {"device": "cpu"}, [min(client.run(os.getpid).items())]
+
+    def kill(text):
+        if victims:
+            address, pid = victims.pop()
+            os.kill(pid, signal.SIGKILL)
+            while address in client.nthreads():
+                time.sleep(0.05)
+
+    with monitoring(log=kill):
+        matrix = dgh.DaskDMatrix.from_files(client, data, "x", params=params)
+    client.wait_for_workers(2)
+    booster = dgh.train(client, params, matrix, 3)["booster"]
+    assert not victims and booster.save_raw("json") == train(
+        tmp_path, data, label="x", params=params
+    )
 
 
 @pytest.mark.gpu
