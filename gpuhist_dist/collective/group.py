@@ -36,6 +36,10 @@ class Group(ABC):
     def gather_json(self, value: Any) -> list[Any]:
         return [json.loads(payload) for payload in self.allgather(json.dumps(value).encode())]
 
+    def all(self, own: bool) -> bool:
+        """Whether it holds on every rank. A rank must not decide alone how it queues its sums."""
+        return all(self.gather_json(bool(own)))
+
     def locate(self, n_rows: int) -> tuple[int, int]:
         """The number of this rank's first row among all ranks' rows, and the total of those."""
         counts = self.gather_json(n_rows)

@@ -107,6 +107,8 @@ class Learner:
                 self.sets.append(each := EvaluationSet(matrices[key], name, ensemble, *scoring))
                 self._rows.setdefault(key, (each.shard, each.margins))
             self.scorer = Scorer(self.sets, self.loss)
+            for part in self.loss, self.scorer:  # a long query on one rank may rule out a graph
+                part.capturable = self._group.all(part.capturable)
 
         self._given = _Snapshot(matrices)
         copies = [*matrices.values(), *(each.custom._matrix for each in self.sets if each.custom)]

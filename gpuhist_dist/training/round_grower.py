@@ -40,7 +40,7 @@ class TreeAdder:
         self.grower, self.updaters, self._margins = grower, updaters, margins
         self._refit = loss.leaf_refit(1 if grower.schedule.repeated else grower.pool.n_nodes)
         self._graphs = Graphs(grower.backend, grower.world.record)
-        self.capturable = (
+        self.capturable = loss.group.all(
             grower.captures
             and not grower.needs_host
             and all(updater.sources.resident for updater in updaters)

@@ -253,6 +253,8 @@ class _Builder:
         )
 
     def _capture(self, resident: bool) -> tuple[bool, int]:
-        """Whether this rank records its work, and the length of a block of steps on all ranks."""
-        captures = resident and self.world.capturable and self.backend.name == "cuda"
-        return captures, STEPS_IN_A_BLOCK if all(self.world.gather_json(captures)) else 1
+        """Whether work is recorded, which NCCL needs of all ranks or none, and a block's steps."""
+        captures = self.world.all(
+            resident and self.world.capturable and self.backend.name == "cuda"
+        )
+        return captures, STEPS_IN_A_BLOCK if captures else 1

@@ -142,7 +142,7 @@ def quantise(
             params = params.updated({"external_memory": binned.store.kind})
     row_location = group.locate(shard.n_rows)
     usable = bool(binned and _is_reusable(binned, params, backend, row_location, cuts))
-    if not all(group.gather_json(usable)):
+    if not group.all(usable):
         if not (
             binned and binned.raw_released
         ):  # free the old pages, unless they are the only copy
