@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import tomllib
@@ -99,12 +100,25 @@ def test_the_oldest_versions_allowed_give_the_same_model(python, wheel, tmp_path
     assert len((tmp_path / "y.csv").read_text().splitlines()) == 2001
 
 
+def resolved(python, folder, *requirements):
+    """The version of each package that pip would install."""
+    run(python, "-m", "venv", folder)
+    options = ["--dry-run", "--quiet", "--report=-", "--constraint", ROOT / "constraints.txt"]
+    report = json.loads(run(folder / "bin" / "pip", "install", *options, *requirements))
+    found = (one["metadata"] for one in report["install"])
+    return {one["name"].lower().replace("_", "-"): one["version"] for one in found}
+
+
 @pytest.mark.parametrize("cuda", ["12", "13"])
 def test_every_extra_resolves_at_the_tested_versions(python, cuda, wheel, tmp_path):
     others = {"12": ("cuda13", "ucx13", "test"), "13": ("cuda12", "ucx12")}[cuda]
     extras = ",".join(extra for extra in EXTRAS if extra not in others)
-    run(python, "-m", "venv", tmp_path)
-    options = ["--dry-run", "--quiet", "--report=-", "--constraint", ROOT / "constraints.txt"]
-    report = json.loads(run(tmp_path / "bin" / "pip", "install", *options, f"{wheel}[{extras}]"))
-    names = {one["metadata"]["name"].lower().replace("_", "-") for one in report["install"]}
-    assert {f"cupy-cuda{cuda}x", f"nvidia-nccl-cu{cuda}", f"ucxx-cu{cuda}", "dask-cuda"} <= names
+    found = resolved(python, tmp_path, f"{wheel}[{extras}]")
+    assert {f"cupy-cuda{cuda}x", f"nvidia-nccl-cu{cuda}", f"ucxx-cu{cuda}", "dask-cuda"} <= {*found}
+    tops = re.findall(r"^(\w+)>=.*,<=([\d.]+)$", (ROOT / "constraints.txt").read_text(), re.M)
+    assert tops and all(found[name] == top for name, top in tops)
+
+
+def test_the_constraints_resolve_beside_rapids(python, wheel, tmp_path):
+    found = resolved(python, tmp_path, f"{wheel}[cuda13,ucx13,service]", "dask-cudf-cu13")
+    assert found["cudf-cu13"].split(".")[:2] == found["dask-cuda"].split(".")[:2]
