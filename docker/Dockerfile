@@ -50,6 +50,11 @@ COPY --from=cpu-packages /opt/venv /opt/venv
 USER 1000
 
 FROM runtime AS gpu
+# Without these NCCL finds no InfiniBand or RoCE adapter, and uses TCP.
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
+        ibverbs-providers libibverbs1 \
+    && rm -rf /var/lib/apt/lists/*
 COPY --from=gpu-packages /opt/venv /opt/venv
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000

@@ -61,6 +61,13 @@ workers:
     requests: {cpu: "4", memory: 16Gi}
   # NCCL passes data between the GPUs of a pod through this.
   sharedMemory: 2Gi
+  # For InfiniBand or RoCE between pods.
+  rdma:
+    # What your RDMA device plugin calls an adapter, such as rdma/hca_shared_devices_a.
+    resource: ""
+    # Needed unless the container runtime lets pods lock unlimited memory. The workers then run as
+    # root, with the capability IPC_LOCK alone, which the baseline and restricted standards refuse.
+    ipcLock: false
   # Such as NCCL_DEBUG or UCX_TLS.
   env: {}
   nodeSelector: {}

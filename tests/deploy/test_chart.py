@@ -67,6 +67,21 @@ def test_a_claim_is_the_first_root_and_an_account_may_exist():
     assert "ServiceAccount" not in [one["kind"] for one in documents]
 
 
+@pytest.mark.parametrize("lock", [False, True])
+def test_only_workers_get_an_adapter_and_may_lock_memory(lock):
+    rdma = f"--set=workers.rdma.resource=rdma/hca,workers.rdma.ipcLock={str(lock).lower()}"
+    found = pods(rendered(ON_S3, rdma))
+    assert found["worker"]["containers"][0]["resources"]["limits"] == {
+        "nvidia.com/gpu": "1",
+        "rdma/hca": "1",
+    }
+    for name, pod in found.items():
+        root, user = lock and name == "worker", pod["securityContext"]
+        assert (user["runAsUser"], user["runAsNonRoot"]) == (0 if root else 1000, not root)
+        capabilities = pod["containers"][0]["securityContext"]["capabilities"]
+        assert capabilities == {"drop": ["ALL"]} | ({"add": ["IPC_LOCK"]} if root else {})
+
+
 @pytest.mark.parametrize(
     "options, message",
     [

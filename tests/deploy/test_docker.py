@@ -168,12 +168,13 @@ def test_composes_commands_train_a_job(cpu_container, inside, tmp_path):
 def test_the_gpu_image_has_cudas_libraries(images, inside):
     container = images.container_of("gpu")
     program = """
-import cupy.cuda.nccl
+import ctypes, cupy.cuda.nccl
+ctypes.CDLL("libibverbs.so.1"), ctypes.CDLL("libmlx5.so.1")
 from gpuhist_dist.backend.runtime.cuda.compiler import compile_cubin
 from gpuhist_dist.backend.runtime.cuda.source import joined_source
 print(compile_cubin(joined_source("scan"), "sm_90")[1:4].decode(), cupy.cuda.nccl.get_version())
 """
     kind, nccl = run(*inside(container, "python", "-c", program)).split()
-    assert kind == "ELF" and int(nccl) >= 22600
+    assert kind == "ELF" and int(nccl) >= 22605
     worker = services("compose.yaml")["workers"]["command"]
     assert "--no-dashboard" in run(*inside(container, *worker, "--help"))

@@ -1,6 +1,8 @@
 {{/* The spec of a DaskCluster, for the service and for a DaskJob alike. */}}
 {{- define "gpuhist.cluster" -}}
 {{- $workers := .Values.workers -}}
+{{- $rdma := $workers.rdma | default dict -}}
+{{- $forWorkers := dict "Values" .Values "Release" .Release "ipcLock" $rdma.ipcLock -}}
 scheduler:
   spec:
     {{- include "gpuhist.pod" . | nindent 4 }}
@@ -34,7 +36,7 @@ scheduler:
 worker:
   replicas: {{ int $workers.replicas }}
   spec:
-    {{- include "gpuhist.dataPod" . | nindent 4 }}
+    {{- include "gpuhist.dataPod" $forWorkers | nindent 4 }}
       - name: shared-memory
         emptyDir: {medium: Memory, sizeLimit: {{ quote $workers.sharedMemory }}}
     nodeSelector: {{ toJson $workers.nodeSelector }}
@@ -44,9 +46,12 @@ worker:
     {{- end }}
     containers:
       - name: worker
-        {{- include "gpuhist.container" . | nindent 8 }}
+        {{- include "gpuhist.container" $forWorkers | nindent 8 }}
           - {name: shared-memory, mountPath: /dev/shm}
         {{- $resources := deepCopy $workers.resources }}
+        {{- with $rdma.resource }}
+        {{- $resources = mergeOverwrite $resources (dict "limits" (dict . "1")) }}
+        {{- end }}
         {{- if $workers.gpus }}
         {{- $resources = mergeOverwrite $resources (dict "limits" (dict "nvidia.com/gpu" (toString $workers.gpus))) }}
         command: [dask, cuda, worker]

@@ -5,8 +5,9 @@ automountServiceAccountToken: false
 enableServiceLinks: false
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 securityContext:
-  runAsNonRoot: true
-  runAsUser: {{ int .Values.user }}
+  {{- /* An added capability takes effect only for root. */}}
+  runAsNonRoot: {{ not .ipcLock }}
+  runAsUser: {{ if .ipcLock }}0{{ else }}{{ int .Values.user }}{{ end }}
   fsGroup: {{ int .Values.user }}
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
@@ -29,7 +30,7 @@ image: {{ required "set image to where you pushed the image of docker/Dockerfile
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
+  capabilities: {drop: [ALL]{{ if .ipcLock }}, add: [IPC_LOCK]{{ end }}}
 volumeMounts:
   - {name: tmp, mountPath: /tmp}
   {{- if .Values.dataClaim }}
