@@ -227,7 +227,7 @@ class Params(BaseModel):
     """Most histograms kept for subtraction. Unset fits them to memory. Never changes the model."""
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|(cuda|gpu)(:\d+)?)$")] = "auto"
-    """`auto`, `cpu`, `cuda` or `cuda:N`. `cuda` without a usable GPU is an error."""
+    """`auto`, `cpu`, `cuda` or `cuda:N`. `cuda` needs a usable GPU; several workers need N = 0."""
     nthread: Annotated[int, Field(ge=-1, le=4096)] = 0
     """CPU threads; 0 or -1 for all, which on Dask means the worker's threads."""
     verbosity: Annotated[int, Field(ge=0, le=3)] = 1

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import cloudpickle
 from distributed import Client, Future
 
-from gpuhist_dist.dask.cluster.calling import PRIORITY, RANK_TASK, max_workers
+from gpuhist_dist.dask.cluster.calling import PRIORITY, RANK_TASK, ask_scheduler, max_workers
 from gpuhist_dist.dask.cluster.fit_state import FitState, Instruction
 from gpuhist_dist.dask.cluster.lease import Lease, unpickled_error
 from gpuhist_dist.dask.cluster.messages import Message
 from gpuhist_dist.dask.cluster.rank import RankConfig, RankFunction, run_rank
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.cluster.tasks import WarnOnce
-from gpuhist_dist.errors import GPUHistWarning
+from gpuhist_dist.errors import GPUHistWarning, ParameterError
 from gpuhist_dist.params import Params
 from gpuhist_dist.version import __version__
 
@@ -73,6 +73,7 @@ class Driver:
 
     def run(self) -> list[Any]:
         """Each rank's result."""
+        self._check_device()
         todo = collections.deque(self._state.start())
         try:
             while not todo or todo[0].action not in ("finish", "fail"):
@@ -86,6 +87,15 @@ class Driver:
         if todo[0].action == "fail":
             raise todo.popleft().argument
         return todo[0].argument
+
+    def _check_device(self) -> None:
+        device = self._params.device
+        if int(device.partition(":")[2] or 0) and len(ask_scheduler(self._client, "ncores")) > 1:
+            raise ParameterError(
+                f"device={device!r} cannot be used with several workers: Dask-CUDA makes each "
+                "worker's own GPU its first. Use device='cuda', and choose the GPUs with "
+                "CUDA_VISIBLE_DEVICES when you start the workers"
+            )
 
     def _step(self, instruction: Instruction | None) -> list[Instruction]:
         if instruction is None:
