@@ -3,6 +3,8 @@
 import functools
 import itertools
 import math
+import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +12,7 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 from distributed import Client, Future
 
 from gpuhist_dist.backend import Array, on_device, streams, to_host
@@ -17,7 +20,7 @@ from gpuhist_dist.booster import Booster
 from gpuhist_dist.dask.cluster.calling import broadcast, client_or_default, fetch, for_caller
 from gpuhist_dist.dask.cluster.warning_relay import WarningRelay
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, by_rows
-from gpuhist_dist.dask.matrix.layout import aligned_ranges
+from gpuhist_dist.dask.matrix.layout import PartitionRange, aligned_ranges
 from gpuhist_dist.dask.matrix.partition_info import take
 from gpuhist_dist.data.convert.arrays import concatenate
 from gpuhist_dist.data.convert.conform import match_columns
@@ -151,25 +154,30 @@ def _by_partition(
     request: _Request,
     meta: Any,
 ) -> Any:
-    slices: list[list[Delayed]] = [[]] * len(rows.partitions)
+    """The tasks go in one layer: Dask's time for a graph grows with the square of its layers."""
+    name = f"gpuhist-predict-{uuid.uuid4().hex}"
+    layer: dict[Any, Any] = {f"{name}-request": request}
+    slices: list[list[Any]] = [[] for _ in rows.partitions]
     if margins:
-        rows = _with_sizes(client, rows)
-        slices = _align_margins(_with_sizes(client, margins), rows.sizes)
-    shared = dask.delayed(request, traverse=False)
-    results = [
-        dask.delayed(_predict)(partition, booster, shared, *own)
-        for partition, own in zip(rows.partitions, slices, strict=True)
-    ]
+        rows, margins = _with_sizes(client, rows), _with_sizes(client, margins)
+        for number, (partition, (index, begin, end)) in enumerate(_aligned(rows, margins)):
+            slices[partition].append(part := (f"{name}-margins", number))
+            layer[part] = (_margins, margins.partitions[index].key, begin, end)
+    axes = () if request.keep_index else (0,) * (meta.ndim - 1)
+    keys = [(name, index, *axes) for index in range(len(rows.partitions))]
+    for key, partition, own in zip(keys, rows.partitions, slices, strict=True):
+        layer[key] = (_predict, partition.key, booster.key, f"{name}-request", *own)
+    inputs = [booster, *rows.partitions, *(margins.partitions if margins else ())]
+    layer |= {each.key: each for each in inputs if isinstance(each, Future)}
+    by_layer: dict[Any, Any] = {
+        each.__dask_layers__(): each for each in inputs if isinstance(each, Delayed)
+    }
+    graph = HighLevelGraph.from_collections(name, layer, list(by_layer.values()))
     if request.keep_index:
-        from dask.dataframe import from_delayed
+        from dask.dataframe import from_graph
 
-        return from_delayed(results, meta=meta, divisions=rows.divisions, verify_meta=False)
-    return da.concatenate(
-        [
-            da.from_delayed(result, (size, *meta.shape[1:]), meta=meta)
-            for result, size in zip(results, rows.sizes, strict=True)
-        ]
-    )
+        return from_graph(graph, meta, rows.divisions or (None,) * (len(keys) + 1), keys, name)
+    return da.Array(graph, name, (tuple(rows.sizes), *((n,) for n in meta.shape[1:])), meta=meta)
 
 
 def _partitions_of(collection: Any) -> _PartitionList:
@@ -206,18 +214,12 @@ def _with_sizes(client: Client, rows: _PartitionList) -> _PartitionList:
     return rows._replace(sizes=fetch(client, counting))
 
 
-def _align_margins(margins: _PartitionList, sizes: list[int]) -> list[list[Delayed]]:
-    """For each partition of these sizes, the slices that make up its margins."""
-    if (count := sum(margins.sizes)) != sum(sizes):
-        raise DataError(f"base_margin has {count:,} rows, but the data has {sum(sizes):,}")
-    return [
-        [
-            dask.delayed(_margins)(margins.partitions[index], begin, end)
-            for ranges in aligned_ranges({"margin": margins.sizes}, *rows)
-            for index, begin, end in ranges.values()
-        ]
-        for rows in itertools.pairwise(np.cumsum([0, *sizes]))
-    ]
+def _aligned(rows: _PartitionList, margins: _PartitionList) -> Iterator[tuple[int, PartitionRange]]:
+    """Each range of the margins, with the number of the partition of rows that it belongs to."""
+    if (count := sum(margins.sizes)) != sum(rows.sizes):
+        raise DataError(f"base_margin has {count:,} rows, but the data has {sum(rows.sizes):,}")
+    for ranges in aligned_ranges({"data": rows.sizes, "margin": margins.sizes}, 0, count):
+        yield ranges["data"].partition, ranges["margin"]
 
 
 def _margins(partition: Any, begin: int, end: int) -> Array:

@@ -145,3 +145,13 @@ def test_an_unseen_category_is_missing_with_one_warning_for_each_call(client):
                 found = value(caller, dgh.predict(caller, booster, data))
             assert [each.category for each in caught].count(GPUHistWarning) == 1
             np.testing.assert_array_equal(found, booster.inplace_predict(known))
+
+
+def test_the_graph_for_a_base_margin_has_no_layer_for_each_partition(client):
+    booster = gh.train({"device": "cpu"}, gh.DMatrix(np.eye(2), np.arange(2)), 1)
+
+    def layers(partitions):
+        rows = da.zeros((partitions, 2), chunks=(1, 2))
+        return len(dgh.inplace_predict(client, booster, rows, base_margin=rows[:, 0]).dask.layers)
+
+    assert layers(200) == layers(2)
