@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend.arrays import Array, to_host
 from gpuhist_dist.backend.base import Check, Work
+from gpuhist_dist.backend.host_memory import free_host_bytes
 from gpuhist_dist.backend.kernels.cpu import CpuKernels
 
 
@@ -33,4 +33,4 @@ class CpuBackend(CpuKernels):
         return work
 
     def free_bytes(self) -> int:
-        return int(psutil.virtual_memory().available)
+        return free_host_bytes()

@@ -1,6 +1,7 @@
 """How many histograms a step builds and the cache holds. Neither changes the tree."""
 
 from gpuhist_dist.backend import Backend
+from gpuhist_dist.backend.host_memory import require_host_bytes
 from gpuhist_dist.backend.records import Split
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import Binned
@@ -44,10 +45,12 @@ def fit_histograms(
     # Two siblings without a cached parent are built together.
     builds = max(2, max(0, budget - slots * per_slot) // per_build)
     needed = min(builds, limits.max_nodes_per_step, MAX_BUILDS) * per_build + slots * per_slot
-    if backend.name == "cuda" and needed > free:
+    advice = "lower max_bin or colsample_bytree, or use data_split_mode='col'"
+    if backend.name == "cpu":
+        require_host_bytes(needed, "building histograms", advice)
+    elif needed > free:
         raise DeviceError(
-            f"histograms need {needed:,} bytes of GPU memory, and {free:,} are free; lower "
-            "max_bin or colsample_bytree, or use data_split_mode='col'"
+            f"histograms need {needed:,} bytes of GPU memory, and {free:,} are free; {advice}"
         )
     all_builds, all_slots = zip(*world.gather_json([builds, slots]), strict=True)
     return min(all_builds), min(all_slots)

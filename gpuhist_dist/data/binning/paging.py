@@ -3,9 +3,8 @@
 import dataclasses
 import math
 
-import psutil
-
 from gpuhist_dist.backend import Backend
+from gpuhist_dist.backend.host_memory import free_host_bytes, require_host_bytes
 from gpuhist_dist.data.binning.page_stores import DiskStore, InMemoryStore, PageStore, PinnedStore
 from gpuhist_dist.data.binning.pages import PageLayout, PageRange
 from gpuhist_dist.data.shard import Shard
@@ -16,7 +15,6 @@ MAX_PAGE_ROWS = 1 << 30  # row lists hold 32-bit numbers
 STREAMED_PAGE_BYTES = 256 << 20
 # The share of free memory that pages and rows may take; histograms and the tree need the rest.
 USABLE_SHARE = 0.8
-TRIVIAL_BYTES = 64 << 20  # less than importing Dask to ask would take
 # A column-major copy speeds routing, which matters less the longer a row is.
 MAX_COPIED_LANES = 48
 WHOLLY_COPIED_BYTES = 128 << 20
@@ -60,20 +58,26 @@ def plan_pages(
         free += whole.n_rows * OUTPUT_BYTES * (_count_outputs(params, shard) - 1)
     room = int(USABLE_SHARE * free) - for_rows
     kind = params.external_memory
-    if kind == "auto":
-        if backend.name == "cuda":
-            kind = "off" if n_bytes <= room else "host" if _fits_host(n_bytes) else "disk"
-        else:
-            kind = "off" if n_bytes <= room and _fits_host(n_bytes + for_rows) else "disk"
+    if kind == "auto" and n_bytes <= room:
+        kind = "off"
+    elif kind == "auto":
+        fits_host = backend.name == "cuda" and n_bytes < USABLE_SHARE * free_host_bytes()
+        kind = "host" if fits_host else "disk"
     elif kind == "host" and backend.name == "cpu":
         kind = "off"
     needed = for_rows + (n_bytes if kind == "off" else 0)
+    purpose = f"training on {whole.n_rows:,} rows"
     if backend.name == "cuda" and needed > free:
         advice = "external_memory='host', " if kind == "off" else ""
         raise DeviceError(
-            f"training on {whole.n_rows:,} rows needs at least {needed:,} bytes of GPU memory, "
-            f"and {free:,} are free; use {advice}more workers or fewer rows"
+            f"{purpose} needs at least {needed:,} bytes of GPU memory, and {free:,} are free; "
+            f"use {advice}more workers or fewer rows"
         )
+    if backend.name == "cpu" or kind == "host":
+        advice = "" if kind == "disk" else "external_memory='disk', "
+        margins = 4 * whole.n_rows * _count_outputs(params, shard) * in_training  # taken already
+        on_host = needed - margins if backend.name == "cpu" else n_bytes
+        require_host_bytes(on_host, purpose, f"use {advice}more workers or fewer rows")
 
     if kind == "off":
         lanes = layout.n_narrow if n_bytes <= WHOLLY_COPIED_BYTES else MAX_COPIED_LANES
@@ -84,13 +88,3 @@ def plan_pages(
     page_rows = params.page_rows or max(1, whole.n_rows * page_bytes // max(n_bytes, 1))
     store = PinnedStore() if kind == "host" else DiskStore(shard.page_folder, n_bytes)
     return layout, store, min(page_rows, MAX_PAGE_ROWS)
-
-
-def _fits_host(n_bytes: int) -> bool:
-    """In a container too, whose limit the machine's free memory does not show."""
-    if n_bytes < TRIVIAL_BYTES:
-        return True
-    from distributed.system import memory_limit
-
-    allowed = memory_limit() - psutil.Process().memory_info().rss
-    return bool(n_bytes < USABLE_SHARE * min(psutil.virtual_memory().available, allowed))
