@@ -16,6 +16,7 @@ from gpuhist_dist import version
 from gpuhist_dist.backend import Backend, gpu_problem
 from gpuhist_dist.collective.choice import INSTALL, import_problem, library_version
 from gpuhist_dist.collective.group import Group
+from gpuhist_dist.dask.cluster.calling import ask_scheduler
 from gpuhist_dist.dask.cluster.driver import Driver, RankPlan, Workload
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.errors import CollectiveError, GPUHistError
@@ -47,7 +48,7 @@ class ClusterReport:
 
 def examine(client: Client, timeout: float = 30.0) -> ClusterReport:
     report = ClusterReport()
-    addresses = sorted(client.nthreads())
+    addresses = sorted(ask_scheduler(client, "ncores"))
     if not addresses:
         report.problems.append("the scheduler has no workers: start some, with dask cuda worker")
         return report

@@ -14,6 +14,7 @@ from gpuhist_dist.errors import DeviceError
 LOOPBACK: dict[str, Any] = {
     "host": "127.0.0.1",
     "dashboard_address": None,
+    "death_timeout": 300,  # Dask would wait for ever for a worker that cannot start
     # The scheduler serves HTTP even without a dashboard.
     "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
     # A task's error reaches the caller; its worker need not print the traceback too.
