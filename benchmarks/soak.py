@@ -1,157 +1,150 @@
-"""Train again and again on CPU workers that are killed, frozen and added at random moments.
+"""Train again and again on real workers, while faults of every kind come at random moments.
 
-    python -m benchmarks.soak --faults 50 --seed 0
+    python -m benchmarks.soak --faults 1000 --seed 0
+    python -m benchmarks.soak --faults 10 --nccl      # the ranks share one GPU
 
-Every fit must end, with the bytes and the history of an undisturbed one-process run.
+No call may hang or lose a round. One that fails must carry the model so far, and is made again to
+resume. Every fit must end with the bytes and the history of an undisturbed one-process run.
 """
 
 import argparse
 import collections
-import contextlib
 import faulthandler
-import multiprocessing
-import random
+import gc
 import statistics
+import tempfile
 import threading
 import time
 import warnings
+from pathlib import Path
+from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
 import psutil
-from distributed import Client, LocalCluster
+from distributed import KilledWorker
 
 import gpuhist_dist as gh
+from benchmarks.soak_faults import FAULTS, FaultInjector, SoakCluster, start_fork_server
 from gpuhist_dist import dask as dgh
-from gpuhist_dist.dask.cluster.local import LOOPBACK
-from gpuhist_dist.errors import GPUHistWarning
+from gpuhist_dist.errors import CollectiveError, GPUHistWarning, StorageError, TrainingStopped
 from gpuhist_dist.monitor import Monitor, Update
 
-PARAMS = {"device": "cpu", "max_depth": 4, "subsample": 0.8, "colsample_bynode": 0.7}
+PARAMS = {"max_depth": 4, "subsample": 0.8, "colsample_bynode": 0.7}
 ROUNDS = 150
-MIN_WORKERS, MAX_WORKERS = 2, 4
 HANG_SECONDS = 180
-# This share of the faults does not wait for training to run again after the one before.
-OVERLAPPING_SHARE = 0.25
+EXPECTED_ERRORS = (CollectiveError, KilledWorker, OSError, StorageError, TrainingStopped)
+# From before the first fault to after the last: threads, sockets and MiB.
+MAX_GROWTH = (8, 16, 64)
 
 
-class FaultInjector(threading.Thread):
-    def __init__(self, client: Client, faults: int, seed: int) -> None:
-        super().__init__(daemon=True)
-        self.cluster, self.faults, self.random = client.cluster, faults, random.Random(seed)
-        self.done: collections.Counter[str] = collections.Counter()
-        self.seconds_after_kill: list[float] = []
-        self.starts = self.rounds_since_start = 0
-        self.changed = threading.Condition()
+def usage() -> tuple[int, int, int]:
+    gc.collect()
+    process = psutil.Process()
+    sockets = len(process.net_connections("all"))
+    return threading.active_count(), sockets, process.memory_info().rss >> 20
+
+
+class Soak:
+    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
+        rng = np.random.default_rng(options.seed)
+        X = rng.normal(size=(20_000, 10)).astype(np.float32)
+        y = X[:, 0] * X[:, 1] + rng.normal(size=len(X))
+        params = PARAMS | {"device": "cuda" if options.nccl else "cpu"}
+        local, self.history = gh.DMatrix(X, y), {}
+        scored = {"evals": [(local, "train")], "evals_result": self.history, "verbose_eval": False}
+        self.booster = gh.train(params, local, ROUNDS, **scored)
+        self.params = params | {"timeout": options.timeout, "max_restarts": 5}
+        self.params |= {"collective": "nccl" if options.nccl else "tcp"}
+        self.cluster = SoakCluster(X, y, folder)
+        self.injector = FaultInjector(self.cluster, options)
+        self.fits, self.errors = 0, collections.Counter[str]()
+        self.rounds, self.saved_rounds = 0, 0  # of this fit: that arrived, and are surely saved
 
     def on_update(self, update: Update) -> None:
         if update.kind == "start":
-            self.on_start()
+            if update.done < self.saved_rounds:
+                raise SystemExit(f"round {self.saved_rounds} is lost: it resumed at {update.done}")
+            self.injector.on_start()
         elif update.kind == "advance":
-            self.on_round()
+            if update.done != self.rounds + 1:
+                raise SystemExit(f"round {update.done} came after round {self.rounds}")
+            faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+            self.injector.on_round()
+        if update.kind in ("start", "advance"):
+            self.rounds = self.saved_rounds = update.done
 
-    def on_start(self) -> None:
-        with self.changed:
-            self.starts, self.rounds_since_start = self.starts + 1, 0
+    def fit(self) -> None:
+        self.rounds = self.saved_rounds = 0
+        checkpoints = self.cluster.new_checkpoint_dir()
+        while (out := self.call(self.params | {"checkpoint_dir": checkpoints})) is None:
+            time.sleep(0.2)
+        if (out["booster"].save_raw(), out["history"]) != (self.booster.save_raw(), self.history):
+            raise SystemExit(f"fit {self.fits} differs from the undisturbed run")
+        self.fits += 1
 
-    def on_round(self) -> None:
-        faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
-        with self.changed:
-            self.rounds_since_start += 1
-            self.changed.notify()
+    def call(self, params: dict[str, Any]) -> Any:
+        client, matrix = self.cluster.connect()
+        starts = self.injector.starts
+        try:
+            with Monitor(self.on_update) as self.injector.monitor:
+                evals = [(matrix, "train")]
+                return dgh.train(client, params, matrix, ROUNDS, evals=evals, verbose_eval=False)
+        except EXPECTED_ERRORS as error:
+            self.errors[type(error).__name__] += 1
+            if self.injector.starts > starts and self.rounds:
+                if error.booster.save_raw() != self.booster[: self.rounds].save_raw():
+                    raise SystemExit(
+                        f"{error!r} lacks the model of {self.rounds} rounds"
+                    ) from error
+                if "resumes from there" not in str(error.__notes__):  # its checkpoint failed
+                    self.saved_rounds = 0
+            return None
 
-    def run(self) -> None:
-        undisturbed = True
-        while self.done.total() < self.faults:
-            time.sleep(self.random.uniform(0, 1.5))
-            kind = self.random.choice(["kill", "kill", "freeze", "add"])
-            starts, began = self.starts, time.monotonic()
-            if not self.inject(kind):
-                continue
-            self.done[kind] += 1
-            if kind == "add":
-                continue
-            if self.random.random() < OVERLAPPING_SHARE:
-                undisturbed = False
-                continue
-            with self.changed:
-                while not (self.starts > starts and self.rounds_since_start):
-                    self.changed.wait()
-            if kind == "kill" and undisturbed:
-                self.seconds_after_kill.append(time.monotonic() - began)
-            undisturbed = True
-
-    def inject(self, kind: str) -> bool:
-        cluster = self.cluster
-        if kind == "add":
-            if len(cluster.worker_spec) == MAX_WORKERS:
-                cluster.sync(cluster.scale_down, list(cluster.worker_spec)[MIN_WORKERS:])
-            cluster.scale(len(cluster.worker_spec) + 1)
-            return True
-        present = set(cluster.scheduler.workers)
-        nannies = [each for each in cluster.workers.values() if each.worker_address in present]
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if nannies and (pid := self.random.choice(nannies).pid):
-                process = psutil.Process(pid)
-                process.kill() if kind == "kill" else process.suspend()
-                return True
-        return False
+    def settled_usage(self) -> np.ndarray:
+        """Of this process, which is client and scheduler, and the most of any worker."""
+        client = self.cluster.settle()
+        self.fit()
+        time.sleep(1.5)  # for the ranks' last polls to end
+        return np.array([usage(), np.max(list(client.run(usage).values()), axis=0)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--faults", type=int, default=50)
+    parser.add_argument("--kinds", nargs="+", choices=FAULTS, default=FAULTS)
+    parser.add_argument("--seconds", type=float, default=np.inf, help="for the faults, at most")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--timeout", type=float, default=4)
+    parser.add_argument("--nccl", action="store_true")
     options = parser.parse_args()
 
-    rng = np.random.default_rng(options.seed)
-    X = rng.normal(size=(20_000, 10)).astype(np.float32)
-    y = X[:, 0] * X[:, 1] + rng.normal(size=len(X))
-    local, history = gh.DMatrix(X, y), {}
-    booster = gh.train(
-        PARAMS, local, ROUNDS, evals=[(local, "train")], evals_result=history, verbose_eval=False
-    )
-    params = PARAMS | {"timeout": options.timeout, "max_restarts": options.faults * 2}
-
-    # New workers are forked with their imports done; they still load their own kernels.
-    multiprocessing.set_forkserver_preload(["gpuhist_dist.dask", "gpuhist_dist.backend.cpu"])
-    multiprocessing.get_context("forkserver").Process().start()
-    dask.config.set(
-        {
-            "distributed.worker.multiprocessing-method": "forkserver",
-            "distributed.deploy.lost-worker-timeout": "1h",
-            "distributed.scheduler.allowed-failures": options.faults,
-        }
-    )
-    began, fits = time.monotonic(), 0
-    cluster = LocalCluster(n_workers=3, threads_per_worker=1, **LOOPBACK | {"silence_logs": 60})
-    with cluster, Client(cluster) as client, warnings.catch_warnings(record=True) as caught:
+    start_fork_server(options.nccl)
+    faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", GPUHistWarning)
-        injector = FaultInjector(client, options.faults, options.seed)
-        matrix = dgh.DaskDMatrix(client, da.from_array(X, (3000, -1)), da.from_array(y, 4100))
-        with Monitor(injector.on_update):
-            while fits < 2 or injector.is_alive():
-                evals = [(matrix, "train")]
-                out = dgh.train(client, params, matrix, ROUNDS, evals=evals, verbose_eval=False)
-                if (out["booster"].save_raw(), out["history"]) != (booster.save_raw(), history):
-                    raise SystemExit(f"fit {fits} differs from the undisturbed run")
-                fits += 1
-                if fits == 1:
-                    injector.start()
-    faulthandler.cancel_dump_traceback_later()
-
-    if injector.done.total() < options.faults:
-        raise SystemExit("the faults stopped early")
-    restarts = sum(each.category is GPUHistWarning for each in caught)
-    print(f"faults: {dict(injector.done)}, in {time.monotonic() - began:.0f} s")
-    print(f"{fits} fits and {restarts} restarts; every fit gave the same bytes and history")
-    if seconds := injector.seconds_after_kill:
-        print(
-            f"from a kill to the next finished round: median {statistics.median(seconds):.1f} s, "
-            f"longest {max(seconds):.1f} s, of {len(seconds)}"
-        )
+        soak = Soak(options, Path(folder))
+        try:
+            before, began, injector = soak.settled_usage(), time.monotonic(), soak.injector
+            injector.start()
+            while injector.is_alive():
+                soak.fit()
+            if not injector.finished:
+                raise SystemExit("the faults stopped early")
+            restarts = sum("training goes on" in str(each.message) for each in caught)
+            print(f"{injector.done.total()} faults in {time.monotonic() - began:.0f} s, ", end="")
+            print(f"{injector.during_recovery} of them during recovery: {dict(injector.done)}")
+            print(f"{soak.fits} fits, {restarts} restarts and these errors: {dict(soak.errors)}")
+            print("no round was lost, and every fit gave the same bytes and history", flush=True)
+            if seconds := injector.seconds_after_kill:
+                middle, most = statistics.median(seconds), max(seconds)
+                print(f"from a kill to the next round: median {middle:.1f} s, longest {most:.1f} s")
+            after = soak.settled_usage()
+        finally:
+            soak.cluster.close()
+    for who, first, last in zip(("client and scheduler", "a worker"), before, after, strict=True):
+        print(f"threads, sockets and MiB of {who}: {first.tolist()} -> {last.tolist()}")
+    if (after - before > MAX_GROWTH).any():
+        raise SystemExit(f"that is a growth of more than {MAX_GROWTH}")
 
 
 if __name__ == "__main__":
