@@ -24,6 +24,7 @@ from gpuhist_dist.dask.cluster.calling import (
 )
 from gpuhist_dist.dask.cluster.cores import count_by_host, workers_per_host
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
+from gpuhist_dist.dask.cluster.worker_memory import require_worker_bytes
 from gpuhist_dist.dask.matrix import files, layout, shard_cache
 from gpuhist_dist.dask.matrix.partition_info import (
     PartitionInfo,
@@ -287,6 +288,9 @@ class DaskDMatrix:
             )
             self._placement = Placement(workers, shards, np.diff(bounds).tolist(), binning)
             return self._placement
+        n_bytes = sum(info.host_bytes for info in self._infos["data"])
+        shares = [rows * n_bytes // self.num_row() for rows in np.diff(bounds).tolist()]
+        require_worker_bytes(self._client, dict(zip(workers, shares, strict=True)))
         slicer = PartitionSlicer(self._client, self._partitions(), self._infos)
         check_name_order(self._columns["feature_names"], schema or self._schema)
         options = {

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from dask.sizeof import sizeof
 from distributed import get_worker
 from numpy.typing import NDArray
 
@@ -37,6 +38,7 @@ class PartitionInfo:
     index: range | tuple[int, int] | None = None  # or its hashes: as a set, and in its order
     schema: Schema | None = None
     sparse: bool = False
+    host_bytes: int = 0
     queries: tuple[NDArray[np.int64], NDArray[np.int64]] | None = None  # runs: ids and lengths
     warnings: list[str] = field(default_factory=list)
 
@@ -67,6 +69,8 @@ def _inspect(
             _columns_read[id(partition)] = frame.columns_read
             weakref.finalize(partition, _columns_read.pop, id(partition), None)
         found.sparse = is_sparse(partition)
+        if isinstance(partition, np.ndarray | pd.DataFrame):
+            found.host_bytes = sizeof(partition)
     elif name == "qid":
         ids = query_ids(partition)
         starts = run_starts(ids)

@@ -12,9 +12,10 @@ from distributed import Client
 from distributed.core import Status
 
 from gpuhist_dist import dask as dgh
+from gpuhist_dist.dask.cluster import worker_memory
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
 from gpuhist_dist.dask.matrix import dmatrix
-from gpuhist_dist.errors import CollectiveError, DataError, GPUHistWarning
+from gpuhist_dist.errors import CollectiveError, DataError, DeviceError, GPUHistWarning
 from tests.dask.clusters import (
     SendSignal,
     SleepEachRound,
@@ -154,3 +155,12 @@ def test_categories_are_merged_on_the_workers(client, monkeypatch):
     monkeypatch.setattr(dmatrix, "merge_schemas", None)  # the client must never get that far
     with pytest.raises(DataError, match="limit is 65,535 categories"):
         dgh.DaskDMatrix(client, frame(36, 2000))
+
+
+def test_rows_that_no_worker_could_hold_are_refused_before_they_move(client, monkeypatch):
+    matrix = matrix_on(client)
+    monkeypatch.setattr(worker_memory, "MIN_BYTES", 0)
+    for worker in client.cluster.scheduler.workers.values():
+        monkeypatch.setattr(worker, "memory_limit", 2000)
+    with pytest.raises(DeviceError, match=r"at least 2,500 bytes.*memory_limit is 2,000; use more"):
+        train_on_cluster(client, matrix)
