@@ -59,7 +59,7 @@ class FitState:
     def start(self) -> list[Instruction]:
         self.state: State = "reading"
         self._workers: list[str] = []  # in rank order
-        self._reuses_shards = False
+        self._reuses_shards = self._training = False
         self._outcomes: dict[int, Message] = {}
         self._cause = Message("error")  # of draining or diagnosing
         self._drained_seconds = 0.0
@@ -72,6 +72,7 @@ class FitState:
         if kind == "warning":
             return [Instruction("relay_warning", details)]
         if kind == "event":
+            self._training = True
             if isinstance(details, Round):
                 self._rounds, self._restarts = details.epoch + 1, 0
             elif isinstance(details, Progress):
@@ -135,7 +136,8 @@ class FitState:
             return self._lost_worker(details[0], "takes no more tasks")
         if kind == "scheduler-lost" or kind in get_args(Stall):
             return error_for(message, self._timeout)
-        if kind == "task-failed" and not isinstance(details, ReportLost):
+        # In mid-run a task fails when a worker is lost, and that news may come second.
+        if kind == "task-failed" and not (self._training or isinstance(details, ReportLost)):
             return details
         return None
 
@@ -151,7 +153,9 @@ class FitState:
         kind, _, details = self._cause
         if kind == "connect-failed":
             return self._restart_or_fail(self._rank_error(self._cause))
-        reason = str(details) if kind == "task-failed" else details[0]
+        if kind == "task-failed":
+            return self._restart_or_fail(details)
+        reason = details[0]
         # A link is down. Dask would move data over it too, so one end must go: the rank in most
         # reports of silence, or in a tie the one that was not heard.
         scores: Counter[int] = Counter()

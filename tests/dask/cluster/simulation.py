@@ -340,7 +340,7 @@ class World:
         fit.disk_full = True
 
     def fail_read(self, name, fit):
-        if fit.attempt.inputs_at is not None or fit.attempt.awaits_shards:
+        if fit.attempt.inputs_at is not None or fit.attempt.workers:
             fit.attempt.from_futures.append(Message("task-failed", None, OSError("slow down")))
 
     def fail_rank(self, name, fit):

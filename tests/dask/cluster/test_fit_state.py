@@ -99,13 +99,29 @@ def test_a_client_that_never_comes_back_does_not_keep_its_workers(how):
     assert not world.table.holders
 
 
-def test_an_exception_waits_only_briefly_for_rank_zeros_last_rounds():
-    state, error = FitState(TIMEOUT, 3), KeyError()
+def running_on_two_ranks():
+    state = FitState(TIMEOUT, 3)
     state.start()
     state.handle(Message("inputs-ready"))
     state.handle(Message("granted", None, {}))
     state.handle(Message("placed", None, (["a", "b"], False)))
     state.handle(Message("shards-ready"))
+    state.handle(Message("event", 0, "a line"))
+    return state
+
+
+@pytest.mark.parametrize(
+    ("answer", "action"),
+    [(Message("worker-lost", "b", "is gone"), "open_lease"), (Message("workers-checked"), "fail")],
+)
+def test_a_task_that_fails_in_mid_run_is_blamed_on_a_lost_worker_if_there_is_one(answer, action):
+    state = running_on_two_ranks()
+    assert state.handle(Message("task-failed", None, OSError())) == [("check_workers", None)]
+    assert state.handle(answer)[-1].action == action
+
+
+def test_an_exception_waits_only_briefly_for_rank_zeros_last_rounds():
+    state, error = running_on_two_ranks(), KeyError()
     assert state.handle(Message("raised", 1, error)) == []
     assert state.handle(Message("event", 0, "a line")) == [("record", "a line")]
     assert state.handle(Message("tick", None, DRAINING_SECONDS))[-1] == ("fail", error)
