@@ -8,6 +8,7 @@ resume. Every fit must end with the bytes and the history of an undisturbed one-
 """
 
 import argparse
+import asyncio
 import collections
 import faulthandler
 import gc
@@ -22,6 +23,7 @@ from typing import Any
 import numpy as np
 import psutil
 from distributed import KilledWorker
+from distributed.core import ConnectionPool
 
 import gpuhist_dist as gh
 from benchmarks.soak_faults import FAULTS, FaultInjector, SoakCluster, start_fork_server
@@ -37,7 +39,13 @@ EXPECTED_ERRORS = (CollectiveError, KilledWorker, OSError, StorageError, Trainin
 MAX_GROWTH = (8, 16, 64)
 
 
-def usage() -> tuple[int, int, int]:
+async def usage() -> tuple[int, int, int]:
+    """Dask keeps as many idle connections as were ever in use at once, so those are closed."""
+    for pool in list(ConnectionPool._instances):
+        for idle in list(pool.available.values()):
+            for connection in list(idle):
+                connection.abort()
+    await asyncio.sleep(0.5)
     gc.collect()
     process = psutil.Process()
     sockets = len(process.net_connections("all"))
@@ -105,7 +113,8 @@ class Soak:
         client = self.cluster.settle()
         self.fit()
         time.sleep(1.5)  # for the ranks' last polls to end
-        return np.array([usage(), np.max(list(client.run(usage).values()), axis=0)])
+        of_workers = np.max(list(client.run(usage).values()), axis=0)
+        return np.array([client.sync(usage), of_workers])
 
 
 def main() -> None:
