@@ -247,7 +247,7 @@ class Params(BaseModel):
     timeout: Positive = 60.0
     """Seconds without a sign of life after which a rank counts as lost."""
     max_restarts: Count = 3
-    """How often training starts again after losing a rank."""
+    """How often training starts again after losing a rank, with no round finished in between."""
     checkpoint_dir: str | None = None
     """A path or fsspec URL for checkpoints. The same call again resumes from them."""
 

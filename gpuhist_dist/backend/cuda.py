@@ -277,6 +277,7 @@ def _plain_event() -> Any:
 
 
 def _poll(event: Any, check: Check) -> None:
+    """The deadline is that of `check`, for a lost peer. A kernel may take any time."""
     start = time.monotonic()
     while not event.done:
         check()

@@ -26,7 +26,7 @@ class Heartbeat:
 
     def close(self) -> None:
         self._stop.send(b"\0")
-        self._thread.join()
+        self._thread.join()  # it blocks only in a poll, which that byte ends
         for link in (self._stop, self._stopped, *self._links.values()):
             link.close()
 

@@ -89,7 +89,7 @@ class TcpGroup(Group):
         }
         wanted: dict[socket.socket, int] = {}
         due = list(pending)
-        while True:
+        while True:  # a slow peer is waited for; the heartbeats keep the deadline for a lost one
             for peer in due:
                 link = self._links[peer]
                 wanted[link] = self._advance(peer, pending[peer])

@@ -103,6 +103,7 @@ class UcxGroup(OverTcp):
         self._complete()
 
     def _complete(self) -> None:
+        """Once connected, a slow peer is waited for: the heartbeats keep the deadline."""
         active = time.monotonic()
         while self._in_flight:
             now = time.monotonic()

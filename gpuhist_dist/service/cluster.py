@@ -78,7 +78,7 @@ class ClusterSupervisor:
 
     def __exit__(self, *error: object) -> None:
         self._closing.set()
-        self._thread.join()
+        self._thread.join()  # it kills a child that outlasts CLOSING_SECONDS
 
     def _supervise(self) -> None:
         while not (self._closing.is_set() or self.failure):
@@ -150,7 +150,7 @@ def _connect(service: Connection, scheduler: str) -> "Client":
     from distributed import Client
 
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
-    while True:
+    while True:  # for as long as the service runs, which accepts jobs and reports that it waits
         try:
             return Client(scheduler, timeout=5)
         except OSError:

@@ -81,7 +81,7 @@ async def _on_a_thread(client: Client, work: Callable[[], Any]) -> Any:
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError as error:
-        cancelled.set()
+        cancelled.set()  # which each of the thread's waits checks
         try:
             await running
         except TrainingStopped as stopped:
