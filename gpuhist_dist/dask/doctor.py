@@ -16,8 +16,8 @@ from gpuhist_dist import version
 from gpuhist_dist.backend import Backend, gpu_problem
 from gpuhist_dist.collective.choice import INSTALL, import_problem, library_version
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.dask.cluster.calling import ask_scheduler
 from gpuhist_dist.dask.cluster.driver import Driver, RankPlan, Workload
+from gpuhist_dist.dask.cluster.futures import ask_scheduler
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.errors import CollectiveError, GPUHistError
 from gpuhist_dist.params import parse_params

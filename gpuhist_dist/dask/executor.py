@@ -13,6 +13,7 @@ from gpuhist_dist.backend import to_host
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.dask import prediction, training
 from gpuhist_dist.dask.cluster import calling
+from gpuhist_dist.dask.cluster.futures import fetch
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, by_rows
 from gpuhist_dist.data.convert.arrays import array_module
@@ -63,7 +64,7 @@ class DaskExecutor(DaskTaskRunner, Executor):
     def summarize_labels(self, function: Callable[[Any], Any], labels: Any) -> list[Any]:
         partitions = np.ravel(by_rows(labels, "y").to_delayed())
         tasks = [dask.delayed(function)(partition) for partition in partitions]
-        return calling.fetch(self.client, self.client.compute(tasks))
+        return fetch(self.client, self.client.compute(tasks))
 
     def map_labels(self, function: Callable[[Any], Any], labels: Any) -> Any:
         labels, function = by_rows(labels, "y"), functools.partial(_keeping_index, function)
@@ -87,7 +88,7 @@ class DaskExecutor(DaskTaskRunner, Executor):
         )
 
     def compute(self, data: Any) -> Any:
-        return calling.fetch(self.client, self.client.compute([data]))[0] if is_dask(data) else data
+        return fetch(self.client, self.client.compute([data]))[0] if is_dask(data) else data
 
 
 def _as_array(predictions: Any) -> da.Array:

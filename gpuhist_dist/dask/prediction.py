@@ -17,7 +17,8 @@ from distributed import Client, Future
 
 from gpuhist_dist.backend import Array, on_device, streams, to_host
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.dask.cluster.calling import broadcast, client_or_default, fetch, for_caller
+from gpuhist_dist.dask.cluster.calling import client_or_default, for_caller
+from gpuhist_dist.dask.cluster.futures import broadcast, fetch
 from gpuhist_dist.dask.cluster.warning_relay import WarningRelay
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, by_rows
 from gpuhist_dist.dask.matrix.layout import PartitionRange, aligned_ranges

@@ -8,7 +8,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, get_worker
 from distributed.comm import get_address_host
 
-from gpuhist_dist.dask.cluster.calling import ask_scheduler
+from gpuhist_dist.dask.cluster.futures import ask_scheduler
 from gpuhist_dist.threads import core_count, thread_limit
 
 

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 from distributed import Client, Future
 
-from gpuhist_dist.dask.cluster.calling import PRIORITY, RANK_TASK, ask_scheduler, max_workers
+from gpuhist_dist.dask.cluster.calling import PRIORITY, RANK_TASK, max_workers
 from gpuhist_dist.dask.cluster.fit_state import FitState, Instruction
+from gpuhist_dist.dask.cluster.futures import ask_scheduler
 from gpuhist_dist.dask.cluster.lease import Lease, unpickled_error
 from gpuhist_dist.dask.cluster.messages import Message
 from gpuhist_dist.dask.cluster.rank import RankConfig, RankFunction, run_rank

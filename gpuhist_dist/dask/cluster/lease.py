@@ -18,7 +18,7 @@ from gpuhist_dist.dask.cluster.coordinator import Coordinator
 from gpuhist_dist.dask.cluster.lease_table import Purpose
 from gpuhist_dist.dask.cluster.messages import Message, MessageKind, RetryableError, error_for
 from gpuhist_dist.dask.cluster.polling import CHECK_SECONDS, check_caller, on_loop, result_of
-from gpuhist_dist.dask.cluster.tasks import refuse_other_version
+from gpuhist_dist.dask.cluster.releases import refuse_other_version
 from gpuhist_dist.errors import DataError
 
 CLOSE_SECONDS = 2.0

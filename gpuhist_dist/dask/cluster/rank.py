@@ -22,8 +22,9 @@ from gpuhist_dist.collective.mesh import Peers, listen
 from gpuhist_dist.collective.tcp import TcpGroup
 from gpuhist_dist.dask.cluster import coordinator
 from gpuhist_dist.dask.cluster.messages import MessageKind, RankOutcome, ReportLost
+from gpuhist_dist.dask.cluster.releases import check_version
 from gpuhist_dist.dask.cluster.settings import NetworkSettings, network_of
-from gpuhist_dist.dask.cluster.tasks import check_version, warnings_to
+from gpuhist_dist.dask.cluster.tasks import warnings_to
 from gpuhist_dist.errors import CollectiveError
 
 # Rounds that finish within this time are sent together, which spares the worker's event loop.

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 from distributed import Client, Future, KilledWorker
 from distributed.utils import set_thread_state, thread_state
 
-from gpuhist_dist.dask.cluster.calling import ask_scheduler, broadcast, check_releases
 from gpuhist_dist.dask.cluster.cores import core_share, count_by_host
+from gpuhist_dist.dask.cluster.futures import ask_scheduler, broadcast
 from gpuhist_dist.dask.cluster.lease import watched_result
 from gpuhist_dist.dask.cluster.polling import on_loop
+from gpuhist_dist.dask.cluster.releases import check_releases
 from gpuhist_dist.dask.cluster.tasks import WarnOnce, worker_task
 from gpuhist_dist.errors import CollectiveError
 from gpuhist_dist.executor import Handle, TaskRunner

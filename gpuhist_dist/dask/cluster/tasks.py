@@ -1,4 +1,4 @@
-"""What every task of ours does on a worker: check versions, and keep warnings for the client."""
+"""How the warnings of a task on a worker are kept for the client."""
 
 import contextlib
 import warnings
@@ -6,24 +6,10 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from distributed import get_worker
-
-from gpuhist_dist import version
-from gpuhist_dist.errors import CollectiveError, GPUHistWarning
+from gpuhist_dist.dask.cluster.releases import check_version
+from gpuhist_dist.errors import GPUHistWarning
 
 _sink: ContextVar[Callable[[str], None] | None] = ContextVar("sink", default=None)
-
-
-def refuse_other_version(who: str, release: str, client_version: str = version.__version__) -> None:
-    if release != client_version:
-        raise CollectiveError(
-            f"{who} has gpuhist_dist {release}, but the client has {client_version}; "
-            "install the same release everywhere"
-        )
-
-
-def check_version(client_version: str) -> None:
-    refuse_other_version(f"worker {get_worker().address}", version.__version__, client_version)
 
 
 @contextlib.contextmanager

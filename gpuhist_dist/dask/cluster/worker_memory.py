@@ -3,7 +3,7 @@
 import dask.config
 from distributed import Client
 
-from gpuhist_dist.dask.cluster.calling import ask_scheduler
+from gpuhist_dist.dask.cluster.futures import ask_scheduler
 from gpuhist_dist.errors import DeviceError
 
 MIN_BYTES = 128 << 20  # less than any worker needs for itself, and not worth asking about

@@ -15,14 +15,9 @@ from dask.base import collections_to_expr
 from dask.core import flatten
 from distributed import Client, Future, futures_of
 
-from gpuhist_dist.dask.cluster.calling import (
-    PRIORITY,
-    client_or_default,
-    fetch,
-    for_caller,
-    retry_failed,
-)
+from gpuhist_dist.dask.cluster.calling import PRIORITY, client_or_default, for_caller
 from gpuhist_dist.dask.cluster.cores import count_by_host, workers_per_host
+from gpuhist_dist.dask.cluster.futures import fetch, retry_failed
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
 from gpuhist_dist.dask.cluster.worker_memory import require_worker_bytes
 from gpuhist_dist.dask.matrix import files, layout, shard_cache

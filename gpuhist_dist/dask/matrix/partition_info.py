@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import to_host
 from gpuhist_dist.dask.cluster.cores import core_share
-from gpuhist_dist.dask.cluster.tasks import check_version, warnings_to
+from gpuhist_dist.dask.cluster.releases import check_version
+from gpuhist_dist.dask.cluster.tasks import warnings_to
 from gpuhist_dist.dask.matrix.checksum import checksum
 from gpuhist_dist.data.convert.queries import run_starts
 from gpuhist_dist.data.convert.sparse import is_sparse

@@ -1,0 +1,74 @@
+"""What a client asks of Dask outside a fit's ranks. Each wait can be cancelled, and can fail."""
+
+import hashlib
+import pickle
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import dask.config
+from dask.utils import parse_timedelta
+from distributed import Client, Future
+
+from gpuhist_dist.dask.cluster.coordinator import wait_for_reply
+from gpuhist_dist.dask.cluster.lease import watched_result
+from gpuhist_dist.dask.cluster.messages import Message, error_for
+from gpuhist_dist.dask.cluster.polling import check_caller, on_loop, result_of
+
+# Half the size at which Dask warns of a large graph.
+LARGE_BROADCAST_BYTES = 5_000_000
+
+
+def _default_timeout() -> float:
+    """Outside a fit there is no `timeout`, so a wait gets the time that Dask gives a worker."""
+    return parse_timedelta(dask.config.get("distributed.scheduler.worker-ttl") or "5 minutes")
+
+
+def ask_scheduler(client: Client, handler: str, /, **arguments: Any) -> Any:
+    """A call of one of the scheduler's own handlers, which Dask gives no deadline."""
+
+    async def ask() -> Any:
+        return await wait_for_reply(getattr(client.scheduler, handler)(**arguments), timeout)
+
+    timeout = _default_timeout()
+    check_caller(client)
+    try:
+        return result_of(on_loop(client, ask()), lambda: check_caller(client))
+    except OSError:
+        raise error_for(Message("scheduler-lost"), timeout) from None
+
+
+def fetch(client: Client, futures: Sequence[Future]) -> list[Any]:
+    """Like `client.gather`, but the wait can be cancelled or fail, and the futures are released."""
+
+    async def gather() -> list[Any]:
+        return await client.gather(futures, asynchronous=True)
+
+    try:
+        gathering = on_loop(client, gather())
+        return watched_result(client, gathering, futures, _default_timeout(), "collection")
+    finally:
+        # This also ends an unfinished gather. Cancelling it would cancel other callers' too, since
+        # Dask merges concurrent gathers.
+        for future in futures:
+            future.release()
+
+
+def retry_failed(client: Client, futures: Iterable[Future]) -> None:
+    """Dask keeps a task's error for as long as anybody holds its future. Have it try again."""
+    if failed := [future for future in futures if future.status == "error"]:
+        # `client.retry` resets the futures afterwards, and so can overwrite a quick result.
+        for future in failed:
+            client.loop.add_callback(future._state.retry)  # type: ignore[union-attr]
+        ask_scheduler(client, "retry", keys=[future.key for future in failed], client=client.id)
+
+
+def broadcast(client: Client, value: Any) -> Future:
+    """One result for many tasks to depend on, so that Dask sends it to each worker once.
+
+    It is a task's result, since scattered data would be lost with the worker that holds it.
+    """
+    content = pickle.dumps(value)
+    key = f"gpuhist-model-{hashlib.sha256(content).hexdigest()[:32]}"
+    quiet = {"distributed.admin.large-graph-warning-threshold": 2 * len(content)}
+    with dask.config.set(quiet if len(content) > LARGE_BROADCAST_BYTES else {}):
+        return client.submit(pickle.loads, content, key=key)
