@@ -14,7 +14,6 @@ def test_no_two_classes_share_a_name():
         for name in re.findall(r"^\s*class _?(\w+)[(:]", path.read_text(), re.MULTILINE):
             files_by_name[name].append(path.name)
     shared = {name: sorted(files) for name, files in files_by_name.items() if len(files) > 1}
-    shared.pop("Progress", None)  # the service's is public, and training's never meets it
     assert shared == {}
 
 

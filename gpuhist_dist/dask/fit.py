@@ -10,7 +10,7 @@ from gpuhist_dist.dask.matrix import shard_cache
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.params import Params
-from gpuhist_dist.training.progress import Progress
+from gpuhist_dist.training.progress import RunState
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Fit:
     evals: list[tuple[int, str]]
     rounds: int
     options: dict[str, Any]
-    resume: Progress | None
+    resume: RunState | None
 
     def __call__(self, group: Group, backend: Backend, emit: Callable[[Any], None]) -> Any:
         from gpuhist_dist.training.loop import run

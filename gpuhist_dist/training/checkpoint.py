@@ -23,7 +23,7 @@ from gpuhist_dist.storage import (
     locate,
     on_worker,
 )
-from gpuhist_dist.training.progress import Progress
+from gpuhist_dist.training.progress import RunState
 
 FORMAT = 1
 NAME = re.compile(r"checkpoint-(\d+)\.zip")
@@ -46,7 +46,7 @@ class CheckpointStore:
         self._own: set[str] = set()  # those that it found at the start or wrote, and may remove
         self._left: set[str] = set()  # those that it is done with, such as an identical run's
 
-    def load(self, params: Params) -> Progress | None:
+    def load(self, params: Params) -> RunState | None:
         """The latest whole checkpoint, if there is one."""
         try:
             self._own = set(names := self._names())
@@ -70,7 +70,7 @@ class CheckpointStore:
             raise StorageError(f"{name} in {self.location} holds no usable model")
         return progress.booster()
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: RunState) -> None:
         name = f"checkpoint-{progress.epochs:06}.zip"
         content = _encode(progress)
         try:
@@ -95,7 +95,7 @@ class CheckpointStore:
     def _path(self, name: str) -> str:
         return f"{self._folder if local_path(self.location) else self.location.rstrip('/')}/{name}"
 
-    def _refuse_other_run(self, progress: Progress) -> None:
+    def _refuse_other_run(self, progress: RunState) -> None:
         """A fit can wait a long time for its workers, while another takes the folder."""
         names = []
         with suppress(OSError):  # the write reports a folder that cannot be used
@@ -126,13 +126,13 @@ class CheckpointStore:
         found = filter(None, (NAME.fullmatch(path.rpartition("/")[2]) for path in paths))
         return [match[0] for match in sorted(found, key=lambda match: -int(match[1]))]
 
-    def _decode(self, name: str, content: bytes, params: Params) -> Progress | None:
+    def _decode(self, name: str, content: bytes, params: Params) -> RunState | None:
         try:
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 state = json.loads(archive.read("state.json"))
                 if (version := state["format"]) == FORMAT:
                     model = Booster(model_file=bytearray(archive.read("model.ubj")))
-                    return Progress(model._ensemble, params, **{key: state[key] for key in STATE})
+                    return RunState(model._ensemble, params, **{key: state[key] for key in STATE})
         except ModelError as error:  # its checksum was right: it is whole, and must not be replaced
             raise StorageError(f"{name} in {self.location} cannot be used: {error}") from None
         except Exception as error:  # damage to a zip file's own tables can raise almost anything
@@ -145,7 +145,7 @@ class CheckpointStore:
         )
 
 
-def _encode(progress: Progress) -> bytes:
+def _encode(progress: RunState) -> bytes:
     state = {"format": FORMAT, **{key: getattr(progress, key) for key in STATE}}
     # JSON would turn a dict's column numbers into names. A parameter may be written as text.
     changes = progress.changes.items()

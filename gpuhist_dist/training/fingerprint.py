@@ -17,7 +17,7 @@ from gpuhist_dist.errors import StorageError
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.params import EXECUTION_PARAMS, Params
-from gpuhist_dist.training.progress import Progress
+from gpuhist_dist.training.progress import RunState
 
 CELLS_AT_A_TIME = 1 << 20
 
@@ -55,7 +55,7 @@ def fingerprint(
     }
 
 
-def refuse_other_run(saved: Progress, hashes: dict[str, str], rounds: int, folder: str) -> None:
+def refuse_other_run(saved: RunState, hashes: dict[str, str], rounds: int, folder: str) -> None:
     theirs = saved.fingerprint
     if parts := [part for part in hashes | theirs if hashes.get(part) != theirs.get(part)]:
         fault = f"is from a run that differs in: {', '.join(parts)}"

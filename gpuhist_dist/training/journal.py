@@ -19,7 +19,7 @@ from gpuhist_dist.errors import GPUHistWarning, StorageError, TrainingStopped
 from gpuhist_dist.monitor import Monitor, Update, current_monitor
 from gpuhist_dist.params import Params
 from gpuhist_dist.training.checkpoint import CheckpointConflict, CheckpointStore
-from gpuhist_dist.training.progress import Event, Progress, Round, add_scores
+from gpuhist_dist.training.progress import Event, Round, RunState, add_scores
 
 SECONDS_BETWEEN_CHECKPOINTS = 5.0
 # A large model or a slow store stretches the interval, so that saving stays this share of a run.
@@ -38,7 +38,7 @@ class Journal:
         self._store = CheckpointStore(params.checkpoint_dir) if params.checkpoint_dir else None
         # The state at the last start, and the rounds since. It is only ever replaced or appended
         # to, so Ctrl-C cannot leave half a round in it.
-        self._state: tuple[Progress | None, list[Round]] = (
+        self._state: tuple[RunState | None, list[Round]] = (
             self._store.load(params) if self._store else None,
             [],
         )
@@ -48,7 +48,7 @@ class Journal:
         self._earlier_rounds = 0  # of the model that training continues from
 
     @property
-    def progress(self) -> Progress | None:
+    def progress(self) -> RunState | None:
         """The state after the last finished round, or None if the run has yet to start."""
         start, rounds = self._state
         if start is None:
@@ -62,7 +62,7 @@ class Journal:
         if isinstance(event, str):
             self._monitor.note(event)
             return
-        if isinstance(event, Progress):
+        if isinstance(event, RunState):
             fresh = self._state[0] is None
             self._state = (event, [])
             if fresh:  # so that a checkpoint_dir that cannot be written fails at once

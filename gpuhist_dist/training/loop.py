@@ -24,7 +24,7 @@ from gpuhist_dist.training.evaluation import checked_evals
 from gpuhist_dist.training.fingerprint import fingerprint, refuse_other_run
 from gpuhist_dist.training.learner import ADJUSTABLE, ModelSpec
 from gpuhist_dist.training.pacing import Pacer
-from gpuhist_dist.training.progress import Event, Progress, Round, Scores, add_scores, differences
+from gpuhist_dist.training.progress import Event, Round, RunState, Scores, add_scores, differences
 from gpuhist_dist.training.session import Session
 
 
@@ -96,7 +96,7 @@ def run(
     callbacks: Sequence[TrainingCallback] | None = None,
     custom_metric: CustomMetric | None = None,
     backend: Backend | None = None,
-    resume: Progress | None = None,
+    resume: RunState | None = None,
     emit: Callable[[Event], None] = lambda event: None,
 ) -> Booster:
     """Train on this rank's rows. All ranks return the same model, with its `_history`.
@@ -138,7 +138,7 @@ def run(
         spec = ModelSpec(params, dtrain, evals, ensemble, bool(obj), custom_metric, bool(obj))
         with Session([spec._replace(n_rounds=rounds)], backend, group, resumable) as session:
             (learner,) = session.learners
-            progress = progress or Progress(learner.booster._ensemble, params, fingerprint=hashes)
+            progress = progress or RunState(learner.booster._ensemble, params, fingerprint=hashes)
             progress.params = params
             booster = _train(session, obj, listed, progress, rounds, lines, emit)
             if params.verbosity >= 2:
@@ -153,7 +153,7 @@ def _train(
     session: Session,
     obj: CustomObjective | None,
     listed: list[TrainingCallback],
-    progress: Progress,
+    progress: RunState,
     rounds: int,
     lines: list[str],
     emit: Callable[[Event], None],

@@ -26,7 +26,7 @@ class Round(NamedTuple):
 
 
 @dataclass(eq=False)
-class Progress:
+class RunState:
     """Everything needed to go on to the result of an undisturbed run."""
 
     ensemble: Ensemble
@@ -41,7 +41,7 @@ class Progress:
     # A hash of each of the run's inputs; computed only for checkpoints.
     fingerprint: dict[str, str] = field(default_factory=dict)
 
-    def copy(self) -> "Progress":
+    def copy(self) -> "RunState":
         history = {
             name: {metric: list(scores) for metric, scores in metrics.items()}
             for name, metrics in self.history.items()
@@ -62,8 +62,8 @@ class Progress:
         return booster
 
 
-# A run emits a Progress before its first round, then each Round, then any closing lines of text.
-Event = Progress | Round | str
+# A run emits a RunState before its first round, then each Round, then any closing lines of text.
+Event = RunState | Round | str
 
 
 def add_scores(history: History, scores: Scores) -> None:

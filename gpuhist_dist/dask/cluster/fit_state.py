@@ -22,7 +22,7 @@ from gpuhist_dist.dask.cluster.messages import (
     error_for,
 )
 from gpuhist_dist.errors import CollectiveError
-from gpuhist_dist.training.progress import Progress, Round
+from gpuhist_dist.training.progress import Round, RunState
 
 # Rank 0 sends its rounds in batches, which another rank's exception can overtake.
 DRAINING_SECONDS = 2.0
@@ -75,7 +75,7 @@ class FitState:
             self._training = True
             if isinstance(details, Round):
                 self._rounds, self._restarts = details.epoch + 1, 0
-            elif isinstance(details, Progress):
+            elif isinstance(details, RunState):
                 self._rounds = details.epochs
             return [Instruction("record", details)]
         if kind in get_args(RankOutcome):
