@@ -187,9 +187,9 @@ class Driver:
         self._workload.drop_shards()
 
     def close_lease(self) -> None:
-        for task in self._tasks:
-            task.release()
-        self._plan, self._tasks = None, []
+        self._plan = None
+        while self._tasks:
+            self._tasks.pop().release()
         self._lease.close()
 
 
