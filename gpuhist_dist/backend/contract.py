@@ -110,6 +110,10 @@ class Kernels(Protocol):
     def finish_tree(self, tree: TreeState) -> None:
         """Prune, and convert the nodes' gain, cover, weight and value to real units."""
 
+    # tree/export.cu
+    def export_trees(self, pools: Array, categories: Array, out: Array) -> None:
+        """From int64 [tree, word] of nodes and categories, fill zeroed int32 [row, tree, node]."""
+
     # tree/histogram.cu
     def group_wide_columns(self, bins: Sequence[int]) -> WideGroups:
         """On the host: group consecutive wide columns whose bins fit shared memory together."""

@@ -89,6 +89,11 @@ Split = _record(
     missing_left=int32, threshold=float32, n_categories=int32,
 )  # fmt: skip
 
+# The rows of `export_trees`, which has a column for each node. Its category words follow them.
+OUT_LEFT, OUT_FEATURE, OUT_VALUE, OUT_WEIGHT, OUT_GAIN, OUT_COVER, OUT_FLAGS, OUT_SOURCE = range(8)
+OUT_WORDS = 8
+MISSING_LEFT, BY_CATEGORY, NOT_FINITE = 1, 2, 4  # the flags
+
 # A node's rows in a page's list. A left child's start at `anchor`, and a right child's end there.
 RowRange = _record(anchor=int32, count=int32)
 

@@ -6,14 +6,14 @@ only one upload and one download for a whole batch of replays.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.base import Backend, Check, as_words
+from gpuhist_dist.backend.base import Backend, as_words
 
 
 class _Table:
@@ -45,8 +45,8 @@ class ResultTable(_Table):
     def store_row(self) -> None:
         self._backend.kernels.copy_next_row(self._words, self._arrays, True)
 
-    def start_download(self, count: int) -> Callable[[Check], list[NDArray[np.int64]]]:
-        """Empty the table of its `count` rows. The function gives [row, word] for each array."""
-        read, ends = self._backend.start_read(self._rows(count)), self._ends
+    def take_rows(self, count: int) -> list[Array]:
+        """Each array's part [row, word] of the `count` rows, valid until another is stored."""
         self._backend.clear(self._words[:1])
-        return lambda check: np.hsplit(read(check)[1:].reshape(count, ends[-1]), ends[:-1])
+        rows = self._rows(count)[1:].reshape(count, self._ends[-1])
+        return [rows[:, begin:end] for begin, end in itertools.pairwise([0, *self._ends])]

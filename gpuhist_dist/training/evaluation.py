@@ -86,7 +86,7 @@ class Scorer:
     """Scores a model's evaluation sets in each round, and downloads many rounds' scores at once."""
 
     def __init__(self, sets: Sequence[EvaluationSet], loss: Loss) -> None:
-        self._sets, self._check = sets, loss.group.check
+        self._sets, self._backend, self._check = sets, loss.backend, loss.group.check
         self.capturable = all(each.evaluator.capturable and not each.custom for each in sets)
         self._tables = [
             ResultTable(loss.backend, [each.evaluator.results], MAX_BATCH_ROUNDS) for each in sets
@@ -107,11 +107,11 @@ class Scorer:
             ])  # fmt: skip
 
     def start_download(self, n_rounds: int) -> None:
-        reads = [table.start_download(n_rounds) for table in self._tables]
+        reads = [self._backend.start_read(*table.take_rows(n_rounds)) for table in self._tables]
         sets, check, custom, self._custom = self._sets, self._check, self._custom, []
 
         def by_round() -> Iterator[Scores]:
-            results = [read(check)[0].tolist() for read in reads]
+            results = [read(check).tolist() for read in reads]
             for number in range(n_rounds):
                 scores = [
                     (each.name, *score)

@@ -9,6 +9,7 @@ from gpuhist_dist.collective.group import Group
 # checkpoints wait for at most two batches, or two rounds if those take longer.
 BATCH_SECONDS = 0.1
 MAX_BATCH_ROUNDS = 64
+LAST_BATCH_ROUNDS = 8
 # The share of a batch's time that may go to rounds which early stopping then discards.
 SPECULATION = 0.02
 
@@ -39,9 +40,11 @@ class Pacer:
             return 0
         if not self._runs_ahead:
             return min(self._size, remaining, certain)
-        window = min(remaining, certain + max(1, int(SPECULATION * self._affordable)))
-        # Half the window at most, to leave room for a second batch.
-        return max(0, min(self._size, -(-window // 2), window - self.n_queued))
+        window = certain + max(1, int(SPECULATION * self._affordable))
+        # Half the window leaves room for a second batch. Towards the end of a fit batches shrink
+        # too, since the GPU is idle while the host reads the last.
+        half = -(-min(window, max(remaining, 2 * LAST_BATCH_ROUNDS)) // 2)
+        return max(0, min(self._size, half, min(window, remaining) - self.n_queued))
 
     def add_batch(self, n_rounds: int) -> None:
         self._batches.append(n_rounds)

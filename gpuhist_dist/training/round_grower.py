@@ -47,9 +47,10 @@ class TreeAdder:
             and (self._refit is None or self._refit.capturable)
         )
 
-    def grow_and_add(self, output: int) -> None:
-        self.grower.grow(output)
-        self.add(output)
+    def grow_and_add(self, outputs: Sequence[int]) -> None:
+        for output in outputs:
+            self.grower.grow(output)
+            self.add(output)
 
     def add(self, output: int) -> None:
         self._graphs.run(self._refit_and_add, output, capturable=self.capturable)
@@ -96,12 +97,14 @@ class RoundGrower:
         self._adders = [first, *(new_adder(first) for _ in self._waves[0][1:])]
         growers = [adder.grower for adder in self._adders]
         self._lockstep = Lockstep(growers) if group.size > 1 and len(growers) > 1 else None
-        # Two trees of one output must add to its margins in order, since floats round.
-        self._adds_apart = len(set(outputs)) < len(outputs) or timer.enabled or self._lockstep
 
         max_trees = first.grower.pool.max_trees
         # Otherwise each wave is planned and downloaded by itself.
         self.plans_batches = max_trees >= len(self._waves)
+        # Whether a grower can go on without waiting for the rest of its wave. It cannot in a
+        # forest, whose trees must be added to the same margins in order, since floats round.
+        forest = len(set(outputs)) < len(outputs)
+        self._independent = self.plans_batches and not (forest or self._lockstep or timer.enabled)
         self.max_rounds = max_trees // len(self._waves) if self.plans_batches else 1
         self._unplanned: collections.deque[Sequence[TreePlan]] = collections.deque()
 
@@ -117,28 +120,33 @@ class RoundGrower:
             adder.grower.plan([wave[place] for wave in waves if place < len(wave)])
 
     def queue_round(self) -> None:
-        for outputs in self._waves:
-            wave = list(zip(self._adders, outputs, strict=False))
-            if not self.plans_batches:
-                for adder, plan in zip(self._adders, self._unplanned.popleft(), strict=False):
-                    adder.grower.plan([plan])
-            with self._timer("growing trees"):
-                self._grow(outputs)
-            with self._timer("updating margins"):
-                for adder, output in wave if self._adds_apart else ():
-                    adder.add(output)
-            for adder, _ in () if self.plans_batches else wave:
-                adder.grower.start_download()
-
-    def _grow(self, outputs: Sequence[int]) -> None:
-        if self._lockstep:
-            self._lockstep.grow(outputs)
+        if not self._independent:
+            for outputs in self._waves:
+                self._queue_wave(outputs)
             return
+        width = len(self._adders)
         works = [
-            functools.partial(adder.grower.grow if self._adds_apart else adder.grow_and_add, output)
-            for adder, output in zip(self._adders, outputs, strict=False)
+            functools.partial(adder.grow_and_add, self._outputs[place::width])
+            for place, adder in enumerate(self._adders)
         ]
         self._backend.side_by_side(works)
+
+    def _queue_wave(self, outputs: Sequence[int]) -> None:
+        wave = list(zip(self._adders, outputs, strict=False))
+        if not self.plans_batches:
+            for adder, plan in zip(self._adders, self._unplanned.popleft(), strict=False):
+                adder.grower.plan([plan])
+        with self._timer("growing trees"):
+            if self._lockstep:
+                self._lockstep.grow(outputs)
+            else:
+                works = [functools.partial(adder.grower.grow, output) for adder, output in wave]
+                self._backend.side_by_side(works)
+        with self._timer("updating margins"):
+            for adder, output in wave:
+                adder.add(output)
+                if not self.plans_batches:
+                    adder.grower.start_download()
 
     def end_batch(self) -> None:
         for adder in self._adders if self.plans_batches else ():

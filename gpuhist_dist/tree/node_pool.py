@@ -2,12 +2,12 @@
 
 import collections
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend import Backend
+from gpuhist_dist.backend import Array, Backend, records
 from gpuhist_dist.backend.base import Check, as_words
 from gpuhist_dist.backend.records import (
     Node,
@@ -19,7 +19,7 @@ from gpuhist_dist.backend.records import (
 )
 from gpuhist_dist.backend.tables import ResultTable
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.model.tree import LEAF, Tree
+from gpuhist_dist.model.tree import Tree
 from gpuhist_dist.tree.features import FeatureChoice
 from gpuhist_dist.tree.schedule import FIRST_CAPACITY, Schedule, TreeLimits
 
@@ -94,27 +94,26 @@ class NodePool:
     def store_tree(self) -> None:
         if self._table:
             self._table.store_row()
-        else:
-            self._add_download(self._start_reading_pool())
+            return
+        tree, count = self.tree, self.n_nodes
+        arrays = tree.nodes[:count], tree.categories[: count * tree.category_words]
+        self._start_export(*(as_words(array)[None] for array in arrays))
 
     def start_download(self, n_trees: int) -> None:
         if self._table:
-            self._add_download(self._table.start_download(n_trees))
+            self._start_export(*self._table.take_rows(n_trees))
 
-    def _add_download(self, read: Callable[[Check], list[NDArray[np.int64]]]) -> None:
-        check = self._check
+    def _start_export(self, pools: Array, categories: Array) -> None:
+        backend, check = self._backend, self._check
+        shape = records.OUT_WORDS + self.tree.category_words, len(pools), self.n_nodes
+        exported = backend.zeros(shape, np.int32)
+        backend.kernels.export_trees(pools, categories, exported)
+        read = backend.start_read(exported)
 
         def trees() -> Iterator[Tree]:
-            nodes, bits = read(check)
-            yield from stored_trees(nodes.view(Node), bits.view(np.uint32))
+            yield from _stored_trees(read(check))
 
         self._downloads.append(trees())
-
-    def _start_reading_pool(self) -> Callable[[Check], list[NDArray[np.int64]]]:
-        tree, count = self.tree, self.n_nodes
-        arrays = tree.nodes[:count], tree.categories[: count * tree.category_words]
-        reads = [self._backend.start_read(as_words(array)) for array in arrays]
-        return lambda check: [read(check)[None] for read in reads]
 
     def take_tree(self) -> Tree:
         while (tree := next(self._downloads[0], None)) is None:
@@ -122,45 +121,28 @@ class NodePool:
         return tree
 
 
-def stored_trees(pools: NDArray[np.void], bits: NDArray[np.uint32]) -> Iterator[Tree]:
-    """Number each tree's nodes level by level, whatever the order in which they were created.
-
-    Both arrays have a row for each tree. All trees are converted together, as one long array, since
-    a NumPy call costs more than a small tree's nodes do.
-    """
-    n_trees, capacity = pools.shape
-    pool, roots = pools.reshape(-1), np.arange(n_trees) * capacity
-    lefts = np.where(pools["left"], pools["left"] + roots[:, None], 0).ravel()
-    levels = [roots]
-    while len(children := (children := lefts[levels[-1]])[children != 0]):
-        levels.append(np.add.outer(children, (0, 1)).ravel())
-    order = np.concatenate(levels)
-    order = order[np.argsort((order // capacity).astype(np.int16), kind="stable")]
-    nodes, tree_of = pool.take(order), order // capacity
-    starts = np.searchsorted(tree_of, np.arange(n_trees + 1))
-
-    splits = nodes["left"] != 0
-    splits_so_far = np.cumsum(splits, dtype=np.int32)
-    splits_so_far -= (splits_so_far - splits)[starts[:-1]][tree_of]
-    columns = (
-        np.where(splits, 2 * splits_so_far - 1, np.int32(LEAF)),
-        nodes["feature"] * splits,
-        np.where(splits, nodes["threshold"], nodes["value"]),
-        splits & (nodes["missing_left"] != 0),
-        nodes["weight"].copy(),
-        nodes["gain"] * splits,
-        nodes["cover"].copy(),
+def _stored_trees(exported: NDArray[np.int32]) -> Iterator[Tree]:
+    """Each tree is a slice of columns that all share, since NumPy's calls cost more than nodes."""
+    used = exported[records.OUT_LEFT] != 0
+    starts = np.append(0, used.sum(axis=1).cumsum())
+    rows = exported.reshape(len(exported), -1)
+    kept = rows[: records.OUT_SOURCE].compress(used.ravel(), axis=1)
+    left, feature, flags = (
+        kept[records.OUT_LEFT],
+        kept[records.OUT_FEATURE],
+        kept[records.OUT_FLAGS],
     )
-    categories: list[dict[int, NDArray[np.int32]]] = [{} for _ in roots]
-    if bits.size:
-        listed = np.flatnonzero(splits & (nodes["bin"] < 0))
-        owners, sets = tree_of[listed], _set_bits(bits.reshape(len(pool), -1)[order[listed]])
-        for tree, node, codes in zip(owners, (listed - starts[owners]).tolist(), sets, strict=True):
+    value, weight, gain, cover = kept[records.OUT_VALUE : records.OUT_FLAGS].view(np.float32)
+    columns = left, feature, value, flags & records.MISSING_LEFT != 0, weight, gain, cover
+    categories: list[dict[int, NDArray[np.int32]]] = [{} for _ in used]
+    if len(exported) > records.OUT_WORDS:
+        trees, nodes = np.nonzero(exported[records.OUT_FLAGS] & records.BY_CATEGORY)
+        sets = _set_bits(np.ascontiguousarray(exported[records.OUT_WORDS :, trees, nodes].T))
+        for tree, node, codes in zip(trees.tolist(), nodes.tolist(), sets, strict=True):
             categories[tree][node] = codes
-    finite = np.logical_and.reduceat(np.isfinite(nodes["value"]), starts[:-1])
-    finite &= np.isfinite(pools["cover"][:, 0])
+    all_flags = np.bitwise_or.reduceat(flags, starts[:-1]).tolist()
     for tree, (begin, end) in enumerate(itertools.pairwise(starts.tolist())):
-        if not finite[tree]:
+        if all_flags[tree] & records.NOT_FINITE:
             raise DataError(
                 "a gradient, hessian or leaf value is not finite in float32; rescale very large "
                 "labels or weights, lower eta, or check the custom objective"
@@ -168,7 +150,7 @@ def stored_trees(pools: NDArray[np.void], bits: NDArray[np.uint32]) -> Iterator[
         yield Tree(*[column[begin:end] for column in columns], categories[tree])  # type: ignore
 
 
-def _set_bits(words: NDArray[np.uint32]) -> list[NDArray[np.int32]]:
+def _set_bits(words: NDArray[np.int32]) -> list[NDArray[np.int32]]:
     """For each row of words, the numbers of the bits that are set."""
     rows, numbers = np.nonzero(np.unpackbits(words.view(np.uint8), axis=1, bitorder="little"))
     codes, bounds = numbers.astype(np.int32), np.searchsorted(rows, np.arange(len(words) + 1))

@@ -161,6 +161,7 @@ static bool __any_sync(unsigned all, bool yes) { return __ballot_sync(all, yes);
 template <class A, class B> auto min(A a, B b) -> decltype(a + b) { return b < a ? b : a; }
 template <class A, class B> auto max(A a, B b) -> decltype(a + b) { return b > a ? b : a; }
 template <class T, class V> T atomicExch(T* at, V value) { return std::exchange(*at, value); }
+template <class T, class V> T atomicCAS(T* at, V expected, V value) { return *at == expected ? atomicExch(at, value) : *at; }
 template <class T, class V> T atomicAdd(T* at, V value) { return atomicExch(at, *at + value); }
 template <class T, class V> T atomicOr(T* at, V value) { return atomicExch(at, *at | value); }
 template <class T, class V> T atomicMin(T* at, V value) { return atomicExch(at, min(*at, (T)value)); }

@@ -23,6 +23,7 @@ from gpuhist_dist.backend.kernels.splits import (
 from gpuhist_dist.backend.kernels.survival import aft_cpu, cox_cpu, running_sums_cpu
 from gpuhist_dist.backend.kernels.tree import (
     expand_cpu,
+    export_cpu,
     histogram_cpu,
     partition_cpu,
     root_cpu,
@@ -56,6 +57,7 @@ class CpuKernels(CpuLauncher):
     expand_depthwise = expand_cpu.expand_depthwise
     expand_leafwise = expand_cpu.expand_leafwise
     finish_tree = expand_cpu.finish_tree
+    export_trees = export_cpu.export_trees
     group_wide_columns = histogram_cpu.group_wide_columns
     build_histograms = histogram_cpu.build_histograms
     partition_rows = partition_cpu.partition_rows

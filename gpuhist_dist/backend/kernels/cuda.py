@@ -27,6 +27,7 @@ from gpuhist_dist.backend.kernels.splits import (
 from gpuhist_dist.backend.kernels.survival import aft_cuda, cox_cuda, running_sums_cuda
 from gpuhist_dist.backend.kernels.tree import (
     expand_cuda,
+    export_cuda,
     histogram_cuda,
     partition_cuda,
     root_cuda,
@@ -60,6 +61,7 @@ class CudaKernels(CudaLauncher):
     expand_depthwise = expand_cuda.expand_depthwise
     expand_leafwise = expand_cuda.expand_leafwise
     finish_tree = expand_cuda.finish_tree
+    export_trees = export_cuda.export_trees
     group_wide_columns = histogram_cuda.group_wide_columns
     build_histograms = histogram_cuda.build_histograms
     partition_rows = partition_cuda.partition_rows

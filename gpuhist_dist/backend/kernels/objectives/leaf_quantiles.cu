@@ -7,17 +7,31 @@
 #include "records.cuh"
 #include "refits.cuh"
 
+constexpr int SLOT_BITS = 12;
+
 // While a leaf's two searches have the same prefix, they share the first one's counts.
-KERNEL(256) count_digits(const float* labels, const float* margins, const float* weights, double weight_scale,
-                         const int* leaves, i64 rows, const LeafSearch* searches, i64 shift, i64 bits,
-                         i64* counts) {
+//
+// Most residuals have the same few leading digits, and global atomics on one cell take turns. So a
+// block counts in a hash table first, where a slot serves the first cell to claim it. Weights would
+// need 64-bit shared atomics, which are slow.
+KERNEL(1024) count_digits(const float* labels, const float* margins, const float* weights, double weight_scale,
+                          const int* leaves, i64 rows, const LeafSearch* searches, i64 shift, i64 bits,
+                          i64* counts) {
+  __shared__ int cells[1 << SLOT_BITS], block_counts[1 << SLOT_BITS];
+  FOR_BLOCK(slot, 1 << SLOT_BITS) cells[slot] = -1, block_counts[slot] = 0;
+  __syncthreads();
   FOR_EACH(row, rows) {
     i64 key = float_to_key(labels[row] - margins[row]) >> shift, leaf = leaves[row];
     int side = key >> bits != searches[leaf].low;
     if (side && key >> bits != searches[leaf].high) continue;
-    atomic_add(counts + ((2 * leaf + side) << bits) + (key & ((1 << bits) - 1)),
-               weights ? __double2ll_rn(weights[row] * weight_scale) : 1);
+    const i64 cell = ((2 * leaf + side) << bits) + (key & ((1 << bits) - 1));
+    const int slot = (u32)cell * 0x9e3779b1u >> (32 - SLOT_BITS);
+    const int owner = weights || cell >> 31 ? -2 : atomicCAS(cells + slot, -1, (int)cell);
+    if (owner == -1 || owner == cell) atomicAdd(block_counts + slot, 1);
+    else atomic_add(counts + cell, weights ? __double2ll_rn(weights[row] * weight_scale) : 1);
   }
+  __syncthreads();
+  FOR_BLOCK(slot, 1 << SLOT_BITS) if (block_counts[slot]) atomic_add(counts + cells[slot], block_counts[slot]);
 }
 
 // Appends the digit whose count holds `rank`. The warp's lanes take consecutive runs of digits.

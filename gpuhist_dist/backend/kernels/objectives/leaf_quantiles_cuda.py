@@ -29,7 +29,7 @@ def count_digits(
         bits,
         counts,
     )
-    gpu.launch("leaf_quantiles.count_digits", gpu.grid(len(labels)), 256, *args)
+    gpu.launch("leaf_quantiles.count_digits", gpu.grid(len(labels), 1024), 1024, *args)
 
 
 def choose_digits(
