@@ -61,6 +61,7 @@ class Learner:
     """Only a Session calls this, inside `with backend:`, and alike on all ranks."""
 
     _trees: RoundGrower | None = None
+    _growers_made_at: int | None = None
 
     def __init__(
         self, spec: ModelSpec, backend: Backend, group: Group, timer: PhaseTimer, max_streams: int
@@ -131,7 +132,11 @@ class Learner:
         self.margins = model_margins(ensemble, shard, backend) if margins is None else margins
 
     def _make_grower(self) -> None:
-        growing = self.outputs, self.loss, self._max_streams, self.spec.n_rounds, self._timer
+        # Growers that user code has outdated are expected to last as long as the last ones did.
+        now, before = self._rounds_added, self._growers_made_at
+        n_rounds = self.spec.n_rounds if before is None or before == now else now - before
+        self._growers_made_at = now
+        growing = self.outputs, self.loss, self._max_streams, n_rounds, self._timer
         self._trees = RoundGrower(self._new_adder, *growing)
 
     def _new_adder(self, first: TreeAdder | None) -> TreeAdder:

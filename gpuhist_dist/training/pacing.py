@@ -25,7 +25,7 @@ class Pacer:
         self._batches: collections.deque[int] = collections.deque()
         self._taken = 0  # of the oldest batch's rounds
         self._size = self._affordable = 1
-        self._last_end = time.perf_counter()
+        self._began, self._finished = time.perf_counter(), 0
 
     @property
     def n_queued(self) -> int:
@@ -53,9 +53,10 @@ class Pacer:
         self._taken += 1
         if self._taken < self._batches[0]:
             return
-        n_rounds, self._taken = self._batches.popleft(), 0
+        self._finished += self._batches.popleft()
+        self._taken = 0
         if self._max_rounds > 1:
-            began, self._last_end = self._last_end, time.perf_counter()
-            own = int(n_rounds * BATCH_SECONDS / (self._last_end - began))
+            # By the whole fit's pace: the time between two batches says little of either.
+            own = int(self._finished * BATCH_SECONDS / (time.perf_counter() - self._began))
             self._affordable = min(self._group.gather_json(own))
             self._size = max(1, min(self._affordable, 8 * self._size, self._max_rounds))

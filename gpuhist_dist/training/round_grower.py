@@ -18,8 +18,9 @@ from gpuhist_dist.tree.lockstep import Lockstep
 from gpuhist_dist.tree.margin_updaters import MarginUpdater
 
 Item = TypeVar("Item")
-# The most memory for a model's growers after its first. A tree that needs more fills a GPU alone.
-MAX_EXTRA_BYTES = 192 << 20
+# The memory for a model's growers after its first, which is kept in proportion to the data. A tree
+# that needs more fills a GPU alone.
+MIN_EXTRA_BYTES, EXTRA_BYTES_PER_CELL, MAX_EXTRA_BYTES = 32 << 20, 6, 192 << 20
 MAX_IN_LOCKSTEP = 8
 # Making a grower and recording its graph takes about as long as growing this many small trees.
 TREES_TO_REPAY_A_GROWER = 8
@@ -173,4 +174,6 @@ class RoundGrower:
 def _growers_that_fit(first: Grower) -> int:
     if first.needs_host or not first.own_bytes:
         return 1
-    return 1 + min(MAX_EXTRA_BYTES, first.backend.free_bytes() // 4) // first.own_bytes
+    cells = first.total_rows * first.pool.tree.n_features
+    allowed = min(max(EXTRA_BYTES_PER_CELL * cells, MIN_EXTRA_BYTES), MAX_EXTRA_BYTES)
+    return 1 + min(allowed, first.backend.free_bytes() // 4) // first.own_bytes

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import scipy.sparse
 
 import gpuhist_dist as gh
 from gpuhist_dist.callback import LearningRateScheduler, TrainingCallback
+from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.training import pacing, session
 from gpuhist_dist.training.loop import run
 from tests.conftest import make_backend
@@ -156,10 +158,32 @@ def test_folds_side_by_side_give_the_same_table(name, nfold, gpu, batches, monke
     )
 
 
+def test_a_callback_may_change_the_trees_that_grow_side_by_side(gpu, cpu, batches):
+    reshape = TrainingCallback()
+    reshape.after_iteration = lambda model, epoch, log: model.set_param("max_depth", 1 + epoch // 2)
+    assert fit("classes", 5, gpu, [reshape]) == fit("classes", 5, cpu, [reshape])
+
+
+@pytest.mark.parametrize("runs_ahead", [False, True])
+@pytest.mark.parametrize("seconds", [0.0001, 0.011, 0.04, 3])
+def test_the_queue_is_bounded_by_time(seconds, runs_ahead, monkeypatch):
+    now, longest = 0, 0
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(perf_counter=lambda: now))
+    pacer = pacing.Pacer(SingleRank(), 64, runs_ahead)
+    for remaining in range(300, 0, -1):
+        while count := pacer.next_batch(remaining, 10**9):
+            pacer.add_batch(count)
+        assert 0 < pacer.n_queued <= remaining
+        now, longest = now + seconds, max(longest, pacer.n_queued)
+        pacer.finish_round()
+    fitting = min(max(int(pacing.BATCH_SECONDS / seconds), 1), 64)
+    assert longest == fitting * (1 + runs_ahead)
+
+
 def test_ranks_whose_clocks_differ_queue_alike(cpu, monkeypatch):
     make_backend("emulated")  # skips without a compiler
-    ticks = itertools.accumulate(np.random.default_rng(0).uniform(0, 0.004, 999).tolist())
-    monkeypatch.setattr(pacing, "time", type("Clock", (), {"perf_counter": ticks.__next__}))
+    ticks = itertools.accumulate(np.random.default_rng(0).uniform(0, 0.04, 999).tolist())
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(perf_counter=ticks.__next__))
     params, data = SAMPLED | {"max_depth": 1, "debug_synchronize": True}, regression()
 
     def work(group):
