@@ -88,9 +88,11 @@ class LearningRateScheduler(TrainingCallback):
         if not callable(rates) and epoch >= len(rates):
             raise ParameterError(f"there are {len(rates)} learning rates; each round needs one")
         rate = rates(epoch) if callable(rates) else rates[epoch]
-        if isinstance(model, Booster) and isinstance(rate, float) and 0 <= rate <= 1:
-            # Validating all the parameters again would leave a GPU idle in every round.
-            model._params = model._params.model_copy(update={"eta": float(rate)})
+        boosters = [fold.bst for fold in model.cvfolds] if hasattr(model, "cvfolds") else [model]
+        if isinstance(boosters[0], Booster) and _is_plain_rate(rate):
+            # Validating all the parameters again would take longer than a small round.
+            for booster in boosters:
+                booster._params = booster._params.model_copy(update={"eta": float(rate)})
         elif rate is None:
             raise ParameterError(f"the learning rate for epoch {epoch} is None")
         else:
@@ -104,7 +106,7 @@ class LearningRateScheduler(TrainingCallback):
             rate = rates(epoch) if callable(rates) else rates[epoch]
         except Exception:  # the fit may stop before this round
             return None
-        return float(rate) if isinstance(rate, float | np.floating) and 0 <= rate <= 1 else None
+        return float(rate) if _is_plain_rate(rate) else None
 
 
 class EarlyStopping(TrainingCallback):
@@ -294,6 +296,10 @@ def _direction_by_name(metric: str, negative: bool) -> tuple[bool, bool]:
     if LOSS_NAME.search(metric.lower()):
         return False, not (negative or metric.startswith(MAXIMISED))
     return metric.startswith(MAXIMISED), False
+
+
+def _is_plain_rate(rate: Any) -> bool:
+    return bool(isinstance(rate, float) and 0 <= rate <= 1)
 
 
 def _mean(score: Any) -> float:

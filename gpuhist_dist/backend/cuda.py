@@ -204,6 +204,7 @@ class CudaBackend(CudaKernels):
                 work()
             finally:
                 self.recording = False
+                self._structs.clear()
                 self.join()
                 graph = self.stream.end_capture()
         return lambda: graph.launch(self.stream)

@@ -88,14 +88,17 @@ class RoundGrower:
         self._outputs, self._loss, self._timer = outputs, loss, timer
         self._backend, first = loss.backend, new_adder(None)
         self.never_waits, group = first.capturable, loss.group
-        # On one rank only streams gain by further growers. Ranks gain by sharing collectives.
-        repaid = max(1, n_rounds * len(outputs) // TREES_TO_REPAY_A_GROWER)
-        width = min(max_streams, repaid) if self.never_waits else 1
-        width = MAX_IN_LOCKSTEP if group.size > 1 else width
+        width = MAX_IN_LOCKSTEP  # ranks gain by sharing collectives, and one rank only by streams
+        if group.size == 1:
+            repaid = max(1, n_rounds * len(outputs) // TREES_TO_REPAY_A_GROWER)
+            width = min(max_streams, repaid) if self.never_waits else 1
         if min(width, len(outputs)) > 1:
             width = min(width, *group.gather_json(_growers_that_fit(first.grower)))
-        self._waves = even_groups(outputs, width)
-        self._adders = [first, *(new_adder(first) for _ in self._waves[0][1:])]
+        adders = [first, *(new_adder(first) for _ in even_groups(outputs, width)[0][1:])]
+        # If another program took memory meanwhile, a later grower may have to make do with less.
+        adders = [adder for adder in adders if adder.grower.schedule == first.grower.schedule]
+        self._waves = even_groups(outputs, len(adders))
+        self._adders = adders[: len(self._waves[0])]
         growers = [adder.grower for adder in self._adders]
         self._lockstep = Lockstep(growers) if group.size > 1 and len(growers) > 1 else None
 

@@ -108,6 +108,7 @@ class EmulatedBackend(CudaKernels):
             work()
         finally:
             self.recording = False
+            self._structs.clear()
         return lambda: [step() for step in steps]
 
     def side_by_side(self, works):

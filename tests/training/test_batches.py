@@ -150,11 +150,14 @@ def test_folds_side_by_side_give_the_same_table(name, nfold, gpu, batches, monke
     params, x, y = FITS[name]
     given = SAMPLED | params | {"eta": 1.0, "max_depth": 2}, gh.DMatrix(x, y), 6, nfold
     options = {"early_stopping_rounds": 2, "as_pandas": False}
+    rates = [0.9, 0.8, 1, 0.7, 0.6, 0.5]
+    by_set_param = TrainingCallback()
+    by_set_param.after_iteration = lambda model, epoch, log: model.set_param("eta", rates[epoch])
     monkeypatch.setattr("gpuhist_dist.training.cross_validation.open_backend", lambda *_: gpu)
-    table = gh.cv(*given, **options)
+    table = gh.cv(*given, callbacks=[LearningRateScheduler(rates)], **options)
     monkeypatch.undo()
     assert table == gh.cv(
-        given[0] | {"device": "cpu"}, *given[1:], callbacks=[OneAtATime()], **options
+        given[0] | {"device": "cpu"}, *given[1:], callbacks=[by_set_param], **options
     )
 
 

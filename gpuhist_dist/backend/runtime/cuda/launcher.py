@@ -19,6 +19,8 @@ class CudaLauncher(Backend, ABC):
         self.multiprocessors = multiprocessors
         self._threads = threads  # the most that a multiprocessor holds
         self.shared_bytes = shared_bytes  # the most that one block may ask for
+        # While a graph is recorded, by id: a tuple, which keeps that id its own, and its struct.
+        self._structs: dict[int, tuple[Any, Any]] = {}
 
     def launch(
         self,
@@ -55,8 +57,13 @@ class CudaLauncher(Backend, ABC):
         if isinstance(arg, float):
             return np.float64(arg)
         if isinstance(arg, tuple):
+            if known := self._structs.get(id(arg)):
+                return known[1]
             words = [field if isinstance(field, int) else self._address(field) for field in arg]
-            return np.array(words, np.int64).view(f"V{8 * len(words)}")
+            struct = np.array(words, np.int64).view(f"V{8 * len(words)}")
+            if self.recording:
+                self._structs[id(arg)] = arg, struct
+            return struct
         return np.int64(0 if arg is None else self._address(arg))
 
     @abstractmethod
