@@ -27,7 +27,7 @@ SLEEP_SECONDS = 0.0002
 MAX_STAGING_BYTES = 16 << 20  # CuPy's pinned pool never gives memory back
 # The grids of work that runs side by side add up to this many GPUs, so that one stream's large
 # kernels can use the multiprocessors that another's small ones leave idle.
-OVERSUBSCRIPTION = 2.5
+OVERSUBSCRIPTION = 1.5
 
 _modules: dict[tuple[int, str, Defines], Any] = {}
 _per_thread = threading.local()
