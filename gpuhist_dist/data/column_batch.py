@@ -6,13 +6,14 @@ staged while others are uploaded or converted, and no more than one a thread is 
 """
 
 import bisect
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import numpy as np
 
-from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.backend import Array, Backend, on_device, streams
 from gpuhist_dist.backend.chunks import Chunk
 from gpuhist_dist.backend.kernels.binning import convert_cpu
 from gpuhist_dist.threads import parallel_map, thread_count, thread_limit
@@ -21,6 +22,7 @@ from gpuhist_dist.threads import parallel_map, thread_count, thread_limit
 GROUP_BYTES = 7 << 20
 MIN_THREADED_BYTES = 2 * GROUP_BYTES
 MIN_ROWS_BY_COLUMN = 4096  # in shorter columns, Python's time for each outweighs its copy
+MAX_UPLOAD_THREADS = 8  # more of them only wait for the GIL and the driver
 NOTHING_MISSING = np.float32(np.nan)
 
 
@@ -86,17 +88,18 @@ def _convert(
     """The chunks hold the matrix's cells in the order of its memory."""
     matrix = (backend or np).empty(shape if order == "C" else shape[::-1], np.float32)
     cells = matrix.reshape(-1)
+    groups, threads = list(_groups(chunks)), thread_count()
+    if on_device(matrix):
+        threads = min(threads, MAX_UPLOAD_THREADS)
+        streams.finish(matrix)  # queued work may still read memory that the pool has just reused
 
-    def convert_group(group: tuple[slice, list[Chunk]]) -> None:
-        if backend is None:
-            convert_cpu.convert_chunks(group[1], missing, cells[group[0]])
-            return
-        with backend.for_this_thread() as own:
-            own.kernels.convert_chunks(group[1], missing, cells[group[0]])
+    def convert_from(first: int) -> None:
+        with backend.for_this_thread() if backend else contextlib.nullcontext() as own:
+            convert = own.kernels.convert_chunks if own else convert_cpu.convert_chunks
+            for target, group in groups[first::threads]:
+                convert(group, missing, cells[target])
 
-    if backend is not None:
-        backend.wait()  # queued work may still read the memory that the pool has just reused
-    parallel_map(convert_group, list(_groups(chunks)))
+    parallel_map(convert_from, range(min(threads, len(groups))))
     return matrix if order == "C" else matrix.T
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuhist_dist.backend import Array, Backend, on_device, to_host
 from gpuhist_dist.backend.records import RawRows
-from gpuhist_dist.data.column_batch import ColumnBatch
+from gpuhist_dist.data.column_batch import NOTHING_MISSING, ColumnBatch, convert_on_threads
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch, values_of
 
 MAX_BATCH_BYTES = 256 << 20
@@ -121,8 +121,11 @@ def _end_that_fits(batch: Batch, begin: int, limit: int) -> int:
 
 def _to_backend(batch: Batch, backend: Backend) -> Batch:
     if isinstance(batch, ColumnBatch):
-        return batch.converted(backend) if backend.xp is np else backend.asarray(to_host(batch))
+        return batch.converted(backend)
     if not isinstance(batch, SparseBatch):
+        uploaded = backend.name == "cuda" and not on_device(batch)
+        if uploaded and (matrix := convert_on_threads(batch, NOTHING_MISSING, backend)) is not None:
+            return matrix
         return backend.asarray(batch.copy() if _has_odd_strides(batch) else batch)
     starts, features, values = map(backend.asarray, (batch.row_start, batch.features, batch.values))
     return SparseBatch(starts, features, values, batch.n_features)

@@ -1,5 +1,6 @@
 """A frame's buffers become the same float32 cells on every back end, however they are cut."""
 
+import gc
 import itertools
 import subprocess
 import sys
@@ -171,7 +172,30 @@ def test_columns_on_the_gpu_stay_there(monkeypatch):
     monkeypatch.setattr(frames, "read_column", read_to_gpu)
     assert describe(frame) == schema
     (batch,) = make_shard([{"data": frame}], schema, missing=7).batches()
-    np.testing.assert_array_equal(batch.get(), expected)
+    # CuPy's casts flush what float32 can hold only as a denormal to zero.
+    np.testing.assert_allclose(batch.get(), expected, rtol=0, atol=np.finfo(np.float32).tiny)
+
+
+@pytest.mark.gpu
+def test_a_frame_larger_than_the_free_memory_is_converted_again(monkeypatch):
+    import cupy
+
+    monkeypatch.undo()
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.random((3_000_000, 31)))
+    frame["name"] = pd.Categorical.from_codes(rng.integers(0, 40, len(frame)), NAMES)
+
+    def model(kind):
+        return gh.train({"device": "cuda"}, kind(frame, frame[0]), 2).save_raw()
+
+    expected, pool = model(gh.DMatrix), cupy.get_default_memory_pool()
+    gc.collect()
+    pool.free_all_blocks()
+    pool.set_limit(pool.total_bytes() + 4 * frame.size - 2**20)
+    try:
+        assert model(gh.QuantileDMatrix) == expected
+    finally:
+        pool.set_limit(0)
 
 
 def test_text_is_hashed_once(monkeypatch):

@@ -199,7 +199,7 @@ def table_shard(table: Any, device: str) -> Shard:
     shard = make_shard([{"data": table}], describe(table))
     with open_backend(device) as backend:
         batches = [loaded.batch for loaded in load_batches(shard.batches(), backend)]
-        backend.wait()
+        streams.finish(*map(values_of, batches))
     shard.batches = batches.__iter__
     return shard
 
