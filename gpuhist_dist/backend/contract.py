@@ -222,9 +222,12 @@ class Kernels(Protocol):
         """Give each node its step, bounded and times eta, unless `state` is for Newton steps."""
 
     # objectives/robust.cu
-    def choose_width(self, sums: Array, total_weight: float, slope: float, fears_heavy_tail: bool,
+    def choose_width(self, sums: Array, total_weight: float, slope: float, tests_tail: bool,
                      states: Array) -> None:
-        """Update each output's state from exact sums[output][root of |residual| | loss]."""
+        """Update each output's state from exact sums[output][root of |residual| | loss].
+
+        With `tests_tail`, a mean loss that shows a heavy tail also ends the Newton steps.
+        """
 
     def follow_gradient(self, tree: TreeState, state: Array, slope: float, searches: Array) -> None:
         """Once the width is down to the slope, a step within it becomes the grown leaf's."""

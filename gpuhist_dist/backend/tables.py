@@ -2,7 +2,7 @@
 
 A graph always reads and writes the same arrays. So it begins by copying the next row of one table
 into its inputs, and ends by copying its results to the next row of another. The host then needs
-only one upload and one download for a whole batch of replays.
+only one upload and one download for many replays.
 """
 
 import itertools

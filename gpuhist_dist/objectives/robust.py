@@ -41,8 +41,8 @@ class AbsoluteLoss(QuantileLoss):
                 kernels.exact_sum(terms, labels.weights, total)
         self.group.allreduce(self._sums)
         # A fit whose start is given keeps Newton steps on a heavy tail, and so XGBoost's trees.
-        fears_tail = not self.start_is_given
-        kernels.choose_width(self._sums, labels.total_weight, slope, fears_tail, self.states)
+        tests_tail = not self.start_is_given
+        kernels.choose_width(self._sums, labels.total_weight, slope, tests_tail, self.states)
         for output, own in enumerate(self.outputs):
             rows = margins[output], own.labels, own.weights, out[output]
             kernels.robust_gradients(slope, self.states[output : output + 1], *rows)

@@ -17,7 +17,7 @@ from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.objectives import Loss, objective_for
 from gpuhist_dist.predict.margins import add_tree_margins
 from gpuhist_dist.training.custom import CustomMetric, CustomScorer
-from gpuhist_dist.training.pacing import MAX_BATCH_ROUNDS
+from gpuhist_dist.training.pacing import MAX_WINDOW_ROUNDS
 from gpuhist_dist.training.progress import Scores
 
 
@@ -89,7 +89,7 @@ class Scorer:
         self._sets, self._backend, self._check = sets, loss.backend, loss.group.check
         self.capturable = all(each.evaluator.capturable and not each.custom for each in sets)
         self._tables = [
-            ResultTable(loss.backend, [each.evaluator.results], MAX_BATCH_ROUNDS) for each in sets
+            ResultTable(loss.backend, [each.evaluator.results], MAX_WINDOW_ROUNDS) for each in sets
         ]
         self._custom: list[Scores] = []  # by round, since the last download
         self._downloads: collections.deque[Iterator[Scores]] = collections.deque()

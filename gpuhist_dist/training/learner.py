@@ -161,11 +161,11 @@ class Learner:
         assert self._trees
         return self._trees
 
-    def begin_batch(self, etas: Sequence[float | None]) -> None:
+    def begin_window(self, etas: Sequence[float | None]) -> None:
         """Plan a round for each learning rate. None stands for that of the parameters."""
         now = self._params
         by_round = [now if eta is None else now.model_copy(update={"eta": eta}) for eta in etas]
-        self.trees.begin_batch(self._next_tree, by_round)
+        self.trees.begin_window(self._next_tree, by_round)
         self._next_tree += len(etas) * len(self.outputs)
         self._planned = enumerate(by_round, self._next_round)
         self._next_round += len(etas)

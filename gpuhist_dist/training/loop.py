@@ -50,12 +50,12 @@ def boost(
         changes = user_code and (callbacks.acts_before_rounds or epoch == epochs.start)
         if changes or (callbacks.schedule and not pacer.n_queued):
             session.apply_changes()
-        while count := pacer.next_batch(epochs.stop - epoch, callbacks.rounds_before_stop()):
+        while count := pacer.next_window(epochs.stop - epoch, callbacks.rounds_before_stop()):
             first = epoch + pacer.n_queued
             if not (etas := callbacks.learning_rates(epoch, range(first, first + count))):
                 break
             session.queue_rounds(obj, etas)
-            pacer.add_batch(len(etas))
+            pacer.add_window(len(etas))
         trees, by_model = session.finish_round()
         pacer.finish_round()
         add_scores(history, scores := combine(by_model))
@@ -72,13 +72,13 @@ def boost(
 
 def _pacer(session: Session, user_code: bool) -> Pacer:
     """User code may change the next round, so that is not queued before it has run."""
-    own = [session.backend.name == "cuda", session.max_batch_rounds]
+    own = [session.backend.name == "cuda", session.max_window_rounds]
     on_gpu, max_rounds = zip(*session.group.gather_json(own), strict=True)
     if user_code:
         return Pacer(session.group, 1, runs_ahead=False)
-    # Ranks on CPUs spend their time on messages, and a batch would add one.
-    batches = all(on_gpu) or session.group.size == 1
-    return Pacer(session.group, min(max_rounds) if batches else 1, runs_ahead=all(on_gpu))
+    # Ranks on CPUs spend their time on messages, and a window would add one.
+    windows = all(on_gpu) or session.group.size == 1
+    return Pacer(session.group, min(max_rounds) if windows else 1, runs_ahead=all(on_gpu))
 
 
 def run(

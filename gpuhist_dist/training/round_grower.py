@@ -104,20 +104,20 @@ class RoundGrower:
 
         max_trees = first.grower.pool.max_trees
         # Otherwise each wave is planned and downloaded by itself.
-        self.plans_batches = max_trees >= len(self._waves)
+        self.plans_windows = max_trees >= len(self._waves)
         # Whether a grower can go on without waiting for the rest of its wave. It cannot in a
         # forest, whose trees must be added to the same margins in order, since floats round.
         forest = len(set(outputs)) < len(outputs)
-        self._independent = self.plans_batches and not (forest or self._lockstep or timer.enabled)
-        self.max_rounds = max_trees // len(self._waves) if self.plans_batches else 1
+        self._independent = self.plans_windows and not (forest or self._lockstep or timer.enabled)
+        self.max_rounds = max_trees // len(self._waves) if self.plans_windows else 1
         self._unplanned: collections.deque[Sequence[TreePlan]] = collections.deque()
 
-    def begin_batch(self, first_tree: int, by_round: Sequence[Params]) -> None:
+    def begin_window(self, first_tree: int, by_round: Sequence[Params]) -> None:
         waves, numbers, loss = [], itertools.count(first_tree), self._loss
         for params, outputs in itertools.product(by_round, self._waves):
             limits = (loss.leaf_limit(output, params) for output in outputs)
             waves.append([TreePlan(next(numbers), params, each, loss.min_gain) for each in limits])
-        if not self.plans_batches:
+        if not self.plans_windows:
             self._unplanned += waves
             return
         for place, adder in enumerate(self._adders):
@@ -137,7 +137,7 @@ class RoundGrower:
 
     def _queue_wave(self, outputs: Sequence[int]) -> None:
         wave = list(zip(self._adders, outputs, strict=False))
-        if not self.plans_batches:
+        if not self.plans_windows:
             for adder, plan in zip(self._adders, self._unplanned.popleft(), strict=False):
                 adder.grower.plan([plan])
         with self._timer("growing trees"):
@@ -149,11 +149,11 @@ class RoundGrower:
         with self._timer("updating margins"):
             for adder, output in wave:
                 adder.add(output)
-                if not self.plans_batches:
+                if not self.plans_windows:
                     adder.grower.start_download()
 
-    def end_batch(self) -> None:
-        for adder in self._adders if self.plans_batches else ():
+    def end_window(self) -> None:
+        for adder in self._adders if self.plans_windows else ():
             adder.grower.start_download()
 
     def take_round(self) -> list[Tree]:

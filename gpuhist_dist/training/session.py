@@ -10,7 +10,7 @@ from gpuhist_dist.collective.group import Group
 from gpuhist_dist.model.tree import Tree
 from gpuhist_dist.training.custom import CustomObjective
 from gpuhist_dist.training.learner import Learner, ModelSpec
-from gpuhist_dist.training.pacing import MAX_BATCH_ROUNDS
+from gpuhist_dist.training.pacing import MAX_WINDOW_ROUNDS
 from gpuhist_dist.training.progress import Scores
 from gpuhist_dist.training.round_grower import even_groups
 from gpuhist_dist.training.timing import PhaseTimer
@@ -20,9 +20,9 @@ MAX_TREES_IN_ONE_GRAPH = 8
 
 
 class Session:
-    """Prepares the data of a list of models, and steps them together, a batch of rounds at a time.
+    """Prepares the data of a list of models, and steps them together, a window of rounds at a time.
 
-    All ranks make the same calls, inside `with backend:`. Any number of batches may be queued.
+    All ranks make the same calls, inside `with backend:`. Any number of windows may be queued.
     Their rounds finish in order, and one that never finishes leaves no trace in the models.
     A `resumable` run may be restarted from its first arguments and its trees, so it refuses
     changes that those would not restore.
@@ -40,13 +40,13 @@ class Session:
         self.learners = [Learner(spec, backend, group, self.timer, each) for spec in specs]
 
     @property
-    def max_batch_rounds(self) -> int:
-        return min(MAX_BATCH_ROUNDS, *(learner.trees.max_rounds for learner in self.learners))
+    def max_window_rounds(self) -> int:
+        return min(MAX_WINDOW_ROUNDS, *(learner.trees.max_rounds for learner in self.learners))
 
     def queue_rounds(
         self, obj: CustomObjective | None, etas: Sequence[float | None] = (None,)
     ) -> None:
-        """Queue a batch: a round for each learning rate, where None is that of the parameters."""
+        """Queue a window: a round for each learning rate, where None is that of the parameters."""
         learners, on_gpu = self.learners, self.backend.name == "cuda"
         # Whether a CUDA graph can hold all models' gradients, their trees, and their scores.
         by_phase = (
@@ -56,18 +56,18 @@ class Session:
         )
         one_graph = (
             all(by_phase)
-            and all(learner.trees.plans_batches for learner in learners)
+            and all(learner.trees.plans_windows for learner in learners)
             and sum(len(learner.outputs) for learner in learners) <= MAX_TREES_IN_ONE_GRAPH
             and not self.timer.enabled
         )
         for learner in learners:
-            learner.begin_batch(etas)
+            learner.begin_window(etas)
         for _ in etas:
             for learner in learners:
                 learner.begin_round()
             self._graphs.run(self._queue_round, obj, *by_phase, capturable=one_graph)
         for learner in learners:
-            learner.trees.end_batch()
+            learner.trees.end_window()
             learner.scorer.start_download(len(etas))
 
     def _queue_round(

@@ -29,7 +29,7 @@ DEVICE double rounded_sum(const i64* limbs) {
   return (double)top_bytes * __longlong_as_double((i64)(8 * lowest - 149 + 1023) << 52);
 }
 
-KERNEL(32) choose_width(const i64* sums, double total_weight, double slope, i64 fears_heavy_tail,
+KERNEL(32) choose_width(const i64* sums, double total_weight, double slope, i64 tests_tail,
                         i64 outputs, RobustState* states) {
   FOR_EACH(output, outputs) {
     RobustState& state = states[output];
@@ -38,7 +38,7 @@ KERNEL(32) choose_width(const i64* sums, double total_weight, double slope, i64 
     // A loss far below slope^2 is quadratic, where Newton steps are exact.
     bool grew = loss > MAX_LOSS_GROWTH * state.lowest_loss && loss > slope * slope / 100;
     // The typical residual overlooks a heavy tail, on which Newton steps are slow.
-    bool far = typical > MAX_NEWTON_RESIDUAL * slope || (fears_heavy_tail && loss > 2 * slope * slope);
+    bool far = typical > MAX_NEWTON_RESIDUAL * slope || (tests_tail && loss > 2 * slope * slope);
     if (state.width != 0. || grew || far) state.width = slope > typical ? slope : typical;
     if (loss < state.lowest_loss) state.lowest_loss = loss;
   }

@@ -16,14 +16,14 @@ def choose_width(
     sums: Array,
     total_weight: float,
     slope: float,
-    fears_heavy_tail: bool,
+    tests_tail: bool,
     states: Array,
 ) -> None:
     for output, (width, lowest) in enumerate(states.tolist()):
         root, loss = (sum_value(words) / total_weight for words in sums[output].tolist())
         typical = root * root
         grew = loss > max(MAX_LOSS_GROWTH * lowest, slope * slope / 100)
-        heavy_tail = fears_heavy_tail and loss > 2 * slope * slope
+        heavy_tail = tests_tail and loss > 2 * slope * slope
         if width or grew or heavy_tail or typical > MAX_NEWTON_RESIDUAL * slope:
             width = max(typical, slope)
         states[output] = width, min(lowest, loss)

@@ -10,10 +10,10 @@ def choose_width(
     sums: Array,
     total_weight: float,
     slope: float,
-    fears_heavy_tail: bool,
+    tests_tail: bool,
     states: Array,
 ) -> None:
-    args = sums, total_weight, float(slope), fears_heavy_tail, len(states), states
+    args = sums, total_weight, float(slope), tests_tail, len(states), states
     gpu.launch("robust.choose_width", gpu.grid(len(states), 32), 32, *args)
 
 

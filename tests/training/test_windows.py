@@ -1,4 +1,4 @@
-"""Batches of rounds, and trees that grow side by side, change neither a model nor a score."""
+"""Windows of rounds, and trees that grow side by side, change neither a model nor a score."""
 
 import itertools
 import re
@@ -44,9 +44,9 @@ class OneAtATime(TrainingCallback):
 
 
 @pytest.fixture
-def batches(monkeypatch):
-    """The sizes of the batches queued, which are as large as if rounds took no time."""
-    monkeypatch.setattr(pacing, "BATCH_SECONDS", 1e6)
+def windows(monkeypatch):
+    """The sizes of the windows queued, which are as large as if rounds took no time."""
+    monkeypatch.setattr(pacing, "WINDOW_SECONDS", 1e6)
     monkeypatch.setattr(pacing, "SPECULATION", 0)
     monkeypatch.setattr("gpuhist_dist.training.round_grower.TREES_TO_REPAY_A_GROWER", 1)
     sizes, queue = [], session.Session.queue_rounds
@@ -71,23 +71,23 @@ def fit(name, rounds, backend, callbacks=(), **options):
 
 
 @pytest.mark.parametrize("name", FITS)
-def test_any_batches_and_streams_give_the_same_model(name, gpu, cpu, batches, monkeypatch):
+def test_any_windows_and_streams_give_the_same_model(name, gpu, cpu, windows, monkeypatch):
     rng = np.random.default_rng(list(FITS).index(name))
     rates = LearningRateScheduler(rng.uniform(0.1, 1, 8).tolist())
     expected = fit(name, 8, cpu, [rates, OneAtATime()])
-    assert set(batches) == {1}
+    assert set(windows) == {1}
     assert fit(name, 8, cpu, [rates]) == expected
     monkeypatch.setattr(gpu, "max_streams", int(rng.integers(2, 9)))
-    monkeypatch.setattr(session, "MAX_BATCH_ROUNDS", int(rng.integers(2, 5)))
-    batches.clear()
+    monkeypatch.setattr(session, "MAX_WINDOW_ROUNDS", int(rng.integers(2, 5)))
+    windows.clear()
     assert fit(name, 8, gpu, [rates]) == expected
-    assert sum(batches) == 8 and (max(batches) > 1 or name == "leaf-wise")
+    assert sum(windows) == 8 and (max(windows) > 1 or name == "leaf-wise")
 
 
 @pytest.mark.parametrize("max_trees", [1, 2, 6])
 @pytest.mark.parametrize("in_one_graph", [0, 8])
 def test_rounds_larger_than_a_table_or_a_graph(
-    max_trees, in_one_graph, gpu, cpu, batches, monkeypatch
+    max_trees, in_one_graph, gpu, cpu, windows, monkeypatch
 ):
     expected = fit("classes", 5, cpu)
     monkeypatch.setattr("gpuhist_dist.tree.node_pool.MAX_TREES", max_trees)
@@ -97,16 +97,16 @@ def test_rounds_larger_than_a_table_or_a_graph(
 
 
 @pytest.mark.parametrize("patience", [1, 4])
-def test_early_stopping_discards_the_rounds_queued_ahead(patience, gpu, cpu, batches, monkeypatch):
+def test_early_stopping_discards_the_rounds_queued_ahead(patience, gpu, cpu, windows, monkeypatch):
     options = {"early_stopping_rounds": patience, "callbacks": [LearningRateScheduler([1.0] * 40)]}
     expected = fit("sampled", 40, cpu, **options)
     kept = len(expected[1]["valid"]["rmse"])
-    assert sum(batches) == kept < 30
-    batches.clear()
-    assert fit("sampled", 40, gpu, **options) == expected and sum(batches) <= kept + 1
-    batches.clear()
+    assert sum(windows) == kept < 30
+    windows.clear()
+    assert fit("sampled", 40, gpu, **options) == expected and sum(windows) <= kept + 1
+    windows.clear()
     monkeypatch.setattr(pacing, "SPECULATION", 1)
-    assert fit("sampled", 40, gpu, **options) == expected and sum(batches) > kept
+    assert fit("sampled", 40, gpu, **options) == expected and sum(windows) > kept
 
 
 def test_the_next_round_is_queued_before_one_is_read_unless_user_code_runs(gpu, monkeypatch):
@@ -123,7 +123,7 @@ def test_the_next_round_is_queued_before_one_is_read_unless_user_code_runs(gpu, 
     assert "".join(steps) == "qf" * 3
 
 
-def test_a_schedule_is_asked_once_for_each_round_and_fails_in_its_turn(backend, batches):
+def test_a_schedule_is_asked_once_for_each_round_and_fails_in_its_turn(backend, windows):
     asked, events = [], []
 
     def rate(epoch):
@@ -132,10 +132,10 @@ def test_a_schedule_is_asked_once_for_each_round_and_fails_in_its_turn(backend, 
 
     with pytest.raises(gh.ParameterError, match="eta"):
         fit("sampled", 20, backend, [LearningRateScheduler(rate)], emit=events.append)
-    assert asked == list(range(7)) and events[-1].epoch == 5 and sum(batches) == 7
+    assert asked == list(range(7)) and events[-1].epoch == 5 and sum(windows) == 7
 
 
-def test_rounds_before_one_that_overflows_are_kept(backend, batches):
+def test_rounds_before_one_that_overflows_are_kept(backend, windows):
     models = []
     for callbacks in ([], [OneAtATime()]):
         events, options = [], {"backend": backend, "callbacks": callbacks}
@@ -146,7 +146,7 @@ def test_rounds_before_one_that_overflows_are_kept(backend, batches):
 
 
 @pytest.mark.parametrize(("name", "nfold"), [("sampled", 9), ("quantiles", 2), ("auc", 3)])
-def test_folds_side_by_side_give_the_same_table(name, nfold, gpu, batches, monkeypatch):
+def test_folds_side_by_side_give_the_same_table(name, nfold, gpu, windows, monkeypatch):
     params, x, y = FITS[name]
     given = SAMPLED | params | {"eta": 1.0, "max_depth": 2}, gh.DMatrix(x, y), 6, nfold
     options = {"early_stopping_rounds": 2, "as_pandas": False}
@@ -161,7 +161,7 @@ def test_folds_side_by_side_give_the_same_table(name, nfold, gpu, batches, monke
     )
 
 
-def test_a_callback_may_change_the_trees_that_grow_side_by_side(gpu, cpu, batches):
+def test_a_callback_may_change_the_trees_that_grow_side_by_side(gpu, cpu, windows):
     reshape = TrainingCallback()
     reshape.after_iteration = lambda model, epoch, log: model.set_param("max_depth", 1 + epoch // 2)
     assert fit("classes", 5, gpu, [reshape]) == fit("classes", 5, cpu, [reshape])
@@ -174,12 +174,12 @@ def test_the_queue_is_bounded_by_time(seconds, runs_ahead, monkeypatch):
     monkeypatch.setattr(pacing, "time", SimpleNamespace(perf_counter=lambda: now))
     pacer = pacing.Pacer(SingleRank(), 64, runs_ahead)
     for remaining in range(300, 0, -1):
-        while count := pacer.next_batch(remaining, 10**9):
-            pacer.add_batch(count)
+        while count := pacer.next_window(remaining, 10**9):
+            pacer.add_window(count)
         assert 0 < pacer.n_queued <= remaining
         now, longest = now + seconds, max(longest, pacer.n_queued)
         pacer.finish_round()
-    fitting = min(max(int(pacing.BATCH_SECONDS / seconds), 1), 64)
+    fitting = min(max(int(pacing.WINDOW_SECONDS / seconds), 1), 64)
     assert longest == fitting * (1 + runs_ahead)
 
 
