@@ -17,7 +17,7 @@ SPECULATION = 0.02
 class Pacer:
     """All ranks make the same calls and get the same answers, which order their collectives.
 
-    With `runs_ahead`, a second window is queued before the first is read, so that a GPU never idles.
+    With `runs_ahead`, a second window is queued before the first is read, to keep a GPU busy.
     """
 
     def __init__(self, group: Group, max_rounds: int, runs_ahead: bool) -> None:

@@ -25,6 +25,7 @@ from gpuhist_dist.collective import get_rank
 from gpuhist_dist.dask.cluster.local import LOOPBACK, local_cluster
 from gpuhist_dist.dask.doctor import examine
 from gpuhist_dist.errors import CollectiveError, DeviceError, GPUHistWarning
+from gpuhist_dist.training.pacing import WINDOW_SECONDS
 from tests.dask.clusters import (
     KEEP_LOST_WORKERS,
     SendSignal,
@@ -129,6 +130,26 @@ def test_nccl_ranks_give_the_bytes_of_one_cpu_process(growing, workers):
 )
 def test_every_method_over_nccl(three, params):
     check_same_bytes(three, params | {"collective": "nccl"})
+
+
+def test_nccl_ranks_discard_the_same_rounds_after_an_early_stop(three):
+    def set_window_seconds(seconds):
+        from gpuhist_dist.training import pacing
+
+        pacing.WINDOW_SECONDS = seconds
+
+    params = {"num_parallel_tree": 2, "max_depth": 1}
+    options = {"early_stopping_rounds": 4, "maximize": True}
+    matrix = dgh.DaskDMatrix(three, on_gpu(X), on_gpu(Y))
+    three.run(set_window_seconds, 1e6)  # ranks that take turns are too slow for long windows
+    try:
+        found = train_on_cluster(
+            three, matrix, params | CUDA | {"collective": "nccl"}, 12, **options
+        )
+    finally:
+        three.run(set_window_seconds, WINDOW_SECONDS)
+    assert found == train_locally(X, Y, params, 12, **options)
+    assert [len(scores) for scores in found[1]["train"].values()] == [5]
 
 
 def test_wide_data_is_scattered_in_waves_inside_the_graph(three):
