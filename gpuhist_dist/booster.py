@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.data.convert.to_shard import conform, make_shard, renamed, retyped
+from gpuhist_dist.data.convert.conform import conform
+from gpuhist_dist.data.convert.schemas import renamed, retyped
+from gpuhist_dist.data.convert.to_shard import make_shard
 from gpuhist_dist.errors import ModelError, ParameterError
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model import dump, files

@@ -13,8 +13,9 @@ from gpuhist_dist.data.arguments import shard_of
 from gpuhist_dist.data.batch_cache import cache_on_disk
 from gpuhist_dist.data.convert import queries
 from gpuhist_dist.data.convert.arrays import as_array
+from gpuhist_dist.data.convert.conform import conform
+from gpuhist_dist.data.convert.schemas import renamed, retyped
 from gpuhist_dist.data.convert.targets import FIELDS, read_feature_weights, read_targets
-from gpuhist_dist.data.convert.to_shard import conform, renamed, retyped
 from gpuhist_dist.data.iterator import ALL_FIELDS, DataIter
 from gpuhist_dist.data.rows import count_present, group_queries, take_rows, to_scipy
 from gpuhist_dist.data.shard import Shard

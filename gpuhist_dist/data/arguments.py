@@ -3,10 +3,11 @@
 import os
 from typing import Any
 
-from gpuhist_dist.data.convert.conform import check_name_order
+from gpuhist_dist.data.convert.conform import check_name_order, conform
+from gpuhist_dist.data.convert.schemas import infer_schema, with_names_and_types
 from gpuhist_dist.data.convert.tables import as_frame
 from gpuhist_dist.data.convert.targets import read_feature_weights, read_targets
-from gpuhist_dist.data.convert.to_shard import conform, describe, make_shard, with_names_and_types
+from gpuhist_dist.data.convert.to_shard import make_shard
 from gpuhist_dist.data.iterator import COLUMN_FIELDS, DataIter, iterator_shard, parts_of
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError
@@ -38,7 +39,7 @@ def shard_of(
     names, types = fields.get("feature_names"), fields.get("feature_types")
     if schema:
         check_name_order(names, schema)
-    own = schema or describe(
+    own = schema or infer_schema(
         data, feature_names=names, feature_types=types, enable_categorical=enable_categorical
     )
     shard = make_shard(

@@ -7,6 +7,7 @@ from typing import Any
 from gpuhist_dist.backend import streams
 from gpuhist_dist.data.convert.categories import warn_of_bare_codes
 from gpuhist_dist.data.convert.conform import check_name_order
+from gpuhist_dist.data.convert.schemas import infer_schema, merge_schemas
 from gpuhist_dist.data.convert.sparse import is_sparse
 from gpuhist_dist.data.convert.tables import is_frame, table_shape
 from gpuhist_dist.data.convert.targets import (
@@ -15,7 +16,7 @@ from gpuhist_dist.data.convert.targets import (
     read_feature_weights,
     read_targets,
 )
-from gpuhist_dist.data.convert.to_shard import describe, merge_schemas, one_kind, read_rows
+from gpuhist_dist.data.convert.to_shard import one_kind, read_rows
 from gpuhist_dist.data.shard import Batch, Shard
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
@@ -90,7 +91,7 @@ def iterator_shard(
     has_arrays = False
     for part in parts():
         if schema is None:
-            own = describe(
+            own = infer_schema(
                 part["data"],
                 feature_names=part.get("feature_names"),
                 feature_types=part.get("feature_types"),

@@ -9,8 +9,9 @@ import numpy as np
 
 from gpuhist_dist.backend import to_host
 from gpuhist_dist.data.convert.arrays import concatenate
+from gpuhist_dist.data.convert.schemas import infer_schema, with_names_and_types
 from gpuhist_dist.data.convert.targets import FIELDS
-from gpuhist_dist.data.convert.to_shard import describe, make_shard, with_names_and_types
+from gpuhist_dist.data.convert.to_shard import make_shard
 from gpuhist_dist.data.rows import to_scipy
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError
@@ -73,7 +74,7 @@ def _shard(header: dict[str, Any], arrays: dict[str, Any]) -> Shard:
         stored = arrays["values"], arrays["features"], arrays["row_start"]
         data = scipy.sparse.csr_matrix(stored, tuple(header["shape"]))
     schema = Schema(
-        describe(data).n_features,
+        infer_schema(data).n_features,
         categories={feature: tuple(names) for feature, names in header["categories"]},
         integer_types=dict(header["integer_types"]),
         times=dict(header["times"]),

@@ -9,7 +9,7 @@ import numpy as np
 from gpuhist_dist import metrics
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.tables import ResultTable
-from gpuhist_dist.data.convert.to_shard import conform
+from gpuhist_dist.data.convert.conform import conform
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.matrix import DMatrix

@@ -17,7 +17,9 @@ from gpuhist_dist.backend import on_device, to_host
 from gpuhist_dist.backend.chunks import Chunk
 from gpuhist_dist.data import column_batch
 from gpuhist_dist.data.convert import arrow, columns, dictionaries, frames
-from gpuhist_dist.data.convert.to_shard import conform, describe, make_shard, table_shard
+from gpuhist_dist.data.convert.conform import conform
+from gpuhist_dist.data.convert.schemas import infer_schema
+from gpuhist_dist.data.convert.to_shard import make_shard, table_shard
 from gpuhist_dist.data.loading import BatchLoader, load_batches
 from gpuhist_dist.threads import thread_limit
 
@@ -100,7 +102,7 @@ def loaded(shard, backend, **options):
 def test_every_type_and_chunking_gives_numpys_cells(backend, seed):
     missing = [np.nan, 7][seed % 2]
     table, expected = drawn_table(seed, missing)
-    shard = make_shard([{"data": table}], describe(table), missing=missing)
+    shard = make_shard([{"data": table}], infer_schema(table), missing=missing)
     np.testing.assert_array_equal(loaded(shard, backend, max_bytes=9000), expected)
     np.testing.assert_array_equal(next(shard.converted_batches()), expected)
 
@@ -114,7 +116,7 @@ def test_pandas_columns_of_any_stride_and_byte_order(backend):
     )
     codes = np.array([np.nan, 1, 0])[np.arange(ROWS) % 3]
     expected = np.column_stack([block, block[:, :2], codes]).astype(np.float32)
-    shard = make_shard([{"data": frame}], describe(frame))
+    shard = make_shard([{"data": frame}], infer_schema(frame))
     np.testing.assert_array_equal(loaded(shard, backend), expected)
 
 
@@ -130,7 +132,7 @@ def test_polars_chunks_are_read_where_they_are():
     frame = frames.Frame(polars.concat(parts, rechunk=False))
     assert len(frame.column(0, "x").chunks) == 2
     expected = np.repeat([[[2, 1], [np.nan] * 2], [[1, 0], [np.nan] * 2]], 10, 0).reshape(-1, 2)
-    (batch,) = make_shard([{"data": frame}], describe(frame)).converted_batches()
+    (batch,) = make_shard([{"data": frame}], infer_schema(frame)).converted_batches()
     np.testing.assert_array_equal(batch, expected)
 
 
@@ -139,18 +141,18 @@ def test_polars_chunks_are_read_where_they_are():
 def test_large_arrays_take_the_same_way(backend, dtype, order):
     values = numbers(np.random.default_rng(0), dtype).reshape(-1, 3).copy(order)
     for missing in None, 7:
-        shard = make_shard([{"data": values}], describe(values), missing=missing)
+        shard = make_shard([{"data": values}], infer_schema(values), missing=missing)
         expected = as_float32(values, missing or np.nan)
         np.testing.assert_array_equal(loaded(shard, backend, max_bytes=1200), expected)
 
 
 def test_a_copied_frame_conforms_to_other_columns_and_codes():
     table, expected = drawn_table(0)
-    schema = describe(table)
-    few = make_shard([{"data": table[:20]}], describe(table[:20]), copy=True)
+    schema = infer_schema(table)
+    few = make_shard([{"data": table[:20]}], infer_schema(table[:20]), copy=True)
     assert few.schema.categories != schema.categories
     np.testing.assert_array_equal(next(conform(few, schema).batches()), expected[:20])
-    backwards = describe(table.select(table.column_names[::-1]))
+    backwards = infer_schema(table.select(table.column_names[::-1]))
     np.testing.assert_array_equal(next(conform(few, backwards).batches()), expected[:20, ::-1])
 
 
@@ -167,10 +169,10 @@ def test_columns_on_the_gpu_stay_there(monkeypatch):
         return columns.Column(lambda: dictionaries.DictionaryEncoded.of_indices(values, indices))
 
     table, expected = drawn_table(1, 7)
-    frame, schema = frames.Frame(table), describe(table)
+    frame, schema = frames.Frame(table), infer_schema(table)
     frame._on_gpu = True
     monkeypatch.setattr(frames, "read_column", read_to_gpu)
-    assert describe(frame) == schema
+    assert infer_schema(frame) == schema
     (batch,) = make_shard([{"data": frame}], schema, missing=7).batches()
     # CuPy's casts flush what float32 can hold only as a denormal to zero.
     np.testing.assert_allclose(batch.get(), expected, rtol=0, atol=np.finfo(np.float32).tiny)
@@ -215,7 +217,7 @@ def test_a_matrix_does_not_see_later_changes_to_its_frame(kind):
 
 def test_the_cpu_converts_a_frame_once_for_all_passes_but_holds_no_array(cpu):
     for data, kept in (pd.DataFrame(np.eye(3)), True), (np.eye(3), False):
-        loader = BatchLoader(make_shard([{"data": data}], describe(data)), cpu, keep=False)
+        loader = BatchLoader(make_shard([{"data": data}], infer_schema(data)), cpu, keep=False)
         assert len(list(loader)) == 1 and loader.resident == kept
 
 
@@ -225,7 +227,7 @@ def test_tables_become_shards_on_many_threads_at_once(device):
         shards = list(pool.map(lambda table: table_shard(table, device), tables))
     for table, shard, cells in zip(tables, shards, expected, strict=True):
         (batch,) = shard.batches()
-        assert shard.schema == describe(table) and on_device(batch) == (device == "cuda")
+        assert shard.schema == infer_schema(table) and on_device(batch) == (device == "cuda")
         np.testing.assert_array_equal(to_host(batch), cells)
 
 

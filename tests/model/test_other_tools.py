@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuhist_dist as gh
-from gpuhist_dist.data.convert.to_shard import describe, merge_schemas
+from gpuhist_dist.data.convert.schemas import infer_schema, merge_schemas
 from gpuhist_dist.model import files
 from gpuhist_dist.model.objective_format import BLOCKS
 from tests.forests import naive_margins, random_ensemble, random_rows
@@ -104,7 +104,9 @@ def test_xgboost_takes_dates_as_seconds_and_keeps_our_note_of_them():
 
 def test_parts_keep_the_type_of_integer_categories_unless_they_disagree():
     def merged(*parts):
-        return merge_schemas([describe(pd.DataFrame({"code": pd.Categorical(p)})) for p in parts])
+        return merge_schemas(
+            [infer_schema(pd.DataFrame({"code": pd.Categorical(p)})) for p in parts]
+        )
 
     assert merged(np.int16([1]), [], pd.array([2], "Int16")).integer_types == {0: "int16"}
     assert merged(np.int8([1]), np.int16([300])).integer_types == {}

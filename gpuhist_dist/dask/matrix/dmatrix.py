@@ -29,8 +29,9 @@ from gpuhist_dist.dask.matrix.partition_info import (
 )
 from gpuhist_dist.dask.matrix.slicing import PartitionSlicer
 from gpuhist_dist.data.convert.conform import check_name_order
+from gpuhist_dist.data.convert.schemas import merge_schemas
 from gpuhist_dist.data.convert.targets import FIELDS, read_feature_weights
-from gpuhist_dist.data.convert.to_shard import merge_schemas, one_kind
+from gpuhist_dist.data.convert.to_shard import one_kind
 from gpuhist_dist.errors import DataError, GPUHistWarning
 from gpuhist_dist.monitor import current_monitor
 from gpuhist_dist.params import ParamsLike, parse_params

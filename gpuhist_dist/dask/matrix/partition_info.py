@@ -17,10 +17,10 @@ from gpuhist_dist.dask.cluster.releases import check_version
 from gpuhist_dist.dask.cluster.tasks import warnings_to
 from gpuhist_dist.dask.matrix.checksum import checksum
 from gpuhist_dist.data.convert.queries import run_starts
+from gpuhist_dist.data.convert.schemas import infer_schema, merge_schemas
 from gpuhist_dist.data.convert.sparse import is_sparse
 from gpuhist_dist.data.convert.tables import as_frame
 from gpuhist_dist.data.convert.targets import mispaired, read_targets
-from gpuhist_dist.data.convert.to_shard import describe, merge_schemas
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
 
@@ -65,7 +65,7 @@ def _inspect(
     if name == "data":
         frame = as_frame(partition)
         with warnings_to(found.warnings.append):
-            found.schema = describe(frame or partition, **columns)
+            found.schema = infer_schema(frame or partition, **columns)
         if frame and frame.columns_read:
             _columns_read[id(partition)] = frame.columns_read
             weakref.finalize(partition, _columns_read.pop, id(partition), None)

@@ -32,7 +32,7 @@ MIN_THREADED_ROWS = 1 << 16  # in shorter columns, most of the time is Python's
 
 
 class Frame:
-    """Each column is read once, so pass the same Frame to `describe` and `make_shard`."""
+    """Each column is read once, so pass the same Frame to `infer_schema` and `make_shard`."""
 
     def __init__(self, data: Any) -> None:
         self.native = data
@@ -74,7 +74,7 @@ class Frame:
             return map(function, range(count))
         return parallel_map(function, range(count))
 
-    def describe(self, schema: Schema) -> Schema:
+    def infer_schema(self, schema: Schema) -> Schema:
         """The schema with what each column holds: numbers, times, or which categories."""
         found, integer_types, times = {}, {}, {}
         inspected = self._each_feature(

@@ -1,153 +1,24 @@
 """From the tables that users hold to a shard.
 
-`describe` each part of a data set, `merge_schemas`, and then `make_shard` on each rank. To fit a
-model, give `make_shard` its schema, or `conform` a shard that exists already.
+Call `infer_schema` on each part of a data set, `merge_schemas`, and then `make_shard` on each rank.
+To fit a model, give `make_shard` its schema, or `conform` a shard that exists already.
 """
 
-import collections
-import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from gpuhist_dist.backend import open_backend, streams
 from gpuhist_dist.data.convert.arrays import as_matrix, float32_batches, to_float32
-from gpuhist_dist.data.convert.categories import sorted_union, warn_of_bare_codes
-from gpuhist_dist.data.convert.conform import conform, match_columns
+from gpuhist_dist.data.convert.categories import warn_of_bare_codes
+from gpuhist_dist.data.convert.conform import match_columns
+from gpuhist_dist.data.convert.schemas import infer_schema
 from gpuhist_dist.data.convert.sparse import is_sparse, sparse_batch, sparse_shape
 from gpuhist_dist.data.convert.tables import as_frame, is_frame
 from gpuhist_dist.data.convert.targets import join_targets, read_feature_weights, read_targets
-from gpuhist_dist.data.limits import check_width, has_large_values, is_rounded, warn_of_rounding
 from gpuhist_dist.data.loading import load_batches
 from gpuhist_dist.data.shard import Batch, Shard, converted, values_of
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
-
-__all__ = ["conform", "describe", "make_shard", "merge_schemas"]
-
-FEATURE_TYPES = ("float", "int", "i", "q", "c")
-
-
-def describe(
-    data: Any,
-    *,
-    feature_names: Iterable[str] | None = None,
-    feature_types: Iterable[str] | None = None,
-    enable_categorical: bool = True,
-) -> Schema:
-    """The schema of one table. Only the categories that occur in it are listed."""
-    frame = as_frame(data)
-    if frame is None:
-        matrix = None if is_sparse(data) else as_matrix(data)
-        width = sparse_shape(data)[1] if matrix is None else matrix.shape[1]
-        check_width(width)
-        schema = with_names_and_types(Schema(width), feature_names, feature_types)
-        if matrix is not None and matrix.dtype.kind in "iu" and has_large_values(matrix):
-            for feature in range(width):
-                if is_rounded(matrix[:, feature]):
-                    warn_of_rounding(schema.column(feature))
-        return schema
-
-    width = frame.shape[1]
-    check_width(width)
-    schema = with_names_and_types(
-        Schema(width), frame.names if feature_names is None else feature_names
-    )
-    with frame.on_its_stream():
-        schema = frame.describe(schema)
-    if schema.categories and not enable_categorical:
-        raise DataError(
-            f"{schema.column(min(schema.categories))} holds text or categories, "
-            "which needs enable_categorical=True"
-        )
-    return with_names_and_types(schema, None, feature_types)
-
-
-def with_names_and_types(
-    schema: Schema, names: Iterable[str] | None, types: Iterable[str] | None = None
-) -> Schema:
-    """The schema with the names and types that a user gave, where those are not None."""
-    if names is not None:
-        names = _one_per_column(names, "feature_names", schema.n_features)
-        name, count = collections.Counter(names).most_common(1)[0]
-        if count > 1:
-            raise DataError(f"column names must be unique, but {name!r} occurs {count} times")
-        schema = dataclasses.replace(schema, names=names)
-    if types is not None:
-        if isinstance(types, str):
-            types = [types] * schema.n_features
-        types = _one_per_column(types, "feature_types", schema.n_features)
-        for feature, kind in enumerate(types):
-            if kind not in FEATURE_TYPES:
-                raise DataError(
-                    f"feature_types has {kind!r} for {schema.column(feature)}; "
-                    f"use one of {', '.join(FEATURE_TYPES)}"
-                )
-            if kind != "c" and feature in schema.categories:
-                raise DataError(
-                    f"feature_types has {kind!r} for {schema.column(feature)}, "
-                    "which holds text or categories and so must be 'c'"
-                )
-        schema = dataclasses.replace(schema, types=types)
-    return schema
-
-
-def renamed(schema: Schema, names: Iterable[str] | None) -> Schema:
-    """None takes the names away."""
-    return with_names_and_types(dataclasses.replace(schema, names=None), names)
-
-
-def retyped(schema: Schema, types: Iterable[str] | None) -> Schema:
-    """None takes the types away."""
-    if types is None and schema.categories:
-        raise DataError("feature_types cannot be None while categories have names")
-    return with_names_and_types(dataclasses.replace(schema, types=None), None, types)
-
-
-def _one_per_column(given: Iterable[str], what: str, n_features: int) -> tuple[str, ...]:
-    values = (given,) if isinstance(given, str) else tuple(map(str, given))
-    if len(values) != n_features:
-        raise DataError(f"{what} has {len(values)} entries, but there are {n_features} columns")
-    return values
-
-
-def merge_schemas(schemas: Sequence[Schema]) -> Schema:
-    """The schema of a whole data set, from those of its parts. It ignores how rows are split."""
-    if not schemas:
-        raise DataError("the data has no rows")
-    first = schemas[0]
-    for other in schemas[1:]:
-        if other.n_features != first.n_features:
-            raise DataError(
-                f"one part of the data has {first.n_features} columns, "
-                f"and another {other.n_features}"
-            )
-        if other.names != first.names:
-            raise DataError(
-                f"the parts of the data have different columns: {_first_difference(first, other)}"
-            )
-    categorical = sorted({feature for schema in schemas for feature in schema.categories})
-    categories = {
-        feature: sorted_union(
-            (schema.categories.get(feature, ()) for schema in schemas), first.column(feature)
-        )
-        for feature in categorical
-    }
-    # A part in which a column of text is all missing cannot tell that it is one.
-    types = first.types and tuple(
-        "c" if feature in categories else kind for feature, kind in enumerate(first.types)
-    )
-    integer_types = {}
-    for feature in categorical:
-        found = {part.integer_types.get(feature) for part in schemas if feature in part.categories}
-        if len(found) == 1 and (shared := found.pop()):
-            integer_types[feature] = shared
-    times = {feature: kind for part in schemas for feature, kind in part.times.items()}
-    return Schema(first.n_features, first.names, types, categories, integer_types, times)
-
-
-def _first_difference(first: Schema, other: Schema) -> str:
-    feature = next(f for f in range(first.n_features) if first.column(f) != other.column(f))
-    return f"one has {first.column(feature)} where another has {other.column(feature)}"
 
 
 def make_shard(
@@ -164,7 +35,7 @@ def make_shard(
     """Consecutive parts as one shard.
 
     A part has `data`, and any of `group` and the fields of `Targets`. Errors count rows from
-    `first_row`. `by_name=False` ignores a frame's own names, as it must if `describe` was given
+    `first_row`. `by_name=False` ignores a frame's own names, as it must if `infer_schema` was given
     others. `sparse` is the kind of a shard with no parts. Without `copy`, the shard may read the
     caller's arrays and frames for as long as it lives.
     """
@@ -196,7 +67,7 @@ def table_shard(table: Any, device: str) -> Shard:
     Any number of threads may call this at once, and any thread may read the result.
     """
     table = as_frame(table) or table
-    shard = make_shard([{"data": table}], describe(table))
+    shard = make_shard([{"data": table}], infer_schema(table))
     with open_backend(device) as backend:
         batches = [loaded.batch for loaded in load_batches(shard.batches(), backend)]
         streams.finish(*map(values_of, batches))

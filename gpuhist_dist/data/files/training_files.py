@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpuhist_dist.data.convert.to_shard import merge_schemas
+from gpuhist_dist.data.convert.schemas import merge_schemas
 from gpuhist_dist.data.files import labels
 from gpuhist_dist.data.files.advice import ReadError, advise, options_named_as
 from gpuhist_dist.data.files.batches import BatchCache, ColumnRoles, convert_batch

@@ -12,7 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuhist_dist.data.convert import arrays
-from gpuhist_dist.data.convert.to_shard import conform, describe, make_shard, merge_schemas
+from gpuhist_dist.data.convert.conform import conform
+from gpuhist_dist.data.convert.schemas import infer_schema, merge_schemas
+from gpuhist_dist.data.convert.to_shard import make_shard
 from gpuhist_dist.data.rows import group_queries, to_scipy
 from gpuhist_dist.errors import DataError, GPUHistWarning
 from gpuhist_dist.model.schema import Schema
@@ -22,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("error::gpuhist_dist.errors.GPUHistWarni
 
 
 def shard_of(data, schema=None, missing=None, **targets):
-    return make_shard([{"data": data, **targets}], schema or describe(data), missing=missing)
+    return make_shard([{"data": data, **targets}], schema or infer_schema(data), missing=missing)
 
 
 def cells(shard):
@@ -158,7 +160,7 @@ def test_cutting_a_frame_changes_nothing(names, cuts, dtype):
     bounds = [0, *sorted(cuts), 12]
     pieces = [names[begin:end] for begin, end in itertools.pairwise(bounds)]
     frames = [pd.DataFrame({"c": pd.Series(piece, dtype=dtype)}) for piece in pieces]
-    schema = merge_schemas([describe(frame) for frame in frames])
+    schema = merge_schemas([infer_schema(frame) for frame in frames])
     whole = shard_of(pd.DataFrame({"c": names}))
     assert schema == whole.schema
     assert_cells(make_shard([{"data": frame} for frame in frames], schema), cells(whole))
@@ -166,7 +168,7 @@ def test_cutting_a_frame_changes_nothing(names, cuts, dtype):
 
 def test_other_categories_than_text():
     frame = pd.DataFrame({"n": pd.Categorical([10.0, 9.0]), "cut": pd.cut([1, 5], [0, 2, 9])})
-    assert describe(frame).categories == {0: (9, 10), 1: ("(0, 2]", "(2, 9]")}
+    assert infer_schema(frame).categories == {0: (9, 10), 1: ("(0, 2]", "(2, 9]")}
 
 
 TRAINING = pd.DataFrame({"x": [1.0, 2], "c": ["b", "c"], "n": pd.Categorical([30, 10])})
@@ -177,7 +179,7 @@ def fitted(request):
     """Makes a table fit a schema, in each of the two ways."""
 
     def fit(data, schema=None):
-        schema = schema or describe(TRAINING)
+        schema = schema or infer_schema(TRAINING)
         shard = shard_of(data, schema) if request.param == "directly" else shard_of(data)
         return cells(conform(shard, schema))
 
@@ -219,7 +221,7 @@ def test_what_cannot_fit_is_named(fitted, data, message):
 
 def test_sparse_columns_are_matched_by_name_too():
     X = scipy.sparse.csr_matrix(np.array([[1.0, 2, 3], [0, 4, 5]]))
-    shard = shard_of(X, describe(X, feature_names=["a", "b", "c"]))
+    shard = shard_of(X, infer_schema(X, feature_names=["a", "b", "c"]))
     moved = conform(shard, Schema(2, ("c", "a")))
     assert_cells(moved, [[3, 1], [5, NAN]])
     assert next(iter(moved.batches())).features.tolist() == [0, 1, 0]
@@ -229,23 +231,23 @@ def test_sparse_columns_are_matched_by_name_too():
 @pytest.mark.parametrize("dtype", ["int32", "Int64", "float64"])
 def test_integers_that_float32_merges_are_warned_of(dtype):
     with pytest.warns(GPUHistWarning, match="column 'day' holds integers too large"):
-        describe(pd.DataFrame({"day": [20180131, 20180132]}, dtype=dtype))
+        infer_schema(pd.DataFrame({"day": [20180131, 20180132]}, dtype=dtype))
     with pytest.warns(GPUHistWarning, match="column 1 holds integers too large"):
-        describe(np.array([[1, -20180131]]))
+        infer_schema(np.array([[1, -20180131]]))
     with warnings.catch_warnings(action="error"):
-        describe(pd.DataFrame({"exact": [2**30, 5], "fraction": [20180131.5, 20180133]}))
+        infer_schema(pd.DataFrame({"exact": [2**30, 5], "fraction": [20180131.5, 20180133]}))
 
 
 def test_the_limits_are_exact():
     ids = pd.DataFrame({"id": np.arange(65_536).astype(str)})
-    halves = [describe(ids[:40_000]), describe(ids[40_000:])]
-    assert len(describe(ids[1:]).categories[0]) == 65_535
-    for too_many in (lambda: describe(ids), lambda: merge_schemas(halves)):
+    halves = [infer_schema(ids[:40_000]), infer_schema(ids[40_000:])]
+    assert len(infer_schema(ids[1:]).categories[0]) == 65_535
+    for too_many in (lambda: infer_schema(ids), lambda: merge_schemas(halves)):
         with pytest.raises(DataError, match=r"column 'id' has at least 65,536 .* limit is 65,535"):
             too_many()
-    assert describe(scipy.sparse.csr_matrix((1, 2**24))).n_features == 2**24
+    assert infer_schema(scipy.sparse.csr_matrix((1, 2**24))).n_features == 2**24
     with pytest.raises(DataError, match="16,777,217 columns"):
-        describe(scipy.sparse.csr_matrix((1, 2**24 + 1)))
+        infer_schema(scipy.sparse.csr_matrix((1, 2**24 + 1)))
 
 
 @pytest.mark.parametrize(
@@ -272,10 +274,10 @@ def test_bad_data_is_refused(data, message):
 
 def test_parts_must_agree():
     with pytest.raises(DataError, match="one has column 'x' where another has column 'y'"):
-        merge_schemas([describe(TRAINING), describe(TRAINING.rename(columns={"x": "y"}))])
+        merge_schemas([infer_schema(TRAINING), infer_schema(TRAINING.rename(columns={"x": "y"}))])
     X = np.zeros((1, 1))
     with pytest.raises(DataError, match="weight is given for some parts"):
-        make_shard([{"data": X, "weight": [1]}, {"data": X}], describe(X))
+        make_shard([{"data": X, "weight": [1]}, {"data": X}], infer_schema(X))
 
 
 @pytest.mark.parametrize(
@@ -297,7 +299,7 @@ def test_parts_must_agree():
 def test_bad_targets_are_named_by_global_row(fault, message):
     X = np.zeros((2, 1))
     with pytest.raises(DataError, match=message):
-        make_shard([{"data": X}, {"data": X, **fault}], describe(X), first_row=100)
+        make_shard([{"data": X}, {"data": X, **fault}], infer_schema(X), first_row=100)
 
 
 def test_large_labels_whose_sum_overflows_are_fine():

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pytest
 
 import gpuhist_dist as gh
-from gpuhist_dist.data.convert.to_shard import describe, make_shard, merge_schemas
+from gpuhist_dist.data.convert.schemas import infer_schema, merge_schemas
+from gpuhist_dist.data.convert.to_shard import make_shard
 from gpuhist_dist.errors import DataError, GPUHistWarning
 
 pytestmark = pytest.mark.filterwarnings("error::gpuhist_dist.errors.GPUHistWarning")
@@ -116,6 +117,6 @@ def test_parts_and_evaluation_sets_cannot_change_it_either():
     serial = TIMES.assign(day=45_292)
     with pytest.raises(DataError, match="column 'day' holds numbers here"):
         gh.train({}, gh.DMatrix(TIMES, TIMES["size"]), 1, [(gh.DMatrix(serial, [0] * 20), "v")])
-    schema = merge_schemas([describe(serial), describe(TIMES)])
+    schema = merge_schemas([infer_schema(serial), infer_schema(TIMES)])
     with pytest.raises(DataError, match="column 'day' holds numbers here"):
         make_shard([{"data": serial}, {"data": TIMES}], schema)

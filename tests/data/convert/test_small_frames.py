@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from gpuhist_dist.data.convert import frames
-from gpuhist_dist.data.convert.to_shard import describe, make_shard
+from gpuhist_dist.data.convert.schemas import infer_schema
+from gpuhist_dist.data.convert.to_shard import make_shard
 
 FRAME = pd.DataFrame(
     {
@@ -23,7 +24,7 @@ FRAME = pd.DataFrame(
 @pytest.mark.parametrize("missing", [None, 7])
 @pytest.mark.parametrize("columns", [slice(None), slice(1, 5), slice(1, 2), slice(5, None)])
 def test_a_small_frame_is_read_like_a_large_one(monkeypatch, columns, missing):
-    schema = describe(FRAME.iloc[:, columns])
+    schema = infer_schema(FRAME.iloc[:, columns])
     given = FRAME.astype({"codes": int}).iloc[:, ::-1], FRAME.iloc[:, columns]
 
     def read():
