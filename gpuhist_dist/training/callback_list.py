@@ -1,6 +1,7 @@
 """The callbacks of one run, called in order."""
 
 import functools
+import itertools
 import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -54,10 +55,9 @@ class CallbackList:
     def __init__(self, callbacks: list[TrainingCallback], model: Any, group: Group) -> None:
         self._callbacks, self._model, self._group = list(callbacks), model, group
         others = [callback for callback in callbacks if type(callback) not in READ_ONLY]
-        # A schedule that nothing else can interfere with is read ahead. Ranks would have to
-        # compare their rates first.
+        # A schedule that nothing else can interfere with is read ahead.
         self.schedule: LearningRateScheduler | None = None
-        if group.size == len(others) == 1 and type(others[0]) is LearningRateScheduler:
+        if len(others) == 1 and type(others[0]) is LearningRateScheduler:
             rates = others[0].learning_rates
             self.schedule = LearningRateScheduler(
                 functools.cache(rates) if callable(rates) else rates
@@ -66,7 +66,7 @@ class CallbackList:
         self.read_only = not others or self.schedule is not None
         self._stoppers = [each for each in callbacks if isinstance(each, EarlyStopping)]
         # None where the ranks cannot come to differ, which saves a message in every round.
-        self._first_params = model._params if group.size > 1 and not self.read_only else None
+        self._first_params = model._params if group.size > 1 and others else None
         self._before = self._overriding("before_iteration")
         self._after = self._overriding("after_iteration")
         self.acts_before_rounds = bool(self._before)
@@ -118,7 +118,11 @@ class CallbackList:
                 rates.append(rate)
             else:
                 break
-        return rates
+        if self.schedule is None or rounds.stop == epoch + 1:
+            return rates
+        # Up to the first on which ranks differ, which `compare_params` then reports in its turn.
+        by_round = zip(*self._group.gather_json(rates), strict=False)
+        return [own[0] for own in itertools.takewhile(lambda own: len(set(own)) == 1, by_round)]
 
     def compare_params(self, stop: bool = False, last: bool = False) -> bool:
         """Refuse to grow a tree with parameters that differ between ranks.

@@ -42,6 +42,8 @@ def boost(
     """
     group, learners = session.group, session.learners
     user_code = bool(obj or learners[0].spec.custom_metric or not callbacks.read_only)
+    if callbacks.schedule:  # a resumed run's changes may alter how many trees a window holds
+        session.apply_changes()
     pacer = _pacer(session, user_code)
     for epoch in epochs:
         group.check()

@@ -20,7 +20,7 @@ from distributed import Client, WorkerPlugin
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.backend import open_backend
-from gpuhist_dist.callback import TrainingCallback
+from gpuhist_dist.callback import EarlyStopping, LearningRateScheduler, TrainingCallback
 from gpuhist_dist.collective import get_rank
 from gpuhist_dist.dask.cluster.local import LOOPBACK, local_cluster
 from gpuhist_dist.dask.doctor import examine
@@ -139,7 +139,7 @@ def test_nccl_ranks_discard_the_same_rounds_after_an_early_stop(three):
         pacing.WINDOW_SECONDS = seconds
 
     params = {"num_parallel_tree": 2, "max_depth": 1}
-    options = {"early_stopping_rounds": 4, "maximize": True}
+    options = {"callbacks": [EarlyStopping(4, min_delta=100), LearningRateScheduler([0.5] * 12)]}
     matrix = dgh.DaskDMatrix(three, on_gpu(X), on_gpu(Y))
     three.run(set_window_seconds, 1e6)  # ranks that take turns are too slow for long windows
     try:

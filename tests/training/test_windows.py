@@ -161,6 +161,25 @@ def test_folds_side_by_side_give_the_same_table(name, nfold, gpu, windows, monke
     )
 
 
+def test_ranks_read_a_schedule_ahead_as_far_as_they_agree(cpu, windows):
+    make_backend("emulated")  # skips without a compiler
+    params, data, rates = SAMPLED | {"max_depth": 1}, regression(), np.linspace(0.9, 0.1, 9)
+
+    def work(group, rounds):
+        schedule = LearningRateScheduler(rates * [*[1] * 6, *[1 - group.rank / 2] * 3])
+        options = {"group": group, "backend": make_backend("emulated"), "callbacks": [schedule]}
+        return raw(run(params, part(data, group), rounds, **options))
+
+    found = on_ranks(2, lambda group: work(group, 7))
+    assert max(windows) > 1
+    callbacks = [LearningRateScheduler(rates), OneAtATime()]
+    assert set(found) == {raw(run(params, gh.DMatrix(*data), 7, backend=cpu, callbacks=callbacks))}
+    windows.clear()
+    with pytest.raises(gh.ParameterError, match="rank 1 has eta"):
+        on_ranks(2, lambda group: work(group, 9))
+    assert sum(windows) == 2 * 7
+
+
 def test_a_callback_may_change_the_trees_that_grow_side_by_side(gpu, cpu, windows):
     reshape = TrainingCallback()
     reshape.after_iteration = lambda model, epoch, log: model.set_param("max_depth", 1 + epoch // 2)
