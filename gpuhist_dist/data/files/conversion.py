@@ -2,7 +2,6 @@
 
 import bisect
 import contextlib
-import json
 import math
 import re
 import warnings
@@ -25,12 +24,12 @@ from gpuhist_dist.data.files.column_types import (
     decide_type,
 )
 from gpuhist_dist.data.files.missing import without_marks
+from gpuhist_dist.data.files.periods import ordinals, period_frequency, period_starts
 from gpuhist_dist.data.files.plan import ENTRIES, RawBatch, ReadOptions
 from gpuhist_dist.errors import DataError, GPUHistWarning
 from gpuhist_dist.model.schema import Categories
 
 FLOAT32_OVERFLOW = float(np.finfo(np.float32).max) * (1 + 2**-25)
-PERIOD = "pandas.period"
 
 CellTypes = Mapping[str, CellType]
 
@@ -100,7 +99,7 @@ class TypedBatch:
         )
 
     def _type_of(self, field: pa.Field) -> pa.DataType:
-        is_date = _period_frequency(field) and self._types.expected[field.name] is ExpectedType.NONE
+        is_date = period_frequency(field) and self._types.expected[field.name] is ExpectedType.NONE
         return pa.timestamp("ns") if is_date else field.type
 
     def features(
@@ -153,10 +152,9 @@ class TypedBatch:
 
     def _stored(self, name: str) -> pa.ChunkedArray:
         cells, field = self.table[name], self.table.field(name)
-        if frequency := _period_frequency(field):
-            ordinals = pa.chunked_array(map(_storage, cells.chunks), pa.int64())
+        if frequency := period_frequency(field):
             as_numbers = self._types.expected[name] is ExpectedType.NUMBER
-            return ordinals if as_numbers else _period_starts(ordinals, frequency)
+            return ordinals(cells) if as_numbers else period_starts(cells, frequency)
         kind = cells.type
         opaque = isinstance(kind, pa.BaseExtensionType) or pa.types.is_fixed_size_binary(kind)
         if pa.types.is_nested(kind) or opaque:
@@ -221,28 +219,6 @@ def _first_too_large(cells: pa.ChunkedArray) -> int | None:
             return first_row + int((abs(values.astype(np.float64)) >= FLOAT32_OVERFLOW).argmax())
         first_row += len(chunk)
     return None
-
-
-def _storage(cells: pa.Array) -> pa.Array:
-    return getattr(cells, "storage", cells)
-
-
-def _period_frequency(field: pa.Field) -> str | None:
-    """Arrow knows pandas' type only if pandas has registered it, and else keeps it as metadata."""
-    if getattr(field.type, "extension_name", None) == PERIOD:
-        return field.type.freq
-    metadata = field.metadata or {}
-    if metadata.get(b"ARROW:extension:name") == PERIOD.encode():
-        return json.loads(metadata[b"ARROW:extension:metadata"])["freq"]
-    return None
-
-
-def _period_starts(ordinals: pa.ChunkedArray, frequency: str) -> pa.ChunkedArray:
-    import pandas as pd
-
-    numbers = ordinals.fill_null(np.iinfo(np.int64).min).to_numpy()  # which is NaT
-    starts = pd.PeriodIndex.from_ordinals(numbers, freq=frequency).to_timestamp().to_numpy()
-    return pa.chunked_array([pa.array(starts, mask=np.isnat(starts))])
 
 
 def value_type(dtype: pa.DataType) -> pa.DataType:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from gpuhist_dist.data.files.compression import open_parquet
 from gpuhist_dist.data.files.data_file import DataFile
+from gpuhist_dist.data.files.periods import period_frequency
 from gpuhist_dist.data.files.plan import Decode, FilePlan, RawBatch, ReadOptions
 
 # pandas and Dask store an index that has no name as a column, which is no feature.
@@ -43,6 +44,7 @@ def plan_parquet(file: DataFile, options: ReadOptions) -> FilePlan:
         tuple(pieces),
         notes=(f"{file.path}: left out a column that has no name",) * ("" in schema.names),
         plain_text=[field.name for field in schema if field.type in TEXT],
+        has_periods=any(map(period_frequency, schema)),
         n_rows=file.table.n_live(0, first_row) if file.table else first_row,
     )
 

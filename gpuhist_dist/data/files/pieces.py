@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,17 @@ from gpuhist_dist.data.files.conversion import BatchOrigin, ColumnTypes, TypedBa
 from gpuhist_dist.data.files.data_file import CHANGED
 from gpuhist_dist.data.files.plan import Decode, Piece, ReadOptions
 from gpuhist_dist.errors import DataError
+
+_importing = threading.Lock()
+
+
+def _settle_pandas(needed: bool) -> None:
+    """Narwhals fails on finding pandas half imported by another thread. So whatever would import
+    it does so here, before any batch is converted: Arrow, and this package if `needed`."""
+    with _importing:
+        pa.array([0]).to_numpy()
+        if needed:
+            import pandas  # noqa: F401
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,7 @@ class SourcePiece:
         wanted: Callable[[BatchOrigin], bool] = lambda origin: True,
     ) -> Iterator[Callable[[], Any]]:
         """Read the piece, and yield for each wanted batch a call that gives it to the function."""
+        _settle_pandas(types.options.needs_pandas)
         count = 0
         for count, decode in enumerate(
             self.piece.batches(self.columns.stored, self.columns.coded), 1

@@ -27,6 +27,7 @@ class ReadOptions:
     expected_columns: tuple[str, ...] = ()  # names that the header is known to hold
     piece_bytes: int = PIECE_BYTES
     split_text: bool = True  # False reads each text file from its start, as one piece
+    needs_pandas: bool = False  # to hash query ids, or to convert periods
     verbatim: bool = False  # cells are not trimmed, and only those in `missing` are missing
 
     def for_folder_keys(self) -> "ReadOptions":
@@ -72,4 +73,5 @@ class FilePlan:
     keys: Mapping[str, str | None] = field(default_factory=dict)  # columns from names of folders
     blank: tuple[str, ...] = ()  # numbered columns that only trailing separators make
     plain_text: Collection[str] = ()  # Parquet's text columns, less those typed as dictionaries
+    has_periods: bool = False
     n_rows: int | None = None  # if the file tells

@@ -42,6 +42,9 @@ class DataSource:
         self._plans = self._plan()
         first = self._plans[0]
         self.named, self.format, self.sparse = first.named, first.format, first.format == "libsvm"
+        queries = getattr(fields, "query", None) or (self.sparse and "qid" in first.columns)
+        if queries or any(plan.has_periods for plan in self._plans):
+            self.options = dataclasses.replace(self.options, needs_pandas=True)
         filled = {name for plan in self._plans for name in plan.columns if name not in plan.blank}
         self.columns = tuple(name for name in first.columns if name in filled)
         self.blank = tuple(name for name in first.columns if name not in filled)

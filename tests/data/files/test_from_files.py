@@ -3,6 +3,8 @@
 import asyncio
 import os
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -196,3 +198,22 @@ def test_sparse_rows_on_the_gpu_give_the_model_of_the_cpu(tmp_path, write, piece
     for extra in {"valid_fraction": 0.3}, {"valid": str(write("1 1:2 9:1\n", "wide.svm"))}:
         models = [train(tmp_path, data, params={"device": one}, **extra) for one in ("cpu", "cuda")]
         assert models[0] == models[1]
+
+
+def test_no_batch_is_converted_while_pandas_is_half_imported(data):
+    """In a new process, in which the import is made slow enough for other threads to meet it."""
+    script = f"""
+import sys, time, gpuhist_dist as gh
+from gpuhist_dist.cli.startup import keep_pandas_unloaded
+from gpuhist_dist.data.files import source
+
+class Slow:
+    def find_spec(name, *details):
+        time.sleep(0.3 * (name == "pandas.core"))
+
+keep_pandas_unloaded()
+sys.meta_path.insert(0, Slow)
+source.PIECE_BYTES = 500
+gh.DMatrix.from_files({str(data)!r}, "x", query="pet", params=dict(nthread=8, device="cpu"))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -3,16 +3,21 @@
 CuPy's own compiler is no use here: it flushes denormals to zero, which the CPU does not.
 """
 
+import threading
 from pathlib import Path
 
 from cuda.bindings import nvrtc
 
 from gpuhist_dist.backend.runtime import cache
 
+_importing = threading.Lock()
+
 
 def compile_cubin(source: str, architecture: str) -> bytes:
     """Needs no driver. A multiply and an add stay two roundings, as on the CPU."""
-    from cuda.core import Program, ProgramOptions  # slow to import, and seldom needed
+    # It is slow to import and seldom needed, and a second thread would find it half imported.
+    with _importing:
+        from cuda.core import Program, ProgramOptions
 
     options = ProgramOptions(
         arch=architecture, std="c++17", fma=False, ftz=False, prec_div=True, prec_sqrt=True
