@@ -46,6 +46,10 @@ DEVICE T warp_max(T value) {
   return value;
 }
 
+#if __CUDA_ARCH__ >= 800
+DEVICE int warp_max(int value) { return __reduce_max_sync(ALL_LANES, value); }
+#endif
+
 // The sum over this lane and those below it.
 template <class T>
 DEVICE T warp_prefix(T value) {

@@ -38,17 +38,39 @@ DEVICE int bin_at(const Page& page, i64 row, int feature) {
   return bin == NARROW_MISSING ? WIDE_MISSING : bin;
 }
 
+// `bin_at` for several rows of a dense page, with all loads under way together. A negative row
+// gets any bin.
+template <int COUNT>
+DEVICE void load_bins(const Page& page, int feature, const int (&rows)[COUNT], int (&bins)[COUNT]) {
+  const int column_index = page.column_of[feature];
+  if (column_index >= page.n_lanes) {
+#pragma unroll
+    for (int k = 0; k < COUNT; k++) bins[k] = page.wide[max(rows[k], 0) * page.n_wide + column_index - page.n_lanes];
+    return;
+  }
+  const bool copied = column_index < page.n_copied;
+  const u8* column = copied ? page.by_column + column_index * page.n_rows : page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, column_index);
+  const u32 stride = copied ? 1 : group_width(page.n_lanes, column_index);
+#pragma unroll
+  for (int k = 0; k < COUNT; k++) bins[k] = column[(u64)(u32)max(rows[k], 0) * stride];
+#pragma unroll
+  for (int k = 0; k < COUNT; k++) bins[k] = bins[k] == NARROW_MISSING ? WIDE_MISSING : bins[k];
+}
+
 DEVICE bool is_listed(const TreeState& tree, int node, int category) {
   return category < 32 * tree.category_words &&
          tree.categories[node * tree.category_words + category / 32] >> category % 32 & 1;
 }
 
-// `feature` is the node's, as this page or these rows number it.
-DEVICE bool goes_left(const Page& page, const TreeState& tree, int node, i64 row, int feature) {
+DEVICE bool bin_goes_left(const TreeState& tree, int node, int bin) {
   const Node& split = tree.nodes[node];
-  int bin = bin_at(page, row, feature);
   if (bin == WIDE_MISSING) return split.missing_left;
   return split.bin < 0 ? !is_listed(tree, node, bin) : bin < split.bin;
+}
+
+// `feature` is the node's, as this page or these rows number it.
+DEVICE bool goes_left(const Page& page, const TreeState& tree, int node, i64 row, int feature) {
+  return bin_goes_left(tree, node, bin_at(page, row, feature));
 }
 
 DEVICE bool goes_left(const RawRows& rows, const TreeState& tree, int node, i64 row, int feature) {

@@ -1,11 +1,20 @@
 // The best threshold of each numeric column for each frontier node: subtraction, caching, prefix
-// sums and the arg-max in one pass. A warp has one column, and a lane two adjacent bins at a time.
+// sums and the arg-max in one pass. A warp has one column. It loads a chunk of bins side by side,
+// and regroups them in shared memory so that each lane scans a run of adjacent ones.
 #include "splits/node_histogram.cuh"
 
-constexpr int EACH = 2;  // one 32-byte sector
+#ifndef MIN_BLOCKS
+#define MIN_BLOCKS 6
+#endif
+constexpr int MAX_RUN = 8, CHUNK = 32 * MAX_RUN;
+
+// A gap after each full run keeps the lanes in different banks: bins 0, 8 and 16 are at 0, 9 and 18.
+DEVICE int padded(int bin) { return bin + bin / MAX_RUN; }
 
 // Siblings are in one block, since they read the same build and so share it in the L1 cache.
-KERNEL(128) evaluate_numeric(TreeState tree, Histograms hist, const float* edges, Split* candidates) {
+KERNEL(128, MIN_BLOCKS) evaluate_numeric(TreeState tree, Histograms hist, const float* edges, Split* candidates) {
+  __shared__ longlong2 chunks[4][CHUNK + 32];
+  longlong2* chunk = chunks[threadIdx.x / 32];
   int item_index = 2 * blockIdx.y + threadIdx.x / 32 % 2, column_index = 2 * blockIdx.x + threadIdx.x / 64;
   if (item_index >= tree.counters->n_frontier || column_index >= hist.n_columns) return;
   const Column column = hist.columns[column_index];
@@ -22,9 +31,9 @@ KERNEL(128) evaluate_numeric(TreeState tree, Histograms hist, const float* edges
   const bool allowed = may_use(tree, item_index, column.feature);
 
   Sums missing = {0, 0};
-  if (column.has_missing && allowed) {
+  if (column.has_missing && allowed && column.bins > CHUNK) {
     Sums present = {0, 0};
-#pragma unroll 4
+#pragma unroll 8
     for (int bin = lane(); bin < column.bins; bin += 32) present = present + bins[bin];
     missing = parent.total - Sums{warp_sum(present.g), warp_sum(present.h)};
   }
@@ -36,26 +45,40 @@ KERNEL(128) evaluate_numeric(TreeState tree, Histograms hist, const float* edges
     u64 key = candidate_key(gain, missing_left, first_right);
     if (gain > 0.f && key > best) best = key, best_left = left;
   };
-  for (int first = 0; first < column.bins; first += 32 * EACH) {
-    int mine = first + lane() * EACH;
-    Sums cell[EACH], own = {0, 0};
+  for (int first = 0; first < column.bins; first += CHUNK) {
+    const int count = min(column.bins - first, CHUNK), run = (count + 31) / 32;
+    Sums loaded[MAX_RUN];
+    bins.load_spaced(first + lane(), column.bins, loaded);
+    __syncwarp();
 #pragma unroll
-    for (int k = 0; k < EACH; k++) cell[k] = mine + k < column.bins ? bins[mine + k] : Sums{0, 0};
-#pragma unroll
-    for (int k = 0; k < EACH; k++) {
-      if (mine + k < column.bins) bins.keep(mine + k, cell[k]);
-      own = own + cell[k];
+    for (int k = 0; k < MAX_RUN; k++) {
+      if (32 * k + lane() >= count) break;
+      bins.keep(first + 32 * k + lane(), loaded[k]);
+      chunk[padded(32 * k + lane())] = make_longlong2(loaded[k].g, loaded[k].h);
     }
+    __syncwarp();
     if (!allowed) continue;
+
+    const int begin = lane() * run, end = min(begin + run, count);
+    auto cell_at = [&](int bin) {
+      const longlong2 cell = chunk[padded(bin)];
+      return Sums{cell.x, cell.y};
+    };
+    Sums own = {0, 0};
+#pragma unroll
+    for (int k = 0; k < MAX_RUN; k++)
+      if (begin + k < end) own = own + cell_at(begin + k);
     Sums through_lane = earlier + Sums{warp_prefix(own.g), warp_prefix(own.h)}, below = through_lane - own;
     earlier = from_lane(through_lane, 31);
-#pragma unroll
-    for (int k = 0; k < EACH; k++) {
-      if (is_empty(cell[k])) continue;
+    if (column.has_missing && column.bins <= CHUNK) missing = parent.total - earlier;
+#pragma unroll 2
+    for (int bin = begin; bin < end; bin++) {
+      const Sums cell = cell_at(bin);
+      if (is_empty(cell)) continue;
       // If only missing values go left, the threshold is the lowest edge, so unseen values go right.
-      if (!is_empty(missing)) keep_if_better(below + missing, 1, is_empty(below) ? 0 : mine + k);
-      below = below + cell[k];
-      if (mine + k + 1 < column.bins) keep_if_better(below, 0, mine + k + 1);
+      if (!is_empty(missing)) keep_if_better(below + missing, 1, is_empty(below) ? 0 : first + bin);
+      below = below + cell;
+      if (first + bin + 1 < column.bins) keep_if_better(below, 0, first + bin + 1);
     }
   }
 

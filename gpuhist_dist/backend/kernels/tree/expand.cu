@@ -172,62 +172,85 @@ KERNEL(512) expand_depthwise(TreeState tree, BestSplits best_splits, i64 max_bui
   store_counters(tree, counters, counters.cursor == end);
 }
 
-// The leaves that could be split, best first. An entry is a gain's bits above a node's number.
-struct Heap {
-  const TreeState& tree;
-  i64* entries;
-  int size;
+constexpr int SHARED_NODES = 2048, SHARED_LEAVES = 2048;
 
-  // Equal gains go by the path's hash, since node numbers depend on what was speculated.
-  DEVICE bool first(i64 a, i64 b) const {
-    return a >> 32 != b >> 32 ? a > b : tree.nodes[(int)a].key < tree.nodes[(int)b].key;
-  }
-  DEVICE void push(int node) {
-    float gain = tree.nodes[node].gain;
-    if (!(gain > 0.f)) return;
-    i64 entry = (i64)__float_as_uint(gain) << 32 | node;
-    int at = size++;
-    for (; at && first(entry, entries[(at - 1) / 2]); at = (at - 1) / 2) entries[at] = entries[(at - 1) / 2];
-    entries[at] = entry;
-  }
-  DEVICE void pop() {
-    i64 entry = entries[--size];
-    int at = 0;
-    for (int child; (child = 2 * at + 1) < size; at = child) {
-      child += child + 1 < size && first(entries[child + 1], entries[child]);
-      if (!first(entries[child], entry)) break;
-      entries[at] = entries[child];
-    }
-    entries[at] = entry;
+// What accepting a split reads of the nodes. It does so serially, so the first are in shared memory.
+struct KnownNodes {
+  const TreeState& tree;
+  int2* gains_and_lefts;
+  DEVICE int left(int node) const { return node < SHARED_NODES ? gains_and_lefts[node].y : tree.nodes[node].left; }
+  // The gain's bits above the node's number.
+  DEVICE i64 entry(int node) const {
+    return (i64)(node < SHARED_NODES ? gains_and_lefts[node].x : __float_as_int(tree.nodes[node].gain)) << 32 | node;
   }
 };
 
-// Splits leaves one at a time, best first, until it meets one whose children are not yet known.
-DEVICE void accept_known(const TreeState& tree, TreeCounters& counters, i64* entries) {
-  Heap heap = {tree, entries, counters.cursor};
-  if (counters.n_nodes == 1 && !heap.size) heap.push(0);
-  while (heap.size && counters.n_leaves < tree.max_leaves) {
-    int best = (int)entries[0];
+// The index of the leaf to split next, or -1, found by a whole warp. Equal gains go by the path's
+// hash, since node numbers depend on what was speculated.
+DEVICE int best_leaf(const TreeState& tree, const i64* leaves, int n_leaves) {
+  int best = -1, best_gain = 0;
+  auto consider = [&](int index) {
+    const int gain = leaves[index] >> 32;
+    if (gain > best_gain || (gain == best_gain && gain && tree.nodes[(int)leaves[index]].key < tree.nodes[(int)leaves[best]].key))
+      best = index, best_gain = gain;
+  };
+#pragma unroll 4
+  for (int index = lane(); index < n_leaves; index += 32) consider(index);
+  const int mine = best;
+  u32 tied = __ballot_sync(ALL_LANES, best_gain == warp_max(best_gain) && best_gain);
+  for (best = -1, best_gain = 0; tied; tied &= tied - 1) consider(__shfl_sync(ALL_LANES, mine, __ffs(tied) - 1));
+  return best;
+}
+
+// A warp splits leaves one at a time, best first, until it meets one whose children are not yet
+// known. A left child takes its parent's place among the `leaves`, and a right child a new one.
+DEVICE void accept_known(const TreeState& tree, TreeCounters& counters, const KnownNodes& known, i64* leaves) {
+  if (counters.n_nodes == 1 && !lane()) leaves[0] = known.entry(0);
+  while (counters.n_leaves < tree.max_leaves) {
+    __syncwarp();
+    const int index = best_leaf(tree, leaves, counters.n_leaves);
+    if (index < 0) break;
+    const int best = (int)leaves[index], left = known.left(best);
     Node& node = tree.nodes[best];
-    if (!node.left) {
-      if (counters.n_nodes + 2 > tree.capacity) {
-        heap.size = 0;
-        break;
-      }
+    __syncwarp();
+    if (!left) {
+      if (counters.n_nodes + 2 > tree.capacity) break;
       bool last = at_last_level(tree, node.depth) || counters.n_leaves + 1 == tree.max_leaves;
       Cost own = {last ? SPLIT_ONLY : cost_of(tree, node)};
-      expand(tree, counters, {0}, own, best);
+      if (!lane()) expand(tree, counters, {0}, own, best);
       add_cost(counters, own);
       if (!last) break;
     }
-    node.state = ACCEPTED, counters.n_leaves++;
-    int left = node.left;
-    heap.pop(), heap.push(left), heap.push(left + 1);
+    if (!lane()) {
+      node.state = ACCEPTED;
+      leaves[index] = left ? known.entry(left) : 0, leaves[counters.n_leaves] = left ? known.entry(left + 1) : 0;
+    }
+    counters.n_leaves++;
   }
-  counters.cursor = heap.size;
 }
 
-constexpr int SHARED_HEAP = 2048;
+constexpr int DIGIT_BITS = 7, DIGITS = 1 << DIGIT_BITS;
+
+// The highest priority such that expanding every node of at least that would take more than
+// `max_splits` or `max_builds`, or 0. It is found as two digits, from counts by digit.
+DEVICE int highest_overflowing(const TreeState& tree, int n_nodes, int max_splits, int max_builds) {
+  __shared__ int splits[DIGITS], builds[DIGITS];
+  int found = 0;
+  for (int shift = DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
+    FOR_BLOCK(digit, DIGITS) splits[digit] = builds[digit] = 0;
+    __syncthreads();
+    FOR_BLOCK(number, n_nodes) {
+      const int priority = tree.nodes[number].priority, above = (priority >> 2) - found, digit = min(above >> shift, DIGITS - 1);
+      if (above > 0) atomicAdd(splits + digit, 1), atomicAdd(builds + digit, priority & 3);
+    }
+    __syncthreads();
+    const int digit = DIGITS - 1 - (int)threadIdx.x;
+    i64 own = digit > 0 ? (i64)builds[digit] << 32 | splits[digit] : 0, total;
+    const i64 from_digit = block_prefix(own, total) + own;
+    found += __syncthreads_count(digit > 0 && ((int)from_digit > max_splits || from_digit >> 32 > max_builds)) << shift;
+  }
+  return found;
+}
 
 // Leaf-wise growth gives exactly the tree of one split at a time, in far fewer steps: beside the
 // best leaf, it speculatively expands the nodes most likely to follow. A node cannot be accepted
@@ -235,18 +258,21 @@ constexpr int SHARED_HEAP = 2048;
 // below an open one of gain 2 has priority 2.
 KERNEL(512) expand_leafwise(TreeState tree, BestSplits best_splits, i64 max_builds) {
   __shared__ TreeCounters after_accepting;
-  __shared__ i64 shared_heap[SHARED_HEAP];
+  __shared__ i64 shared_leaves[SHARED_LEAVES];
+  __shared__ int2 gains_and_lefts[SHARED_NODES];
   TreeCounters counters = *tree.counters;
   if (counters.done) return;
   apply_best_splits(tree, best_splits, counters);
   const int end = counters.n_nodes;
-  i64* entries = tree.max_leaves <= SHARED_HEAP ? shared_heap : tree.heap;
-  if (entries != tree.heap) FOR_BLOCK(i, counters.cursor) entries[i] = tree.heap[i];
+  i64* leaves = tree.max_leaves <= SHARED_LEAVES ? shared_leaves : tree.heap;
+  if (leaves != tree.heap) FOR_BLOCK(i, counters.n_leaves) leaves[i] = tree.heap[i];
+  FOR_BLOCK(node, min(end, SHARED_NODES)) gains_and_lefts[node] = make_int2(__float_as_int(tree.nodes[node].gain), tree.nodes[node].left);
   __syncthreads();
-  if (!threadIdx.x) accept_known(tree, counters, entries), after_accepting = counters;
+  if (threadIdx.x < 32) accept_known(tree, counters, {tree, gains_and_lefts}, leaves);
+  if (!threadIdx.x) after_accepting = counters;
   __syncthreads();
   counters = after_accepting;
-  if (entries != tree.heap) FOR_BLOCK(i, counters.cursor) tree.heap[i] = entries[i];
+  if (leaves != tree.heap) FOR_BLOCK(i, counters.n_leaves) tree.heap[i] = leaves[i];
 
   const int remaining = tree.max_leaves - counters.n_leaves;
   int spare = (tree.capacity - counters.n_nodes) / 2 - remaining;
@@ -261,17 +287,7 @@ KERNEL(512) expand_leafwise(TreeState tree, BestSplits best_splits, i64 max_buil
       int builds = node.left || !(weakest > 0.f) ? 0 : Cost{cost_of(tree, node)}.builds();
       tree.nodes[number].priority = __float_as_int(weakest) >> 18 << 2 | builds;
     }
-    // Bisect for the highest priority at which the tree or the step would overflow.
-    int too_low = 0;
-    for (int bit = 1 << 12; bit; bit /= 2) {
-      i64 mine = 0, total;
-      FOR_BLOCK(number, end) {
-        int priority = tree.nodes[number].priority;
-        if (priority >> 2 >= (too_low | bit)) mine += 1 + ((i64)(priority & 3) << 32);
-      }
-      block_prefix(mine, total);
-      if ((int)total > remaining || counters.n_builds + (total >> 32) > max_builds) too_low |= bit;
-    }
+    const int too_low = highest_overflowing(tree, end, remaining, max_builds - counters.n_builds);
     for (int first = 0; first < end; first += blockDim.x) {
       int node = first + threadIdx.x, priority = node < end ? tree.nodes[node].priority : 0, n_before = counters.n_nodes;
       expand_in_order(tree, counters, node, priority & 3 && priority >> 2 >= max(too_low, 1), spare, max_builds);

@@ -31,7 +31,7 @@ def expand_depthwise(
 def expand_leafwise(
     gpu: CudaLauncher, tree: TreeState, best_splits: BestSplits, max_builds: int
 ) -> None:
-    block = min(512, -(-tree.max_leaves // 16) * 32)
+    block = min(512, max(128, -(-tree.max_leaves // 16) * 32))  # at least one for each digit
     gpu.launch("expand.expand_leafwise", 1, block, tree, best_splits, max_builds)
 
 

@@ -11,6 +11,7 @@ from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 TABLE_BYTES = 256 * 2 * 32 * 4
 CACHED_BYTES = 64 << 20  # a smaller page is served mostly from the L2 cache
+MIN_SHARED_SHARE = 1 / 8
 
 
 def group_wide_columns(gpu: CudaLauncher, bins: Sequence[int]) -> WideGroups:
@@ -36,11 +37,12 @@ def build_histograms(
     wide: WideGroups,
 ) -> None:
     args = tree, page, lists, gpairs, hist
-    if page.sparse:
-        gpu.launch("histogram.build_sparse", gpu.grid(32 * page.n_rows), 256, *args)
-        return
     # A block fills a multiprocessor, and NCCL needs some to send the previous stage.
     grid = gpu.multiprocessors - (gpu.multiprocessors // 4 if hist.first_build else 0)
+    if page.sparse:
+        bins, features = _shared_of_sparse(gpu, hist)
+        shared = 8 * bins + 4 * features
+        gpu.launch("histogram.build_sparse", grid, 1024, *args, bins, features, shared=shared)
     if page.n_lanes:
         # Two tables halve the fetches from memory, but take twice as long to flush.
         uncached = page.n_lanes > 32 and len(page.narrow) > CACHED_BYTES
@@ -50,3 +52,10 @@ def build_histograms(
     for first, columns, bins in wide.runs:
         run = first, columns, wide.starts, bins
         gpu.launch("histogram.build_wide", grid, 1024, *args, *run, shared=8 * bins)
+
+
+def _shared_of_sparse(gpu: CudaLauncher, hist: Histograms) -> tuple[int, int]:
+    """The bins and the features to sum in shared memory: none, if too few would repay a flush."""
+    bins = hist.parts * hist.part_bins
+    share = min(1, gpu.shared_bytes / (8 * bins + 4 * hist.n_columns))
+    return (int(share * bins), int(share * hist.n_columns)) if share >= MIN_SHARED_SHARE else (0, 0)
