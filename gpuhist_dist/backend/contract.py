@@ -61,9 +61,9 @@ class Kernels(Protocol):
         """Fill float32 `cells` from host chunks, with NaN for nulls and `missing`, and wait."""
 
     # binning/ellpack.cu
-    def fill_dense(self, rows: RawRows, edges: Edges, feature_at: Array, page: Page,
+    def fill_dense(self, rows: RawRows, edges: Edges, features_by_column: Array, page: Page,
                    first_row: int) -> None:
-        """Write the rows' bins from `first_row` on. Column c of the page is `feature_at[c]`."""
+        """Write the rows' bins from `first_row` on. See `PageLayout.features_by_column`."""
 
     def fill_sparse(self, rows: RawRows, edges: Edges, page: Page, first_row: int,
                     first_value: int) -> None:

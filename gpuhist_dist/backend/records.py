@@ -11,7 +11,7 @@ weights and penalties are in the units of those integers, so no scale of labels 
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from numpy import float32, float64, int32, int64, uint8, uint16, uint32
+from numpy import float32, float64, int16, int32, int64, uint8, uint16, uint32
 
 from gpuhist_dist.backend.arrays import Array
 
@@ -98,14 +98,24 @@ MISSING_LEFT, BY_CATEGORY, NOT_FINITE = 1, 2, 4  # the flags
 # A node's rows in a page's list. A left child's start at `anchor`, and a right child's end there.
 RowRange = _record(anchor=int32, count=int32)
 
-# A column of a page, as the current tree uses it.
+# Where a page keeps a feature. In a lane, its bin is `byte >> shift & mask`.
+Place = _record(
+    column=int32,  # its lane, or n_lanes + its wide column
+    shift=uint8, mask=uint8,
+    missing=int16,  # the bin of a missing value in a lane: `mask`, or -1 if the page has none
+)  # fmt: skip
+
+# A column of a page, as the current tree uses it. They are in the order of the lanes, then come the
+# wide columns, and then the *others*: those of a bundle but for its first.
 Column = _record(
     first_edge=int64,
     feature=int32,
     source=int32,  # its lane in the stored page, from which `pack_lanes` copies it
     part=int32, offset=int32,  # the part of a histogram that has its bins, and the first of them
     bins=int32,  # 0 when the tree does not use it
-    categorical=uint16, has_missing=uint16,
+    first_other=int32, n_others=uint8,  # of its bundle
+    shift=uint8, mask=uint8,  # as in Place
+    categorical=uint8, has_missing=uint8,
 )  # fmt: skip
 
 # The exact method: a run of one sorted column, with the first and last such runs of that column,
@@ -136,6 +146,7 @@ class RawRows(NamedTuple):
 class Page(NamedTuple):
     """Bins of consecutive rows. A one-byte column is a *lane*, and a two-byte column is *wide*.
 
+    A lane holds one feature, or a *bundle* of features of few bins, each in bits of its own.
     Lanes come in groups of 64, of which the last may have 32 or 16. With 1,000 rows and 80 lanes,
     lane 70 of row 5 is in the second group, at narrow[64 * 1000 + 5 * 16 + 6].
     """
@@ -145,11 +156,12 @@ class Page(NamedTuple):
     wide: Annotated[Array, uint16]  # [row][column], or the bins of a sparse page
     row_start: Annotated[Array, int64]
     features: Annotated[Array, int32]
-    column_of: Annotated[Array, int32]  # by feature: its lane, or n_lanes + its wide column
+    places: Annotated[Array, Place]  # by feature
     n_rows: int
     n_lanes: int
     n_copied: int
     n_wide: int
+    has_bundles: int
     sparse: int
 
 

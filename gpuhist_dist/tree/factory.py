@@ -248,7 +248,7 @@ class _Builder:
         return (
             self.backend.name == "cuda"
             and not (schedule.repeated or binned.cuts.categorical.any())
-            and binned.layout.n_copied == len(binned.cuts.counts)
+            and binned.layout.places["column"].max(initial=0) < binned.layout.n_copied
             and 2 ** (self.limits.max_depth - 2) <= MAX_LEVEL_SPLITS
         )
 

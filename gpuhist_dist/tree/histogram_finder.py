@@ -82,7 +82,7 @@ class HistogramFinder(SplitFinder):
         )
 
         page = binned.layout
-        wide_bins = binned.cuts.max_counts[page.feature_at[page.n_lanes :][: page.n_wide]]
+        wide_bins = binned.cuts.max_counts[page.features_by_column[0, page.n_lanes :][: page.n_wide]]
         self._wide_groups = backend.kernels.group_wide_columns(wide_bins.tolist())
         longest = max((page_range.n_rows for page_range in binned.page_ranges), default=0)
         self._packed = backend.empty(longest * layout.n_lanes * layout.packs, np.uint8)

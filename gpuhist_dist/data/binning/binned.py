@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.backend.base import Check
-from gpuhist_dist.backend.records import Edges, Page
+from gpuhist_dist.backend.base import Check, as_words
+from gpuhist_dist.backend.records import Edges, Page, Place
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.column_stats import ColumnStats, column_stats
 from gpuhist_dist.data.binning.cuts import Cuts, find_cuts
@@ -47,7 +47,7 @@ class Binned:
 
     @functools.cached_property
     def _places(self) -> Array:
-        return self.backend.asarray(self.layout.places())
+        return self.backend.as_records(self.backend.asarray(as_words(self.layout.places)), Place)
 
     def pages(self, backend: Backend, check: Check = lambda: None) -> Pages:
         blocks = self.store.reader(backend, check)
@@ -60,7 +60,7 @@ class Binned:
 
     def fill(self, loader: BatchLoader, backend: Backend, n_rows: int) -> None:
         """Bin the rows, or bin them again in place."""
-        feature_at, kernels = backend.asarray(self.layout.feature_at), backend.kernels
+        features, kernels = backend.asarray(self.layout.features_by_column), backend.kernels
 
         def fill_page(page_range: PageRange, parts: Iterator[LoadedBatch], block: Array) -> None:
             page, first_value = self.layout.view(block, page_range, self._places), 0
@@ -70,7 +70,7 @@ class Binned:
                     kernels.fill_sparse(rows, self.edges, page, first_row, first_value)
                     first_value += len(rows.values)
                 else:
-                    kernels.fill_dense(rows, self.edges, feature_at, page, first_row)
+                    kernels.fill_dense(rows, self.edges, features, page, first_row)
             if page.n_copied:
                 kernels.copy_by_column(page)
 
@@ -151,6 +151,7 @@ def quantise(
         weights = None if cuts else shard.targets.weight
         stats = column_stats(loader, shard.n_rows, shard.schema, weights, backend, group)
         cuts = cuts or find_cuts(loader, stats, params.max_bin, backend, group)
+        cuts = dataclasses.replace(cuts, max_counts=cuts.counts)  # these edges never move
         binned = bin_rows(shard, loader, stats, cuts, params, backend, not release_raw)
     assert binned is not None
     if release_raw:
@@ -174,9 +175,9 @@ def bin_rows(
     in_training: bool = True,
 ) -> Binned:
     whole = PageRange(0, shard.n_rows, stats.own_values)
-    layout = PageLayout.of(cuts, shard.sparse)
-    layout, store, page_rows = plan_pages(layout, whole, shard, params, backend, in_training)
     has_missing = stats.counts < stats.total_rows
+    layout = PageLayout.of(cuts, has_missing, shard.sparse)
+    layout, store, page_rows = plan_pages(layout, whole, shard, params, backend, in_training)
     row_location = stats.first_row, stats.total_rows
     binned = Binned(
         backend, cuts, cuts.on(backend), layout, store, page_rows, has_missing, row_location

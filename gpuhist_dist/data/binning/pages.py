@@ -1,5 +1,6 @@
 """The layout of an ELLPACK page: one block of bytes that holds the bins of consecutive rows."""
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.backend.records import GROUP_LANES, NARROW_MISSING, Page
+from gpuhist_dist.backend.records import GROUP_LANES, NARROW_MISSING, Page, Place
 from gpuhist_dist.data.binning.cuts import Cuts
 
 ALIGNMENT = 256
@@ -22,36 +23,53 @@ class PageRange(NamedTuple):
 
 @dataclass(frozen=True)
 class PageLayout:
-    """Narrow columns, of up to 255 bins, take a byte a row, and wide ones two.
+    """Dense columns of up to 255 bins take a byte, in lanes; the others take two, after them.
 
-    A lane is one of a row's narrow bytes. Lanes are padded: 70 narrow columns take 64 + 16.
+    Columns of few bins are bundled in one lane if that makes a row shorter.
     """
 
-    feature_at: NDArray[np.int32]  # -1 for a lane that only pads
-    n_narrow: int
+    places: NDArray[np.void]  # a Place for each feature
+    n_narrow: int  # the lanes in use; further ones only pad
     n_wide: int
     sparse: bool
     n_copied: int = 0  # lanes that are also stored by column
 
     @classmethod
-    def of(cls, cuts: Cuts, sparse: bool) -> "PageLayout":
+    def of(cls, cuts: Cuts, has_missing: NDArray[np.bool_], sparse: bool) -> "PageLayout":
+        places = np.zeros(len(cuts.max_counts), Place)
+        places["mask"] = places["missing"] = NARROW_MISSING
         if sparse:
-            return cls(np.arange(len(cuts.max_counts), dtype=np.int32), 0, 0, True)
-        narrow, wide = (
-            np.flatnonzero((cuts.max_counts > NARROW_MISSING) == side) for side in (0, 1)
-        )
-        padding = np.full(lanes_for(len(narrow)) - len(narrow), -1)
-        feature_at = np.concatenate([narrow, padding, wide]).astype(np.int32)
-        return cls(feature_at, len(narrow), len(wide), False)
+            places["column"] = np.arange(len(places))
+            return cls(places, 0, 0, True)
+        narrow = cuts.max_counts <= NARROW_MISSING
+        has_missing = has_missing[narrow]
+        bits = np.maximum(np.frexp(cuts.max_counts[narrow] + has_missing - 1)[1], 1)
+        lanes, shifts = bundle(bits)
+        if lanes_for(lanes.max(initial=-1) + 1) == lanes_for(len(lanes)):
+            lanes, shifts = np.arange(len(lanes)), np.zeros_like(shifts)
+        alone = np.bincount(lanes)[lanes] == 1
+        masks = np.where(alone, NARROW_MISSING, (1 << bits) - 1)
+        places["column"][narrow], places["shift"][narrow] = lanes, shifts
+        places["mask"][narrow] = masks
+        places["missing"][narrow] = np.where(alone | has_missing, masks, -1)
+        n_narrow, n_wide = int(lanes.max(initial=-1)) + 1, len(places) - len(lanes)
+        places["column"][~narrow] = lanes_for(n_narrow) + np.arange(n_wide)
+        return cls(places, n_narrow, n_wide, False)
 
     @property
     def n_lanes(self) -> int:
         return lanes_for(self.n_narrow)
 
-    def places(self) -> NDArray[np.int32]:
-        """The inverse of `feature_at`: each feature's position in a row."""
-        used = np.flatnonzero(self.feature_at >= 0)
-        return used[np.argsort(self.feature_at[used])].astype(np.int32)
+    @functools.cached_property
+    def features_by_column(self) -> NDArray[np.int32]:
+        """[n][lane or wide column]: the column's nth feature from the lowest bits up, or -1."""
+        order = np.lexsort((self.places["shift"], self.places["column"]))
+        columns = self.places["column"][order]
+        nth = np.arange(len(order)) - np.searchsorted(columns, columns)
+        n_columns = len(order) if self.sparse else self.n_lanes + self.n_wide
+        features = np.full((nth.max(initial=0) + 1, n_columns), -1, np.int32)
+        features[nth, columns] = order
+        return features
 
     def n_bytes(self, page_range: PageRange) -> int:
         return sum(_aligned(size) for size in self._sizes(page_range))
@@ -69,6 +87,7 @@ class PageLayout:
                 self.n_lanes,
                 self.n_copied,
                 self.n_wide,
+                int(len(self.features_by_column) > 1),
                 +self.sparse,
             ]
         )
@@ -84,6 +103,25 @@ class PageLayout:
             0,
             0,
         )
+
+
+def bundle(bits: NDArray[np.int32]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The lane and the shift of fields of these widths. The widest are placed first.
+
+    Widths 1, 8, 4, 1, 3, 4 get lanes 2, 0, 1, 2, 2, 1: 8 | 4 + 4 | 3 + 1 + 1.
+    """
+    lanes, shifts = np.zeros((2, len(bits)), np.int64)
+    taken = np.zeros(0, np.int64)  # bits of each lane
+    for width in range(8, 0, -1):
+        waiting = np.flatnonzero(bits == width)
+        beyond_room = max(len(waiting) - int(((8 - taken) // width).sum()), 0)
+        taken = np.pad(taken, (0, -(-beyond_room // (8 // width))))
+        while len(waiting):
+            fitting = np.flatnonzero(taken + width <= 8)[: len(waiting)]
+            placed, waiting = np.split(waiting, [len(fitting)])
+            lanes[placed], shifts[placed] = fitting, taken[fitting]
+            taken[fitting] += width
+    return lanes, shifts
 
 
 def lanes_for(n_narrow: int) -> int:

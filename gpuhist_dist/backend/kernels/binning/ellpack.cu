@@ -7,24 +7,31 @@ DEVICE int bin_of(const Edges& edges, int feature, float value) {
 }
 
 // blockIdx.y steps through the page's lanes, 32 at a time. A thread's binary search stays in its
-// own column of the shared table, and so in its own bank. `feature_at` is -1 for a lane of padding.
-KERNEL(256) fill_narrow(RawRows rows, Edges edges, const int* feature_at, Page page, i64 first_row) {
+// own column of the shared table, and so in its own bank. A launch writes one feature of each lane,
+// or none where `feature_at` is -1. The first sets the bytes, and later ones add their bits.
+KERNEL(256) fill_narrow(RawRows rows, Edges edges, const int* feature_at, Page page, i64 first_row, i64 is_first) {
   __shared__ float table[256][32];
   for (int first_lane = blockIdx.y * 32; first_lane < page.n_lanes; first_lane += gridDim.y * 32) {
     int stride = group_width(page.n_lanes, first_lane), width = min(stride, 32), column_index = first_lane + lane() % width;
     int feature = feature_at[column_index], bins = feature < 0 ? 0 : edges.count[feature];
-    __syncthreads();
+    if (!__syncthreads_or(is_first || bins)) continue;
     for (int bin = threadIdx.x / 32; bin < 256; bin += 8)
       table[bin][lane()] = bin < bins ? edges.values[edges.start[feature] + bin] : infinity();
     __syncthreads();
+    const Place place = bins ? page.places[feature] : Place{0, 0, NARROW_MISSING};
     const float* column = rows.values + max(feature, 0) * rows.column_stride;
     u8* out = page.narrow + narrow_index(page.n_rows, page.n_lanes, first_row, column_index);
     int rows_at_once = 256 / width;
-    for (i64 row = (i64)blockIdx.x * 4 * rows_at_once + threadIdx.x / width; row < rows.n_rows;
+    for (i64 row = (i64)blockIdx.x * 4 * rows_at_once + threadIdx.x / width; row < rows.n_rows && (is_first || bins);
          row += (i64)gridDim.x * 4 * rows_at_once) {
       float values[4];
+      u8 earlier[4];
 #pragma unroll
-      for (int k = 0; k < 4; k++) values[k] = column[min(row + k * rows_at_once, rows.n_rows - 1) * rows.row_stride];
+      for (int k = 0; k < 4; k++) {
+        const i64 own = min(row + k * rows_at_once, rows.n_rows - 1);
+        values[k] = column[own * rows.row_stride];
+        earlier[k] = is_first || row + k * rows_at_once != own ? 0 : out[own * stride];
+      }
 #pragma unroll
       for (int k = 0; k < 4; k++) {
         int bin = 0;
@@ -32,7 +39,7 @@ KERNEL(256) fill_narrow(RawRows rows, Edges edges, const int* feature_at, Page p
         for (int step = 128; step; step /= 2)
           if (table[bin + step][lane()] <= values[k]) bin += step;
         if (row + k * rows_at_once < rows.n_rows)
-          out[(row + k * rows_at_once) * stride] = values[k] == values[k] && bins ? bin : NARROW_MISSING;
+          out[(row + k * rows_at_once) * stride] = earlier[k] | (values[k] == values[k] && bins ? bin : place.mask) << place.shift;
       }
     }
   }

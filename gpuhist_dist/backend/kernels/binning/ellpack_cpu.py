@@ -20,10 +20,16 @@ ROWS_AT_ONCE = 256  # few enough to stay in the cache while their columns are vi
 
 
 def fill_dense(
-    cpu: CpuLauncher, rows: RawRows, edges: Edges, feature_at: Array, page: Page, first_row: int
+    cpu: CpuLauncher,
+    rows: RawRows,
+    edges: Edges,
+    features_by_column: Array,
+    page: Page,
+    first_row: int,
 ) -> None:
-    args = rows, edges, feature_at, page, first_row
-    cpu.parallel_for(_fill_dense, rows.n_rows, *args, cost=8 * rows.n_features)
+    for nth, feature_at in enumerate(features_by_column):
+        args = rows, edges, feature_at, page, first_row, nth == 0
+        cpu.parallel_for(_fill_dense, rows.n_rows, *args, cost=8 * rows.n_features)
 
 
 def fill_sparse(
@@ -64,19 +70,30 @@ def _bin_of(edges: Edges, feature: int, value: float) -> int:
 
 @bare
 def _fill_dense(
-    begin: int, end: int, rows: RawRows, edges: Edges, feature_at: Array, page: Page, first_row: int
+    begin: int,
+    end: int,
+    rows: RawRows,
+    edges: Edges,
+    feature_at: Array,
+    page: Page,
+    first_row: int,
+    is_first: bool,
 ) -> None:
+    """Writes one feature of each column. A bundle's later features add their bits to the first."""
     for first in range(begin, end, ROWS_AT_ONCE):
         for column_index in range(page.n_lanes + page.n_wide):
             feature = i64(feature_at[column_index])
-            for row in range(first, min(first + ROWS_AT_ONCE, end)):
+            place = page.places[max(feature, 0)]
+            shift, mask = (0, NARROW_MISSING) if feature < 0 else (i64(place.shift), i64(place.mask))
+            for row in range(first, min(first + ROWS_AT_ONCE, end) * (is_first or feature >= 0)):
                 bin = WIDE_MISSING
                 if feature >= 0:
                     value = load(rows.values, row * rows.row_stride + feature * rows.column_stride)
                     bin = _bin_of(edges, feature, value)
                 if column_index < page.n_lanes:
                     at = narrow_index(page.n_rows, page.n_lanes, first_row + row, column_index)
-                    page.narrow[at] = min(bin, NARROW_MISSING)
+                    earlier = 0 if is_first else page.narrow[at]
+                    page.narrow[at] = earlier | min(bin, mask) << shift
                 else:
                     page.wide[(first_row + row) * page.n_wide + column_index - page.n_lanes] = bin
 

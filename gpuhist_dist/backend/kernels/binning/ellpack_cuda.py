@@ -8,12 +8,19 @@ MAX_BLOCKS_IN_Y = 1024
 
 
 def fill_dense(
-    gpu: CudaLauncher, rows: RawRows, edges: Edges, feature_at: Array, page: Page, first_row: int
+    gpu: CudaLauncher,
+    rows: RawRows,
+    edges: Edges,
+    features_by_column: Array,
+    page: Page,
+    first_row: int,
 ) -> None:
-    args = rows, edges, feature_at, page, first_row
-    if groups := min(-(-page.n_lanes // 32), MAX_BLOCKS_IN_Y):
-        across = min(-(-rows.n_rows // 512), max(1, 6 * gpu.multiprocessors // groups))
-        gpu.launch("ellpack.fill_narrow", (across, groups), 256, *args)
+    groups = min(-(-page.n_lanes // 32), MAX_BLOCKS_IN_Y)
+    across = min(-(-rows.n_rows // 512), max(1, 6 * gpu.multiprocessors // max(groups, 1)))
+    for nth, feature_at in enumerate(features_by_column):
+        args = rows, edges, feature_at, page, first_row
+        gpu.launch("ellpack.fill_narrow", (across, groups), 256, *args, nth == 0)
+    args = rows, edges, features_by_column[0], page, first_row
     gpu.launch("ellpack.fill_wide", gpu.grid(rows.n_rows * page.n_wide), 256, *args)
 
 

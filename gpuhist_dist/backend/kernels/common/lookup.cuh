@@ -26,36 +26,34 @@ DEVICE i64 narrow_index(i64 n_rows, i64 n_lanes, i64 row, int lane) {
   return (lane & -GROUP_LANES) * n_rows + row * group_width(n_lanes, lane) + (lane & (GROUP_LANES - 1));
 }
 
+DEVICE int bin_in_byte(const Place& place, int byte) {
+  const int bin = byte >> place.shift & place.mask;
+  return bin == place.missing ? WIDE_MISSING : bin;
+}
+
 // WIDE_MISSING for a missing value of any column.
 DEVICE int bin_at(const Page& page, i64 row, int feature) {
   if (page.sparse) {
     i64 at = find_entry(page.row_start, page.features, row, feature);
     return at < 0 ? WIDE_MISSING : page.wide[at];
   }
-  int column_index = page.column_of[feature];
-  if (column_index >= page.n_lanes) return page.wide[row * page.n_wide + column_index - page.n_lanes];
-  int bin = page.narrow[narrow_index(page.n_rows, page.n_lanes, row, column_index)];
-  return bin == NARROW_MISSING ? WIDE_MISSING : bin;
+  const Place place = page.places[feature];
+  if (place.column >= page.n_lanes) return page.wide[row * page.n_wide + place.column - page.n_lanes];
+  return bin_in_byte(place, page.narrow[narrow_index(page.n_rows, page.n_lanes, row, place.column)]);
 }
 
-// `bin_at` for several rows of a dense page, with all loads under way together. A negative row
-// gets any bin.
-template <int COUNT>
-DEVICE void load_bins(const Page& page, int feature, const int (&rows)[COUNT], int (&bins)[COUNT]) {
-  const int column_index = page.column_of[feature];
-  if (column_index >= page.n_lanes) {
-#pragma unroll
-    for (int k = 0; k < COUNT; k++) bins[k] = page.wide[max(rows[k], 0) * page.n_wide + column_index - page.n_lanes];
-    return;
-  }
-  const bool copied = column_index < page.n_copied;
-  const u8* column = copied ? page.by_column + column_index * page.n_rows : page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, column_index);
-  const u32 stride = copied ? 1 : group_width(page.n_lanes, column_index);
-#pragma unroll
-  for (int k = 0; k < COUNT; k++) bins[k] = column[(u64)(u32)max(rows[k], 0) * stride];
-#pragma unroll
-  for (int k = 0; k < COUNT; k++) bins[k] = bins[k] == NARROW_MISSING ? WIDE_MISSING : bins[k];
+// A threshold on a lane, as one word: wrap << 24 | limit << 16 | shift. Bits 5 to 15 are free for the
+// caller. `shift` moves the feature's bits to the top of a word, where lower features do not matter.
+// Adding `wrap` then turns the missing bin, which is all ones, into zero if it is to go left.
+//
+// Take a feature in bits 2 to 4, whose missing values (7) and bins below 3 go left. The shift is
+// 27, a bin counts 32 in the top byte, wrap is 32 and limit 128. Missing becomes 0, bin 2 becomes 96
+// and bin 3 becomes 128, which reaches the limit and goes right.
+DEVICE u32 threshold_test(const Place& place, const Node& split) {
+  const u32 bits = __popc(place.mask), unit = 256 >> bits, wraps = split.missing_left && place.missing >= 0;
+  return wraps * unit << 24 | (split.bin + wraps) * unit << 16 | (32 - bits - place.shift);
 }
+DEVICE bool goes_right(u32 test, u32 byte) { return (byte << test % 32) + test >= __byte_perm(test, 0, 0x2444); }
 
 DEVICE bool is_listed(const TreeState& tree, int node, int category) {
   return category < 32 * tree.category_words &&

@@ -9,7 +9,6 @@ from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.common_cpu import last_at_most
 from gpuhist_dist.backend.records import (
     GROUP_LANES,
-    NARROW_MISSING,
     WIDE_MISSING,
     Page,
     RawRows,
@@ -66,11 +65,13 @@ def bin_at(page: Page, row: int, feature: int) -> int:
     if page.sparse:
         at = find_entry(page.row_start, page.features, row, feature)
         return WIDE_MISSING if at < 0 else i64(page.wide[at])
-    column_index = i64(page.column_of[feature])
+    place = page.places[feature]
+    column_index = i64(place.column)
     if column_index >= page.n_lanes:
         return i64(page.wide[row * page.n_wide + column_index - page.n_lanes])
-    bin = i64(page.narrow[narrow_index(page.n_rows, page.n_lanes, row, column_index)])
-    return WIDE_MISSING if bin == NARROW_MISSING else bin
+    byte = i64(page.narrow[narrow_index(page.n_rows, page.n_lanes, row, column_index)])
+    bin = byte >> i64(place.shift) & i64(place.mask)
+    return WIDE_MISSING if bin == place.missing else bin
 
 
 @helper

@@ -4,7 +4,7 @@
 #include "splits/node_histogram.cuh"
 
 #ifndef MIN_BLOCKS
-#define MIN_BLOCKS 6
+#define MIN_BLOCKS 5
 #endif
 constexpr int MAX_RUN = 8, CHUNK = 32 * MAX_RUN;
 

@@ -11,6 +11,9 @@
 #ifndef TABLES
 #define TABLES 2
 #endif
+#ifndef BUNDLES
+#define BUNDLES 1
+#endif
 constexpr int THREADS = 1024, TABLE_CELLS = 256 * 2 * 32, PHASE_ROWS = 1 << 17;
 constexpr int FLUSH_ROWS = 2048;  // flushing the shared histogram takes as long as adding this many rows
 constexpr int BINS_PER_CHECK = 4;  // additions between two checks for overflow
@@ -111,6 +114,33 @@ struct RowIterator {
   }
 };
 
+// The nth of the columns that share `first`'s lane.
+DEVICE const Column& in_bundle(const Histograms& hist, const Column& first, int nth) {
+  return nth ? hist.columns[first.first_other + nth - 1] : first;
+}
+
+// A bundle's shared histogram is by the value of its whole byte, and a bin of one of its columns is
+// the sum over the bytes that have this bin in the column's bits. `own` is the cells of the thread's
+// lane, and four warps take each of the lane's columns: g or h, of the lower or upper bins.
+//
+// A counter has the bin in its top bits, so a bin's bytes come one after another, and rotating it
+// gives the byte. For a column in bits 1 and 2, bin 3 is the counters 11abcdef: the bytes bcdef11a.
+DEVICE void flush_bundle(const int* own, const Histograms& hist, const Column& first, int build) {
+  const int warp = threadIdx.x / 32, nth = warp / 4, side = warp % 2, begin = warp / 2 % 2 * 128;
+  if (!first.n_others || nth > first.n_others) return;
+  const Column column = in_bundle(hist, first, nth);
+  const int other_bits = 8 - __popc(column.mask), end = min(begin + 128, column.bins << other_bits);
+  const u32 rotator = 0x101 << (8 - other_bits + column.shift);  // a product's second byte is the rotation
+  i64 *out = first_cell(hist, column, build) + side, sum = 0;
+  auto cell = [&](u32 counter) { return own[(counter * rotator & 0xff00) / 4 + 32 * side]; };
+#pragma unroll 4
+  for (int counter = begin; counter < end; counter += 2) {
+    sum += (i64)cell(counter) + cell(counter + 1);
+    if ((counter + 2) & ((1 << other_bits) - 1) || !sum) continue;
+    atomic_add(out + 2 * (counter >> other_bits), sum), sum = 0;
+  }
+}
+
 // Adds rows to the histograms of 16 << SHIFT columns. A row takes 1 << SHIFT threads, each of which
 // holds its bins of 16 columns.
 //
@@ -183,25 +213,41 @@ DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const 
     for (; overflows; overflows &= overflows - 1) {
       has_carried = true;
       int side = (__ffs(overflows) - 1) % 2, c = (__ffs(overflows) - 1) / 2;
-      int bin = (c < 8 ? c < 4 ? words[0] : words[1] : c < 12 ? words[2] : words[3]) >> c % 4 * 8 & 255;
-      const Column& column = hist.columns[first_lane + (32 * table + (bank ^ c)) % LANES];
-      if (bin < column.bins) atomic_add(first_cell(hist, column, build) + 2 * bin + side, carry(side ? pair.y : pair.x));
+      int byte = (c < 8 ? c < 4 ? words[0] : words[1] : c < 12 ? words[2] : words[3]) >> c % 4 * 8;
+      const Column& first_column = hist.columns[first_lane + (32 * table + (bank ^ c)) % LANES];
+#pragma unroll 1
+      for (int nth = 0; nth <= BUNDLES * first_column.n_others; nth++) {
+        const Column& column = in_bundle(hist, first_column, nth);
+        const int bin = byte >> column.shift & column.mask;
+        if (bin < column.bins) atomic_add(first_cell(hist, column, build) + 2 * bin + side, carry(side ? pair.y : pair.x));
+      }
     }
   }
 
+  // If no other block and no carry adds to these sums, plain stores spare the atomics' reads.
+  const bool only_writer = !__syncthreads_or(has_carried) && SHIFT && hist.all_zero && last - first == span.count;
+  if (BUNDLES) {
+#pragma unroll 1
+    for (int at = lane(); at < max(LANES, 32); at += 32)
+      flush_bundle(cells + at / 32 * TABLE_CELLS + lane(), hist, hist.columns[first_lane + at % LANES], build);
+    __syncthreads();
+  }
+
   // Flush. Four threads write two bins of one column: 32 bytes, global memory's unit of transfer.
+  // A bundle's cells are only cleared.
   constexpr int OWNERS = 4 * (LANES < 32 ? 32 : LANES);
   const int own_lane = threadIdx.x % OWNERS / 4;
   const Column column = hist.columns[first_lane + own_lane % LANES];
   i64* out = first_cell(hist, column, build);
   int* own = cells + own_lane / 32 * TABLE_CELLS + own_lane % 32;
-  // If no other block and no carry adds to these sums, plain stores spare the atomics' reads.
-  const bool only_writer = !__syncthreads_or(has_carried) && SHIFT && hist.all_zero && last - first == span.count;
+  const bool is_bundle = BUNDLES && column.n_others;
+  const int n_sums = is_bundle ? 0 : 2 * column.bins, n_cells = is_bundle ? 512 : (n_sums + 3) & -4;
+  const bool stores = only_writer && !is_bundle;
 #pragma unroll 4
-  for (int cell = threadIdx.x / OWNERS * 4 + threadIdx.x % 4; cell < 2 * (column.bins + column.bins % 2); cell += THREADS / OWNERS * 4) {
-    int sum = cell < 2 * column.bins ? own[cell * 32] : 0;
+  for (int cell = threadIdx.x / OWNERS * 4 + threadIdx.x % 4; cell < n_cells; cell += THREADS / OWNERS * 4) {
+    int sum = cell < n_sums ? own[cell * 32] : 0;
     own[cell * 32] = 0;
-    if (only_writer) out[cell] = sum;
+    if (stores) out[cell] = sum;
     else if (sum) atomic_add(out + cell, sum);
   }
   __syncthreads();

@@ -100,6 +100,21 @@ def _row_ahead(block: Array, i: int, count: int) -> int:
     return load(block, 3 * min(i, count - 1))
 
 
+@helper
+def _flush_bundle(hist: Histograms, first: Record, build: int, sums: Array, shared: bool) -> None:
+    """`sums` are by the value of a bundle's byte. Each goes to one bin of each of its columns."""
+    for byte in range(256):
+        g, h = load(sums, 2 * byte), load(sums, 2 * byte + 1)
+        if not g | h:
+            continue
+        add_pair(sums, 2 * byte, -g, -h)
+        for nth in range(first.n_others + 1):
+            column = hist.columns[first.first_other + nth - 1] if nth else first
+            bin = byte >> i64(column.shift) & i64(column.mask)
+            if bin < column.bins:
+                _add(hist.built, _first_cell(hist, column, build) + 2 * bin, g, h, shared)
+
+
 @bare
 def _build_narrow(
     thread: int,
@@ -118,7 +133,8 @@ def _build_narrow(
         width, bins = group_width(page.n_lanes, first_lane), page.narrow[first_lane * page.n_rows :]
         used = 0
         for lane in range(width):
-            used = (lane | 3) + 1 if hist.columns[first_lane + lane].bins else used
+            column = hist.columns[first_lane + lane]
+            used = (lane | 3) + 1 if column.bins or column.n_others else used
         # Each thread takes an equal range of (group, row), so it may share a group with another.
         mine_begin = (total * page.n_lanes * thread // threads - total * first_lane) // width
         mine_end = (total * page.n_lanes * (thread + 1) // threads - total * first_lane) // width
@@ -146,6 +162,9 @@ def _build_narrow(
             for lane in range(used):
                 column = hist.columns[first_lane + lane]
                 out, at = _first_cell(hist, column, build), lane * LANE_WORDS
+                if column.n_others:
+                    _flush_bundle(hist, column, build, local[at:], last - first < n_rows)
+                    continue
                 for bin in range(column.bins):
                     g, h = load(local, at + 2 * bin), load(local, at + 2 * bin + 1)
                     _add(hist.built, out + 2 * bin, g, h, last - first < n_rows)
@@ -168,7 +187,7 @@ def _build_wide(
     """Each thread takes whole columns, so none writes another's bins."""
     used = 0  # `columns` lists (index in the page, first cell) of those that the tree uses
     for index in range(page.n_wide):
-        column = hist.columns[hist.n_columns - page.n_wide + index]
+        column = hist.columns[page.n_lanes + index]
         if column.bins:
             columns[2 * used], columns[2 * used + 1] = index, _first_cell(hist, column, i64(0))
             used += 1

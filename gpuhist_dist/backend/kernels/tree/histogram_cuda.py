@@ -48,7 +48,8 @@ def build_histograms(
         uncached = page.n_lanes > 32 and len(page.narrow) > CACHED_BYTES
         tables = 2 if uncached and gpu.shared_bytes >= 2 * TABLE_BYTES else 1
         shared = tables * TABLE_BYTES
-        gpu.launch("histogram.build_narrow", grid, 1024, *args, shared=shared, TABLES=tables)
+        variant = {"TABLES": tables, "BUNDLES": page.has_bundles}
+        gpu.launch("histogram.build_narrow", grid, 1024, *args, shared=shared, **variant)
     for first, columns, bins in wide.runs:
         run = first, columns, wide.starts, bins
         gpu.launch("histogram.build_wide", grid, 1024, *args, *run, shared=8 * bins)

@@ -40,23 +40,29 @@ KERNEL(THREADS, 4) partition_nodes(TreeState tree, Page page, RowLists lists, co
 #pragma unroll
     for (int k = 0; k < EACH; k++) row[k] = mine + 32 * k < end ? span.row(mine + 32 * k) : -1;
     u32 lefts = 0;
-    const int column_index = positions || page.sparse || split.bin < 0 ? page.n_lanes : page.column_of[feature];
-    if (column_index < page.n_lanes) {
-      const bool copied = column_index < page.n_copied;
-      const u8* column = copied ? page.by_column + column_index * page.n_rows
-                                : page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, column_index);
-      const u32 stride = copied ? 1 : group_width(page.n_lanes, column_index);
-      const int wrap = split.missing_left, limit = split.bin + wrap;  // see `encode_node` in traverse.cu
-      u8 bin[EACH];
+    const Place place = positions ? Place{} : page.places[feature];
+    u32 stored[EACH];
+    if (!positions && place.column < page.n_lanes) {
+      const bool copied = place.column < page.n_copied;
+      const u8* column = copied ? page.by_column + place.column * page.n_rows
+                                : page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, place.column);
+      const u32 stride = copied ? 1 : group_width(page.n_lanes, place.column);
 #pragma unroll
-      for (int k = 0; k < EACH; k++) bin[k] = row[k] < 0 ? 255 - wrap : column[(u64)(u32)row[k] * stride];
+      for (int k = 0; k < EACH; k++) stored[k] = row[k] < 0 ? 0 : column[(u64)(u32)row[k] * stride];
+      if (split.bin >= 0) {
+        const u32 test = threshold_test(place, split);
 #pragma unroll
-      for (int k = 0; k < EACH; k++) lefts |= ((u8)(bin[k] + wrap) < limit) << k;
+        for (int k = 0; k < EACH; k++) lefts |= (row[k] >= 0 && !goes_right(test, stored[k])) << k;
+      } else {
+#pragma unroll
+        for (int k = 0; k < EACH; k++) lefts |= (row[k] >= 0 && bin_goes_left(tree, node, bin_in_byte(place, stored[k]))) << k;
+      }
     } else if (!positions && !page.sparse) {
-      int bin[EACH];
-      load_bins(page, feature, row, bin);
+      const u16* column = page.wide + place.column - page.n_lanes;
 #pragma unroll
-      for (int k = 0; k < EACH; k++) lefts |= (row[k] >= 0 && bin_goes_left(tree, node, bin[k])) << k;
+      for (int k = 0; k < EACH; k++) stored[k] = row[k] < 0 ? 0 : column[(u64)(u32)row[k] * (u32)page.n_wide];
+#pragma unroll
+      for (int k = 0; k < EACH; k++) lefts |= (row[k] >= 0 && bin_goes_left(tree, node, stored[k])) << k;
     } else {
 #pragma unroll 1
       for (int k = 0; k < EACH && mine + 32 * k < end; k++) {
@@ -110,10 +116,8 @@ constexpr int NEXT_TILE = 1, BLOCKS_DONE = 2;  // spare words of the first curso
 // Partitions a whole level, visiting the rows in the page's order. A byte holds each row's item, so
 // columns are read sequentially, and only the children whose histograms are built get a list.
 KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
-  // By a row's item in the previous step: the column to read, and the test. From the high byte
-  // down, that has a bit for each child that is built, the left child's item, and the limit and
-  // wrap of `encode_node` in traverse.cu. So 0x02060b01 gives item 6 to missing values and bins
-  // below 10, and item 7 to the others, which are listed.
+  // By a row's item in the previous step: the column to read, and a `threshold_test`. Its free bits
+  // hold the left child's item from bit 8, and in bits 5 and 6 whether each child is built.
   __shared__ int column_indices[IN_A_LEAF + 1];
   __shared__ u32 tests[IN_A_LEAF + 1];
   // A warp's rows to list: item << 24 | ordinal among those of that item << 12 | offset of the row.
@@ -121,7 +125,7 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
   __shared__ int starts[WARPS][2 * MAX_LEVEL_SPLITS], next_tile;
   const int n_to_partition = tree.counters->n_to_partition, warp = threadIdx.x / 32, n_rows = page.n_rows;
   if (!n_to_partition) return;
-  FOR_BLOCK(item, IN_A_LEAF + 1) column_indices[item] = -1, tests[item] = (IN_A_LEAF - 1) << 16;  // always right
+  FOR_BLOCK(item, IN_A_LEAF + 1) column_indices[item] = -1, tests[item] = (IN_A_LEAF - 1) << 8;  // always right
   __syncthreads();
 
   // The first threads each handle one split.
@@ -134,8 +138,9 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
   u32 built = 0;
   if (owns_split) {
     built = (tree.frontier[left_item].subtract_from < 0) | (tree.frontier[left_item + 1].subtract_from < 0) << 1;
-    column_indices[split.frontier_index] = page.column_of[split.feature];
-    tests[split.frontier_index] = built << 24 | left_item << 16 | (split.bin + split.missing_left) << 8 | split.missing_left;
+    const Place place = page.places[split.feature];
+    column_indices[split.frontier_index] = place.column;
+    tests[split.frontier_index] = threshold_test(place, split) | left_item << 8 | built << 5;
   }
   __syncthreads();
 
@@ -163,8 +168,8 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
     int queued = 0;
 #pragma unroll
     for (int k = 0; k < EACH; k++) {
-      const u32 test = tests[(u8)(before[k / 4] >> k % 4 * 8)], side = (u8)(bins[k] + test) >= (u8)(test >> 8);
-      const u32 item = (u8)(test >> 16) + side, listed = test >> (24 + side) & 1, lanes = __ballot_sync(ALL_LANES, listed);
+      const u32 test = tests[(u8)(before[k / 4] >> k % 4 * 8)], side = goes_right(test, bins[k]);
+      const u32 item = (u8)(test >> 8) + side, listed = test >> (5 + side) & 1, lanes = __ballot_sync(ALL_LANES, listed);
       after[k / 4] |= item << k % 4 * 8;
       if (listed) queue[queued + __popc(lanes & lanes_below())] = item << 24 | (32 * k + lane());
       queued += __popc(lanes);

@@ -5,7 +5,7 @@ import numpy as np
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.lookup_cpu import group_width, is_listed, narrow_index
 from gpuhist_dist.backend.kernels.tree.row_ranges_cpu import count_rows, rows_of
-from gpuhist_dist.backend.records import NARROW_MISSING, WIDE_MISSING, Page, RowLists, TreeState
+from gpuhist_dist.backend.records import WIDE_MISSING, Page, RowLists, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import fetch_add, load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
@@ -39,7 +39,8 @@ def _gather_bins(page: Page, feature: int, rows: Array, count: int, bins: Array)
             some = min(SEARCHES_AT_ONCE, count - first)
             _search_rows(page, feature, rows[first:], some, bins[first:])
         return WIDE_MISSING
-    column = i64(page.column_of[feature])
+    place = page.places[feature]
+    column, shift, mask = i64(place.column), i64(place.shift), i64(place.mask)
     if column >= page.n_lanes:
         for k in range(count):
             store(bins, k, load(page.wide, load(rows, k) * page.n_wide + column - page.n_lanes))
@@ -49,8 +50,8 @@ def _gather_bins(page: Page, feature: int, rows: Array, count: int, bins: Array)
         start = narrow_index(page.n_rows, page.n_lanes, i64(0), column)
         stored, stride = page.narrow, group_width(page.n_lanes, column)
     for k in range(count):
-        store(bins, k, load(stored, start + load(rows, k) * stride))
-    return NARROW_MISSING
+        store(bins, k, i64(load(stored, start + load(rows, k) * stride)) >> shift & mask)
+    return i64(place.missing)
 
 
 @helper

@@ -10,15 +10,14 @@ DEVICE int descend(const TreeState& tree, const Source& source, i64 row, int nod
   return node;
 }
 
-// Packs a split on a one-byte column into (left child << 16 | limit << 8 | wrap, lane). A row goes
-// right if (u8)(bin + wrap) >= limit, which needs no test for the missing bin, 255. To send missing
-// values and bins below 10 left, wrap is 1 and limit 11: 255 becomes 0, 9 becomes 10, and 10
-// becomes 11. A leaf is (STOP, its value). Any other node is (STOP, NaN), and `descend` takes over.
+// Packs a split on a lane into (its `threshold_test`, lane << 16 | left child). A leaf is (STOP, its
+// value). Any other node is (STOP, NaN), and `descend` takes over.
 DEVICE int2 encode_node(const Page& page, const Node& node) {
   if (!node.left) return make_int2(STOP, __float_as_int(node.value));
-  int column_index = page.sparse || node.bin < 0 ? page.n_lanes : page.column_of[node.feature];
-  if (column_index >= page.n_lanes || node.left + 1 >= MAX_SHARED_NODES) return make_int2(STOP, __float_as_int(not_a_number()));
-  return make_int2(node.left << 16 | (node.bin + node.missing_left) << 8 | node.missing_left, column_index);
+  const Place place = page.places[node.feature];
+  if (node.bin < 0 || place.column >= min(page.n_lanes, 1ll << 16) || node.left + 1 >= MAX_SHARED_NODES)
+    return make_int2(STOP, __float_as_int(not_a_number()));
+  return make_int2(threshold_test(place, node), place.column << 16 | node.left);
 }
 
 // Where a thread reads its row's bins: from a page of one short group; from a copy in its own bank
@@ -58,7 +57,7 @@ DEVICE void traverse_encoded(const TreeState& tree, const int2* encoded, u32* co
       u32 bin[ROWS_AT_ONCE];
 #pragma unroll
       for (int k = 0; k < ROWS_AT_ONCE; k++) {
-        const u32 column_index = test[k].y;
+        const u32 column_index = (u32)test[k].y >> 16;
         if (!test[k].x) continue;
         if (ACCESS == SHORT_ROW) bin[k] = (page.narrow + row[k] * page.n_lanes)[column_index];
         if (ACCESS == COPIED_ROW) bin[k] = copy[column_index / 4 * blockDim.x] >> column_index % 4 * 8;
@@ -67,7 +66,7 @@ DEVICE void traverse_encoded(const TreeState& tree, const int2* encoded, u32* co
       going = 0;
 #pragma unroll
       for (int k = 0; k < ROWS_AT_ONCE; k++) {
-        if (test[k].x) node[k] = (test[k].x >> 16) + ((u8)(bin[k] + test[k].x) >= (u8)(test[k].x >> 8));
+        if (test[k].x) node[k] = (u16)test[k].y + goes_right(test[k].x, bin[k]);
         test[k] = encoded[node[k]], going |= test[k].x;
       }
     }

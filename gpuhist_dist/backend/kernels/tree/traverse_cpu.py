@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.lookup_cpu import goes_left, group_width, narrow_index
-from gpuhist_dist.backend.records import KEPT, NARROW_MISSING, Page, RawRows, TreeState
+from gpuhist_dist.backend.records import KEPT, Page, RawRows, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
@@ -14,7 +14,7 @@ ROWS_AT_ONCE = 64
 
 def traverse_tree(cpu: CpuLauncher, tree: TreeState, source: Page | RawRows, out: Array) -> None:
     if isinstance(source, Page) and not (source.sparse or source.n_wide or tree.category_words):
-        tests = np.empty((tree.counters["n_nodes"][0], 5), np.int64)
+        tests = np.empty((tree.counters["n_nodes"][0], 6), np.int64)
         _encode_nodes(tree, source, tests)
         leaves = np.empty(len(out), np.int32)
         cpu.parallel_for(_traverse_narrow, len(out), tests, source.narrow, leaves, cost=8)
@@ -73,21 +73,21 @@ def _traverse(
 
 @bare
 def _encode_nodes(tree: TreeState, page: Page, tests: Array) -> None:
-    """A test is: left child, column's start and stride, first right bin, bin that goes left.
+    """A test is: left child, lane's start and stride, the feature's bits in the lane, and in those
+    bits the first right bin and a bin that goes left.
 
     A leaf becomes a test that sends every row to the leaf itself.
     """
     for number in range(len(tests)):
         node, test = tree.nodes[number], tests[number]
-        test[0], test[1], test[2], test[3], test[4] = number, 0, 0, 256, -1
+        test[0], test[1], test[2], test[3], test[4], test[5] = number, 0, 0, 0, 1, -1
         if node.left:
-            column_index = i64(page.column_of[node.feature])
-            test[0], test[1] = (
-                node.left,
-                narrow_index(page.n_rows, page.n_lanes, i64(0), column_index),
-            )
-            test[2], test[3] = group_width(page.n_lanes, column_index), node.bin
-            test[4] = NARROW_MISSING if node.missing_left else -1
+            place = page.places[node.feature]
+            lane, shift = i64(place.column), i64(place.shift)
+            test[0], test[1] = node.left, narrow_index(page.n_rows, page.n_lanes, i64(0), lane)
+            test[2], test[3] = group_width(page.n_lanes, lane), i64(place.mask) << shift
+            test[4] = node.bin << shift
+            test[5] = place.missing << shift if node.missing_left else -1
 
 
 @bare
@@ -102,9 +102,10 @@ def _traverse_narrow(begin: int, end: int, tests: Array, narrow: Array, leaves: 
             moved = 0
             for row in range(first, last):
                 node = i64(load(leaves, row))
-                bin = load(narrow, load(tests, 5 * node + 1) + row * load(tests, 5 * node + 2))
-                right = (bin >= load(tests, 5 * node + 3)) & (bin != load(tests, 5 * node + 4))
-                child = load(tests, 5 * node) + right
+                byte = load(narrow, load(tests, 6 * node + 1) + row * load(tests, 6 * node + 2))
+                bin = i64(byte) & load(tests, 6 * node + 3)
+                right = (bin >= load(tests, 6 * node + 4)) & (bin != load(tests, 6 * node + 5))
+                child = load(tests, 6 * node) + right
                 store(leaves, row, child)
                 moved |= child - node
 

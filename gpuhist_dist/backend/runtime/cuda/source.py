@@ -19,8 +19,8 @@ GENERATED = {
     "refits.cuh": refits,
 }
 C_TYPES = {
-    "int32": "int", "int64": "i64", "uint8": "u8", "uint16": "u16", "uint32": "u32",
-    "uint64": "u64", "float32": "float", "float64": "double",
+    "int16": "short", "int32": "int", "int64": "i64", "uint8": "u8", "uint16": "u16",
+    "uint32": "u32", "uint64": "u64", "float32": "float", "float64": "double",
 }  # fmt: skip
 
 
