@@ -17,6 +17,7 @@ from gpuhist_dist.backend.arrays import Array
 
 NARROW_MISSING = 255  # the bin of a missing value in a one-byte column
 WIDE_MISSING = 65_535  # and in a two-byte column
+COARSE_STEP = 17  # gives bins the codes 0 to 14, and leaves 15 to missing values
 GROUP_LANES = 64  # one-byte columns stored together: what a GPU fetches from memory at once
 CURSOR_WORDS = 16  # a cache line, so that atomics on one cursor hold up nothing else
 MAX_LEVEL_SPLITS = 128  # `partition_level` keeps a row's item in a byte
@@ -149,6 +150,9 @@ class Page(NamedTuple):
     A lane holds one feature, or a *bundle* of features of few bins, each in bits of its own.
     Lanes come in groups of 64, of which the last may have 32 or 16. With 1,000 rows and 80 lanes,
     lane 70 of row 5 is in the second group, at narrow[64 * 1000 + 5 * 16 + 6].
+
+    A *coarse* copy by column has `bin // COARSE_STEP` in four bits, two rows to a byte. That tells
+    the side of a split for all rows but those near the threshold, which are looked up in `narrow`.
     """
 
     narrow: Annotated[Array, uint8]  # [group][row][lane]
@@ -160,6 +164,7 @@ class Page(NamedTuple):
     n_rows: int
     n_lanes: int
     n_copied: int
+    is_coarse: int
     n_wide: int
     has_bundles: int
     sparse: int

@@ -33,6 +33,7 @@ class PageLayout:
     n_wide: int
     sparse: bool
     n_copied: int = 0  # lanes that are also stored by column
+    is_coarse: bool = False  # whether that copy has four bits a value; see Page
 
     @classmethod
     def of(cls, cuts: Cuts, has_missing: NDArray[np.bool_], sparse: bool) -> "PageLayout":
@@ -60,6 +61,10 @@ class PageLayout:
     def n_lanes(self) -> int:
         return lanes_for(self.n_narrow)
 
+    @property
+    def has_bundles(self) -> bool:
+        return len(self.features_by_column) > 1
+
     @functools.cached_property
     def features_by_column(self) -> NDArray[np.int32]:
         """[n][lane or wide column]: the column's nth feature from the lowest bits up, or -1."""
@@ -86,8 +91,9 @@ class PageLayout:
                 page_range.n_rows,
                 self.n_lanes,
                 self.n_copied,
+                +self.is_coarse,
                 self.n_wide,
-                int(len(self.features_by_column) > 1),
+                +self.has_bundles,
                 +self.sparse,
             ]
         )
@@ -98,7 +104,7 @@ class PageLayout:
             return 0, 0, 2 * values, 8 * (rows + 1), 4 * values
         return (
             rows * self.n_lanes,
-            rows * self.n_copied,
+            (-(-rows // 2) if self.is_coarse else rows) * self.n_copied,
             2 * rows * self.n_wide,
             0,
             0,

@@ -17,6 +17,8 @@ STREAMED_PAGE_BYTES = 256 << 20
 USABLE_SHARE = 0.8
 # A column-major copy speeds routing, which matters less the longer a row is.
 MAX_COPIED_LANES = 48
+# At half a byte each. A copy of all lanes allows shorter row lists, which frees three bytes more.
+MAX_COARSE_LANES = 2 * (MAX_COPIED_LANES + 3)
 WHOLLY_COPIED_BYTES = 128 << 20
 OUTPUT_BYTES = 12  # a row's margin, gradient and hessian
 
@@ -80,11 +82,19 @@ def plan_pages(
         require_host_bytes(on_host, purpose, f"use {advice}more workers or fewer rows")
 
     if kind == "off":
-        lanes = layout.n_narrow if n_bytes <= WHOLLY_COPIED_BYTES else MAX_COPIED_LANES
-        copied = dataclasses.replace(layout, n_copied=min(layout.n_narrow, lanes))
+        copied = _with_copy_by_column(layout, n_bytes, backend)
         layout = copied if copied.n_bytes(whole) <= room else layout
         return layout, InMemoryStore(), min(params.page_rows or MAX_PAGE_ROWS, MAX_PAGE_ROWS)
     page_bytes = max(min(STREAMED_PAGE_BYTES, room // 6), 1 << 20)
     page_rows = params.page_rows or max(1, whole.n_rows * page_bytes // max(n_bytes, 1))
     store = PinnedStore() if kind == "host" else DiskStore(shard.page_folder, n_bytes)
     return layout, store, min(page_rows, MAX_PAGE_ROWS)
+
+
+def _with_copy_by_column(layout: PageLayout, n_bytes: int, backend: Backend) -> PageLayout:
+    lanes = layout.n_narrow
+    if lanes <= MAX_COPIED_LANES or n_bytes <= WHOLLY_COPIED_BYTES:
+        return dataclasses.replace(layout, n_copied=lanes)
+    if backend.name == "cuda" and lanes <= MAX_COARSE_LANES and not layout.has_bundles:
+        return dataclasses.replace(layout, n_copied=lanes, is_coarse=True)
+    return dataclasses.replace(layout, n_copied=MAX_COPIED_LANES)

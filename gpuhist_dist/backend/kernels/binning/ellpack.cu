@@ -72,6 +72,20 @@ KERNEL(256) copy_by_column(Page page) {
   }
 }
 
+KERNEL(256) copy_coarsely(Page page) {
+  const i64 pairs = (page.n_rows + 1) / 2;
+  FOR_EACH(pair, pairs)
+  for (int first = 0; first < page.n_copied; first += 16) {
+    const uint4 even = *(const uint4*)(page.narrow + narrow_index(page.n_rows, page.n_lanes, 2 * pair, first));
+    const uint4 odd = *(const uint4*)(page.narrow + narrow_index(page.n_rows, page.n_lanes, min(2 * pair + 1, page.n_rows - 1), first));
+    const u32 words[2][4] = {{even.x, even.y, even.z, even.w}, {odd.x, odd.y, odd.z, odd.w}};
+    auto code = [&](int row, int k) { return (words[row][k / 4] >> 8 * (k % 4) & 255) / COARSE_STEP; };
+#pragma unroll
+    for (int k = 0; k < 16; k++)
+      if (first + k < page.n_copied) page.by_column[(first + k) * pairs + pair] = code(0, k) | code(1, k) << 4;
+  }
+}
+
 // Copies the lanes that a tree has sampled into fewer groups, through which blockIdx.y steps. A
 // thread writes the same four lanes of many rows, so a warp reads only a few rows at once.
 KERNEL(256) pack_lanes(Page page, const Column* columns, u8* packed, i64 n_lanes) {

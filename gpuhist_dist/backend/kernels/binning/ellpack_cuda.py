@@ -33,7 +33,8 @@ def fill_sparse(
 
 
 def copy_by_column(gpu: CudaLauncher, page: Page) -> None:
-    gpu.launch("ellpack.copy_by_column", gpu.grid(page.n_rows), 256, page)
+    kernel = "ellpack.copy_coarsely" if page.is_coarse else "ellpack.copy_by_column"
+    gpu.launch(kernel, gpu.grid(page.n_rows), 256, page)
 
 
 def pack_lanes(gpu: CudaLauncher, page: Page, columns: Array, packed: Page) -> None:

@@ -6,8 +6,15 @@
 #include "common/lookup.cuh"
 #include "tree/row_ranges.cuh"
 
+#ifndef COARSE
+#define COARSE 0
+#endif
 constexpr int THREADS = 256, WARPS = THREADS / 32, EACH = 16, TILE = THREADS * EACH, MAX_TO_PARTITION = 1024;
 static_assert(TILE == PARTITION_TILE, "the host sizes buffers and grids by it");
+
+// The code in a coarse copy that does not tell a row's side, or none (16). For bins below 40 to go
+// left, codes 0 and 1 (bins 0 to 33) do, code 2 (34 to 50) is undecided, and the others go right.
+DEVICE int undecided_code(const Node& split) { return split.bin % COARSE_STEP ? split.bin / COARSE_STEP : 16; }
 
 // Partitions any set of nodes, by any kind of split, reading their lists of rows. Each list is cut
 // into `phases`, and all nodes do one phase before the next, so that the bins that one node fetches
@@ -43,12 +50,23 @@ KERNEL(THREADS, 4) partition_nodes(TreeState tree, Page page, RowLists lists, co
     const Place place = positions ? Place{} : page.places[feature];
     u32 stored[EACH];
     if (!positions && place.column < page.n_lanes) {
-      const bool copied = place.column < page.n_copied;
+      const bool copied = !COARSE && place.column < page.n_copied;
       const u8* column = copied ? page.by_column + place.column * page.n_rows
                                 : page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, place.column);
       const u32 stride = copied ? 1 : group_width(page.n_lanes, place.column);
+      if (COARSE && split.bin >= 0) {
+        const u8* codes = page.by_column + place.column * ((page.n_rows + 1) / 2);
 #pragma unroll
-      for (int k = 0; k < EACH; k++) stored[k] = row[k] < 0 ? 0 : column[(u64)(u32)row[k] * stride];
+        for (int k = 0; k < EACH; k++) stored[k] = row[k] < 0 ? 255 : codes[row[k] >> 1];
+#pragma unroll
+        for (int k = 0; k < EACH; k++) {
+          const int code = stored[k] >> 4 * (row[k] & 1) & 15;
+          stored[k] = code == undecided_code(split) ? column[(u64)(u32)row[k] * stride] : code * COARSE_STEP;
+        }
+      } else {
+#pragma unroll
+        for (int k = 0; k < EACH; k++) stored[k] = row[k] < 0 ? 0 : column[(u64)(u32)row[k] * stride];
+      }
       if (split.bin >= 0) {
         const u32 test = threshold_test(place, split);
 #pragma unroll
@@ -120,12 +138,19 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
   // hold the left child's item from bit 8, and in bits 5 and 6 whether each child is built.
   __shared__ int column_indices[IN_A_LEAF + 1];
   __shared__ u32 tests[IN_A_LEAF + 1];
+  // With a coarse copy, also the undecided code and where the lane's bins are.
+  struct __align__(16) Lookup {
+    const u8* bins;
+    u32 stride, undecided;
+  };
+  __shared__ Lookup lookups[COARSE ? IN_A_LEAF + 1 : 1];
   // A warp's rows to list: item << 24 | ordinal among those of that item << 12 | offset of the row.
   __shared__ u32 queues[WARPS][32 * EACH];
   __shared__ int starts[WARPS][2 * MAX_LEVEL_SPLITS], next_tile;
   const int n_to_partition = tree.counters->n_to_partition, warp = threadIdx.x / 32, n_rows = page.n_rows;
   if (!n_to_partition) return;
   FOR_BLOCK(item, IN_A_LEAF + 1) column_indices[item] = -1, tests[item] = (IN_A_LEAF - 1) << 8;  // always right
+  if (COARSE) FOR_BLOCK(item, IN_A_LEAF + 1) lookups[item].undecided = 16;
   __syncthreads();
 
   // The first threads each handle one split.
@@ -141,6 +166,9 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
     const Place place = page.places[split.feature];
     column_indices[split.frontier_index] = place.column;
     tests[split.frontier_index] = threshold_test(place, split) | left_item << 8 | built << 5;
+    if (COARSE)
+      lookups[split.frontier_index] = {page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, place.column),
+                                       (u32)group_width(page.n_lanes, place.column), (u32)undecided_code(split)};
   }
   __syncthreads();
 
@@ -149,6 +177,7 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
   uint4* row_items = (uint4*)lists.row_items + threadIdx.x;  // a thread's 16 rows lie 32 apart, and share a word
   const bool has_items = depth || lists.root_is_listed;  // otherwise every row is in the root
   uint4 loaded = has_items ? row_items[blockIdx.x * THREADS] : make_uint4(0, 0, 0, 0);
+  const u32 column_bytes = (n_rows + COARSE) >> COARSE;
   const int n_tiles = (n_rows + TILE - 1) / TILE;
   // Tiles are handed out in order, which keeps the lists nearly sorted for the histograms.
   for (int tile = blockIdx.x; tile < n_tiles;) {
@@ -162,7 +191,13 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
 #pragma unroll
     for (int k = 0; k < EACH; k++) {
       const int column_index = column_indices[(u8)(before[k / 4] >> k % 4 * 8)];
-      bins[k] = column_index < 0 ? 0 : (page.by_column + mine + (u64)(u32)column_index * (u32)n_rows)[32 * k];
+      bins[k] = column_index < 0 ? 0 : (page.by_column + (mine >> COARSE) + (u64)(u32)column_index * column_bytes)[32 * k >> COARSE];
+    }
+#pragma unroll
+    for (int k = 0; k < EACH * COARSE; k++) {
+      const Lookup lookup = lookups[(u8)(before[k / 4] >> k % 4 * 8)];
+      const u32 code = bins[k] >> lane() % 2 * 4 & 15;
+      bins[k] = code == lookup.undecided ? lookup.bins[(u64)(u32)(mine + 32 * k) * lookup.stride] : code * COARSE_STEP;
     }
     for (int item = lane(); item < 2 * n_to_partition; item += 32) starts[warp][item] = 0;
     int queued = 0;

@@ -15,12 +15,13 @@ def partition_rows(
     positions: Array | None,
     max_builds: int,
 ) -> None:
-    blocks = 4 * gpu.multiprocessors
+    blocks, variant = 4 * gpu.multiprocessors, {"COARSE": page.is_coarse}
     if len(lists.row_items):
         grid = min(blocks, len(lists.row_items) // PARTITION_TILE)
-        gpu.launch("partition.partition_level", grid, 256, tree, page, lists)
+        gpu.launch("partition.partition_level", grid, 256, tree, page, lists, **variant)
         return
     # A phase gives each node a tile of its own, so very many nodes do better with fewer phases.
     phases = max(1, page.n_rows // max(PHASE_ROWS, 2 * max_builds * PARTITION_TILE))
     grid = min(blocks, page.n_rows // PARTITION_TILE + max_builds * phases)
-    gpu.launch("partition.partition_nodes", grid, 256, tree, page, lists, positions, phases)
+    args = tree, page, lists, positions, phases
+    gpu.launch("partition.partition_nodes", grid, 256, *args, **variant)

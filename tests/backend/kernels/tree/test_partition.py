@@ -35,3 +35,22 @@ def test_whole_levels_when_ranks_and_pages_lack_some_nodes(kind, seed):
     placement = {"page_rows": rows // 2, "max_cached_hist_node": (None, 0, 2)[seed % 3]}
     grown = grow(data, params | placement, kind, splits=[int(rng.integers(rows))])
     assert grown.as_bytes() == grow(data, params).as_bytes()
+
+
+@pytest.mark.parametrize("kind", ["emulated", CUDA])
+@pytest.mark.parametrize(
+    ("params", "categories"),
+    [
+        ({"max_depth": 6}, ()),
+        ({"max_depth": 4, "subsample": 0.5, "page_rows": 2001}, ()),
+        ({"grow_policy": "lossguide", "max_leaves": 20}, (40,)),
+    ],
+    ids=["levels", "sampled pages", "nodes"],
+)
+def test_a_coarse_copy_by_column(kind, params, categories, monkeypatch):
+    monkeypatch.setattr("gpuhist_dist.data.binning.paging.WHOLLY_COPIED_BYTES", 0)
+    monkeypatch.setattr("gpuhist_dist.data.binning.paging.MAX_COPIED_LANES", 2)
+    data = make_data(rows=5001, columns=6, missing=0.1, categories=categories)
+    coarse, exact = grow(data, params, kind), grow(data, params)
+    assert coarse.as_bytes() == exact.as_bytes()
+    assert coarse.report["bytes_of_bins"] > exact.report["bytes_of_bins"]  # 3 a row against 2
