@@ -219,10 +219,15 @@ class Histograms(NamedTuple):
 
     A step's builds are divided into stages, so that one can be sent while the next is built.
     `build_histograms` is given one stage, which starts at `first_build`, and the evaluation all.
+
+    Large histograms are limited by memory traffic, so a column whose sums all fit 32 bits may be
+    *short*: stored as int32, in the first half of its room. Where the flags are empty, none is.
     """
 
     built: Annotated[Array, int64]  # [stage][part][build][bin][g | h]
     cache: Annotated[Array, int64]  # [slot][bin][g | h], of the own part
+    short_in_built: Annotated[Array, uint8]  # [build][column]
+    short_in_cache: Annotated[Array, uint8]  # [slot][column]
     columns: Annotated[Array, Column]
     n_columns: int
     stage_builds: int

@@ -25,12 +25,14 @@ from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import Binned, Pages
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree.gradients import AllRows
-from gpuhist_dist.tree.histogram_layout import HistogramLayout
+from gpuhist_dist.tree.histogram_layout import BIN_BYTES, HistogramLayout
 from gpuhist_dist.tree.schedule import Schedule, Step
 from gpuhist_dist.tree.split_finder import PlannedInputs, SplitFinder
 
 # Room for the root's totals, which are all-reduced with its histogram. A whole cache line.
 HEADER_WORDS = 16
+# A step's histograms up to this size stay in a GPU's L2 cache, so short sums would save nothing.
+MIN_SHORTENED_BYTES = 24 << 20
 
 
 class HistogramFinder(SplitFinder):
@@ -83,6 +85,16 @@ class HistogramFinder(SplitFinder):
 
         page = binned.layout
         wide_bins = binned.cuts.max_counts[page.features_by_column[0, page.n_lanes :][: page.n_wide]]
+        plain = backend.name == "cuda" and not (page.sparse or page.n_wide or self._has_categories)
+        shortens = plain and self._is_large(schedule.max_builds)
+        self._short_in_cache = backend.empty(
+            shortens * max(schedule.n_slots, 1) * layout.n_columns, np.uint8
+        )
+        # Builds that other pages or ranks add to need all their bits.
+        shortens &= group.size == len(binned.page_ranges) == 1 and not page.has_bundles
+        self._short_in_built = backend.empty(
+            shortens * schedule.max_builds * layout.n_columns, np.uint8
+        )
         self._wide_groups = backend.kernels.group_wide_columns(wide_bins.tolist())
         longest = max((page_range.n_rows for page_range in binned.page_ranges), default=0)
         self._packed = backend.empty(longest * layout.n_lanes * layout.packs, np.uint8)
@@ -145,7 +157,8 @@ class HistogramFinder(SplitFinder):
             for at in range(0, len(hist.built), words)
         ]
         with_header = self._built[: HEADER_WORDS + len(hist.built)]
-        backend.clear(with_header)
+        if not len(hist.short_in_built):  # or else the kernel clears what it must
+            backend.clear(with_header)
         for number, (_, stored) in enumerate(self._pages()):
             page = self._partition(tree, step, number, stored)
             lists, gpairs, _ = self._by_page[number]
@@ -192,13 +205,19 @@ class HistogramFinder(SplitFinder):
             limits = self._category_limits
             kernels.evaluate_categorical(tree, hist, *limits, self.candidates, step.max_frontier)
 
+    def _is_large(self, builds: int) -> bool:
+        return builds * self._layout.part_bins * BIN_BYTES > MIN_SHORTENED_BYTES
+
     def _histograms(self, step: Step) -> Histograms:
         layout = self._layout
         stages = layout.stages(step.max_builds)
         words = 2 * layout.parts * step.max_builds * layout.part_bins
+        shortens = not step.is_root and self._is_large(step.max_builds)
         return Histograms(
             built=self._built[HEADER_WORDS : HEADER_WORDS + words],
             cache=self._cache,
+            short_in_built=self._short_in_built[: None if shortens else 0],
+            short_in_cache=self._short_in_cache,
             columns=self._columns,
             n_columns=layout.n_columns,
             stage_builds=step.max_builds // stages,

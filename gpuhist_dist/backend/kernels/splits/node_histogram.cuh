@@ -20,22 +20,6 @@ struct NodeHistogram {
     return {whole.x - own.x, whole.y - own.y};
   }
 
-  // Bins first, first + 32 and so on, with zeros from `end` on. All loads are under way together.
-  template <int COUNT>
-  DEVICE void load_spaced(int first, int end, Sums (&cells)[COUNT]) const {
-#pragma unroll
-    for (int k = 0; k < COUNT; k++) {
-      const longlong2 own = first + 32 * k < end ? built[first + 32 * k] : make_longlong2(0, 0);
-      cells[k] = {own.x, own.y};
-    }
-    if (!parent) return;
-#pragma unroll
-    for (int k = 0; k < COUNT; k++) {
-      const longlong2 whole = first + 32 * k < end ? parent[first + 32 * k] : make_longlong2(0, 0);
-      cells[k] = Sums{whole.x, whole.y} - cells[k];
-    }
-  }
-
   DEVICE void keep(int bin, Sums cell) const {
     if (kept) kept[bin] = make_longlong2(cell.g, cell.h);
   }

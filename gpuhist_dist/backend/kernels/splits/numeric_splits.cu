@@ -6,10 +6,30 @@
 #ifndef MIN_BLOCKS
 #define MIN_BLOCKS 5
 #endif
+#ifndef SHORT_SUMS
+#define SHORT_SUMS 1
+#endif
 constexpr int MAX_RUN = 8, CHUNK = 32 * MAX_RUN;
 
 // A gap after each full run keeps the lanes in different banks: bins 0, 8 and 16 are at 0, 9 and 18.
 DEVICE int padded(int bin) { return bin + bin / MAX_RUN; }
+
+// Adds `sign` times the lane's bins of a chunk, which are 32 apart, with all loads under way together.
+template <class Cell>
+DEVICE void add_chunk(Sums (&sums)[MAX_RUN], int sign, const Cell* chunk, int count) {
+#pragma unroll
+  for (int k = 0; k < MAX_RUN; k++) {
+    const Cell cell = 32 * k + lane() < count ? chunk[32 * k + lane()] : Cell{};
+    sums[k] = sums[k] + Sums{sign * (i64)cell.x, sign * (i64)cell.y};
+  }
+}
+
+DEVICE bool fits_32_bits(const Sums (&sums)[MAX_RUN]) {
+  bool fits = true;
+#pragma unroll
+  for (int k = 0; k < MAX_RUN; k++) fits &= sums[k].g == (int)sums[k].g && sums[k].h == (int)sums[k].h;
+  return !__any_sync(ALL_LANES, !fits);
+}
 
 // Siblings are in one block, since they read the same build and so share it in the L1 cache.
 KERNEL(128, MIN_BLOCKS) evaluate_numeric(TreeState tree, Histograms hist, const float* edges, Split* candidates) {
@@ -25,6 +45,9 @@ KERNEL(128, MIN_BLOCKS) evaluate_numeric(TreeState tree, Histograms hist, const 
     return;
   }
   const NodeHistogram bins(hist, item, column);
+  // Only columns of a single chunk are ever short.
+  const bool built_is_short = SHORT_SUMS && hist.short_in_built && hist.short_in_built[item.build * hist.n_columns + column_index];
+  const bool parent_is_short = SHORT_SUMS && bins.parent && hist.short_in_cache[item.subtract_from * hist.n_columns + column_index];
   const ScaledParams scaled = *tree.scaled;
   const Parent parent(tree.nodes[item.node]);
   const int direction = tree.monotone[column.feature];
@@ -47,14 +70,24 @@ KERNEL(128, MIN_BLOCKS) evaluate_numeric(TreeState tree, Histograms hist, const 
   };
   for (int first = 0; first < column.bins; first += CHUNK) {
     const int count = min(column.bins - first, CHUNK), run = (count + 31) / 32;
-    Sums loaded[MAX_RUN];
-    bins.load_spaced(first + lane(), column.bins, loaded);
+    Sums loaded[MAX_RUN] = {};
+    auto add = [&](int sign, const longlong2* cells, bool is_short) {
+      if (is_short) add_chunk(loaded, sign, (const int2*)cells, count);
+      else add_chunk(loaded, sign, cells + first, count);
+    };
+    if (!bins.parent) add(1, bins.built, built_is_short);
+    else if (built_is_short && parent_is_short) add(1, bins.parent, true), add(-1, bins.built, true);
+    else add(1, bins.parent, parent_is_short), add(-1, bins.built, built_is_short);
     __syncwarp();
+    const bool keeps_short = SHORT_SUMS && bins.kept && fits_32_bits(loaded);
+    if (SHORT_SUMS && bins.kept && !lane()) hist.short_in_cache[item.cache_slot * hist.n_columns + column_index] = keeps_short;
 #pragma unroll
     for (int k = 0; k < MAX_RUN; k++) {
-      if (32 * k + lane() >= count) break;
-      bins.keep(first + 32 * k + lane(), loaded[k]);
-      chunk[padded(32 * k + lane())] = make_longlong2(loaded[k].g, loaded[k].h);
+      const int bin = 32 * k + lane();
+      if (bin >= count) break;
+      if (keeps_short) ((int2*)bins.kept)[bin] = make_int2(loaded[k].g, loaded[k].h);
+      else bins.keep(first + bin, loaded[k]);
+      chunk[padded(bin)] = make_longlong2(loaded[k].g, loaded[k].h);
     }
     __syncwarp();
     if (!allowed) continue;

@@ -15,4 +15,5 @@ def evaluate_numeric(
     max_frontier: int,
 ) -> None:
     grid = -(-hist.n_columns // 2), -(-max_frontier // 2)
-    gpu.launch("numeric_splits.evaluate_numeric", grid, 128, tree, hist, edges, candidates.splits)
+    args, short = (tree, hist, edges, candidates.splits), int(len(hist.short_in_cache) > 0)
+    gpu.launch("numeric_splits.evaluate_numeric", grid, 128, *args, SHORT_SUMS=short)

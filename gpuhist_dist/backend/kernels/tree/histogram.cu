@@ -11,11 +11,15 @@
 #ifndef TABLES
 #define TABLES 2
 #endif
+#ifndef SHORT_SUMS
+#define SHORT_SUMS 1
+#endif
 #ifndef BUNDLES
 #define BUNDLES 1
 #endif
 constexpr int THREADS = 1024, TABLE_CELLS = 256 * 2 * 32, PHASE_ROWS = 1 << 17;
 constexpr int FLUSH_ROWS = 2048;  // flushing the shared histogram takes as long as adding this many rows
+constexpr int MAX_UNCLEARED_ROWS = 4096;
 constexpr int BINS_PER_CHECK = 4;  // additions between two checks for overflow
 
 DEVICE i64* first_cell(const Histograms& hist, const Column& column, int build) {
@@ -141,6 +145,39 @@ DEVICE void flush_bundle(const int* own, const Histograms& hist, const Column& f
   }
 }
 
+// Sums that one block writes alone, and as short ones (see Histograms), need not start from zero. But
+// a carry does, so this is only relied on for nodes too small to make one likely.
+DEVICE bool skips_clearing(int shift, const NodeRows& span, int first, int last) {
+  return SHORT_SUMS && shift && last - first == span.count && span.count <= MAX_UNCLEARED_ROWS;
+}
+
+DEVICE void clear_columns(const Histograms& hist, int first_lane, int n_lanes, int build) {
+  for (int index = first_lane + threadIdx.x / 32; index < first_lane + n_lanes; index += THREADS / 32) {
+    const Column column = hist.columns[index];
+    longlong2* out = (longlong2*)first_cell(hist, column, build);
+    for (int bin = lane(); bin < column.bins; bin += 32) out[bin] = make_longlong2(0, 0);
+    if (!lane()) hist.short_in_built[build * hist.n_columns + index] = false;
+  }
+}
+
+DEVICE void clear_tables(int* cells, int tables) {
+  FOR_BLOCK(i, tables * TABLE_CELLS / 4) ((int4*)cells)[i] = make_int4(0, 0, 0, 0);
+  __syncthreads();
+}
+
+// Two threads write four bins of one column: 32 bytes, global memory's unit of transfer.
+template <int LANES>
+DEVICE void flush_short(const int* cells, const Histograms& hist, int first_lane, int build) {
+  const int own_lane = threadIdx.x / 2 % LANES;
+  const Column column = hist.columns[first_lane + own_lane];
+  int4* out = (int4*)first_cell(hist, column, build);
+  const int* own = cells + own_lane / 32 * TABLE_CELLS + own_lane % 32;
+#pragma unroll 4
+  for (int pair = threadIdx.x / (2 * LANES) * 2 + threadIdx.x % 2; 2 * pair < column.bins; pair += THREADS / LANES)
+    out[pair] = make_int4(own[128 * pair], own[128 * pair + 32], own[128 * pair + 64], own[128 * pair + 96]);
+  if (threadIdx.x < LANES) hist.short_in_built[build * hist.n_columns + first_lane + threadIdx.x] = true;
+}
+
 // Adds rows to the histograms of 16 << SHIFT columns. A row takes 1 << SHIFT threads, each of which
 // holds its bins of 16 columns.
 //
@@ -154,9 +191,12 @@ DEVICE void flush_bundle(const int* own, const Histograms& hist, const Column& f
 // bin 200 (0xc8), g goes to 0xc858 and h to 0xc8d8.
 //
 // 16 columns fill a table by keeping two copies of their histograms, and 64 take two tables.
+//
+// Unless the global sums are `cleared`, a carry makes this clear them and return false, to be called
+// again.
 template <int SHIFT>
-DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const float2* gpairs,
-                     const Histograms& hist, int first_lane, int build, NodeRows span, int first, int last) {
+DEVICE bool add_rows(int* cells, const TreeState& tree, const Page& page, const float2* gpairs,
+                     const Histograms& hist, int first_lane, int build, NodeRows span, int first, int last, bool cleared) {
   constexpr int STEP = THREADS >> SHIFT, LANES = 16 << SHIFT;
   const float g_scale = tree.scaled->g_scale, h_scale = tree.scaled->h_scale;
   const int quarter = lane() % (1 << SHIFT), table = quarter / 2, rotation = (lane() >> SHIFT) % 16 + 8 * table;
@@ -211,7 +251,6 @@ DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const 
       }
     }
     for (; overflows; overflows &= overflows - 1) {
-      has_carried = true;
       int side = (__ffs(overflows) - 1) % 2, c = (__ffs(overflows) - 1) / 2;
       int byte = (c < 8 ? c < 4 ? words[0] : words[1] : c < 12 ? words[2] : words[3]) >> c % 4 * 8;
       const Column& first_column = hist.columns[first_lane + (32 * table + (bank ^ c)) % LANES];
@@ -219,13 +258,21 @@ DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const 
       for (int nth = 0; nth <= BUNDLES * first_column.n_others; nth++) {
         const Column& column = in_bundle(hist, first_column, nth);
         const int bin = byte >> column.shift & column.mask;
-        if (bin < column.bins) atomic_add(first_cell(hist, column, build) + 2 * bin + side, carry(side ? pair.y : pair.x));
+        has_carried |= bin < column.bins;
+        if (bin < column.bins && cleared) atomic_add(first_cell(hist, column, build) + 2 * bin + side, carry(side ? pair.y : pair.x));
       }
     }
   }
 
   // If no other block and no carry adds to these sums, plain stores spare the atomics' reads.
   const bool only_writer = !__syncthreads_or(has_carried) && SHIFT && hist.all_zero && last - first == span.count;
+  if (SHORT_SUMS && SHIFT && (only_writer || !cleared)) {
+    if (only_writer) flush_short<LANES>(cells, hist, first_lane, build);
+    else clear_columns(hist, first_lane, LANES, build);
+    __syncthreads();
+    clear_tables(cells, SHIFT);
+    return only_writer;
+  }
   if (BUNDLES) {
 #pragma unroll 1
     for (int at = lane(); at < max(LANES, 32); at += 32)
@@ -251,11 +298,14 @@ DEVICE void add_rows(int* cells, const TreeState& tree, const Page& page, const 
     else if (sum) atomic_add(out + cell, sum);
   }
   __syncthreads();
+  return true;
 }
 
-// One-byte columns. A block takes 32 * TABLES of them at a time.
-KERNEL(THREADS, 1) build_narrow(TreeState tree, Page page, RowLists lists, const float2* gpairs, Histograms hist) {
-  extern __shared__ __align__(16) int cells[];
+// Calls work(first lane, shift, build, span, first row, end row) for the block's share of the
+// one-byte columns, of which it takes 16 << shift at a time, and begin_lanes() before each such group.
+template <class Begin, class Work>
+DEVICE void visit_narrow_share(const TreeState& tree, const Page& page, const RowLists& lists, const Histograms& hist,
+                               Begin begin_lanes, Work work) {
   const WorkList work_list(tree, lists, hist, FLUSH_ROWS);
   // The unit of work is 16 lanes of one row.
   i64 units = work_list.length * (page.n_lanes / 16);
@@ -264,15 +314,30 @@ KERNEL(THREADS, 1) build_narrow(TreeState tree, Page page, RowLists lists, const
     const int first_lane = at / (2 * TABLES * work_list.length) * 32 * TABLES;
     const int shift = min(group_width(page.n_lanes, first_lane) / 32, TABLES);
     const i64 origin = first_lane / 16 * work_list.length, stop = min(end, origin + (work_list.length << shift));
-    FOR_BLOCK(i, TABLES * TABLE_CELLS / 4) ((int4*)cells)[i] = make_int4(0, 0, 0, 0);
-    __syncthreads();
-    work_list.visit((at - origin) >> shift, (stop - origin) >> shift, [&](int build, NodeRows span, int first, int last) {
-      if (shift == 0) add_rows<0>(cells, tree, page, gpairs, hist, first_lane, build, span, first, last);
-      else if (shift == 1) add_rows<1>(cells, tree, page, gpairs, hist, first_lane, build, span, first, last);
-      else if (TABLES == 2) add_rows<2>(cells, tree, page, gpairs, hist, first_lane, build, span, first, last);
-    });
+    begin_lanes();
+    work_list.visit((at - origin) >> shift, (stop - origin) >> shift,
+                    [&](int build, NodeRows span, int first, int last) { work(first_lane, shift, build, span, first, last); });
     at = stop;
   }
+}
+
+// With short sums, this takes the place of clearing all of `built`. It has `build_narrow`'s grid.
+KERNEL(THREADS) clear_narrow(TreeState tree, Page page, RowLists lists, Histograms hist) {
+  visit_narrow_share(tree, page, lists, hist, [] {}, [&](int first_lane, int shift, int build, NodeRows span, int first, int last) {
+    if (!first && !skips_clearing(shift, span, first, last)) clear_columns(hist, first_lane, 16 << shift, build);
+  });
+}
+
+KERNEL(THREADS, 1) build_narrow(TreeState tree, Page page, RowLists lists, const float2* gpairs, Histograms hist) {
+  extern __shared__ __align__(16) int cells[];
+  auto begin_lanes = [&] { clear_tables(cells, TABLES); };
+  visit_narrow_share(tree, page, lists, hist, begin_lanes, [&](int first_lane, int shift, int build, NodeRows span, int first, int last) {
+    for (bool cleared = !skips_clearing(shift, span, first, last), done = false; !done; cleared = true) {
+      if (shift == 0) done = add_rows<0>(cells, tree, page, gpairs, hist, first_lane, build, span, first, last, cleared);
+      else if (shift == 1 || TABLES == 1) done = add_rows<1>(cells, tree, page, gpairs, hist, first_lane, build, span, first, last, cleared);
+      else done = add_rows<2>(cells, tree, page, gpairs, hist, first_lane, build, span, first, last, cleared);
+    }
+  });
 }
 
 DEVICE void add_globally(i64* cell, int2 pair) { atomic_add(cell, pair.x), atomic_add(cell + 1, pair.y); }

@@ -48,7 +48,10 @@ def build_histograms(
         uncached = page.n_lanes > 32 and len(page.narrow) > CACHED_BYTES
         tables = 2 if uncached and gpu.shared_bytes >= 2 * TABLE_BYTES else 1
         shared = tables * TABLE_BYTES
-        variant = {"TABLES": tables, "BUNDLES": page.has_bundles}
+        short = int(len(hist.short_in_built) > 0)
+        variant = {"TABLES": tables, "BUNDLES": page.has_bundles, "SHORT_SUMS": short}
+        if short:
+            gpu.launch("histogram.clear_narrow", grid, 1024, tree, page, lists, hist, **variant)
         gpu.launch("histogram.build_narrow", grid, 1024, *args, shared=shared, **variant)
     for first, columns, bins in wide.runs:
         run = first, columns, wide.starts, bins

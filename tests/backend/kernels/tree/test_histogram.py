@@ -30,3 +30,21 @@ def test_overflow_in_two_byte_bins(kind):
         {"max_depth": 2, "max_bin": 700},
     )
     assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()
+
+
+@pytest.mark.parametrize("kind", ["emulated", "emulated, 227 KiB", CUDA])
+@pytest.mark.parametrize(
+    ("params", "splits"),
+    [
+        ({"max_depth": 4}, ()),
+        ({"max_depth": 3, "max_cached_hist_node": 0, "colsample_bytree": 0.7}, ()),
+        ({"grow_policy": "lossguide", "max_leaves": 6, "subsample": 0.8}, ()),
+        ({"max_depth": 3}, (5000,)),
+    ],
+    ids=["levels", "no cache", "leaves", "ranks"],
+)
+def test_short_sums_beside_those_that_overflow(kind, params, splits, monkeypatch):
+    monkeypatch.setattr("gpuhist_dist.backend.kernels.tree.histogram_cuda.CACHED_BYTES", 0)
+    monkeypatch.setattr("gpuhist_dist.tree.histogram_finder.MIN_SHORTENED_BYTES", 0)
+    data = with_heavy_first_rows(make_data(rows=12_000, columns=75, missing=0.1))
+    assert grow(data, params, kind, 2, splits).as_bytes() == grow(data, params).as_bytes()
