@@ -115,12 +115,24 @@ class Kernels(Protocol):
         """From int64 [tree, word] of nodes and categories, fill zeroed int32 [row, tree, node]."""
 
     # tree/histogram.cu
+    def build_narrow(self, tree: TreeState, page: Page, lists: RowLists, gpairs: Array,
+                     hist: Histograms) -> None:
+        """Add the lanes of the page's rows of one stage of `tree.builds` to `hist.built`.
+
+        With `hist.short_in_built`, write them instead: `hist.built` may hold anything before.
+        """
+
+    # tree/wide_histogram.cu
     def group_wide_columns(self, bins: Sequence[int]) -> WideGroups:
         """On the host: group consecutive wide columns whose bins fit shared memory together."""
 
-    def build_histograms(self, tree: TreeState, page: Page, lists: RowLists, gpairs: Array,
-                         hist: Histograms, wide: WideGroups) -> None:
-        """Add the page's rows of one stage of `tree.builds` to `hist.built`."""
+    def build_wide(self, tree: TreeState, page: Page, lists: RowLists, gpairs: Array,
+                   hist: Histograms, wide: WideGroups) -> None:
+        """Add the wide columns, as `build_narrow` does the lanes."""
+
+    def build_sparse(self, tree: TreeState, page: Page, lists: RowLists, gpairs: Array,
+                     hist: Histograms) -> None:
+        """Likewise the entries of a sparse page."""
 
     # tree/partition.cu
     def partition_rows(self, tree: TreeState, page: Page, lists: RowLists, positions: Array | None,

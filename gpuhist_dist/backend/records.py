@@ -218,7 +218,7 @@ class Histograms(NamedTuple):
     """Sums of g and h by bin. A histogram is cut into parts, and a rank may evaluate just one.
 
     A step's builds are divided into stages, so that one can be sent while the next is built.
-    `build_histograms` is given one stage, which starts at `first_build`, and the evaluation all.
+    A histogram kernel is given one stage, which starts at `first_build`, and the evaluation all.
 
     Large histograms are limited by memory traffic, so a column whose sums all fit 32 bits may be
     *short*: stored as int32, in the first half of its room. Where the flags are empty, none is.

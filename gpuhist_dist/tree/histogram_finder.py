@@ -84,7 +84,9 @@ class HistogramFinder(SplitFinder):
         )
 
         page = binned.layout
-        wide_bins = binned.cuts.max_counts[page.features_by_column[0, page.n_lanes :][: page.n_wide]]
+        wide_bins = binned.cuts.max_counts[
+            page.features_by_column[0, page.n_lanes :][: page.n_wide]
+        ]
         plain = backend.name == "cuda" and not (page.sparse or page.n_wide or self._has_categories)
         shortens = plain and self._is_large(schedule.max_builds)
         self._short_in_cache = backend.empty(
@@ -163,10 +165,7 @@ class HistogramFinder(SplitFinder):
             page = self._partition(tree, step, number, stored)
             lists, gpairs, _ = self._by_page[number]
             for stage in stages:
-                stage = stage._replace(all_zero=int(number == 0))
-                backend.kernels.build_histograms(
-                    tree, page, lists, gpairs, stage, self._wide_groups
-                )
+                self._add_page(tree, page, lists, gpairs, stage._replace(all_zero=int(number == 0)))
                 if number + 1 == len(self._by_page) and len(stages) > 1:
                     with backend.on_side_stream() if self._group.capturable else nullcontext():
                         self._exchange(stage.built)
@@ -176,6 +175,17 @@ class HistogramFinder(SplitFinder):
         elif len(stages) == 1 or not self._by_page:
             for stage in stages:
                 self._exchange(stage.built)
+
+    def _add_page(
+        self, tree: TreeState, page: Page, lists: RowLists, gpairs: Array, hist: Histograms
+    ) -> None:
+        kernels, args = self._backend.kernels, (tree, page, lists, gpairs, hist)
+        if page.n_lanes:
+            kernels.build_narrow(*args)
+        if page.n_wide:
+            kernels.build_wide(*args, self._wide_groups)
+        if page.sparse:
+            kernels.build_sparse(*args)
 
     def _partition(self, tree: TreeState, step: Step, number: int, page: Page) -> Page:
         """List the page's rows by node. Return the page, cut down to the sampled columns."""

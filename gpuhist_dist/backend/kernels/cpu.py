@@ -29,6 +29,7 @@ from gpuhist_dist.backend.kernels.tree import (
     root_cpu,
     row_sample_cpu,
     traverse_cpu,
+    wide_histogram_cpu,
 )
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
@@ -58,8 +59,10 @@ class CpuKernels(CpuLauncher):
     expand_leafwise = expand_cpu.expand_leafwise
     finish_tree = expand_cpu.finish_tree
     export_trees = export_cpu.export_trees
-    group_wide_columns = histogram_cpu.group_wide_columns
-    build_histograms = histogram_cpu.build_histograms
+    build_narrow = histogram_cpu.build_narrow
+    group_wide_columns = wide_histogram_cpu.group_wide_columns
+    build_wide = wide_histogram_cpu.build_wide
+    build_sparse = wide_histogram_cpu.build_sparse
     partition_rows = partition_cpu.partition_rows
     count_exponents = root_cpu.count_exponents
     begin_tree = root_cpu.begin_tree

@@ -33,6 +33,7 @@ from gpuhist_dist.backend.kernels.tree import (
     root_cuda,
     row_sample_cuda,
     traverse_cuda,
+    wide_histogram_cuda,
 )
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
@@ -62,8 +63,10 @@ class CudaKernels(CudaLauncher):
     expand_leafwise = expand_cuda.expand_leafwise
     finish_tree = expand_cuda.finish_tree
     export_trees = export_cuda.export_trees
-    group_wide_columns = histogram_cuda.group_wide_columns
-    build_histograms = histogram_cuda.build_histograms
+    build_narrow = histogram_cuda.build_narrow
+    group_wide_columns = wide_histogram_cuda.group_wide_columns
+    build_wide = wide_histogram_cuda.build_wide
+    build_sparse = wide_histogram_cuda.build_sparse
     partition_rows = partition_cuda.partition_rows
     count_exponents = root_cuda.count_exponents
     begin_tree = root_cuda.begin_tree

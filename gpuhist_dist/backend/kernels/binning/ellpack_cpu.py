@@ -84,7 +84,9 @@ def _fill_dense(
         for column_index in range(page.n_lanes + page.n_wide):
             feature = i64(feature_at[column_index])
             place = page.places[max(feature, 0)]
-            shift, mask = (0, NARROW_MISSING) if feature < 0 else (i64(place.shift), i64(place.mask))
+            shift, mask = (
+                (0, NARROW_MISSING) if feature < 0 else (i64(place.shift), i64(place.mask))
+            )
             for row in range(first, min(first + ROWS_AT_ONCE, end) * (is_first or feature >= 0)):
                 bin = WIDE_MISSING
                 if feature >= 0:

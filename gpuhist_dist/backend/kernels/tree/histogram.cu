@@ -1,12 +1,6 @@
-// Gradient histograms of this step's builds, from one page. records.py defines the words.
-//
-// The grid has a fixed size, so that a CUDA graph can replay it: the blocks read the nodes' row
-// counts from device memory and divide the rows among themselves. They sum in 32-bit cells of
-// shared memory, whose 64-bit atomics are slow, and correct the 64-bit global sums for the rare
-// overflow.
+// Histograms of this step's builds, from a page's lanes.
 #include "common/lookup.cuh"
-#include "splits/gain.cuh"
-#include "tree/row_ranges.cuh"
+#include "tree/builds.cuh"
 
 #ifndef TABLES
 #define TABLES 2
@@ -17,76 +11,10 @@
 #ifndef BUNDLES
 #define BUNDLES 1
 #endif
-constexpr int THREADS = 1024, TABLE_CELLS = 256 * 2 * 32, PHASE_ROWS = 1 << 17;
+constexpr int TABLE_CELLS = 256 * 2 * 32, PHASE_ROWS = 1 << 17;
 constexpr int FLUSH_ROWS = 2048;  // flushing the shared histogram takes as long as adding this many rows
 constexpr int MAX_UNCLEARED_ROWS = 4096;
 constexpr int BINS_PER_CHECK = 4;  // additions between two checks for overflow
-
-DEVICE i64* first_cell(const Histograms& hist, const Column& column, int build) {
-  return hist.built + 2 * ((column.part * hist.stage_builds + build) * hist.part_bins + column.offset);
-}
-
-// The builds laid end to end, so that blocks can take equal ranges. A build is as long as its rows
-// plus the overhead of a flush: with 2,048, builds of 5,000, 0 and 1,000 rows take 7,048, 0 and
-// 3,048. Every warp computes this for itself, since the histogram may take all shared memory.
-struct WorkList {
-  const TreeState& tree;
-  const RowLists& lists;
-  const int* builds;
-  int overhead, n_builds;
-  i64 length = 0;
-
-  DEVICE WorkList(const TreeState& tree, const RowLists& lists, const Histograms& hist, int overhead)
-      : tree(tree), lists(lists), builds(tree.builds + hist.first_build), overhead(overhead),
-        n_builds(min(tree.counters->n_builds - hist.first_build, hist.stage_builds)) {
-    for (int build = lane(); build < n_builds; build += 32) length += cost(build);
-    length = warp_sum(length);
-  }
-
-  DEVICE i64 cost(int build) const {
-    i64 rows = build < n_builds ? lists.ranges[builds[build]].count : 0;
-    return rows ? rows + overhead : 0;
-  }
-
-  // Calls work(build, span, first row, end row) for each build that [begin, end) overlaps.
-  template <class Work>
-  DEVICE void visit(i64 begin, i64 end, Work work) const {
-    int build = 0;
-    i64 start = 0;
-    for (int passed = 32; passed == 32 && build < n_builds; build += passed) {
-      i64 through_lane = start + warp_prefix(cost(build + lane()));
-      passed = __popc(__ballot_sync(ALL_LANES, through_lane <= begin));
-      if (passed) start = __shfl_sync(ALL_LANES, through_lane, passed - 1);
-    }
-    for (; start < end && build < n_builds; build++) {
-      NodeRows span = rows_of(tree, lists, builds[build]);
-      if (!span.count) continue;
-      i64 first = max(begin - start - overhead, 0ll), last = min(end - start - overhead, (i64)span.count);
-      if (first < last) work(build, span, (int)first, (int)last);
-      start += span.count + overhead;
-    }
-  }
-
-  // This block's equal share.
-  template <class Work>
-  DEVICE void visit_share(Work work) const {
-    i64 share = (length + gridDim.x - 1) / gridDim.x;
-    visit(blockIdx.x * share, (blockIdx.x + 1) * share, work);
-  }
-};
-
-// atomicAdd returns a cell's old content, which shows whether adding `value` overflowed: it did if
-// that was one of the `size` integers from `first` on. For 5 those are 2^31 - 5 to 2^31 - 1, and
-// for -5 they are -2^31 to -2^31 + 4. Adding 5 to 2^31 - 2 (a distance of 3) leaves -2^31 + 3,
-// which is 2^32 too low. The cell stays so, and the thread adds the `carry` of 2^32 to the global
-// sum.
-struct OverflowCheck {
-  u32 first, size;
-  DEVICE OverflowCheck(int value) : first(0x80000000u - max(value, 0)), size(value < 0 ? -value : value) {}
-  DEVICE u32 distance(int cell) const { return (u32)cell - first; }
-};
-
-DEVICE i64 carry(int value) { return value < 0 ? -(1ll << 32) : 1ll << 32; }
 
 // A thread's rows within its block's share [first, last) of a node. The node's list is cut into
 // phases, and the block takes the same part of each: with 4,000 rows in 4 phases, the share [400,
@@ -337,136 +265,5 @@ KERNEL(THREADS, 1) build_narrow(TreeState tree, Page page, RowLists lists, const
       else if (shift == 1 || TABLES == 1) done = add_rows<1>(cells, tree, page, gpairs, hist, first_lane, build, span, first, last, cleared);
       else done = add_rows<2>(cells, tree, page, gpairs, hist, first_lane, build, span, first, last, cleared);
     }
-  });
-}
-
-DEVICE void add_globally(i64* cell, int2 pair) { atomic_add(cell, pair.x), atomic_add(cell + 1, pair.y); }
-
-// Sums by bin in shared memory, for columns that do not have a bank each.
-struct SharedSums {
-  int* cells;  // [g | h][bin], so that either sum spreads over all banks
-  int n_bins;
-
-  DEVICE SharedSums(int* cells, int n_bins) : cells(cells), n_bins(n_bins) { FOR_BLOCK(i, 2 * n_bins) cells[i] = 0; }
-
-  // `global_cell()` is needed only for a carry.
-  template <class Locate>
-  DEVICE void add(int bin, int2 pair, Locate global_cell) const {
-    const OverflowCheck g(pair.x), h(pair.y);
-    const bool g_over = g.distance(atomicAdd(cells + bin, pair.x)) < g.size;
-    const bool h_over = h.distance(atomicAdd(cells + n_bins + bin, pair.y)) < h.size;
-    if (__builtin_expect(!(g_over | h_over), 1)) return;
-    if (g_over) atomic_add(global_cell(), carry(pair.x));
-    if (h_over) atomic_add(global_cell() + 1, carry(pair.y));
-  }
-
-  // Moves `count` bins to `out`, by `threads` threads of which this is number `thread`.
-  DEVICE void flush(int first, int count, i64* out, int thread, int threads) const {
-#pragma unroll 4
-    for (int cell = thread; cell < 2 * count; cell += threads) {
-      int& sum = cells[cell % 2 * n_bins + first + cell / 2];
-      if (sum) atomic_add(out + cell, sum), sum = 0;
-    }
-  }
-};
-
-// Two-byte columns [first_column, first_column + n_columns), whose bins start at `starts` in shared
-// memory. With no `shared_bins`, or too few rows to repay a flush, sums go straight to global memory.
-// A thread keeps to one column, and loads several rows before it adds any.
-KERNEL(THREADS) build_wide(TreeState tree, Page page, RowLists lists, const float2* gpairs, Histograms hist,
-                           i64 first_column, i64 n_columns, const int* starts, i64 shared_bins) {
-  extern __shared__ __align__(16) int cells[];
-  constexpr int EACH = 8;
-  const float g_scale = tree.scaled->g_scale, h_scale = tree.scaled->h_scale;
-  const Column* columns = hist.columns + page.n_lanes + first_column;
-  const int per_row = min(n_columns, 32ll), rows_at_once = THREADS / per_row;
-  const SharedSums sums(cells, shared_bins);
-  __syncthreads();
-  WorkList(tree, lists, hist, FLUSH_ROWS / 2).visit_share([&](int build, NodeRows span, int first, int last) {
-    const bool in_shared = shared_bins && (last - first) * n_columns > shared_bins / 4;
-    for (int c = threadIdx.x % per_row; c < n_columns && threadIdx.x < rows_at_once * per_row; c += per_row) {
-      if (!columns[c].bins) continue;
-      i64* out = first_cell(hist, columns[c], build);
-      const u16* column = page.wide + first_column + c;
-      const int start = starts[first_column + c];
-      for (int i = first + threadIdx.x / per_row; i < last; i += EACH * rows_at_once) {
-        int rows[EACH], bins[EACH];
-        float2 pairs[EACH];
-#pragma unroll
-        for (int k = 0; k < EACH; k++) rows[k] = span.row(min(i + k * rows_at_once, last - 1));
-#pragma unroll
-        for (int k = 0; k < EACH; k++) bins[k] = column[(u64)(u32)rows[k] * (u32)page.n_wide], pairs[k] = gpairs[rows[k]];
-#pragma unroll
-        for (int k = 0; k < EACH; k++) {
-          if (bins[k] == WIDE_MISSING || i + k * rows_at_once >= last) continue;
-          const int2 pair = fixed_point(pairs[k], g_scale, h_scale);
-          if (in_shared) sums.add(start + bins[k], pair, [&] { return out + 2 * bins[k]; });
-          else add_globally(out + 2 * bins[k], pair);
-        }
-      }
-    }
-    if (!in_shared) return;
-    __syncthreads();
-    const int team = THREADS / per_row & -32;  // whole warps flush a column
-    for (int c = threadIdx.x / team; c < n_columns && threadIdx.x < team * per_row; c += per_row)
-      sums.flush(starts[first_column + c], columns[c].bins, first_cell(hist, columns[c], build), threadIdx.x % team, team);
-    __syncthreads();
-  });
-}
-
-// The first `shared_bins` of a histogram are summed in shared memory, where a table says at which of
-// them each of the first `n_tabled` features starts. All others go straight to global memory.
-KERNEL(THREADS) build_sparse(TreeState tree, Page page, RowLists lists, const float2* gpairs, Histograms hist,
-                             i64 shared_bins, i64 n_tabled) {
-  extern __shared__ __align__(16) int cells[];
-  constexpr int PER_ROW = 8, ROWS_AT_ONCE = THREADS / PER_ROW, EACH = 4, NOT_SHARED = -1;
-  const float g_scale = tree.scaled->g_scale, h_scale = tree.scaled->h_scale;
-  const SharedSums sums(cells, shared_bins);
-  int* starts = cells + 2 * shared_bins;
-  FOR_BLOCK(feature, n_tabled) {
-    const Column& column = hist.columns[feature];
-    const i64 start = column.part * hist.part_bins + column.offset;
-    starts[feature] = column.bins && start + column.bins <= shared_bins ? start : NOT_SHARED;
-  }
-  __syncthreads();
-  WorkList(tree, lists, hist, shared_bins / 16).visit_share([&](int build, NodeRows span, int first, int last) {
-    // A row's entries take three dependent loads, so its number and its bounds are fetched ahead.
-    int i = first + threadIdx.x / PER_ROW, row = span.row(min(i, last - 1));
-    i64 next_begin, next_end;
-    float2 next_pair;
-    auto fetch = [&] {
-      next_begin = page.row_start[row], next_end = page.row_start[row + 1], next_pair = gpairs[row];
-      row = span.row(min(i + ROWS_AT_ONCE, last - 1));
-    };
-    for (fetch(); i < last;) {
-      const i64 begin = next_begin, end = next_end;
-      const int2 pair = fixed_point(next_pair, g_scale, h_scale);
-      i += ROWS_AT_ONCE;
-      fetch();
-      for (i64 at = begin + threadIdx.x % PER_ROW; at < end; at += EACH * PER_ROW) {
-        int features[EACH], bins[EACH];
-#pragma unroll
-        for (int k = 0; k < EACH; k++) {
-          const i64 entry = min(at + k * PER_ROW, end - 1);
-          features[k] = page.features[entry], bins[k] = page.wide[entry];
-        }
-#pragma unroll
-        for (int k = 0; k < EACH; k++) {
-          if (at + k * PER_ROW >= end) break;
-          const Column& column = hist.columns[features[k]];
-          auto global_cell = [&] { return first_cell(hist, column, build) + 2 * bins[k]; };
-          const int start = features[k] < n_tabled ? starts[features[k]] : NOT_SHARED;
-          if (start != NOT_SHARED) sums.add(start + bins[k], pair, global_cell);
-          else if (column.bins) add_globally(global_cell(), pair);
-        }
-      }
-    }
-    if (!shared_bins) return;
-    __syncthreads();
-    for (i64 part = 0, start = 0; start < shared_bins; part++, start += hist.part_bins) {
-      i64* out = hist.built + 2 * (part * hist.stage_builds + build) * hist.part_bins;
-      sums.flush(start, min(hist.part_bins, shared_bins - start), out, threadIdx.x, THREADS);
-    }
-    __syncthreads();
   });
 }
