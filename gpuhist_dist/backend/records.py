@@ -68,7 +68,9 @@ Node = _record(
     feature=int32,
     bin=int32,  # the first bin that goes right; -1 for a split by categories
     missing_left=int32,
-    threshold=float32, gain=float32, weight=float32, score=float32,
+    threshold=float32,
+    gain=float32,  # while the node is evaluated, at most that of its best candidate so far
+    weight=float32, score=float32,
     lower=float32, upper=float32,  # bounds on the weight
     value=float32, cover=float32,  # set when the tree is finished
     parent=int32, depth=int32, state=int32,
@@ -230,6 +232,7 @@ class Histograms(NamedTuple):
     short_in_cache: Annotated[Array, uint8]  # [slot][column]
     columns: Annotated[Array, Column]
     n_columns: int
+    max_numeric_bins: int  # of one column
     stage_builds: int
     parts: int
     part_bins: int

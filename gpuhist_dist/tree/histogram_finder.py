@@ -230,6 +230,7 @@ class HistogramFinder(SplitFinder):
             short_in_cache=self._short_in_cache,
             columns=self._columns,
             n_columns=layout.n_columns,
+            max_numeric_bins=layout.max_numeric_bins,
             stage_builds=step.max_builds // stages,
             parts=layout.parts,
             part_bins=layout.part_bins,

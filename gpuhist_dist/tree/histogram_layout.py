@@ -28,6 +28,7 @@ class HistogramLayout:
         self._stored, self._feature_at = _stored_columns(page)
         self.n_columns = len(self._stored) - page.n_lanes + self.n_lanes
         counts = binned.cuts.max_counts
+        self.max_numeric_bins = int(counts[~binned.cuts.categorical].max(initial=0))
         self._room = counts + counts % 2  # two bins fill a 32-byte sector
         largest = np.sort(self._room)[::-1][:per_tree]
         self.part_bins = -(-int(largest.sum()) // parts) + (parts > 1) * int(largest.max(initial=0))

@@ -5,6 +5,8 @@ from gpuhist_dist.backend.contract import Candidates
 from gpuhist_dist.backend.records import Histograms, TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
+CHUNK = 256
+
 
 def evaluate_numeric(
     gpu: CudaLauncher,
@@ -14,6 +16,8 @@ def evaluate_numeric(
     candidates: Candidates,
     max_frontier: int,
 ) -> None:
-    grid = -(-hist.n_columns // 2), -(-max_frontier // 2)
-    args, short = (tree, hist, edges, candidates.splits), int(len(hist.short_in_cache) > 0)
-    gpu.launch("numeric_splits.evaluate_numeric", grid, 128, *args, SHORT_SUMS=short)
+    grid = -(-hist.n_columns // 2) * -(-max_frontier // 2)
+    args = tree, hist, edges, candidates.splits, max_frontier
+    one_chunk, short = hist.max_numeric_bins <= CHUNK, len(hist.short_in_cache) > 0
+    variant = {"ONE_CHUNK": int(one_chunk), "SHORT_SUMS": int(short)}
+    gpu.launch("numeric_splits.evaluate_numeric", grid, 128, *args, **variant)

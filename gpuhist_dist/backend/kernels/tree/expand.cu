@@ -5,16 +5,18 @@
 #include "splits/gain.cuh"
 
 // A block reduces one item's candidates to this rank's best.
-KERNEL(256) select_best_splits(TreeState tree, const Split* candidates, i64 n_candidates, const i64* sorted_keys,
+KERNEL(1024) select_best_splits(TreeState tree, const Split* candidates, i64 n_candidates, const i64* sorted_keys,
                     i64 keys_per_item, BestSplits best_splits) {
-  __shared__ int warp_best[8];
+  __shared__ int warp_best[32];
   int item = blockIdx.x, best = -1;
   if (item >= tree.counters->n_frontier) return;
   candidates += item * n_candidates;
   auto consider = [&](int other) {
     if (other >= 0 && candidates[other].gain > 0.f && (best < 0 || beats(candidates[other], candidates[best]))) best = other;
   };
-  FOR_BLOCK(i, n_candidates) consider(i);
+  const float known = tree.nodes[tree.frontier[item].node].gain;  // a gain that some candidate has, or 0
+#pragma unroll 4
+  FOR_BLOCK(i, n_candidates) if (candidates[i].gain >= known) consider(i);
   // Gains rarely tie, so only the lanes that hold the highest need the full order.
   auto reduce_warp = [&] {
     float gain = best < 0 ? 0.f : candidates[best].gain;
@@ -57,8 +59,9 @@ DEVICE void apply_best_splits(const TreeState& tree, const BestSplits& best_spli
       Node& node = tree.nodes[number];
       bool worthwhile = split.gain > tree.scaled->min_gain && (tree.post_prunes || split.gain >= tree.scaled->gamma);
       if (!worthwhile || at_last_level(tree, node.depth)) freed = node.slot, node.slot = -1;
+      node.gain = worthwhile ? split.gain : 0.f;
       if (worthwhile) {
-        node.gain = split.gain, node.feature = split.feature, node.missing_left = split.missing_left;
+        node.feature = split.feature, node.missing_left = split.missing_left;
         node.bin = split.n_categories ? -1 : split.bin, node.threshold = split.threshold;
         node.left_g = split.left_g, node.left_h = split.left_h;
         node.priority = winner;  // until the categories are copied

@@ -9,7 +9,8 @@ def select_best_splits(
     gpu: CudaLauncher, tree: TreeState, candidates: Candidates, best_splits: BestSplits
 ) -> None:
     max_frontier = len(best_splits.splits) // best_splits.ranks
-    block = 32 if max(candidates.per_item, tree.category_words) <= 64 else 256
+    most = max(candidates.per_item, tree.category_words)
+    block = 32 if most <= 64 else 256 if most <= 4096 else 1024
     args = tree, *candidates, best_splits
     gpu.launch("expand.select_best_splits", max_frontier, block, *args)
 
