@@ -11,7 +11,7 @@ import gpuhist_dist as gh
 from gpuhist_dist.backend.runtime.cuda.source import kernel_files
 from tests.conftest import make_backend
 from tests.emulator import EmulatedBackend
-from tests.tree.growing import grow, make_data
+from tests.tree.growing import as_if_large, grow, make_data
 
 ROWS = 300
 QUERIES = {"qid": np.arange(ROWS) // 20}
@@ -44,6 +44,15 @@ def frames(device):
     x = make_data(rows=ROWS, missing=0.1).x
     columns = {"number": pa.array(x[:, 0], from_pandas=True), "text": labels(5).astype(str)}
     fit(device, {}, labels(), pa.table(columns), gh.QuantileDMatrix)
+
+
+def layouts(device):
+    flags = make_data(rows=ROWS, columns=40, levels=2, missing=0.1)
+    fit(device, {"subsample": 0.6}, flags.y, flags.x, gh.QuantileDMatrix)
+    data = make_data(rows=ROWS, columns=70, missing=0.3)
+    with as_if_large():
+        fit(device, {}, data.y, data.x)
+        fit(device, {"grow_policy": "lossguide", "max_leaves": 4}, data.y, data.x)
 
 
 def other_trees(device):
@@ -94,7 +103,16 @@ def explanations(device):
     np.testing.assert_allclose(pairs.sum(axis=(1, 2)), margins, atol=1e-4)
 
 
-JOBS = [dense_trees, frames, other_trees, classes, rankings, times_and_quantiles, explanations]
+JOBS = [
+    dense_trees,
+    layouts,
+    frames,
+    other_trees,
+    classes,
+    rankings,
+    times_and_quantiles,
+    explanations,
+]
 
 
 @pytest.mark.gpu

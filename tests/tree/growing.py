@@ -1,14 +1,19 @@
 """Grows a few trees with the grower alone, for squared error, on any back end and any sharding."""
 
+import contextlib
 import dataclasses
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 
+from gpuhist_dist.backend.kernels.tree import histogram_cuda
 from gpuhist_dist.collective.group import SingleRank
+from gpuhist_dist.data.binning import pages, paging
 from gpuhist_dist.data.shard import Shard, SparseBatch, Targets
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.params import parse_params
+from gpuhist_dist.tree import histogram_finder
 from gpuhist_dist.tree.factory import make_grower
 from gpuhist_dist.tree.inputs import TreePlan
 from tests.conftest import make_backend
@@ -105,6 +110,21 @@ def grow(data, params, kind="cpu", rounds=2, splits=(), batch_rows=10**9):
     whole = [Grown(result.trees, margins, result.report) for result in results]
     assert len({grown.as_bytes() for grown in whole}) == 1, "the ranks disagree"
     return whole[0]
+
+
+def without_bundles():
+    return mock.patch.object(pages, "bundle", lambda bits: (np.arange(len(bits)), 0 * bits))
+
+
+@contextlib.contextmanager
+def as_if_large():
+    """Small data gets a coarse copy by column, short sums and two shared tables, where it can."""
+    with (
+        mock.patch.multiple(paging, WHOLLY_COPIED_BYTES=0, MAX_COPIED_LANES=2),
+        mock.patch.object(histogram_finder, "MIN_SHORTENED_BYTES", 0),
+        mock.patch.object(histogram_cuda, "CACHED_BYTES", 0),
+    ):
+        yield
 
 
 def leaves_of(tree, x):

@@ -6,7 +6,7 @@ import pytest
 import gpuhist_dist as gh
 from gpuhist_dist.data.binning import pages
 from tests.conftest import CUDA
-from tests.tree.growing import grow, make_data, predict
+from tests.tree.growing import as_if_large, grow, make_data, predict, without_bundles
 from tests.tree.models import figures_of, fit, raw
 
 
@@ -22,10 +22,6 @@ def mixed_columns(seed, rows, columns, missing=0.2):
     data.x[heavy], data.y[heavy] = data.x[0], 3
     data.weight = np.where(heavy, 1500, 1).astype(np.float32)
     return data
-
-
-def unbundled(monkeypatch):
-    monkeypatch.setattr(pages, "bundle", lambda bits: (np.arange(len(bits)), 0 * bits))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -45,10 +41,9 @@ def test_the_worked_example():
     assert lanes.tolist() == [2, 0, 1, 2, 2, 1] and shifts.tolist() == [3, 0, 0, 4, 0, 4]
 
 
-@pytest.mark.parametrize("kind", ["cpu", "emulated", "emulated, 227 KiB", CUDA])
+@pytest.mark.parametrize("kind", ["cpu", "emulated, 227 KiB", CUDA])
 @pytest.mark.parametrize("seed", range(8))
-def test_the_same_trees_as_without_bundles(kind, seed, monkeypatch):
-    monkeypatch.setattr("gpuhist_dist.backend.kernels.tree.histogram_cuda.CACHED_BYTES", 0)
+def test_the_same_trees_as_without_bundles(kind, seed):
     data = mixed_columns(seed, 9000 if seed < 3 else 1500, (20, 45, 110, 60, 70, 110, 20, 45)[seed])
     data.categorical = data.categorical if seed % 2 else ()
     params, placement = [
@@ -61,11 +56,12 @@ def test_the_same_trees_as_without_bundles(kind, seed, monkeypatch):
         ({"tree_method": "approx"}, {}),
         ({}, {"max_cached_hist_node": 0}),
     ][seed]
-    params = params | {"max_depth": 4}
-    bundled = grow(data, params | placement, kind, splits=[700] if seed in (3, 4, 7) else ())
+    params, splits = params | placement | {"max_depth": 4}, [700] if seed in (3, 4, 7) else ()
+    with as_if_large():
+        bundled = grow(data, params, kind, splits=splits)
+        with without_bundles():
+            plain = grow(data, params, splits=splits)
     np.testing.assert_array_equal(predict(bundled.trees, data.x[:200]), bundled.margins[:200])
-    unbundled(monkeypatch)
-    plain = grow(data, params | placement, splits=[700] if seed in (3, 4, 7) else ())
     assert bundled.as_bytes() == plain.as_bytes()
     assert bundled.report["bytes_of_bins"] < plain.report["bytes_of_bins"]
 

@@ -1,10 +1,12 @@
 """Whatever the features in use, nothing about where and how the rows are held changes a tree."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 from tests.conftest import CUDA, make_backend
-from tests.tree.growing import grow, make_data, predict
+from tests.tree.growing import as_if_large, grow, make_data, predict, without_bundles
 
 
 def draw_case(seed, max_rows):
@@ -72,9 +74,11 @@ def with_heavy_rows(**shape):
 
 def check(seed, kind, max_rows):
     data, params, placement, sharding = draw_case(seed, max_rows)
-    expected = grow(data, params)
+    with without_bundles():
+        expected = grow(data, params)
     np.testing.assert_array_equal(predict(expected.trees, data.x[:200]), expected.margins[:200])
-    assert grow(data, params | placement, kind, **sharding).as_bytes() == expected.as_bytes()
+    with as_if_large() if seed % 2 else contextlib.nullcontext():
+        assert grow(data, params | placement, kind, **sharding).as_bytes() == expected.as_bytes()
 
 
 @pytest.mark.parametrize("seed", range(120))

@@ -1,10 +1,10 @@
-"""histogram.cu against its twin, where 32-bit shared cells overflow."""
+"""The histogram kernels against their twins, where 32-bit shared cells overflow."""
 
 import numpy as np
 import pytest
 
 from tests.conftest import CUDA
-from tests.tree.growing import grow, make_data
+from tests.tree.growing import as_if_large, grow, make_data
 
 
 def with_heavy_first_rows(data):
@@ -32,7 +32,7 @@ def test_overflow_in_two_byte_bins(kind):
     assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()
 
 
-@pytest.mark.parametrize("kind", ["emulated", "emulated, 227 KiB", CUDA])
+@pytest.mark.parametrize("kind", ["emulated, 227 KiB", CUDA])
 @pytest.mark.parametrize(
     ("params", "splits"),
     [
@@ -43,8 +43,15 @@ def test_overflow_in_two_byte_bins(kind):
     ],
     ids=["levels", "no cache", "leaves", "ranks"],
 )
-def test_short_sums_beside_those_that_overflow(kind, params, splits, monkeypatch):
-    monkeypatch.setattr("gpuhist_dist.backend.kernels.tree.histogram_cuda.CACHED_BYTES", 0)
-    monkeypatch.setattr("gpuhist_dist.tree.histogram_finder.MIN_SHORTENED_BYTES", 0)
+def test_short_sums_beside_those_that_overflow(kind, params, splits):
     data = with_heavy_first_rows(make_data(rows=12_000, columns=75, missing=0.1))
-    assert grow(data, params, kind, 2, splits).as_bytes() == grow(data, params).as_bytes()
+    with as_if_large():
+        assert grow(data, params, kind, 2, splits).as_bytes() == grow(data, params).as_bytes()
+
+
+@pytest.mark.parametrize("kind", ["emulated", CUDA])
+@pytest.mark.parametrize("columns", [6, 30, 120], ids=["all shared", "some shared", "none"])
+def test_overflow_in_a_sparse_page(kind, columns):
+    data = make_data(rows=6000, columns=columns, missing=0.8, sparse=True)
+    data, params = with_heavy_first_rows(data), {"max_depth": 2, "max_bin": 700}
+    assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.conftest import CUDA
-from tests.tree.growing import grow, make_data
+from tests.tree.growing import as_if_large, grow, make_data
 
 
 @pytest.mark.parametrize("kind", ["emulated", CUDA])
@@ -47,10 +47,9 @@ def test_whole_levels_when_ranks_and_pages_lack_some_nodes(kind, seed):
     ],
     ids=["levels", "sampled pages", "nodes"],
 )
-def test_a_coarse_copy_by_column(kind, params, categories, monkeypatch):
-    monkeypatch.setattr("gpuhist_dist.data.binning.paging.WHOLLY_COPIED_BYTES", 0)
-    monkeypatch.setattr("gpuhist_dist.data.binning.paging.MAX_COPIED_LANES", 2)
+def test_a_coarse_copy_by_column(kind, params, categories):
     data = make_data(rows=5001, columns=6, missing=0.1, categories=categories)
-    coarse, exact = grow(data, params, kind), grow(data, params)
+    with as_if_large():
+        coarse, exact = grow(data, params, kind), grow(data, params)
     assert coarse.as_bytes() == exact.as_bytes()
     assert coarse.report["bytes_of_bins"] > exact.report["bytes_of_bins"]  # 3 a row against 2
