@@ -1,4 +1,4 @@
-"""Where a round's time goes on the GPU: python -m benchmarks.kernel_times [WORKLOAD ...].
+"""Where a tree's time goes on the GPU: python -m benchmarks.kernel_times [WORKLOAD ...].
 
 Kernels are launched one by one between events, so short ones look a few microseconds longer than
 they are in a graph.
@@ -16,28 +16,30 @@ from benchmarks.speed import LOADS
 from benchmarks.workloads import generate
 from gpuhist_dist.backend.cuda import CudaBackend
 
-WARM_ROUNDS = 20  # the first trees are more even than later ones
+TIMED_TREE = 20  # the first trees are more even than later ones
+STALL_CYCLES = 700_000
 
 
 def kernel_times(params: dict[str, Any], matrix: gh.DMatrix) -> dict[str, list[float]]:
-    """Microseconds of each launch in one round, by kernel."""
+    """Microseconds of each launch from the start of one tree to that of the next, by kernel."""
     events: list[tuple[str, Any, Any]] = []
-    launch = CudaBackend._start
+    launch, trees = CudaBackend._start, 0
 
     def timed(backend: CudaBackend, file: str, name: str, *rest: Any) -> None:
+        nonlocal trees
+        trees += name == "begin_tree"
+        if trees != TIMED_TREE:
+            launch(backend, file, name, *rest)
+            return
+        # Holds the stream back while the host queues, so that the events time the kernel alone.
+        with backend.stream:
+            STALL((1,), (1,), (cp.int64(STALL_CYCLES),))
         start = backend.stream.record()
         launch(backend, file, name, *rest)
         events.append((name, start, backend.stream.record()))
 
-    class LastRoundOnly(gh.callback.TrainingCallback):
-        def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-            events.clear()
-            # Holds the GPU back while the host queues, so that events time kernels alone.
-            STALL((1,), (1,), (cp.int64(20_000_000 * (epoch == WARM_ROUNDS)),))
-            return False
-
     with mock.patch.multiple(CudaBackend, _start=timed, record=lambda self, work: work):
-        gh.train(params, matrix, WARM_ROUNDS + 1, callbacks=[LastRoundOnly()])
+        gh.train(params, matrix, TIMED_TREE + 1)
     cp.cuda.runtime.deviceSynchronize()
     times = defaultdict(list)
     for name, start, end in events:
