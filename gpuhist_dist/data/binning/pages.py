@@ -46,7 +46,7 @@ class PageLayout:
         has_missing = has_missing[narrow]
         bits = np.maximum(np.frexp(cuts.max_counts[narrow] + has_missing - 1)[1], 1)
         lanes, shifts = bundle(bits)
-        if lanes_for(lanes.max(initial=-1) + 1) == lanes_for(len(lanes)):
+        if lanes_for(int(lanes.max(initial=-1)) + 1) == lanes_for(len(lanes)):
             lanes, shifts = np.arange(len(lanes)), np.zeros_like(shifts)
         alone = np.bincount(lanes)[lanes] == 1
         masks = np.where(alone, NARROW_MISSING, (1 << bits) - 1)
