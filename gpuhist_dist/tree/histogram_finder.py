@@ -84,9 +84,7 @@ class HistogramFinder(SplitFinder):
         )
 
         page = binned.layout
-        wide_bins = binned.cuts.max_counts[
-            page.features_by_column[0, page.n_lanes :][: page.n_wide]
-        ]
+        wide_bins = binned.cuts.max_counts[page.wide_features]
         plain = backend.name == "cuda" and not (page.sparse or page.n_wide or self._has_categories)
         shortens = plain and self._is_large(schedule.max_builds)
         self._short_in_cache = backend.empty(

@@ -25,7 +25,7 @@ class HistogramLayout:
         self.n_lanes = lanes_for(min(per_tree, page.n_narrow))
         # Sampled columns are packed into fewer lanes when that makes a row shorter.
         self.packs = self.n_lanes < page.n_lanes
-        self._stored, self._feature_at = _stored_columns(page)
+        self._stored, self._index_of = _stored_columns(page)
         self.n_columns = len(self._stored) - page.n_lanes + self.n_lanes
         counts = binned.cuts.max_counts
         self.max_numeric_bins = int(counts[~binned.cuts.categorical].max(initial=0))
@@ -42,41 +42,42 @@ class HistogramLayout:
 
     def columns(self, sampled: NDArray[np.bool_] | None) -> NDArray[np.void]:
         """[tree, column], from `sampled` [tree, feature]. None stands for one tree with all."""
-        binned, page = self._binned, self._binned.layout
-        used = (self._feature_at >= 0)[None]
+        binned, n_features = self._binned, len(self._room)
+        used = np.ones((1, n_features), bool)
         if sampled is not None:
-            used = used & sampled[:, self._first_feature + self._feature_at]
-        source = np.broadcast_to(np.arange(used.shape[1]), used.shape)
-        if self.packs:
-            trees, indices = np.nonzero(used)
-            lane_is_used = np.zeros_like(used)
-            lane_is_used[trees, self._stored["source"][indices]] = True
-            lanes = np.argsort(~lane_is_used[:, : page.n_lanes], kind="stable")[:, : self.n_lanes]
-            source = np.hstack([lanes, source[:, page.n_lanes :]])
-            used = np.take_along_axis(used, source, axis=1)
-        features = self._feature_at[source]
-
-        room = self._room[features] * used
+            used = sampled[:, self._first_feature :][:, :n_features]
+        # Bins lie in the order of the features, whatever this rank's pages are like.
+        room = self._room * used
         begin = np.cumsum(room, axis=1) - room
         part = begin * self.parts // np.maximum(room.sum(axis=1, keepdims=True), 1)
         opens_part = np.diff(part, prepend=0) > 0
-        columns = self._stored.take(source)
-        columns["first_other"] -= page.n_lanes - self.n_lanes
+        columns = np.tile(self._stored, (len(used), 1))
         for field, values in {
-            "first_edge": binned.cuts.starts[features],
-            "feature": self._first_feature + features,
+            "first_edge": binned.cuts.starts,
+            "feature": self._first_feature + np.arange(n_features),
             "part": part,
             "offset": begin - np.maximum.accumulate(begin * opens_part, axis=1),
-            "bins": binned.cuts.counts[features],
-            "categorical": binned.cuts.categorical[features],
-            "has_missing": binned.has_missing[features],
+            "bins": binned.cuts.counts,
+            "categorical": binned.cuts.categorical,
+            "has_missing": binned.has_missing,
         }.items():
-            columns[field] = values * used
-        return columns
+            columns[field][:, self._index_of] = values * used
+        return self._packed(columns) if self.packs else columns
+
+    def _packed(self, columns: NDArray[np.void]) -> NDArray[np.void]:
+        """With only `n_lanes` lanes, among them all that a tree uses."""
+        stored_lanes = self._binned.layout.n_lanes
+        trees, indices = np.nonzero(columns["bins"])
+        is_used = np.zeros(columns.shape, bool)
+        is_used[trees, self._stored["source"][indices]] = True
+        lanes = np.argsort(~is_used[:, :stored_lanes], kind="stable")[:, : self.n_lanes]
+        columns["first_other"] -= stored_lanes - self.n_lanes
+        kept = np.take_along_axis(columns, lanes, axis=1)
+        return np.concatenate([kept, columns[:, stored_lanes:]], axis=1, dtype=Column)
 
 
-def _stored_columns(page: PageLayout) -> tuple[NDArray[np.void], NDArray[np.int32]]:
-    """Every column of a page with its place but no bins, and its feature, or -1 for padding."""
+def _stored_columns(page: PageLayout) -> tuple[NDArray[np.void], NDArray[np.intp]]:
+    """Every column of a page with its place but no bins, and each feature's index among them."""
     first, later = page.features_by_column[0], page.features_by_column[1:].T
     features = np.concatenate([first, later[later >= 0]])
     n_others = np.count_nonzero(later >= 0, axis=1)
@@ -84,6 +85,7 @@ def _stored_columns(page: PageLayout) -> tuple[NDArray[np.void], NDArray[np.int3
     columns["source"] = np.concatenate([np.arange(len(first)), np.nonzero(later >= 0)[0]])
     columns["n_others"][: len(first)] = n_others
     columns["first_other"][: len(first)] = len(first) + np.cumsum(n_others) - n_others
+    index_of = np.argsort(features)[np.count_nonzero(features < 0) :]  # -1 is padding
     for field in ("shift", "mask"):
-        columns[field][features >= 0] = page.places[field][features[features >= 0]]
-    return columns, features
+        columns[field][index_of] = page.places[field]
+    return columns, index_of

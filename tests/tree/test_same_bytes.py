@@ -124,4 +124,5 @@ def test_on_the_gpu_too(seed):
 )
 def test_extremes(kind, params, shape):
     data = with_heavy_rows(**shape)
-    assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()
+    with without_bundles():
+        assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()

@@ -39,7 +39,7 @@ class Cuts:
     edges: NDArray[np.float32]
     starts: NDArray[np.int64]
     counts: NDArray[np.int32]
-    max_counts: NDArray[np.int32]  # the most bins that any weights could give; fixes all layouts
+    max_counts: NDArray[np.int32]  # the most bins that a feature can come to have; fixes layouts
     categorical: NDArray[np.bool_]
     max_bin: int
 

@@ -23,9 +23,10 @@ class PageRange(NamedTuple):
 
 @dataclass(frozen=True)
 class PageLayout:
-    """Dense columns of up to 255 bins take a byte, in lanes; the others take two, after them.
+    """Narrow columns, of up to 255 bins, take at most a byte a row, and wide ones two.
 
-    Columns of few bins are bundled in one lane if that makes a row shorter.
+    A lane is one of a row's narrow bytes. Lanes are padded: 70 take 64 + 16. Columns of few bins
+    are bundled, several to a lane, if that makes the padded row shorter.
     """
 
     places: NDArray[np.void]  # a Place for each feature
@@ -64,6 +65,10 @@ class PageLayout:
     @property
     def has_bundles(self) -> bool:
         return len(self.features_by_column) > 1
+
+    @property
+    def wide_features(self) -> NDArray[np.int32]:
+        return self.features_by_column[0, self.n_lanes :][: self.n_wide]
 
     @functools.cached_property
     def features_by_column(self) -> NDArray[np.int32]:
