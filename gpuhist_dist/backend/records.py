@@ -21,7 +21,6 @@ COARSE_STEP = 17  # gives bins the codes 0 to 14, and leaves 15 to missing value
 GROUP_LANES = 64  # one-byte columns stored together: what a GPU fetches from memory at once
 CURSOR_WORDS = 16  # a cache line, so that atomics on one cursor hold up nothing else
 MAX_LEVEL_SPLITS = 128  # `partition_level` keeps a row's item in a byte
-IN_A_LEAF = MAX_LEVEL_SPLITS  # as such an item: the row has reached a leaf, or was not sampled
 PARTITION_TILE = 4096  # rows that a block partitions at once
 MAGNITUDE_BUCKETS = 4096  # the top 12 bits of a positive float32
 

@@ -247,7 +247,7 @@ class _Builder:
         """Whether each step moves all rows by thresholds on columns that are stored by column."""
         return (
             self.backend.name == "cuda"
-            and not (schedule.repeated or binned.cuts.categorical.any())
+            and not (self.sample.drops_rows or schedule.repeated or binned.cuts.categorical.any())
             and binned.layout.places["column"].max(initial=0) < binned.layout.n_copied
             and 2 ** (self.limits.max_depth - 2) <= MAX_LEVEL_SPLITS
         )

@@ -48,9 +48,9 @@ def frames(device):
 
 def layouts(device):
     flags = make_data(rows=ROWS, columns=40, levels=2, missing=0.1)
-    fit(device, {"subsample": 0.6}, flags.y, flags.x, gh.QuantileDMatrix)
     data = make_data(rows=ROWS, columns=70, missing=0.3)
     with as_if_large():
+        fit(device, {"subsample": 0.6}, flags.y, flags.x, gh.QuantileDMatrix)
         fit(device, {}, data.y, data.x)
         fit(device, {"grow_policy": "lossguide", "max_leaves": 4}, data.y, data.x)
 

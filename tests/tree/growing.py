@@ -112,15 +112,12 @@ def grow(data, params, kind="cpu", rounds=2, splits=(), batch_rows=10**9):
     return whole[0]
 
 
-def without_bundles():
-    return mock.patch.object(pages, "bundle", lambda bits: (np.arange(len(bits)), 0 * bits))
-
-
 @contextlib.contextmanager
-def as_if_large():
-    """Small data gets a coarse copy by column, short sums and two shared tables, where it can."""
+def as_if_large(bundles=True):
+    """Small data gets bundles, a coarse copy, short sums and two shared tables, where it can."""
     with (
-        mock.patch.multiple(paging, WHOLLY_COPIED_BYTES=0, MAX_COPIED_LANES=2),
+        mock.patch.object(pages, "MIN_BUNDLED_ROWS", 0 if bundles else 2**62),
+        mock.patch.multiple(paging, WHOLLY_COPIED_BYTES=0, MAX_COPIED_LANES=2, MIN_FINE_SHARE=0),
         mock.patch.object(histogram_finder, "MIN_SHORTENED_BYTES", 0),
         mock.patch.object(histogram_cuda, "CACHED_BYTES", 0),
     ):

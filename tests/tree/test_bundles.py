@@ -6,8 +6,13 @@ import pytest
 import gpuhist_dist as gh
 from gpuhist_dist.data.binning import pages
 from tests.conftest import CUDA
-from tests.tree.growing import as_if_large, grow, make_data, predict, without_bundles
+from tests.tree.growing import as_if_large, grow, make_data, predict
 from tests.tree.models import figures_of, fit, raw
+
+
+@pytest.fixture(autouse=True)
+def bundles_for_few_rows(monkeypatch):
+    monkeypatch.setattr(pages, "MIN_BUNDLED_ROWS", 0)
 
 
 def mixed_columns(seed, rows, columns, missing=0.2):
@@ -59,8 +64,8 @@ def test_the_same_trees_as_without_bundles(kind, seed):
     params, splits = params | placement | {"max_depth": 4}, [700] if seed in (3, 4, 7) else ()
     with as_if_large():
         bundled = grow(data, params, kind, splits=splits)
-        with without_bundles():
-            plain = grow(data, params, splits=splits)
+    with as_if_large(bundles=False):
+        plain = grow(data, params, splits=splits)
     np.testing.assert_array_equal(predict(bundled.trees, data.x[:200]), bundled.margins[:200])
     assert bundled.as_bytes() == plain.as_bytes()
     assert bundled.report["bytes_of_bins"] < plain.report["bytes_of_bins"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.conftest import CUDA, make_backend
-from tests.tree.growing import as_if_large, grow, make_data, predict, without_bundles
+from tests.tree.growing import as_if_large, grow, make_data, predict
 
 
 def draw_case(seed, max_rows):
@@ -74,8 +74,7 @@ def with_heavy_rows(**shape):
 
 def check(seed, kind, max_rows):
     data, params, placement, sharding = draw_case(seed, max_rows)
-    with without_bundles():
-        expected = grow(data, params)
+    expected = grow(data, params)
     np.testing.assert_array_equal(predict(expected.trees, data.x[:200]), expected.margins[:200])
     with as_if_large() if seed % 2 else contextlib.nullcontext():
         assert grow(data, params | placement, kind, **sharding).as_bytes() == expected.as_bytes()
@@ -124,5 +123,4 @@ def test_on_the_gpu_too(seed):
 )
 def test_extremes(kind, params, shape):
     data = with_heavy_rows(**shape)
-    with without_bundles():
-        assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()
+    assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()

@@ -12,6 +12,8 @@ from gpuhist_dist.backend.records import GROUP_LANES, NARROW_MISSING, Page, Plac
 from gpuhist_dist.data.binning.cuts import Cuts
 
 ALIGNMENT = 256
+MIN_BUNDLED_ROWS = 1 << 20  # with fewer, separating a bundle's histograms costs more than it saves
+MIN_FINE_BINS = 200  # quantiles give fewer bins only if a few values hold many of the rows
 DTYPES = (np.uint8, np.uint8, np.uint16, np.int64, np.int32)  # of Page's arrays, in order
 
 
@@ -33,11 +35,14 @@ class PageLayout:
     n_narrow: int  # the lanes in use; further ones only pad
     n_wide: int
     sparse: bool
+    n_fine: int = 0  # lanes whose rows are spread over many bins
     n_copied: int = 0  # lanes that are also stored by column
     is_coarse: bool = False  # whether that copy has four bits a value; see Page
 
     @classmethod
-    def of(cls, cuts: Cuts, has_missing: NDArray[np.bool_], sparse: bool) -> "PageLayout":
+    def of(
+        cls, cuts: Cuts, has_missing: NDArray[np.bool_], n_rows: int, sparse: bool
+    ) -> "PageLayout":
         places = np.zeros(len(cuts.max_counts), Place)
         places["mask"] = places["missing"] = NARROW_MISSING
         if sparse:
@@ -47,7 +52,8 @@ class PageLayout:
         has_missing = has_missing[narrow]
         bits = np.maximum(np.frexp(cuts.max_counts[narrow] + has_missing - 1)[1], 1)
         lanes, shifts = bundle(bits)
-        if lanes_for(int(lanes.max(initial=-1)) + 1) == lanes_for(len(lanes)):
+        shortens_rows = lanes_for(int(lanes.max(initial=-1)) + 1) < lanes_for(len(lanes))
+        if not shortens_rows or n_rows < MIN_BUNDLED_ROWS:
             lanes, shifts = np.arange(len(lanes)), np.zeros_like(shifts)
         alone = np.bincount(lanes)[lanes] == 1
         masks = np.where(alone, NARROW_MISSING, (1 << bits) - 1)
@@ -56,7 +62,8 @@ class PageLayout:
         places["missing"][narrow] = np.where(alone | has_missing, masks, -1)
         n_narrow, n_wide = int(lanes.max(initial=-1)) + 1, len(places) - len(lanes)
         places["column"][~narrow] = lanes_for(n_narrow) + np.arange(n_wide)
-        return cls(places, n_narrow, n_wide, False)
+        n_fine = int(np.count_nonzero(cuts.counts[narrow] >= MIN_FINE_BINS))
+        return cls(places, n_narrow, n_wide, False, n_fine)
 
     @property
     def n_lanes(self) -> int:

@@ -19,6 +19,7 @@ USABLE_SHARE = 0.8
 MAX_COPIED_LANES = 48
 # At half a byte each. A copy of all lanes allows shorter row lists, which frees three bytes more.
 MAX_COARSE_LANES = 2 * (MAX_COPIED_LANES + 3)
+MIN_FINE_SHARE = 0.9
 WHOLLY_COPIED_BYTES = 128 << 20
 OUTPUT_BYTES = 12  # a row's margin, gradient and hessian
 
@@ -95,6 +96,8 @@ def _with_copy_by_column(layout: PageLayout, n_bytes: int, backend: Backend) -> 
     lanes = layout.n_narrow
     if lanes <= MAX_COPIED_LANES or n_bytes <= WHOLLY_COPIED_BYTES:
         return dataclasses.replace(layout, n_copied=lanes)
-    if backend.name == "cuda" and lanes <= MAX_COARSE_LANES and not layout.has_bundles:
+    # Four bits tell little of a column whose rows crowd into a few bins.
+    spread = layout.n_fine >= MIN_FINE_SHARE * lanes and not layout.has_bundles
+    if backend.name == "cuda" and lanes <= MAX_COARSE_LANES and spread:
         return dataclasses.replace(layout, n_copied=lanes, is_coarse=True)
     return dataclasses.replace(layout, n_copied=MAX_COPIED_LANES)

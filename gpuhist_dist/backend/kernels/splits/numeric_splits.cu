@@ -6,12 +6,6 @@
 #ifndef ONE_CHUNK
 #define ONE_CHUNK 1  // whether no numeric column has more bins than a chunk
 #endif
-#ifndef MIN_BLOCKS
-#define MIN_BLOCKS (ONE_CHUNK ? 8 : 5)
-#endif
-#ifndef FILTER
-#define FILTER 1
-#endif
 #ifndef SHORT_SUMS
 #define SHORT_SUMS 1
 #endif
@@ -102,7 +96,7 @@ DEVICE bool may_reach(float target, const Chunk& chunk, const ScaledParams& scal
 // A block has two columns of two siblings, which read the same build and so share it in the L1 cache.
 // Blocks take all nodes before further columns, so that later ones find a high gain in `Node::gain`,
 // which holds the best so far. A column that cannot reach it gives no candidate.
-KERNEL(128, MIN_BLOCKS) evaluate_numeric(TreeState tree, Histograms hist, const float* edges, Split* candidates, i64 max_frontier) {
+KERNEL(128, ONE_CHUNK ? 6 : 5) evaluate_numeric(TreeState tree, Histograms hist, const float* edges, Split* candidates, i64 max_frontier) {
   __shared__ longlong2 chunks[4][CHUNK + 32];
   const u32 pairs = (max_frontier + 1) / 2;
   const int item_index = blockIdx.x % pairs * 2 + threadIdx.x / 32 % 2, column_index = blockIdx.x / pairs * 2 + threadIdx.x / 64;
@@ -156,7 +150,7 @@ KERNEL(128, MIN_BLOCKS) evaluate_numeric(TreeState tree, Histograms hist, const 
     if (!allowed) continue;
     const ScaledParams scaled = *tree.scaled;
     const float target = __shfl_sync(ALL_LANES, best_so_far, 0);
-    if (FILTER && is_whole && target > 0.f && !may_reach(target, chunk, scaled, parent, column.has_missing)) return;
+    if (is_whole && target > 0.f && !may_reach(target, chunk, scaled, parent, column.has_missing)) return;
 
     const int direction = tree.monotone[column.feature];
     auto keep_if_better = [&](Sums left, int missing_left, int first_right) {

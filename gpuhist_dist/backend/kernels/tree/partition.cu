@@ -129,6 +129,7 @@ KERNEL(THREADS, 4) partition_nodes(TreeState tree, Page page, RowLists lists, co
   }
 }
 
+constexpr int IN_A_LEAF = MAX_LEVEL_SPLITS;   // as a row's item: it has reached a leaf
 constexpr int NEXT_TILE = 1, BLOCKS_DONE = 2;  // spare words of the first cursor
 
 // Partitions a whole level, visiting the rows in the page's order. A byte holds each row's item, so
@@ -175,8 +176,7 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
   int* out = depth & 1 ? lists.even : lists.odd;
   u32* queue = queues[warp];
   uint4* row_items = (uint4*)lists.row_items + threadIdx.x;  // a thread's 16 rows lie 32 apart, and share a word
-  const bool has_items = depth || lists.root_is_listed;  // otherwise every row is in the root
-  uint4 loaded = has_items ? row_items[blockIdx.x * THREADS] : make_uint4(0, 0, 0, 0);
+  uint4 loaded = depth ? row_items[blockIdx.x * THREADS] : make_uint4(0, 0, 0, 0);
   const u32 column_bytes = (n_rows + COARSE) >> COARSE;
   const int n_tiles = (n_rows + TILE - 1) / TILE;
   // Tiles are handed out in order, which keeps the lists nearly sorted for the histograms.
@@ -184,7 +184,7 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
     const int next_claim = threadIdx.x ? 0 : atomic_add(lists.cursors + NEXT_TILE, 1);
     const int first = tile * TILE + warp * 32 * EACH, mine = first + lane();
     u32 before[4] = {loaded.x, loaded.y, loaded.z, loaded.w}, after[4] = {}, bins[EACH];
-    if (!has_items && first + 32 * EACH > n_rows) {
+    if (!depth && first + 32 * EACH > n_rows) {
 #pragma unroll
       for (int k = 0; k < EACH; k++) before[k / 4] |= (u32)(mine + 32 * k < n_rows ? 0 : IN_A_LEAF) << k % 4 * 8;
     }
@@ -224,7 +224,7 @@ KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
     __syncthreads();
 
     tile = next_tile;
-    if (has_items && tile < n_tiles) loaded = row_items[tile * THREADS];
+    if (depth && tile < n_tiles) loaded = row_items[tile * THREADS];
     if (owns_split) {
       i64 claim = 0;
 #pragma unroll

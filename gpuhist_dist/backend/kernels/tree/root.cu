@@ -75,7 +75,7 @@ KERNEL(32) begin_tree(TreeState tree, const i64* counts) {
 // a gradient or hessian. `totals` may be null if nothing is listed.
 KERNEL(256) list_root_rows(TreeState tree, const float2* gpairs, i64 n_rows, RowLists lists, i64* totals) {
   __shared__ int claimed;
-  constexpr int EACH = PARTITION_TILE / 256;
+  constexpr int EACH = 8;
   float g_scale = tree.scaled->g_scale, h_scale = tree.scaled->h_scale;
   Sums sums = {0, 0};
   if (lists.ranges && !blockIdx.x && !threadIdx.x) {
@@ -96,12 +96,6 @@ KERNEL(256) list_root_rows(TreeState tree, const float2* gpairs, i64 n_rows, Row
       live |= (pair.x || pair.y) << k;
     }
     if (!lists.root_is_listed) continue;
-    if (lists.row_items) {  // laid out as `partition_level` reads them
-      u32 items[4] = {};
-#pragma unroll
-      for (int k = 0; k < EACH; k++) items[k / 4] |= (live >> k & 1 ? 0u : IN_A_LEAF) << k % 4 * 8;
-      ((uint4*)(lists.row_items + tile))[threadIdx.x] = make_uint4(items[0], items[1], items[2], items[3]);
-    }
     int total, at = __shfl_sync(ALL_LANES, block_prefix(__popc(live), total), 0);
     if (!threadIdx.x) claimed = n_rows - total - atomicAdd(&lists.ranges->count, total);
     __syncthreads();

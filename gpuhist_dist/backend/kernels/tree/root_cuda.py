@@ -17,7 +17,7 @@ def begin_tree(gpu: CudaLauncher, tree: TreeState, counts: Array) -> None:
 def list_root_rows(
     gpu: CudaLauncher, tree: TreeState, gpairs: Array, lists: RowLists, totals: Array | None
 ) -> None:
-    grid = 1 if totals is None else gpu.grid(-(-len(gpairs) // 16))
+    grid = 1 if totals is None else gpu.grid(-(-len(gpairs) // 8))
     gpu.launch("root.list_root_rows", grid, 256, tree, gpairs, len(gpairs), lists, totals)
 
 

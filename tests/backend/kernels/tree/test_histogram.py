@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.conftest import CUDA
-from tests.tree.growing import as_if_large, grow, make_data, without_bundles
+from tests.tree.growing import as_if_large, grow, make_data
 
 
 def with_heavy_first_rows(data):
@@ -20,8 +20,7 @@ def test_with_shared_memory_for_two_tables(columns, monkeypatch):
     monkeypatch.setattr("gpuhist_dist.backend.kernels.tree.histogram_cuda.CACHED_BYTES", 0)
     data = with_heavy_first_rows(make_data(rows=9000, columns=columns, levels=3))
     expected = grow(data, {"max_depth": 3}, rounds=1).as_bytes()
-    with without_bundles():
-        assert grow(data, {"max_depth": 3}, "emulated, 227 KiB", 1).as_bytes() == expected
+    assert grow(data, {"max_depth": 3}, "emulated, 227 KiB", 1).as_bytes() == expected
 
 
 @pytest.mark.parametrize("kind", ["emulated", CUDA])
