@@ -16,6 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -44,6 +45,7 @@ def usage() -> np.ndarray:
 def run_cluster(pipe: Connection) -> None:
     loopback = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": loopback}
+    dask.config.set({"distributed.worker.profile.enabled": False})  # it costs by the second
     with LocalCluster(n_workers=1, threads_per_worker=1, silence_logs=50, **options) as cluster:
         pipe.send(cluster.scheduler_address)
         pipe.recv()
@@ -68,9 +70,7 @@ def measure(address: str, count: int) -> None:
         model = gh.train({"device": "cpu"}, gh.DMatrix(np.eye(2), np.arange(2)), 1)
         rows = da.zeros((count * ROWS, 2), chunks=(ROWS, 2))
         with step("`inplace_predict(base_margin=)`: the graph"):
-            scores = dgh.inplace_predict(client, model, rows, base_margin=rows[:, 0])
-        with step("Computing it"):
-            scores.compute()
+            dgh.inplace_predict(client, model, rows, base_margin=rows[:, 0])
         with step("A matrix and a fit"):
             fit(count)
 

@@ -1,7 +1,7 @@
 """Train again and again on real workers, while faults of every kind come at random moments.
 
     python -m benchmarks.soak --faults 1000 --seed 0
-    python -m benchmarks.soak --faults 10 --nccl      # the ranks share one GPU
+    python -m benchmarks.soak --faults 10 --nccl --timeout 20  # the ranks share one GPU
 
 No call may hang or lose a round. One that fails must carry the model so far, and is made again to
 resume. Every fit must end with the bytes and the history of an undisturbed one-process run.
@@ -26,13 +26,12 @@ from distributed import KilledWorker
 from distributed.core import ConnectionPool
 
 import gpuhist_dist as gh
-from benchmarks.soak_faults import FAULTS, FaultInjector, SoakCluster, start_fork_server
+from benchmarks.soak_faults import FAULTS, FaultInjector, SoakCluster, log, start_fork_server
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.errors import CollectiveError, GPUHistWarning, StorageError, TrainingStopped
 from gpuhist_dist.monitor import Monitor, Update
 
 PARAMS = {"max_depth": 4, "subsample": 0.8, "colsample_bynode": 0.7}
-ROUNDS = 150
 HANG_SECONDS = 180
 EXPECTED_ERRORS = (CollectiveError, KilledWorker, OSError, StorageError, TrainingStopped)
 # From before the first fault to after the last: threads, sockets and MiB.
@@ -60,10 +59,10 @@ class Soak:
         params = PARAMS | {"device": "cuda" if options.nccl else "cpu"}
         local, self.history = gh.DMatrix(X, y), {}
         scored = {"evals": [(local, "train")], "evals_result": self.history, "verbose_eval": False}
-        self.booster = gh.train(params, local, ROUNDS, **scored)
+        self.booster = gh.train(params, local, options.rounds, **scored)
         self.params = params | {"timeout": options.timeout, "max_restarts": 5}
         self.params |= {"collective": "nccl" if options.nccl else "tcp"}
-        self.cluster = SoakCluster(X, y, folder)
+        self.cluster = SoakCluster(X, y, folder, options.workers)
         self.injector = FaultInjector(self.cluster, options)
         self.fits, self.errors = 0, collections.Counter[str]()
         self.rounds, self.saved_rounds = 0, 0  # of this fit: that arrived, and are surely saved
@@ -88,6 +87,7 @@ class Soak:
             time.sleep(0.2)
         if (out["booster"].save_raw(), out["history"]) != (self.booster.save_raw(), self.history):
             raise SystemExit(f"fit {self.fits} differs from the undisturbed run")
+        log(f"fit {self.fits} has the undisturbed bytes")
         self.fits += 1
 
     def call(self, params: dict[str, Any]) -> Any:
@@ -95,9 +95,12 @@ class Soak:
         starts = self.injector.starts
         try:
             with Monitor(self.on_update) as self.injector.monitor:
-                evals = [(matrix, "train")]
-                return dgh.train(client, params, matrix, ROUNDS, evals=evals, verbose_eval=False)
+                evals, rounds = [(matrix, "train")], self.booster.num_boosted_rounds()
+                return dgh.train(client, params, matrix, rounds, evals=evals, verbose_eval=False)
         except EXPECTED_ERRORS as error:
+            log(f"the call failed: {error!r}")
+            if self.injector.ident is None:  # no fault can be the cause
+                raise
             self.errors[type(error).__name__] += 1
             if self.injector.starts > starts and self.rounds:
                 if error.booster.save_raw() != self.booster[: self.rounds].save_raw():
@@ -122,6 +125,8 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=50)
     parser.add_argument("--kinds", nargs="+", choices=FAULTS, default=FAULTS)
     parser.add_argument("--seconds", type=float, default=np.inf, help="for the faults, at most")
+    parser.add_argument("--workers", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=150)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--timeout", type=float, default=4)
     parser.add_argument("--nccl", action="store_true")

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import random
 import shutil
+import sys
 import threading
 import time
 from pathlib import Path
@@ -23,7 +24,6 @@ from gpuhist_dist.dask.cluster.local import LOOPBACK
 from gpuhist_dist.errors import GPUHistError
 from gpuhist_dist.monitor import Monitor
 
-WORKERS, MAX_WORKERS = 3, 4
 PARTITION_ROWS = 4000
 # These end the attempt that they meet.
 INTERRUPTING = ["kill", "freeze", "retire", "restart", "lose_scheduler", "cancel"]
@@ -31,6 +31,10 @@ INTERRUPTING += ["slow_reads", "fail_reads"]
 FAULTS = [*INTERRUPTING, "add", "pause", "fail_writes", "compete"]
 # This share of the faults does not wait for training to run again after the one before.
 OVERLAPPING_SHARE = 0.3
+
+
+def log(text: str) -> None:
+    print(time.strftime("%X"), text, file=sys.stderr, flush=True)
 
 
 def start_fork_server(on_gpu: bool) -> None:
@@ -63,7 +67,8 @@ def read(folder: Path, name: str, begin: int) -> np.ndarray:
 
 
 class SoakCluster:
-    def __init__(self, X: np.ndarray, y: np.ndarray, folder: Path) -> None:
+    def __init__(self, X: np.ndarray, y: np.ndarray, folder: Path, workers: int) -> None:
+        self.workers = workers
         self.folder, self.checkpoints = folder, folder / "checkpoints"
         self.arrays = [self._stored("X", X), self._stored("y", y)]
         self.cluster: Any = None
@@ -80,7 +85,7 @@ class SoakCluster:
         with self.lock:
             if self.cluster is None:
                 quiet = LOOPBACK | {"silence_logs": 60}
-                self.cluster = LocalCluster(n_workers=WORKERS, threads_per_worker=1, **quiet)
+                self.cluster = LocalCluster(n_workers=self.workers, threads_per_worker=1, **quiet)
                 self.client, self.other = (Client(self.cluster, set_as_default=False) for _ in "12")
                 self.client.register_plugin(OwnHost())
                 self.matrix = dgh.DaskDMatrix(self.client, *self.arrays)
@@ -93,8 +98,8 @@ class SoakCluster:
     def settle(self) -> Client:
         client, _ = self.connect()
         cluster = self.cluster
-        cluster.sync(cluster.scale_down, list(cluster.worker_spec)[WORKERS:])
-        client.wait_for_workers(WORKERS, timeout=60)
+        cluster.sync(cluster.scale_down, list(cluster.worker_spec)[self.workers :])
+        client.wait_for_workers(self.workers, timeout=60)
         return client
 
     def close(self) -> None:
@@ -143,6 +148,7 @@ class FaultInjector(threading.Thread):
             except (IndexError, OSError, psutil.NoSuchProcess):  # its worker was lost already
                 continue
             self.done[kind] += 1
+            log(f"fault {self.done.total()}: {kind}")
             self.during_recovery += recovering
             if kind in INTERRUPTING and self.random.random() < OVERLAPPING_SHARE:
                 recovering = True
@@ -167,14 +173,14 @@ class FaultInjector(threading.Thread):
 
     def add(self) -> None:
         cluster = self.soak.cluster
-        if len(cluster.worker_spec) >= MAX_WORKERS:
+        if len(cluster.worker_spec) > self.soak.workers:
             self.soak.settle()
         cluster.scale(len(cluster.worker_spec) + 1)
 
     def retire(self) -> None:
         cluster, name = self.soak.cluster, self._nanny().name
         cluster.sync(cluster.scale_down, [name])
-        cluster.scale(WORKERS)
+        cluster.scale(self.soak.workers)
 
     def pause(self) -> None:
         """For less than the timeout, or for more."""
