@@ -82,7 +82,7 @@ def _explain(cell: str, pattern: CellPattern, intended: CellType) -> tuple[str, 
         serial = "if it is a spreadsheet's serial number, format the column there and save it again"
         return f"is a number and not {noun}", serial + form
     if pattern is CellPattern.FORMATTED_NUMBER:
-        if re.fullmatch(CellPattern.NUMBER.value, cell, re.IGNORECASE):
+        if re.fullmatch(CellPattern.NUMBER.value, cell, re.IGNORECASE | re.ASCII):
             return "has a decimal point", "write all numbers alike, or leave out {decimal_comma}"
         comma = "use {decimal_comma} if that is one, or " * ("," in cell)
         return "is not a plain number", f"{comma}remove its signs and separators"

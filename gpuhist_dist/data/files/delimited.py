@@ -16,6 +16,7 @@ from gpuhist_dist.data.files.lines import (
     LARGE_READ_BYTES,
     TextBlock,
     TextPiece,
+    matches,
     quote_not_closed,
     text_pieces,
 )
@@ -42,7 +43,7 @@ def plan_delimited(file: DataFile, lines: list[str], options: ReadOptions) -> Fi
         if not name
     ]
     parse = functools.partial(_read, dialect, options, names)
-    pieces = text_pieces(file, options, lines, parse, dialect.closed_quotes, start.lines_above)
+    pieces = text_pieces(file, options, lines, parse, dialect.closed_quotes(), start.lines_above)
     blank = () if start.is_header else _blank_at_end(pieces[0], columns)
     return FilePlan("csv", columns, pieces, start.is_header, tuple(notes), blank=blank)
 
@@ -98,12 +99,20 @@ def _parse(block: TextBlock, dialect: Dialect, width: int) -> pa.Table:
             f"{row.actual_columns} cells where the first row has {width}, separated by "
             f"{dialect.delimiter!r}: {row.text[:CHARACTERS_SHOWN]!r}"
         ) from None
-    # A quote that is left open would silently make one cell of the rows up to the next quote.
-    if np.count_nonzero(np.frombuffer(block.utf8, np.uint8) == ord('"')) % 2:
-        for column in table.columns:
-            if len(open_cells := column.filter(pc.match_substring(column, "\n"))):
-                raise quote_not_closed(block.file, open_cells[-1].as_py())
+    _check_no_rows_in_cells(table, block, dialect)
     return table
+
+
+def _check_no_rows_in_cells(table: pa.Table, block: TextBlock, dialect: Dialect) -> None:
+    """A quote that is left open would silently make one cell of the rows up to the next quote."""
+    n_lines = 1 + np.count_nonzero(np.frombuffer(block.utf8, np.uint8)[:-1] == ord("\n"))
+    if n_lines <= len(table) or matches(block.utf8, dialect.closed_quotes(strict=True)):
+        return
+    for column in table.columns:
+        cells = column.filter(pc.match_substring(column, "\n"))
+        as_wide = pc.greater_equal(pc.count_substring(cells, dialect.delimiter), table.shape[1] - 1)
+        if len(cells := cells.filter(as_wide)):
+            raise quote_not_closed(block.file, cells[0].as_py())
 
 
 def _is_filled(cells: pa.ChunkedArray) -> pa.BooleanArray:

@@ -32,15 +32,18 @@ class Dialect:
     delimiter: str
     escape: str | None = None
 
-    @property
-    def closed_quotes(self) -> str:
+    def closed_quotes(self, strict: bool = False) -> str:
         """A pattern for text that does not end inside a quoted cell. As in Arrow's parser, a quote
-        opens a cell only at the cell's start, so 5" pipe is a word."""
+        opens a cell only at the cell's start, so 5" pipe is a word.
+
+        If `strict`, a quoted cell of several lines must end at its closing quote.
+        """
         ends = rf"\x{ord(self.delimiter):02x}\r\n"
         escape, escaped = (r"\\", r"|\\.") if self.escape else ("", "")
         quoted = rf'"(?:[^"{escape}]|""{escaped})*"'
         plain = rf'(?:[^"{ends}{escape}]{escaped})(?:[^{ends}{escape}]{escaped})*'
-        cell = f"(?:{quoted})?(?:{plain})?"
+        opening = rf'"(?:[^"\n{escape}]|""{escaped})*"' if strict else quoted
+        cell = f"(?:{quoted} *|(?:{opening})?(?:{plain})?)"
         return rf"(?s)^(?:\xef\xbb\xbf)?{cell}(?:[{ends}]{cell})*$"
 
     def parse(self, utf8: bytes | memoryview, width: int | None, on_ragged_row: Any) -> pa.Table:

@@ -90,7 +90,7 @@ class TextPiece:
                 raw += more
                 _check_length(self.file, len(raw) - (end - first))
         lines = memoryview(raw)[begin:stop]
-        if first + stop < self.file.size and b'"' in raw and self._ends_in_quotes(lines):
+        if b'"' in raw and self._ends_in_quotes(lines):
             raise SplitInsideCell(self.file.path)
         try:
             _as_cell(lines).cast(pa.large_string())
@@ -126,9 +126,11 @@ class TextPiece:
         raise quote_not_closed(self.file, raw.rpartition(b'"')[2][:320].decode(errors="ignore"))
 
     def _ends_in_quotes(self, lines: bytes | memoryview) -> bool:
-        if self.closed_quotes is None:
-            return False
-        return not pc.match_substring_regex(_as_cell(lines), self.closed_quotes).true_count
+        return self.closed_quotes is not None and not matches(lines, self.closed_quotes)
+
+
+def matches(raw: bytes | memoryview, pattern: str) -> bool:
+    return bool(pc.match_substring_regex(_as_cell(raw), pattern).true_count)
 
 
 def _as_cell(raw: bytes | memoryview) -> pa.Array:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from gpuhist_dist.data.files.advice import ReadError, advise
 from gpuhist_dist.data.files.column_types import ExpectedType
 from gpuhist_dist.data.files.data_file import DataFile
-from gpuhist_dist.data.files.dialect import normalize_name
+from gpuhist_dist.data.files.dialect import SEPARATORS, normalize_name
 from gpuhist_dist.data.files.fields import FileFields
 from gpuhist_dist.data.files.formats import plan_file
 from gpuhist_dist.data.files.listing import list_files
@@ -219,6 +219,10 @@ def _no_column(path: str, plan: FilePlan, name: str, role: str) -> DataError:
     if plan.format == "csv" and len(plan.columns) == 1:
         only = plan.columns[0][:80]
         return ReadError(f"{cause}, only {only!r}", "if that is several, give {delimiter}")
+    for column in plan.columns if plan.format == "csv" else ():
+        if _match(name, re.split(f"[{SEPARATORS}]", column)):
+            joined = f"{cause}, but has {column[:80]!r}"
+            return ReadError(joined, "if that is several, give {delimiter}")
     if nearest := difflib.get_close_matches(name, plan.columns, n=1):
         return DataError(f"{cause}; did you mean {nearest[0]!r}?")
     shown = ", ".join(repr(one[:80]) for one in plan.columns[:NAMES_SHOWN])

@@ -93,6 +93,7 @@ def test_an_ambiguous_file_is_refused_until_an_option_explains_it(write, pieces,
         (",30", ",", r"row 3: the label, column 'price', is missing"),
         (",30", ",30,extra", r"line 4: there are 6 cells where the first row has 5"),
         (",20", ',"20', r"a quote that is not closed"),
+        ("4.5,", "４５,", r"row 4: column 'size' has '４５', which is not a plain number"),
         ("city", "size", r"2 columns named 'size'"),
         ("price", "prize", r"no column 'price' for the label; did you mean 'prize'"),
         (CLEAN.partition("\n")[2], "", r"has no rows"),
@@ -231,3 +232,29 @@ def test_cuts_anywhere_in_a_file_change_nothing(tmp_path_factory, texts, piece_b
     names = found.schema.categories.get(feature)
     codes = [row[feature] for row in found.rows]
     assert [None if code is None else names[int(code)] for code in codes] == texts
+
+
+@pytest.mark.parametrize("open_at", [(3, 4), (3, 20)])
+def test_two_quotes_that_are_left_open_do_not_swallow_the_rows_between(write, pieces, open_at):
+    notes = ['"big' if row in open_at else "small" for row in range(30)]
+    text = "y,note\n" + "\n".join(f"{row}.5,{note}" for row, note in enumerate(notes))
+    with pytest.raises(DataError, match=r"data.csv has a quote that is not closed, before 'big"):
+        read(write(text), label="y", delimiter=",")
+
+
+def test_an_inch_mark_beside_a_cell_of_two_lines_is_no_open_quote(write, pieces):
+    found = read(write('y,note\n1.5,5" nail\n2.5,"two,\nlines"\n3.5,none yet\n'), label="y")
+    assert found.label == [1.5, 2.5, 3.5]
+
+
+def test_a_file_that_two_delimiters_fit_names_the_option(write):
+    path = write("a;b,y\n" + "".join(f"x;{row % 2},{row}.5\n" for row in range(9)))
+    with pytest.raises(DataError, match=r"no column 'y' for the label, but has 'b,y'.*delimiter"):
+        read(path, label="y")
+    assert read(path, label="y", delimiter=",").schema.names == ("a;b",)
+
+
+def test_a_file_that_is_cut_short_inside_a_quoted_cell_is_refused(write, pieces):
+    text = "y,note\n" + "".join(f'{row}.5,"small"\n' for row in range(30))
+    with pytest.raises(DataError, match=r"data.csv has a quote that is not closed, before 'sm'"):
+        read(write(text[:-5]), label="y")
