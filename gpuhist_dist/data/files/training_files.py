@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import numbers
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -159,11 +160,15 @@ def read_matrix(
     ref: TrainingFiles | None,
 ) -> FileData:
     """What `from_files` reads. With `ref`, its keywords are the defaults."""
-    if not isinstance(path, str | os.PathLike):
-        raise ParameterError(
-            f"path must name a file, folder, glob or URL, not {type(path).__name__}"
-        )
+    if not isinstance(path, str | os.PathLike) or path == "":
+        found = "be empty" if isinstance(path, str) else type(path).__name__
+        raise ParameterError(f"path must name a file, folder, glob or URL, not {found}")
     given = {name: value for name, value in keywords.items() if value is not None}
+    for name in ("label", "weight", "query"):
+        if isinstance(value := given.get(name), numbers.Integral) and not isinstance(value, int):
+            given[name] = int(value)  # NumPy's
+        elif getattr(value, "shape", ()):
+            raise ParameterError(f"{name}: give a column's name or position, not its values")
     inherited = ref.fields.model_dump(include=set(TrainingFields.model_fields)) if ref else {}
     fields, parsed = parse_fields(TrainingFields, inherited | given), parse_params(params)
     with options_named_as("keyword"):

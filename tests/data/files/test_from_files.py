@@ -217,3 +217,14 @@ source.PIECE_BYTES = 500
 gh.DMatrix.from_files({str(data)!r}, "x", query="pet", params=dict(nthread=8, device="cpu"))
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_column_is_given_by_name_or_position_and_not_by_its_values(write):
+    path = write("x,y\n1,10.5\n2,20.5\n")
+    assert gh.DMatrix.from_files(path, np.int64(1)).get_label().tolist() == [10.5, 20.5]
+    with pytest.raises(ParameterError, match="label: give a column's name or position"):
+        gh.DMatrix.from_files(path, np.array([0, 1]))
+    with pytest.raises(ParameterError, match="weight: give a column's name or position"):
+        gh.DMatrix.from_files(path, "y", weight=pd.Series([1.0, 2.0]))
+    with pytest.raises(ParameterError, match="not be empty"):
+        gh.DMatrix.from_files("", "y")
