@@ -91,6 +91,8 @@ def _escape_formulas(table: pa.Table) -> pa.Table:
         try:
             if pa.types.is_nested(cells.type):
                 raise pa.ArrowInvalid
+            if getattr(cells.type, "tz", None):  # the writer fails on a zone that it does not know
+                pa.array([0], cells.type).cast(pa.string())
             columns.append(
                 _as_text(cells) if re.search("string|binary", str(cells.type)) else cells
             )

@@ -288,6 +288,11 @@ def test_a_uuid_is_an_id_but_no_feature(run, model_of_x):
     assert "column 'key' has type binary, which only a .parquet file" in said
 
 
+def test_an_id_in_an_unknown_time_zone_is_named(run, model_of_x):
+    write("a.parquet", x=[1.0], at=pa.array([0], pa.timestamp("ms", "Mars/Olympus")))
+    assert "column 'at' has type" in run("predict m.json a.parquet --id at --out p.csv", 1)
+
+
 def test_a_parquet_column_without_a_name_is_left_out(run):
     write("a.parquet", **{"": np.arange(20), "x": X, "y": Y})
     write("b.parquet", x=X, y=Y)

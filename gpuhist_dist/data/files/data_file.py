@@ -26,7 +26,15 @@ Keys = tuple[tuple[str, str | None], ...]
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zip", ".zst", ".lz4")
 CHANGED = "it changed while it was read"
-READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+READ_ERRORS = (
+    OSError,
+    EOFError,
+    UnicodeError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+)
 
 
 def is_hidden(relative: str) -> bool:

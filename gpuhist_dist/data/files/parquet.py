@@ -77,6 +77,9 @@ class ParquetPiece:
         first_row, delta = self.first_row, self.file.table
         with open_parquet(self.file) as stream:
             for table in self._tables(stream, columns, coded):
+                for column in table.columns:
+                    if pa.types.is_dictionary(column.type):
+                        column.validate(full=True)  # Arrow's reader lets damaged indices through
                 n_rows, n_bytes = len(table), self.n_bytes * len(table) // max(self.n_rows, 1)
                 table = delta.restore(table, columns, first_row) if delta else table
                 yield functools.partial(RawBatch, table.select(list(columns)), n_bytes)

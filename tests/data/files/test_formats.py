@@ -7,6 +7,7 @@ import zipfile
 import fsspec
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from gpuhist_dist.errors import DataError, GPUHistWarning
@@ -144,3 +145,24 @@ def test_libsvm(write, pieces):
 def test_a_bad_libsvm_entry_is_named_with_its_line(write, pieces, entry, message):
     with pytest.raises(DataError, match=f"train.txt, line 5: '{entry}' {message}"):
         read(write(LIBSVM.replace("1:-2e1", entry), "train.txt"))
+
+
+def test_a_parquet_footer_with_a_damaged_name_is_an_error_that_names_the_file(tmp_path):
+    path = tmp_path / "data.parquet"
+    pq.write_table(pa.table({"area": [1.0, 2.0], "y": [1.5, 2.5]}), path, store_schema=False)
+    path.write_bytes(path.read_bytes().replace(b"area", b"ar\x80a"))
+    with pytest.raises(DataError, match=r"cannot read .*data\.parquet"):
+        read(path, label="y")
+
+
+@pytest.mark.parametrize("label", ["y", "kind"])
+def test_a_dictionary_index_past_the_dictionary_is_an_error_that_names_the_file(tmp_path, label):
+    path = tmp_path / "data.parquet"
+    table = pa.table({"kind": ["a"] * 20 + ["b"] * 20 + ["c"] * 20, "y": [1.5] * 60})
+    pq.write_table(table, path, compression="none")
+    # The last run is stored as twice its length, and then its index.
+    runs, content = bytes([40, 0, 40, 1, 40]), path.read_bytes()
+    assert content.count(runs + b"\2") == 1
+    path.write_bytes(content.replace(runs + b"\2", runs + b"\3"))
+    with pytest.raises(DataError, match=r"cannot read .*data\.parquet"):
+        read(path, label=label)
