@@ -123,8 +123,9 @@ def normalize_name(name: str) -> str:
 def _row_with_names(rows: Sequence[str], options: ReadOptions) -> int | None:
     """The first row that has an expected column's name, and is too wide for a title."""
     wanted = {normalize_name(name) for name in options.expected_columns}
-    between = f"[{re.escape(options.delimiter or SEPARATORS)}]"
-    split = ([normalize_name(cell.strip(' "')) for cell in re.split(between, row)] for row in rows)
+    plain = f"[^{re.escape(options.delimiter or SEPARATORS)}]"
+    cells = re.compile(rf' *"(?:[^"]|"")*+"{plain}*|{plain}+').findall
+    split = ([normalize_name(cell.strip(' "')) for cell in cells(row)] for row in rows)
     found = {at: sum(map(bool, row)) for at, row in enumerate(split) if not wanted.isdisjoint(row)}
     return next((at for at in found if 2 * found[at] > max(found.values())), None)
 

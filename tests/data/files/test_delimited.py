@@ -258,3 +258,8 @@ def test_a_file_that_is_cut_short_inside_a_quoted_cell_is_refused(write, pieces)
     text = "y,note\n" + "".join(f'{row}.5,"small"\n' for row in range(30))
     with pytest.raises(DataError, match=r"data.csv has a quote that is not closed, before 'sm'"):
         read(write(text[:-5]), label="y")
+
+
+def test_the_labels_name_inside_a_quoted_cell_does_not_make_its_row_the_header(write):
+    text = 'note,price\nfine,1.5\n"size, price, place, view, light",2.5\nfine,3.5\n'
+    assert read(write(text), label="price").label == [1.5, 2.5, 3.5]
