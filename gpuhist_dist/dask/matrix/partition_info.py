@@ -1,14 +1,16 @@
 """What the client must know about each partition, found without moving any of them."""
 
+import contextlib
+import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from dask.sizeof import sizeof
-from distributed import get_worker
+from distributed import get_worker, secede
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import to_host
@@ -26,7 +28,9 @@ from gpuhist_dist.model.schema import Schema
 
 INDEX_BASE = 0x9E3779B97F4A7C15
 WORD = 2**64
+MIN_CELLS_TO_SECEDE = 1 << 22
 
+_seceded = threading.Semaphore(2)
 # The columns that inspection has read, by the id of their partition, for as long as that lives.
 _columns_read: dict[int, dict[int, Any]] = {}
 
@@ -48,8 +52,26 @@ def inspect_partition(
     partition: Any, version: str, workers_by_host: dict[str, int], **options: Any
 ) -> PartitionInfo:
     check_version(version)
-    with core_share(workers_by_host):
+    with core_share(workers_by_host), _beside_other_tasks(partition):
         return _inspect(partition, **options)
+
+
+@contextlib.contextmanager
+def _beside_other_tasks(partition: Any) -> Iterator[None]:
+    """Give the worker its thread back, so that it reads the next file while a frame is inspected.
+
+    Only a few tasks do so at once. The others keep the thread, which holds back further ones.
+    """
+    large = isinstance(partition, pd.DataFrame) and partition.size >= MIN_CELLS_TO_SECEDE
+    if not (large and _seceded.acquire(blocking=False)):
+        yield
+        return
+    try:
+        with contextlib.suppress(AttributeError):  # the worker has an executor of the user's
+            secede()
+        yield
+    finally:
+        _seceded.release()
 
 
 def _inspect(

@@ -175,6 +175,19 @@ def test_a_worker_reads_text_once_with_its_share_of_the_cores(monkeypatch):
     assert model == train_locally(frame[FEATURES], Y)
 
 
+def test_a_workers_one_thread_goes_on_while_large_frames_are_inspected(monkeypatch):
+    together, inspect = threading.Barrier(3, timeout=60), partition_info._inspect
+
+    def at_once(partition, **options):
+        together.wait()
+        return inspect(partition, **options)
+
+    monkeypatch.setattr(partition_info, "MIN_CELLS_TO_SECEDE", 0)
+    monkeypatch.setattr(partition_info, "_inspect", at_once)
+    with on_threads(1, threads_per_worker=1) as cluster, Client(cluster) as client:
+        assert dgh.DaskDMatrix(client, dd.from_pandas(FRAME, npartitions=3)).num_row() == len(Y)
+
+
 def test_unknown_chunks_and_chunked_columns(client):
     keep = Y > 0
     data = da.from_array(X, chunks=(100, 2))[chunked(keep, 100)]
