@@ -30,6 +30,7 @@ MAX_STAGING_BYTES = 16 << 20  # CuPy's pinned pool never gives memory back
 OVERSUBSCRIPTION = 1.5
 
 _modules: dict[tuple[int, str, Defines], Any] = {}
+_module_locks: dict[tuple[int, str, Defines], threading.Lock] = {}
 _per_thread = threading.local()
 
 
@@ -234,11 +235,12 @@ class CudaBackend(CudaKernels):
 
     def _load(self, file: str, name: str, defines: Defines) -> Any:
         key = (self.device.id, file, defines)
-        if key not in _modules:
-            module = cupy.cuda.Module()
-            architecture = f"sm_{self.device.compute_capability}"
-            module.load(cached_cubin(joined_source(file, defines), architecture))
-            _modules[key] = module
+        with _module_locks.setdefault(key, threading.Lock()):  # so that one thread compiles it
+            if key not in _modules:
+                module = cupy.cuda.Module()
+                architecture = f"sm_{self.device.compute_capability}"
+                module.load(cached_cubin(joined_source(file, defines), architecture))
+                _modules[key] = module
         function = _modules[key].get_function(name)
         static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function.ptr)
         driver.funcSetAttribute(
