@@ -17,6 +17,7 @@ from gpuhist_dist.backend import on_device, to_host
 from gpuhist_dist.backend.chunks import Chunk
 from gpuhist_dist.data import column_batch
 from gpuhist_dist.data.convert import arrow, columns, dictionaries, frames
+from gpuhist_dist.data.convert.columns import FrameColumn
 from gpuhist_dist.data.convert.conform import conform
 from gpuhist_dist.data.convert.schemas import infer_schema
 from gpuhist_dist.data.convert.to_shard import make_shard, table_shard
@@ -164,9 +165,9 @@ def test_columns_on_the_gpu_stay_there(monkeypatch):
     def read_to_gpu(series, what):
         column = columns.read_column(series, what)
         if not column.is_categorical:
-            return columns.Column(None, [Chunk(cupy.asarray(column.numbers()))], column.time)
+            return FrameColumn(None, [Chunk(cupy.asarray(column.numbers()))], column.time)
         values, indices = column.encoded().values, cupy.asarray(column.encoded().indices)
-        return columns.Column(lambda: dictionaries.DictionaryEncoded.of_indices(values, indices))
+        return FrameColumn(lambda: dictionaries.DictionaryEncoded.of_indices(values, indices))
 
     table, expected = drawn_table(1, 7)
     frame, schema = frames.Frame(table), infer_schema(table)
