@@ -99,6 +99,7 @@ class RoundGrower:
         adders = [adder for adder in adders if adder.grower.schedule == first.grower.schedule]
         self._waves = even_groups(outputs, len(adders))
         self._adders = adders[: len(self._waves[0])]
+        self.in_one_wave = len(self._waves) == 1
         growers = [adder.grower for adder in self._adders]
         self._lockstep = Lockstep(growers) if group.size > 1 and len(growers) > 1 else None
 

@@ -15,7 +15,8 @@ from gpuhist_dist.training.progress import Scores
 from gpuhist_dist.training.round_grower import even_groups
 from gpuhist_dist.training.timing import PhaseTimer
 
-# Recording a tree takes a millisecond, so a larger round replays each grower's graph instead.
+# Recording a tree takes a millisecond or two, so a larger round replays each grower's graph
+# instead. So does a round in which a grower has several trees.
 MAX_TREES_IN_ONE_GRAPH = 8
 
 
@@ -56,7 +57,7 @@ class Session:
         )
         one_graph = (
             all(by_phase)
-            and all(learner.trees.plans_windows for learner in learners)
+            and all(learner.trees.in_one_wave for learner in learners)
             and sum(len(learner.outputs) for learner in learners) <= MAX_TREES_IN_ONE_GRAPH
             and not self.timer.enabled
         )

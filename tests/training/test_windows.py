@@ -85,15 +85,21 @@ def test_any_windows_and_streams_give_the_same_model(name, gpu, cpu, windows, mo
 
 
 @pytest.mark.parametrize("max_trees", [1, 2, 6])
-@pytest.mark.parametrize("in_one_graph", [0, 8])
-def test_rounds_larger_than_a_table_or_a_graph(
-    max_trees, in_one_graph, gpu, cpu, windows, monkeypatch
-):
+@pytest.mark.parametrize("streams", [2, 5])
+def test_rounds_larger_than_a_table_or_a_graph(max_trees, streams, gpu, cpu, windows, monkeypatch):
     expected = fit("classes", 5, cpu)
     monkeypatch.setattr("gpuhist_dist.tree.node_pool.MAX_TREES", max_trees)
-    monkeypatch.setattr(session, "MAX_TREES_IN_ONE_GRAPH", in_one_graph)
-    monkeypatch.setattr(gpu, "max_streams", 2)
+    monkeypatch.setattr(session, "MAX_TREES_IN_ONE_GRAPH", 4)
+    monkeypatch.setattr(gpu, "max_streams", streams)
     assert fit("classes", 5, gpu) == expected
+
+
+@pytest.mark.parametrize(("rounds", "recorded"), [(1, 1), (8, 5)])
+def test_a_short_fit_records_one_tree_for_all_classes(rounds, recorded, gpu, monkeypatch):
+    calls, begin_tree = [], gpu.begin_tree
+    monkeypatch.setattr(gpu, "begin_tree", lambda *args: calls.append(begin_tree(*args)))
+    fit("classes", rounds, gpu)
+    assert len(calls) == recorded
 
 
 @pytest.mark.parametrize("patience", [1, 4])
