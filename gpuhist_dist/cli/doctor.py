@@ -51,7 +51,8 @@ def _outcome(check: "CollectiveCheck") -> str:
     if check.seconds is None:
         return f"not run: {check.skipped}" if check.skipped else "failed"
     small, large = check.seconds
+    over = ", ".join(check.transports) or "transports that its log did not name"
     return (
         f"{SMALL_BYTES // 2**10} KiB in {small * 1e3:.2f} ms, "
         f"{LARGE_BYTES // 2**20} MiB in {large * 1e3:.2f} ms ({LARGE_BYTES / large / 1e9:.2f} GB/s)"
-    )
+    ) + (f", over {over}" if check.collective == "nccl" else "")

@@ -1,5 +1,6 @@
 """Sums by NCCL, queued on the back end's stream so that a CUDA graph can hold them."""
 
+import collections
 import os
 import socket
 import threading
@@ -16,11 +17,15 @@ from gpuhist_dist.collective.abort import Interrupted
 from gpuhist_dist.collective.tcp import OverTcp, TcpGroup
 from gpuhist_dist.errors import CollectiveError
 
-# NCCL connects each of its algorithms at first use, and picks among them by size.
+# Sums that show the links to work. They also connect the usual algorithms if that was put off,
+# as it is when another library has started NCCL in this process with its default settings.
 WARM_UP_WORDS = (1, 2**15)
-# How long an abort lets a call into NCCL finish, before taking it to be stuck on a peer.
-CALL_SECONDS = 1.0
+# Behind a sum that waits for a dead peer, CUDA's queue would fill up and block a call into NCCL.
+MAX_QUEUED_SUMS = 8
+# How long an abort lets a call into NCCL finish. After that, nothing else would end the call.
+CALL_SECONDS = 2.0
 RELEASE_SECONDS = 3.0
+POLL_SECONDS = 0.0001
 
 
 class NcclGroup(OverTcp):
@@ -29,8 +34,11 @@ class NcclGroup(OverTcp):
     A kernel that waits for a dead peer ends only when the communicator is aborted, and any CUDA
     call of the rank may block behind that kernel. But the abort returns only once every graph that
     captured NCCL is gone, and those are the rank's to drop. So the abort signal starts NCCL's abort
-    at once on a thread of its own, the rank then unwinds and drops its graphs, and `close` joins
-    the thread.
+    at once on a thread of its own, the rank then unwinds and drops its graphs, and `close` waits
+    for the thread.
+
+    NCCL forbids an abort while another thread is inside a call on the communicator. So the thread
+    that connects keeps it to itself until it is ready, and the abort waits for any later call.
     """
 
     capturable = True
@@ -40,11 +48,10 @@ class NcclGroup(OverTcp):
         self._gpu = cast(Any, self.backend)
         self._device = self._gpu.device.id
         self._communicator: Any = None
+        self._queued: collections.deque[Any] = collections.deque()  # an event after each sum
         self._in_use = threading.Lock()
         self._closing = threading.Lock()
-        self._aborter = threading.Thread(
-            target=self._abort_communicator, name="gpuhist-nccl", daemon=True
-        )
+        self._aborted = threading.Event()
         self.abort.on_set(self._start_abort)
         try:
             self._connect()
@@ -69,26 +76,35 @@ class NcclGroup(OverTcp):
 
     def close(self) -> None:
         self._start_abort()
-        self._aborter.join(RELEASE_SECONDS)
+        self._aborted.wait(RELEASE_SECONDS)
 
     def _queue(self, operation: str, source: int, target: int, count: int) -> None:
-        stream = self._gpu.stream.ptr  # looked up each time: `on_side_stream` changes it
-        self._call(operation, source, target, count, nccl.NCCL_INT64, nccl.NCCL_SUM, stream)
+        stream = self._gpu.stream  # looked up each time: `on_side_stream` changes it
+        self._call(operation, source, target, count, nccl.NCCL_INT64, nccl.NCCL_SUM, stream.ptr)
+        if not stream.is_capturing():
+            self._queued.append(stream.record())
+            if len(self._queued) == MAX_QUEUED_SUMS:
+                _wait(self._queued.popleft(), self.check)
 
     def _call(self, method: str, *args: int) -> None:
         try:
             with self._in_use:
-                self.abort.check()
-                if self._closing.locked():
-                    raise Interrupted("the group is closed")
+                self._check_open()
                 getattr(self._communicator, method)(*args)
         except nccl.NcclError as error:
             self.abort.set(Interrupted(f"NCCL failed on rank {self.rank}: {error}"))
             self.abort.check()
 
+    def _check_open(self) -> None:
+        self.abort.check()
+        if self._closing.locked():
+            raise Interrupted("the group is closed")
+
     def _start_abort(self) -> None:
         if self._closing.acquire(blocking=False):
-            self._aborter.start()
+            threading.Thread(
+                target=self._abort_communicator, name="gpuhist-nccl", daemon=True
+            ).start()
 
     def _abort_communicator(self) -> None:
         # No new call can begin. Let a running one end, so its communicator is not freed under it.
@@ -97,6 +113,7 @@ class NcclGroup(OverTcp):
         if self._communicator is not None:
             with cupy.cuda.Device(self._device):
                 self._communicator.abort()
+        self._aborted.set()
 
     def _connect(self) -> None:
         if self.control.network.interface:
@@ -116,29 +133,48 @@ class NcclGroup(OverTcp):
 
         ones = np.ones(max(WARM_UP_WORDS) * self.size, np.int64)
         words = self.backend.asarray(ones)
+        self.backend.wait(check)
         try:
             unique_id = self.allgather(nccl.get_unique_id() if self.rank == 0 else b"")[0]
             _on_a_thread(lambda: self._join(unique_id, words), check)
         except nccl.NcclError as error:
             raise _connection_error(f"{descriptions[self.rank]} reports {error}") from None
-        self.backend.wait(check)
 
     def _join(self, unique_id: bytes, words: Array) -> None:
         with cupy.cuda.Device(self._device):
             communicator = nccl.NcclCommunicator(self.size, unique_id, self.rank)
-            with self._in_use:
-                if self._closing.locked():
-                    communicator.abort()
-                    return
-                self._communicator = communicator
-                start = words.data.ptr
-                kind = nccl.NCCL_INT64, nccl.NCCL_SUM, self._gpu.stream.ptr
-                for share in WARM_UP_WORDS:
-                    own = start + self.rank * share * words.itemsize
-                    if not self._closing.locked():
-                        communicator.allReduce(start, start, share * self.size, *kind)
-                    if not self._closing.locked():
-                        communicator.reduceScatter(start, own, share, *kind)
+            try:
+                self._warm_up(communicator, words)
+                with self._in_use:
+                    self._check_open()
+                    self._communicator = communicator
+            except BaseException:
+                communicator.abort()
+                raise
+
+    def _warm_up(self, communicator: Any, words: Array) -> None:
+        """Each sum ends before the next call, which could otherwise block behind it."""
+
+        def check() -> None:
+            self._check_open()
+            communicator.check_async_error()
+
+        start, stream = words.data.ptr, self._gpu.stream
+        for share in WARM_UP_WORDS:
+            own = start + self.rank * share * words.itemsize
+            for call, target, count in (
+                (communicator.allReduce, start, share * self.size),
+                (communicator.reduceScatter, own, share),
+            ):
+                check()
+                call(start, target, count, nccl.NCCL_INT64, nccl.NCCL_SUM, stream.ptr)
+                _wait(stream.record(), check)
+
+
+def _wait(event: Any, check: Callable[[], None]) -> None:
+    while not event.done:
+        check()
+        time.sleep(POLL_SECONDS)
 
 
 def _on_a_thread(work: Callable[[], None], check: Callable[[], None]) -> None:

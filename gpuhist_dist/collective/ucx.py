@@ -11,6 +11,7 @@ from ucxx.exceptions import UCXError
 from gpuhist_dist.backend import Array
 from gpuhist_dist.collective.abort import Interrupted
 from gpuhist_dist.collective.pairwise import sum_pairwise
+from gpuhist_dist.collective.rdma import ucx_devices
 from gpuhist_dist.collective.tcp import OverTcp, TcpGroup
 from gpuhist_dist.errors import CollectiveError
 
@@ -61,13 +62,12 @@ class UcxGroup(OverTcp):
 
     def _connect(self) -> None:
         interface = self.control.network.interface
-        restrict = interface and "UCX_NET_DEVICES" not in os.environ
+        restrict = "UCX_NET_DEVICES" not in os.environ
+        settings = {"NET_DEVICES": ucx_devices(interface)} if interface and restrict else {}
         # UCX looks for this thread's CUDA context as it starts; an allocation makes it current.
         first_sum = self.backend.zeros(self.size, "int64")
         self.backend.wait(self.check)
-        context = libucxx.UCXContext(
-            {"NET_DEVICES": interface} if restrict else {}, (libucxx.Feature.TAG,)
-        )
+        context = libucxx.UCXContext(settings, (libucxx.Feature.TAG,))
         if self.backend.name == "cuda" and not context.cuda_support:
             raise self._connection_error(
                 "this UCX has no CUDA transport; UCX_TLS must list cuda_copy"

@@ -14,8 +14,10 @@ from distributed import Client
 
 from gpuhist_dist import version
 from gpuhist_dist.backend import Backend, gpu_problem
+from gpuhist_dist.collective import rdma
 from gpuhist_dist.collective.choice import INSTALL, import_problem, library_version
 from gpuhist_dist.collective.group import Group
+from gpuhist_dist.collective.nccl_transports import transports
 from gpuhist_dist.dask.cluster.driver import Driver, RankPlan, Workload
 from gpuhist_dist.dask.cluster.futures import ask_scheduler
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
@@ -36,6 +38,7 @@ class CollectiveCheck:
     seconds: tuple[float, float] | None = None  # for SMALL_BYTES and for LARGE_BYTES
     problem: str | None = None
     skipped: str | None = None
+    transports: tuple[str, ...] = ()  # NCCL's, in the words of its log
 
 
 @dataclass
@@ -60,12 +63,25 @@ def examine(client: Client, timeout: float = 30.0) -> ClusterReport:
     report.problems += _mismatches(report.workers)
     reasons = {facts.pop("no GPU") for facts in report.workers.values()}
     report.notes += [f"training will use the CPU, since {why}" for why in reasons if why]
+    obstacles = {facts.pop("no RDMA") for facts in report.workers.values()}
     if not report.problems:
         report.checks = [
             _check_collective(client, name, report, timeout) for name in ("nccl", "ucx", "tcp")
         ]
         report.problems += [check.problem for check in report.checks if check.problem]
+        report.notes += _socket_notes(report, obstacles - {None})
     return report
+
+
+def _socket_notes(report: ClusterReport, obstacles: set[Any]) -> list[str]:
+    """NCCL falls back to TCP without a word, and does not start if it cannot lock memory."""
+    nccl = report.checks[0]
+    if not any(facts["RDMA"] for facts in report.workers.values()):
+        return []
+    if "NET/Socket" in nccl.transports:
+        reason = "; ".join(sorted(obstacles)) or "check NCCL_IB_DISABLE, NCCL_IB_HCA and NCCL_NET"
+        return [f"NCCL uses TCP between hosts, although they have RDMA ports: {reason}"]
+    return [f"RDMA cannot be used, since {why}" for why in sorted(obstacles) if nccl.problem]
 
 
 async def _ask_all(client: Client, addresses: list[str], timeout: float) -> dict[str, Any]:
@@ -96,6 +112,8 @@ def facts() -> Facts:
     for name in INSTALL:
         if not import_problem(name):
             found[name.upper()] = library_version(name)
+    found["RDMA"] = ", ".join(rdma.active_ports()) or None
+    found["no RDMA"] = found["RDMA"] and rdma.obstacle()
     return found | {
         "gpuhist_dist": version.__version__,
         "Dask": metadata.version("distributed"),
@@ -135,19 +153,31 @@ def _check_collective(
         return CollectiveCheck(collective, skipped=f"it is optional; to use it, {INSTALL['ucx']}")
     params = parse_params({"collective": collective, "timeout": timeout, "max_restarts": 0})
     try:
-        driver = Driver(client, params, NetworkSettings.from_config(), _TimedSums())
-        small, large = zip(*driver.run(), strict=True)
+        workload = _RankCheck(collective, timeout)
+        results = Driver(client, params, NetworkSettings.from_config(), workload).run()
     except GPUHistError as error:
         return CollectiveCheck(collective, problem=str(error))
-    return CollectiveCheck(collective, (max(small), max(large)))
+    small, large, by_rank = zip(*results, strict=True)
+    found = tuple(sorted(set().union(*by_rank)))
+    return CollectiveCheck(collective, (max(small), max(large)), transports=found)
 
 
-class _TimedSums(Workload):
+@dataclass
+class _RankCheck(Workload):
+    collective: str
+    timeout: float
+
     def place(self, workers: dict[str, str]) -> RankPlan:
-        return RankPlan(_time_sums, list(workers))
+        return RankPlan(self._run, list(workers))
+
+    def _run(self, group: Group, backend: Any, emit: Callable[[Any], None]) -> tuple[Any, ...]:
+        seconds = _time_sums(group, backend)
+        if self.collective != "nccl":
+            return *seconds, []
+        return *seconds, transports(group, backend.device.id, self.timeout)
 
 
-def _time_sums(group: Group, backend: Backend, emit: Callable[[Any], None]) -> list[float]:
+def _time_sums(group: Group, backend: Backend) -> list[float]:
     medians = []
     for n_bytes in (SMALL_BYTES, LARGE_BYTES):
         share = -(-n_bytes // 8 // group.size)

@@ -152,6 +152,23 @@ def test_nccl_ranks_discard_the_same_rounds_after_an_early_stop(three):
     assert [len(scores) for scores in found[1]["train"].values()] == [5]
 
 
+def test_one_nccl_rank_pages_for_lack_of_memory(three):
+    def set_free_bytes(n_bytes):
+        from gpuhist_dist.backend.cuda import CudaBackend
+
+        CudaBackend.real = getattr(CudaBackend, "real", CudaBackend.free_bytes)
+        CudaBackend.free_bytes = (lambda self: n_bytes) if n_bytes else CudaBackend.real
+
+    x, y = np.random.default_rng(0).random((18_000, 48), np.float32), np.arange(18_000) % 7
+    matrix = dgh.DaskDMatrix(three, on_gpu(x, 2000), on_gpu(y, 2000))
+    three.run(set_free_bytes, 450_000, workers=[max(three.nthreads())])
+    try:
+        found = train_on_cluster(three, matrix, CUDA | {"collective": "nccl"}, ROUNDS)
+    finally:
+        three.run(set_free_bytes, None)
+    assert found == train_locally(x, y, rounds=ROUNDS)
+
+
 def test_wide_data_is_scattered_in_waves_inside_the_graph(three):
     wide = np.random.default_rng(0).normal(size=(len(Y), 300)).astype(np.float32)
     matrix, params = dgh.DaskDMatrix(three, on_gpu(wide), on_gpu(Y)), {"max_depth": 7}
@@ -191,6 +208,7 @@ def test_doctor_times_sums_and_checks_reduce_scatter(three):
     report = examine(three)
     checks = {check.collective: check for check in report.checks}
     assert checks["nccl"].problem is None and checks["tcp"].problem is None, report
+    assert checks["nccl"].transports == ("NET/Socket",)
     assert all(facts["GPU"] and facts["NCCL"] for facts in report.workers.values())
 
 
