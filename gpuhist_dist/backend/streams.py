@@ -11,15 +11,18 @@ Nothing here touches CUDA unless a GPU is in use, and a round without user code 
 """
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from gpuhist_dist.backend import gpu_problem
 from gpuhist_dist.backend.arrays import Array, on_device
 from gpuhist_dist.backend.base import Check
 
 DLPACK_CUDA, DLPACK_PINNED, DLPACK_MANAGED = 2, 3, 13
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Scope(NamedTuple):
@@ -32,6 +35,7 @@ class _Scope(NamedTuple):
 
 class _ThreadState(threading.local):
     scope: _Scope | None = None
+    caller_allocators: tuple[Any, ...] = ()  # that `own_allocator` has replaced, outermost first
 
 
 _thread = _ThreadState()
@@ -56,6 +60,39 @@ def on_gpu(ordinal: int) -> Iterator[None]:
         cupy.cuda.runtime.setDevice(previous)
 
 
+def on_its_gpu(function: Function) -> Function:
+    """Run the function on the GPU that holds its first argument, if that is a CuPy array or matrix.
+
+    CuPy computes on the current GPU, wherever the operands are.
+    """
+
+    @functools.wraps(function)
+    def run(array: Array, *args: Any, **options: Any) -> Any:
+        ordinal = _cupy_ordinal(array)
+        if ordinal is None or ordinal == _current_gpu():
+            return function(array, *args, **options)
+        import cupy
+
+        with on_gpu(ordinal):
+            result = function(array, *args, **options)
+            cupy.cuda.get_current_stream().synchronize()  # the caller waits only for its own GPU
+        return result
+
+    return cast(Function, run)
+
+
+def _cupy_ordinal(value: Any) -> int | None:
+    if type(value).__module__.startswith("cupyx"):  # a sparse matrix, whose `device` raises
+        value = value.data
+    return getattr(getattr(value, "device", None), "id", None)
+
+
+def _current_gpu() -> int:
+    import cupy
+
+    return int(cupy.cuda.runtime.getDevice())
+
+
 @contextlib.contextmanager
 def own_stream(ordinal: int, stream: Any, wait: Callable[[Check], None]) -> Iterator[None]:
     """Work on a back end's stream: after the caller's work so far, and before what it adds."""
@@ -75,6 +112,34 @@ def own_stream(ordinal: int, stream: Any, wait: Callable[[Check], None]) -> Iter
 
 
 @contextlib.contextmanager
+def own_allocator(allocator: Callable[[int], Any] | None) -> Iterator[None]:
+    """Allocate with this in all but `user_code`. None changes nothing."""
+    if allocator is None:
+        yield
+        return
+    from cupy.cuda import memory
+
+    with _allocator(allocator, (*_thread.caller_allocators, memory._get_thread_local_allocator())):
+        yield
+
+
+@contextlib.contextmanager
+def _allocator(allocator: Any, callers: tuple[Any, ...]) -> Iterator[None]:
+    """Unlike CuPy's `using_allocator`, this can go back to the process's allocator, with None.
+    Until then CuPy refuses `set_allocator`, and so `import cudf` fails."""
+    from cupy.cuda import memory
+
+    previous, previous_callers = memory._get_thread_local_allocator(), _thread.caller_allocators
+    memory._set_thread_local_allocator(allocator)
+    _thread.caller_allocators = callers
+    try:
+        yield
+    finally:
+        memory._set_thread_local_allocator(previous)
+        _thread.caller_allocators = previous_callers
+
+
+@contextlib.contextmanager
 def user_code(check: Check = lambda: None) -> Iterator[None]:
     """Run the user's code with our streams idle, on the CuPy stream from which it called us."""
     scope = _thread.scope
@@ -82,7 +147,9 @@ def user_code(check: Check = lambda: None) -> Iterator[None]:
         yield
         return
     scope.wait(check)  # by polling, since a queued collective never ends if a peer has died
-    with _switched(scope.caller_stream, None), on_gpu(scope.ordinal):
+    callers = _thread.caller_allocators
+    theirs = _allocator(callers[0], ()) if callers else contextlib.nullcontext()
+    with _switched(scope.caller_stream, None), on_gpu(scope.ordinal), theirs:
         yield
 
 
@@ -134,8 +201,12 @@ def import_array(data: Any) -> Array | None:
         with on_gpu(array.device.id):
             finish(array)
         return array
-    array = cupy.asarray(data)  # which waits for the interface's stream
-    if "stream" not in data.__cuda_array_interface__:  # before version 3
+    interface = data.__cuda_array_interface__
+    address = interface["data"][0]  # 0 for an empty array
+    ordinal = cupy.cuda.runtime.pointerGetAttributes(address).device if address else _current_gpu()
+    with on_gpu(ordinal):  # or CuPy would copy it to the current one
+        array = cupy.asarray(data)  # which waits for the interface's stream
+    if "stream" not in interface:  # before version 3
         _wait_for_device(array.device.id)
     return array
 
@@ -164,9 +235,7 @@ def _ordinal(value: Any) -> int | None:
         or (kind == DLPACK_PINNED and not gpu_problem())
         or on_device(value)
     ):
-        import cupy
-
-        return int(cupy.cuda.runtime.getDevice())
+        return _cupy_ordinal(value) if hasattr(value, "tocsr") else _current_gpu()
     return None
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhist_dist.backend import Array, Backend, on_device, to_host
+from gpuhist_dist.backend import Array, Backend, on_device, streams, to_host
 from gpuhist_dist.backend.records import RawRows
 from gpuhist_dist.data.column_batch import NOTHING_MISSING, ColumnBatch, convert_on_threads
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch, values_of
@@ -85,7 +85,7 @@ def load_batches(
     limit, offset = min(max_bytes or MAX_BATCH_BYTES, MAX_BATCH_BYTES), 0
     max_rows = limit // work_bytes if work_bytes else MAX_BATCH_ROWS
     for batch in batches:
-        moved = on_device(values_of(batch)) != (backend.name == "cuda")
+        moved = _is_elsewhere(values_of(batch), backend)
         copied = moved or _is_unconverted(batch) or _has_odd_strides(batch)
         begin = 0
         while begin < len(batch):
@@ -96,6 +96,12 @@ def load_batches(
             yield LoadedBatch(offset + begin, part, as_raw_rows(backend, part))
             begin = end
         offset += len(batch)
+
+
+def _is_elsewhere(array: Array, backend: Backend) -> bool:
+    if on_device(array):
+        return f"cuda:{array.device.id}" != backend.device_name
+    return backend.name == "cuda"
 
 
 def _is_unconverted(batch: Batch) -> bool:
@@ -137,6 +143,7 @@ def batch_bytes(batch: Batch) -> int:
     return int(batch.nbytes)
 
 
+@streams.on_its_gpu
 def slice_rows(batch: Batch, begin: int, end: int) -> Batch:
     if not isinstance(batch, SparseBatch):
         return batch[begin:end]

@@ -45,6 +45,7 @@ def group_queries(shard: Shard) -> Shard:
     return shard if order is None else take_rows(shard, order)
 
 
+@streams.on_its_gpu
 def take_from_batch(batch: Batch, rows: NDArray[np.int64]) -> Batch:
     if isinstance(batch, SparseBatch):
         return take_sparse_rows(batch, array_module(batch.values).asarray(rows))
@@ -55,6 +56,7 @@ def count_present(shard: Shard) -> int:
     return sum(map(_present_in, shard.converted_batches()))
 
 
+@streams.on_its_gpu
 def _present_in(batch: Batch) -> int:
     if isinstance(batch, SparseBatch):
         return len(batch.values)

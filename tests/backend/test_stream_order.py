@@ -3,14 +3,18 @@
 import sys
 import threading
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import gpuhist_dist as gh
 from gpuhist_dist.backend import streams
+from gpuhist_dist.data.convert.arrays import take, to_float32
+from gpuhist_dist.data.convert.queries import as_ids
 
 X = np.arange(20, dtype=np.float32).reshape(10, 2)
+ON_GPU_0 = 4096  # an address; the next one is on GPU 1
 
 
 @pytest.fixture
@@ -42,7 +46,9 @@ def cuda(monkeypatch):
             log.append(f"wait for {self.ptr}")
 
     def view(data):
-        return SimpleNamespace(device=SimpleNamespace(id=0), __cuda_array_interface__={})
+        return SimpleNamespace(
+            device=SimpleNamespace(id=cuda.runtime.device), __cuda_array_interface__={}
+        )
 
     Stream.null = Stream("default")
     stack = [Stream.null]
@@ -50,6 +56,7 @@ def cuda(monkeypatch):
     cuda.get_current_stream = lambda: cuda.current
     cuda.runtime = SimpleNamespace(
         device=0,
+        pointerGetAttributes=lambda address: SimpleNamespace(device=address - ON_GPU_0),
         getDevice=lambda: cuda.runtime.device,
         setDevice=lambda ordinal: setattr(cuda.runtime, "device", ordinal),
         deviceSynchronize=lambda: log.append(f"wait for GPU {cuda.runtime.device}"),
@@ -65,6 +72,10 @@ def in_backend(cuda):
 
 def tensor(ordinal):
     return SimpleNamespace(__dlpack_device__=lambda: (streams.DLPACK_CUDA, ordinal))
+
+
+def with_interface(address=ON_GPU_0, **entries):
+    return SimpleNamespace(__cuda_array_interface__={"data": (address, False)} | entries)
 
 
 def test_user_code_starts_with_our_stream_idle_and_its_own_current(cuda):
@@ -127,13 +138,51 @@ def test_every_kind_of_user_code_is_ordered_and_ordinary_rounds_do_not_wait(cuda
     ("data", "waits"),
     [
         (tensor(0), ["wait for default"]),
-        (SimpleNamespace(__cuda_array_interface__={"version": 2}), ["wait for GPU 0"]),
-        (SimpleNamespace(__cuda_array_interface__={"version": 3, "stream": None}), []),
+        (with_interface(version=2), ["wait for GPU 0"]),
+        (with_interface(version=3, stream=None), []),
     ],
 )
 def test_the_whole_gpu_is_awaited_only_for_an_argument_that_names_no_stream(cuda, data, waits):
     assert streams.import_array(data) is not None
     assert cuda.log == waits
+
+
+def test_an_array_on_another_gpu_is_not_copied_to_the_current_one(cuda):
+    assert streams.import_array(with_interface(ON_GPU_0 + 1, stream=None)).device.id == 1
+    assert cuda.runtime.device == 0
+
+
+def test_arrays_on_another_gpu_are_converted_there(cuda):
+    used = []
+
+    class OnGpu1(np.ndarray):
+        device = SimpleNamespace(id=1)
+
+        def __array_finalize__(self, source):
+            used.append(cuda.runtime.device)
+
+    rows, labels = X.astype(int).view(OnGpu1), np.arange(10).view(OnGpu1)
+    used.clear()
+    with mock.patch("gpuhist_dist.data.convert.arrays.convert_on_threads", return_value=None):
+        to_float32(rows, missing=3)
+        as_ids(labels, 0)
+        take(rows, np.arange(2))
+    assert len(used) >= 3 and set(used) == {1} and cuda.runtime.device == 0
+    assert cuda.log == 3 * ["wait for default"]
+
+
+def test_a_sparse_matrix_is_on_the_gpu_of_its_values(cuda):
+    class Csr:
+        __module__, tocsr = "cupyx.scipy.sparse", None
+        data = SimpleNamespace(device=SimpleNamespace(id=1))
+
+        @property
+        def device(self):
+            raise NotImplementedError
+
+    assert streams.on_its_gpu(lambda matrix: cuda.runtime.device)(Csr()) == 1
+    streams.wait_for_writers(Csr())
+    assert cuda.log == ["wait for default", "wait for GPU 1"]
 
 
 def test_each_gpu_that_holds_a_result_is_awaited_once(cuda):

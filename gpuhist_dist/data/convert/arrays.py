@@ -119,6 +119,7 @@ def missing_value(missing: float | None) -> np.float32:
         return np.float32(missing)
 
 
+@streams.on_its_gpu
 def to_float32(array: Array, missing: float | None = None, *, copy: bool = False) -> Array:
     """With NaN for `missing`. Numbers beyond float32 become infinite, and are refused later."""
     convert = needs_conversion(array, missing)
@@ -151,6 +152,7 @@ def float32_batches(matrix: Array, missing: float | None) -> Iterator[Array]:
         yield to_float32(matrix[start : start + step], missing)
 
 
+@streams.on_its_gpu
 def copied(array: Array) -> Array:
     xp = array_module(array)
     copy = xp.empty_like(array, order="F" if array.flags.f_contiguous else "C")
@@ -158,9 +160,19 @@ def copied(array: Array) -> Array:
     return copy
 
 
+@streams.on_its_gpu
+def take(array: Array, rows: Array) -> Array:
+    return array[array_module(array).asarray(rows)]
+
+
 def concatenate(arrays: Sequence[Array]) -> Array:
     """Joined along the first axis, on the device if any of them is there."""
     if len(arrays) == 1:
         return arrays[0]
-    xp = array_module(next(filter(on_device, arrays), arrays[0]))
+    return _joined(next(filter(on_device, arrays), arrays[0]), arrays)
+
+
+@streams.on_its_gpu
+def _joined(like: Array, arrays: Sequence[Array]) -> Array:
+    xp = array_module(like)
     return xp.concatenate([xp.asarray(array) for array in arrays])

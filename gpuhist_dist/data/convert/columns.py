@@ -136,7 +136,7 @@ def _cudf_column(series: nw.Series[Any], what: str) -> FrameColumn:
     native, kind = series.to_native(), series.dtype
 
     def encoded() -> DictionaryEncoded:
-        coded = native.astype("category").cat
+        coded = (native.nans_to_nulls() if kind.is_float() else native).astype("category").cat
         indices = coded.codes.astype("int32").fillna(-1).to_cupy()
         return DictionaryEncoded.of_indices(coded.categories.to_arrow(), indices)
 
@@ -152,4 +152,5 @@ def _cudf_column(series: nw.Series[Any], what: str) -> FrameColumn:
         raise _wrong_type(kind, what)
     if native.null_count or kind == nw.Decimal:
         return FrameColumn(encoded, [Chunk(native.astype("float64").to_cupy(na_value=np.nan))])
-    return FrameColumn(encoded, [Chunk(native.to_cupy())])
+    # `to_cupy` refuses nullable and Arrow types. `values` goes through the CUDA array interface.
+    return FrameColumn(encoded, [Chunk(native.values)])

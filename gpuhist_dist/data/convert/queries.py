@@ -3,11 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend import Array, to_host
-from gpuhist_dist.data.convert.arrays import array_module
+from gpuhist_dist.backend import Array, streams, to_host
+from gpuhist_dist.data.convert.arrays import array_module, take
 from gpuhist_dist.errors import DataError
 
 
+@streams.on_its_gpu
 def as_ids(qid: Array, first_row: int) -> Array:
     """Ids of any type as int64. Only their equality matters, so text is hashed."""
     if qid.dtype.kind in "biu":
@@ -40,6 +41,7 @@ def from_sizes(sizes: Array, n_rows: int, first_row: int) -> NDArray[np.int64]:
     return np.repeat(first_row + np.cumsum(sizes) - sizes, sizes)
 
 
+@streams.on_its_gpu
 def run_starts(qid: Array) -> NDArray[np.int64]:
     """Where each run of equal ids begins, and lastly the number of rows."""
     if not len(qid):
@@ -56,7 +58,7 @@ def spread_over_rows(weights: Array, qid: Array) -> Array:
             f"weight has {len(weights):,} values, but there are {len(qid):,} rows "
             f"in {len(sizes):,} queries"
         )
-    return weights[array_module(weights).asarray(np.repeat(np.arange(len(sizes)), sizes))]
+    return take(weights, np.repeat(np.arange(len(sizes)), sizes))
 
 
 def grouping_order(qid: Array) -> NDArray[np.int64] | None:
@@ -65,7 +67,7 @@ def grouping_order(qid: Array) -> NDArray[np.int64] | None:
     Queries keep the order of their first rows, and rows their order within a query.
     """
     starts = run_starts(qid)
-    ids = to_host(qid[array_module(qid).asarray(starts[:-1])])
+    ids = to_host(take(qid, starts[:-1]))
     distinct, first_run, query_of_run = np.unique(ids, return_index=True, return_inverse=True)
     if len(distinct) == len(ids):
         return None

@@ -9,14 +9,16 @@ from gpuhist_dist.data.convert.sparse import is_sparse, sparse_shape
 if TYPE_CHECKING:
     from gpuhist_dist.data.convert.frames import Frame
 
-FRAME_LIBRARIES = {"pandas", "cudf", "polars", "pyarrow", "modin", "narwhals"}
+FRAME_LIBRARIES = {"polars", "pyarrow", "modin", "narwhals"}
 
 
 def is_frame(data: Any) -> bool:
     """A frame or a single column. Asking does not import Narwhals and Arrow; a frame does."""
     kind: type = type(data)
     libraries = _libraries(kind)
-    if "pandas" in libraries:  # whose indexes and extension arrays convert like lists
+    if (
+        "pandas" in libraries or "cudf" in libraries
+    ):  # whose indexes and extension arrays convert like lists
         return hasattr(data, "iloc")
     return bool(libraries & FRAME_LIBRARIES) or _is_wrapped(data)
 

@@ -15,6 +15,7 @@ from gpuhist_dist.data.convert.arrays import (
     as_numbers,
     concatenate,
     describe_cell,
+    take,
     to_float32,
 )
 from gpuhist_dist.data.convert.sparse import is_sparse
@@ -57,11 +58,12 @@ def read_targets(
         qid = queries.as_ids(_vector(_values(given["qid"], "qid"), "qid"), first_row)
         targets = dataclasses.replace(targets, qid=_sized(qid, "qid", n_rows))
     fresh = {
-        name: _floats(given[name], name, n_rows, first_row, targets.qid)
+        name: _floats(_values(given[name], name), name, n_rows, first_row, targets.qid)
         for name in FIELDS
         if name != "qid" and given.get(name) is not None
     }
-    _check_values(fresh, first_row)
+    for name, values in fresh.items():
+        _check_values(values, name, first_row)
     streams.finish(targets.qid, *fresh.values())
     return dataclasses.replace(targets, **fresh)
 
@@ -74,9 +76,16 @@ def mispaired(name: str, other: str) -> DataError:
 
 
 def _check_pairing(data: Any, values: Any, name: str) -> None:
-    if not (hasattr(data, "iloc") and hasattr(values, "iloc")) or data.index.equals(values.index):
+    if not (hasattr(data, "iloc") and hasattr(values, "iloc")):
         return
-    rows, others = data.index.value_counts(), values.index.value_counts()
+    indexes = data.index, values.index
+    if type(indexes[0]) is type(indexes[1]) and indexes[0].equals(indexes[1]):
+        return
+    # cuDF's indexes cannot count their values, and equal none of pandas'.
+    rows, others = (one.to_pandas() if hasattr(one, "to_pandas") else one for one in indexes)
+    if rows.equals(others):
+        return
+    rows, others = rows.value_counts(), others.value_counts()
     if len(rows) == len(others) and rows.equals(others.reindex(rows.index)):
         raise mispaired(name, "data")
 
@@ -101,7 +110,7 @@ def join_targets(parts: Sequence[Targets]) -> Targets:
 
 def take_targets(targets: Targets, rows: Array) -> Targets:
     present = {name: array for name in FIELDS if (array := getattr(targets, name)) is not None}
-    taken = {name: array[array_module(array).asarray(rows)] for name, array in present.items()}
+    taken = {name: take(array, rows) for name, array in present.items()}
     streams.finish(*taken.values())
     return Targets(**taken)
 
@@ -170,8 +179,8 @@ def _sized(values: Array, name: str, n_rows: int) -> Array:
     return values
 
 
-def _floats(given: Any, name: str, n_rows: int, first_row: int, qid: Array | None) -> Array:
-    values = _values(given, name)
+@streams.on_its_gpu
+def _floats(values: Array, name: str, n_rows: int, first_row: int, qid: Array | None) -> Array:
     if name not in MATRICES:
         values = _vector(values, name)
     elif values.ndim not in (1, 2) or values.shape[1:] == (0,):
@@ -186,15 +195,13 @@ def _floats(given: Any, name: str, n_rows: int, first_row: int, qid: Array | Non
     return array_module(values).ascontiguousarray(_sized(values, name, n_rows))
 
 
-def _check_values(arrays: Mapping[str, Array], first_row: int) -> None:
+@streams.on_its_gpu
+def _check_values(array: Array, name: str, first_row: int) -> None:
     """A sum shows any NaN or infinity, and CuPy needs to compile no kernel for it."""
-    arrays = {name: array for name, array in arrays.items() if len(array)}
     with np.errstate(all="ignore"):
-        sums = {name: array.sum() for name, array in arrays.items()}
-    min_weight = arrays["weight"].min() if "weight" in arrays else 0
-    for name, array in arrays.items():
-        if not math.isfinite(float(sums[name])) or (name == "weight" and float(min_weight) < 0):
-            _refuse_first_fault(name, array, first_row)
+        finite = not len(array) or math.isfinite(float(array.sum()))
+    if not finite or (name == "weight" and len(array) and float(array.min()) < 0):
+        _refuse_first_fault(name, array, first_row)
 
 
 def _refuse_first_fault(name: str, array: Array, first_row: int) -> None:
