@@ -30,8 +30,8 @@ def set_config(**settings: Any) -> None:
             raise ParameterError(f"there is no global setting {name!r}, only {', '.join(LIMITS)}")
         if name not in LIMITS and value:
             raise ParameterError(
-                f"{name} is not supported: all GPU memory comes from CuPy, so choose the pool "
-                "with cupy.cuda.set_allocator"
+                f"{name} is not supported, and not needed: a pool of RMM's is used if there is "
+                "one, and otherwise the allocator of cupy.cuda.set_allocator"
             )
         if name in LIMITS and value is not None:
             if value not in LIMITS[name]:

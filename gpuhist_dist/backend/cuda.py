@@ -1,4 +1,4 @@
-"""The CUDA back end: CuPy's memory, one stream, and graphs."""
+"""The CUDA back end: one stream, and graphs."""
 
 import contextlib
 import threading
@@ -12,7 +12,7 @@ import numpy as np
 from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend import streams
+from gpuhist_dist.backend import cuda_memory, streams
 from gpuhist_dist.backend.arrays import Array, on_device
 from gpuhist_dist.backend.base import Check, Upload, Work
 from gpuhist_dist.backend.kernels.cuda import CudaKernels
@@ -70,13 +70,14 @@ class CudaBackend(CudaKernels):
     def __enter__(self) -> Self:
         scope = contextlib.ExitStack()
         scope.enter_context(streams.own_stream(self.device.id, self.stream, self.wait))
+        scope.enter_context(streams.own_allocator(cuda_memory.allocator()))
         self._scopes.append(scope)
         return self
 
     def __exit__(self, *error: object) -> None:
         self.join()
         self._scopes.pop().close()
-        if isinstance(error[1], cupy.cuda.memory.OutOfMemoryError):
+        if isinstance(error[1], MemoryError) and cuda_memory.is_out_of_memory(error[1]):
             raise DeviceError(
                 f"the GPU ran out of memory ({error[1]}); use more workers, "
                 "external_memory='host', or a lower max_bin"
@@ -211,9 +212,8 @@ class CudaBackend(CudaKernels):
         return lambda: graph.launch(self.stream)
 
     def free_bytes(self) -> int:
-        pool = cupy.get_default_memory_pool()
-        free = runtime.memGetInfo()[0] + pool.free_bytes() + _rmm_pool_bytes() // 2
-        return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+        with streams.on_gpu(self.device.id):
+            return cuda_memory.free_bytes()
 
     def _address(self, array: Array) -> int:
         return int(array.data.ptr) if array.size else 0
@@ -249,18 +249,6 @@ class CudaBackend(CudaKernels):
             self.device.attributes["MaxSharedMemoryPerBlockOptin"] - static,
         )
         return function
-
-
-def _rmm_pool_bytes() -> int:
-    """The size of the RMM pool that CuPy draws from, if any. RMM does not tell how much is free."""
-    if getattr(cupy.cuda.get_allocator(), "__name__", "") != "rmm_cupy_allocator":
-        return 0
-    import rmm
-
-    resource = rmm.mr.get_current_device_resource()
-    while not hasattr(resource, "pool_size") and hasattr(resource, "get_upstream"):
-        resource = resource.get_upstream()
-    return int(resource.pool_size()) if hasattr(resource, "pool_size") else 0
 
 
 class _CudaUpload(Upload):
