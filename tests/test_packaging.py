@@ -120,5 +120,6 @@ def test_every_extra_resolves_at_the_tested_versions(python, cuda, wheel, tmp_pa
 
 
 def test_the_constraints_resolve_beside_rapids(python, wheel, tmp_path):
-    found = resolved(python, tmp_path, f"{wheel}[cuda13,ucx13,service]", "dask-cudf-cu13")
+    rapids = "dask-cudf-cu13", "cuda-toolkit!=13.5.1"  # as in docs/deploying.md
+    found = resolved(python, tmp_path, f"{wheel}[cuda13,ucx13,service]", *rapids)
     assert found["cudf-cu13"].split(".")[:2] == found["dask-cuda"].split(".")[:2]
