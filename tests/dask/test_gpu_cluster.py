@@ -153,20 +153,26 @@ def test_nccl_ranks_discard_the_same_rounds_after_an_early_stop(three):
 
 
 def test_one_nccl_rank_pages_for_lack_of_memory(three):
-    def set_free_bytes(n_bytes):
+    def shorten(dask_worker):
         from gpuhist_dist.backend.cuda import CudaBackend
 
-        CudaBackend.real = getattr(CudaBackend, "real", CudaBackend.free_bytes)
-        CudaBackend.free_bytes = (lambda self: n_bytes) if n_bytes else CudaBackend.real
+        stack = dask_worker.patches = contextlib.ExitStack()
+        stack.enter_context(mock.patch.object(CudaBackend, "free_bytes", lambda self: 450_000))
+        spy = {"autospec": True, "side_effect": CudaBackend.pinned_bytes}
+        stack.pinning = stack.enter_context(mock.patch.object(CudaBackend, "pinned_bytes", **spy))
+
+    def restore(dask_worker):
+        dask_worker.patches.close()
+        return dask_worker.patches.pinning.called
 
     x, y = np.random.default_rng(0).random((18_000, 48), np.float32), np.arange(18_000) % 7
-    matrix = dgh.DaskDMatrix(three, on_gpu(x, 2000), on_gpu(y, 2000))
-    three.run(set_free_bytes, 450_000, workers=[max(three.nthreads())])
+    matrix, short = dgh.DaskDMatrix(three, on_gpu(x, 2000), on_gpu(y, 2000)), max(three.nthreads())
+    three.run(shorten, workers=[short])
     try:
         found = train_on_cluster(three, matrix, CUDA | {"collective": "nccl"}, ROUNDS)
     finally:
-        three.run(set_free_bytes, None)
-    assert found == train_locally(x, y, rounds=ROUNDS)
+        paged = three.run(restore, workers=[short])[short]
+    assert paged and found == train_locally(x, y, rounds=ROUNDS)
 
 
 def test_wide_data_is_scattered_in_waves_inside_the_graph(three):
