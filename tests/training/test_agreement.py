@@ -118,7 +118,7 @@ def test_one_rank_has_a_query_too_long_for_a_graph(monkeypatch):
     assert captured(train(matrices, [AMPLE, AMPLE], {"objective": "rank:ndcg"}))
 
 
-def test_ranks_of_unequal_speed_queue_batches_of_one_length(monkeypatch):
+def test_ranks_of_unequal_speed_queue_windows_of_one_length(monkeypatch):
     class Clock(threading.local):
         now = 0
 
@@ -130,8 +130,8 @@ def test_ranks_of_unequal_speed_queue_batches_of_one_length(monkeypatch):
     def rank(group):
         pacer, lengths = Pacer(group, 64, runs_ahead=True), []
         for done in range(200):
-            while count := pacer.next_batch(200 - done, 200):
-                pacer.add_batch(count)
+            while count := pacer.next_window(200 - done, 200):
+                pacer.add_window(count)
                 lengths.append(count)
             clock.now += [0.001, 0.01][group.rank]
             pacer.finish_round()
