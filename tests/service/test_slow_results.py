@@ -16,4 +16,4 @@ class SlowToSend:
 
 def test_a_result_may_take_longer_to_fetch_than_the_wait_between_checks(server):
     with Client(server.scheduler(), set_as_default=False) as client:
-        assert DaskTaskRunner(client).run(lambda _: SlowToSend(), [0]) == ["arrived"]
+        assert DaskTaskRunner(client).map(lambda _: SlowToSend(), [0]) == ["arrived"]

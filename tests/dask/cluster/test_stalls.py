@@ -72,7 +72,7 @@ def test_a_task_for_a_paused_worker_names_it():
         (worker,) = client.run(pause)
         eventually(lambda: not cluster.scheduler.running)
         with pytest.raises(CollectiveError, match=f"paused worker {worker} for 2 s"):
-            DaskTaskRunner(client, timeout=2).run(abs, [1])
+            DaskTaskRunner(client, timeout=2).map(abs, [1])
 
 
 def test_a_read_that_failed_is_tried_again_by_the_next_call(client, tmp_path):
