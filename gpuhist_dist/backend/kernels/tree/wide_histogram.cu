@@ -35,43 +35,53 @@ struct SharedSums {
 
 // Two-byte columns [first_column, first_column + n_columns), whose bins start at `starts` in shared
 // memory. With no `shared_bins`, or too few rows to repay a flush, sums go straight to global memory.
-// A thread keeps to one column, and loads several rows before it adds any.
+// A thread keeps to OWN_COLUMNS columns, which share the work on a row's gradient, and loads several
+// rows before it adds any.
 KERNEL(THREADS) build_wide(TreeState tree, Page page, RowLists lists, const float2* gpairs, Histograms hist,
                            i64 first_column, i64 n_columns, const int* starts, i64 shared_bins) {
   extern __shared__ __align__(16) int cells[];
-  constexpr int EACH = 8;
+  constexpr int OWN_COLUMNS = 2, EACH = 4, UNUSED = -1;
   const float g_scale = tree.scaled->g_scale, h_scale = tree.scaled->h_scale;
   const Column* columns = hist.columns + page.n_lanes + first_column;
-  const int per_row = min(n_columns, 32ll), rows_at_once = THREADS / per_row;
+  const int per_row = min((n_columns + OWN_COLUMNS - 1) / OWN_COLUMNS, 32ll), rows_at_once = THREADS / per_row;
   const SharedSums sums(cells, shared_bins);
   __syncthreads();
   WorkList(tree, lists, hist, FLUSH_ROWS).visit_share([&](int build, NodeRows span, int first, int last) {
     const bool in_shared = shared_bins && (last - first) * n_columns > shared_bins / 4;
-    for (int c = threadIdx.x % per_row; c < n_columns && threadIdx.x < rows_at_once * per_row; c += per_row) {
-      if (!columns[c].bins) continue;
-      i64* out = first_cell(hist, columns[c], build);
-      const u16* column = page.wide + first_column + c;
-      const int start = starts[first_column + c];
+    for (int c = threadIdx.x % per_row; c < n_columns && threadIdx.x < rows_at_once * per_row; c += OWN_COLUMNS * per_row) {
+      int start[OWN_COLUMNS];
+#pragma unroll
+      for (int j = 0, own = c; j < OWN_COLUMNS; j++, own += per_row) start[j] = own < n_columns && columns[own].bins ? starts[first_column + own] : UNUSED;
       for (int i = first + threadIdx.x / per_row; i < last; i += EACH * rows_at_once) {
-        int rows[EACH], bins[EACH];
+        int rows[EACH], bins[EACH][OWN_COLUMNS];
         float2 pairs[EACH];
 #pragma unroll
         for (int k = 0; k < EACH; k++) rows[k] = span.row(min(i + k * rows_at_once, last - 1));
 #pragma unroll
-        for (int k = 0; k < EACH; k++) bins[k] = column[(u64)(u32)rows[k] * (u32)page.n_wide], pairs[k] = gpairs[rows[k]];
+        for (int k = 0; k < EACH; k++) {
+          const u16* row = page.wide + (u64)(u32)rows[k] * (u32)page.n_wide + first_column + c;
+          pairs[k] = gpairs[rows[k]];
+#pragma unroll
+          for (int j = 0; j < OWN_COLUMNS; j++) bins[k][j] = start[j] == UNUSED ? WIDE_MISSING : row[j * per_row];
+        }
 #pragma unroll
         for (int k = 0; k < EACH; k++) {
-          if (bins[k] == WIDE_MISSING || i + k * rows_at_once >= last) continue;
+          if (i + k * rows_at_once >= last) break;
           const int2 pair = fixed_point(pairs[k], g_scale, h_scale);
-          if (in_shared) sums.add(start + bins[k], pair, [&] { return out + 2 * bins[k]; });
-          else add_globally(out + 2 * bins[k], pair);
+#pragma unroll
+          for (int j = 0; j < OWN_COLUMNS; j++) {
+            if (bins[k][j] == WIDE_MISSING) continue;
+            auto global_cell = [&] { return first_cell(hist, columns[c + j * per_row], build) + 2 * bins[k][j]; };
+            if (in_shared) sums.add(start[j] + bins[k][j], pair, global_cell);
+            else add_globally(global_cell(), pair);
+          }
         }
       }
     }
     if (!in_shared) return;
     __syncthreads();
-    const int team = THREADS / per_row & -32;  // whole warps flush a column
-    for (int c = threadIdx.x / team; c < n_columns && threadIdx.x < team * per_row; c += per_row)
+    const int teams = min(n_columns, 32ll), team = THREADS / teams & -32;  // whole warps flush a column
+    for (int c = threadIdx.x / team; c < n_columns && threadIdx.x < team * teams; c += teams)
       sums.flush(starts[first_column + c], columns[c].bins, first_cell(hist, columns[c], build), threadIdx.x % team, team);
     __syncthreads();
   });
