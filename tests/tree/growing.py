@@ -116,7 +116,7 @@ def grow(data, params, kind="cpu", rounds=2, splits=(), batch_rows=10**9):
 def as_if_large(bundles=True):
     """Small data gets bundles, a coarse copy, short sums and two shared tables, where it can."""
     with (
-        mock.patch.object(pages, "MIN_BUNDLED_ROWS", 0 if bundles else 2**62),
+        mock.patch.object(pages, "MIN_BYTES_SAVED", 1 if bundles else 2**62),
         mock.patch.multiple(paging, WHOLLY_COPIED_BYTES=0, MAX_COPIED_LANES=2, MIN_FINE_SHARE=0),
         mock.patch.object(histogram_finder, "MIN_SHORTENED_BYTES", 0),
         mock.patch.object(histogram_cuda, "CACHED_BYTES", 0),

@@ -12,7 +12,7 @@ from tests.tree.models import figures_of, fit, raw
 
 @pytest.fixture(autouse=True)
 def bundles_for_few_rows(monkeypatch):
-    monkeypatch.setattr(pages, "MIN_BUNDLED_ROWS", 0)
+    monkeypatch.setattr(pages, "MIN_BYTES_SAVED", 1)
 
 
 def mixed_columns(seed, rows, columns, missing=0.2):

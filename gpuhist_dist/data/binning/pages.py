@@ -12,7 +12,8 @@ from gpuhist_dist.backend.records import GROUP_LANES, NARROW_MISSING, Page, Plac
 from gpuhist_dist.data.binning.cuts import Cuts
 
 ALIGNMENT = 256
-MIN_BUNDLED_ROWS = 1 << 20  # with fewer, separating a bundle's histograms costs more than it saves
+# Separating a bundle's histograms costs a few microseconds a step, which fewer bytes do not repay.
+MIN_BYTES_SAVED = 12 << 20
 MIN_FINE_BINS = 200  # quantiles give fewer bins only if a few values hold many of the rows
 DTYPES = (np.uint8, np.uint8, np.uint16, np.int64, np.int32)  # of Page's arrays, in order
 
@@ -28,7 +29,7 @@ class PageLayout:
     """Narrow columns, of up to 255 bins, take at most a byte a row, and wide ones two.
 
     A lane is one of a row's narrow bytes. Lanes are padded: 70 take 64 + 16. Columns of few bins
-    are bundled, several to a lane, if that makes the padded row shorter.
+    are bundled, several to a lane, if that makes the padded rows enough shorter.
     """
 
     places: NDArray[np.void]  # a Place for each feature
@@ -52,8 +53,8 @@ class PageLayout:
         has_missing = has_missing[narrow]
         bits = np.maximum(np.frexp(cuts.max_counts[narrow] + has_missing - 1)[1], 1)
         lanes, shifts = bundle(bits)
-        shortens_rows = lanes_for(int(lanes.max(initial=-1)) + 1) < lanes_for(len(lanes))
-        if not shortens_rows or n_rows < MIN_BUNDLED_ROWS:
+        lanes_saved = lanes_for(len(lanes)) - lanes_for(int(lanes.max(initial=-1)) + 1)
+        if lanes_saved * n_rows < MIN_BYTES_SAVED:
             lanes, shifts = np.arange(len(lanes)), np.zeros_like(shifts)
         alone = np.bincount(lanes)[lanes] == 1
         masks = np.where(alone, NARROW_MISSING, (1 << bits) - 1)
