@@ -16,7 +16,7 @@ from benchmarks.speed import LOADS
 from benchmarks.workloads import generate
 from gpuhist_dist.backend.cuda import CudaBackend
 
-TIMED_TREE = 20  # the first trees are more even than later ones
+TIMED_TREE = 10  # the first trees are more even than later ones
 STALL_CYCLES = 700_000
 
 

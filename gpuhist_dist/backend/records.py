@@ -58,7 +58,7 @@ ScaledParams = _record(
 TreeCounters = _record(
     n_nodes=int32, n_leaves=int32,
     n_to_partition=int32, n_builds=int32, n_frontier=int32, n_free=int32,  # of TreeState's lists
-    cursor=int32,  # depth-wise: the first node not yet considered. Leaf-wise: the heap's size
+    cursor=int32,  # depth-wise: the first node not yet considered. Leaf-wise, the CPU's heap size
     done=int32,
 )  # fmt: skip
 
@@ -191,7 +191,7 @@ class TreeState(NamedTuple):
     builds: Annotated[Array, int32]  # nodes whose histograms are built from rows
     frontier: Annotated[Array, NodeToEvaluate]  # to_partition[i]'s children are 2i and 2i + 1
     free_slots: Annotated[Array, int32]
-    heap: Annotated[Array, int64]  # leaf-wise: the leaves that could be split
+    heap: Annotated[Array, int64]  # leaf-wise: the leaves; a heap on the CPU, unordered on a GPU
     monotone: Annotated[Array, int32]  # by feature
     allowed: Annotated[Array, uint8]  # [item][feature]; empty if all always are
     capacity: int
