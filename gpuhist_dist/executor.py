@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from gpuhist_dist.errors import GPUHistWarning
 from gpuhist_dist.monitor import Monitor
 from gpuhist_dist.pipeline import Calls, run_in_order
+from gpuhist_dist.threads import MAX_THREADS
 
 if TYPE_CHECKING:
     from gpuhist_dist.booster import Booster
@@ -44,6 +45,7 @@ class TaskRunner(ABC):
         shared: Sequence[Handle] | None = None,
         *,
         lazy: bool = False,
+        max_threads: int = MAX_THREADS,
     ) -> Generator[Any, None, None]:
         """The results, in order, of the calls that the generator `function(item)` yields for each
         item. They run on all cores; see `pipeline.run_in_order`.
@@ -80,9 +82,10 @@ class LocalTaskRunner(TaskRunner):
         shared: Sequence[Handle] | None = None,
         *,
         lazy: bool = False,
+        max_threads: int = MAX_THREADS,
     ) -> Generator[Any, None, None]:
         sources = map(function, items) if shared is None else map(function, items, shared)
-        return run_in_order(sources, lazy=lazy, check=self.monitor.check)
+        return run_in_order(sources, lazy=lazy, max_threads=max_threads, check=self.monitor.check)
 
     def broadcast(self, value: Any) -> Handle:
         return value

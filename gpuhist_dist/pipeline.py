@@ -5,15 +5,14 @@ import contextlib
 import contextvars
 import functools
 import itertools
-import os
 import queue
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
 
-from gpuhist_dist.threads import thread_count, thread_limit
+from gpuhist_dist.threads import MAX_THREADS, thread_count, thread_limit, thread_pool
 
 CHECK_SECONDS = 0.1
 
@@ -21,7 +20,11 @@ Calls = Iterable[Callable[[], Any]]
 
 
 def run_in_order(
-    sources: Iterable[Calls], *, lazy: bool = False, check: Callable[[], None] = lambda: None
+    sources: Iterable[Calls],
+    *,
+    lazy: bool = False,
+    max_threads: int = MAX_THREADS,
+    check: Callable[[], None] = lambda: None,
 ) -> Generator[Any, None, None]:
     """The results of all calls of all sources. An error is raised in its call's place.
 
@@ -29,7 +32,7 @@ def run_in_order(
     at once while their blocks are parsed. With `lazy`, only a few results wait for the caller.
     `check` is called between results and during waits, and may raise.
     """
-    run = _Run(thread_count(), lazy)
+    run = _Run(min(thread_count(), max_threads), lazy)
     starting = map(run.start, sources)
     try:
         run.sources += itertools.islice(starting, run.threads + 1 if lazy else None)
@@ -102,7 +105,12 @@ class _Run:
                     source.calls.close()  # and its file
                 return
             self._idle.acquire()
-            future = _pool(self.threads).submit(contextvars.copy_context().run, _alone, call)
+            try:
+                pool = thread_pool("decode", self.threads)
+                future = pool.submit(contextvars.copy_context().run, _alone, call)
+            except BaseException:  # such as for lack of threads; `close` must not wait for it
+                self._idle.release()
+                raise
             future.add_done_callback(lambda _: self._idle.release())
             source.futures.put(future)
             del call, future  # which hold a batch, while the next one is read
@@ -121,13 +129,3 @@ def _next(
         check()
         with contextlib.suppress(queue.Empty):
             return futures.get(timeout=CHECK_SECONDS)
-
-
-@functools.cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    """Kept, since each thread has its CUDA streams and pinned buffers."""
-    return ThreadPoolExecutor(threads, thread_name_prefix="gpuhist-decode")
-
-
-# A forked process inherits the pools without their threads.
-os.register_at_fork(after_in_child=_pool.cache_clear)

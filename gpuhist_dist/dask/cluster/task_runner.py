@@ -23,7 +23,7 @@ from gpuhist_dist.executor import Handle, TaskRunner
 from gpuhist_dist.monitor import Monitor
 from gpuhist_dist.params import Params
 from gpuhist_dist.pipeline import Calls, run_in_order
-from gpuhist_dist.threads import thread_count
+from gpuhist_dist.threads import MAX_THREADS, thread_count
 from gpuhist_dist.version import __version__
 
 TASKS_AHEAD_PER_WORKER = 2
@@ -44,6 +44,7 @@ class WorkerValue(NamedTuple):
 def _run_task(
     version: str,
     workers_by_host: dict[str, int],
+    max_threads: int,
     function: Callable[..., Calls],
     items: list[Any],
     previous: Any,
@@ -56,7 +57,8 @@ def _run_task(
             yield from function(item, *shared)
 
     with worker_task(version) as warnings, core_share(workers_by_host):
-        return TaskResult(list(run_in_order(map(calls, items))), warnings, thread_count())
+        values = list(run_in_order(map(calls, items), max_threads=max_threads))
+        return TaskResult(values, warnings, thread_count())
 
 
 class DaskTaskRunner(TaskRunner):
@@ -81,11 +83,14 @@ class DaskTaskRunner(TaskRunner):
         shared: Sequence[Handle] | None = None,
         *,
         lazy: bool = False,
+        max_threads: int = MAX_THREADS,
     ) -> Generator[Any, None, None]:
         self.monitor.check()
         workers = self._workers()
         size = min(MAX_ITEMS_PER_TASK, -(-len(items) // max(len(workers), 1)))
-        task = functools.partial(_run_task, __version__, count_by_host(workers), function)
+        task = functools.partial(
+            _run_task, __version__, count_by_host(workers), max_threads, function
+        )
         tasks = self._submit(task, items, shared, min(size, self._threads) if lazy else size)
         ahead = TASKS_AHEAD_PER_WORKER * max(len(workers), 1) if lazy else None
         running = collections.deque(itertools.islice(tasks, ahead))

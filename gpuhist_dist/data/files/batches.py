@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend import Array, Backend, open_backend, to_host
+from gpuhist_dist.backend import Array, Backend, open_backend, streams, to_host
 from gpuhist_dist.data.convert.arrays import array_module
 from gpuhist_dist.data.convert.targets import read_targets
 from gpuhist_dist.data.convert.to_shard import table_shard
@@ -105,7 +105,7 @@ def convert_batch(batch: TypedBatch, roles: ColumnRoles, device: str) -> Convert
     features = table_shard(rows, device)
     with open_backend(device) as backend:
         targets.move_to(backend)
-        backend.wait()
+        streams.finish(targets.labels[0].cells)  # which, unlike a back end's wait, frees the GIL
     return ConvertedBatch(features.schema, features, targets, batch.guesses)
 
 

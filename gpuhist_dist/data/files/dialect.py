@@ -4,6 +4,7 @@ The delimiter, the escape and the header are the user's options, or else DuckDB'
 skip rows, the sniffer would silently drop all above a damaged one, so a title is told apart here.
 """
 
+import contextlib
 import functools
 import itertools
 import re
@@ -24,6 +25,7 @@ from gpuhist_dist.errors import DataError
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 10
+BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN = 2**20, 2**12
 SAY_IF_HEADER = "say so with {header} or {no_header}"
 
 
@@ -50,22 +52,32 @@ class Dialect:
         """The cells of valid UTF-8, as text. Without a `width`, that of the first row."""
         most = width or 1 + bytes(utf8).count(self.delimiter.encode())
         names = [f"f{position}" for position in range(most)]
-        return csv.read_csv(
-            pa.BufferReader(pa.py_buffer(utf8)),
-            csv.ReadOptions(
-                use_threads=False,
-                block_size=len(utf8) + 1,
-                column_names=names if width else None,
-                autogenerate_column_names=not width,
-            ),
-            csv.ParseOptions(
-                delimiter=self.delimiter,
-                escape_char=self.escape or False,
-                newlines_in_values=True,
-                invalid_row_handler=on_ragged_row,
-            ),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-        )
+
+        def read(block_bytes: int) -> pa.Table:
+            return csv.read_csv(
+                pa.BufferReader(pa.py_buffer(utf8)),
+                csv.ReadOptions(
+                    use_threads=False,
+                    block_size=block_bytes,
+                    column_names=names if width else None,
+                    autogenerate_column_names=not width,
+                ),
+                csv.ParseOptions(
+                    delimiter=self.delimiter,
+                    escape_char=self.escape or False,
+                    newlines_in_values=True,
+                    invalid_row_handler=on_ragged_row,
+                ),
+                csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+                ),
+            )
+
+        # Blocks that stay in the processor's cache take half the time, but must hold any row.
+        block_bytes = max(BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN * min(most, 2**18))
+        with contextlib.suppress(pa.ArrowInvalid):
+            return read(block_bytes).combine_chunks()
+        return read(len(utf8) + 1)
 
 
 @dataclass(frozen=True)

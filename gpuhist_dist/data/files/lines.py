@@ -90,7 +90,7 @@ class TextPiece:
                 raw += more
                 _check_length(self.file, len(raw) - (end - first))
         lines = memoryview(raw)[begin:stop]
-        if b'"' in raw and self._ends_in_quotes(lines):
+        if self._ends_in_quotes(raw, begin, stop):
             raise SplitInsideCell(self.file.path)
         try:
             _as_cell(lines).cast(pa.large_string())
@@ -110,7 +110,7 @@ class TextPiece:
                 lines = text.read(size)
                 last = len(lines) < size
                 raw = (lines + _read_line(text, file)).encode()
-                if b'"' in raw and self._ends_in_quotes(raw):
+                if self._ends_in_quotes(raw):
                     raw += self._rest_of_row(text, raw)
                 before, position = position, file.size if last else stored_position()
                 whole = last and offset == self.start
@@ -121,12 +121,20 @@ class TextPiece:
         rest = bytearray()
         while len(rest) < MAX_CELL_BYTES and (line := _read_line(text, self.file).encode()):
             rest += line
-            if b'"' in line and not self._ends_in_quotes(b'"' + line):
+            if not self._ends_in_quotes(b'"' + line):
                 return bytes(rest)
         raise quote_not_closed(self.file, raw.rpartition(b'"')[2][:320].decode(errors="ignore"))
 
-    def _ends_in_quotes(self, lines: bytes | memoryview) -> bool:
-        return self.closed_quotes is not None and not matches(lines, self.closed_quotes)
+    def _ends_in_quotes(self, raw: bytes, begin: int = 0, stop: int | None = None) -> bool:
+        if self.closed_quotes is None or (last := raw.rfind(b'"', begin, stop)) < 0:
+            return False
+
+        def closed(lines: bytes | memoryview) -> bool:
+            return matches(lines, self.closed_quotes or "")
+
+        # Mostly the last line with a quote ends outside a cell, whether or not it began in one.
+        line = raw[max(begin, raw.rfind(b"\n", begin, last) + 1) : last + 1]
+        return not ((closed(line) and closed(b'"' + line)) or closed(memoryview(raw)[begin:stop]))
 
 
 def matches(raw: bytes | memoryview, pattern: str) -> bool:

@@ -26,8 +26,9 @@ def plan_parquet(file: DataFile, options: ReadOptions) -> FilePlan:
     with open_parquet(file) as stream:
         parquet = _with_footer(file, stream)
         schema, metadata = parquet.schema_arrow, parquet.metadata
-    # Encoded sizes say little of memory: a column of few values takes a few bits a row.
-    max_rows = max(1, options.piece_bytes // (4 * max(metadata.num_columns, 1)))
+    # Encoded sizes say little of memory: a column of few values takes a few bits a row. Two bytes a
+    # cell make a piece take about as much memory as one of text does.
+    max_rows = max(1, options.piece_bytes // (2 * max(metadata.num_columns, 1)))
     sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     total = max(sum(sizes), 1)
     pieces, first_group, first_row, n_rows = [], 0, 0, 0

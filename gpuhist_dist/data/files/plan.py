@@ -9,7 +9,7 @@ import pyarrow as pa
 
 Format = Literal["parquet", "csv", "libsvm"]
 
-PIECE_BYTES = 32 * 2**20
+PIECE_BYTES = 64 * 2**20  # smaller ones spend more of their time in Python, one thread at a time
 ENTRIES = "entries"  # the column that lists the indices and values in each row of a LIBSVM file
 
 

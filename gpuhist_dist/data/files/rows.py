@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend import Backend, open_backend
+from gpuhist_dist.backend import Backend, open_backend, streams
+from gpuhist_dist.backend.random_keys import derive_keys
 from gpuhist_dist.data.batch_cache import cache_on_disk
 from gpuhist_dist.data.convert.queries import run_starts
 from gpuhist_dist.data.convert.sparse import keep_entries
@@ -129,12 +130,10 @@ def _query_runs(qid: Integers | None) -> tuple[Integers, Integers] | None:
 
 def _uniform_hash(keys: Integers, seed: int) -> NDArray[np.float64]:
     """A number in [0, 1) for each key, by SplitMix64, whichever batch it is in."""
-    word = np.uint64
-    mixed = (keys.view(word) + word(1)) * word(0x9E3779B97F4A7C15)
-    mixed ^= word(seed * 0xD1342543DE82EF95 % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> word(shift))) * word(factor)
-    return (mixed >> word(11)) / 2.0**53
+    mixed = (keys.view(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed ^= np.uint64(seed * 0xD1342543DE82EF95 % 2**64)
+    # A counter of -1 adds nothing to a key before it is mixed.
+    return (derive_keys(mixed, np.array([-1])) >> np.uint64(11)) / 2.0**53
 
 
 @dataclass(frozen=True)
@@ -231,7 +230,7 @@ class FileRows:
                 self._recoded(one, batch.schema, codes, backend)
                 for one in (features.batches() if features else ())
             ]
-            backend.wait()
+            streams.finish(targets.label)
         return batches, targets
 
     def _recoded(

@@ -29,8 +29,10 @@ from gpuhist_dist.errors import DataError
 from gpuhist_dist.executor import Handle
 from gpuhist_dist.monitor import Update
 from gpuhist_dist.pipeline import Calls
+from gpuhist_dist.threads import MAX_THREADS
 
 SECONDS_BETWEEN_REPORTS = 1.0
+MAX_PARQUET_THREADS = 8  # it decodes so quickly that more only wait for the GIL and the driver
 EXPECTED_TYPES = {
     CellType.TEXT: ExpectedType.TEXT,
     CellType.TIME: ExpectedType.DATE,
@@ -100,9 +102,12 @@ class Survey:
         type, and an error could not yet name its row, so the caller reads that batch again.
         """
         calls = functools.partial(_calls, work, self.types)
-        with contextlib.closing(
-            self._source.runner.stream(calls, self.pieces, shared, lazy=lazy)
-        ) as results:
+        few = self._source.format == "parquet" and not lazy
+        threads = MAX_PARQUET_THREADS if few else MAX_THREADS
+        results = self._source.runner.stream(
+            calls, self.pieces, shared, lazy=lazy, max_threads=threads
+        )
+        with contextlib.closing(results):
             for summary, result in results:
                 self._add(summary)
                 yield result

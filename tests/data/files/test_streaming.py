@@ -179,3 +179,8 @@ def test_a_file_that_changes_before_it_is_read_again_is_named(write):
     data.write_bytes(CSV.replace(b",a,", b",b,"))
     with pytest.raises(DataError, match=r"data\.csv: it changed while it was read"):
         gh.train({}, matrix, 1)
+
+
+def test_a_row_may_be_longer_than_a_block_of_the_parser(write):
+    data = write(f'note,x,y\na,1,1.5\n"{"long " * 500_000}\n",2,2.5\nb,3,3.5\n')
+    assert read(data, label="y", ignore="note").rows == [[1], [2], [3]]
