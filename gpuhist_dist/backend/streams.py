@@ -61,14 +61,14 @@ def on_gpu(ordinal: int) -> Iterator[None]:
 
 
 def on_its_gpu(function: Function) -> Function:
-    """Run the function on the GPU that holds its first argument, if that is a CuPy array.
+    """Run the function on the GPU that holds its first argument, if that is a CuPy array or matrix.
 
     CuPy computes on the current GPU, wherever the operands are.
     """
 
     @functools.wraps(function)
     def run(array: Array, *args: Any, **options: Any) -> Any:
-        ordinal = getattr(getattr(array, "device", None), "id", None)
+        ordinal = _cupy_ordinal(array)
         if ordinal is None or ordinal == _current_gpu():
             return function(array, *args, **options)
         import cupy
@@ -79,6 +79,12 @@ def on_its_gpu(function: Function) -> Function:
         return result
 
     return cast(Function, run)
+
+
+def _cupy_ordinal(value: Any) -> int | None:
+    if type(value).__module__.startswith("cupyx"):  # a sparse matrix, whose `device` raises
+        value = value.data
+    return getattr(getattr(value, "device", None), "id", None)
 
 
 def _current_gpu() -> int:
@@ -195,8 +201,12 @@ def import_array(data: Any) -> Array | None:
         with on_gpu(array.device.id):
             finish(array)
         return array
-    array = cupy.asarray(data)  # which waits for the interface's stream
-    if "stream" not in data.__cuda_array_interface__:  # before version 3
+    interface = data.__cuda_array_interface__
+    address = interface["data"][0]  # 0 for an empty array
+    ordinal = cupy.cuda.runtime.pointerGetAttributes(address).device if address else _current_gpu()
+    with on_gpu(ordinal):  # or CuPy would copy it to the current one
+        array = cupy.asarray(data)  # which waits for the interface's stream
+    if "stream" not in interface:  # before version 3
         _wait_for_device(array.device.id)
     return array
 
@@ -225,7 +235,7 @@ def _ordinal(value: Any) -> int | None:
         or (kind == DLPACK_PINNED and not gpu_problem())
         or on_device(value)
     ):
-        return _current_gpu()
+        return _cupy_ordinal(value) if hasattr(value, "tocsr") else _current_gpu()
     return None
 
 

@@ -21,6 +21,10 @@ class SparseBatch:
     def __len__(self) -> int:
         return len(self.row_start) - 1
 
+    @property
+    def device(self) -> Any:
+        return self.values.device
+
 
 # Dense rows are a float32 matrix of any strides, with NaN for missing and codes for categories.
 # A `ColumnBatch` may stand for one. Either kind may be on the host or on the device.

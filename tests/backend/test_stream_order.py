@@ -14,6 +14,7 @@ from gpuhist_dist.data.convert.arrays import take, to_float32
 from gpuhist_dist.data.convert.queries import as_ids
 
 X = np.arange(20, dtype=np.float32).reshape(10, 2)
+ON_GPU_0 = 4096  # an address; the next one is on GPU 1
 
 
 @pytest.fixture
@@ -55,6 +56,7 @@ def cuda(monkeypatch):
     cuda.get_current_stream = lambda: cuda.current
     cuda.runtime = SimpleNamespace(
         device=0,
+        pointerGetAttributes=lambda address: SimpleNamespace(device=address - ON_GPU_0),
         getDevice=lambda: cuda.runtime.device,
         setDevice=lambda ordinal: setattr(cuda.runtime, "device", ordinal),
         deviceSynchronize=lambda: log.append(f"wait for GPU {cuda.runtime.device}"),
@@ -72,8 +74,8 @@ def tensor(ordinal):
     return SimpleNamespace(__dlpack_device__=lambda: (streams.DLPACK_CUDA, ordinal))
 
 
-def with_interface(**entries):
-    return SimpleNamespace(__cuda_array_interface__=entries)
+def with_interface(address=ON_GPU_0, **entries):
+    return SimpleNamespace(__cuda_array_interface__={"data": (address, False)} | entries)
 
 
 def test_user_code_starts_with_our_stream_idle_and_its_own_current(cuda):
@@ -145,6 +147,11 @@ def test_the_whole_gpu_is_awaited_only_for_an_argument_that_names_no_stream(cuda
     assert cuda.log == waits
 
 
+def test_an_array_on_another_gpu_is_not_copied_to_the_current_one(cuda):
+    assert streams.import_array(with_interface(ON_GPU_0 + 1, stream=None)).device.id == 1
+    assert cuda.runtime.device == 0
+
+
 def test_arrays_on_another_gpu_are_converted_there(cuda):
     used = []
 
@@ -162,6 +169,20 @@ def test_arrays_on_another_gpu_are_converted_there(cuda):
         take(rows, np.arange(2))
     assert len(used) >= 3 and set(used) == {1} and cuda.runtime.device == 0
     assert cuda.log == 3 * ["wait for default"]
+
+
+def test_a_sparse_matrix_is_on_the_gpu_of_its_values(cuda):
+    class Csr:
+        __module__, tocsr = "cupyx.scipy.sparse", None
+        data = SimpleNamespace(device=SimpleNamespace(id=1))
+
+        @property
+        def device(self):
+            raise NotImplementedError
+
+    assert streams.on_its_gpu(lambda matrix: cuda.runtime.device)(Csr()) == 1
+    streams.wait_for_writers(Csr())
+    assert cuda.log == ["wait for default", "wait for GPU 1"]
 
 
 def test_each_gpu_that_holds_a_result_is_awaited_once(cuda):

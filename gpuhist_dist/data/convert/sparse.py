@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhist_dist.backend import Array
+from gpuhist_dist.backend import Array, streams
 from gpuhist_dist.data.convert.arrays import array_module, as_numbers, concatenate, to_float32
 from gpuhist_dist.data.shard import SparseBatch
 from gpuhist_dist.errors import DataError
@@ -21,6 +21,7 @@ def sparse_shape(matrix: Any) -> tuple[int, int]:
     return int(matrix.shape[0]), int(matrix.shape[1])
 
 
+@streams.on_its_gpu
 def sparse_batch(matrix: Any, missing: float | None, n_features: int, copy: bool) -> SparseBatch:
     rows = matrix.tocsr()
     _check_structure(rows)
@@ -70,8 +71,13 @@ def take_sparse_rows(batch: SparseBatch, rows: Array) -> SparseBatch:
     return SparseBatch(row_start, batch.features[entries], batch.values[entries], batch.n_features)
 
 
+@streams.on_its_gpu
+def _row_lengths(batch: SparseBatch) -> Array:
+    return batch.row_start[1:] - batch.row_start[:-1]
+
+
 def stack_sparse(batches: Sequence[SparseBatch]) -> SparseBatch:
-    lengths = concatenate([batch.row_start[1:] - batch.row_start[:-1] for batch in batches])
+    lengths = concatenate(list(map(_row_lengths, batches)))
     return SparseBatch(
         _offsets(lengths),
         concatenate([batch.features for batch in batches]),
@@ -80,6 +86,7 @@ def stack_sparse(batches: Sequence[SparseBatch]) -> SparseBatch:
     )
 
 
+@streams.on_its_gpu
 def _offsets(counts: Array) -> Array:
     xp = array_module(counts)
     offsets = xp.zeros(len(counts) + 1, np.int64)
