@@ -81,7 +81,11 @@ def test_a_pool_is_used_and_what_is_left_in_it_counts(use_rmm, monkeypatch, mode
     monkeypatch.setattr(cupy.cuda.runtime, "memGetInfo", lambda: (MIB, total))
     with open_backend("cuda") as backend:
         assert backend.free_bytes() == pytest.approx(POOL, rel=0.05)
-        held = [backend.empty(POOL // 4, np.uint8), rmm.DeviceBuffer(size=POOL // 4)]
+        # An async pool grows rather than wait for a release that is queued on another stream.
+        cupy.cuda.runtime.deviceSynchronize()
+        held = [backend.empty(POOL // 4, np.uint8)]
+        cupy.cuda.runtime.deviceSynchronize()
+        held.append(rmm.DeviceBuffer(size=POOL // 4))
         assert backend.free_bytes() == pytest.approx(POOL // 2, rel=0.1)
         del held
 
