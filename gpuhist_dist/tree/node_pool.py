@@ -152,6 +152,8 @@ def _stored_trees(exported: NDArray[np.int32]) -> Iterator[Tree]:
 
 def _set_bits(words: NDArray[np.int32]) -> list[NDArray[np.int32]]:
     """For each row of words, the numbers of the bits that are set."""
-    rows, numbers = np.nonzero(np.unpackbits(words.view(np.uint8), axis=1, bitorder="little"))
-    codes, bounds = numbers.astype(np.int32), np.searchsorted(rows, np.arange(len(words) + 1))
+    rows, columns = np.nonzero(words)  # with thousands of categories, most words are zero
+    bits = np.flatnonzero(np.unpackbits(words[rows, columns].view(np.uint8), bitorder="little"))
+    codes = (32 * columns[bits // 32] + bits % 32).astype(np.int32)
+    bounds = np.searchsorted(rows[bits // 32], np.arange(len(words) + 1))
     return [codes[begin:end] for begin, end in itertools.pairwise(bounds.tolist())]
