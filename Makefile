@@ -26,10 +26,12 @@ help: ## List the targets
 demo: $(VENV)/has-$(DEMO_EXTRAS) ## Train and score a model of flight delays on a local cluster
 	$(BIN)/python examples/flights.py
 
+# One process more than cores, up to four, since the tests of faults spend much of their time waiting.
+PROCESSES ?= $(shell $(PYTHON) -c 'import os; print(min(4, os.cpu_count() + 1))')
 # One thread each, since XGBoost's spin while they wait. A file's tests share their clusters, and
 # files keep their order: by default the slowest, which have few tests, would be left for the end.
 test: $(VENV)/has-$(TEST_EXTRAS) ## Run the tests; ARGS go to pytest
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n logical --maxprocesses 4 --dist loadfile \
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n $(PROCESSES) --dist loadfile \
 	    --no-loadscope-reorder $(ARGS)
 
 SLOW := backend cli collective dask deploy examples service test_docs.py test_same_predictions.py
