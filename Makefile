@@ -34,8 +34,9 @@ test: $(VENV)/has-$(TEST_EXTRAS) ## Run the tests; ARGS go to pytest
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n $(PROCESSES) --dist loadfile \
 	    --no-loadscope-reorder $(ARGS)
 
-SLOW := backend cli collective dask deploy examples service test_docs.py test_same_predictions.py
-test-quick: ## Run the tests that start no cluster, service or C++ compiler
+SLOW := backend cli collective dask data/files deploy examples jobs service stores \
+    tree/test_flights.py test_docs.py test_same_predictions.py
+test-quick: ## Run the library's own tests, in about a minute
 	$(MAKE) test ARGS="$(SLOW:%=--ignore=tests/%) -k 'not emulated' $(ARGS)"
 
 lint: $(VENV)/has-lint ## Check style, types and layers
