@@ -24,6 +24,8 @@ class Ensemble:
     tree_outputs: list[int] = field(default_factory=list)
     round_starts: list[int] = field(default_factory=lambda: [0])
     attributes: dict[str, str] = field(default_factory=dict)
+    # DART's float32 factors on the leaf values, by tree number. A tree without one has 1.
+    tree_weights: dict[int, float] = field(default_factory=dict)
 
     @property
     def n_outputs(self) -> int:
@@ -75,6 +77,14 @@ class Ensemble:
         starts = self.round_starts
         return slice(starts[first_round], starts[-1 if last_round is None else last_round])
 
+    def weighted_trees(self, span: slice = slice(None)) -> list[Tree]:
+        """These trees as they predict: with their weights multiplied into their leaf values."""
+        weights = self.tree_weights
+        return [
+            self.trees[number].scaled(weights[number]) if number in weights else self.trees[number]
+            for number in range(len(self.trees))[span]
+        ]
+
     def copy(self) -> "Ensemble":
         """A copy that can be changed independently. Trees are immutable, so they are shared."""
         return replace(
@@ -84,13 +94,17 @@ class Ensemble:
             tree_outputs=list(self.tree_outputs),
             round_starts=list(self.round_starts),
             attributes=dict(self.attributes),
+            tree_weights=dict(self.tree_weights),
         )
 
     def sliced(self, rounds: Any) -> "Ensemble":
         """A model of only these rounds, given as an index or a slice."""
-        part = replace(self, trees=[], tree_outputs=[], round_starts=[0]).copy()
+        part = replace(self, trees=[], tree_outputs=[], round_starts=[0], tree_weights={}).copy()
         for number in _round_numbers(rounds, self.n_rounds):
             span = self.tree_span(number, number + 1)
+            for new, old in enumerate(range(span.start, span.stop), len(part.trees)):
+                if old in self.tree_weights:
+                    part.tree_weights[new] = self.tree_weights[old]
             part.add_round(self.trees[span], self.tree_outputs[span])
         part.forget_best_round()
         return part

@@ -12,8 +12,9 @@ from gpuhist_dist.model.json_text import float_text
 from gpuhist_dist.model.objective_format import read_objective, write_objective
 from gpuhist_dist.model.schema import Schema, TimeKind
 from gpuhist_dist.model.section import INT32_MAX, Section
+from gpuhist_dist.model.tree import LEAF, Tree
 from gpuhist_dist.model.tree_format import read_tree, write_tree
-from gpuhist_dist.params import MAX_CLASSES
+from gpuhist_dist.params import FLOAT32_MAX, MAX_CLASSES
 
 FORMAT_VERSION = 1
 XGBOOST_VERSION = [3, 1, 0]  # the first with category names and an intercept for each output
@@ -23,7 +24,7 @@ MAX_TARGETS = 2**20
 
 def write_ensemble(ensemble: Ensemble, category_names: bool = True) -> dict[str, Any]:
     schema = ensemble.schema
-    model = {
+    model: dict[str, Any] = {
         "gbtree_model_param": {
             "num_parallel_tree": str(ensemble.num_parallel_tree),
             "num_trees": str(len(ensemble.trees)),
@@ -32,6 +33,9 @@ def write_ensemble(ensemble: Ensemble, category_names: bool = True) -> dict[str,
         "tree_info": list(ensemble.tree_outputs),
         "trees": [write_tree(tree, i, schema.n_features) for i, tree in enumerate(ensemble.trees)],
     }
+    if any(weight != 1 for weight in ensemble.tree_weights.values()):
+        weights = [ensemble.tree_weights.get(i, 1) for i in range(len(ensemble.trees))]
+        model["weight_drop"] = list(np.array(weights, np.float32))  # untyped, as in XGBoost
     if category_names and schema.categories:
         model["cats"] = write_categories(schema)
     scores = [float_text(score) for score in np.array(ensemble.base_score, np.float32).tolist()]
@@ -80,6 +84,10 @@ def read_ensemble(document: Any) -> Ensemble:
     _check_outputs(sizes, ensemble)
     ensemble.base_score *= ensemble.n_outputs // len(ensemble.base_score)
     _read_trees(model, ensemble)
+    # XGBoost keeps the weights beside the trees from 3.4, and a level higher before.
+    for section in model, learner["gradient_booster"]:
+        if "weight_drop" in section:
+            ensemble.tree_weights = _read_weights(section, ensemble.trees)
     return ensemble
 
 
@@ -100,14 +108,19 @@ def _read_attributes(learner: Section) -> dict[str, str]:
 
 def _read_booster(booster: Section) -> Section:
     name = booster.text("name")
-    # Later releases of XGBoost store DART as a gbtree with a weight for each tree.
-    if name == "dart" or "weight_drop" in booster or (
-        name == "gbtree" and "weight_drop" in booster["model"]
-    ):  # fmt: skip
-        raise ModelError("DART models (booster='dart') are not supported, only plain gbtree")
+    if name == "dart":  # as XGBoost wrote it before 3.3
+        return booster["gbtree"]["model"]
     if name != "gbtree":
-        raise ModelError(f"booster={name[:60]!r} is not supported, only gbtree")
+        raise ModelError(f"booster={name[:60]!r} is not supported, only gbtree and dart")
     return booster["model"]
+
+
+def _read_weights(section: Section, trees: list[Tree]) -> dict[int, float]:
+    weights = section.floats("weight_drop", len(trees)).tolist()
+    for weight, tree in zip(weights, trees, strict=True):
+        if not 0 <= weight * max(1, float(abs(tree.value[tree.left == LEAF]).max())) <= FLOAT32_MAX:
+            raise section.error("weight_drop", f"holds {weight}, which is negative or too large")
+    return {number: weight for number, weight in enumerate(weights) if weight != 1}
 
 
 def _read_schema(

@@ -38,6 +38,8 @@ def _text(value: Any) -> str:
         return "{" + ",".join(f"{_text(key)}:{_text(value[key])}" for key in sorted(value)) + "}"
     if isinstance(value, np.ndarray):
         return f"[{','.join(map(float_text if value.dtype.kind == 'f' else str, value.tolist()))}]"
+    if isinstance(value, np.float32):
+        return float_text(float(value))
     if isinstance(value, list):
         return f"[{','.join(map(_text, value))}]"
     return f'"{value.translate(ESCAPES)}"' if isinstance(value, str) else str(value)

@@ -27,6 +27,11 @@ class Tree:
     def __len__(self) -> int:
         return len(self.left)
 
+    def scaled(self, factor: float) -> "Tree":
+        """A tree whose leaf values are multiplied by `factor`, in float32."""
+        factors = np.where(self.left == LEAF, np.float32(factor), np.float32(1))
+        return replace(self, value=self.value * factors)
+
     def with_codes_as_missing(self, codes_by_feature: dict[int, range]) -> "Tree":
         """A tree in which these category codes take the same branches as a missing value."""
         categories = dict(self.categories)

@@ -40,6 +40,8 @@ def _encoded(value: Any) -> Iterator[bytes]:
         marker = MARKERS[value.dtype.name]
         yield b"[$" + marker + b"#" + _integer(len(value))
         yield value.astype(NUMBERS[marker]).tobytes()
+    elif isinstance(value, np.float32):
+        yield b"d" + np.array(value, NUMBERS[b"d"]).tobytes()
     elif isinstance(value, list):
         yield b"[#" + _integer(len(value))
         for item in value:

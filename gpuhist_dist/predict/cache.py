@@ -25,7 +25,7 @@ class CachedForest:
 
     def __init__(self, ensemble: Ensemble, span: slice, backend: Backend) -> None:
         self.span, self.device_name = span, backend.device_name
-        self.trees = ensemble.trees[span]
+        self.trees = ensemble.weighted_trees(span)
         self.outputs = ensemble.tree_outputs[span]
         packed = pack_forest(Nodes(self.trees), self.outputs, ensemble.n_outputs)
         self.forest = upload(packed, backend)
@@ -55,6 +55,7 @@ class CachedModel:
         return (
             snapshot.trees == ensemble.trees
             and snapshot.tree_outputs == ensemble.tree_outputs
+            and snapshot.tree_weights == ensemble.tree_weights
             and snapshot.base_score is ensemble.base_score
             and snapshot.objective == ensemble.objective
             and snapshot.objective_params == ensemble.objective_params

@@ -21,7 +21,7 @@ def add_tree_margins(
     `margins` is contiguous float32 [outputs, rows], and the shard has the model's schema.
     """
     span = ensemble.tree_span(first_round, last_round)
-    if trees := ensemble.trees[span]:
+    if trees := ensemble.weighted_trees(span):
         packed = pack_forest(Nodes(trees), ensemble.tree_outputs[span], ensemble.n_outputs)
         forest = upload(packed, backend)
         for first_row, _, rows in load_batches(shard.batches(), backend):

@@ -47,7 +47,9 @@ def fingerprint(
         **{f"parameter {name}": json.dumps(value) for name, value in learning.items()},
         "training data": digests[dtrain],
         "evaluation data": _digest([[name, digests[matrix]] for matrix, name in evals]),
-        "starting model": _digest(start and [start.base_score, *map(_tree_digest, start.trees)]),
+        "starting model": _digest(
+            start and [start.base_score, *map(_tree_digest, start.weighted_trees())]
+        ),
         "custom objective or metric": _digest(
             [function and getattr(function, "__name__", "custom") for function in functions]
         ),
