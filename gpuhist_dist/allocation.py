@@ -5,7 +5,7 @@ There is no I/O, clock or Dask in this file, so any order of events can be repla
 
 import itertools
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Allocation(NamedTuple):
@@ -18,10 +18,12 @@ def allocate(
     cluster: Sequence[str],
     held: Collection[Allocation],
     paused: Collection[str] = (),
+    takes_fewer: bool = False,
 ) -> Allocation | None:
     """Workers for one request, or None if it must wait. `max_workers=None` asks for all.
 
-    A request gets all its workers at once, so two can never each wait for the other's.
+    A request gets all its workers at once, so two can never each wait for the other's. With
+    `takes_fewer` it gets those that are free, if any is.
     """
     if held and (max_workers is None or any(each.exclusive for each in held)):
         return None
@@ -31,6 +33,8 @@ def allocate(
     free = [worker for worker in running if worker not in taken]
     # A holder that has lost a worker is about to restart, and needs a replacement.
     reserved = len(taken.difference(cluster))
+    if takes_fewer:
+        count = min(count, len(free) - reserved)
     if not 0 < count <= len(free) - reserved:
         return None
     return Allocation(tuple(free[:count]), exclusive=max_workers is None)
@@ -39,6 +43,8 @@ def allocate(
 class WorkerRequest(NamedTuple):
     client: str
     max_workers: int | None
+    preferred: Sequence[str] = ()  # taken first, in this order, as far as they are free
+    takes_fewer: bool = False
 
 
 class WorkerQueue:
@@ -53,8 +59,8 @@ class WorkerQueue:
         self._last_served: dict[str, int] = {}
         self._grants = itertools.count(1)
 
-    def request(self, name: str, client: str, max_workers: int | None) -> None:
-        self.waiting[name] = WorkerRequest(client, max_workers)
+    def request(self, name: str, client: str, max_workers: int | None, **options: Any) -> None:
+        self.waiting[name] = WorkerRequest(client, max_workers, **options)
 
     def release(self, name: str) -> None:
         """Give back a request's workers, or withdraw it if it still waits."""
@@ -71,7 +77,11 @@ class WorkerQueue:
             name, request = min(
                 self.waiting.items(), key=lambda item: self._last_served.get(item[1].client, 0)
             )
-            allocation = allocate(request.max_workers, cluster, self.held.values(), paused)
+            position = {worker: index for index, worker in enumerate(request.preferred)}
+            ordered = sorted(cluster, key=lambda worker: position.get(worker, len(position)))
+            allocation = allocate(
+                request.max_workers, ordered, self.held.values(), paused, request.takes_fewer
+            )
             if allocation is None:
                 break
             del self.waiting[name]

@@ -21,6 +21,7 @@ from gpuhist_dist.config import chosen_defaults
 from gpuhist_dist.errors import GPUHistWarning, ParameterError
 
 MAX_CLASSES = 10_000
+MAX_WORKERS = 4096
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 ALIASES = {
@@ -96,6 +97,15 @@ def _not_a_flag(column: Any) -> Any:
     return column
 
 
+def _workers(value: Any) -> Any:
+    text = str(value).removesuffix(".0")
+    if text in ("all", "auto"):
+        return text
+    if not (text.isdecimal() and len(text) < 9 and 0 < int(text) <= MAX_WORKERS):
+        raise ValueError(f"Input should be 'all', 'auto' or a number from 1 to {MAX_WORKERS}")
+    return int(text)
+
+
 def _objective(name: str) -> str:
     if name == "reg:linear":
         return "reg:squarederror"
@@ -121,6 +131,9 @@ Count = Annotated[int, Field(ge=0, lt=2**31)]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
 ColumnKey = Annotated[int | str, BeforeValidator(_not_a_flag)]
 Direction = Annotated[int, Field(ge=-1, le=1)]
+Workers = Annotated[
+    Literal["all", "auto"] | Annotated[int, Field(ge=1, le=MAX_WORKERS)], BeforeValidator(_workers)
+]
 
 
 class Params(BaseModel):
@@ -236,6 +249,8 @@ class Params(BaseModel):
     """Accepted for XGBoost's sake: parameters are always validated."""
     collective: Literal["auto", "nccl", "ucx", "tcp"] = "auto"
     """How ranks sum their histograms; `auto` is NCCL on GPUs and TCP on CPUs."""
+    workers: Workers = "all"
+    """How many of a cluster's workers train. The others stay free for other fits."""
     data_split_mode: Literal["row", "col"] = "row"
     """Whether each worker holds some rows, or some columns of all rows."""
     external_memory: Literal["auto", "off", "host", "disk"] = "auto"
@@ -284,7 +299,7 @@ ParamsLike = Params | Mapping[str, Any] | Iterable[tuple[str, Any]] | None
 EXECUTION_PARAMS = frozenset({
     "device", "nthread", "verbosity", "validate_parameters", "collective", "data_split_mode",
     "external_memory", "page_rows", "max_cached_hist_node", "debug_synchronize", "timeout",
-    "max_restarts", "checkpoint_dir",
+    "max_restarts", "checkpoint_dir", "workers",
 })  # fmt: skip
 
 

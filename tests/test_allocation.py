@@ -80,3 +80,12 @@ def test_any_order_of_events_leases_a_worker_once_and_serves_every_request():
             for name in list(queue.held):
                 queue.release(name)
             assert queue.grant([*cluster, "last"])
+
+
+def test_a_request_gets_the_free_workers_that_it_prefers_or_fewer_if_it_says_so():
+    queue = WorkerQueue()
+    queue.request("first", "client", 2, preferred=["d", "gone", "b"])
+    queue.request("second", "client", 3, preferred=["b", "c"], takes_fewer=True)
+    queue.request("third", "client", 1, takes_fewer=True)
+    granted = {name: found.workers for name, found in queue.grant(list("abcd")).items()}
+    assert granted == {"first": ("d", "b"), "second": ("c", "a")}

@@ -9,8 +9,9 @@ from distributed import Client, Future
 
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import TrainingCallback
-from gpuhist_dist.dask.cluster.calling import client_or_default, for_caller
-from gpuhist_dist.dask.cluster.driver import Driver, RankPlan, Workload
+from gpuhist_dist.dask.cluster.calling import client_or_default, for_caller, max_workers
+from gpuhist_dist.dask.cluster.driver import Driver, RankPlan, WantedWorkers, Workload
+from gpuhist_dist.dask.cluster.futures import ask_scheduler
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.fit import Fit, MatrixShards
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, DaskQuantileDMatrix, Placement
@@ -38,7 +39,7 @@ def train(
     *,
     maximize: bool | None = None,
 ) -> Any:
-    """Train on all the workers, as `xgboost.dask.train` does. See `gpuhist_dist.train`.
+    """Train on the cluster's workers, as `xgboost.dask.train` does. See `gpuhist_dist.train`.
 
     Returns `{"booster": Booster, "history": scores by evaluation set and metric}`, or for an
     asynchronous client something to await. Callbacks and custom functions run on every worker.
@@ -102,6 +103,7 @@ class _DaskFit(Workload):
                 raise ParameterError("evals must be a list of (DaskDMatrix, name) pairs")
         self.evals = [(self._index_of(matrix, "each of evals"), name) for matrix, name in evals]
         self._to_compute: list[DaskDMatrix] = []  # beside those that are not placed
+        self._workers: dict[str, str] = {}  # of the latest attempt
 
     def _index_of(self, matrix: Any, what: str) -> int:
         if not isinstance(matrix, DaskDMatrix):
@@ -123,6 +125,13 @@ class _DaskFit(Workload):
         return self.matrices.index(matrix)
 
     def run(self) -> dict[str, Any]:
+        if isinstance(wanted := self.params.workers, int):
+            present = len(ask_scheduler(self.client, "ncores"))
+            if wanted > max(present, 1):
+                raise ParameterError(
+                    f"workers={wanted}, but the cluster has {present}; ask for fewer, or wait "
+                    f"for more with client.wait_for_workers({wanted})"
+                )
         with Journal(self.params, self.rounds) as self._journal:
             driver = Driver(self.client, self.params, self.settings, self, self._journal.check)
             try:
@@ -139,13 +148,18 @@ class _DaskFit(Workload):
         return {"booster": booster, "history": history}
 
     def inputs(self) -> Iterable[Future]:
-        self._to_compute += [matrix for matrix in self.matrices if matrix._placement is None]
+        self._to_compute += [matrix for matrix in self.matrices if not matrix._placements]
         for matrix in dict.fromkeys(self._to_compute):
             yield from itertools.chain(*matrix._partitions().values())
 
+    def wanted_workers(self) -> WantedWorkers:
+        count = self.params.workers if isinstance(self.params.workers, int) else max_workers.get()
+        return WantedWorkers(count, self.dtrain._workers_with_rows() if count else ())
+
     def place(self, workers: dict[str, str]) -> RankPlan | None:
-        workers = self.dtrain._rank_order(workers)
-        unplaced = [m for m in self.matrices if not m._is_placed(workers, self._binning(m))]
+        workers = self._workers = self.dtrain._rank_order(workers)
+        kept = {m: m._placement_on(workers, self._binning(m)) for m in self.matrices}
+        unplaced = [matrix for matrix, placement in kept.items() if placement is None]
         if any(m._held_partitions() is None and m not in self._to_compute for m in unplaced):
             self._to_compute += unplaced
             return None
@@ -153,7 +167,7 @@ class _DaskFit(Workload):
         placed = []
         for matrix in self.matrices:
             like = self._binned_like(matrix)
-            placement = None if matrix in unplaced else matrix._placement
+            placement = kept[matrix]
             if placement is None:
                 placement = matrix._place(workers, self._binning(matrix), like and like._schema)
             placements.append(placement)
@@ -170,7 +184,7 @@ class _DaskFit(Workload):
     def drop_shards(self) -> None:
         # Only our references are dropped, since the next fit may have begun with these shards.
         for matrix in self.matrices:
-            matrix._placement = None
+            matrix._drop_placements(self._workers)
 
     def record(self, event: Any) -> None:
         self._journal.record(event)

@@ -5,6 +5,7 @@ from typing import Any
 
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import History, TrainingCallback
+from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.params import ParamsLike, parse_params
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective
@@ -47,6 +48,11 @@ def train(
     An exception in mid-run, such as KeyboardInterrupt, has the model so far as its `.booster`.
     """
     params = parse_params(params)
+    if isinstance(params.workers, int) and params.workers > 1:
+        raise ParameterError(
+            f"workers={params.workers}, but this process is the only worker; train on a cluster "
+            "with gpuhist_dist.dask"
+        )
     with Journal(params, num_boost_round) as journal:
         booster = run(
             params,

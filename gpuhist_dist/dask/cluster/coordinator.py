@@ -97,8 +97,8 @@ class Coordinator(SchedulerPlugin):
     async def on_watch(self, lease: str, keys: list[Any]) -> None:
         self._mailboxes[lease].watched = set(keys)
 
-    async def on_request_workers(self, lease: str, max_workers: int | None) -> None:
-        self._apply(self.table.request_workers, lease, max_workers)
+    async def on_request_workers(self, lease: str, **request: Any) -> None:
+        self._apply(self.table.request_workers, lease, **request)
 
     async def on_set_function(self, lease: str, function: bytes) -> None:
         self._mailboxes[lease].function = function

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 from distributed import Client, Future
 
-from gpuhist_dist.dask.cluster.calling import PRIORITY, RANK_TASK, max_workers
+from gpuhist_dist.dask.cluster.calling import PRIORITY, RANK_TASK
 from gpuhist_dist.dask.cluster.fit_state import FitState, Instruction
 from gpuhist_dist.dask.cluster.futures import ask_scheduler
 from gpuhist_dist.dask.cluster.lease import Lease, unpickled_error
@@ -28,6 +28,14 @@ from gpuhist_dist.version import __version__
 CALLER_STACKLEVEL = 7
 
 
+class WantedWorkers(NamedTuple):
+    """As in `allocation.WorkerRequest`."""
+
+    max_workers: int | None = None  # None takes the whole cluster
+    preferred: Sequence[str] = ()
+    takes_fewer: bool = False
+
+
 class RankPlan(NamedTuple):
     function: RankFunction
     workers: list[str]  # in rank order
@@ -41,6 +49,10 @@ class Workload:
     def inputs(self) -> Iterable[Future]:
         """Start computing what `place` needs."""
         return ()
+
+    def wanted_workers(self) -> WantedWorkers:
+        """Asked for each attempt, before it holds any."""
+        return WantedWorkers()
 
     def place(self, workers: dict[str, str]) -> RankPlan | None:
         """Given each worker's address and id. None means that `inputs` must be computed again."""
@@ -69,6 +81,7 @@ class Driver:
         self._state = FitState(params.timeout, params.max_restarts)
         self._warn_once = WarnOnce()
         self._lease = Lease(client, params.timeout, check)
+        self._wanted = WantedWorkers()
         self._plan: RankPlan | None = None
         self._tasks: list[Future] = []
 
@@ -125,7 +138,8 @@ class Driver:
         self._lease.notify_when_finished(self._workload.inputs(), "inputs-ready")
 
     def request_workers(self) -> None:
-        self._lease.call("request_workers", max_workers=max_workers.get())
+        self._wanted = self._workload.wanted_workers()
+        self._lease.call("request_workers", **self._wanted._asdict())
 
     def place_rows(self, workers: dict[str, str]) -> Message:
         plan = self._plan = self._workload.place(workers)
@@ -151,7 +165,7 @@ class Driver:
             params.device,
             params.nthread,
             params.collective,
-            shares_cluster=max_workers.get() is not None,
+            shares_cluster=self._wanted.max_workers is not None,
         )
         self._tasks = [
             self._client.submit(

@@ -87,10 +87,10 @@ class LeaseTable:
             self._stalls = {}
         self.leases[name] = LeaseState(name, client, timeout, purpose)
 
-    def request_workers(self, name: str, max_workers: int | None) -> None:
+    def request_workers(self, name: str, max_workers: int | None, **options: Any) -> None:
         if (lease := self.leases[name]).phase == "reading":
             lease.phase = "queued"
-            self.queue.request(name, lease.client, max_workers)
+            self.queue.request(name, lease.client, max_workers, **options)
             self._grant()
 
     def poll(self, name: str) -> None:

@@ -118,7 +118,8 @@ class DaskDMatrix:
     def _start(self, lazy: dict[str, Any], inspect: Callable[[], None]) -> None:
         self._lazy, self._token = lazy, uuid.uuid4().hex
         self._computed: Partitions | None = None
-        self._placement: Placement | None = None
+        # The latest first. No two share a worker, and fits on other workers may use them meanwhile.
+        self._placements: list[Placement] = []
         # None, or with an asynchronous client the inspection that has yet to be awaited.
         self._pending = for_caller(self._client, inspect)
 
@@ -256,23 +257,38 @@ class DaskDMatrix:
         return infos
 
     def _rank_order(self, workers: dict[str, str]) -> dict[str, str]:
-        if (placement := self._placement) and placement.workers == workers:
-            return placement.workers
+        for placement in self._placements:
+            if placement.workers == workers:
+                return placement.workers
         order = layout.rank_order(list(workers), self._sizes["data"], self._located_on)
         return {address: workers[address] for address in order}
 
-    def _is_placed(self, workers: dict[str, str], binning: Any) -> bool:
-        placement = self._placement
-        return (
-            placement is not None
-            and list(placement.workers.items()) == list(workers.items())
-            and placement.binning == binning
-            and all(shard.status == "finished" for shard in placement.shards)
-        )
+    def _workers_with_rows(self) -> list[str]:
+        """Those that hold shards, and then those that hold partitions."""
+        with_shards = [worker for placement in self._placements for worker in placement.workers]
+        return list(dict.fromkeys([*with_shards, *filter(None, self._located_on)]))
+
+    def _placement_on(self, workers: dict[str, str], binning: Any) -> Placement | None:
+        for placement in self._placements:
+            if (
+                list(placement.workers.items()) == list(workers.items())
+                and placement.binning == binning
+                and all(shard.status == "finished" for shard in placement.shards)
+            ):
+                return placement
+        return None
+
+    def _drop_placements(self, workers: Iterable[str]) -> None:
+        dropped = set(workers)
+        self._placements = [each for each in self._placements if dropped.isdisjoint(each.workers)]
+
+    def _keep(self, placement: Placement) -> Placement:
+        self._placements = [placement, *self._placements]
+        return placement
 
     def _place(self, workers: dict[str, str], binning: Any, schema: Any = None) -> Placement:
         """Give each worker its even share of consecutive rows."""
-        self._placement = None
+        self._drop_placements(workers)
         bounds, ids = layout.even_bounds(self.num_row(), len(workers)), None
         if self._queries:
             bounds, ids = self._queries.divide(len(workers))
@@ -282,8 +298,7 @@ class DaskDMatrix:
             shards = files.submit_shards(
                 self._client, self._files, list(workers), bounds, by_query, schema or self._schema
             )
-            self._placement = Placement(workers, shards, np.diff(bounds).tolist(), binning)
-            return self._placement
+            return self._keep(Placement(workers, shards, np.diff(bounds).tolist(), binning))
         n_bytes = sum(info.host_bytes for info in self._infos["data"])
         shares = [rows * n_bytes // self.num_row() for rows in np.diff(bounds).tolist()]
         require_worker_bytes(self._client, dict(zip(workers, shares, strict=True)))
@@ -318,8 +333,7 @@ class DaskDMatrix:
             shards.append(shard)
         if binning is not None:
             self._computed = None  # Dask can make them again if they are ever needed
-        placement = self._placement = Placement(workers, shards, np.diff(bounds).tolist(), binning)
-        return placement
+        return self._keep(Placement(workers, shards, np.diff(bounds).tolist(), binning))
 
 
 class DaskQuantileDMatrix(DaskDMatrix):

@@ -361,7 +361,7 @@ def test_shards_survive_a_rebalance(client):
     wait(futures_of(data))
     matrix = dgh.DaskDMatrix(client, data, chunked(Y, 50))
     train_on_cluster(client, matrix)
-    shards, workers = matrix._placement.shards, list(matrix._placement.workers)
+    shards, workers = matrix._placements[0].shards, list(matrix._placements[0].workers)
     # What the memory manager does to a result that it finds on two workers.
     copy = client.submit(id, shards[0], workers=[workers[1]])
     copy.result()
