@@ -7,7 +7,7 @@ import typer
 
 from gpuhist_dist.cli import doctor, inspect, jobs, predict, serve, submit, train
 from gpuhist_dist.cli.repeats import RefusingRepeats
-from gpuhist_dist.cli.terminal import plain_errors
+from gpuhist_dist.terminal import plain_errors
 from gpuhist_dist.version import __version__
 
 app = typer.Typer(

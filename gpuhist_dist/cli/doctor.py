@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from gpuhist_dist.cli.terminal import printable
+from gpuhist_dist.terminal import printable
 
 if TYPE_CHECKING:
     from gpuhist_dist.dask.doctor import ClusterReport, CollectiveCheck

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from gpuhist_dist.cli.terminal import printable
+from gpuhist_dist.terminal import printable
 
 
 def inspect(

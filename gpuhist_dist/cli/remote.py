@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from gpuhist_dist.cli.serve import DEFAULT_PORT
-from gpuhist_dist.cli.terminal import counted, printable, scores_text
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.monitor import last_scores
+from gpuhist_dist.terminal import counted, printable, scores_text
 
 if TYPE_CHECKING:
     from gpuhist_dist.service.client import ServiceClient

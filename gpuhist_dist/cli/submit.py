@@ -6,8 +6,8 @@ from typer import Argument
 
 from gpuhist_dist.cli import remote
 from gpuhist_dist.cli.options import text
-from gpuhist_dist.cli.terminal import say
 from gpuhist_dist.errors import GPUHistError
+from gpuhist_dist.terminal import say
 
 
 def submit(

@@ -6,8 +6,8 @@ from typer import Argument, Option
 
 from gpuhist_dist.cli import options
 from gpuhist_dist.cli.options import text
-from gpuhist_dist.cli.terminal import counted, printable, scores_text
 from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.terminal import counted, printable, scores_text
 
 Text = str | None
 Columns = list[str] | None
