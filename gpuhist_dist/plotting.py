@@ -223,7 +223,7 @@ def _short(value: float) -> str:
 def _node_text(tree: Tree, node: int, schema: Schema, feature_map: FeatureMap, stats: bool) -> str:
     split = dump.split_at(tree, node, feature_map)
     if split is None:
-        question = f"{tree.value[node]:+.4g}"
+        question = dump.leaf_text(tree, node, "{:+.4g}".format)
     elif isinstance(split.test, list):
         names = schema.categories.get(int(tree.feature[node]), ())
         listed = [str(names[c] if c < len(names) else c) for c in split.test[:CATEGORIES_SHOWN]]

@@ -391,6 +391,15 @@ class Kernels(Protocol):
     def find_leaves(self, rows: RawRows, forest: PackedForest, leaves: Array) -> None:
         """Fill float32 [rows, trees] with the number of the node that each row ends in."""
 
+    # predict/leaf_vectors.cu
+    def add_leaf_vectors(self, leaves: Array, spans: Array, values: Array, margins: Array,
+                         first_row: int) -> None:
+        """Add the leaves that `find_leaves` gave, in order, to margins from `first_row` on.
+
+        int64 `spans` has for each tree: where its values [node, output] start, its first output,
+        and its number of outputs.
+        """
+
     # predict/shap.cu
     def gather_columns(self, rows: RawRows, forest: PackedForest, values: Array) -> None:
         """Fill float32 [slots, rows] with the columns that the forest tests."""

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 YES_COLOR, NO_COLOR = "#FF0000", "#0000FF"
+VALUES_SHOWN = 3  # of a vector leaf, in all formats but JSON
 
 
 class NodeSplit(NamedTuple):
@@ -79,6 +80,15 @@ def _number(value: Any) -> str:
     return str(value) if isinstance(value, int) else f"{value:.9g}"
 
 
+def leaf_text(tree: Tree, node: int, number: Callable[[Any], str] = _number) -> str:
+    """Such as "0.5", or for a vector leaf "[0.5, 2, ..., -1]"."""
+    if tree.vectors is None:
+        return number(tree.value[node])
+    values = tree.vectors[node]
+    shown = [*map(number, values[:-1][: VALUES_SHOWN - 1])] + ["..."] * (len(values) > VALUES_SHOWN)
+    return f"[{', '.join(shown)}, {number(values[-1])}]"
+
+
 def _stats(tree: Tree, node: int, with_stats: bool) -> dict[str, str]:
     fields = ("cover",) if tree.left[node] == LEAF else ("gain", "cover")
     return {field: _number(getattr(tree, field)[node]) for field in fields if with_stats}
@@ -91,7 +101,7 @@ def _text(tree: Tree, feature_map: FeatureMap, with_stats: bool) -> str:
             line = f"[{escaped(split.question)}] yes={split.yes},no={split.no}"
             line += "" if split.test is None else f",missing={split.missing}"
         else:
-            line = f"leaf={_number(tree.value[node])}"
+            line = f"leaf={leaf_text(tree, node)}"
         stats = "".join(f",{key}={value}" for key, value in _stats(tree, node, with_stats).items())
         lines.append("\t" * depth + f"{node}:{line}{stats}\n")
     return "".join(lines)
@@ -111,7 +121,8 @@ def _json(tree: Tree, feature_map: FeatureMap, with_stats: bool) -> str:
             fields |= {"yes": split.yes, "no": split.no}
             fields |= {} if split.test is None else {"missing": split.missing}
         else:
-            fields["leaf"] = _number(tree.value[node])
+            values = ", ".join(map(_number, tree.leaf_values[node]))
+            fields["leaf"] = values if tree.vectors is None else f"[{values}]"
         fields |= _stats(tree, node, with_stats)
         body = ", ".join(f'"{key}": {value}' for key, value in fields.items())
         text.append("  " * (depth + 1) + "{ " + body + (', "children": [\n' if split else " }"))
@@ -132,7 +143,7 @@ def dot(
     lines = [f"graph [ {_dot_attributes({'rankdir': 'TB', **(graph or {})})} ]"]
     for node, _ in preorder(tree):
         split = split_at(tree, node, feature_map)
-        label = [escaped(split.question) if split else f"leaf={_number(tree.value[node])}"]
+        label = [escaped(split.question) if split else f"leaf={leaf_text(tree, node)}"]
         label += [f"{key}={value}" for key, value in _stats(tree, node, with_stats).items()]
         style = (split_style if split else leaf_style) or {}
         lines.append(f"{node} [ {_dot_attributes({'label': chr(10).join(label), **style})} ]")
@@ -152,7 +163,10 @@ def _dot_attributes(attributes: Mapping[str, Any]) -> str:
 
 
 def node_table(ensemble: Ensemble, feature_map: FeatureMap) -> "pd.DataFrame":
-    """A row for each node. As in XGBoost, a leaf's value stands under Gain."""
+    """A row for each node. As in XGBoost, a leaf's value stands under Gain.
+
+    A vector leaf has a row for each output, and the splits above it have no Target.
+    """
     import pandas as pd
 
     types = {
@@ -160,19 +174,24 @@ def node_table(ensemble: Ensemble, feature_map: FeatureMap) -> "pd.DataFrame":
         "Split": "float64", "Yes": object, "No": object, "Missing": object, "Gain": "float64",
         "Cover": "float64", "Category": object,
     }  # fmt: skip
+    if any(tree.vectors is not None for tree in ensemble.trees):
+        types["Target"] = "Int64"
     rows = []
     for number, (tree, output) in enumerate(
         zip(ensemble.trees, ensemble.tree_outputs, strict=True)
     ):
         for node in range(len(tree)):
-            row = {"Tree": number, "Target": output, "Node": node, "ID": f"{number}-{node}"}
-            row |= {"Feature": "Leaf", "Gain": tree.value[node], "Cover": tree.cover[node]}
+            row = {"Tree": number, "Node": node, "ID": f"{number}-{node}"}
+            row |= {"Feature": "Leaf", "Cover": tree.cover[node]}
             if split := split_at(tree, node, feature_map):
                 row |= {"Feature": split.name, "Gain": tree.gain[node]}
                 row["Category" if isinstance(split.test, list) else "Split"] = split.test
                 for key, child in zip(("Yes", "No", "Missing"), split[2:], strict=True):
                     row[key] = f"{number}-{child}"
-            rows.append(row)
+                rows.append(row | {"Target": output if tree.vectors is None else None})
+            else:
+                values = enumerate(tree.leaf_values[node], output)
+                rows += [row | {"Target": target, "Gain": value} for target, value in values]
     return pd.DataFrame(rows, columns=list(types)).astype(types)
 
 

@@ -118,7 +118,8 @@ def _read_booster(booster: Section) -> Section:
 def _read_weights(section: Section, trees: list[Tree]) -> dict[int, float]:
     weights = section.floats("weight_drop", len(trees)).tolist()
     for weight, tree in zip(weights, trees, strict=True):
-        if not 0 <= weight * max(1, float(abs(tree.value[tree.left == LEAF]).max())) <= FLOAT32_MAX:
+        largest = float(abs(tree.leaf_values[tree.left == LEAF]).max())
+        if not 0 <= weight * max(1, largest) <= FLOAT32_MAX:
             raise section.error("weight_drop", f"holds {weight}, which is negative or too large")
     return {number: weight for number, weight in enumerate(weights) if weight != 1}
 
@@ -172,11 +173,12 @@ def _read_trees(model: Section, ensemble: Ensemble) -> None:
     by_number = {tree.count("id", 0, count - 1): tree for tree in stored}
     if len(by_number) < count:
         raise model.error("trees", "uses an id twice")
-    ensemble.trees = [read_tree(by_number[i], ensemble.schema.n_features) for i in range(count)]
+    shape = ensemble.schema.n_features, ensemble.n_outputs
+    ensemble.trees = [read_tree(by_number[i], *shape) for i in range(count)]
 
     outputs = model.integers("tree_info", count)
     model.check_range("tree_info", outputs, 0, ensemble.n_outputs - 1)
-    ensemble.tree_outputs = outputs.tolist()
+    ensemble.tree_outputs = (outputs * [tree.vectors is None for tree in ensemble.trees]).tolist()
     if "iteration_indptr" in model:
         starts = model.integers("iteration_indptr").tolist()
     else:

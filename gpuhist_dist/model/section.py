@@ -63,7 +63,7 @@ class Section:
     def integers(self, key: str, length: int | None = None) -> NDArray[np.int64]:
         return self._array(key, length, "q", "whole numbers")
 
-    def floats(self, key: str, length: int) -> NDArray[np.float32]:
+    def floats(self, key: str, length: int | None = None) -> NDArray[np.float32]:
         with np.errstate(all="ignore"):
             return self._array(key, length, "d", "numbers").astype(np.float32)
 

@@ -22,8 +22,8 @@ def write_tree(tree: Tree, number: int, n_features: int) -> dict[str, Any]:
     sizes = np.array([len(codes) for codes in lists], np.int64)
     split_type = np.zeros(len(tree), np.uint8)
     split_type[categorical] = 1
-    return {
-        "base_weights": _finite(tree.weight),
+    stored = {
+        "base_weights": _finite(tree.weight).ravel(),
         "categories": np.concatenate(lists or [categorical]).astype(np.int32),
         "categories_nodes": categorical,
         "categories_segments": np.cumsum(sizes) - sizes,
@@ -42,25 +42,42 @@ def write_tree(tree: Tree, number: int, n_features: int) -> dict[str, Any]:
             "num_deleted": "0",
             "num_feature": str(n_features),
             "num_nodes": str(len(tree)),
-            "size_leaf_vector": "1",
+            "size_leaf_vector": str(tree.leaf_values.shape[1]),
         },
     }
-
-
-def read_tree(stored: Section, n_features: int) -> Tree:
-    if stored["tree_param"].count("size_leaf_vector", 0, INT32_MAX, default=1) > 1:
-        raise ModelError(
-            "vector leaves (multi_strategy='multi_output_tree') are not supported; "
-            "train with multi_strategy='one_output_per_tree'"
+    if tree.vectors is not None:  # a leaf's right child is then its row in leaf_weights
+        is_leaf = left == LEAF
+        parents[0] = -1
+        stored["leaf_weights"] = tree.vectors[is_leaf].ravel()
+        stored["right_children"] = np.where(is_leaf, is_leaf.cumsum() - 1, left + 1).astype(
+            np.int32
         )
+    return stored
+
+
+def read_tree(stored: Section, n_features: int, n_outputs: int) -> Tree:
+    width = stored["tree_param"].count("size_leaf_vector", 0, INT32_MAX, default=1) or 1
+    if width not in (1, n_outputs):
+        raise stored["tree_param"].error("size_leaf_vector", f"is {width} for {n_outputs} outputs")
     count = stored["tree_param"].count("num_nodes", 1, INT32_MAX)
-    order, left = _layout(stored, count)
+    order, left = _layout(stored, count, width > 1)
     is_split = left != LEAF
     feature = stored.integers("split_indices", count)[order] * is_split
     stored.check_range("split_indices", feature, 0, n_features - 1)
     categories = _read_categories(stored, count, order, is_split)
     value = stored.floats("split_conditions", count)[order]
     value[list(categories)] = 0
+    vectors = None
+    if width > 1:
+        value[~is_split] = 0
+        weight, vectors = _read_vectors(stored, count, width, order, is_split)
+    else:
+        weight = stored.floats("base_weights", count)[order]
+    # Before 3.2, XGBoost stored no statistics with vector leaves.
+    gain, cover = (
+        stored.floats(key, count)[order] if width == 1 or key in stored else np.zeros(len(order))
+        for key in ("loss_changes", "sum_hessian")
+    )
     if np.isnan(value).any() or np.isinf(value[~is_split]).any():
         raise stored.error("split_conditions", "holds a NaN or an infinite leaf")
     return Tree(
@@ -68,11 +85,35 @@ def read_tree(stored: Section, n_features: int) -> Tree:
         feature=feature.astype(np.int32),
         value=_finite(value),
         missing_left=(stored.integers("default_left", count)[order] != 0) & is_split,
-        weight=_finite(stored.floats("base_weights", count)[order]),
-        gain=_finite(stored.floats("loss_changes", count)[order]),
-        cover=_finite(stored.floats("sum_hessian", count)[order]),
+        weight=_finite(weight),
+        gain=_finite(gain),
+        cover=_finite(cover),
         categories=categories,
+        vectors=vectors,
     )
+
+
+def _read_vectors(
+    stored: Section, count: int, width: int, order: NDArray[Any], is_split: NDArray[Any]
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """`Tree.weight` and `Tree.vectors`."""
+    leaves = order[~is_split]
+    if "leaf_weights" in stored:
+        key, rows = "leaf_weights", stored.integers("right_children", count)[leaves]
+        if not np.array_equal(np.sort(rows), np.arange(len(rows))):
+            raise stored.error("right_children", "does not give each leaf a row of leaf_weights")
+        values = stored.floats(key, len(leaves) * width)
+    else:  # before 3.2
+        key, rows, values = "base_weights", leaves, stored.floats("base_weights", count * width)
+    vectors = np.zeros((len(order), width), np.float32)
+    vectors[~is_split] = values.reshape(-1, width)[rows]
+    if not np.isfinite(vectors).all():
+        raise stored.error(key, "holds a NaN or an infinite leaf")
+    # A tree that XGBoost grew from a reduced gradient has weights for that gradient's outputs.
+    weights = stored.floats("base_weights")
+    if len(weights) % count or not len(weights):
+        raise stored.error("base_weights", f"has {len(weights)} entries for {count} nodes")
+    return weights.reshape(count, -1)[order], vectors
 
 
 def _finite(values: NDArray[Any]) -> NDArray[np.float32]:
@@ -80,13 +121,13 @@ def _finite(values: NDArray[Any]) -> NDArray[np.float32]:
     return values if np.isfinite(values).all() else np.nan_to_num(values)
 
 
-def _layout(stored: Section, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _layout(stored: Section, count: int, has_vectors: bool) -> tuple[NDArray[Any], NDArray[Any]]:
     """Renumber so that a right child follows its left one, and both come after their parent.
 
     Gives, for each new number, the node's number in the file and its left child's new number.
     """
     left, right = stored.integers("left_children", count), stored.integers("right_children", count)
-    splits = np.flatnonzero((left != LEAF) | (right != LEAF))
+    splits = np.flatnonzero((left != LEAF) | ((right != LEAF) & (not has_vectors)))
     stored.check_range("left_children", left[splits], 0, count - 1)
     stored.check_range("right_children", right[splits], 0, count - 1)
     n_parents = np.bincount(np.concatenate([[0], left[splits], right[splits]]), minlength=count)

@@ -6,14 +6,44 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend import Backend
+from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.packed import PackedForest
+from gpuhist_dist.backend.records import RawRows
 from gpuhist_dist.model.nodes import Nodes
+from gpuhist_dist.model.tree import Tree
 
 MISSING_RIGHT, CATEGORICAL = 1, 2
 NARROW_SLOTS, NARROW_JUMP = 2**14, 2**16
 # A bit set answers in one load, but is used only while it is not far longer than the list.
 SET_WORDS_PER_CODE = 8
+
+
+class DeviceForest:
+    """Trees in a back end's memory."""
+
+    def __init__(
+        self, trees: Sequence[Tree], outputs: Sequence[int], n_outputs: int, backend: Backend
+    ) -> None:
+        self.forest: PackedForest = upload(pack_forest(Nodes(trees), outputs, n_outputs), backend)
+        self._vectors: list[Array] = []
+        if any(tree.vectors is not None for tree in trees):
+            self._vectors = [backend.asarray(array) for array in _pack_vectors(trees, outputs)]
+        self.work_bytes = 4 * len(trees) * bool(self._vectors)  # that `add_margins` needs for a row
+
+    def add_margins(self, backend: Backend, rows: RawRows, margins: Array, first_row: int) -> None:
+        """Add the trees, in order, to margins [outputs, rows] from `first_row` on."""
+        if self._vectors:
+            spans, values = self._vectors
+            leaves = self.find_leaves(backend, rows)
+            backend.kernels.add_leaf_vectors(leaves, spans, values, margins, first_row)
+        elif self.forest.n_trees:
+            backend.kernels.add_margins(rows, self.forest, margins, first_row)
+
+    def find_leaves(self, backend: Backend, rows: RawRows) -> Array:
+        leaves = backend.empty((rows.n_rows, self.forest.n_trees), np.float32)
+        if self.forest.n_trees:
+            backend.kernels.find_leaves(rows, self.forest, leaves)
+        return leaves
 
 
 def pack_forest(nodes: Nodes, outputs: Sequence[int], n_outputs: int) -> PackedForest:
@@ -63,6 +93,14 @@ def pack_forest(nodes: Nodes, outputs: Sequence[int], n_outputs: int) -> PackedF
 def upload(record: Any, backend: Backend) -> Any:
     """A named tuple with its arrays in the back end's memory."""
     return type(record)(*(f if isinstance(f, int) else backend.asarray(f) for f in record))
+
+
+def _pack_vectors(trees: Sequence[Tree], outputs: Sequence[int]) -> tuple[Array, Array]:
+    """The `spans` and `values` of `add_leaf_vectors`."""
+    tables = [tree.leaf_values for tree in trees]
+    n_nodes, widths = np.array([table.shape for table in tables], np.int64).T
+    starts = np.cumsum(n_nodes * widths) - n_nodes * widths
+    return np.stack([starts, outputs, widths], axis=1), np.concatenate(tables, axis=None)
 
 
 def _pack_sets(lists: list[NDArray[np.int32]]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:

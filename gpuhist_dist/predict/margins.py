@@ -4,8 +4,7 @@ from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.data.loading import load_batches
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.model.ensemble import Ensemble
-from gpuhist_dist.model.nodes import Nodes
-from gpuhist_dist.predict.forest import pack_forest, upload
+from gpuhist_dist.predict.forest import DeviceForest
 
 
 def add_tree_margins(
@@ -22,7 +21,6 @@ def add_tree_margins(
     """
     span = ensemble.tree_span(first_round, last_round)
     if trees := ensemble.weighted_trees(span):
-        packed = pack_forest(Nodes(trees), ensemble.tree_outputs[span], ensemble.n_outputs)
-        forest = upload(packed, backend)
-        for first_row, _, rows in load_batches(shard.batches(), backend):
-            backend.kernels.add_margins(rows, forest, margins, first_row)
+        forest = DeviceForest(trees, ensemble.tree_outputs[span], ensemble.n_outputs, backend)
+        for first, _, rows in load_batches(shard.batches(), backend, work_bytes=forest.work_bytes):
+            forest.add_margins(backend, rows, margins, first)

@@ -72,7 +72,7 @@ class Predictor:
         self.rounds = _rounds(ensemble, options.iteration_range)
         span = ensemble.tree_span(self.rounds.start, self.rounds.stop)
         model = cached_model(ensemble)
-        self.cached = model.forest(span, backend)
+        self.cached = model.forest(span, backend, for_shap=options.kind in EXPLANATIONS)
         self.objective, self.intercepts = model.objective, model.intercepts
 
     def run(self, shard: Shard, batches: Iterable[Batch], keep_on_device: bool = False) -> Array:
@@ -100,6 +100,8 @@ class Predictor:
             trees, parallel = len(self.cached.trees), self.ensemble.num_parallel_tree
             if not strict:
                 return () if trees == 1 else (trees,)
+            if trees and self.cached.trees[0].vectors is not None:
+                outputs = 1
             if trees != len(self.rounds) * outputs * parallel:
                 raise ParameterError("strict_shape needs the same number of trees in every round")
             return len(self.rounds), outputs, parallel
@@ -118,7 +120,7 @@ class Predictor:
         outputs, slots = len(self.intercepts), self.cached.forest.n_slots
         if self.options.kind in EXPLANATIONS:
             return 4 * (outputs + width + slots) + 8 * outputs * self._shap_cells()
-        return 4 * (outputs + width)
+        return 4 * (outputs + width) + self.cached.work_bytes
 
     def _shap_cells(self) -> int:
         """The sums for each row and output: one for each column that is split on, or each pair."""
@@ -129,17 +131,13 @@ class Predictor:
         """The results as [rows, width], in any layout."""
         backend, forest, kind = self.backend, self.cached.forest, self.options.kind
         if kind == "leaf":
-            leaves = backend.empty((rows.n_rows, forest.n_trees), np.float32)
-            if forest.n_trees:
-                backend.kernels.find_leaves(rows, forest, leaves)
-            return leaves
+            return self.cached.find_leaves(backend, rows)
         margins = backend.empty((forest.n_outputs, rows.n_rows), np.float32)
         start = self.intercepts[None] if base_margin is None else base_margin
         margins[...] = backend.asarray(start).T
         if kind in EXPLANATIONS:
             return self._explain(rows, margins).reshape(rows.n_rows, -1)
-        if forest.n_trees:
-            backend.kernels.add_margins(rows, forest, margins, 0)
+        self.cached.add_margins(backend, rows, margins, 0)
         return (self.objective.predictions(backend, margins) if kind == "value" else margins).T
 
     def _explain(self, rows: RawRows, base_margins: Array) -> Array:

@@ -125,7 +125,8 @@ def _hash_sum(cells: Array, values: Array) -> int:
 
 
 def _tree_digest(tree: Any) -> str:
-    return hashlib.sha256(tree.feature.tobytes() + tree.value.tobytes()).hexdigest()
+    arrays = tree.feature, tree.value, *([] if tree.vectors is None else [tree.vectors])
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
 
 def _digest(value: Any) -> str:

@@ -8,7 +8,7 @@ from gpuhist_dist.collective.group import Group
 from gpuhist_dist.errors import SynchronizationError
 from gpuhist_dist.model.tree import Tree
 
-COLUMNS = [field.name for field in fields(Tree) if field.name != "categories"]
+COLUMNS = [field.name for field in fields(Tree) if field.name not in ("categories", "vectors")]
 
 
 def compare_trees(group: Group, trees: list[Tree], first_number: int) -> None:
@@ -28,7 +28,11 @@ def compare_trees(group: Group, trees: list[Tree], first_number: int) -> None:
 
 
 def _digest(tree: Tree) -> bytes:
-    arrays = [*(getattr(tree, name) for name in COLUMNS), *tree.categories.values()]
+    arrays = [
+        *(getattr(tree, name) for name in COLUMNS),
+        tree.leaf_values,
+        *tree.categories.values(),
+    ]
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
 
 
@@ -36,5 +40,6 @@ def _nodes(tree: Tree) -> list[str]:
     return [
         " ".join(f"{name}={getattr(tree, name)[node]!s}" for name in COLUMNS)
         + (f" categories={tree.categories[node].tolist()}" if node in tree.categories else "")
+        + ("" if tree.vectors is None else f" vector={tree.vectors[node].tolist()}")
         for node in range(len(tree))
     ]

@@ -11,6 +11,7 @@ import gpuhist_dist as gh
 from gpuhist_dist.backend.runtime.cuda.source import kernel_files
 from tests.conftest import make_backend
 from tests.emulator import EmulatedBackend
+from tests.model.test_saved_models import saved_by
 from tests.tree.growing import as_if_large, grow, make_data
 
 ROWS = 300
@@ -103,7 +104,13 @@ def explanations(device):
     np.testing.assert_allclose(pairs.sum(axis=(1, 2)), margins, atol=1e-4)
 
 
+def vector_leaves(device):
+    booster = gh.Booster({"device": device}, model_file=saved_by("3.4")["refused-vector.ubj"])
+    assert np.isfinite(booster.inplace_predict(np.zeros((ROWS, 3)))).all()
+
+
 JOBS = [
+    vector_leaves,
     dense_trees,
     layouts,
     frames,

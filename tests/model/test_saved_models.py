@@ -49,7 +49,8 @@ def test_a_frame_for_a_model_from_before_category_names_is_warned_of():
 def test_other_kinds_of_model_are_refused_by_name(release):
     refused = {name: raw for name, raw in saved_by(release).items() if name.startswith("refused")}
     del refused["refused-DART.json"]  # test_tree_weights.py reads it
-    assert len(refused) >= 2
+    refused.pop("refused-vector.ubj", None)  # and test_vector_leaves.py this one
+    assert refused
     for name, raw in refused.items():
         with pytest.raises(ModelError, match=name.removeprefix("refused-").partition(".")[0]):
             Booster(model_file=raw)

@@ -72,7 +72,8 @@ class Grown:
 
     def as_bytes(self):
         fields = [value for tree in self.trees for value in vars(tree).values()]
-        return self.margins.tobytes() + repr([plain(value) for value in fields]).encode()
+        stored = [plain(value) for value in fields if value is not None]
+        return self.margins.tobytes() + repr(stored).encode()
 
 
 def plain(value):

@@ -12,7 +12,7 @@ from gpuhist_dist.backend.kernels.objectives import (
     robust_cpu,
     softmax_cpu,
 )
-from gpuhist_dist.backend.kernels.predict import predict_cpu, shap_cpu
+from gpuhist_dist.backend.kernels.predict import leaf_vectors_cpu, predict_cpu, shap_cpu
 from gpuhist_dist.backend.kernels.ranking import lambdarank_cpu, query_order_cpu, query_scores_cpu
 from gpuhist_dist.backend.kernels.splits import (
     categorical_splits_cpu,
@@ -130,6 +130,7 @@ class CpuKernels(CpuLauncher):
 
     add_margins = predict_cpu.add_margins
     find_leaves = predict_cpu.find_leaves
+    add_leaf_vectors = leaf_vectors_cpu.add_leaf_vectors
     gather_columns = shap_cpu.gather_columns
     add_shap = shap_cpu.add_shap
     add_path_changes = shap_cpu.add_path_changes

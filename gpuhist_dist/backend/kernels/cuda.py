@@ -12,7 +12,7 @@ from gpuhist_dist.backend.kernels.objectives import (
     robust_cuda,
     softmax_cuda,
 )
-from gpuhist_dist.backend.kernels.predict import predict_cuda, shap_cuda
+from gpuhist_dist.backend.kernels.predict import leaf_vectors_cuda, predict_cuda, shap_cuda
 from gpuhist_dist.backend.kernels.ranking import (
     lambdarank_cuda,
     query_order_cuda,
@@ -134,6 +134,7 @@ class CudaKernels(CudaLauncher):
 
     add_margins = predict_cuda.add_margins
     find_leaves = predict_cuda.find_leaves
+    add_leaf_vectors = leaf_vectors_cuda.add_leaf_vectors
     gather_columns = shap_cuda.gather_columns
     add_shap = shap_cuda.add_shap
     add_path_changes = shap_cuda.add_path_changes
