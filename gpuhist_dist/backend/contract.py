@@ -52,6 +52,19 @@ class Kernels(Protocol):
     def exact_sum(self, terms: Array, weights: Array | None, total: Array) -> None:
         """Add the terms, times their weights in float32, to the limbs of exact_sums.py."""
 
+    # common/packing.cu
+    def bound_runs(self, words: Array, runs: Array, bounds: Array, set_bits: Array) -> None:
+        """Write each run's least and greatest word. OR even runs' words into set_bits[0], and odd
+        ones' into set_bits[1]. `runs` is int64 [run, 5]: see collective/packing.py."""
+
+    def pack_runs(self, words: Array, runs: Array, bounds: Array, payload: int,
+                  packed: Array) -> None:
+        """Write the runs' words as fields, in the low `payload` bits of each packed word."""
+
+    def unpack_runs(self, packed: Array, runs: Array, bounds: Array, payload: int,
+                    words: Array) -> None:
+        """The inverse, given the ranks' sums of `packed` and of `bounds`."""
+
     # common/tables.cu
     def copy_next_row(self, table: Array, arrays: Sequence[Array], to_table: bool) -> None:
         """Copy up to four int64 arrays to or from a table's next row: see backend/tables.py."""

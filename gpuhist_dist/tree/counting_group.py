@@ -25,8 +25,9 @@ class CountingGroup(Group):
     def _send(self, collective: Callable[[Array], None], buffer: Array) -> None:
         if self.size > 1:
             self._calls += 1
-            self._bytes += buffer.nbytes
+            spared = self._group.spared_bytes
             collective(buffer)
+            self._bytes += buffer.nbytes - (self._group.spared_bytes - spared)
 
     def allgather(self, payload: bytes) -> list[bytes]:
         return self._group.allgather(payload)

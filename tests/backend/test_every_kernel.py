@@ -8,7 +8,10 @@ import pytest
 import scipy.sparse
 
 import gpuhist_dist as gh
+from gpuhist_dist.backend import open_backend
 from gpuhist_dist.backend.runtime.cuda.source import kernel_files
+from gpuhist_dist.collective.group import SingleRank
+from gpuhist_dist.collective.packing import PackingGroup
 from tests.conftest import make_backend
 from tests.emulator import EmulatedBackend
 from tests.model.test_saved_models import saved_by
@@ -109,7 +112,15 @@ def vector_leaves(device):
     assert np.isfinite(booster.inplace_predict(np.zeros((ROWS, 3)))).all()
 
 
+def packed_sums(device):
+    with open_backend(device) as backend:
+        words = backend.asarray(np.arange(5000))
+        PackingGroup(SingleRank(), backend, 0).allreduce(words)
+        assert backend.read(words).tolist() == list(range(5000))
+
+
 JOBS = [
+    packed_sums,
     vector_leaves,
     dense_trees,
     layouts,

@@ -2,7 +2,7 @@
 
 from gpuhist_dist.backend.contract import Kernels
 from gpuhist_dist.backend.kernels.binning import convert_cpu, ellpack_cpu, sketch_cpu
-from gpuhist_dist.backend.kernels.common import bounds_cpu, exact_sum_cpu, tables_cpu
+from gpuhist_dist.backend.kernels.common import bounds_cpu, exact_sum_cpu, packing_cpu, tables_cpu
 from gpuhist_dist.backend.kernels.metrics import curves_cpu, pointwise_terms_cpu, score_order_cpu
 from gpuhist_dist.backend.kernels.objectives import (
     expectile_cpu,
@@ -41,6 +41,9 @@ class CpuKernels(CpuLauncher):
 
     first_outside = bounds_cpu.first_outside
     exact_sum = exact_sum_cpu.exact_sum
+    bound_runs = packing_cpu.bound_runs
+    pack_runs = packing_cpu.pack_runs
+    unpack_runs = packing_cpu.unpack_runs
     copy_next_row = tables_cpu.copy_next_row
 
     convert_chunks = staticmethod(convert_cpu.convert_chunks)

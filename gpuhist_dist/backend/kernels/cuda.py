@@ -2,7 +2,12 @@
 
 from gpuhist_dist.backend.contract import Kernels
 from gpuhist_dist.backend.kernels.binning import convert_cuda, ellpack_cuda, sketch_cuda
-from gpuhist_dist.backend.kernels.common import bounds_cuda, exact_sum_cuda, tables_cuda
+from gpuhist_dist.backend.kernels.common import (
+    bounds_cuda,
+    exact_sum_cuda,
+    packing_cuda,
+    tables_cuda,
+)
 from gpuhist_dist.backend.kernels.metrics import curves_cuda, pointwise_terms_cuda, score_order_cuda
 from gpuhist_dist.backend.kernels.objectives import (
     expectile_cuda,
@@ -45,6 +50,9 @@ class CudaKernels(CudaLauncher):
 
     first_outside = bounds_cuda.first_outside
     exact_sum = exact_sum_cuda.exact_sum
+    bound_runs = packing_cuda.bound_runs
+    pack_runs = packing_cuda.pack_runs
+    unpack_runs = packing_cuda.unpack_runs
     copy_next_row = tables_cuda.copy_next_row
 
     convert_chunks = convert_cuda.convert_chunks
