@@ -24,6 +24,7 @@ from gpuhist_dist.data.files.plan import ReadOptions
 from gpuhist_dist.errors import DataError
 
 SEPARATORS = ",;\t|"
+QUOTED_CELL = re.compile(rf'(?<![^{SEPARATORS} ])"(?:[^"]|"")*+"')
 MAX_TITLE_LINES = 10
 BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN = 2**20, 2**12
 SAY_IF_HEADER = "say so with {header} or {no_header}"
@@ -182,13 +183,13 @@ def _is_header(
 
 
 def _sniff_dialect(sample: list[str], path: str, options: ReadOptions) -> Dialect:
-    # The sniffer would split 1,5;2,5 at its commas, which give more columns.
-    lines = "\n".join(sample).split("\n")
-    counts = {mark: {line.count(mark) for line in lines} for mark in "\t;"}
-    in_every_line = next((mark for mark, n in counts.items() if len(n) == 1 and 0 not in n), None)
+    # The sniffer prefers whatever gives most columns, so it would split 1,5;2,5 at its commas.
+    marks = set(SEPARATORS).intersection(QUOTED_CELL.sub("", sample[0]))
+    if len(marks) > 1:
+        marks &= {mark for mark in "\t;" if len({row.count(mark) for row in sample}) == 1}
     cause = f"cannot tell how the cells of {path} are separated"
     unknown = ReadError(cause, "say so with {delimiter}")
-    delimiter, escape, _ = _sniff(sample, options, in_every_line, unknown)
+    delimiter, escape, _ = _sniff(sample, options, min(marks, default=None), unknown)
     return Dialect(delimiter, escape if escape == "\\" else None)
 
 

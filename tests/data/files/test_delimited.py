@@ -251,6 +251,17 @@ def test_an_inch_mark_beside_a_cell_of_two_lines_is_no_open_quote(write, pieces)
     assert found.label == [1.5, 2.5, 3.5]
 
 
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ('"a;b\nc;d"\t1\n', ["a;b\nc;d"]),
+        ('"a;b",1\n"c;d",0\n', ["a;b", "c;d"]),
+    ],
+)
+def test_a_separator_inside_quotes_is_not_the_delimiter(write, text, names):
+    assert list(read(write(text), label=1, header=False).schema.categories[0]) == names
+
+
 def test_a_file_that_two_delimiters_fit_names_the_option(write):
     path = write("a;b,y\n" + "".join(f"x;{row % 2},{row}.5\n" for row in range(9)))
     with pytest.raises(DataError, match=r"no column 'y' for the label, but has 'b,y'.*delimiter"):
