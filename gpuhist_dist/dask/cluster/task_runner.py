@@ -1,5 +1,6 @@
 """Tasks on a Dask cluster. Dask knows how each result was made, and recomputes a lost one."""
 
+import asyncio
 import collections
 import concurrent.futures
 import functools
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from distributed import Client, Future, KilledWorker
 from distributed.utils import set_thread_state, thread_state
 
+from gpuhist_dist.dask.cluster import early_results
 from gpuhist_dist.dask.cluster.cores import core_share, count_by_host
 from gpuhist_dist.dask.cluster.futures import ask_scheduler, broadcast
 from gpuhist_dist.dask.cluster.lease import watched_result
@@ -31,7 +33,7 @@ MAX_ITEMS_PER_TASK = 64  # enough to keep a worker's cores busy, and few enough 
 
 
 class TaskResult(NamedTuple):
-    values: list[Any]
+    values: dict[int, Any]  # by position; those that the client took early may be left out
     warnings: list[str]
     threads: int
 
@@ -56,9 +58,14 @@ def _run_task(
         with set_thread_state(execution_state=state):  # so that an error can name the worker
             yield from function(item, *shared)
 
-    with worker_task(version) as warnings, core_share(workers_by_host):
-        values = list(run_in_order(map(calls, items), max_threads=max_threads))
-        return TaskResult(values, warnings, thread_count())
+    with (
+        worker_task(version) as warnings,
+        core_share(workers_by_host),
+        early_results.task_outbox() as outbox,
+    ):
+        for position, value in enumerate(run_in_order(map(calls, items), max_threads=max_threads)):
+            outbox.put(position, value)
+        return TaskResult(outbox.since(0), warnings, thread_count())
 
 
 class DaskTaskRunner(TaskRunner):
@@ -95,12 +102,15 @@ class DaskTaskRunner(TaskRunner):
         ahead = TASKS_AHEAD_PER_WORKER * max(len(workers), 1) if lazy else None
         running = collections.deque(itertools.islice(tasks, ahead))
         while running:
-            result = self._wait(running.popleft())
+            first, taken = running.popleft(), 0
+            while not isinstance(result := self._wait(first, taken), TaskResult):
+                yield from result.values()
+                taken += len(result)
             running += itertools.islice(tasks, 1)
             self._threads = result.threads
             for text in result.warnings:
                 self._warn_once(text)
-            yield from result.values
+            yield from (value for position, value in result.values.items() if position >= taken)
 
     def broadcast(self, value: Any) -> Handle:
         return WorkerValue(broadcast(self.client, value))
@@ -134,10 +144,23 @@ class DaskTaskRunner(TaskRunner):
         check_releases(self.client)
         return list(ask_scheduler(self.client, "ncores"))
 
-    def _wait(self, handle: Future) -> TaskResult:
-        self.monitor.check()
+    async def _fetch(self, handle: Future, taken: int) -> TaskResult | dict[int, Any]:
+        polling = asyncio.ensure_future(early_results.poll(self.client, handle, taken))
+        ending = asyncio.ensure_future(handle._state.wait())  # type: ignore[union-attr]
+        try:
+            await asyncio.wait([polling, ending], return_when=asyncio.FIRST_COMPLETED)
+            if not ending.done():
+                return polling.result()
+        finally:
+            polling.cancel()
+            ending.cancel()
         # Not `handle.result(timeout)`, which abandons a transfer that takes longer than that.
-        fetching = on_loop(self.client, handle._result())
+        return await handle._result()
+
+    def _wait(self, handle: Future, taken: int) -> TaskResult | dict[int, Any]:
+        """The task's result or, while it runs, the values after those that were taken."""
+        self.monitor.check()
+        fetching = on_loop(self.client, self._fetch(handle, taken))
         try:
             check = self.monitor.check
             return watched_result(self.client, fetching, [handle], self._timeout, "job", check)

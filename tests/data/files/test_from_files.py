@@ -15,6 +15,7 @@ from distributed import Client
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.dask.cluster.local import local_cluster
+from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
 from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
 from gpuhist_dist.jobs.runner import run_job
 from gpuhist_dist.jobs.spec import parse_job
@@ -175,6 +176,23 @@ def test_a_worker_may_be_lost_while_the_files_are_read(tmp_path, data, client, m
     assert not victims and booster.save_raw("json") == train(
         tmp_path, data, label="x", params=params
     )
+
+
+@pytest.mark.parametrize("lose_worker", [False, True])
+def test_a_long_task_hands_over_its_first_results_before_it_ends(tmp_path, client, lose_worker):
+    def calls(flag):
+        yield from (os.getpid, lambda: "second")
+        while not flag.exists():
+            time.sleep(0.01)
+        yield from (lambda: "third", lambda: "last")
+
+    results = DaskTaskRunner(client).stream(calls, [tmp_path / "go on"])
+    pid = next(results)
+    if lose_worker:
+        os.kill(pid, signal.SIGKILL)
+    (tmp_path / "go on").touch()
+    assert list(results) == ["second", "third", "last"]
+    client.wait_for_workers(2)
 
 
 @pytest.mark.gpu
