@@ -14,6 +14,7 @@ from unittest import mock
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, WorkerPlugin
 
@@ -130,6 +131,16 @@ def test_nccl_ranks_give_the_bytes_of_one_cpu_process(growing, workers):
 )
 def test_every_method_over_nccl(three, params):
     check_same_bytes(three, params | {"collective": "nccl"})
+
+
+def test_rows_of_a_file_go_from_the_gpu_that_read_them_to_the_others(three, tmp_path):
+    rows = pd.DataFrame(X).rename(columns=str).assign(y=Y, shop=list("abcd") * (len(Y) // 4))
+    rows.to_parquet(path := tmp_path / "rows.parquet")
+    cpu = {"device": "cpu"}
+    expected = gh.train(cpu, gh.DMatrix.from_files(path, "y", params=cpu), ROUNDS)
+    matrix = dgh.DaskDMatrix.from_files(three, path, "y", params=CUDA)
+    path.unlink()
+    assert dgh.train(three, CUDA, matrix, ROUNDS)["booster"].save_raw() == expected.save_raw()
 
 
 def test_nccl_ranks_discard_the_same_rounds_after_an_early_stop(three):

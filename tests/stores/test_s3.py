@@ -1,3 +1,5 @@
+import gzip
+import io
 import os
 import pickle
 import socket
@@ -6,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
+from pyarrow import csv
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
@@ -115,6 +119,25 @@ def test_few_more_bytes_are_fetched_than_are_needed(s3, bucket, wide, case, monk
     needed = len(content) / (10 if ignore else 1)
     assert 0.99 < sum(one.size for one in s3.served) / needed <= 1.2
     assert len(s3.served) < 25
+
+
+@pytest.mark.parametrize("name", ["rows.parquet", "rows.csv.gz"])
+def test_a_cluster_fetches_a_piece_once_however_many_workers_train_on_it(
+    s3, bucket, wide, client, name, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 4 * MIB)
+    rows = wide[:60_000].assign(shop=np.arange(60_000) // 7000).astype({"shop": str})
+    if name.endswith("parquet"):
+        rows.to_parquet(name)
+    else:
+        csv.write_csv(pa.table(rows), text := io.BytesIO())
+        Path(name).write_bytes(gzip.compress(text.getvalue(), 1))
+    s3.put(url := f"{bucket}/{name}", content := Path(name).read_bytes())
+    matrix = dgh.DaskDMatrix.from_files(client, url, label="y", categorical="shop")
+    booster = dgh.train(client, PARAMS, matrix, 3)["booster"]
+    assert 0.99 < sum(one.size for one in s3.served) / len(content) <= 1.2
+    fit = {"label": "y", "categorical": "shop", "params": PARAMS}
+    assert booster.save_raw("json") == train(tmp_path, name, **fit)
 
 
 def test_the_pieces_of_a_file_share_its_footer(s3, bucket, wide, monkeypatch):

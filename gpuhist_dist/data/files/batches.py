@@ -1,7 +1,9 @@
 """A batch of files as rows and targets, and the cache that keeps those on the device."""
 
+import copy
 import dataclasses
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend import Array, Backend, open_backend, streams, to_host
+from gpuhist_dist.backend import Array, open_backend, streams, to_host
 from gpuhist_dist.data.convert.arrays import array_module
 from gpuhist_dist.data.convert.targets import read_targets
 from gpuhist_dist.data.convert.to_shard import table_shard
@@ -17,12 +19,14 @@ from gpuhist_dist.data.files import libsvm
 from gpuhist_dist.data.files.conversion import BatchOrigin, CellTypes, TypedBatch
 from gpuhist_dist.data.files.labels import NOT_MISSING_IN_LABELS, LabelColumn, read_labels
 from gpuhist_dist.data.loading import batch_bytes
-from gpuhist_dist.data.shard import Shard, Targets
+from gpuhist_dist.data.shard import Batch, Shard, SparseBatch, Targets
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Categories, Schema
 from gpuhist_dist.params import Params
 
 TRAINING_BYTES_PER_ROW = 64  # gradients, margins, row lists and targets, for one output
+
+Move = Callable[[Array], Array]  # to the host, or to a device
 
 
 @dataclass(frozen=True)
@@ -59,11 +63,12 @@ class BatchTargets:
     def rows_in_batch(self) -> NDArray[np.int64]:
         return np.arange(self.n_rows) if self.kept is None else np.flatnonzero(self.kept)
 
-    def move_to(self, backend: Backend) -> None:
+    def moved(self, move: Move) -> "BatchTargets":
         """Query ids stay on the host, where rows are divided by them."""
-        for column in self.labels:
-            column.cells = backend.asarray(column.cells)
-        self.weight = None if self.weight is None else backend.asarray(self.weight)
+        moved = copy.copy(self)
+        moved.labels = [dataclasses.replace(one, cells=move(one.cells)) for one in self.labels]
+        moved.weight = None if self.weight is None else move(self.weight)
+        return moved
 
     def encoded(self, classes: Categories | None, origin: BatchOrigin) -> Targets:
         def describe_row(row: int) -> str:
@@ -97,6 +102,18 @@ class ConvertedBatch:
     targets: BatchTargets
     guesses: CellTypes
 
+    def moved(self, move: Move) -> "ConvertedBatch":
+        def rows(batch: Batch) -> Batch:
+            if not isinstance(batch, SparseBatch):
+                return move(batch)
+            starts, features, values = map(move, (batch.row_start, batch.features, batch.values))
+            return SparseBatch(starts, features, values, batch.n_features)
+
+        features = self.features and dataclasses.replace(
+            self.features, batches=[rows(one) for one in self.features.batches()].__iter__
+        )
+        return dataclasses.replace(self, features=features, targets=self.targets.moved(move))
+
 
 def convert_batch(batch: TypedBatch, roles: ColumnRoles, device: str) -> ConvertedBatch:
     targets, table = BatchTargets(batch, roles), batch.features(roles.features)
@@ -104,7 +121,7 @@ def convert_batch(batch: TypedBatch, roles: ColumnRoles, device: str) -> Convert
     rows = libsvm.sparse_rows(table, libsvm.width(table)) if roles.sparse else table
     features = table_shard(rows, device)
     with open_backend(device) as backend:
-        targets.move_to(backend)
+        targets = targets.moved(backend.asarray)
         streams.finish(targets.labels[0].cells)  # which, unlike a back end's wait, frees the GIL
     return ConvertedBatch(features.schema, features, targets, batch.guesses)
 
@@ -138,6 +155,23 @@ class BatchCache:
                 self.keeps_features = False
                 self.batches = {key: _bare(one) for key, one in self.batches.copy().items()}
             self.batches[origin.key] = batch if self.keeps_features else _bare(batch)
+
+    def send(self, origin: BatchOrigin, keep: bool) -> ConvertedBatch | None:
+        """The batch on the host, for another worker's `receive`, unless it must be read again."""
+        batch = self.batches.get(origin.key) if keep else self.batches.pop(origin.key, None)
+        if batch is None or batch.features is None:
+            return None
+        with open_backend(self._params.device):
+            return batch.moved(to_host)
+
+    def receive(self, origin: BatchOrigin, batch: ConvertedBatch | None) -> None:
+        if batch is None:
+            return
+        with open_backend(self._params.device) as backend:
+            # A copy, since categories are recoded in place and Dask may share or lock its buffers.
+            batch = batch.moved(lambda array: backend.asarray(array.copy("K")))
+            backend.wait()
+        self.add(origin, batch)
 
 
 def _bare(batch: ConvertedBatch) -> ConvertedBatch:

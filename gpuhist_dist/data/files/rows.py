@@ -156,7 +156,7 @@ class FileRows:
 
     def only(self, rows: range, queries: Integers | None = None) -> "FileRows":
         some = dataclasses.replace(self, rows=rows, queries=queries)
-        pieces = [piece for piece in self.pieces if any(map(some._wants, piece.origins))]
+        pieces = [piece for piece in self.pieces if any(map(some.wants, piece.origins))]
         spans = {one.key: self.spans[one.key] for piece in pieces for one in piece.origins}
         return dataclasses.replace(some, pieces=pieces, spans=spans)
 
@@ -172,7 +172,7 @@ class FileRows:
         }
         take = functools.partial(self._take, cache, codes)
         parts = list(
-            run_in_order(reader.calls(take, one, cache, self._wants) for one in self.pieces)
+            run_in_order(reader.calls(take, one, cache, self.wants) for one in self.pieces)
         )
         with open_backend(reader.params.device) as backend:
             targets = join_targets([self._no_targets(), *(targets for _, targets in parts)])
@@ -194,8 +194,8 @@ class FileRows:
 
         return piece.calls(read, self.reader.types)
 
-    def _wants(self, origin: BatchOrigin) -> bool:
-        span = self.spans[origin.key]
+    def wants(self, origin: BatchOrigin) -> bool:
+        span = self.spans.get(origin.key, range(0))
         overlap = max(span.start, self.rows.start) < min(span.stop, self.rows.stop)
         return overlap if self.queries is None else bool(span)
 
@@ -267,7 +267,7 @@ class FileRows:
             data = libsvm.sparse_rows(table, self.schema.n_features) if roles.sparse else table
             return list(make_shard([{"data": data}], self.schema, by_name=False).batches())
 
-        sources = (piece.calls(read, self.reader.types, self._wants) for piece in self.pieces)
+        sources = (piece.calls(read, self.reader.types, self.wants) for piece in self.pieces)
         for batches in run_in_order(sources, lazy=True):
             yield from batches
 
