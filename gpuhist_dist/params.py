@@ -232,6 +232,9 @@ class Params(BaseModel):
         tuple[tuple[ColumnKey, ...], ...], BeforeValidator(_literal)
     ] = ()
     """Lists of the columns, by name or index, that may share a path in a tree."""
+    category_encoding: Literal["partition", "target"] = "partition"
+    """Find sets of categories from each node's gradients, or split on each category's
+    cross-fitted target statistics and count. The model has categorical splits either way."""
     max_cat_to_onehot: Annotated[int, Field(ge=1, lt=2**31)] = 4
     """A column with fewer categories than this is split one category at a time."""
     max_cat_threshold: Annotated[int, Field(ge=1, lt=2**31)] = 64

@@ -11,7 +11,7 @@ from gpuhist_dist.errors import DataError, GPUHistWarning
 from gpuhist_dist.model.schema import Categories, Schema
 
 MAX_COLUMNS = 2**24
-MAX_CATEGORIES = 65_535
+MAX_CATEGORIES = 1_000_000  # bins hold fewer: see `column_stats`
 EXACT_INTEGERS = 2**24  # float32 holds every integer up to this size
 
 # A column looks like an id when nearly every row has its own category, given enough rows.

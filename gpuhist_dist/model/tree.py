@@ -45,6 +45,17 @@ class Tree:
         factors = np.where(self.left == LEAF, np.float32(factor), np.float32(1))
         return replace(self, value=self.value * factors)
 
+    def with_children_swapped(self, splits: NDArray[np.intp]) -> "Tree":
+        """A tree in which the two subtrees of each of these splits have changed places."""
+        if not len(splits):
+            return self
+        order, lefts = np.arange(len(self)), self.left[splits]
+        order[lefts], order[lefts + 1] = lefts + 1, lefts
+        moved = order.tolist()
+        arrays = {name: own[order] for name, own in vars(self).items() if type(own) is np.ndarray}
+        categories = {moved[node]: codes for node, codes in self.categories.items()}
+        return Tree(**arrays, categories=dict(sorted(categories.items())))
+
     def with_codes_as_missing(self, codes_by_feature: dict[int, range]) -> "Tree":
         """A tree in which these category codes take the same branches as a missing value."""
         categories = dict(self.categories)

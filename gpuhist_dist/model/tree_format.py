@@ -34,7 +34,7 @@ def write_tree(tree: Tree, number: int, n_features: int) -> dict[str, Any]:
         "loss_changes": _finite(tree.gain),
         "parents": parents,
         "right_children": left + (left != LEAF),
-        "split_conditions": np.where(split_type, 0, tree.value).astype(np.float32),
+        "split_conditions": np.asarray(tree.value, np.float32),
         "split_indices": np.asarray(tree.feature, np.int32),
         "split_type": split_type,
         "sum_hessian": _finite(tree.cover),
@@ -66,7 +66,8 @@ def read_tree(stored: Section, n_features: int, n_outputs: int) -> Tree:
     stored.check_range("split_indices", feature, 0, n_features - 1)
     categories = _read_categories(stored, count, order, is_split)
     value = stored.floats("split_conditions", count)[order]
-    value[list(categories)] = 0
+    # A categorical split's is the threshold of target encoding, or else a writer's filler.
+    value[[node for node in categories if not value[node] >= 1]] = 0
     vectors = None
     if width > 1:
         value[~is_split] = 0

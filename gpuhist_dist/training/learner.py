@@ -22,6 +22,7 @@ from gpuhist_dist.params import Params
 from gpuhist_dist.predict.margins import add_tree_margins
 from gpuhist_dist.training.continuation import new_ensemble, set_objective
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective, call_objective
+from gpuhist_dist.training.encodings import Encodings
 from gpuhist_dist.training.evaluation import EvaluationSet, Scorer, model_margins
 from gpuhist_dist.training.progress import differences
 from gpuhist_dist.training.round_grower import RoundGrower, TreeAdder
@@ -64,11 +65,18 @@ class Learner:
     _growers_made_at: int | None = None
 
     def __init__(
-        self, spec: ModelSpec, backend: Backend, group: Group, timer: PhaseTimer, max_streams: int
+        self,
+        spec: ModelSpec,
+        backend: Backend,
+        group: Group,
+        timer: PhaseTimer,
+        max_streams: int,
+        encodings: Encodings,
     ) -> None:
         metrics.names_for(spec.params)  # a misspelt metric is an error even with nothing to score
         self.spec, self._backend, self._group, self._timer = spec, backend, group, timer
         self._params, self._max_streams, self._graphs = spec.params, max_streams, Graphs(backend)
+        self._encodings = encodings
         self._prepare(spec.ensemble, {})
         self.booster = Booster._wrap(self.ensemble, spec.params)
 
@@ -98,8 +106,13 @@ class Learner:
 
             self._rows: dict[Shard, tuple[Shard, Array]] = {}  # in the model's schema; margins
             if spec.dtrain:
-                self._prepare_training(shard, known_margins.get(first))
-                self._rows[first] = self.shard, self.margins
+                set_objective(ensemble, self.loss)
+                self.encoding = self._encodings.find(first, shard, ensemble, self.loss, custom)
+                grown_on = self.encoding.training_rows
+                # Cross-fitted rows have other margins than the same rows as an evaluation set.
+                key = first if grown_on is shard else grown_on
+                self._prepare_training(shard, known_margins.get(key))
+                self._rows[key] = grown_on, self.margins
             self.sets = []
             for matrix, name in spec.evals:
                 key = matrix._shard
@@ -119,17 +132,17 @@ class Learner:
                 self._make_grower()
 
     def _prepare_training(self, shard: Shard, margins: Array | None) -> None:
-        ensemble, loss, backend = self.ensemble, self.loss, self._backend
-        set_objective(ensemble, loss)
+        loss, backend = self.loss, self._backend
+        ensemble, rows = self.encoding.as_trained(self.ensemble)
         self.outputs = np.repeat(range(loss.n_outputs), self._params.num_parallel_tree).tolist()
         self.gradients = backend.empty((loss.n_outputs, shard.n_rows, 2), np.float32)
         if loss.has_memory:
-            margins = model_margins(ensemble, shard, backend, rounds=0)
+            margins = model_margins(ensemble, rows, backend, rounds=0)
             for number in range(ensemble.n_rounds):
                 loss.gradients(margins, self.gradients, number)
-                add_tree_margins(ensemble, shard, backend, margins, number, number + 1)
+                add_tree_margins(ensemble, rows, backend, margins, number, number + 1)
         self.shard = shard
-        self.margins = model_margins(ensemble, shard, backend) if margins is None else margins
+        self.margins = model_margins(ensemble, rows, backend) if margins is None else margins
 
     def _make_grower(self) -> None:
         # Growers that user code has outdated are expected to last as long as the last ones did.
@@ -140,8 +153,9 @@ class Learner:
         self._trees = RoundGrower(self._new_adder, *growing)
 
     def _new_adder(self, first: TreeAdder | None) -> TreeAdder:
-        backend = self._backend
-        grower = make_grower(self._params, self.shard, backend, self._group, self.gradients)
+        backend, encoding = self._backend, self.encoding
+        params = encoding.grower_params(self._params)
+        grower = make_grower(params, encoding.training_rows, backend, self._group, self.gradients)
         updaters: list[MarginUpdater] = []
         for index, (shard, _) in enumerate(self._rows.values()):
             if first and index:
@@ -149,7 +163,8 @@ class Learner:
                 updaters.append(MarginUpdater(backend, lambda: grower.pool.tree, sources))
                 continue
             try:
-                updaters.append(grower.margin_updater(shard))
+                rows = encoding.evaluation_rows(shard) if index else shard
+                updaters.append(grower.margin_updater(rows))
             except DataError as error:
                 name = next(each.name for each in self.sets if each.shard is shard)
                 raise DataError(f"in the evaluation set {name!r}, {error}") from None
@@ -186,6 +201,9 @@ class Learner:
         if self.sets:
             self._graphs.run(self.scorer.queue, capturable=capturable)
 
+    def take_round(self) -> list[Tree]:
+        return list(map(self.encoding.stored, self.trees.take_round()))
+
     def add_round(self, trees: list[Tree]) -> None:
         ensemble = self.booster._ensemble
         if self._params.debug_synchronize and self._group.size > 1:
@@ -218,12 +236,13 @@ class Learner:
         if new_data or new_model or new_loss:
             self._backend.wait(self._group.check)
             self.close()
+            self._encodings = Encodings()
             if new_model:
                 self._prepare(ensemble.copy(), {})
             elif self.spec.ensemble is None and not ensemble.n_rounds:
                 self._prepare(None, {})  # the intercept follows the new labels too
             else:
-                valid = self._given.with_same_margins()
+                valid = self._rows.keys() & self._given.with_same_margins()
                 self._prepare(ensemble, {key: self._rows[key][1] for key in valid})
             self.ensemble.attributes, self.booster._ensemble = ensemble.attributes, self.ensemble
         elif changed - READ_FOR_EACH_TREE:

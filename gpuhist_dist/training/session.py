@@ -9,6 +9,7 @@ from gpuhist_dist.backend.graphs import Graphs
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.model.tree import Tree
 from gpuhist_dist.training.custom import CustomObjective
+from gpuhist_dist.training.encodings import Encodings
 from gpuhist_dist.training.learner import Learner, ModelSpec
 from gpuhist_dist.training.pacing import MAX_WINDOW_ROUNDS
 from gpuhist_dist.training.progress import Scores
@@ -26,11 +27,17 @@ class Session:
     All ranks make the same calls, inside `with backend:`. Any number of windows may be queued.
     Their rounds finish in order, and one that never finishes leaves no trace in the models.
     A `resumable` run may be restarted from its first arguments and its trees, so it refuses
-    changes that those would not restore.
+    changes that those would not restore. Sessions on one back end and the same rows may share
+    `encodings`.
     """
 
     def __init__(
-        self, specs: Sequence[ModelSpec], backend: Backend, group: Group, resumable: bool = False
+        self,
+        specs: Sequence[ModelSpec],
+        backend: Backend,
+        group: Group,
+        resumable: bool = False,
+        encodings: Encodings | None = None,
     ) -> None:
         self.backend, self.group, self.resumable = backend, group, resumable
         self.timer = PhaseTimer(backend, group, specs[0].params.verbosity >= 2)
@@ -38,7 +45,8 @@ class Session:
         # Collectives on several streams could start in another order on another rank.
         self._max_streams = backend.max_streams if group.size == 1 else 1
         each = self._max_streams // len(even_groups(specs, self._max_streams)[0])
-        self.learners = [Learner(spec, backend, group, self.timer, each) for spec in specs]
+        shared = backend, group, self.timer, each, Encodings() if encodings is None else encodings
+        self.learners = [Learner(spec, *shared) for spec in specs]
 
     @property
     def max_window_rounds(self) -> int:
@@ -91,7 +99,7 @@ class Session:
         """Add the oldest queued round to the models, and return each one's trees and scores."""
         with self.timer("collecting results"):
             # Trees first: the host converts them while the GPU is still scoring.
-            trees = [learner.trees.take_round() for learner in self.learners]
+            trees = [learner.take_round() for learner in self.learners]
             scores = [learner.scorer.take_scores() for learner in self.learners]
         for learner, grown in zip(self.learners, trees, strict=True):
             learner.add_round(grown)

@@ -27,8 +27,8 @@ class FeatureChoice:
         weights = weights or (1.0,) * n_features
         # Each feature's random sort key is divided by its weight, so tiny weights would overflow.
         self._weights = np.divide(weights, max(weights) or 1).astype(np.float32)
-        self.monotone = _directions(params, schema)
-        members = _interaction_sets(params, schema)
+        self.monotone = monotone_directions(params, schema)
+        members = interaction_sets(params, schema)
 
         self.per_tree = _count(params.colsample_bytree, n_features)
         per_level = _count(params.colsample_bylevel, self.per_tree)
@@ -69,7 +69,7 @@ def _count(share: float, among: int) -> int:
     return max(1, int(share * among + 1e-9))
 
 
-def _directions(params: Params, schema: Schema) -> NDArray[np.int32]:
+def monotone_directions(params: Params, schema: Schema) -> NDArray[np.int32]:
     given = params.monotone_constraints
     if isinstance(given, tuple) and len(given) > schema.n_features:
         raise ParameterError(
@@ -92,7 +92,7 @@ def _directions(params: Params, schema: Schema) -> NDArray[np.int32]:
     return directions
 
 
-def _interaction_sets(params: Params, schema: Schema) -> NDArray[np.uint8]:
+def interaction_sets(params: Params, schema: Schema) -> NDArray[np.uint8]:
     members = np.zeros((len(params.interaction_constraints), schema.n_features), np.uint8)
     for member, columns in zip(members, params.interaction_constraints, strict=True):
         member[[_feature("interaction_constraints", column, schema) for column in columns]] = 1

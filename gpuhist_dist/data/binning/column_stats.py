@@ -80,9 +80,16 @@ def _refuse_bad_values(schema: Schema, first_bad: NDArray[np.int64]) -> None:
         return
     feature = int(first_bad.argmin())
     where = f"{schema.column(feature)}, row {first_bad[feature]}"
+    for_more = "more need category_encoding='target' and a matrix that is not a quantile matrix"
+    if (count := len(schema.categories.get(feature, ()))) > WIDE_MISSING:
+        raise DataError(
+            f"{schema.column(feature)} has {count:,} different values, and the limit is "
+            f"{WIDE_MISSING:,} categories; {for_more}. If it is an id or free text, leave it out"
+        )
     if schema.is_categorical(feature):
         raise DataError(
-            f"{where}: a category's code must be a whole number from 0 to {WIDE_MISSING - 1:,}"
+            f"{where}: a category's code must be a whole number from 0 to {WIDE_MISSING - 1:,}; "
+            + for_more
         )
     raise DataError(
         f"{where}: the value is infinite, or too large for float32; use NaN for a missing value"

@@ -97,7 +97,7 @@ def conform(shard: Shard, schema: Schema, *, by_name: bool = True) -> Shard:
     def batches() -> Iterator[Batch]:
         for batch in shard.converted_batches():
             if isinstance(batch, SparseBatch):
-                yield _recode_sparse(_select_sparse(batch, sources), recodes)
+                yield _recode_sparse(select_sparse(batch, sources), recodes)
             else:
                 yield _recode_dense(batch, sources, recodes)
 
@@ -231,7 +231,7 @@ def _recode_sparse(batch: SparseBatch, recodes: dict[int, Recode]) -> SparseBatc
     return keep_entries(dataclasses.replace(batch, values=values), present)
 
 
-def _select_sparse(batch: SparseBatch, sources: Sequence[int]) -> SparseBatch:
+def select_sparse(batch: SparseBatch, sources: Sequence[int]) -> SparseBatch:
     if isinstance(sources, range):
         return dataclasses.replace(batch, n_features=len(sources))
     xp = array_module(batch.values)
