@@ -26,19 +26,24 @@ from distributed import KilledWorker
 from distributed.core import ConnectionPool
 
 import gpuhist_dist as gh
-from benchmarks.soak_faults import FAULTS, FaultInjector, SoakCluster, log, start_fork_server
+from benchmarks.soak_faults import FAULTS, PARAMS, FaultInjector, SoakCluster, log, start_fork_server
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.errors import CollectiveError, GPUHistWarning, StorageError, TrainingStopped
 from gpuhist_dist.monitor import Monitor, Update
 
-PARAMS = {"max_depth": 4, "subsample": 0.8, "colsample_bynode": 0.7}
 HANG_SECONDS = 180
 EXPECTED_ERRORS = (CollectiveError, KilledWorker, OSError, StorageError, TrainingStopped)
 # From before the first fault to after the last: threads, sockets and MiB.
 MAX_GROWTH = (8, 16, 64)
 
 
-async def usage() -> tuple[int, int, int]:
+def usage() -> tuple[int, int, int]:
+    process = psutil.Process()
+    sockets = len(process.net_connections("all"))
+    return threading.active_count(), sockets, process.memory_info().rss >> 20
+
+
+async def usage_at_rest() -> tuple[int, int, int]:
     """Dask keeps as many idle connections as were ever in use at once, so those are closed."""
     for pool in list(ConnectionPool._instances):
         for idle in list(pool.available.values()):
@@ -46,15 +51,13 @@ async def usage() -> tuple[int, int, int]:
                 connection.abort()
     await asyncio.sleep(0.5)
     gc.collect()
-    process = psutil.Process()
-    sockets = len(process.net_connections("all"))
-    return threading.active_count(), sockets, process.memory_info().rss >> 20
+    return usage()
 
 
 class Soak:
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         rng = np.random.default_rng(options.seed)
-        X = rng.normal(size=(20_000, 10)).astype(np.float32)
+        X = rng.normal(size=(5000, 10)).astype(np.float32)
         y = X[:, 0] * X[:, 1] + rng.normal(size=len(X))
         params = PARAMS | {"device": "cuda" if options.nccl else "cpu"}
         local, self.history = gh.DMatrix(X, y), {}
@@ -63,8 +66,8 @@ class Soak:
         self.params = params | {"timeout": options.timeout, "max_restarts": 5}
         self.params |= {"collective": "nccl" if options.nccl else "tcp"}
         self.cluster = SoakCluster(X, y, folder, options.workers)
-        self.injector = FaultInjector(self.cluster, options)
-        self.fits, self.errors = 0, collections.Counter[str]()
+        self.injector = FaultInjector(self.cluster, options, self.rival_fit)
+        self.fits, self.rival_fits, self.errors = 0, 0, collections.Counter[str]()
         self.rounds, self.saved_rounds = 0, 0  # of this fit: that arrived, and are surely saved
 
     def on_update(self, update: Update) -> None:
@@ -87,8 +90,21 @@ class Soak:
             time.sleep(0.2)
         if (out["booster"].save_raw(), out["history"]) != (self.booster.save_raw(), self.history):
             raise SystemExit(f"fit {self.fits} differs from the undisturbed run")
-        log(f"fit {self.fits} has the undisturbed bytes")
+        log(f"fit {self.fits} has the undisturbed bytes; threads, sockets and MiB: {usage()}")
         self.fits += 1
+
+    def rival_fit(self) -> None:
+        """It has no checkpoints, and is not made again after an error."""
+        client, rounds = self.cluster.other, self.booster.num_boosted_rounds()
+        try:
+            matrix = dgh.DaskDMatrix(client, *self.cluster.arrays)
+            booster = dgh.train(client, self.params, matrix, rounds)["booster"]
+        except EXPECTED_ERRORS as error:
+            log(f"the other client's fit failed: {error!r}")
+            return
+        if booster.save_raw() != self.booster.save_raw():
+            raise SystemExit("the other client's fit differs from the undisturbed run")
+        self.rival_fits += 1
 
     def call(self, params: dict[str, Any]) -> Any:
         client, matrix = self.cluster.connect()
@@ -116,8 +132,8 @@ class Soak:
         client = self.cluster.settle()
         self.fit()
         time.sleep(1.5)  # for the ranks' last polls to end
-        of_workers = np.max(list(client.run(usage).values()), axis=0)
-        return np.array([client.sync(usage), of_workers])
+        of_workers = np.max(list(client.run(usage_at_rest).values()), axis=0)
+        return np.array([client.sync(usage_at_rest), of_workers])
 
 
 def main() -> None:
@@ -126,7 +142,7 @@ def main() -> None:
     parser.add_argument("--kinds", nargs="+", choices=FAULTS, default=FAULTS)
     parser.add_argument("--seconds", type=float, default=np.inf, help="for the faults, at most")
     parser.add_argument("--workers", type=int, default=3)
-    parser.add_argument("--rounds", type=int, default=150)
+    parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--timeout", type=float, default=4)
     parser.add_argument("--nccl", action="store_true")
@@ -147,7 +163,8 @@ def main() -> None:
             restarts = sum("training goes on" in str(each.message) for each in caught)
             print(f"{injector.done.total()} faults in {time.monotonic() - began:.0f} s, ", end="")
             print(f"{injector.during_recovery} of them during recovery: {dict(injector.done)}")
-            print(f"{soak.fits} fits, {restarts} restarts and these errors: {dict(soak.errors)}")
+            print(f"{soak.fits} fits, and {soak.rival_fits} of another client")
+            print(f"{restarts} restarts and these errors: {dict(soak.errors)}")
             print("no round was lost, and every fit gave the same bytes and history", flush=True)
             if seconds := injector.seconds_after_kill:
                 middle, most = statistics.median(seconds), max(seconds)

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import functools
 import multiprocessing
 import os
 import random
@@ -10,6 +11,8 @@ import shutil
 import sys
 import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +21,20 @@ import dask.array as da
 import numpy as np
 import psutil
 from distributed import Client, LocalCluster, WorkerPlugin
+from distributed.utils import LoopRunner
 
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.dask.cluster.local import LOOPBACK
-from gpuhist_dist.errors import GPUHistError
 from gpuhist_dist.monitor import Monitor
 
-PARTITION_ROWS = 4000
+PARAMS = {"max_depth": 3, "max_bin": 64, "subsample": 0.8, "colsample_bynode": 0.7}
+PARTITION_ROWS = 1000
 # These end the attempt that they meet.
 INTERRUPTING = ["kill", "freeze", "retire", "restart", "lose_scheduler", "cancel"]
 INTERRUPTING += ["slow_reads", "fail_reads"]
 FAULTS = [*INTERRUPTING, "add", "pause", "fail_writes", "compete"]
 # This share of the faults does not wait for training to run again after the one before.
-OVERLAPPING_SHARE = 0.3
+OVERLAPPING_SHARE = 0.5
 
 
 def log(text: str) -> None:
@@ -38,14 +42,16 @@ def log(text: str) -> None:
 
 
 def start_fork_server(on_gpu: bool) -> None:
-    """New workers are forked with their imports done; they still load their own kernels."""
-    backend = "cupy" if on_gpu else "gpuhist_dist.backend.cpu"
+    """New workers are forked with their imports done, and do little while idle."""
+    backend = "gpuhist_dist.backend.cuda" if on_gpu else "benchmarks.soak_preload"
     multiprocessing.set_forkserver_preload([__name__, "gpuhist_dist.training.loop", backend])
     multiprocessing.get_context("forkserver").Process().start()
     dask.config.set(
         {
             "distributed.worker.multiprocessing-method": "forkserver",
             "distributed.worker.profile.enabled": False,
+            "distributed.admin.tick.interval": "500ms",
+            "distributed.admin.system-monitor.interval": "5s",
             "distributed.deploy.lost-worker-timeout": "1h",
         }
     )
@@ -62,7 +68,7 @@ def read(folder: Path, name: str, begin: int) -> np.ndarray:
     if (folder / "failing").exists():
         raise OSError("503 Slow Down")
     if (folder / "slow").exists():
-        time.sleep(1.5)
+        time.sleep(0.5)
     return np.load(folder / f"{name}.npy")[begin : begin + PARTITION_ROWS]
 
 
@@ -73,6 +79,9 @@ class SoakCluster:
         self.arrays = [self._stored("X", X), self._stored("y", y)]
         self.cluster: Any = None
         self.lock = threading.Lock()
+        # One event loop for all clusters: a Client that loses its scheduler never stops its own.
+        self.loop_runner = LoopRunner()
+        self.loop_runner.start()
 
     def _stored(self, name: str, array: np.ndarray) -> da.Array:
         np.save(self.folder / f"{name}.npy", array)
@@ -84,7 +93,7 @@ class SoakCluster:
         """Starts another cluster if the last one was lost."""
         with self.lock:
             if self.cluster is None:
-                quiet = LOOPBACK | {"silence_logs": 60}
+                quiet = LOOPBACK | {"silence_logs": 60, "loop": self.loop_runner.loop}
                 self.cluster = LocalCluster(n_workers=self.workers, threads_per_worker=1, **quiet)
                 self.client, self.other = (Client(self.cluster, set_as_default=False) for _ in "12")
                 self.client.register_plugin(OwnHost())
@@ -96,10 +105,11 @@ class SoakCluster:
         return self.checkpoints
 
     def settle(self) -> Client:
+        """Back to the first number of workers. A nanny closed in mid-restart leaves its worker."""
         client, _ = self.connect()
         cluster = self.cluster
+        client.wait_for_workers(len(cluster.worker_spec), timeout=60)
         cluster.sync(cluster.scale_down, list(cluster.worker_spec)[self.workers :])
-        client.wait_for_workers(self.workers, timeout=60)
         return client
 
     def close(self) -> None:
@@ -113,9 +123,13 @@ class SoakCluster:
 class FaultInjector(threading.Thread):
     """Has a method for each of FAULTS."""
 
-    def __init__(self, soak: SoakCluster, options: argparse.Namespace) -> None:
+    def __init__(
+        self, soak: SoakCluster, options: argparse.Namespace, rival: Callable[[], None]
+    ) -> None:
         super().__init__(daemon=True)
         self.soak, self.options, self.random = soak, options, random.Random(options.seed)
+        self.rival, self.rivals = rival, ThreadPoolExecutor(1)
+        self.rival_fits: list[Future[None]] = []
         self.monitor = Monitor()  # of the call under way
         self.done: collections.Counter[str] = collections.Counter()
         self.seconds_after_kill: list[float] = []
@@ -132,37 +146,43 @@ class FaultInjector(threading.Thread):
             self.rounds_since_start += 1
             self.changed.notify()
 
-    def wait_for_a_round(self, after_starts: int) -> None:
-        with self.changed:
-            self.changed.wait_for(lambda: self.starts > after_starts and self.rounds_since_start)
+    def has_recovered(self, starts: int) -> bool:
+        return self.starts > starts and self.rounds_since_start > 0
 
     def run(self) -> None:
-        recovering, end, kinds = False, time.monotonic() + self.options.seconds, []
+        end, kinds = time.monotonic() + self.options.seconds, []
+        interrupted = None  # the count of starts at a fault that training has yet to recover from
         while self.done.total() < self.options.faults and time.monotonic() < end:
-            time.sleep(self.random.uniform(0, 0.3 if recovering else 1))
+            time.sleep(self.random.uniform(0, 0.5))
             kinds = kinds or self.random.sample(self.options.kinds, len(self.options.kinds))
             self.soak.connect()
             kind, starts, began = kinds.pop(), self.starts, time.monotonic()
+            recovering = interrupted is not None and not self.has_recovered(interrupted)
             try:
                 getattr(self, kind)()
             except (IndexError, OSError, psutil.NoSuchProcess):  # its worker was lost already
                 continue
             self.done[kind] += 1
-            log(f"fault {self.done.total()}: {kind}")
             self.during_recovery += recovering
+            log(f"fault {self.done.total()}: {kind}{' during recovery' * recovering}")
             if kind in INTERRUPTING and self.random.random() < OVERLAPPING_SHARE:
-                recovering = True
+                interrupted = starts
                 continue
-            self.wait_for_a_round(starts)
+            with self.changed:
+                self.changed.wait_for(functools.partial(self.has_recovered, starts))
             if kind == "kill" and not recovering:
                 self.seconds_after_kill.append(time.monotonic() - began)
-            recovering = False
+            interrupted = None
+        self.rivals.shutdown()
+        for fit in self.rival_fits:
+            fit.result()
         self.finished = True
 
     def _nanny(self) -> Any:
+        """Never the first, so that one worker lives long enough to show a leak."""
         cluster = self.soak.cluster
         present = set(cluster.scheduler.workers)
-        nannies = cluster.workers.values()
+        nannies = [nanny for name, nanny in list(cluster.workers.items()) if name != 0]
         return self.random.choice([n for n in nannies if n.worker_address in present and n.pid])
 
     def kill(self) -> None:
@@ -190,7 +210,7 @@ class FaultInjector(threading.Thread):
             manager.memory_pause_fraction = 1e-9
             dask_worker.loop.call_later(seconds, setattr, manager, "memory_pause_fraction", 0.8)
 
-        seconds = self.random.choice([0.5, 2]) * self.options.timeout
+        seconds = self.random.choice([0.25, 1.5]) * self.options.timeout
         self.soak.other.run(pause, seconds=seconds, workers=[self._nanny().worker_address])
 
     def restart(self) -> None:
@@ -213,19 +233,16 @@ class FaultInjector(threading.Thread):
             (self.soak.folder / flag).touch()
             stack.callback((self.soak.folder / flag).unlink)
             self.kill()
-            time.sleep(2)
+            time.sleep(1)
 
     def fail_writes(self) -> None:
         """A folder takes the name of the checkpoint's draft, and the call is made to save."""
         draft = self.soak.checkpoints / "checkpoint.draft"
         draft.mkdir(parents=True)
         self.cancel()
-        time.sleep(1)
+        time.sleep(0.5)
         shutil.rmtree(draft, ignore_errors=True)
 
     def compete(self) -> None:
-        """Another client's fit takes its turn on the workers."""
-        with contextlib.suppress(GPUHistError):  # the fault before may end it
-            matrix = dgh.DaskDMatrix(self.soak.other, *self.soak.arrays)
-            params = {"device": "cuda" if self.options.nccl else "cpu"}
-            dgh.train(self.soak.other, params | {"timeout": self.options.timeout}, matrix, 5)
+        """Another client's fit asks for the workers, and meets the faults that follow."""
+        self.rival_fits.append(self.rivals.submit(self.rival))
