@@ -12,6 +12,7 @@ import asyncio
 import collections
 import faulthandler
 import gc
+import re
 import statistics
 import tempfile
 import threading
@@ -26,13 +27,21 @@ from distributed import KilledWorker
 from distributed.core import ConnectionPool
 
 import gpuhist_dist as gh
-from benchmarks.soak_faults import FAULTS, PARAMS, FaultInjector, SoakCluster, log, start_fork_server
+from benchmarks.soak_faults import (
+    FAULTS,
+    PARAMS,
+    FaultInjector,
+    SoakCluster,
+    log,
+    start_fork_server,
+)
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.errors import CollectiveError, GPUHistWarning, StorageError, TrainingStopped
 from gpuhist_dist.monitor import Monitor, Update
 
 HANG_SECONDS = 180
 EXPECTED_ERRORS = (CollectiveError, KilledWorker, OSError, StorageError, TrainingStopped)
+NAMES = r" tcp:\S+| \(.*?\)|(?<=rank) \d+"  # of workers and ranks, in a warning
 # From before the first fault to after the last: threads, sockets and MiB.
 MAX_GROWTH = (8, 16, 64)
 
@@ -160,11 +169,14 @@ def main() -> None:
                 soak.fit()
             if not injector.finished:
                 raise SystemExit("the faults stopped early")
-            restarts = sum("training goes on" in str(each.message) for each in caught)
+            texts = [str(each.message) for each in caught]
+            causes = (text.partition(";")[0] for text in texts if "training goes on" in text)
+            restarts = collections.Counter(re.sub(NAMES, "", cause) for cause in causes)
             print(f"{injector.done.total()} faults in {time.monotonic() - began:.0f} s, ", end="")
             print(f"{injector.during_recovery} of them during recovery: {dict(injector.done)}")
             print(f"{soak.fits} fits, and {soak.rival_fits} of another client")
-            print(f"{restarts} restarts and these errors: {dict(soak.errors)}")
+            print(f"{restarts.total()} restarts: {dict(restarts)}")
+            print(f"{soak.errors.total()} failed calls: {dict(soak.errors)}")
             print("no round was lost, and every fit gave the same bytes and history", flush=True)
             if seconds := injector.seconds_after_kill:
                 middle, most = statistics.median(seconds), max(seconds)

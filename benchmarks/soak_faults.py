@@ -23,6 +23,7 @@ import psutil
 from distributed import Client, LocalCluster, WorkerPlugin
 from distributed.utils import LoopRunner
 
+from benchmarks.soak_stall import stall_after_next_round
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.dask.cluster.local import LOOPBACK
 from gpuhist_dist.monitor import Monitor
@@ -31,7 +32,7 @@ PARAMS = {"max_depth": 3, "max_bin": 64, "subsample": 0.8, "colsample_bynode": 0
 PARTITION_ROWS = 1000
 # These end the attempt that they meet.
 INTERRUPTING = ["kill", "freeze", "retire", "restart", "lose_scheduler", "cancel"]
-INTERRUPTING += ["slow_reads", "fail_reads"]
+INTERRUPTING += ["slow_reads", "fail_reads", "stall"]
 FAULTS = [*INTERRUPTING, "add", "pause", "fail_writes", "compete"]
 # This share of the faults does not wait for training to run again after the one before.
 OVERLAPPING_SHARE = 0.5
@@ -218,6 +219,9 @@ class FaultInjector(threading.Thread):
 
     def lose_scheduler(self) -> None:
         self.soak.close()
+
+    def stall(self) -> None:
+        self.soak.other.run(stall_after_next_round, workers=[self._nanny().worker_address])
 
     def cancel(self) -> None:
         self.monitor.stop()

@@ -4,22 +4,51 @@ import contextlib
 import select
 import socket
 import ssl
+import struct
 import threading
 import time
 
 from gpuhist_dist.collective.abort import AbortSignal, Interrupted
 from gpuhist_dist.collective.mesh import Peers
+from gpuhist_dist.collective.stalls import SumProgress
 from gpuhist_dist.collective.transfer import ready
 
 WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 BEATS_PER_TIMEOUT = 10
+BEAT = struct.Struct("<qq")  # the sender's positions in `over_tcp` and `over_library`
+
+
+class _PeerBeats:
+    """The heartbeats to and from one peer. A socket may take or give part of one."""
+
+    def __init__(self, link: socket.socket) -> None:
+        self.link = link
+        self.heard = 0.0
+        self.positions = (0, 0)
+        self._unsent = self._received = b""
+
+    def send(self, beat: bytes) -> None:
+        self._unsent = self._unsent or beat
+        with contextlib.suppress(*WOULD_BLOCK):
+            self._unsent = self._unsent[self.link.send(self._unsent) :]
+
+    def receive(self, now: float) -> None:
+        with contextlib.suppress(*WOULD_BLOCK):
+            if not (received := self.link.recv(4096)):
+                raise ConnectionResetError
+            self.heard, self._received = now, self._received + received
+        while len(self._received) >= BEAT.size:
+            self.positions = BEAT.unpack_from(self._received)
+            self._received = self._received[BEAT.size :]
 
 
 class Heartbeat:
-    """Sets the abort signal when a peer's connection ends, or is silent for the timeout."""
+    """Sets the abort signal when a peer's connection ends or is silent, or a sum has stalled."""
 
     def __init__(self, links: dict[int, socket.socket], peers: Peers, abort: AbortSignal) -> None:
-        self._links, self._peers, self._abort_signal = links, peers, abort
+        self.over_tcp, self.over_library = SumProgress(), SumProgress()  # NCCL or UCX
+        self._beats = {peer: _PeerBeats(link) for peer, link in links.items()}
+        self._peers, self._abort_signal = peers, abort
         self._stop, self._stopped = socket.socketpair()
         self._thread = threading.Thread(target=self._run, name="gpuhist-heartbeat", daemon=True)
         self._thread.start()
@@ -27,14 +56,13 @@ class Heartbeat:
     def close(self) -> None:
         self._stop.send(b"\0")
         self._thread.join()  # it blocks only in a poll, which that byte ends
-        for link in (self._stop, self._stopped, *self._links.values()):
+        for link in (self._stop, self._stopped, *(each.link for each in self._beats.values())):
             link.close()
 
     def _run(self) -> None:
-        timeout = self._peers.timeout
-        interval = min(timeout / BEATS_PER_TIMEOUT, 1.0)
-        wanted = dict.fromkeys([self._stopped, *self._links.values()], select.POLLIN)
-        heard = dict.fromkeys(self._links, 0.0)
+        interval = min(self._peers.timeout / BEATS_PER_TIMEOUT, 1.0)
+        links = [self._stopped, *(each.link for each in self._beats.values())]
+        wanted = dict.fromkeys(links, select.POLLIN)
         now, awake, next_beat = time.monotonic(), 0.0, 0.0
         while True:
             if self._stopped.fileno() in ready(wanted, max(next_beat - time.monotonic(), 0) * 1e3):
@@ -42,38 +70,37 @@ class Heartbeat:
             # `awake` leaves out time for which this process was suspended, as by Ctrl-Z.
             before, now = now, time.monotonic()
             awake += min(now - before, 2 * interval)
-            for peer, link in list(self._links.items()):
-                if link not in wanted:
+            beat = BEAT.pack(self.over_tcp.position[0], self.over_library.position[0])
+            for peer, beats in self._beats.items():
+                if beats.link not in wanted:
                     continue
                 try:
-                    if _received_any(link):
-                        heard[peer] = awake
+                    beats.receive(awake)
                     if now >= next_beat:
-                        with contextlib.suppress(*WOULD_BLOCK):
-                            link.send(b"\0")
+                        beats.send(beat)
                 except OSError:
-                    del wanted[link]
+                    del wanted[beats.link]
                     self._abort_signal.set(Interrupted(f"{self._peers.name(peer)} is gone"))
             if now >= next_beat:
                 next_beat = now + interval
-            if awake - min(heard.values()) > timeout:
-                self._report_silent(
-                    tuple(peer for peer in heard if awake - heard[peer] > timeout / 2)
+            if error := self._expired(awake):
+                self._abort_signal.set(error)
+
+    def _expired(self, now: float) -> Interrupted | None:
+        peers, timeout, beats = self._peers, self._peers.timeout, self._beats
+        all_heard = min(each.heard for each in beats.values())
+        if now - all_heard > timeout:
+            silent = tuple(peer for peer in beats if now - beats[peer].heard > timeout / 2)
+            message = (
+                f"{peers.name(peers.rank)} heard nothing from "
+                f"{', '.join(map(peers.name, silent))} for {timeout:g} s"
+            )
+            return Interrupted(message, silent)
+        for index, progress in enumerate((self.over_tcp, self.over_library)):
+            # This clock stops when a peer falls silent, so that the peer is named as the cause.
+            if progress.overdue([b.positions[index] for b in beats.values()], all_heard, timeout):
+                return Interrupted(
+                    f"a sum that every rank has begun has stalled on {peers.name(peers.rank)} "
+                    f"for {timeout:g} s"
                 )
-
-    def _report_silent(self, silent: tuple[int, ...]) -> None:
-        peers = self._peers
-        message = (
-            f"{peers.name(peers.rank)} heard nothing from "
-            f"{', '.join(map(peers.name, silent))} for {peers.timeout:g} s"
-        )
-        self._abort_signal.set(Interrupted(message, silent))
-
-
-def _received_any(link: socket.socket) -> bool:
-    try:
-        if not link.recv(4096):
-            raise ConnectionResetError
-    except WOULD_BLOCK:
-        return False
-    return True
+        return None

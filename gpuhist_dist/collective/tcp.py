@@ -37,7 +37,7 @@ class TcpGroup(Group):
             links = connect(listener, network, peers, abort)
         self._links = {peer: links[peer, DATA] for peer in self.others}
         heartbeat_links = {peer: links[peer, HEARTBEAT] for peer in self.others}
-        self._heartbeat = Heartbeat(heartbeat_links, peers, abort)
+        self.heartbeat = Heartbeat(heartbeat_links, peers, abort)
 
     def check(self) -> None:
         self.abort.check()
@@ -65,7 +65,7 @@ class TcpGroup(Group):
             self._exchange(HEADER.pack(FINISH, 0), nothing, nothing)
 
     def close(self) -> None:
-        self._heartbeat.close()
+        self.heartbeat.close()
         for link in self._links.values():
             link.close()
 
@@ -88,16 +88,19 @@ class TcpGroup(Group):
             for peer, part in outgoing.items()
         }
         wanted: dict[socket.socket, int] = {}
-        due = list(pending)
-        while True:  # a slow peer is waited for; the heartbeats keep the deadline for a lost one
+        due, progress = list(pending), self.heartbeat.over_tcp
+        progress.advance()
+        while True:  # a slow peer is waited for; the heartbeats keep the deadlines
             for peer in due:
                 link = self._links[peer]
                 wanted[link] = self._advance(peer, pending[peer])
                 if not wanted[link]:
                     del wanted[link], pending[peer]
             if not pending:
+                progress.advance()
                 return
             descriptors = ready(wanted)
+            progress.activity += len(descriptors)
             self.check()
             due = [peer for peer in pending if self._links[peer].fileno() in descriptors]
 
@@ -127,6 +130,7 @@ class OverTcp(Group):
     def __init__(self, control: TcpGroup) -> None:
         self.rank, self.size = control.rank, control.size
         self.control, self.backend, self.abort = control, control.backend, control.abort
+        self.progress = control.heartbeat.over_library
 
     def allgather(self, payload: bytes) -> list[bytes]:
         return self.control.allgather(payload)

@@ -87,6 +87,8 @@ class UcxGroup(OverTcp):
     def _exchange(self, outgoing: dict[int, Array], incoming: dict[int, Array]) -> None:
         # UCX knows nothing of our stream.
         self.backend.wait(self.check)
+        self.progress.expect(sum(part.nbytes for part in outgoing.values()))
+        self.progress.advance()
         # Messages of one sender arrive in order, so its rank serves as the tag.
         for peer, part in incoming.items():
             if part.size:
@@ -101,9 +103,10 @@ class UcxGroup(OverTcp):
                     self._fail(peer, error)
                 self._in_flight.append((peer, request, part))
         self._complete()
+        self.progress.advance()
 
     def _complete(self) -> None:
-        """Once connected, a slow peer is waited for: the heartbeats keep the deadline."""
+        """Once connected, a slow peer is waited for: the heartbeats keep the deadlines."""
         active = time.monotonic()
         while self._in_flight:
             now = time.monotonic()

@@ -17,6 +17,7 @@ from gpuhist_dist.backend import open_backend
 from gpuhist_dist.collective import mesh, pairwise
 from gpuhist_dist.collective.abort import AbortSignal, Interrupted
 from gpuhist_dist.collective.mesh import Network, Peers, listen
+from gpuhist_dist.collective.stalls import MIN_BYTES_PER_SECOND, SumProgress
 from gpuhist_dist.collective.tcp import TcpGroup
 from gpuhist_dist.errors import CollectiveError
 from tests.collective.groups import on_sockets, results, self_signed
@@ -81,13 +82,52 @@ def test_a_large_sum_sends_the_least_that_any_all_reduce_can(size):
     assert sum(sent) == 2 * words.nbytes * (size - 1) // size
 
 
-def test_a_slow_rank_is_not_a_dead_one():
+@pytest.mark.parametrize("collective", COLLECTIVES)
+def test_a_slow_rank_is_not_dead_and_its_sum_has_not_stalled(collective):
     def work(group):
-        if group.rank == 1:
-            time.sleep(3)
-        return group.gather_json(group.rank)
+        for slow in range(2):
+            time.sleep(2 * (group.rank == slow))
+            group.allreduce(words := np.ones(4, np.int64))
+        return words[0]
 
-    assert results(2, work, timeout=1.5) == [[0, 1], [0, 1]]
+    assert results(2, work, collective, timeout=1.5) == [2, 2]
+
+
+def test_a_sum_whose_link_drops_everything_ends_though_the_ranks_live():
+    def work(group):
+        ours, nowhere = socket.socketpair()
+        ours.setblocking(False)
+        with group._links[1 - group.rank], nowhere:
+            group._links[1 - group.rank] = ours
+            group.allreduce(np.ones(4, np.int64))
+
+    errors = [future.exception() for future in on_sockets(2, work, timeout=1.5)]
+    assert [(type(error), error.silent) for error in errors] == 2 * [(Interrupted, ())]
+    assert "every rank has begun has stalled" in str(errors)
+
+
+@needs_ucx
+def test_a_ucx_sum_whose_messages_never_arrive_ends():
+    def work(group):
+        group.rank += 2  # the tag of its messages, which nobody then receives
+        words = np.ones(4, np.int64)
+        group._exchange(*({peer: words.copy() for peer in group.control.others} for _ in "io"))
+
+    errors = [future.exception() for future in on_sockets(2, work, "ucx", timeout=3)]
+    assert "every rank has begun has stalled" in str(errors)
+
+
+@given(st.integers(0, 6), st.lists(st.integers(0, 7), min_size=1, max_size=3), st.booleans())
+def test_only_a_still_call_that_all_have_begun_is_overdue(position, others, moving):
+    progress = SumProgress()
+    progress.position[0] = position
+    progress.expect(int(5 * MIN_BYTES_PER_SECOND))
+    overdue = []
+    for now in range(100, 120):
+        progress.activity += moving
+        overdue.append(progress.overdue(others, now, timeout=10))
+    stalled = position in (1, 3, 5) and all(other >= position for other in others) and not moving
+    assert overdue == 16 * [False] + 4 * [stalled]
 
 
 @pytest.mark.parametrize("collective", COLLECTIVES)
@@ -175,9 +215,9 @@ def test_a_full_port_range_is_named():
 
 
 def test_nccl_on_the_cpu_is_refused():
-    for future in on_sockets(2, lambda group: None, "nccl"):
-        assert isinstance(future.exception(), CollectiveError)
-    assert "on rank 0, it trains on the CPU" in str(future.exception())
+    errors = [future.exception() for future in on_sockets(2, lambda group: None, "nccl")]
+    assert all(isinstance(error, CollectiveError) for error in errors)
+    assert "on rank 0, it trains on the CPU" in str(errors)  # one may find the other gone first
 
 
 def test_groups_leave_no_threads():

@@ -56,7 +56,7 @@ class Coordinator(SchedulerPlugin):
 
     async def _handle(self, call: str, lease: str, **arguments: Any) -> Any:
         """A call about a lease that is closed gets None."""
-        if call == "open" or lease in self._mailboxes:
+        if call in ("open", "report_stuck") or lease in self._mailboxes:
             return await getattr(self, f"on_{call}")(lease, **arguments)
         return None
 
@@ -136,6 +136,9 @@ class Coordinator(SchedulerPlugin):
         self, lease: str, messages: list[Message], outcome: RankOutcome | None
     ) -> None:
         self._apply(self.table.report, lease, messages, outcome)
+
+    async def on_report_stuck(self, lease: str, worker: str) -> None:
+        self._apply(self.table.report_stuck, lease, worker)
 
     # Calls from Dask
 

@@ -131,6 +131,13 @@ class LeaseTable:
         elif outcome not in (None, "done"):
             self._stop(lease)
 
+    def report_stuck(self, name: str, worker: str) -> None:
+        """A rank that was told to stop has not. Only a restart frees its thread, and that is done
+        only if the rank's own client or another is waiting."""
+        waiting = any(lease.phase in ("reading", "starting") for lease in self.leases.values())
+        if waiting or name in self.queue.held:
+            self.evict(worker, "has a rank that does not stop", restart=True)
+
     # Events from Dask
 
     def observe(self, workers: Mapping[str, WorkerView]) -> None:

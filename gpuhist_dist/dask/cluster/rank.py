@@ -29,6 +29,8 @@ from gpuhist_dist.errors import CollectiveError
 
 # Rounds that finish within this time are sent together, which spares the worker's event loop.
 BATCH_SECONDS = 0.05
+# How many timeouts a rank has to stop in. It may be compiling kernels, or in the user's code.
+TIMEOUTS_TO_STOP = 5
 
 
 @dataclass(frozen=True)
@@ -119,8 +121,8 @@ class CoordinatorClient:
         self._lock = threading.Lock()
         self._in_order = asyncio.Lock()
         self._closed = False
-        self.lost = False  # a call has failed
-        self._watching = self._start(self._wait_for_stop())
+        self.lost = False  # a call has failed, and a later message would leave a gap in the rounds
+        self._watching = self._start(self._watch())
 
     def close(self) -> None:
         self._closed = True
@@ -168,24 +170,33 @@ class CoordinatorClient:
                     self.lost = True
                     return None
 
+    async def _request(self, name: str, **arguments: Any) -> Any:
+        scheduler, config = self.worker.scheduler, self.config
+        return await coordinator.call(scheduler, config.timeout, name, config.lease, **arguments)
+
     async def _call(self, name: str, **arguments: Any) -> Any:
-        config = self.config
-        if self._closed:
+        if self._closed or self.lost:
             return None
         try:
-            return await coordinator.call(
-                self.worker.scheduler, config.timeout, name, config.lease, **arguments
-            )
+            return await self._request(name, **arguments)
         except (OSError, RuntimeError):
-            self._closed = self.lost = True  # a later message would leave a gap in the rounds
+            self.lost = True
             self.abort.set(Interrupted(f"rank {self.rank} cannot reach the scheduler"))
             return None
 
-    async def _wait_for_stop(self) -> None:
+    async def _watch(self) -> None:
+        """Tell the rank when to stop, and the coordinator if it then does not."""
         while await self._call("wait_for_stop") == "wait":
-            if self.worker.status.name == "closing":
+            if self.abort.error or self.worker.status.name == "closing":
                 break
         self.abort.set(Interrupted("the attempt is over"))
+        waited = 0.0
+        while not self._closed:
+            if waited > TIMEOUTS_TO_STOP * self.config.timeout:
+                with contextlib.suppress(OSError, RuntimeError):
+                    await self._request("report_stuck", worker=self.worker.address)
+            await asyncio.sleep(coordinator.POLL_SECONDS)
+            waited += coordinator.POLL_SECONDS
 
     async def _flush(self, outcome: RankOutcome | None) -> None:
         if outcome is None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from gpuhist_dist.dask.cluster.fit_state import FitState
 from gpuhist_dist.dask.cluster.lease_table import Evict, LeaseTable, Send, WorkerView
 from gpuhist_dist.dask.cluster.messages import Message, ReportLost, ShardMoved
+from gpuhist_dist.dask.cluster.rank import TIMEOUTS_TO_STOP
 from gpuhist_dist.errors import StorageError, TrainingStopped
 from gpuhist_dist.training.progress import Round
 
@@ -24,6 +25,7 @@ class Worker:
     last_seen: float = 0.0
     frozen: bool = False
     busy_until: float = 0.0  # with somebody's task
+    stuck_rank: tuple | None = None  # its lease, and from when on it is reported
 
 
 @dataclass
@@ -200,6 +202,9 @@ class World:
                 self.remove(name)
             for worker in self.workers.values():
                 worker.last_seen = worker.last_seen if worker.frozen else self.now
+            for name, worker in self.workers.items():
+                if worker.stuck_rank and worker.stuck_rank[1] <= self.now and not worker.frozen:
+                    self.apply("report_stuck", worker.stuck_rank[0], name)
             blocked = {}
             for fit in self.running_fits:
                 if fit.attempt.name in self.table.leases and (reason := self.run_tasks(fit)):
@@ -219,7 +224,7 @@ class World:
     def can_run(self, name):
         worker = self.workers.get(name)
         free = worker and not worker.frozen and worker.busy_until <= self.now
-        return free and worker.status == "running"
+        return free and worker.status == "running" and not worker.stuck_rank
 
     def run_tasks(self, fit):
         """Plays Dask and the ranks. Returns why a task that is awaited cannot start."""
@@ -293,7 +298,7 @@ class World:
 
     def retire(self, name, fit):
         self.workers[name].status = "leaving"
-        self.leaving_at[name] = self.now + self.rng.choice([0, 1, 2 * TIMEOUT, 1e9])
+        self.leaving_at.setdefault(name, self.now + self.rng.choice([0, 1, 2 * TIMEOUT, 1e9]))
 
     def freeze_or_thaw(self, name, fit):
         self.workers[name].frozen ^= True
@@ -352,6 +357,16 @@ class World:
             else:
                 outcome = "connect-failed" if kind == 1 else "raised"
                 self.end_rank(attempt, rank, outcome, ShardMoved() if kind == 2 else KeyError())
+
+    def leave_rank_stuck(self, name, fit):
+        """One rank raises, and another never notices."""
+        attempt = fit.attempt
+        if len(attempt.ranks) > 1 and all(attempt.ranks.values()):
+            raising, stuck = self.rng.sample(list(attempt.ranks), 2)
+            if worker := self.workers.get(attempt.workers[stuck]):
+                worker.stuck_rank = attempt.name, self.now + TIMEOUTS_TO_STOP * TIMEOUT
+            del attempt.ranks[stuck]
+            self.end_rank(attempt, raising, "raised", KeyError())
 
     def happen(self, event):
         if self.workers and self.running_fits and not self.scheduler_frozen:

@@ -5,13 +5,14 @@ import collections
 import pytest
 
 from gpuhist_dist.dask.cluster.fit_state import DRAINING_SECONDS, FitState
-from gpuhist_dist.dask.cluster.lease_table import LeaseTable, Send, WorkerView
+from gpuhist_dist.dask.cluster.lease_table import Evict, LeaseTable, Send, WorkerView
 from gpuhist_dist.dask.cluster.messages import Message
 from tests.dask.cluster.simulation import ROUNDS, TICK, TIMEOUT, World
 
 HARMLESS = [World.add_worker, World.add_fit, World.occupy, World.hold_up_client]
 OF_WORKERS = [World.kill, World.retire, World.freeze_or_thaw, World.pause_or_resume, World.cut_link]
 OF_FITS = [World.cancel, World.fail_write, World.fail_read, World.fail_rank, World.suspend_client]
+OF_FITS += [World.leave_rank_stuck]
 OF_DASK = [
     World.restart_cluster,
     World.restart_scheduler,
@@ -57,6 +58,7 @@ def test_any_order_of_faults_ends_every_fit_and_frees_every_worker():
     assert endings[True] > 100 and endings[False] > 100  # models, with and without restarts
     causes = ["no running worker", "has paused", "may run only on", "max_restarts", "is cut off"]
     causes += ["no sign of life", "takes no more", "scheduler is gone", "StorageError", "KeyError"]
+    causes += ["does not stop"]
     assert [cause for cause in causes if cause not in str(list(endings))] == []
 
 
@@ -149,6 +151,16 @@ def test_a_collection_waits_for_workers_and_a_stalled_scheduler_expires_nothing(
     for _ in range(3):
         table.tick(100 * TIMEOUT, 0, {})
     assert kinds_sent(table) == []
+
+
+def test_a_stuck_rank_costs_its_worker_only_once_somebody_waits():
+    table = LeaseTable()
+    table.observe({"w": WorkerView("id", "running", 0)})
+    table.report_stuck("closed", "w")
+    assert table.instructions == []
+    table.open("next", "client", TIMEOUT, "collection")
+    table.report_stuck("closed", "w")
+    assert table.instructions == [Evict("w", restart=True)]
 
 
 def test_workers_that_a_restart_will_end_are_not_leased():

@@ -1,6 +1,7 @@
 """Waits that Dask would never end, errors that it would keep, and rows that change under it."""
 
 import threading
+import time
 
 import dask
 import dask.array as da
@@ -12,6 +13,8 @@ from distributed import Client
 from distributed.core import Status
 
 from gpuhist_dist import dask as dgh
+from gpuhist_dist.callback import TrainingCallback
+from gpuhist_dist.collective import get_rank
 from gpuhist_dist.dask.cluster import worker_memory
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
 from gpuhist_dist.dask.matrix import dmatrix
@@ -73,6 +76,26 @@ def test_a_task_for_a_paused_worker_names_it():
         eventually(lambda: not cluster.scheduler.running)
         with pytest.raises(CollectiveError, match=f"paused worker {worker} for 2 s"):
             DaskTaskRunner(client, timeout=2).map(abs, [1])
+
+
+class Stick(TrainingCallback):
+    def after_iteration(self, model, epoch, evals_log):
+        if (get_rank(), epoch) == (1, 2):
+            threading.Event().wait()
+
+
+def test_a_rank_that_never_stops_is_restarted_for_the_next_fit(client):
+    def after(finished):
+        if finished.done == 2:
+            time.sleep(0.5)
+            raise KeyboardInterrupt
+
+    matrix, before = matrix_on(client), set(client.nthreads())
+    with pytest.raises(KeyboardInterrupt), monitoring(after):
+        train_on_cluster(client, matrix, {"timeout": 2}, callbacks=[Stick()])
+    with pytest.warns(GPUHistWarning, match="has a rank that does not stop"):
+        assert train_on_cluster(client, matrix) == train_locally(X, Y)
+    assert len(before - set(client.nthreads())) == 1
 
 
 def test_a_read_that_failed_is_tried_again_by_the_next_call(client, tmp_path):
