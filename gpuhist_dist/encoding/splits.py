@@ -3,25 +3,20 @@
 Here a tree *on derived columns* numbers those after all of the model's features.
 """
 
-import dataclasses
 import functools
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.encoding.columns import ALL_FOLDS, LEVEL_STRIDE
-from gpuhist_dist.model.tree import Tree
+from gpuhist_dist.model.tree import LEAF, Tree
 
 # A longer list is cut down to the categories that can reach its node.
 MAX_WHOLE_LIST = 64
-CACHED_SPLITS = 4096
 
-
-class _Split(NamedTuple):
-    codes: NDArray[np.int32]  # those that go right
-    missing_left: bool
-    swapped: bool  # whether the low values go right
+Codes = NDArray[np.int32]
 
 
 class SplitTranslator:
@@ -38,68 +33,117 @@ class SplitTranslator:
         self._values = [own.copy() for table in tables.values() for own in table[ALL_FOLDS].T]
         origins = [feature for feature, table in tables.items() for _ in table.T]
         self._origins = np.array([*range(n_features), *origins], np.int32)
+        # By column. A feature's own is NaN, which is above no threshold.
+        ends = [(np.nan, np.nan)] * n_features + [own[-2:] for own in self._values]
+        self._of_missing, self._of_unknown = np.array(ends, np.float32).T
         self._columns = {
             feature: np.flatnonzero(self._origins == feature)[1:].tolist() for feature in tables
         }
-        self._split = functools.lru_cache(CACHED_SPLITS)(functools.partial(_split, self._values))
+        self._lists: dict[tuple[int, float], Codes] = {}  # by column and threshold
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lists": {}}
 
     def stored(self, tree: Tree) -> Tree:
         """A tree on derived columns, as one on the model's features."""
-        nodes = np.flatnonzero(tree.feature >= self._n_features)
-        if not len(nodes):
-            return tree
-        splits = self._splits(tree, nodes)
-        missing_left = tree.missing_left.copy()
-        missing_left[nodes] = [split.missing_left for split in splits]
-        categories = {
-            node: codes if len(codes) <= MAX_WHOLE_LIST else self._reaching(tree, node, codes)
-            for node, (codes, _, _) in zip(nodes.tolist(), splits, strict=True)
-        }
-        features = self._origins[tree.feature]
-        tree = dataclasses.replace(
-            tree, feature=features, missing_left=missing_left, categories=categories
+        columns = tree.feature
+        derived = columns >= self._n_features
+        swapped = self._of_unknown[columns] >= tree.value
+        with_prior = (self._of_missing[columns] >= tree.value) == swapped
+        order = _order_after_swaps(tree.left, swapped)
+        left, columns, value = tree.left[order], columns[order], tree.value[order]
+        return Tree(
+            left,
+            self._origins[columns],
+            value,
+            np.where(derived, with_prior, tree.missing_left)[order],
+            tree.weight[order],
+            tree.gain[order],
+            tree.cover[order],
+            _LazySets(self, left, columns, value),
+            None if tree.vectors is None else tree.vectors[order],
         )
-        return tree.with_children_swapped(nodes[[split.swapped for split in splits]])
 
     def as_grown(self, tree: Tree) -> Tree:
         """The tree on derived columns that is stored as this one. If there is none, the tree was
         grown in another way or on other rows, and is returned as it is."""
-        features = tree.feature.copy()
+        columns = tree.feature.copy()
         for node in tree.categories:
-            columns = self._columns.get(int(features[node]), ())
-            if not 0 < tree.value[node] < LEVEL_STRIDE * len(columns):
+            own = self._columns.get(int(columns[node]), ())
+            if not 0 < tree.value[node] < LEVEL_STRIDE * len(own):
                 return tree
-            features[node] = columns[int(tree.value[node]) // LEVEL_STRIDE]
-        grown = dataclasses.replace(tree, feature=features, categories={})
-        nodes = np.array(list(tree.categories), np.intp)
-        swapped = np.array([split.swapped for split in self._splits(grown, nodes)], bool)
-        grown = grown.with_children_swapped(nodes[swapped])
+            columns[node] = own[int(tree.value[node]) // LEVEL_STRIDE]
+        order = _order_after_swaps(tree.left, self._of_unknown[columns] >= tree.value)
+        arrays = {name: own[order] for name, own in vars(tree).items() if type(own) is np.ndarray}
+        arrays["feature"] = columns[order]
+        grown = Tree(**arrays, categories={})
         again = self.stored(grown)
         same = np.array_equal(again.missing_left, tree.missing_left) and all(
             np.array_equal(again.categories[node], codes) for node, codes in tree.categories.items()
         )
         return grown if same else tree
 
-    def _splits(self, tree: Tree, nodes: NDArray[np.intp]) -> list[_Split]:
-        columns = tree.feature[nodes] - self._n_features
-        return list(map(self._split, columns.tolist(), tree.value[nodes].tolist()))
+    def sets(self, left: Codes, columns: Codes, thresholds: NDArray[Any]) -> dict[int, Codes]:
+        """The categories that go right at each split of a stored tree."""
+        sets: dict[int, Codes] = {}
+        # For each node, the derived splits above it: feature, column, threshold, and the side.
+        paths: dict[int, tuple[tuple[int, int, float, bool], ...]] = {0: ()}
+        origins, derived = self._origins[columns], columns - self._n_features
+        nodes = zip(*(own.tolist() for own in (left, origins, derived, thresholds)), strict=True)
+        for node, (child, feature, column, threshold) in enumerate(nodes):
+            if child == LEAF:
+                continue
+            paths[child] = paths[child + 1] = path = paths[node]
+            if column < 0:
+                continue
+            reaching = codes = self._list(column, threshold)
+            for other, above, bound, is_high in path if len(codes) > MAX_WHOLE_LIST else ():
+                if other == feature:
+                    values = self._values[above].take(reaching)
+                    reaching = reaching.compress((values >= np.float32(bound)) == is_high)
+            sets[node] = reaching if len(reaching) else codes[:1]  # a file allows no empty list
+            left_is_high = bool(self._values[column][-1] >= threshold)
+            paths[child] += ((feature, column, threshold, left_is_high),)
+            paths[child + 1] += ((feature, column, threshold, not left_is_high),)
+        return sets
 
-    def _reaching(self, tree: Tree, node: int, codes: NDArray[np.int32]) -> NDArray[np.int32]:
-        """Those of the codes that the splits above the node, on the same feature, send to it."""
-        left, origin, reaching = tree.left.tolist(), self._origins[tree.feature[node]], codes
-        while node:
-            is_right = node not in left
-            node = left.index(node - is_right)
-            if self._origins[column := tree.feature[node]] == origin:
-                values = self._values[column - self._n_features][reaching]
-                reaching = reaching[(values >= tree.value[node]) == is_right]
-        return reaching if len(reaching) else codes[:1]  # the file format allows no empty list
+    def _list(self, column: int, threshold: float) -> Codes:
+        if (column, threshold) not in self._lists:
+            high = self._values[column] >= threshold
+            codes = np.flatnonzero(high[:-2] != high[-1])
+            if not len(codes):  # only missing values go right: list a code well past those in use
+                codes = np.array([2 * len(high) + 32])
+            self._lists[column, threshold] = codes.astype(np.int32)
+        return self._lists[column, threshold]
 
 
-def _split(by_column: list[NDArray[np.uint16]], column: int, threshold: float) -> _Split:
-    high = by_column[column] >= threshold
-    listed = high != high[-1]
-    codes = np.flatnonzero(listed[:-2]).astype(np.int32)
-    if not len(codes):  # only missing values go right: list a code that no row has
-        codes = np.array([len(listed) - 2], np.int32)
-    return _Split(codes, not listed[-2], bool(high[-1]))
+class _LazySets(Mapping[int, Codes]):
+    """A tree's sets, made on first use. They can be a hundred times the size of its nodes, and
+    most trees of `cv` and `tune` are thrown away unread."""
+
+    def __init__(self, translator: SplitTranslator, *nodes: NDArray[Any]) -> None:
+        self._translator, self._nodes = translator, nodes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _LazySets, (self._translator, *self._nodes)
+
+    @functools.cached_property
+    def _sets(self) -> dict[int, Codes]:
+        return self._translator.sets(*self._nodes)
+
+    def __getitem__(self, node: int) -> Codes:
+        return self._sets[node]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._sets)
+
+    def __len__(self) -> int:
+        return len(self._sets)
+
+
+def _order_after_swaps(left: Codes, swapped: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """The old number of each node, once the children of the marked splits have changed places."""
+    order, lefts = np.arange(len(left)), left[swapped]
+    rights = lefts + 1
+    order[lefts], order[rights] = rights, lefts
+    return order

@@ -1,6 +1,6 @@
 """One decision tree, as arrays indexed by node."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -27,7 +27,7 @@ class Tree:
     weight: NDArray[np.float32]  # the node's best constant, before the learning rate
     gain: NDArray[np.float32]
     cover: NDArray[np.float32]  # sum of hessians
-    categories: dict[int, NDArray[np.int32]] = field(default_factory=dict)  # node: sorted codes
+    categories: Mapping[int, NDArray[np.int32]] = field(default_factory=dict)  # node: sorted codes
     vectors: NDArray[np.float32] | None = None  # [node, output], with zeros for a split
 
     def __len__(self) -> int:
@@ -44,17 +44,6 @@ class Tree:
             return replace(self, vectors=self.vectors * np.float32(factor))
         factors = np.where(self.left == LEAF, np.float32(factor), np.float32(1))
         return replace(self, value=self.value * factors)
-
-    def with_children_swapped(self, splits: NDArray[np.intp]) -> "Tree":
-        """A tree in which the two subtrees of each of these splits have changed places."""
-        if not len(splits):
-            return self
-        order, lefts = np.arange(len(self)), self.left[splits]
-        order[lefts], order[lefts + 1] = lefts + 1, lefts
-        moved = order.tolist()
-        arrays = {name: own[order] for name, own in vars(self).items() if type(own) is np.ndarray}
-        categories = {moved[node]: codes for node, codes in self.categories.items()}
-        return Tree(**arrays, categories=dict(sorted(categories.items())))
 
     def with_codes_as_missing(self, codes_by_feature: dict[int, range]) -> "Tree":
         """A tree in which these category codes take the same branches as a missing value."""

@@ -1,5 +1,7 @@
 """What target encoding learns, what it must not learn, and that the result is a plain model."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -181,3 +183,31 @@ def test_quantile_matrices_keep_their_limits():
         gh.train(TARGET | {"max_bin": 32}, binned)
     with pytest.raises(DataError, match=r"'other', a quantile matrix .* must share"):
         gh.train(TARGET, binned, evals=[(gh.QuantileDMatrix(frame, y), "other")])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_stored_sets_send_rows_where_their_derived_values_do(seed):
+    """Evaluation rows are routed by thresholds, and predictions by the sets of categories."""
+    rng = np.random.default_rng(seed)
+    sizes = rng.choice([1, 2, 3, 40, 900], 3)
+    X = np.floor(rng.random((3000, 3)) ** 2 * sizes).astype(np.float32)
+    y = np.sin(X).sum(axis=1) + rng.normal(size=3000)
+    X[rng.random(X.shape) < rng.choice([0, 0.2], 3)] = np.nan
+    X[-50:] += 1  # codes that training never saw
+    y += 3 * np.isnan(X).sum(axis=1)
+    train, test = (
+        gh.DMatrix(X[rows], y[rows], feature_types=["c"] * 3)
+        for rows in (slice(2000), slice(2000, None))
+    )
+    seen = []
+
+    def keep(margins, _):
+        seen.append(margins.copy())
+        return "none", 0.0
+
+    params = TARGET | {"max_depth": 7, "max_bin": int(rng.choice([16, 256]))}
+    booster = gh.train(params, train, 4, [(test, "test")], custom_metric=keep, verbose_eval=0)
+    np.testing.assert_array_equal(booster.predict(test), seen[-1])
+    trees = pickle.loads(pickle.dumps(booster._ensemble.trees))  # as they leave a worker
+    for tree, own in zip(trees, booster._ensemble.trees, strict=True):
+        np.testing.assert_equal(dict(tree.categories), dict(own.categories))
