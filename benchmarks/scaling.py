@@ -10,33 +10,14 @@ from types import ModuleType
 from typing import Any
 
 import cupy as cp
-import dask
-import dask.array as da
 import xgboost.dask
-from distributed import Client, wait
+from distributed import Client
 
 import gpuhist_dist.dask
+from benchmarks.clusters import persisted
 from benchmarks.timing import hardware, seconds
-from benchmarks.workloads import WORKLOADS, Workload, generate
+from benchmarks.workloads import WORKLOADS, Workload
 from gpuhist_dist.dask.cluster.local import local_cluster
-
-
-def draw(load: Workload, rows: int, seed: int) -> tuple[Any, Any]:
-    return generate(cp, load, rows, seed)
-
-
-def persisted(client: Client, load: Workload) -> tuple[da.Array, da.Array]:
-    """One partition on each worker."""
-    workers = sorted(client.nthreads())
-    rows, parts = load.rows // len(workers), []
-    for seed, worker in enumerate(workers):
-        part = dask.delayed(client.submit(draw, load, rows, seed, workers=[worker]))
-        shapes = (rows, load.columns), (rows,)
-        metas = (cp.empty((0,) * len(shape), cp.float32) for shape in shapes)
-        parts.append([da.from_delayed(part[i], shapes[i], meta=m) for i, m in enumerate(metas)])
-    x, y = dask.persist(*(da.concatenate(arrays) for arrays in zip(*parts, strict=True)))
-    wait([x, y])
-    return x, y
 
 
 def fit(library: ModuleType, client: Client, load: Workload, x: Any, y: Any, rounds: int) -> None:
@@ -60,7 +41,7 @@ def main() -> None:
         with contextlib.ExitStack() as stack:
             client = stack.enter_context(local_cluster(size) if size else Client(options.scheduler))
             for name in options.workloads:
-                data, times = persisted(client, WORKLOADS[name]), []
+                data, times = persisted(client, WORKLOADS[name], on_gpu=True), []
                 for library in (gpuhist_dist.dask, xgboost.dask):
                     job = functools.partial(fit, library, client, WORKLOADS[name], *data)
                     job(2)

@@ -253,9 +253,11 @@ class Params(BaseModel):
     collective: Literal["auto", "nccl", "ucx", "tcp"] = "auto"
     """How ranks sum their histograms; `auto` is NCCL on GPUs and TCP on CPUs."""
     workers: Workers = "all"
-    """How many of a cluster's workers train. The others stay free for other fits."""
-    data_split_mode: Literal["row", "col"] = "row"
-    """Whether each worker holds some rows, or some columns of all rows."""
+    """How many of a cluster's workers train: `all`, a number, or `auto` for the quickest
+    [layout](clusters.md#how-many-workers). The others stay free for other fits."""
+    data_split_mode: Literal["row", "col", "auto"] = "row"
+    """Whether each worker holds some rows, or some columns of all rows. `auto` takes the quicker,
+    and is the default under `workers="auto"`."""
     external_memory: Literal["auto", "off", "host", "disk"] = "auto"
     """Where pages of bins live. `auto` leaves the device only when they would not fit."""
     page_rows: Annotated[int, Field(ge=1, lt=2**31)] | None = None

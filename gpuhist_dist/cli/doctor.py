@@ -1,5 +1,6 @@
 """`gpuhist doctor`."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
@@ -9,7 +10,8 @@ from gpuhist_dist.terminal import printable
 if TYPE_CHECKING:
     from gpuhist_dist.dask.doctor import ClusterReport, CollectiveCheck
 
-CPU_WORKERS = 2  # the fewest that have anything to sum
+MIN_CPU_WORKERS = 2  # the fewest that have anything to sum
+MAX_CPU_WORKERS = 4  # of --scaling, which otherwise starts one for each core
 
 
 def doctor(
@@ -17,19 +19,40 @@ def doctor(
         str | None, Option(metavar="ADDRESS", help="A Dask scheduler. Otherwise, this machine.")
     ] = None,
     timeout: Annotated[float, Option(min=1, help="Seconds to wait for each answer.")] = 30,
+    scaling: Annotated[
+        bool,
+        Option(
+            "--scaling",
+            help="Also train on 1 to N workers, compare models and speeds, and kill a rank.",
+        ),
+    ] = False,
 ) -> None:
     """Report what each worker has, time each collective, and say how to fix what fails."""
+    from dask.system import CPU_COUNT
+
     from gpuhist_dist.backend import uses_gpu
     from gpuhist_dist.cli.running import connect
     from gpuhist_dist.dask.cluster.local import local_cluster
     from gpuhist_dist.dask.doctor import examine
 
-    workers = None if scheduler or uses_gpu("auto") else CPU_WORKERS
+    on_cpus = max(MIN_CPU_WORKERS, min(CPU_COUNT, MAX_CPU_WORKERS) * scaling)
+    workers = None if scheduler or uses_gpu("auto") else on_cpus
     with connect(scheduler) if scheduler else local_cluster(workers) as client:
         report = examine(client, timeout)
-    print(printable("\n".join(_lines(report))))
+        _print(_lines(report))
+        if scaling and not report.problems:
+            from gpuhist_dist.cli.scaling import scaling_lines
+
+            _print(scaling_lines(client, report, timeout))
+    _print(f"Note: {note}" for note in report.notes)
+    _print([f"Problem: {problem}" for problem in report.problems] or ["No problem found."])
     if report.problems:
         raise Exit(1)
+
+
+def _print(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(printable(line), flush=True)
 
 
 def _lines(report: "ClusterReport") -> list[str]:
@@ -40,9 +63,7 @@ def _lines(report: "ClusterReport") -> list[str]:
     if report.checks:
         lines += [f"All-reduce among {len(report.workers)}"]
         lines += [f"  {check.collective:<14}{_outcome(check)}" for check in report.checks]
-    lines += [f"Note: {note}" for note in report.notes]
-    lines += [f"Problem: {problem}" for problem in report.problems]
-    return lines if report.problems else [*lines, "No problem found."]
+    return lines
 
 
 def _outcome(check: "CollectiveCheck") -> str:

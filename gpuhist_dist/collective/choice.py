@@ -4,6 +4,7 @@ import importlib
 import itertools
 import os
 import socket
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -28,7 +29,7 @@ BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 @contextmanager
 def summing_group(control: TcpGroup, collective: str) -> Iterator[Group]:
     """The group for a value of the `collective` parameter. Every rank makes the same choice."""
-    name = _agree(control, collective)
+    name, began = _agree(control, collective), time.perf_counter()
     with ExitStack() as stack:
         group: Group = control
         if name == "nccl":
@@ -40,6 +41,7 @@ def summing_group(control: TcpGroup, collective: str) -> Iterator[Group]:
             from gpuhist_dist.collective.ucx import UcxGroup
 
             group = stack.enter_context(closing(UcxGroup(control)))
+        group.connect_seconds = time.perf_counter() - began
         yield group
 
 
@@ -80,10 +82,14 @@ def _nccl_settings() -> dict[str, str]:
     return {key: os.environ.get(key, default) for key, default in NCCL_DEFAULTS.items()}
 
 
+def machine_id() -> str:
+    """The same for all of a machine's containers."""
+    return BOOT_ID.read_text().strip() if BOOT_ID.exists() else socket.gethostname()
+
+
 def _host_id() -> str:
     """What NCCL tells hosts apart by. Clones of one machine have one name, but boot separately."""
-    boot = BOOT_ID.read_text().strip() if BOOT_ID.exists() else ""
-    return os.environ.get("NCCL_HOSTID", socket.gethostname() + boot)
+    return os.environ.get("NCCL_HOSTID", socket.gethostname() + machine_id())
 
 
 def _nccl_conflict(ranks: list[dict[str, Any]]) -> str | None:

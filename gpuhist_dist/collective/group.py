@@ -16,6 +16,7 @@ class Group(ABC):
     size: int
     # Whether sums are queued on the back end's stream, so that a CUDA graph can hold them.
     capturable: bool = False
+    connect_seconds: float = 0.0  # what its library took to start
     spared_bytes: int = 0  # of the buffers summed so far, which packing has kept off the links
 
     @abstractmethod

@@ -9,11 +9,12 @@ from distributed import Client, Future
 
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import TrainingCallback
-from gpuhist_dist.dask.cluster.calling import client_or_default, for_caller, max_workers
+from gpuhist_dist.dask.cluster.calling import client_or_default, for_caller
 from gpuhist_dist.dask.cluster.driver import Driver, RankPlan, WantedWorkers, Workload
-from gpuhist_dist.dask.cluster.futures import ask_scheduler
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.fit import Fit, MatrixShards
+from gpuhist_dist.dask.layout.inputs import locations_of, shape_of
+from gpuhist_dist.dask.layout.planner import GroupReport, LayoutPlanner
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, DaskQuantileDMatrix, Placement
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.params import Params, ParamsLike, parse_params
@@ -21,6 +22,7 @@ from gpuhist_dist.training.continuation import continued, starting_model
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective
 from gpuhist_dist.training.journal import Journal
 from gpuhist_dist.training.loop import checked_rounds
+from gpuhist_dist.training.progress import Round
 
 
 def train(
@@ -125,21 +127,18 @@ class _DaskFit(Workload):
         return self.matrices.index(matrix)
 
     def run(self) -> dict[str, Any]:
-        if isinstance(wanted := self.params.workers, int):
-            present = len(ask_scheduler(self.client, "ncores"))
-            if wanted > max(present, 1):
-                raise ParameterError(
-                    f"workers={wanted}, but the cluster has {present}; ask for fewer, or wait "
-                    f"for more with client.wait_for_workers({wanted})"
-                )
         with Journal(self.params, self.rounds) as self._journal:
-            driver = Driver(self.client, self.params, self.settings, self, self._journal.check)
+            cluster, check = (self.client, self.params, self.settings), self._journal.check
+            self._planner = LayoutPlanner(*cluster, self._journal.record, check)
             try:
-                ensemble, params, history = driver.run()[0]
+                ensemble, params, history = Driver(*cluster, self, check).run()[0]
             finally:
                 for matrix in self.matrices:
                     matrix._drop_failed_partitions()
-        if self.params is not self.given_params:  # max_bin is the matrix's, and not the model's
+        # A max_bin that is the matrix's, or a split that was chosen for this fit, is not kept.
+        given = self.given_params.given()
+        params = parse_params(params.given() | {"data_split_mode": given.get("data_split_mode")})
+        if self.params is not self.given_params:
             params = parse_params(params.given() | {"max_bin": None})
         if self.dtrain._files:
             self.dtrain._files.files.describe_in(ensemble)
@@ -153,11 +152,14 @@ class _DaskFit(Workload):
             yield from itertools.chain(*matrix._partitions().values())
 
     def wanted_workers(self) -> WantedWorkers:
-        count = self.params.workers if isinstance(self.params.workers, int) else max_workers.get()
-        return WantedWorkers(count, self.dtrain._workers_with_rows() if count else ())
+        progress = self._journal.progress
+        rounds = max(0, self.rounds - (progress.epochs if progress else 0))
+        shape = shape_of(self.params, rounds, self.dtrain, self.matrices)
+        return self._planner.wanted_workers(shape, locations_of(self.dtrain, shape))
 
     def place(self, workers: dict[str, str]) -> RankPlan | None:
         workers = self._workers = self.dtrain._rank_order(workers)
+        split = self._split = self._planner.split_for(list(workers))
         kept = {m: m._placement_on(workers, self._binning(m)) for m in self.matrices}
         unplaced = [matrix for matrix, placement in kept.items() if placement is None]
         if any(m._held_partitions() is None and m not in self._to_compute for m in unplaced):
@@ -176,10 +178,11 @@ class _DaskFit(Workload):
         if self.params.verbosity >= 2:
             rows = ", ".join(f"{count:,}" for count in placements[self.training].rows)
             self.record(f"rows on each rank: {rows}")
-        resume = self._journal.progress
-        fit = Fit(self.params, placed, self.training, self.evals, self.rounds, self.options, resume)
+        params, resume = self.params.updated({"data_split_mode": split}), self._journal.progress
+        fit = Fit(params, placed, self.training, self.evals, self.rounds, self.options, resume)
+        function = self._planner.tuned(fit, list(workers), split)
         shards = [placement.shards for placement in placements]
-        return RankPlan(fit, list(workers), shards, reuses_shards=unplaced != self.matrices)
+        return RankPlan(function, list(workers), shards, reuses_shards=unplaced != self.matrices)
 
     def drop_shards(self) -> None:
         # Only our references are dropped, since the next fit may have begun with these shards.
@@ -187,12 +190,17 @@ class _DaskFit(Workload):
             matrix._drop_placements(self._workers)
 
     def record(self, event: Any) -> None:
+        if isinstance(event, GroupReport):
+            self._planner.record(event)
+            return
         self._journal.record(event)
+        if isinstance(event, Round):
+            self._planner.advise_after(event.epoch + 1)
 
     def _binned_like(self, matrix: DaskDMatrix) -> DaskDMatrix | None:
         """The matrix whose cuts bin this one, if its raw rows are not needed after that."""
         params = self.params
-        if params.tree_method not in ("auto", "hist") or params.data_split_mode != "row":
+        if params.tree_method not in ("auto", "hist") or self._exchanges_raw_rows():
             return None
         if isinstance(matrix, DaskQuantileDMatrix):
             before_training = self.matrices.index(matrix) < self.training
@@ -202,6 +210,15 @@ class _DaskFit(Workload):
         needs_values = self.options["xgb_model"] is not None or params.checkpoint_dir
         paged = params.external_memory in ("host", "disk")
         return matrix if matrix is self.dtrain and paged and not needs_values else None
+
+    def _exchanges_raw_rows(self) -> bool:
+        """Column split is quicker if a quantile matrix is not binned by rows first. But another
+        matrix's cuts, a starting model and a checkpoint's hash must meet the same values in every
+        layout, and a checkpoint may be resumed in another."""
+        resumable = self.params.checkpoint_dir and self.params.data_split_mode != "col"
+        has_ref = isinstance(self.dtrain, DaskQuantileDMatrix) and self.dtrain._ref is not None
+        continues = self.options["xgb_model"] is not None
+        return self._split == "col" and not (has_ref or continues or resumable)
 
     def _binning(self, matrix: DaskDMatrix) -> Any:
         like, params = self._binned_like(matrix), self.params

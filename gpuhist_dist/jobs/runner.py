@@ -35,6 +35,8 @@ def run_job(
     if client is not None:
         from gpuhist_dist.dask.executor import DaskExecutor
 
+        if job.workers is None and "workers" not in params.model_fields_set:
+            job = job.model_copy(update={"params": job.params | {"workers": "auto"}})
         executor = DaskExecutor(client, monitor, params.timeout, max_workers=job.workers)
     kind = importlib.import_module(f"gpuhist_dist.jobs.kinds.{job.kind}")
     with options_named_as(naming), thread_limit(params.nthread):

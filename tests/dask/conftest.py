@@ -1,4 +1,12 @@
+import math
+
 import pytest
+
+
+@pytest.fixture(autouse=True)
+def no_advice_on_workers(monkeypatch):
+    """Whether a small fit is warned that one worker would be quicker depends on the machine."""
+    monkeypatch.setattr("gpuhist_dist.dask.layout.planner.MIN_LOST_SECONDS", math.inf)
 
 
 @pytest.fixture(scope="package")

@@ -1,4 +1,5 @@
 import importlib.util
+import re
 
 import dask
 import psutil
@@ -7,14 +8,15 @@ import pytest
 from gpuhist_dist.backend import gpu_problem
 from gpuhist_dist.cli import main
 from gpuhist_dist.dask import doctor as examination
+from gpuhist_dist.dask import self_test
 from gpuhist_dist.dask.cluster.local import local_cluster
 from gpuhist_dist.errors import DeviceError, ParameterError
-from tests.dask.clusters import matrix_on, one_of_another_release, train_on_cluster
+from tests.dask.clusters import matrix_on, one_of_another_release, quick_workers, train_on_cluster
 
 
-def doctor(client, capsys):
+def doctor(client, capsys, *options):
     with pytest.raises(SystemExit) as stop:
-        main(["doctor", "--scheduler", client.scheduler.address])
+        main(["doctor", "--scheduler", client.scheduler.address, *options])
     return stop.value.code, capsys.readouterr().out
 
 
@@ -77,3 +79,49 @@ def test_a_local_cluster_listens_on_loopback_only():
 def test_a_local_cluster_never_falls_back_quietly():
     with pytest.raises(DeviceError, match="needs a usable GPU"), local_cluster(device="cuda"):
         pass
+
+
+@pytest.fixture
+def short_fits(monkeypatch):
+    monkeypatch.setattr(self_test, "WARM_UP_SECONDS", 0)
+    monkeypatch.setattr(self_test, "TIMED_SECONDS", 0.01)
+    monkeypatch.setitem(
+        self_test.TABLES, False, (self_test.Table(500, 6, 2), self_test.Table(400, 12, 2))
+    )
+
+
+@pytest.mark.skipif(not gpu_problem(), reason="these workers would share one GPU")
+def test_scaling_on_this_machine(capsys, short_fits, monkeypatch):
+    monkeypatch.setattr("dask.system.CPU_COUNT", 2)
+    with quick_workers(), pytest.raises(SystemExit) as stop:
+        main(["doctor", "--scaling"])
+    said = capsys.readouterr().out
+    assert stop.value.code == 0 and said.endswith("No problem found.\n")
+    assert re.search(r"training went on after [\d.]+ s, to the same bytes", said)
+    rows = re.findall(r"^ +(\w+) +(\w*) +[\d.]+ s +[\d.]+ ms +[\d.]+x *(.*)$", said, re.MULTILINE)
+    layouts = [("2", "rows"), ("2", "columns"), ("auto", "auto")]
+    assert rows == 2 * [("1", "", ""), *((*layout, "same bytes") for layout in layouts)]
+    assert "tcp           8 KiB in" in said and "2 workers on one host: " in said
+
+
+@pytest.mark.skipif(not gpu_problem(), reason="these workers would share one GPU")
+def test_scaling_finds_a_model_that_differs_and_spares_other_data(client, capsys, short_fits):
+    def miscount(is_wrong):
+        from gpuhist_dist.collective.tcp import TcpGroup
+        from gpuhist_dist.training import loop
+
+        def run(params, *arguments, group, **options):
+            changed = params.updated({"eta": 0.2}) if isinstance(group, TcpGroup) else params
+            return loop.right(changed, *arguments, group=group, **options)
+
+        loop.right = getattr(loop, "right", loop.run)
+        loop.run = run if is_wrong else loop.right
+
+    held = client.scatter(b"somebody's data")
+    client.run(miscount, True)
+    try:
+        status, said = doctor(client, capsys, "--scaling")
+    finally:
+        client.run(miscount, False)
+    assert status == 1 and "Problem: workers=2 and data_split_mode='row' gave another" in said
+    assert "not run: the workers hold other data" in said and held.result()

@@ -16,16 +16,21 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, WorkerPlugin
 
 import gpuhist_dist as gh
+from benchmarks import clusters
+from benchmarks.clusters import grow
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.backend import open_backend
 from gpuhist_dist.callback import EarlyStopping, LearningRateScheduler, TrainingCallback
 from gpuhist_dist.collective import get_rank
-from gpuhist_dist.dask.cluster.local import LOOPBACK, local_cluster
+from gpuhist_dist.dask.cluster.local import local_cluster
+from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.doctor import examine
+from gpuhist_dist.dask.layout.hardware import Link
+from gpuhist_dist.dask.layout.links import LinkStore, forget_links
 from gpuhist_dist.errors import CollectiveError, DeviceError, GPUHistWarning
+from gpuhist_dist.params import parse_params
 from gpuhist_dist.training.pacing import WINDOW_SECONDS
 from tests.dask.clusters import (
     KEEP_LOST_WORKERS,
@@ -51,33 +56,10 @@ def needs(*modules):
     return pytest.mark.skipif(bool(absent), reason=f"needs {absent}")
 
 
-class OwnHost(WorkerPlugin):
-    """NCCL refuses two ranks on one GPU of one host. Distinct host ids select its socket path."""
-
-    def setup(self, worker):
-        os.environ |= {"NCCL_HOSTID": f"host-{os.getpid()}", "NCCL_IB_DISABLE": "1"}
-
-
 @contextlib.contextmanager
 def sharing_a_gpu(workers, **options):
-    from dask_cuda import LocalCUDACluster
-
-    with (
-        dask.config.set(KEEP_LOST_WORKERS),
-        LocalCUDACluster(n_workers=1, **LOOPBACK | options) as cluster,
-        Client(cluster) as client,
-    ):
-        client.register_plugin(OwnHost())
-        grow(client, workers)
+    with dask.config.set(KEEP_LOST_WORKERS), clusters.sharing_a_gpu(workers, **options) as client:
         yield client
-
-
-def grow(client, workers):
-    cluster = client.cluster
-    spec = next(iter(cluster.worker_spec.values()))
-    cluster.worker_spec |= {f"extra-{number}": spec for number in range(1, workers)}
-    cluster.scale(workers)
-    client.wait_for_workers(workers, timeout=60)
 
 
 def to_device(block):
@@ -114,6 +96,27 @@ def test_nccl_ranks_give_the_bytes_of_one_cpu_process(growing, workers):
     grow(growing, workers)
     assert len(growing.nthreads()) == workers
     check_same_bytes(growing, {"collective": "nccl", "debug_synchronize": True})
+
+
+def test_auto_takes_one_of_the_workers_that_share_a_gpu(three):
+    notes = []
+    with monitoring(log=notes.append):
+        check_same_bytes(three, {"workers": "auto"})
+    assert notes[0].startswith("Training on 1 of 3 workers: ")
+
+
+@pytest.mark.parametrize("params", [{}, {"num_parallel_tree": 3}, {"tree_method": "approx"}])
+def test_packed_sums_over_nccl(three, params):
+    store, sent = LinkStore(three, parse_params(CUDA), NetworkSettings()), []
+    for bandwidth in (1e13, 1e5):
+        store.save(Link(3, False, 1e-5, bandwidth, 1.0, True))
+        notes = []
+        with monitoring(log=notes.append):
+            check_same_bytes(three, params | {"verbosity": 2, "max_bin": 256})
+        line = next(line for line in notes if "bytes all-reduced" in line[:30])
+        sent.append(int(line.split()[-1].replace(",", "")))
+    forget_links(three)
+    assert sent[1] < 0.5 * sent[0]
 
 
 @pytest.mark.parametrize(

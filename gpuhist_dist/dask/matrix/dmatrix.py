@@ -28,6 +28,7 @@ from gpuhist_dist.dask.matrix.partition_info import (
     merge_infos,
 )
 from gpuhist_dist.dask.matrix.slicing import PartitionSlicer
+from gpuhist_dist.data.column_sample import ColumnSample
 from gpuhist_dist.data.convert.conform import check_name_order
 from gpuhist_dist.data.convert.schemas import merge_schemas
 from gpuhist_dist.data.convert.targets import FIELDS, read_feature_weights
@@ -152,6 +153,7 @@ class DaskDMatrix:
         def inspect() -> None:
             data = matrix._files = read()
             matrix._schema, matrix._sizes = data.rows.schema, {"data": data.rows.piece_sizes()}
+            matrix._sample = data.sample or ColumnSample()
             matrix._located_on = [cache.worker for cache in data.caches]
             matrix._queries = _query_layout(data.query_runs)
             data.query_runs = []
@@ -208,6 +210,7 @@ class DaskDMatrix:
             name: self._client.map(
                 inspect_partition,
                 own,
+                [index in (0, len(own) // 2) for index in range(len(own))],
                 key=[("gpuhist-inspect", token, name, index) for index in range(len(own))],
                 name=name,
                 version=__version__,
@@ -227,6 +230,7 @@ class DaskDMatrix:
         check_pairing(self._infos, self._map)
         found = [info for info in self._infos["data"] if info.rows]
         self._schema = merge_schemas([info.schema for info in found if info.schema])
+        self._sample = next((info.sample for info in found if info.sample), ColumnSample())
         self._sparse = one_kind({info.sparse for info in found})
         self._located_on = [info.worker for info in self._infos["data"]]
         self._queries = _query_layout([one.queries for one in self._infos.get("qid", ())])
@@ -263,10 +267,11 @@ class DaskDMatrix:
         order = layout.rank_order(list(workers), self._sizes["data"], self._located_on)
         return {address: workers[address] for address in order}
 
-    def _workers_with_rows(self) -> list[str]:
-        """Those that hold shards, and then those that hold partitions."""
-        with_shards = [worker for placement in self._placements for worker in placement.workers]
-        return list(dict.fromkeys([*with_shards, *filter(None, self._located_on)]))
+    def _label_columns(self) -> int:
+        if self._files:
+            return len(self._files.files.roles.labels)
+        label = self._lazy.get("label")
+        return 1 if label is None or label.ndim == 1 else int(np.nan_to_num(label.shape[1], nan=1))
 
     def _placement_on(self, workers: dict[str, str], binning: Any) -> Placement | None:
         for placement in self._placements:
@@ -299,9 +304,10 @@ class DaskDMatrix:
                 self._client, self._files, list(workers), bounds, by_query, schema or self._schema
             )
             return self._keep(Placement(workers, shards, np.diff(bounds).tolist(), binning))
-        n_bytes = sum(info.host_bytes for info in self._infos["data"])
-        shares = [rows * n_bytes // self.num_row() for rows in np.diff(bounds).tolist()]
-        require_worker_bytes(self._client, dict(zip(workers, shares, strict=True)))
+        shares = dict(zip(workers, np.diff(bounds) / max(self.num_row(), 1), strict=True))
+        host_bytes = sum(info.host_bytes for info in self._infos["data"])
+        gpu_bytes = sum(info.gpu_bytes for info in self._infos["data"])
+        require_worker_bytes(self._client, shares, host_bytes, gpu_bytes)
         slicer = PartitionSlicer(self._client, self._partitions(), self._infos)
         check_name_order(self._columns["feature_names"], schema or self._schema)
         options = {

@@ -18,11 +18,13 @@ from gpuhist_dist.dask.cluster.cores import core_share
 from gpuhist_dist.dask.cluster.releases import check_version
 from gpuhist_dist.dask.cluster.tasks import warnings_to
 from gpuhist_dist.dask.matrix.checksum import checksum
+from gpuhist_dist.data.column_sample import ColumnSample, rows_to_sample, sample_columns
 from gpuhist_dist.data.convert.queries import run_starts
 from gpuhist_dist.data.convert.schemas import infer_schema, merge_schemas
 from gpuhist_dist.data.convert.sparse import is_sparse
 from gpuhist_dist.data.convert.tables import as_frame
 from gpuhist_dist.data.convert.targets import mispaired, read_targets
+from gpuhist_dist.data.convert.to_shard import read_rows
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
 
@@ -44,16 +46,30 @@ class PartitionInfo:
     schema: Schema | None = None
     sparse: bool = False
     host_bytes: int = 0
+    gpu_bytes: int = 0
+    sample: ColumnSample | None = None
     queries: tuple[NDArray[np.int64], NDArray[np.int64]] | None = None  # runs: ids and lengths
     warnings: list[str] = field(default_factory=list)
 
 
 def inspect_partition(
-    partition: Any, version: str, workers_by_host: dict[str, int], **options: Any
+    partition: Any, sampled: bool, version: str, workers_by_host: dict[str, int], **options: Any
 ) -> PartitionInfo:
     check_version(version)
     with core_share(workers_by_host), _beside_other_tasks(partition):
-        return _inspect(partition, **options)
+        found = _inspect(partition, **options)
+        if sampled and found.rows and found.schema:
+            found.sample = _sample(partition, found.schema)
+        return found
+
+
+def _sample(partition: Any, schema: Schema) -> ColumnSample | None:
+    """Faults in the values are left for the shard to report, which knows the rows' numbers."""
+    with contextlib.suppress(DataError), warnings_to(lambda text: None):
+        first = take(partition, slice(rows_to_sample(schema.n_features)))
+        _, batches = read_rows(first, schema, None, by_name=False)
+        return sample_columns(next(batches()), schema)
+    return None
 
 
 @contextlib.contextmanager
@@ -94,6 +110,8 @@ def _inspect(
         found.sparse = is_sparse(partition)
         if isinstance(partition, np.ndarray | pd.DataFrame):
             found.host_bytes = sizeof(partition)
+        elif type(partition).__module__.startswith(("cupy", "cudf")):
+            found.gpu_bytes = sizeof(partition)
     elif name == "qid":
         ids = query_ids(partition)
         starts = run_starts(ids)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuhist_dist.backend import Array, Backend
+from gpuhist_dist.backend.host_memory import require_host_bytes
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.loading import BatchLoader, batch_bytes, slice_rows
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch, Targets
@@ -20,6 +21,10 @@ def own_columns(n_features: int, group: Group) -> range:
 def exchange_columns(shard: Shard, backend: Backend, group: Group, *, on_host: bool) -> Shard:
     """The ranks broadcast their rows in turn, a batch at a time, and each keeps its columns."""
     features = own_columns(shard.schema.n_features, group)
+    if on_host and not shard.sparse:
+        n_bytes = 4 * group.locate(shard.n_rows)[1] * len(features)
+        advice = "use data_split_mode='row' or more workers"
+        require_host_bytes(n_bytes, f"holding {len(features):,} columns of all the rows", advice)
     keep = backend.read if on_host else (lambda array: array)
     batches: list[Batch] = []
     for sender in range(group.size):

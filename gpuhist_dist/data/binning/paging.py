@@ -24,13 +24,13 @@ WHOLLY_COPIED_BYTES = 128 << 20
 OUTPUT_BYTES = 12  # a row's margin, gradient and hessian
 
 
-def _count_outputs(params: Params, shard: Shard) -> int:
+def count_outputs(params: Params, label_columns: int) -> int:
     """The model's outputs. A quantile matrix is binned before the objective has seen its rows."""
     alphas = {
         "reg:quantileerror": params.quantile_alpha,
         "reg:expectileerror": params.expectile_alpha,
     }.get(params.objective, ())
-    return max(params.num_class, len(alphas), _label_columns(shard))
+    return max(params.num_class, len(alphas), label_columns)
 
 
 def _label_columns(shard: Shard) -> int:
@@ -39,7 +39,7 @@ def _label_columns(shard: Shard) -> int:
 
 def bytes_per_row(params: Params, shard: Shard, by_level: bool = False) -> int:
     """What training holds for each row beside its bins, whether or not those are paged."""
-    outputs = _count_outputs(params, shard)
+    outputs = count_outputs(params, _label_columns(shard))
     labels, row_lists = 4 * _label_columns(shard), 5 if by_level else 8
     copies = 8 * (outputs > 1) + 8 * (params.subsample < 1)  # of one output's gradients
     return labels + row_lists + OUTPUT_BYTES * outputs + copies
@@ -56,9 +56,10 @@ def plan_pages(
     """`in_training` says that the margins and gradients have been allocated already."""
     free, n_bytes = backend.free_bytes(), layout.n_bytes(whole)
     for_rows = whole.n_rows * bytes_per_row(params, shard)
+    outputs = count_outputs(params, _label_columns(shard))
     if in_training and backend.name == "cuda":
         # Many outputs must not count twice. On the host, untouched memory still shows as free.
-        free += whole.n_rows * OUTPUT_BYTES * (_count_outputs(params, shard) - 1)
+        free += whole.n_rows * OUTPUT_BYTES * (outputs - 1)
     room = int(USABLE_SHARE * free) - for_rows
     kind = params.external_memory
     if kind == "auto" and n_bytes <= room:
@@ -78,7 +79,7 @@ def plan_pages(
         )
     if backend.name == "cpu" or kind == "host":
         advice = "" if kind == "disk" else "external_memory='disk', "
-        margins = 4 * whole.n_rows * _count_outputs(params, shard) * in_training  # taken already
+        margins = 4 * whole.n_rows * outputs * in_training  # taken already
         on_host = needed - margins if backend.name == "cpu" else n_bytes
         require_host_bytes(on_host, purpose, f"use {advice}more workers or fewer rows")
 

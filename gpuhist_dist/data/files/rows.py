@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend import Backend, open_backend, streams
 from gpuhist_dist.backend.random_keys import derive_keys
 from gpuhist_dist.data.batch_cache import cache_on_disk
+from gpuhist_dist.data.column_sample import ColumnSample, sample_columns
 from gpuhist_dist.data.convert.queries import run_starts
 from gpuhist_dist.data.convert.sparse import keep_entries
 from gpuhist_dist.data.convert.targets import join_targets, take_targets
@@ -47,6 +48,7 @@ class SplitSummary(NamedTuple):
     n_rows: int
     schema: Schema
     query_runs: tuple[Integers, Integers] | None  # ids and lengths
+    sample: ColumnSample | None  # of the first batch only
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,9 @@ class BatchReader:
             with open_backend(self.params.device):
                 if task:
                     targets.encoded(task.classes, origin)
+                sample = None
+                if origin.row_in_all == 0 and targets.n_rows and batch.features:
+                    sample = sample_columns(next(iter(batch.features.batches())), batch.schema)
                 for held_out in (False, True) if self.valid_fraction else (False,):
                     rows = self.rows_of_split(targets, origin, held_out)
                     schema = Schema(self.width) if self.roles.sparse else batch.schema
@@ -105,7 +110,7 @@ class BatchReader:
                         schema = used_schema(batch.features, rows)
                     qid = targets.qid if targets.qid is None or rows is None else targets.qid[rows]
                     n_rows = targets.n_rows if rows is None else len(rows)
-                    splits.append(SplitSummary(n_rows, schema, _query_runs(qid)))
+                    splits.append(SplitSummary(n_rows, schema, _query_runs(qid), sample))
             return origin, [column.summary(origin) for column in targets.labels], splits
 
         return self.calls(summarize, piece, cache, need_features=bool(self.valid_fraction))

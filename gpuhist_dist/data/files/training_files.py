@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gpuhist_dist.data.column_sample import ColumnSample
 from gpuhist_dist.data.convert.schemas import merge_schemas
 from gpuhist_dist.data.files import labels
 from gpuhist_dist.data.files.advice import ReadError, advise, options_named_as
@@ -16,7 +17,7 @@ from gpuhist_dist.data.files.column_types import ExpectedType
 from gpuhist_dist.data.files.conversion import TypedBatch
 from gpuhist_dist.data.files.fields import TrainingFields, parse_fields
 from gpuhist_dist.data.files.plan import ENTRIES
-from gpuhist_dist.data.files.rows import BatchReader, FileRows, Integers
+from gpuhist_dist.data.files.rows import BatchReader, FileRows, Integers, SplitSummary
 from gpuhist_dist.data.files.source import DataSource
 from gpuhist_dist.data.files.survey import Survey
 from gpuhist_dist.data.limits import warn_of_numbers_as_text
@@ -47,6 +48,7 @@ class FileData:
     rows: FileRows
     caches: list[Handle]  # for each piece, until the shards are made
     query_runs: list[tuple[Integers, Integers]]
+    sample: ColumnSample | None
 
 
 class TrainingFiles:
@@ -121,7 +123,7 @@ class TrainingFiles:
                 name: found[name].merged(one) for name, one in zip(found, by_label, strict=True)
             }
             for totals, summary in zip(splits, by_split, strict=True):
-                totals.add(origin.key, *summary)
+                totals.add(origin.key, summary)
         _check_counts(source, fields, survey.n_rows, found, splits, valid_fraction)
         matrices = []
         for held_out, totals in enumerate(splits):
@@ -134,7 +136,7 @@ class TrainingFiles:
                 totals.spans,
                 range(totals.n_rows),
             )
-            matrices.append(FileData(self, rows, caches, totals.query_runs))
+            matrices.append(FileData(self, rows, caches, totals.query_runs, totals.sample))
         return found, matrices
 
     def describe_in(self, model: Ensemble) -> None:
@@ -190,10 +192,11 @@ class _SplitTotals:
         self.spans: dict[tuple[int, int], range] = {}
         self.schemas: list[Schema] = []
         self.query_runs: list[tuple[Integers, Integers]] = []
+        self.sample: ColumnSample | None = None
 
-    def add(
-        self, key: tuple[int, int], n_rows: int, schema: Schema, runs: tuple[Any, Any] | None
-    ) -> None:
+    def add(self, key: tuple[int, int], summary: SplitSummary) -> None:
+        n_rows, schema, runs, sample = summary
+        self.sample = self.sample or sample
         self.spans[key] = range(self.n_rows, self.n_rows + n_rows)
         self.n_rows += n_rows
         self.query_runs += [runs] if runs else []

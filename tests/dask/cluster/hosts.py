@@ -2,9 +2,9 @@
 
 import ctypes
 import json
+import math
 import multiprocessing
 import ssl
-import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -12,38 +12,22 @@ from pathlib import Path
 from distributed import Client, LocalCluster, Security
 from distributed.cli import dask_worker
 
+from benchmarks.clusters import HUB, ip, wire
 from gpuhist_dist import dask as dgh
+from gpuhist_dist.dask.layout import planner
 from gpuhist_dist.errors import GPUHistWarning
 from tests.collective.groups import self_signed
 from tests.dask.clusters import WaitForFile, chunked, table, train_locally, train_on_cluster
 from tests.monitors import monitoring
 
-HUB, PORT = "10.77.0.254", 8786
-HOSTS = {f"host{number}": f"10.77.0.{number}" for number in (1, 2, 3)}
+PORT = 8786
 
 
-def ip(command):
-    subprocess.run(["ip", *command.split()], check=True)
-
-
-def wire():
-    subprocess.run(["mount", "-t", "tmpfs", "none", "/run"], check=True)
-    for command in ("link set lo up", "link add hub type bridge", "link set hub up"):
-        ip(command)
-    ip(f"addr add {HUB}/24 dev hub")
-    for host, address in HOSTS.items():
-        ip(f"netns add {host}")
-        ip(f"link add {host} type veth peer name eth0 netns {host}")
-        ip(f"link set {host} master hub up")
-        for command in (f"addr add {address}/24 dev eth0", "link set eth0 up", "link set lo up"):
-            ip(f"-n {host} {command}")
-
-
-def run_worker(host, files):
+def run_worker(host, address, files):
     """In a forked process, which spares it the imports. It waits for the scheduler to start."""
     with Path("/run/netns", host).open() as namespace:
         assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
-    options = f"--host {HOSTS[host]} --name {host} --no-nanny --no-dashboard --nthreads 1".split()
+    options = f"--host {address} --name {host} --no-nanny --no-dashboard --nthreads 1".split()
     options += ["--tls-ca-file", files["tls_ca_file"], "--tls-cert", files["tls_worker_cert"]]
     dask_worker.main([f"tls://{HUB}:{PORT}", *options, "--tls-key", files["tls_worker_key"]])
 
@@ -63,11 +47,12 @@ def sum_of_squares(margins, dtrain):
 
 
 def main(folder):
-    wire()
+    hosts = wire(3)
+    planner.MIN_LOST_SECONDS = math.inf  # whether one worker is quicker depends on the machine
     files, (X, y) = self_signed(folder), table()
     expected = train_locally(X, y, {"nthread": 1})  # no threads may run at the fork
-    for host in HOSTS:
-        multiprocessing.get_context("fork").Process(target=run_worker, args=(host, files)).start()
+    for host in hosts.items():
+        multiprocessing.get_context("fork").Process(target=run_worker, args=(*host, files)).start()
     security = Security(require_encryption=True, **files)
     cluster = LocalCluster(
         n_workers=0,
@@ -98,7 +83,7 @@ def main(folder):
     train_on_cluster(client, matrix, rounds=1, obj=sum_of_squares)
     report = {"whole": train_on_cluster(client, matrix) == expected}
     # Packets from one host to another vanish, while both still reach the scheduler.
-    vanish = f"-n host1 neigh replace {HOSTS['host2']} lladdr 02:00:00:00:00:99 dev eth0"
+    vanish = f"-n host1 neigh replace {hosts['host2']} lladdr 02:00:00:00:00:99 dev eth0"
     report["between two"] = fit("between", vanish)
     report["to one"] = fit("to", "link set host3 down")
     (folder / "report.json").write_text(json.dumps(report))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-PRIVATE = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+from benchmarks.clusters import PRIVATE
 
 
 def test_three_hosts_train_over_tls_and_survive_cut_links(tmp_path):
