@@ -24,6 +24,7 @@ from gpuhist_dist.model.importance import importances
 from gpuhist_dist.model.schema import Categories, Schema
 from gpuhist_dist.objectives import objective_for
 from gpuhist_dist.params import Params, ParamsLike, main_names, parse_params
+from gpuhist_dist.predict.drops import after_dropping
 from gpuhist_dist.predict.predictor import PredictKind, PredictOptions, kind_for, predict
 from gpuhist_dist.storage import PathLike, write_atomically
 from gpuhist_dist.threads import thread_limit
@@ -90,6 +91,7 @@ class Booster:
 
         Columns are matched by name, or by position with `validate_features=False`. All rounds are
         used, also after early stopping: for the best, `iteration_range=(0, best_iteration + 1)`.
+        With `training`, the trees that DART's next round would drop are left out.
         """
         if not isinstance(data, DMatrix):
             raise TypeError(
@@ -99,7 +101,9 @@ class Booster:
         kind = kind_for(output_margin, pred_leaf, pred_contribs, approx_contribs, pred_interactions)
         shard = conform(data._shard, self._trained.schema, by_name=validate_features)
         options = PredictOptions(kind, iteration_range, strict_shape)
-        return predict(self._ensemble, shard, self._params, options)
+        drops = training and self._params.drops_trees
+        ensemble = after_dropping(self._ensemble, self._params) if drops else self._ensemble
+        return predict(ensemble, shard, self._params, options)
 
     def inplace_predict(
         self,

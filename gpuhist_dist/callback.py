@@ -159,6 +159,8 @@ class EarlyStopping(TrainingCallback):
                 best_iteration=str(model.num_boosted_rounds() - 1),
                 best_score=str(_mean(scores[-1])),
             )
+            if self.save_best and (model._params.drops_trees or model._ensemble.tree_weights):
+                model._ensemble.remember_weights()
         return len(scores) - 1 - self._best >= self.rounds
 
     def _patience_left(self) -> int:
@@ -199,6 +201,7 @@ class EarlyStopping(TrainingCallback):
             return model
         best = model[: model.best_iteration + 1]
         best.set_attr(**model.attributes())
+        best._ensemble.restore_weights()
         return best
 
 

@@ -39,6 +39,15 @@ OBJECTIVES = (
     "multi:softprob", "rank:pairwise", "rank:ndcg", "rank:map", "survival:aft", "survival:cox",
 )  # fmt: skip
 GPU_TREE_METHODS = {"gpu_hist": "hist", "gpu_exact": "exact"}
+GROWING_UPDATERS = {
+    "grow_quantile_histmaker": "hist", "grow_gpu_hist": "hist", "grow_histmaker": "approx",
+    "grow_gpu_approx": "approx", "grow_colmaker": "exact",
+}  # fmt: skip
+CHANGING_UPDATERS = ("refresh", "prune", "sync")
+NO_LINEAR_MODELS = (
+    "booster='gblinear' is not supported, only trees; for a linear model use scikit-learn's or "
+    "cuML's ElasticNet or LogisticRegression"
+)
 # Names that XGBoost scripts have among their parameters, and what to do with each here.
 ADVICE = {
     name: advice
@@ -48,7 +57,6 @@ ADVICE = {
         "missing enable_categorical feature_types feature_weights": "pass it to the DMatrix",
         "gpu_id predictor": "use device",
         "silent": "use verbosity",
-        "updater": "use tree_method",
         "use_label_encoder": "leave it out, since classes may have any labels",
     }.items()
     for name in names.split()
@@ -116,6 +124,16 @@ def _objective(name: str) -> str:
     raise ValueError(f"unknown objective; {hint}")
 
 
+def _updater(text: str) -> str:
+    first, *others = names = [name.strip() for name in text.split(",")]
+    if not {*others, *{first} - GROWING_UPDATERS.keys()}.issubset(CHANGING_UPDATERS):
+        raise ValueError(
+            f"Input should be one of {', '.join([*GROWING_UPDATERS, *CHANGING_UPDATERS])}, which "
+            "may be followed by any of the last three, with commas between"
+        )
+    return ",".join(names)
+
+
 def _levels(alphas: tuple[float, ...]) -> tuple[float, ...]:
     if len(alphas) > MAX_CLASSES or not all(0 <= alpha <= 1 for alpha in alphas):
         raise ValueError(f"Input should be at most {MAX_CLASSES} numbers between 0 and 1")
@@ -125,6 +143,7 @@ def _levels(alphas: tuple[float, ...]) -> tuple[float, ...]:
 
 
 Share = Annotated[float, Field(gt=0, le=1)]
+Probability = Annotated[float, Field(ge=0, le=1)]
 Penalty = Annotated[float, Field(ge=0, le=FLOAT32_MAX)]
 Positive = Annotated[float, Field(gt=0, le=FLOAT32_MAX)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
@@ -155,6 +174,9 @@ class Params(BaseModel):
     """Leave out the objective's own metric."""
     seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] = 0
     """Seed of all sampling."""
+    seed_per_iteration: bool = False
+    """Accepted for XGBoost's sake: each round's sampling always depends on the seed and the
+    round's number alone."""
 
     scale_pos_weight: Penalty = 1.0
     """Factor on the weight of rows whose label is 1."""
@@ -185,8 +207,8 @@ class Params(BaseModel):
     ndcg_exp_gain: bool = True
     """NDCG's gain is 2^label - 1, rather than the label itself."""
 
-    booster: Literal["gbtree"] = "gbtree"
-    """Only trees are supported."""
+    booster: Literal["gbtree", "dart"] = "gbtree"
+    """Both mean trees. It is `rate_drop` or `one_drop` that turns DART on."""
     multi_strategy: Literal["one_output_per_tree"] = "one_output_per_tree"
     """Each output has its own trees."""
     tree_method: Literal["auto", "hist", "approx", "exact"] = "auto"
@@ -242,6 +264,25 @@ class Params(BaseModel):
     max_cached_hist_node: Annotated[int, Field(ge=0)] | None = None
     """Most histograms kept for subtraction. Unset fits them to memory. Never changes the model."""
 
+    rate_drop: Probability = 0.0
+    """DART: the chance that a round leaves an earlier tree out of its gradients."""
+    one_drop: bool = False
+    """Drop at least one tree in each round that is not skipped."""
+    skip_drop: Probability = 0.0
+    """The chance that a round drops no tree at all."""
+    sample_type: Literal["uniform", "weighted"] = "uniform"
+    """Drop trees alike, or in proportion to their weights."""
+    normalize_type: Literal["tree", "forest"] = "tree"
+    """A new tree weighs as much as each dropped tree, or as all of them together."""
+
+    process_type: Literal["default", "update"] = "default"
+    """Add new trees, or pass those of `xgb_model` through `updater`."""
+    updater: Annotated[str, AfterValidator(_updater)] | None = None
+    """`refresh`, `prune` or both, with a comma between, for `process_type="update"`. XGBoost's
+    name of a growing updater, such as `grow_gpu_hist`, overrides `tree_method`."""
+    refresh_leaf: bool = True
+    """Whether `refresh` sets the leaves' values, as well as the nodes' gains and covers."""
+
     device: Annotated[str, Field(pattern=r"^(auto|cpu|(cuda|gpu)(:\d+)?)$")] = "auto"
     """`auto`, `cpu`, `cuda` or `cuda:N`. `cuda` needs a usable GPU; several workers need N = 0."""
     nthread: Annotated[int, Field(ge=-1, le=4096)] = 0
@@ -277,6 +318,12 @@ class Params(BaseModel):
         several = str(given.get("num_class", 0)) not in ("0", "1")
         return {"objective": "multi:softmax"} | given if several else given
 
+    @model_validator(mode="before")
+    @classmethod
+    def _updater_names_tree_method(cls, given: dict[str, Any]) -> dict[str, Any]:
+        method = GROWING_UPDATERS.get(str(given.get("updater")).partition(",")[0].strip())
+        return given | {"tree_method": method} if method else given
+
     @model_validator(mode="after")
     def _trees_are_bounded(self) -> Self:
         if not (self.max_depth or self.max_leaves):
@@ -289,6 +336,20 @@ class Params(BaseModel):
         if self.max_delta_step is None:
             return 0.7 if self.objective == "count:poisson" else 0.0
         return self.max_delta_step
+
+    @property
+    def drops_trees(self) -> bool:
+        return (self.rate_drop > 0 or self.one_drop) and self.skip_drop < 1
+
+    @property
+    def updaters(self) -> list[str]:
+        return self.updater.split(",") if self.updater else []
+
+    @property
+    def growing_gamma(self) -> float:
+        """XGBoost's `grow_colmaker` leaves `gamma` to a `prune` after it."""
+        names = self.updaters
+        return 0.0 if "grow_colmaker" in names and "prune" not in names else self.gamma
 
     def updated(self, changes: "ParamsLike") -> "Params":
         return parse_params(self.given() | main_names(changes))
@@ -332,7 +393,11 @@ def main_names(given: ParamsLike) -> dict[str, Any]:
         return given.given()
     values: dict[str, Any] = {}
     spelling: dict[str, str] = {}
-    for name, value in _pairs(given):
+    pairs = _pairs(given)
+    # First, since its own parameters would be reported as unknown.
+    if any(name == "booster" and str(value) == "gblinear" for name, value in pairs):
+        raise ParameterError(NO_LINEAR_MODELS)
+    for name, value in pairs:
         main = ALIASES.get(name, name)
         # An XGBoost estimator's repr, which people paste, lists its dropped names as None.
         if value is None and (main in Params.model_fields or main in ADVICE):

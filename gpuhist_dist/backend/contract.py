@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.chunks import Chunk
-from gpuhist_dist.backend.packed import PackedCovers, PackedForest
+from gpuhist_dist.backend.packed import FixedPointMargins, PackedCovers, PackedForest
 from gpuhist_dist.backend.pairing import Pairing
 from gpuhist_dist.backend.records import (
     BestSplits,
@@ -403,6 +403,19 @@ class Kernels(Protocol):
 
     def find_leaves(self, rows: RawRows, forest: PackedForest, leaves: Array) -> None:
         """Fill float32 [rows, trees] with the number of the node that each row ends in."""
+
+    # predict/reweight.cu
+    def reweight_trees(self, rows: RawRows, forest: PackedForest, weights: Array, leaves_out: bool,
+                       scale: float, margins: FixedPointMargins, first_row: int) -> None:
+        """Change each tree's weight in the sums; `weights` is float32 [tree][before | after].
+
+        The values are set from the new sums, or with `leaves_out` from those of the other trees.
+        """
+
+    # predict/leaf_sums.cu
+    def sum_by_leaf(self, leaves: Array, gpairs: Array, g_scale: float, h_scale: float,
+                    sums: Array) -> None:
+        """Add to int64 [node][g | h] in fixed point, by the leaves that `find_leaves` gave."""
 
     # predict/leaf_vectors.cu
     def add_leaf_vectors(self, leaves: Array, spans: Array, values: Array, margins: Array,

@@ -2,7 +2,7 @@
 
 from typing import Annotated, NamedTuple
 
-from numpy import float32, float64, int32, uint32
+from numpy import float32, float64, int32, int64, uint32
 
 from gpuhist_dist.backend.arrays import Array
 
@@ -22,6 +22,15 @@ class PackedForest(NamedTuple):
     n_outputs: int
     steps: int  # the most nodes that a row visits
     wide: int
+
+
+class FixedPointMargins(NamedTuple):
+    """Margins from which a tree can be taken out again exactly. Each array is [outputs, rows]."""
+
+    values: Annotated[Array, float32]  # start + sum / scale
+    starts: Annotated[Array, float32]  # the intercept or the base margin
+    sums: Annotated[Array, int64]  # of leaf value * weight * scale, each term rounded
+    n_rows: int
 
 
 class PackedCovers(NamedTuple):

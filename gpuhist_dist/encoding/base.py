@@ -24,6 +24,10 @@ class Encoding:
         """A tree of the grower, as the model keeps it."""
         return tree
 
+    def as_grown(self, tree: Tree) -> Tree:
+        """A stored tree, for the rows of `as_trained`."""
+        return tree
+
     def as_trained(self, ensemble: Ensemble) -> tuple[Ensemble, Shard]:
         """A model and rows whose margins are those that the training rows had in training."""
         return ensemble, self.training_rows

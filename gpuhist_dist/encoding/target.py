@@ -89,8 +89,11 @@ class TargetEncoding(Encoding):
         features = np.where(tree.left == LEAF, np.int32(0), self._column_numbers[tree.feature])
         return self._translator.stored(dataclasses.replace(tree, feature=features))
 
+    def as_grown(self, tree: Tree) -> Tree:
+        return self._translator.as_grown(tree)
+
     def as_trained(self, ensemble: Ensemble) -> tuple[Ensemble, Shard]:
         every = range(self._source.schema.n_features)
         rows = self._encoder.encode(self._source, every, self._folds)
-        trees = list(map(self._translator.as_grown, ensemble.trees))
+        trees = list(map(self.as_grown, ensemble.trees))
         return dataclasses.replace(ensemble, schema=rows.schema, trees=trees), rows

@@ -11,26 +11,25 @@ from gpuhist_dist.model.ensemble_format import XGBOOST_VERSION
 from gpuhist_dist.model.json_text import decode, float_text
 from gpuhist_dist.model.objective_format import UNSET_PAIRS, write_objective
 from gpuhist_dist.model.section import INT32_MAX, Section
-from gpuhist_dist.params import ALIASES, Params, parse_params
+from gpuhist_dist.params import ALIASES, NO_LINEAR_MODELS, Params, parse_params
 
 CONFIG_VERSION = 1
-GENERIC = ("device", "nthread", "seed", "validate_parameters")
+GENERIC = ("device", "nthread", "seed", "seed_per_iteration", "validate_parameters")
 LEARNER = ("booster", "disable_default_eval_metric", "multi_strategy", "objective")
 TREE = (
     "colsample_bylevel", "colsample_bynode", "colsample_bytree", "eta", "gamma", "grow_policy",
     "interaction_constraints", "max_bin", "max_cat_threshold", "max_cat_to_onehot",
     "max_delta_step", "max_depth", "max_leaves", "min_child_weight", "monotone_constraints",
-    "reg_alpha", "reg_lambda", "sampling_method", "subsample",
+    "refresh_leaf", "reg_alpha", "reg_lambda", "sampling_method", "subsample",
 )  # fmt: skip
+DART = ("normalize_type", "one_drop", "rate_drop", "sample_type", "skip_drop")
 # XGBoost's internal state and implementation choices, which are no parameters of ours.
 IGNORED = {
-    "fail_on_invalid_gpu_id", "gpu_id", "num_trees", "predictor", "refresh_leaf", "rng_state",
-    "seed_per_iteration", "size_leaf_vector", "sparse_threshold", "updater", "updater_seq",
-    "cache_opt", "sketch_ratio",
+    "fail_on_invalid_gpu_id", "gpu_id", "num_trees", "predictor", "rng_state", "size_leaf_vector",
+    "sparse_threshold", "updater_seq", "cache_opt", "sketch_ratio",
 }  # fmt: skip
 # What XGBoost writes for a parameter that was never set.
 UNSET = {
-    "process_type": "default",
     "max_delta_step": "0",
     "lambdarank_num_pair_per_sample": str(UNSET_PAIRS),
 }
@@ -52,6 +51,7 @@ def write_config(params: Params, ensemble: Ensemble) -> str:
     learner = {
         "generic_param": take(*GENERIC),
         "gradient_booster": {
+            "dart_train_param": take(*DART),
             "gbtree_model_param": take("num_parallel_tree")
             | {"num_trees": str(len(ensemble.trees))},
             "gbtree_train_param": take("tree_method"),
@@ -99,19 +99,18 @@ def read_config(config: str | bytes) -> Params:
 def _pairs(learner: Section) -> list[tuple[str, str]]:
     general = _texts(learner["learner_train_param"])
     booster, objective = learner["gradient_booster"], learner["objective"]
-    if booster.text("name") != "gbtree":
-        raise ModelError(f"booster={booster.text('name')!r} is not supported, only gbtree")
-    blocks = [
-        learner["generic_param"],
-        booster["gbtree_model_param"],
-        booster["gbtree_train_param"],
-    ]
+    blocks = [learner["generic_param"]]
+    if "dart_train_param" in booster:
+        blocks.append(booster["dart_train_param"])
+    if booster.text("name") == "gblinear":
+        raise ModelError(NO_LINEAR_MODELS)
+    if booster.text("name") == "dart":  # as XGBoost wrote it before 3.3
+        booster = booster["gbtree"]
+    blocks.append(booster["gbtree_model_param"])
+    # XGBoost writes an updater even if none was given, and itself loads no process_type.
+    general.append(("tree_method", booster["gbtree_train_param"].text("tree_method")))
     if "tree_train_param" in booster:
         blocks.append(booster["tree_train_param"])
-    if "dart_train_param" in booster:
-        dart = booster["dart_train_param"]
-        if dart.numbers_in_text("rate_drop")[0] or dart.count("one_drop", 0, 1):
-            raise ModelError("DART (rate_drop, one_drop) is not supported")
     blocks += [objective[key] for key in objective.fields if key != "name"]
     metrics = [("eval_metric", metric.text("name")) for metric in learner.sections("metrics")]
     return general + [pair for block in blocks for pair in _texts(block)] + metrics

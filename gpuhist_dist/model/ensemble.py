@@ -1,13 +1,20 @@
 """A whole model: everything that its file holds."""
 
+import base64
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.model.tree import Tree
+
+# An attribute that lasts only while a run goes on, so that checkpoints hold it too.
+BEST_WEIGHTS = "gpuhist_best_weights"
 
 
 @dataclass(eq=False)
@@ -49,10 +56,29 @@ class Ensemble:
         return self.n_rounds if self.best_round is None else self.best_round + 1
 
     def forget_best_round(self) -> None:
-        for key in ("best_iteration", "best_score"):
+        for key in ("best_iteration", "best_score", BEST_WEIGHTS):
             self.attributes.pop(key, None)
 
-    def add_round(self, trees: list[Tree], outputs: list[int]) -> None:
+    def remember_weights(self) -> None:
+        """Keep the weights of the best round so far, which DART's later rounds will lower."""
+        self.attributes[BEST_WEIGHTS] = base64.b64encode(self.all_weights().tobytes()).decode()
+
+    def restore_weights(self) -> None:
+        """For a model that has been cut back to its best round."""
+        weights = np.frombuffer(base64.b64decode(self.attributes.pop(BEST_WEIGHTS, "")), np.float32)
+        if len(weights) == len(self.trees):
+            self.tree_weights = dict(enumerate(weights.tolist()))
+
+    def all_weights(self) -> NDArray[np.float32]:
+        weights = np.ones(len(self.trees), np.float32)
+        weights[list(self.tree_weights)] = list(self.tree_weights.values())
+        return weights
+
+    def add_round(
+        self, trees: list[Tree], outputs: list[int], weights: dict[int, float] | None = None
+    ) -> None:
+        """`weights` are those that the round gives to its own trees or to earlier ones."""
+        self.tree_weights |= weights or {}
         self.trees += trees
         self.tree_outputs += outputs
         self.round_starts.append(len(self.trees))
@@ -97,9 +123,12 @@ class Ensemble:
             tree_weights=dict(self.tree_weights),
         )
 
+    def without_trees(self) -> "Ensemble":
+        return replace(self, trees=[], tree_outputs=[], round_starts=[0], tree_weights={}).copy()
+
     def sliced(self, rounds: Any) -> "Ensemble":
         """A model of only these rounds, given as an index or a slice."""
-        part = replace(self, trees=[], tree_outputs=[], round_starts=[0], tree_weights={}).copy()
+        part = self.without_trees()
         for number in _round_numbers(rounds, self.n_rounds):
             span = self.tree_span(number, number + 1)
             for new, old in enumerate(range(span.start, span.stop), len(part.trees)):

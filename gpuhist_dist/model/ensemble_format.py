@@ -14,7 +14,7 @@ from gpuhist_dist.model.schema import Schema, TimeKind
 from gpuhist_dist.model.section import INT32_MAX, Section
 from gpuhist_dist.model.tree import LEAF, Tree
 from gpuhist_dist.model.tree_format import read_tree, write_tree
-from gpuhist_dist.params import FLOAT32_MAX, MAX_CLASSES
+from gpuhist_dist.params import FLOAT32_MAX, MAX_CLASSES, NO_LINEAR_MODELS
 
 FORMAT_VERSION = 1
 XGBOOST_VERSION = [3, 1, 0]  # the first with category names and an intercept for each output
@@ -110,6 +110,8 @@ def _read_booster(booster: Section) -> Section:
     name = booster.text("name")
     if name == "dart":  # as XGBoost wrote it before 3.3
         return booster["gbtree"]["model"]
+    if name == "gblinear":
+        raise ModelError(NO_LINEAR_MODELS)
     if name != "gbtree":
         raise ModelError(f"booster={name[:60]!r} is not supported, only gbtree and dart")
     return booster["model"]

@@ -60,6 +60,8 @@ class PseudoHuberLoss(AbsoluteLoss):
     _terms = ("root_absolute", "pseudo_huber")
 
     def prepare(self) -> None:
+        if self.params.drops_trees:  # the loss then rises and falls, and tells nothing of a step
+            self.has_memory, self._first_width = False, POSITIVE.low
         super().prepare()
         self.slope = max(self.params.huber_slope, POSITIVE.low)
         self.outputs = [own._replace(parameter=self.slope) for own in self.outputs]

@@ -58,17 +58,7 @@ def pack_forest(nodes: Nodes, outputs: Sequence[int], n_outputs: int) -> PackedF
     columns, slots = np.unique(feature[nodes.is_split], return_inverse=True)
     if not len(columns):
         columns = np.zeros(1, np.int64)
-    test = np.zeros(len(nodes), np.uint32)
-    test[nodes.is_split] = slots << 2
-    test[nodes.is_split & ~nodes.joined("missing_left", bool)] |= MISSING_RIGHT
-    jump = np.where(nodes.is_split, nodes.left - np.arange(len(nodes)), 0).astype(np.uint32)
-    operand = nodes.joined("value", np.float32).view(np.uint32)
-
-    categories = nodes.categories()
-    sets, starts = _pack_sets(list(categories.values()))
-    operand[list(categories)] = starts
-    test[list(categories)] |= CATEGORICAL
-
+    operand, test, jump, sets = pack_nodes(nodes, slots)
     wide = len(columns) > NARROW_SLOTS or jump.max(initial=0) >= NARROW_JUMP
     words = (operand, test, jump, jump) if wide else (operand, test | jump << 16)
     tree_outputs = np.array(outputs, np.int64)
@@ -88,6 +78,21 @@ def pack_forest(nodes: Nodes, outputs: Sequence[int], n_outputs: int) -> PackedF
         steps=int(depths.sum()) + len(order),
         wide=int(wide),
     )
+
+
+def pack_nodes(nodes: Nodes, slots: Array, first_set: int = 0) -> tuple[Array, Array, Array, Array]:
+    """The operands, tests, jumps and sets, given each split's slot and where the sets start."""
+    test = np.zeros(len(nodes), np.uint32)
+    test[nodes.is_split] = slots << 2
+    test[nodes.is_split & ~nodes.joined("missing_left", bool)] |= MISSING_RIGHT
+    jump = np.where(nodes.is_split, nodes.left - np.arange(len(nodes)), 0).astype(np.uint32)
+    operand = nodes.joined("value", np.float32).view(np.uint32)
+
+    categories = nodes.categories()
+    sets, starts = _pack_sets(list(categories.values()))
+    operand[list(categories)] = first_set + starts
+    test[list(categories)] |= CATEGORICAL
+    return operand, test, jump, sets
 
 
 def upload(record: Any, backend: Backend) -> Any:

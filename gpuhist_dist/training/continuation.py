@@ -30,9 +30,8 @@ def continued(params: Params, model: Booster | None) -> tuple[Params, Ensemble |
         return params, None
     ensemble = model._trained.copy()
     ensemble.forget_best_round()
-    remembered = {
-        name: value for name, value in model._params.given().items() if name not in EXECUTION_PARAMS
-    }
+    forgotten = EXECUTION_PARAMS | {"process_type", "updater"}  # as in XGBoost
+    remembered = {k: value for k, value in model._params.given().items() if k not in forgotten}
     return parse_params(ensemble.stored_params() | remembered | params.given()), ensemble
 
 

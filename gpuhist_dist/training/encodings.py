@@ -22,7 +22,8 @@ class Encodings:
     ) -> Encoding:
         """`shard` is the `given` one in the model's schema. `custom` is of the objective."""
         params, objective = loss.params, loss.objective
-        if params.category_encoding == "partition" or "c" not in (shard.schema.types or ()):
+        plain = params.category_encoding == "partition" or params.process_type == "update"
+        if plain or "c" not in (shard.schema.types or ()):
             return Encoding(shard)
         residuals_follow = objective.name, repr(objective.params), ensemble.base_score, custom
         if (key := (given, params.seed, *residuals_follow)) not in self._made:

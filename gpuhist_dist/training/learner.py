@@ -22,10 +22,12 @@ from gpuhist_dist.params import Params
 from gpuhist_dist.predict.margins import add_tree_margins
 from gpuhist_dist.training.continuation import new_ensemble, set_objective
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective, call_objective
+from gpuhist_dist.training.dropout import DartGrower, Dropout, check_dropout
 from gpuhist_dist.training.encodings import Encodings
 from gpuhist_dist.training.evaluation import EvaluationSet, Scorer, model_margins
 from gpuhist_dist.training.progress import differences
 from gpuhist_dist.training.round_grower import RoundGrower, TreeAdder
+from gpuhist_dist.training.round_updater import RoundUpdater, check_updaters
 from gpuhist_dist.training.synchronize import compare_trees
 from gpuhist_dist.training.timing import PhaseTimer
 from gpuhist_dist.tree.factory import make_grower
@@ -34,6 +36,7 @@ from gpuhist_dist.tree.margin_updaters import MarginUpdater
 # The parameters that may change between rounds.
 READ_FOR_EACH_TREE = {
     "eta", "gamma", "reg_lambda", "reg_alpha", "min_child_weight", "max_delta_step",
+    "rate_drop", "one_drop", "skip_drop", "sample_type", "normalize_type",
 }  # fmt: skip
 NEED_A_NEW_GROWER = {
     "max_depth", "max_leaves", "grow_policy", "subsample", "sampling_method",
@@ -56,12 +59,13 @@ class ModelSpec(NamedTuple):
     raw_metric: bool = False  # whether the custom metric gets margins rather than predictions
     keep_row_order: bool = False  # for gradients that come in the caller's order
     n_rounds: int = sys.maxsize  # the most that will be added; it only guides the set-up
+    original: Ensemble | None = None  # whose trees `process_type="update"` takes, round by round
 
 
 class Learner:
     """Only a Session calls this, inside `with backend:`, and alike on all ranks."""
 
-    _trees: RoundGrower | None = None
+    _trees: RoundGrower | DartGrower | RoundUpdater | None = None
     _growers_made_at: int | None = None
 
     def __init__(
@@ -82,6 +86,10 @@ class Learner:
 
     def _prepare(self, ensemble: Ensemble | None, known_margins: dict[Shard, Array]) -> None:
         spec, params, backend = self.spec, self._params, self._backend
+        if spec.dtrain:
+            check_updaters(params, spec.original)
+            check_dropout(params)
+        self._dropout: Dropout | None = None
         given = [spec.dtrain] if spec.dtrain else []
         given += [matrix for matrix, _ in spec.evals]
         # By shard, so that rows which go by several names are prepared and updated once.
@@ -89,14 +97,15 @@ class Learner:
         with self._timer("set-up"):
             for key, matrix in matrices.items():
                 binned_once = matrix is spec.dtrain and params.tree_method in ("auto", "hist")
-                if spec.dtrain and not binned_once:
+                if spec.dtrain and (params.drops_trees or spec.original or not binned_once):
                     matrix._cache_batches()
                 matrices[key] = matrix if spec.keep_row_order else matrix._by_query()
             first = given[0]._shard
             self._dtrain = matrices[first]
             shard = self._dtrain._shard
             if ensemble and spec.dtrain:
-                add_new_categories(ensemble, shard)
+                if not spec.original:
+                    add_new_categories(ensemble, shard)
                 shard = conform(shard, ensemble.schema)
             custom = spec.custom_objective or not spec.dtrain
             self.loss = objectives.bind(params, shard, backend, self._group, custom=custom)
@@ -145,12 +154,21 @@ class Learner:
         self.margins = model_margins(ensemble, rows, backend) if margins is None else margins
 
     def _make_grower(self) -> None:
+        rows = list(self._rows.values())
+        if original := self.spec.original:
+            updating = self.outputs, self.loss, self.gradients, rows, self._timer
+            self._trees = RoundUpdater(original, *updating)
+            return
         # Growers that user code has outdated are expected to last as long as the last ones did.
         now, before = self._rounds_added, self._growers_made_at
         n_rounds = self.spec.n_rounds if before is None or before == now else now - before
         self._growers_made_at = now
         growing = self.outputs, self.loss, self._max_streams, n_rounds, self._timer
         self._trees = RoundGrower(self._new_adder, *growing)
+        if self._params.drops_trees:
+            dropping = self.ensemble, self.encoding, rows, self.loss, self._timer
+            self._dropout = self._dropout or Dropout(*dropping)
+            self._trees = DartGrower(self._trees, self._dropout, self.outputs)
 
     def _new_adder(self, first: TreeAdder | None) -> TreeAdder:
         backend, encoding = self._backend, self.encoding
@@ -172,7 +190,7 @@ class Learner:
         return TreeAdder(grower, updaters, margins, self.loss)
 
     @property
-    def trees(self) -> RoundGrower:
+    def trees(self) -> RoundGrower | DartGrower | RoundUpdater:
         assert self._trees
         return self._trees
 
@@ -187,6 +205,8 @@ class Learner:
 
     def begin_round(self) -> None:
         self._round, self.loss.params = next(self._planned)
+        if self._dropout:
+            self._dropout.drop(self._round, self.loss.params)
 
     def queue_gradients(self, obj: CustomObjective | None, capturable: bool) -> None:
         if obj:
@@ -208,7 +228,8 @@ class Learner:
         ensemble = self.booster._ensemble
         if self._params.debug_synchronize and self._group.size > 1:
             compare_trees(self._group, trees, len(ensemble.trees))
-        ensemble.add_round(trees, self.outputs)
+        self.new_weights = self.trees.take_weights()
+        ensemble.add_round(trees, self.outputs, self.new_weights)
         self._rounds_added += 1
 
     def apply_changes(self, resumable: bool) -> bool:
@@ -231,9 +252,10 @@ class Learner:
             raise ParameterError(
                 f"the model cannot be replaced during training {ON_RESUME}; pass it as xgb_model"
             )
+        new_sums = params.drops_trees != self._params.drops_trees  # DART's round differently
         self._params, self.loss.params, self.ensemble = params, params, ensemble
         new_loss = not changed.isdisjoint(self.loss.objective.params)  # Poisson's max_delta_step
-        if new_data or new_model or new_loss:
+        if new_data or new_model or new_loss or new_sums:
             self._backend.wait(self._group.check)
             self.close()
             self._encodings = Encodings()
@@ -242,7 +264,7 @@ class Learner:
             elif self.spec.ensemble is None and not ensemble.n_rounds:
                 self._prepare(None, {})  # the intercept follows the new labels too
             else:
-                valid = self._rows.keys() & self._given.with_same_margins()
+                valid = self._rows.keys() & ([] if new_sums else self._given.with_same_margins())
                 self._prepare(ensemble, {key: self._rows[key][1] for key in valid})
             self.ensemble.attributes, self.booster._ensemble = ensemble.attributes, self.ensemble
         elif changed - READ_FOR_EACH_TREE:
@@ -300,6 +322,8 @@ class _Snapshot:
 
 def _same_trees(one: Ensemble, other: Ensemble) -> bool:
     """True of a model that was only copied, or saved and loaded."""
+    if not np.array_equal(one.all_weights(), other.all_weights()):
+        return False
     return (one.base_score, one.tree_outputs) == (other.base_score, other.tree_outputs) and all(
         a is b or (np.array_equal(a.value, b.value) and np.array_equal(a.feature, b.feature))
         for a, b in zip(one.trees, other.trees, strict=True)

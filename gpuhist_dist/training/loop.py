@@ -25,6 +25,7 @@ from gpuhist_dist.training.fingerprint import fingerprint, refuse_other_run
 from gpuhist_dist.training.learner import ADJUSTABLE, ModelSpec
 from gpuhist_dist.training.pacing import Pacer
 from gpuhist_dist.training.progress import Event, Round, RunState, Scores, add_scores, differences
+from gpuhist_dist.training.round_updater import check_update
 from gpuhist_dist.training.session import Session
 
 
@@ -135,10 +136,15 @@ def run(
             hashes = fingerprint(params, dtrain, evals, start, functions, listed, group)
             if resume:
                 refuse_other_run(resume, hashes, rounds, params.checkpoint_dir)
+        original = None
+        if params.process_type == "update":
+            check_update(params, start, rounds, warn=group.rank == 0)
+            original, start = start, start and start.without_trees()
         progress = resume.copy() if resume else None
         ensemble = progress.ensemble if progress else start
         spec = ModelSpec(params, dtrain, evals, ensemble, bool(obj), custom_metric, bool(obj))
-        with Session([spec._replace(n_rounds=rounds)], backend, group, resumable) as session:
+        spec = spec._replace(n_rounds=rounds, original=original)
+        with Session([spec], backend, group, resumable) as session:
             (learner,) = session.learners
             progress = progress or RunState(learner.booster._ensemble, params, fingerprint=hashes)
             progress.params = params
@@ -183,7 +189,7 @@ def _train(
     for epoch, (trees,), scores, stopped in boost(session, obj, callbacks, history, epochs):
         if booster._params is not recorded:
             recorded, changes = booster._params, record_changes(changes)
-        state = lines.copy(), booster.attributes(), changes, stopped
+        state = lines.copy(), booster.attributes(), changes, stopped, learner.new_weights
         emit(Round(epoch, trees, learner.outputs, scores, *state))
         lines.clear()
         if booster._ensemble is not progress.ensemble and not session.resumable:

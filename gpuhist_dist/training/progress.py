@@ -23,6 +23,7 @@ class Round(NamedTuple):
     attributes: dict[str, str]  # all of the model's
     changes: dict[str, Any]  # the present value of each parameter that a callback ever changed
     stopped: bool  # a callback made this round the last
+    weights: dict[int, float] | None = None  # those that it set, by tree number
 
 
 @dataclass(eq=False)
@@ -49,7 +50,7 @@ class RunState:
         return replace(self, ensemble=self.ensemble.copy(), history=history)
 
     def add(self, finished: Round) -> None:
-        self.ensemble.add_round(finished.trees, finished.outputs)
+        self.ensemble.add_round(finished.trees, finished.outputs, finished.weights)
         self.ensemble.attributes = dict(finished.attributes)
         add_scores(self.history, finished.scores)
         self.epochs = finished.epoch + 1

@@ -161,6 +161,10 @@ class RoundGrower:
         adders = self._adders
         return [adders[k % len(adders)].grower.take_tree() for k in range(len(self._outputs))]
 
+    def take_weights(self) -> dict[int, float]:
+        """The weights that the round gives to trees, which otherwise have 1."""
+        return {}
+
     def report(self) -> dict[str, int | str]:
         first, *others = (adder.grower for adder in self._adders)
         figures = first.report() | {"trees_at_once": len(self._adders)}

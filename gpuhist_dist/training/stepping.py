@@ -11,6 +11,7 @@ from gpuhist_dist.booster import Booster
 from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model.ensemble import Ensemble
+from gpuhist_dist.model.tree import Tree
 from gpuhist_dist.params import Params, ParamsLike, parse_params
 from gpuhist_dist.training.continuation import new_ensemble
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective, refuse_names
@@ -22,6 +23,9 @@ from gpuhist_dist.training.session import Session
 # Each booster's session, kept between calls of `update`, and what it was made for. The session
 # has a Booster of its own, since a reference to the key would keep both alive for ever.
 _sessions: weakref.WeakKeyDictionary[Booster, tuple[Session, Any]] = weakref.WeakKeyDictionary()
+# For `process_type="update"`: the model that a booster held at first, and the trees updated so far.
+_originals: weakref.WeakKeyDictionary[Booster, tuple[Ensemble, list[Tree]]]
+_originals = weakref.WeakKeyDictionary()
 
 
 def blank_model(params: Params, matrix: DMatrix) -> Ensemble:
@@ -48,7 +52,13 @@ def update(
         # A built-in objective estimates the intercept in its first round, as it does in `train`.
         has_intercept = booster.num_boosted_rounds() or (obj and booster.num_features())
         ensemble = booster._ensemble if has_intercept else None
+        original, updated = _originals.get(booster, (None, None))
+        if params.process_type == "default":
+            original = None
+        elif updated != booster._ensemble.trees:
+            original, ensemble = booster._ensemble, booster._ensemble.without_trees()
         spec = ModelSpec(params, dtrain, (), ensemble, bool(obj), keep_row_order=keep_row_order)
+        spec = spec._replace(original=original)
         with open_backend(params.device, params.nthread) as backend:
             session = Session([spec], backend, SingleRank())
         weakref.finalize(session, session.learners[0].close)
@@ -60,6 +70,9 @@ def update(
         session.finish_round()
     own._ensemble.attributes, booster._ensemble = booster._ensemble.attributes, own._ensemble
     _sessions[booster] = session, (booster._ensemble, usage)
+    _originals.pop(booster, None)
+    if original := session.learners[0].spec.original:
+        _originals[booster] = original, list(booster._ensemble.trees)
 
 
 def _params_of(booster: Booster) -> Params:

@@ -26,7 +26,7 @@ def tree_params(plans: Sequence[TreePlan], total_rows: int) -> NDArray[np.void]:
         (
             *own_keys,
             min_gain,
-            *(params.reg_lambda, params.reg_alpha, params.gamma, params.min_child_weight),
+            *(params.reg_lambda, params.reg_alpha, params.growing_gamma, params.min_child_weight),
             *(params.leaf_bound, params.subsample * total_rows),
             *(params.eta / params.num_parallel_tree, params.subsample, leaf_limit),
         )

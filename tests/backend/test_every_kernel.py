@@ -112,6 +112,12 @@ def vector_leaves(device):
     assert np.isfinite(booster.inplace_predict(np.zeros((ROWS, 3)))).all()
 
 
+def changed_trees(device):
+    booster, rows = fit(device, {"rate_drop": 1}, labels())
+    refresh = {"process_type": "update", "updater": "refresh", "rate_drop": 0}
+    assert gh.train(refresh | {"device": device}, rows, 2, xgb_model=booster).get_score()
+
+
 def packed_sums(device):
     with open_backend(device) as backend:
         words = backend.asarray(np.arange(5000))
@@ -120,6 +126,7 @@ def packed_sums(device):
 
 
 JOBS = [
+    changed_trees,
     packed_sums,
     vector_leaves,
     dense_trees,

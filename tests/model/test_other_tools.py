@@ -250,7 +250,8 @@ def test_xgboosts_configuration_loads():
     ours = gh.Booster()
     ours.load_config(xgboost.train(given, data, 1).save_config())
     assert ours._params == gh.Booster(given)._params
-    for booster in "dart", "gblinear":
-        config = xgboost.train({"booster": booster, "rate_drop": 0.5, "verbosity": 0}, data, 1)
-        with pytest.raises(gh.ParameterError, match=f"(?i){booster}"):
-            ours.load_config(config.save_config())
+    dart = {"rate_drop": 0.5, "sample_type": "weighted", "verbosity": 0}
+    ours.load_config(xgboost.train(dart | {"booster": "dart"}, data, 1).save_config())
+    assert (ours._params.rate_drop, ours._params.sample_type) == (0.5, "weighted")
+    with pytest.raises(gh.ParameterError, match=r"gblinear.*scikit-learn"):
+        ours.load_config(xgboost.train({"booster": "gblinear"}, data, 1).save_config())

@@ -12,7 +12,13 @@ from gpuhist_dist.backend.kernels.objectives import (
     robust_cpu,
     softmax_cpu,
 )
-from gpuhist_dist.backend.kernels.predict import leaf_vectors_cpu, predict_cpu, shap_cpu
+from gpuhist_dist.backend.kernels.predict import (
+    leaf_sums_cpu,
+    leaf_vectors_cpu,
+    predict_cpu,
+    reweight_cpu,
+    shap_cpu,
+)
 from gpuhist_dist.backend.kernels.ranking import lambdarank_cpu, query_order_cpu, query_scores_cpu
 from gpuhist_dist.backend.kernels.splits import (
     categorical_splits_cpu,
@@ -133,6 +139,8 @@ class CpuKernels(CpuLauncher):
 
     add_margins = predict_cpu.add_margins
     find_leaves = predict_cpu.find_leaves
+    reweight_trees = reweight_cpu.reweight_trees
+    sum_by_leaf = leaf_sums_cpu.sum_by_leaf
     add_leaf_vectors = leaf_vectors_cpu.add_leaf_vectors
     gather_columns = shap_cpu.gather_columns
     add_shap = shap_cpu.add_shap

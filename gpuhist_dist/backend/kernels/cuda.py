@@ -17,7 +17,13 @@ from gpuhist_dist.backend.kernels.objectives import (
     robust_cuda,
     softmax_cuda,
 )
-from gpuhist_dist.backend.kernels.predict import leaf_vectors_cuda, predict_cuda, shap_cuda
+from gpuhist_dist.backend.kernels.predict import (
+    leaf_sums_cuda,
+    leaf_vectors_cuda,
+    predict_cuda,
+    reweight_cuda,
+    shap_cuda,
+)
 from gpuhist_dist.backend.kernels.ranking import (
     lambdarank_cuda,
     query_order_cuda,
@@ -142,6 +148,8 @@ class CudaKernels(CudaLauncher):
 
     add_margins = predict_cuda.add_margins
     find_leaves = predict_cuda.find_leaves
+    reweight_trees = reweight_cuda.reweight_trees
+    sum_by_leaf = leaf_sums_cuda.sum_by_leaf
     add_leaf_vectors = leaf_vectors_cuda.add_leaf_vectors
     gather_columns = shap_cuda.gather_columns
     add_shap = shap_cuda.add_shap

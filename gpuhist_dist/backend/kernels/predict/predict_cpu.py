@@ -62,7 +62,7 @@ def _walk_tiles(
             end_tree = i64(forest.output_starts[output + 1])
             for first_tree in range(forest.output_starts[output], end_tree, trees_at_once):
                 n_trees = min(trees_at_once, end_tree - first_tree)
-                _descend(forest, tile, walks, count, first_tree, n_trees)
+                descend(forest, tile, walks, count, first_tree, n_trees)
                 if len(leaves):
                     for walk in range(n_trees * count):
                         row, tree = first + walk % count, first_tree + walk // count
@@ -78,7 +78,7 @@ def _walk_tiles(
 
 
 @helper
-def _descend(
+def descend(
     forest: PackedForest, tile: Array, walks: Array, count: int, first_tree: int, n_trees: int
 ) -> None:
     depth = 0
