@@ -6,7 +6,6 @@ import numpy as np
 from numba.extending import overload
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.common_cpu import last_at_most
 from gpuhist_dist.backend.records import (
     GROUP_LANES,
     WIDE_MISSING,
@@ -14,18 +13,25 @@ from gpuhist_dist.backend.records import (
     RawRows,
     TreeState,
 )
+from gpuhist_dist.backend.runtime.cpu.intrinsics import WINDOW, first_equal, load
 from gpuhist_dist.backend.runtime.cpu.jit import HELPER_OPTIONS, f32, helper, i64
 
 
 @helper
 def find_entry(row_start: Array, features: Array, row: int, feature: int) -> int:
-    """Where a sparse row holds `feature`, or -1."""
-    begin = row_start[row]
-    count = row_start[row + 1] - begin
-    if not count:
-        return -1
-    at = begin + last_at_most(features, begin, count, feature)
-    return at if features[at] == feature else -1
+    """Where a sparse row holds `feature`, or -1. The search ends with one wide comparison."""
+    begin = i64(load(row_start, row))
+    count = load(row_start, row + 1) - begin
+    has_window = len(features) >= WINDOW
+    while count > (WINDOW if has_window else 1):
+        half = count >> 1
+        begin += half * (load(features, begin + half) <= feature)
+        count -= half
+    if not has_window:
+        return begin if count and load(features, begin) == feature else -1
+    start = min(begin, len(features) - WINDOW)
+    ahead = first_equal(features, start, begin - start, feature)
+    return (begin + ahead) | -i64(ahead >= count)
 
 
 @helper
@@ -64,7 +70,9 @@ def bin_at(page: Page, row: int, feature: int) -> int:
     """WIDE_MISSING for a missing value of any column."""
     if page.sparse:
         at = find_entry(page.row_start, page.features, row, feature)
-        return WIDE_MISSING if at < 0 else i64(page.wide[at])
+        # Masks, not branches: whether a row has the feature is hard to guess.
+        stored = i64(load(page.wide, at & ~(at >> 63))) if len(page.wide) else 0
+        return stored | (at >> 63) & WIDE_MISSING
     place = page.places[feature]
     column_index = i64(place.column)
     if column_index >= page.n_lanes:
@@ -95,9 +103,9 @@ def _goes_left(source: Any, tree: Any, node: Any, row: Any, feature: Any) -> Any
 def _bin_goes_left(source: Page, tree: TreeState, node: int, row: int, feature: int) -> bool:
     split = tree.nodes[node]
     bin = bin_at(source, row, feature)
-    if bin == WIDE_MISSING:
-        return split.missing_left != 0
-    return not is_listed(tree, node, bin) if split.bin < 0 else bin < split.bin
+    is_missing = bin == WIDE_MISSING
+    is_left = not is_listed(tree, node, bin) if split.bin < 0 else bin < split.bin
+    return (is_missing & (split.missing_left != 0)) | (is_left & (not is_missing))
 
 
 def _value_goes_left(source: RawRows, tree: TreeState, node: int, row: int, feature: int) -> bool:

@@ -3,7 +3,12 @@
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.lookup_cpu import group_width, is_listed, narrow_index
+from gpuhist_dist.backend.kernels.common.lookup_cpu import (
+    bin_at,
+    group_width,
+    is_listed,
+    narrow_index,
+)
 from gpuhist_dist.backend.kernels.tree.row_ranges_cpu import count_rows, rows_of
 from gpuhist_dist.backend.records import WIDE_MISSING, Page, RowLists, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import fetch_add, load, store
@@ -11,7 +16,6 @@ from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 TILE = 2048
-SEARCHES_AT_ONCE = 64
 
 
 def partition_rows(
@@ -22,22 +26,54 @@ def partition_rows(
     positions: Array | None,
     max_builds: int,
 ) -> None:
-    positions = np.empty(0, np.int32) if positions is None else positions
+    absent = np.empty(0, np.int32)
+    searches = page.sparse and positions is None
+    sparse_bins = _find_split_bins(cpu, tree, page, lists) if searches else absent
+    positions = absent if positions is None else positions
     anchors_and_counts = lists.ranges.view(np.int32)
     threads = cpu.threads_for(page.n_rows)
-    args = threads, tree, page, lists, anchors_and_counts, positions
+    args = threads, tree, page, lists, anchors_and_counts, positions, sparse_bins
     cpu.run_parallel(
         _partition, [(thread, *args, np.empty(4 * TILE, np.int32)) for thread in range(threads)]
     )
 
 
+def _find_split_bins(cpu: CpuLauncher, tree: TreeState, page: Page, lists: RowLists) -> Array:
+    """Each sparse row's bin of the feature that splits its node.
+
+    Searching the rows in the page's order is several times quicker than node by node.
+    """
+    by_row = np.full(page.n_rows, -1, np.int32)
+    n_nodes = int(tree.counters["n_to_partition"][0])
+    cpu.parallel_for(_write_features, n_nodes, tree, lists, by_row, cost=page.n_rows // 64 + 1)
+    cpu.parallel_for(_replace_with_bins, page.n_rows, page, by_row, cost=8)
+    return by_row
+
+
+@bare
+def _write_features(begin: int, end: int, tree: TreeState, lists: RowLists, by_row: Array) -> None:
+    for node in tree.to_partition[begin:end]:
+        rows, first, count, listed = rows_of(tree, lists, i64(node))
+        feature = tree.nodes[node].feature
+        for i in range(count):
+            store(by_row, load(rows, first + i) if listed else i, feature)
+
+
+@bare
+def _replace_with_bins(begin: int, end: int, page: Page, by_row: Array) -> None:
+    for row in range(begin, end):
+        if load(by_row, row) >= 0:
+            store(by_row, row, bin_at(page, row, i64(load(by_row, row))))
+
+
 @helper
-def _gather_bins(page: Page, feature: int, rows: Array, count: int, bins: Array) -> int:
+def _gather_bins(
+    page: Page, sparse_bins: Array, feature: int, rows: Array, count: int, bins: Array
+) -> int:
     """Write the feature's bin of each row. Return the bin that stands for a missing value."""
     if page.sparse:
-        for first in range(0, count, SEARCHES_AT_ONCE):
-            some = min(SEARCHES_AT_ONCE, count - first)
-            _search_rows(page, feature, rows[first:], some, bins[first:])
+        for k in range(count):
+            store(bins, k, load(sparse_bins, load(rows, k)))
         return WIDE_MISSING
     place = page.places[feature]
     column, shift, mask = i64(place.column), i64(place.shift), i64(place.mask)
@@ -52,32 +88,6 @@ def _gather_bins(page: Page, feature: int, rows: Array, count: int, bins: Array)
     for k in range(count):
         store(bins, k, i64(load(stored, start + load(rows, k) * stride)) >> shift & mask)
     return i64(place.missing)
-
-
-@helper
-def _search_rows(page: Page, feature: int, rows: Array, count: int, bins: Array) -> None:
-    """Binary searches of sparse rows. All take each step together, so that their loads overlap."""
-    longest = 0
-    for k in range(count):
-        row = i64(load(rows, k))
-        longest = max(longest, load(page.row_start, row + 1) - load(page.row_start, row))
-        store(bins, k, 0)  # for now, how many of the row's features are known to be lower
-    step, last = 1, len(page.features) - 1
-    while step <= longest:
-        step *= 2
-    while step > 1:
-        step >>= 1
-        for k in range(count):
-            row, lower = i64(load(rows, k)), i64(load(bins, k))
-            at = load(page.row_start, row) + lower + step - 1
-            inside = at < load(page.row_start, row + 1)
-            is_lower = inside & (load(page.features, min(at, last)) < feature)
-            store(bins, k, lower + step * is_lower)
-    for k in range(count):
-        row = i64(load(rows, k))
-        at = load(page.row_start, row) + load(bins, k)
-        present = at < load(page.row_start, row + 1) and load(page.features, at) == feature
-        store(bins, k, load(page.wide, at) if present else WIDE_MISSING)
 
 
 @helper
@@ -101,6 +111,7 @@ def _partition(
     lists: RowLists,
     anchors_and_counts: Array,
     positions: Array,
+    sparse_bins: Array,
     scratch: Array,
 ) -> None:
     sides, found = scratch[: 2 * TILE], scratch[2 * TILE :]
@@ -125,7 +136,7 @@ def _partition(
                 for k in range(length):
                     store(found, k, load(positions, load(tile, k)) == left)
             else:
-                missing = _gather_bins(page, feature, tile, length, found)
+                missing = _gather_bins(page, sparse_bins, feature, tile, length, found)
                 _test_bins(tree, node, first_right, missing, length, found)
             for k in range(length):
                 # Written to both sides, so that no branch depends on the row.

@@ -9,18 +9,18 @@ from gpuhist_dist.backend.runtime.cpu.intrinsics import load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
-ROWS_AT_ONCE = 64
+ROWS_AT_ONCE, ANY_ROWS_AT_ONCE = 64, 16
 
 
 def traverse_tree(cpu: CpuLauncher, tree: TreeState, source: Page | RawRows, out: Array) -> None:
+    leaves = np.empty(len(out), np.int32)
     if isinstance(source, Page) and not (source.sparse or source.n_wide or tree.category_words):
         tests = np.empty((tree.counters["n_nodes"][0], 6), np.int64)
         _encode_nodes(tree, source, tests)
-        leaves = np.empty(len(out), np.int32)
         cpu.parallel_for(_traverse_narrow, len(out), tests, source.narrow, leaves, cost=8)
-        resolve_leaves(cpu, tree, leaves, out)
     else:
-        cpu.parallel_for(_traverse, len(out), tree, source, *_outputs(out), cost=8)
+        cpu.parallel_for(_traverse, len(out), tree, source, leaves, cost=8)
+    resolve_leaves(cpu, tree, leaves, out)
 
 
 def resolve_leaves(cpu: CpuLauncher, tree: TreeState, positions: Array, out: Array) -> None:
@@ -60,15 +60,22 @@ def _write_leaf(nodes: Array, node: int, row: int, margins: Array, leaves: Array
 
 
 @bare
-def _traverse(
-    begin: int, end: int, tree: TreeState, source: Page | RawRows, margins: Array, leaves: Array
-) -> None:
-    for row in range(begin, end):
-        node = i64(0)
-        while tree.nodes[node].left:
-            split = tree.nodes[node]
-            node = split.left + 1 - goes_left(source, tree, node, row, i64(split.feature))
-        _write_leaf(tree.nodes, node, row, margins, leaves)
+def _traverse(begin: int, end: int, tree: TreeState, source: Page | RawRows, leaves: Array) -> None:
+    """A few rows take each step together, so that their searches and loads overlap."""
+    for first in range(begin, end, ANY_ROWS_AT_ONCE):
+        last = min(first + ANY_ROWS_AT_ONCE, end)
+        for row in range(first, last):
+            store(leaves, row, 0)
+        moved = True
+        while moved:
+            moved = False
+            for row in range(first, last):
+                node = i64(load(leaves, row))
+                split = tree.nodes[node]
+                if split.left:
+                    is_left = goes_left(source, tree, node, row, i64(split.feature))
+                    store(leaves, row, split.left + 1 - is_left)
+                    moved = True
 
 
 @bare
