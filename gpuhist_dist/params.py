@@ -209,8 +209,11 @@ class Params(BaseModel):
 
     booster: Literal["gbtree", "dart"] = "gbtree"
     """Both mean trees. It is `rate_drop` or `one_drop` that turns DART on."""
-    multi_strategy: Literal["one_output_per_tree"] = "one_output_per_tree"
-    """Each output has its own trees."""
+    multi_strategy: Literal["one_output_per_tree", "multi_output_tree"] = "one_output_per_tree"
+    """Each class, target or quantile has its own trees, or all share trees with vector leaves."""
+    split_outputs: Annotated[int, Field(ge=0, le=MAX_CLASSES)] = 0
+    """With vector leaves, choose splits from a random projection of the gradients onto this many
+    outputs; 0 for all of them. The leaves are always fitted to all."""
     tree_method: Literal["auto", "hist", "approx", "exact"] = "auto"
     """How splits are found; `auto` is `hist`. `gpu_hist` and `gpu_exact` are aliases."""
     grow_policy: Literal["depthwise", "lossguide"] = "depthwise"
@@ -350,6 +353,9 @@ class Params(BaseModel):
         """XGBoost's `grow_colmaker` leaves `gamma` to a `prune` after it."""
         names = self.updaters
         return 0.0 if "grow_colmaker" in names and "prune" not in names else self.gamma
+
+    def has_vector_leaves(self, n_outputs: int) -> bool:
+        return self.multi_strategy == "multi_output_tree" and n_outputs > 1
 
     def updated(self, changes: "ParamsLike") -> "Params":
         return parse_params(self.given() | main_names(changes))

@@ -23,6 +23,7 @@ from gpuhist_dist.backend.records import (
     SortedColumns,
     TreeState,
 )
+from gpuhist_dist.backend.vectors import VectorState
 
 
 class Candidates(NamedTuple):
@@ -154,7 +155,13 @@ class Kernels(Protocol):
 
     # tree/root.cu
     def count_exponents(self, gpairs: Array, counts: Array) -> None:
-        """Add to int64 counts[g | h][256] by each float's exponent."""
+        """Add to int64 counts[g | h][256] by each float's exponent.
+
+        `gpairs` may be [outputs, rows, 2], and `counts` then shared or one for each output.
+        """
+
+    def choose_scales(self, tree: TreeState, counts: Array, scaled: Array) -> None:
+        """From each output's counts, fill its ScaledParams."""
 
     def begin_tree(self, tree: TreeState, counts: Array) -> None:
         """From those counts choose the fixed-point scales, and reset `tree` to a root."""
@@ -218,6 +225,48 @@ class Kernels(Protocol):
     def evaluate_categorical(self, tree: TreeState, hist: Histograms, onehot_below: int,
                              listed_below: int, candidates: Candidates, max_frontier: int) -> None:
         """Likewise for the categorical columns. Must follow `evaluate_numeric`."""
+
+    # vector/output_gradients.cu. In vector/, `gpairs` is [outputs, rows, 2].
+    def find_norms(self, gpairs: Array, norms: Array) -> None:
+        """Fill [rows, 2] with the Euclidean norms of each row's gradients and of its hessians."""
+
+    def follow_sample(self, gpairs: Array, norms: Array, sampled_norms: Array,
+                      sampled: Array) -> None:
+        """Scale each row's pairs by the factor that sampling has put on its norms."""
+
+    def project_gradients(self, gpairs: Array, order: Array, projected: Array) -> None:
+        """Deal out the outputs in `order`, as `VectorSample.plan` says. Hessians are averaged."""
+
+    # vector/vector_splits.cu
+    def evaluate_vector(self, tree: TreeState, hist: Histograms, vector: VectorState, edges: Array,
+                        category_limits: tuple[int, int], candidates: Candidates,
+                        max_frontier: int) -> None:
+        """`evaluate_numeric` and `evaluate_categorical`, by the sum of the outputs' gains."""
+
+    def sum_left_sides(self, tree: TreeState, hist: Histograms, vector: VectorState,
+                       best: BestSplits) -> None:
+        """Fill `vector.left` for the items whose best split is this rank's, and zero the rest."""
+
+    def store_children(self, tree: TreeState, hist: Histograms, vector: VectorState,
+                       best: BestSplits) -> None:
+        """From `vector.left`, fill the items' part of `vector.children`."""
+
+    # vector/vector_leaves.cu
+    def sum_outputs(self, gpairs: Array, leaves: Array | None, scaled: Array, sums: Array) -> None:
+        """Add each row to int64 sums[its leaf, or 0][output][g | h], by one scale or one each."""
+
+    def fit_vectors(self, tree: TreeState, scaled: Array, leaf_sums: Array, limited: Array,
+                    nodes: Array, vectors: Array) -> None:
+        """Fill `NodePool.vectors`, and zero the scalar values. `nodes` is scratch OutputSums.
+
+        uint8 `limited` marks the outputs that the tree's `leaf_limit` applies to.
+        """
+
+    def swap_values(self, tree: TreeState, values: Array) -> None:
+        """Exchange one output's values with the nodes' scalar ones."""
+
+    def add_vectors(self, values: Array, leaves: Array, margins: Array) -> None:
+        """Add values[output][the row's leaf] to margins[output][row]."""
 
     # objectives/expectile.cu
     def cumulative_softplus(self, margins: Array, out: Array) -> None:

@@ -30,6 +30,7 @@ from gpuhist_dist.training.round_grower import RoundGrower, TreeAdder
 from gpuhist_dist.training.round_updater import RoundUpdater, check_updaters
 from gpuhist_dist.training.synchronize import compare_trees
 from gpuhist_dist.training.timing import PhaseTimer
+from gpuhist_dist.training.vector_adder import VectorAdder
 from gpuhist_dist.tree.factory import make_grower
 from gpuhist_dist.tree.margin_updaters import MarginUpdater
 
@@ -41,7 +42,7 @@ READ_FOR_EACH_TREE = {
 NEED_A_NEW_GROWER = {
     "max_depth", "max_leaves", "grow_policy", "subsample", "sampling_method",
     "colsample_bytree", "colsample_bylevel", "colsample_bynode", "monotone_constraints",
-    "interaction_constraints", "max_cat_to_onehot", "max_cat_threshold",
+    "interaction_constraints", "max_cat_to_onehot", "max_cat_threshold", "split_outputs",
 }  # fmt: skip
 ADJUSTABLE = READ_FOR_EACH_TREE | NEED_A_NEW_GROWER
 ON_RESUME = "on Dask or with checkpoint_dir, since a resumed run would lose the change"
@@ -143,7 +144,9 @@ class Learner:
     def _prepare_training(self, shard: Shard, margins: Array | None) -> None:
         loss, backend = self.loss, self._backend
         ensemble, rows = self.encoding.as_trained(self.ensemble)
-        self.outputs = np.repeat(range(loss.n_outputs), self._params.num_parallel_tree).tolist()
+        self._has_vectors = self._params.has_vector_leaves(loss.n_outputs)
+        own_trees = 1 if self._has_vectors else loss.n_outputs
+        self.outputs = np.repeat(range(own_trees), self._params.num_parallel_tree).tolist()
         self.gradients = backend.empty((loss.n_outputs, shard.n_rows, 2), np.float32)
         if loss.has_memory:
             margins = model_margins(ensemble, rows, backend, rounds=0)
@@ -187,7 +190,9 @@ class Learner:
                 name = next(each.name for each in self.sets if each.shard is shard)
                 raise DataError(f"in the evaluation set {name!r}, {error}") from None
         margins = [margins for _, margins in self._rows.values()]
-        return TreeAdder(grower, updaters, margins, self.loss)
+        return (VectorAdder if self._has_vectors else TreeAdder)(
+            grower, updaters, margins, self.loss
+        )
 
     @property
     def trees(self) -> RoundGrower | DartGrower | RoundUpdater:
@@ -325,6 +330,10 @@ def _same_trees(one: Ensemble, other: Ensemble) -> bool:
     if not np.array_equal(one.all_weights(), other.all_weights()):
         return False
     return (one.base_score, one.tree_outputs) == (other.base_score, other.tree_outputs) and all(
-        a is b or (np.array_equal(a.value, b.value) and np.array_equal(a.feature, b.feature))
+        a is b
+        or all(
+            np.array_equal(getattr(a, key), getattr(b, key))
+            for key in ("value", "feature", "leaf_values")
+        )
         for a, b in zip(one.trees, other.trees, strict=True)
     )

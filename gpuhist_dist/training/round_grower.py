@@ -38,7 +38,7 @@ class TreeAdder:
     def __init__(
         self, grower: Grower, updaters: list[MarginUpdater], margins: list[Array], loss: Loss
     ) -> None:
-        self.grower, self.updaters, self._margins = grower, updaters, margins
+        self.grower, self.updaters, self._margins, self._loss = grower, updaters, margins, loss
         self._refit = loss.leaf_refit(1 if grower.schedule.repeated else grower.pool.n_nodes)
         self._graphs = Graphs(grower.backend, grower.world.record)
         self.capturable = loss.group.all(
@@ -47,6 +47,9 @@ class TreeAdder:
             and all(updater.sources.resident for updater in updaters)
             and (self._refit is None or self._refit.capturable)
         )
+
+    def leaf_limit(self, output: int, params: Params) -> float:
+        return self._loss.leaf_limit(output, params)
 
     def grow_and_add(self, outputs: Sequence[int]) -> None:
         for output in outputs:
@@ -116,7 +119,7 @@ class RoundGrower:
     def begin_window(self, first_tree: int, by_round: Sequence[Params]) -> None:
         waves, numbers, loss = [], itertools.count(first_tree), self._loss
         for params, outputs in itertools.product(by_round, self._waves):
-            limits = (loss.leaf_limit(output, params) for output in outputs)
+            limits = (self._adders[0].leaf_limit(output, params) for output in outputs)
             waves.append([TreePlan(next(numbers), params, each, loss.min_gain) for each in limits])
         if not self.plans_windows:
             self._unplanned += waves

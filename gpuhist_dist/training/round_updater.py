@@ -57,7 +57,9 @@ def check_updaters(params: Params, original: Ensemble | None) -> None:
         raise ParameterError(
             "process_type='update' needs a trained model as xgb_model, which cv does not take"
         )
-    elif any(tree.vectors is not None for tree in original.trees):
+    elif params.has_vector_leaves(original.n_outputs) or any(
+        tree.vectors is not None for tree in original.trees
+    ):
         raise ParameterError(
             "process_type='update' cannot work with the vector leaves of "
             "multi_strategy='multi_output_tree'"

@@ -40,6 +40,8 @@ from gpuhist_dist.tree.memory_budget import (
 from gpuhist_dist.tree.node_pool import NodePool
 from gpuhist_dist.tree.schedule import Schedule, TreeLimits
 from gpuhist_dist.tree.split_finder import SplitFinder
+from gpuhist_dist.tree.vector_finder import VectorFinder
+from gpuhist_dist.tree.vector_gradients import VectorSample
 
 # Steps between two reads of the "done" flag. An idle step in a graph costs less than a read.
 STEPS_IN_A_BLOCK = 3
@@ -56,7 +58,9 @@ def make_grower(
     post_prunes = params.tree_method == "exact"  # as XGBoost's exact method does
     limits, features, n_categories = builder.limits, builder.features, method.max_categories
     shape = limits, method.schedule, features, n_categories, post_prunes
-    builder.pool = NodePool(backend, *shape, group.check)
+    n_outputs = len(gradients) * builder.has_vectors
+    vectors = n_outputs, n_outputs / len(builder.sample.by_output)
+    builder.pool = NodePool(backend, *shape, group.check, *vectors)
     kernels = backend.kernels
     return Grower(
         backend=backend,
@@ -84,6 +88,17 @@ def make_grower(
 
 def _refuse_impossible(params: Params, shard: Shard) -> None:
     method, schema = params.tree_method, shard.schema
+    if params.multi_strategy == "multi_output_tree":
+        if method in ("approx", "exact"):
+            raise ParameterError(
+                f"multi_strategy='multi_output_tree' cannot work with tree_method={method!r}; "
+                "use tree_method='hist'"
+            )
+    elif params.split_outputs:
+        raise ParameterError(
+            f"split_outputs={params.split_outputs} cannot work with multi_strategy="
+            f"{params.multi_strategy!r}, whose trees have one output; use 'multi_output_tree'"
+        )
     if method in ("approx", "exact") and shard.binned and shard.binned.raw_released:
         raise ParameterError(
             f"tree_method={method!r} needs the raw values, and a quantile matrix keeps only their "
@@ -122,6 +137,8 @@ class _Builder:
     """
 
     pool: NodePool
+    output: OutputGradients | VectorSample
+    sample: AllRows
 
     def __init__(
         self, params: Params, shard: Shard, backend: Backend, world: CountingGroup, gradients: Array
@@ -133,8 +150,7 @@ class _Builder:
         self.own_features = own_columns(shard.schema.n_features, self.column_peers)
         self.features = FeatureChoice(params, shard.schema, shard.feature_weights, backend)
 
-        self.output = OutputGradients(backend, self.column_peers, gradients)
-        first_row, self.total_rows = self.row_peers.locate(len(self.output.gpairs))
+        first_row, self.total_rows = world.locate(gradients.shape[1])
         if not self.total_rows:
             raise DataError("the training data has no rows")
         max_rows = 2**31 - 1 if params.tree_method == "exact" else MAX_ROWS
@@ -143,7 +159,16 @@ class _Builder:
         self.limits = TreeLimits.of(params, self.total_rows)
         sampler = UniformSample if params.sampling_method == "uniform" else GradientSample
         sampler_type = sampler if params.subsample < 1 else AllRows
-        self.sample = sampler_type(backend, self.row_peers, self.output.gpairs, first_row)
+        self.has_vectors = params.has_vector_leaves(len(gradients))
+        if self.has_vectors:
+            groups = world, self.column_peers
+            self.output = self.sample = VectorSample(
+                params, backend, *groups, gradients, sampler_type
+            )
+        else:
+            self.output = OutputGradients(backend, self.column_peers, gradients)
+            first_row = 0 if by_column else first_row
+            self.sample = sampler_type(backend, self.row_peers, self.output.gpairs, first_row)
 
     def histograms(self) -> _Method:
         params, backend, shard = self.params, self.backend, self._own_columns()
@@ -162,7 +187,12 @@ class _Builder:
             from_pages(pages, binned.resident), tracked=self.column_peers.size > 1
         )
 
-        geometry = binned, self.own_features.start, self.features.per_tree
+        geometry = (
+            binned,
+            self.own_features.start,
+            self.features.per_tree,
+            len(self.sample.by_output),
+        )
         parts = histogram_parts(HistogramLayout(*geometry, 1), self.row_peers)
         layout = HistogramLayout(*geometry, parts)
         categories = binned.cuts.max_counts[binned.cuts.categorical].max(initial=0)
@@ -172,7 +202,7 @@ class _Builder:
         schedule = Schedule.of(self.limits, *fit, repeats)
         rows = self.sample, router.positions
         by_level = router.positions is None and self._partitions_by_level(binned, schedule)
-        finder = HistogramFinder(
+        finder = (VectorFinder if self.has_vectors else HistogramFinder)(
             params, backend, self.row_peers, binned, pages, layout, schedule, *rows, rebin, by_level
         )
         row_bytes = bytes_per_row(params, self.shard, by_level)
@@ -189,7 +219,7 @@ class _Builder:
         own_bytes = grower_bytes(binned, layout, schedule, params)
         # `Lockstep` can postpone no other collectives than the exponents' and the histograms'.
         more_sums = split_peers.size > 1 or isinstance(self.sample, GradientSample)
-        alone = not binned.resident or (more_sums and self.world.size > 1)
+        alone = not binned.resident or self.has_vectors or (more_sums and self.world.size > 1)
         return method._replace(cuts=cuts_for_all, own_bytes=None if alone else own_bytes)
 
     def exact(self) -> _Method:

@@ -1,10 +1,13 @@
 """The gradients that a tree is grown from: choosing an output, and sampling the rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.records import MAGNITUDE_BUCKETS
 from gpuhist_dist.collective.group import Group
+from gpuhist_dist.tree.split_finder import PlannedInputs
 
 
 class OutputGradients:
@@ -38,6 +41,10 @@ class AllRows:
         self._backend, self._group = backend, group
         self._source, self._first_row = source, first_row
         self.gpairs = backend.empty(source.shape, np.float32) if self.drops_rows else source
+        self.by_output = self.gpairs[None]  # [output, row, 2]: what histograms are built from
+
+    def plan(self, tree_numbers: Sequence[int]) -> PlannedInputs:
+        return []
 
     def draw(self, params: Array) -> None:
         pass

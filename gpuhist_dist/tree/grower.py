@@ -25,6 +25,7 @@ from gpuhist_dist.tree.margin_updaters import MarginUpdater, RowRouter
 from gpuhist_dist.tree.node_pool import NodePool
 from gpuhist_dist.tree.schedule import Schedule, Step
 from gpuhist_dist.tree.split_finder import SplitFinder
+from gpuhist_dist.tree.vector_gradients import VectorSample
 
 EXPONENT_WORDS = 2 * 256
 
@@ -41,7 +42,7 @@ class Grower:
     row_peers: Group  # hold other rows of this rank's columns
     split_peers: Group  # evaluate the splits of other columns
     total_rows: int
-    gradients: OutputGradients
+    gradients: OutputGradients | VectorSample
     sample: AllRows
     features: FeatureChoice
     router: RowRouter
@@ -67,8 +68,10 @@ class Grower:
         self.finder.reserve(self.pool.tree.capacity)
 
     def plan(self, plans: Sequence[TreePlan]) -> None:
-        drawn = self.features.draw([plan.number for plan in plans])
+        numbers = [plan.number for plan in plans]
+        drawn = self.features.draw(numbers)
         inputs = [(self.pool.tree.params, tree_params(plans, self.total_rows))]
+        inputs += self.sample.plan(numbers)
         arrays, values = zip(
             *inputs, *self.features.plan(drawn), *self.finder.plan(drawn), strict=True
         )
@@ -101,7 +104,8 @@ class Grower:
         self._inputs.load_row()
         self.sample.draw(tree.params)
         self.backend.clear(self._exponents)
-        kernels.count_exponents(self.sample.gpairs, self._exponents)
+        # The outputs of a vector leaf share a scale, so that their gains can be added.
+        kernels.count_exponents(self.sample.by_output, self._exponents)
         self.row_peers.allreduce(self._exponents)
         yield
         kernels.begin_tree(tree, self._exponents)
@@ -135,6 +139,7 @@ class Grower:
         best_splits = BestSplits(splits, categories.view(np.uint32), peers.size, peers.rank)
         backend.kernels.select_best_splits(tree, self.finder.candidates, best_splits)
         peers.allreduce(words)
+        self.finder.accept_splits(tree, step, best_splits, peers)
         return best_splits
 
     def _finish(self) -> None:

@@ -25,12 +25,12 @@ from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import Binned, Pages
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree.gradients import AllRows
-from gpuhist_dist.tree.histogram_layout import BIN_BYTES, HistogramLayout
+from gpuhist_dist.tree.histogram_layout import HistogramLayout
 from gpuhist_dist.tree.schedule import Schedule, Step
 from gpuhist_dist.tree.split_finder import PlannedInputs, SplitFinder
 
-# Room for the root's totals, which are all-reduced with its histogram. A whole cache line.
-HEADER_WORDS = 16
+# The root's totals are all-reduced with its histogram, in a header of whole cache lines.
+LINE_WORDS = 16
 # A step's histograms up to this size stay in a GPU's L2 cache, so short sums would save nothing.
 MIN_SHORTENED_BYTES = 24 << 20
 
@@ -63,11 +63,13 @@ class HistogramFinder(SplitFinder):
         self._has_categories = bool(binned.cuts.categorical.any())
 
         part_words = 2 * layout.part_bins
+        self._max_frontier, n_outputs = schedule.max_frontier, layout.n_outputs
+        self._header = -(-2 * n_outputs // LINE_WORDS) * LINE_WORDS
         self._built = backend.empty(
-            HEADER_WORDS + schedule.max_builds * layout.parts * part_words, np.int64
+            self._header + schedule.max_builds * n_outputs * layout.parts * part_words, np.int64
         )
         self.max_summed_words = len(self._built)
-        self._cache = backend.empty(schedule.n_slots * part_words, np.int64)
+        self._cache = backend.empty(schedule.n_slots * n_outputs * part_words, np.int64)
         self._columns = backend.records(layout.n_columns, Column)
         (columns,) = layout.columns(None)
         backend.write_records(self._columns, columns)
@@ -75,7 +77,7 @@ class HistogramFinder(SplitFinder):
         # The bins of a column with no missing value add up to the totals, which saves a pass.
         complete = columns[(columns["bins"] > 0) & (columns["has_missing"] == 0)][:1]
         if len(complete) and not (sample.drops_rows or rebin or params.colsample_bytree < 1):
-            first = complete["part"][0] * part_words + 2 * complete["offset"][0] + HEADER_WORDS
+            first = complete["part"][0] * part_words + 2 * complete["offset"][0] + self._header
             self.totals, self._own_totals = self._built[first:][: 2 * complete["bins"][0]], None
         keys = schedule.max_frontier * layout.part_bins * self._has_categories
         splits = backend.records(schedule.max_frontier * layout.n_columns, Split)
@@ -86,7 +88,7 @@ class HistogramFinder(SplitFinder):
         page = binned.layout
         wide_bins = binned.cuts.max_counts[page.wide_features]
         plain = backend.name == "cuda" and not (page.sparse or page.n_wide or self._has_categories)
-        shortens = plain and self._is_large(schedule.max_builds)
+        shortens = plain and n_outputs == 1 and self._is_large(schedule.max_builds)
         self._short_in_cache = backend.empty(
             shortens * max(schedule.n_slots, 1) * layout.n_columns, np.uint8
         )
@@ -128,7 +130,7 @@ class HistogramFinder(SplitFinder):
                 +self._sample.drops_rows,
             )
             positions = None if self._positions is None else self._positions[rows]
-            self._by_page.append((lists, self._sample.gpairs[rows], positions))
+            self._by_page.append((lists, rows, positions))
 
     def plan(self, features: NDArray[np.bool_] | None) -> PlannedInputs:
         if self._rebin:  # the columns depend on cuts that are yet to be found
@@ -156,12 +158,13 @@ class HistogramFinder(SplitFinder):
             )
             for at in range(0, len(hist.built), words)
         ]
-        with_header = self._built[: HEADER_WORDS + len(hist.built)]
+        with_header = self._built[: self._header + len(hist.built)]
         if not len(hist.short_in_built):  # or else the kernel clears what it must
             backend.clear(with_header)
         for number, (_, stored) in enumerate(self._pages()):
             page = self._partition(tree, step, number, stored)
-            lists, gpairs, _ = self._by_page[number]
+            lists, rows, _ = self._by_page[number]
+            gpairs = self._sample.by_output[:, rows]
             for stage in stages:
                 self._add_page(tree, page, lists, gpairs, stage._replace(all_zero=int(number == 0)))
                 if number + 1 == len(self._by_page) and len(stages) > 1:
@@ -177,7 +180,8 @@ class HistogramFinder(SplitFinder):
     def _add_page(
         self, tree: TreeState, page: Page, lists: RowLists, gpairs: Array, hist: Histograms
     ) -> None:
-        kernels, args = self._backend.kernels, (tree, page, lists, gpairs, hist)
+        """`gpairs` is [output, row, 2]."""
+        kernels, args = self._backend.kernels, (tree, page, lists, gpairs[0], hist)
         if page.n_lanes:
             kernels.build_narrow(*args)
         if page.n_wide:
@@ -188,9 +192,9 @@ class HistogramFinder(SplitFinder):
     def _partition(self, tree: TreeState, step: Step, number: int, page: Page) -> Page:
         """List the page's rows by node. Return the page, cut down to the sampled columns."""
         kernels, layout = self._backend.kernels, self._layout
-        lists, gpairs, positions = self._by_page[number]
+        lists, rows, positions = self._by_page[number]
         if step.is_root:
-            kernels.list_root_rows(tree, gpairs, lists, self._own_totals)
+            kernels.list_root_rows(tree, self._sample.gpairs[rows], lists, self._own_totals)
         else:
             kernels.partition_rows(tree, page, lists, positions, step.max_builds)
         if not layout.packs:
@@ -214,22 +218,23 @@ class HistogramFinder(SplitFinder):
             kernels.evaluate_categorical(tree, hist, *limits, self.candidates, step.max_frontier)
 
     def _is_large(self, builds: int) -> bool:
-        return builds * self._layout.part_bins * BIN_BYTES > MIN_SHORTENED_BYTES
+        return builds * self._layout.part_bytes > MIN_SHORTENED_BYTES
 
     def _histograms(self, step: Step) -> Histograms:
         layout = self._layout
         stages = layout.stages(step.max_builds)
-        words = 2 * layout.parts * step.max_builds * layout.part_bins
+        builds = step.max_builds * layout.n_outputs
+        words = 2 * layout.parts * builds * layout.part_bins
         shortens = not step.is_root and self._is_large(step.max_builds)
         return Histograms(
-            built=self._built[HEADER_WORDS : HEADER_WORDS + words],
+            built=self._built[self._header : self._header + words],
             cache=self._cache,
             short_in_built=self._short_in_built[: None if shortens else 0],
             short_in_cache=self._short_in_cache,
             columns=self._columns,
             n_columns=layout.n_columns,
             max_numeric_bins=layout.max_numeric_bins,
-            stage_builds=step.max_builds // stages,
+            stage_builds=builds // stages,
             parts=layout.parts,
             part_bins=layout.part_bins,
             own_part=self._group.rank % layout.parts,

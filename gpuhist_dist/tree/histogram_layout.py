@@ -16,11 +16,14 @@ class HistogramLayout:
     """The sizes suit every tree, so buffers and graphs are reused; `columns` is one tree's.
 
     A histogram has `parts` of equal size, each of whole columns, so that ranks can evaluate one
-    each.
+    each. A node has a histogram for each of the `n_outputs` that choose its split.
     """
 
-    def __init__(self, binned: Binned, first_feature: int, per_tree: int, parts: int) -> None:
+    def __init__(
+        self, binned: Binned, first_feature: int, per_tree: int, n_outputs: int, parts: int
+    ) -> None:
         self._binned, self._first_feature, self.parts = binned, first_feature, parts
+        self.n_outputs = n_outputs
         page = binned.layout
         self.n_lanes = lanes_for(min(per_tree, page.n_narrow))
         # Sampled columns are packed into fewer lanes when that makes a row shorter.
@@ -34,9 +37,16 @@ class HistogramLayout:
         self.part_bins = -(-int(largest.sum()) // parts) + (parts > 1) * int(largest.max(initial=0))
         self.part_bins = max(2, self.part_bins + self.part_bins % 2)
 
+    @property
+    def part_bytes(self) -> int:
+        """One part of all of a node's histograms."""
+        return BIN_BYTES * self.part_bins * self.n_outputs
+
     def stages(self, builds: int) -> int:
         """The number of equal stages of a step's builds. One is sent while the next is built."""
-        n_bytes = BIN_BYTES * self.parts * self.part_bins * builds if self.parts > 1 else 0
+        if self.parts == 1 or self.n_outputs > 1:
+            return 1
+        n_bytes = self.parts * self.part_bytes * builds
         most = min(MAX_STAGES, n_bytes // MIN_STAGE_BYTES)
         return max((n for n in range(2, most + 1) if builds % n == 0), default=1)
 

@@ -19,7 +19,7 @@ SCATTER_ABOVE_BYTES = 1 << 20
 
 
 def histogram_parts(layout: HistogramLayout, row_peers: Group) -> int:
-    wide = BIN_BYTES * layout.part_bins > SCATTER_ABOVE_BYTES
+    wide = layout.part_bytes > SCATTER_ABOVE_BYTES
     return row_peers.size if wide and layout.n_columns >= 8 * row_peers.size else 1
 
 
@@ -32,7 +32,7 @@ def fit_histograms(
     categories: bool,
 ) -> tuple[int, int]:
     """The most builds in a step, and the number of cache slots, which all ranks agree on."""
-    per_slot = BIN_BYTES * layout.part_bins
+    per_slot = layout.part_bytes
     per_build = _bytes_per_build(layout, categories)
     free = backend.free_bytes()
     budget = min(free // 2, MAX_BYTES[backend.name])
@@ -46,6 +46,8 @@ def fit_histograms(
     builds = max(2, max(0, budget - slots * per_slot) // per_build)
     needed = min(builds, limits.max_nodes_per_step, MAX_BUILDS) * per_build + slots * per_slot
     advice = "lower max_bin or colsample_bytree, or use data_split_mode='col'"
+    if layout.n_outputs > 1:
+        advice = f"set split_outputs below {layout.n_outputs}, {advice}"
     if backend.name == "cpu":
         require_host_bytes(needed, "building histograms", advice)
     elif needed > free:
@@ -58,7 +60,7 @@ def fit_histograms(
 
 def _bytes_per_build(layout: HistogramLayout, categories: bool) -> int:
     """A histogram, and the sorted categories and candidate splits of two siblings."""
-    sums = BIN_BYTES * layout.part_bins * (layout.parts + categories)
+    sums = layout.part_bytes * layout.parts + BIN_BYTES * layout.part_bins * categories
     return sums + 2 * Split.itemsize * layout.n_columns
 
 
@@ -88,7 +90,7 @@ def _histogram_bytes(binned: Binned, layout: HistogramLayout, schedule: Schedule
     n_rows = sum(page_range.n_rows for page_range in binned.page_ranges)
     packed = min(n_rows, binned.page_rows) * layout.n_lanes * layout.packs
     built = schedule.max_builds * _bytes_per_build(layout, bool(binned.cuts.categorical.any()))
-    return packed + built + schedule.n_slots * BIN_BYTES * layout.part_bins
+    return packed + built + schedule.n_slots * layout.part_bytes
 
 
 def fit_exact(n_chunks: int, backend: Backend, world: Group) -> int:

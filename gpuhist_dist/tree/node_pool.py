@@ -1,6 +1,7 @@
 """The nodes of a growing tree on the device, and their conversion to a stored tree."""
 
 import collections
+import dataclasses
 import itertools
 from collections.abc import Iterator
 
@@ -19,7 +20,7 @@ from gpuhist_dist.backend.records import (
 )
 from gpuhist_dist.backend.tables import ResultTable
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.model.tree import Tree
+from gpuhist_dist.model.tree import LEAF, Tree
 from gpuhist_dist.tree.features import FeatureChoice
 from gpuhist_dist.tree.schedule import FIRST_CAPACITY, Schedule, TreeLimits
 
@@ -27,10 +28,18 @@ from gpuhist_dist.tree.schedule import FIRST_CAPACITY, Schedule, TreeLimits
 MAX_TREES = 256
 MAX_TABLE_BYTES = 2 << 20
 INPUT_BYTES_PER_FEATURE = 40
+NOT_FINITE = (
+    "a gradient, hessian or leaf value is not finite in float32; rescale very large labels or "
+    "weights, lower eta, or check the custom objective"
+)
 
 
 class NodePool:
-    """Starts small for a deep tree, whose worst case is far beyond what it is likely to need."""
+    """Starts small for a deep tree, whose worst case is far beyond what it is likely to need.
+
+    `vectors` is float32 [weight | value, output, node], with no outputs for scalar leaves. With
+    `split_outputs`, the nodes' hessians are a part of all outputs', which `cover_factor` undoes.
+    """
 
     def __init__(
         self,
@@ -41,6 +50,8 @@ class NodePool:
         max_categories: int,
         post_prunes: bool,
         check: Check,
+        n_outputs: int,
+        cover_factor: float,
     ) -> None:
         self._backend, self._max_nodes = backend, limits.max_nodes
         capacity = limits.max_nodes if limits.leafwise else min(limits.max_nodes, FIRST_CAPACITY)
@@ -69,12 +80,14 @@ class NodePool:
             constrained=int(features.monotone.any()),
             post_prunes=int(post_prunes),
         )
+        self.vectors = backend.zeros((2, n_outputs, capacity), np.float32)
+        self._cover_factor = np.float32(cover_factor)
         self.n_nodes = capacity  # a bound on the node numbers of the last tree
         # A tree that is not scheduled in advance may be huge, so it is downloaded from the pool.
-        node_bytes = 0 if schedule.repeated else capacity * (Node.itemsize + 4 * words)
+        arrays = self.tree.nodes, self.tree.categories, self.vectors
+        node_bytes = 0 if schedule.repeated else sum(array.nbytes for array in arrays)
         fitting = MAX_TABLE_BYTES // (node_bytes + n_features * INPUT_BYTES_PER_FEATURE + 1)
         self.max_trees = max(1, min(fitting, MAX_TREES))
-        arrays = self.tree.nodes, self.tree.categories
         self._table = ResultTable(backend, arrays, self.max_trees) if node_bytes else None
         self._check = check
         self._downloads: collections.deque[Iterator[Tree]] = collections.deque()
@@ -89,6 +102,7 @@ class NodePool:
         as_words(nodes[: old.capacity])[...] = as_words(old.nodes)
         categories[: len(old.categories)] = old.categories
         self.tree = old._replace(nodes=nodes, categories=categories, capacity=capacity)
+        self.vectors = backend.zeros((*self.vectors.shape[:2], capacity), np.float32)
         return True
 
     def store_tree(self) -> None:
@@ -97,23 +111,40 @@ class NodePool:
             return
         tree, count = self.tree, self.n_nodes
         arrays = tree.nodes[:count], tree.categories[: count * tree.category_words]
-        self._start_export(*(as_words(array)[None] for array in arrays))
+        pools, categories = (as_words(array)[None] for array in arrays)
+        self._start_export(pools, categories, self.vectors[:, :, :count])
 
     def start_download(self, n_trees: int) -> None:
         if self._table:
             self._start_export(*self._table.take_rows(n_trees))
 
-    def _start_export(self, pools: Array, categories: Array) -> None:
+    def _start_export(self, pools: Array, categories: Array, vectors: Array) -> None:
         backend, check = self._backend, self._check
         shape = records.OUT_WORDS + self.tree.category_words, len(pools), self.n_nodes
         exported = backend.zeros(shape, np.int32)
         backend.kernels.export_trees(pools, categories, exported)
-        read = backend.start_read(exported)
+        read, read_vectors = backend.start_read(exported), backend.start_read(vectors)
 
         def trees() -> Iterator[Tree]:
-            yield from _stored_trees(read(check))
+            columns = read(check)
+            if not self.vectors.size:
+                yield from _stored_trees(columns)
+                return
+            by_tree = read_vectors(check).view(np.float32).reshape(shape[1], 2, -1, shape[2])
+            sources = columns[records.OUT_SOURCE]
+            for tree, own, nodes in zip(_stored_trees(columns), by_tree, sources, strict=True):
+                yield self._with_vectors(tree, *own[:, :, nodes[: len(tree)]])
 
         self._downloads.append(trees())
+
+    def _with_vectors(
+        self, tree: Tree, weights: NDArray[np.float32], values: NDArray[np.float32]
+    ) -> Tree:
+        if not np.isfinite(values).all():
+            raise DataError(NOT_FINITE)
+        vectors = np.where(tree.left == LEAF, values, np.float32(0)).T.copy()
+        cover = tree.cover * self._cover_factor
+        return dataclasses.replace(tree, weight=weights.T.copy(), cover=cover, vectors=vectors)
 
     def take_tree(self) -> Tree:
         while (tree := next(self._downloads[0], None)) is None:
@@ -143,10 +174,7 @@ def _stored_trees(exported: NDArray[np.int32]) -> Iterator[Tree]:
     all_flags = np.bitwise_or.reduceat(flags, starts[:-1]).tolist()
     for tree, (begin, end) in enumerate(itertools.pairwise(starts.tolist())):
         if all_flags[tree] & records.NOT_FINITE:
-            raise DataError(
-                "a gradient, hessian or leaf value is not finite in float32; rescale very large "
-                "labels or weights, lower eta, or check the custom objective"
-            )
+            raise DataError(NOT_FINITE)
         yield Tree(*[column[begin:end] for column in columns], categories[tree])  # type: ignore
 
 

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array
 from gpuhist_dist.backend.contract import Candidates
-from gpuhist_dist.backend.records import TreeState
+from gpuhist_dist.backend.records import BestSplits, TreeState
+from gpuhist_dist.collective.group import Group
 from gpuhist_dist.tree.schedule import Step
 
 # Arrays on the device, each with the contents [tree, ...] that it must have for the next trees.
@@ -40,3 +41,8 @@ class SplitFinder(ABC):
     @abstractmethod
     def evaluate_splits(self, tree: TreeState, step: Step) -> None:
         """Fill `candidates`."""
+
+    def accept_splits(  # noqa: B027
+        self, tree: TreeState, step: Step, best: BestSplits, peers: Group
+    ) -> None:
+        """Note what the children of the best splits need beyond their `Split` records."""

@@ -118,6 +118,14 @@ def changed_trees(device):
     assert gh.train(refresh | {"device": device}, rows, 2, xgb_model=booster).get_score()
 
 
+def vector_training(device):
+    data = make_data(rows=ROWS, missing=0.1, categories=(3, 280))
+    kinds = {"feature_types": list(data.shard().schema.types)}
+    params = {"multi_strategy": "multi_output_tree", "objective": "reg:quantileerror"}
+    params |= {"quantile_alpha": [0.1, 0.5, 0.9], "split_outputs": 2, "subsample": 0.7}
+    fit(device, params, data.y, data.x, **kinds)
+
+
 def packed_sums(device):
     with open_backend(device) as backend:
         words = backend.asarray(np.arange(5000))
@@ -129,6 +137,7 @@ JOBS = [
     changed_trees,
     packed_sums,
     vector_leaves,
+    vector_training,
     dense_trees,
     layouts,
     frames,

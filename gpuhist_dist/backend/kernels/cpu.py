@@ -37,6 +37,11 @@ from gpuhist_dist.backend.kernels.tree import (
     traverse_cpu,
     wide_histogram_cpu,
 )
+from gpuhist_dist.backend.kernels.vector import (
+    output_gradients_cpu,
+    vector_leaves_cpu,
+    vector_splits_cpu,
+)
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
@@ -74,6 +79,7 @@ class CpuKernels(CpuLauncher):
     build_sparse = wide_histogram_cpu.build_sparse
     partition_rows = partition_cpu.partition_rows
     count_exponents = root_cpu.count_exponents
+    choose_scales = root_cpu.choose_scales
     begin_tree = root_cpu.begin_tree
     list_root_rows = root_cpu.list_root_rows
     set_root_sums = root_cpu.set_root_sums
@@ -91,6 +97,17 @@ class CpuKernels(CpuLauncher):
     pack_row_states = exact_splits_cpu.pack_row_states
     evaluate_exact = exact_splits_cpu.evaluate_exact
     evaluate_numeric = numeric_splits_cpu.evaluate_numeric
+
+    find_norms = output_gradients_cpu.find_norms
+    follow_sample = output_gradients_cpu.follow_sample
+    project_gradients = output_gradients_cpu.project_gradients
+    evaluate_vector = vector_splits_cpu.evaluate_vector
+    sum_left_sides = vector_splits_cpu.sum_left_sides
+    store_children = vector_splits_cpu.store_children
+    sum_outputs = vector_leaves_cpu.sum_outputs
+    fit_vectors = vector_leaves_cpu.fit_vectors
+    swap_values = vector_leaves_cpu.swap_values
+    add_vectors = vector_leaves_cpu.add_vectors
 
     cumulative_softplus = expectile_cpu.cumulative_softplus
     expectile_chain_rule = expectile_cpu.expectile_chain_rule

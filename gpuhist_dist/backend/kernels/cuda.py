@@ -46,6 +46,11 @@ from gpuhist_dist.backend.kernels.tree import (
     traverse_cuda,
     wide_histogram_cuda,
 )
+from gpuhist_dist.backend.kernels.vector import (
+    output_gradients_cuda,
+    vector_leaves_cuda,
+    vector_splits_cuda,
+)
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
@@ -83,6 +88,7 @@ class CudaKernels(CudaLauncher):
     build_sparse = wide_histogram_cuda.build_sparse
     partition_rows = partition_cuda.partition_rows
     count_exponents = root_cuda.count_exponents
+    choose_scales = root_cuda.choose_scales
     begin_tree = root_cuda.begin_tree
     list_root_rows = root_cuda.list_root_rows
     set_root_sums = root_cuda.set_root_sums
@@ -100,6 +106,17 @@ class CudaKernels(CudaLauncher):
     pack_row_states = exact_splits_cuda.pack_row_states
     evaluate_exact = exact_splits_cuda.evaluate_exact
     evaluate_numeric = numeric_splits_cuda.evaluate_numeric
+
+    find_norms = output_gradients_cuda.find_norms
+    follow_sample = output_gradients_cuda.follow_sample
+    project_gradients = output_gradients_cuda.project_gradients
+    evaluate_vector = vector_splits_cuda.evaluate_vector
+    sum_left_sides = vector_splits_cuda.sum_left_sides
+    store_children = vector_splits_cuda.store_children
+    sum_outputs = vector_leaves_cuda.sum_outputs
+    fit_vectors = vector_leaves_cuda.fit_vectors
+    swap_values = vector_leaves_cuda.swap_values
+    add_vectors = vector_leaves_cuda.add_vectors
 
     cumulative_softplus = expectile_cuda.cumulative_softplus
     expectile_chain_rule = expectile_cuda.expectile_chain_rule

@@ -42,6 +42,9 @@ def bytes_per_row(params: Params, shard: Shard, by_level: bool = False) -> int:
     outputs = count_outputs(params, _label_columns(shard))
     labels, row_lists = 4 * _label_columns(shard), 5 if by_level else 8
     copies = 8 * (outputs > 1) + 8 * (params.subsample < 1)  # of one output's gradients
+    if params.has_vector_leaves(outputs):
+        projected = params.split_outputs * (params.split_outputs < outputs)
+        copies = 4 + 8 * projected + 8 * (outputs + 3) * (params.subsample < 1)  # and its leaf
     return labels + row_lists + OUTPUT_BYTES * outputs + copies
 
 

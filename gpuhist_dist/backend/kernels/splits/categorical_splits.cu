@@ -1,20 +1,7 @@
 // The best set of categories of each categorical column for each frontier node. A block sorts the
 // node's categories by leaf weight. One of them goes right, or a run from either end.
 #include "splits/node_histogram.cuh"
-
-// A bitonic network whose every step is ascending, so it needs no padding to a power of two.
-DEVICE void sort_keys(i64* keys, int count) {
-  for (int size = 2; size < 2 * count; size *= 2)
-    for (int stride = size / 2; stride; stride /= 2) {
-      FOR_BLOCK(pair, (count + 2 * stride - 1) / (2 * stride) * stride) {
-        int low = 2 * pair - (pair & (stride - 1)), high = low ^ (stride == size / 2 ? size - 1 : stride);
-        if (high >= count) continue;
-        i64 a = keys[low], b = keys[high];
-        if (b < a) keys[low] = b, keys[high] = a;
-      }
-      __syncthreads();
-    }
-}
+#include "splits/sort_keys.cuh"
 
 // sorted: [item][bin], with keys of (the weight as an ordered integer) << 16 | category.
 KERNEL(1024) evaluate_categorical(TreeState tree, Histograms hist, i64 onehot_below, i64 listed_below,

@@ -7,8 +7,9 @@ from gpuhist_dist.backend.contract import Candidates
 from gpuhist_dist.backend.kernels.common.common_cpu import FLOAT_MAX, float_to_key
 from gpuhist_dist.backend.kernels.splits.gain_cpu import leaf_weight, may_use, split_gain
 from gpuhist_dist.backend.kernels.splits.node_histogram_cpu import fetch_bins
+from gpuhist_dist.backend.kernels.splits.sort_keys_cpu import sort_keys
 from gpuhist_dist.backend.records import Histograms, TreeState
-from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, helper, i64
+from gpuhist_dist.backend.runtime.cpu.jit import bare, f32, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 
@@ -28,26 +29,6 @@ def evaluate_categorical(
     cpu.run_parallel(
         _evaluate_categorical, [(thread, *args, bins[thread]) for thread in range(threads)]
     )
-
-
-@helper
-def _sort(keys: Array, count: int) -> None:
-    """Heapsort, which unlike Numba's own sort needs no memory."""
-    start = count >> 1
-    while count > 1:
-        if start:
-            start -= 1
-        else:
-            count -= 1
-            keys[0], keys[count] = keys[count], keys[0]
-        at, key = start, keys[start]
-        while 2 * at + 1 < count:
-            child = 2 * at + 1
-            child += child + 1 < count and keys[child + 1] > keys[child]
-            if keys[child] <= key:
-                break
-            keys[at], at = keys[child], child
-        keys[at] = key
 
 
 @bare
@@ -85,7 +66,7 @@ def _evaluate_categorical(
                         float_to_key(f32(0) if h < scaled.min_h else weight) << 16 | category
                     )
                     count += 1
-            _sort(keys, count)
+            sort_keys(keys, count)
 
             onehot = column.bins - 1 < onehot_below
             for second_pass in range(2):

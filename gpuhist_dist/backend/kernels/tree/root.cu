@@ -1,9 +1,10 @@
 // The start of a tree: the fixed-point scale, the root's rows, and their sums.
 #include "splits/gain.cuh"
 
-// counts: [g | h][float exponent]
+// counts: [output][g | h][float exponent]
 KERNEL(512) count_exponents(const float2* gpairs, i64 n_rows, i64* counts) {
   __shared__ u32 local[512];
+  gpairs += blockIdx.y * n_rows, counts += blockIdx.y * 512;
   local[threadIdx.x] = 0;
   __syncthreads();
 #pragma unroll 4
@@ -39,10 +40,9 @@ DEVICE int choose_shift(const i64* counts) {
 
 DEVICE float capped(double value) { return (float)min(value, (double)FLOAT_MAX); }
 
-KERNEL(32) begin_tree(TreeState tree, const i64* counts) {
+// Needs a whole warp.
+DEVICE ScaledParams scale_params(const TreeState& tree, const i64* counts) {
   int g_shift = choose_shift(counts), h_shift = choose_shift(counts + 256);
-  for (int slot = lane(); slot < tree.n_slots; slot += 32) tree.free_slots[slot] = slot;
-  if (lane()) return;
   const TreeParams params = *tree.params;
   double g_scale = power_of_two(g_shift), h_scale = power_of_two(h_shift);
   ScaledParams scaled;
@@ -57,11 +57,23 @@ KERNEL(32) begin_tree(TreeState tree, const i64* counts) {
   scaled.bounded = params.max_delta_step > 0 || tree.constrained;
   // Gradients that are not finite give a tree of one leaf, whose cover tells the host.
   if (counts[255] || counts[511]) scaled.min_h = 4e18, scaled.cover_unit = infinity();
+  return scaled;
+}
+
+KERNEL(32) choose_scales(TreeState tree, const i64* counts, ScaledParams* by_output) {
+  const ScaledParams scaled = scale_params(tree, counts + blockIdx.x * 512);
+  if (!lane()) by_output[blockIdx.x] = scaled;
+}
+
+KERNEL(32) begin_tree(TreeState tree, const i64* counts) {
+  const ScaledParams scaled = scale_params(tree, counts);
+  for (int slot = lane(); slot < tree.n_slots; slot += 32) tree.free_slots[slot] = slot;
+  if (lane()) return;
   *tree.scaled = scaled;
 
   Node root = {};
   root.lower = -scaled.weight_bound, root.upper = scaled.weight_bound;
-  root.parent = -1, root.key = params.node_key, root.slot = tree.n_slots - 1;
+  root.parent = -1, root.key = tree.params->node_key, root.slot = tree.n_slots - 1;
   tree.nodes[0] = root;
   tree.builds[0] = 0;
   tree.frontier[0] = {0, 0, -1, root.slot};

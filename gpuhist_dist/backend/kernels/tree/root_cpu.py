@@ -15,10 +15,17 @@ LARGEST = float(FLOAT_MAX)
 
 
 def count_exponents(cpu: CpuLauncher, gpairs: Array, counts: Array) -> None:
-    cpu.parallel_sum(_count_exponents, len(gpairs), gpairs, into=counts)
+    counts = counts.reshape(-1, 512)
+    for pairs, own in zip(gpairs.reshape(len(counts), -1, 2), counts, strict=True):
+        cpu.parallel_sum(_count_exponents, len(pairs), pairs, into=own)
 
 
-def begin_tree(cpu: CpuLauncher, tree: TreeState, counts: Array) -> None:
+def choose_scales(cpu: CpuLauncher, tree: TreeState, counts: Array, scaled: Array) -> None:
+    for output, own in enumerate(counts):
+        _scale_params(tree, own, scaled[output:])
+
+
+def _scale_params(tree: TreeState, counts: Array, scaled: Array) -> None:
     params = dict(zip(tree.params.dtype.names, tree.params[0].item(), strict=True))
     g_scale, h_scale = (2.0 ** _choose_shift(side) for side in counts.reshape(2, 256))
     weight_unit = h_scale / g_scale
@@ -27,7 +34,7 @@ def begin_tree(cpu: CpuLauncher, tree: TreeState, counts: Array) -> None:
     min_h = 4e18 if broken else min(params["min_child_weight"] * h_scale, 4e18)
     bound = min(params["max_delta_step"] / weight_unit or LARGEST, LARGEST)
     _fill(
-        tree.scaled,
+        scaled,
         min_h=max(math.ceil(min_h), 1),
         weight_unit=weight_unit,
         gain_unit=gain_unit,
@@ -41,10 +48,14 @@ def begin_tree(cpu: CpuLauncher, tree: TreeState, counts: Array) -> None:
         weight_bound=bound,
         bounded=params["max_delta_step"] > 0 or tree.constrained,
     )
-    slot = tree.n_slots - 1
+
+
+def begin_tree(cpu: CpuLauncher, tree: TreeState, counts: Array) -> None:
+    _scale_params(tree, counts, tree.scaled)
+    slot, bound, key = tree.n_slots - 1, tree.scaled["weight_bound"][0], tree.params["node_key"][0]
     tree.free_slots[:] = np.arange(tree.n_slots)
     tree.builds[0] = 0
-    _fill(tree.nodes, lower=-bound, upper=bound, parent=-1, key=params["node_key"], slot=slot)
+    _fill(tree.nodes, lower=-bound, upper=bound, parent=-1, key=key, slot=slot)
     _fill(tree.frontier, subtract_from=-1, cache_slot=slot)
     _fill(tree.counters, n_nodes=1, n_leaves=1, n_builds=1, n_frontier=1, n_free=max(slot, 0))
 

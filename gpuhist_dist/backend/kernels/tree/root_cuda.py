@@ -6,8 +6,14 @@ from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 
 def count_exponents(gpu: CudaLauncher, gpairs: Array, counts: Array) -> None:
-    grid = gpu.grid(-(-len(gpairs) // 4), 512)
-    gpu.launch("root.count_exponents", grid, 512, gpairs, len(gpairs), counts)
+    n_outputs = counts.size // 512
+    n_rows = gpairs.size // (2 * n_outputs)
+    grid = -(-gpu.grid(-(-n_outputs * n_rows // 4), 512) // n_outputs), n_outputs
+    gpu.launch("root.count_exponents", grid, 512, gpairs, n_rows, counts)
+
+
+def choose_scales(gpu: CudaLauncher, tree: TreeState, counts: Array, scaled: Array) -> None:
+    gpu.launch("root.choose_scales", len(scaled), 32, tree, counts, scaled)
 
 
 def begin_tree(gpu: CudaLauncher, tree: TreeState, counts: Array) -> None:

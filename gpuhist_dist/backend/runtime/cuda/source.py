@@ -8,7 +8,7 @@ from typing import Any, get_type_hints
 
 import numpy as np
 
-from gpuhist_dist.backend import packed, pairing, records, refits
+from gpuhist_dist.backend import packed, pairing, records, refits, vectors
 
 FOLDER = Path(records.__file__).with_name("kernels")
 INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
@@ -17,6 +17,7 @@ GENERATED = {
     "packed.cuh": packed,
     "pairing.cuh": pairing,
     "refits.cuh": refits,
+    "vectors.cuh": vectors,
 }
 C_TYPES = {
     "int16": "short", "int32": "int", "int64": "i64", "uint8": "u8", "uint16": "u16",

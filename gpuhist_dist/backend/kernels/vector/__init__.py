@@ -1,0 +1,1 @@
+"""Trees with vector leaves: their gradients, splits and leaf values."""
