@@ -31,6 +31,8 @@ def continued(params: Params, model: Booster | None) -> tuple[Params, Ensemble |
     ensemble = model._trained.copy()
     ensemble.forget_best_round()
     forgotten = EXECUTION_PARAMS | {"process_type", "updater"}  # as in XGBoost
+    if params.process_type == "update":
+        forgotten |= {"rate_drop", "one_drop"}
     remembered = {k: value for k, value in model._params.given().items() if k not in forgotten}
     return parse_params(ensemble.stored_params() | remembered | params.given()), ensemble
 

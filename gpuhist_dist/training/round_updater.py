@@ -143,6 +143,9 @@ class RoundUpdater:
     def queue_round(self) -> None:
         plans, backend, original = self._planned.popleft(), self._backend, self._original
         params, trees = plans[0].params, [original.trees[plan.number] for plan in plans]
+        new_leaves = params.refresh_leaf and "refresh" in params.updaters
+        # New leaves are whole steps, which DART's weights would cut to a small part.
+        kept = {} if new_leaves else original.tree_weights
         with self._timer("updating trees"):
             for name in params.updaters:
                 if name == "refresh":
@@ -152,12 +155,12 @@ class RoundUpdater:
                     ]
                 elif name == "prune":
                     trees = list(map(pruned, trees, plans))
-            if self._refit and params.refresh_leaf and "refresh" in params.updaters:
+            if self._refit and new_leaves:
                 trees = list(map(self._refitted, trees, self._outputs, plans))
         if not all(np.isfinite(tree.value).all() for tree in trees):
             raise DataError(NOT_FINITE)
         with self._timer("updating margins"):
-            weights = {plan.number: original.tree_weights.get(plan.number, 1) for plan in plans}
+            weights = {plan.number: kept.get(plan.number, 1) for plan in plans}
             weighted = list(map(Tree.scaled, trees, weights.values()))
             forest = DeviceForest(weighted, self._outputs, original.n_outputs, backend)
             for loader, margins in self._sets:

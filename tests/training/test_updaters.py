@@ -99,11 +99,14 @@ def test_monotone_constraints_hold_against_the_new_labels():
     assert np.diff(lines, axis=0).min() >= 0 < np.ptp(lines)
 
 
-def test_the_weights_of_dart_stay():
+@pytest.mark.parametrize("refresh_leaf", [False, True])
+def test_the_weights_of_dart_go_with_the_leaves(refresh_leaf):
     grown, history = train({"rate_drop": 1}), {}
     options = {"evals": [(gh.DMatrix(*NEW), "new")], "evals_result": history}
-    refreshed = train(REFRESH, NEW, grown.save_raw(), **options)
-    assert refreshed._ensemble.tree_weights == grown._ensemble.tree_weights
+    refreshed = train(REFRESH | {"refresh_leaf": refresh_leaf}, NEW, grown, **options)
+    assert refreshed._ensemble.tree_weights == (
+        {} if refresh_leaf else grown._ensemble.tree_weights
+    )
     errors = refreshed.inplace_predict(NEW[0]) - NEW[1]
     assert history["new"]["rmse"][-1] == pytest.approx(np.sqrt(np.mean(errors**2)))
 
@@ -182,6 +185,13 @@ def test_growing_updaters_are_tree_methods(updater, same):
 def test_refusals(model, params, options, message):
     with pytest.raises(gh.ParameterError, match=message):
         train(params, NEW, **{"model": model} | options)
+
+
+def test_vector_leaves_are_refused():
+    data = OLD[0], np.c_[OLD[1], -OLD[1]]
+    grown = train({"multi_strategy": "multi_output_tree"}, data).save_raw()
+    with pytest.raises(gh.ParameterError, match=r"process_type.*multi_strategy"):
+        train(REFRESH, data, grown)
 
 
 def test_gradients_that_are_not_finite_are_an_error(model):

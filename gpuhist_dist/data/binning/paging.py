@@ -45,7 +45,8 @@ def bytes_per_row(params: Params, shard: Shard, by_level: bool = False) -> int:
     if params.has_vector_leaves(outputs):
         projected = params.split_outputs * (params.split_outputs < outputs)
         copies = 4 + 8 * projected + 8 * (outputs + 3) * (params.subsample < 1)  # and its leaf
-    return labels + row_lists + OUTPUT_BYTES * outputs + copies
+    fixed_point_margins = 12 * outputs * params.drops_trees
+    return labels + row_lists + OUTPUT_BYTES * outputs + copies + fixed_point_margins
 
 
 def plan_pages(
