@@ -77,7 +77,7 @@ _NOT_SUPPORTED = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
+    if name in (*_MODULES, "mlflow"):  # which `dir` leaves out, since it needs an extra
         return importlib.import_module(f"{__name__}.{name}")
     if name in _NOT_SUPPORTED:
         raise AttributeError(f"XGBoost's {name} is not supported: {_NOT_SUPPORTED[name]}")

@@ -12,7 +12,11 @@ from gpuhist_dist.backend import Array
 from gpuhist_dist.data.convert.conform import conform
 from gpuhist_dist.data.convert.schemas import renamed, retyped
 from gpuhist_dist.data.convert.to_shard import make_shard
+from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import ModelError, ParameterError
+from gpuhist_dist.export.explanation import explain
+from gpuhist_dist.export.onnx_graph import to_onnx
+from gpuhist_dist.extras import import_extra
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model import dump, files
 from gpuhist_dist.model.attributes import RESERVED
@@ -115,25 +119,57 @@ class Booster:
         base_margin: Any = None,
         strict_shape: bool = False,
     ) -> Array:
-        """Predict straight from an array or a frame. Data on a GPU gives a CuPy array there."""
+        """Predict straight from an array, a frame, a dict for one row, or a list of such dicts.
+
+        Data on a GPU gives a CuPy array there. Any number of threads may call this at once.
+        """
         if predict_type not in ("value", "margin"):
             raise ParameterError(f"predict_type={predict_type!r} should be 'value' or 'margin'")
         if isinstance(data, DMatrix):
             raise TypeError("inplace_predict takes arrays and frames; predict takes a DMatrix")
-        part = {"data": data, "base_margin": base_margin}
-        schema = self._trained.schema
-        with thread_limit(self._params.nthread):
-            shard = make_shard([part], schema, missing=missing, by_name=validate_features)
+        shard = self._shard_of(data, missing, validate_features, base_margin)
         kind: PredictKind = "value" if predict_type == "value" else "margin"
         options = PredictOptions(kind, iteration_range, strict_shape, keep_on_device=True)
         return predict(self._ensemble, shard, self._params, options)
 
-    def save_model(self, fname: PathLike, *, category_names: bool = True) -> None:
-        """Write JSON if the name ends in .json, and otherwise UBJSON, all at once or not at all.
+    def explain(
+        self, X: Any, iteration_range: Sequence[int] = (0, 0), *, missing: float | None = np.nan
+    ) -> Any:
+        """The SHAP values of the rows' margins as a `shap.Explanation`, ready for `shap.plots`.
 
-        `category_names=False` keeps only the codes of categories, as treelite needs.
+        X is a DMatrix, or anything that `inplace_predict` takes.
         """
-        files.save(self._trained, fname, category_names)
+        schema = self._trained.schema
+        shard = conform(X._shard, schema) if isinstance(X, DMatrix) else self._shard_of(X, missing)
+        return explain(self._ensemble, shard, self._params, iteration_range)
+
+    def _shard_of(
+        self, data: Any, missing: float | None, by_name: bool = True, base_margin: Any = None
+    ) -> Shard:
+        part, schema = {"data": data, "base_margin": base_margin}, self._trained.schema
+        with thread_limit(self._params.nthread):
+            return make_shard([part], schema, missing=missing, by_name=by_name)
+
+    def to_xgboost(self) -> Any:
+        """A copy as a real `xgboost.Booster`, for tools that test for that class."""
+        xgboost = import_extra("xgboost", "xgboost", "to_xgboost")
+        return xgboost.Booster(model_file=self.save_raw())
+
+    def _up_to_best_round(self) -> Self:
+        best = self[: self._ensemble.n_best_rounds] if self.num_boosted_rounds() else self.copy()
+        best._ensemble.attributes = self.attributes()
+        return best
+
+    def save_model(self, fname: PathLike, *, category_names: bool = True) -> None:
+        """Write .json or .onnx by the name's ending, else UBJSON, all at once or not at all.
+
+        ONNX gets the rounds up to early stopping's best. `category_names=False` keeps only the
+        codes of categories, as treelite needs.
+        """
+        if os.fspath(fname).lower().endswith(".onnx"):
+            write_atomically(fname, to_onnx(self._trained, category_names))
+        else:
+            files.save(self._trained, fname, category_names)
 
     def save_raw(self, raw_format: str = "ubj", *, category_names: bool = True) -> bytearray:
         """The bytes of the model's file, as "ubj" or "json"."""

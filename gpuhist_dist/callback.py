@@ -51,10 +51,13 @@ SIGNED_SKLEARN_SCORE = re.compile(
 class TrainingCallback:
     """Subclass this. `epoch` counts the rounds of this call to `train`, from 0.
 
-    On a cluster each rank runs its own copy, and all stop when any of them asks to.
+    On a cluster each rank runs its own copy, and all stop when any of them asks to. With
+    `on_client = True` the callback itself runs, at the client. Unless that is set either way, it
+    also does so if it cannot be pickled, or holds an object of Optuna, MLflow or a progress bar.
     """
 
     EvalsLog: TypeAlias = History
+    on_client: bool | None = None
 
     def before_training(self, model: Any) -> Any:
         """Return the model."""

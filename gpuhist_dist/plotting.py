@@ -1,6 +1,5 @@
 """Pictures of a model. All but `to_graphviz` need only Matplotlib."""
 
-import importlib
 import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.errors import ModelError, ParameterError
+from gpuhist_dist.extras import import_extra
 from gpuhist_dist.model import dump
 from gpuhist_dist.model.description import first_round, learning_curves
 from gpuhist_dist.model.feature_map import FeatureMap, escaped
@@ -186,19 +186,13 @@ def to_graphviz(
         leaf_style=leaf_node_params,
         colors=(yes_color or dump.YES_COLOR, no_color or dump.NO_COLOR),
     )
-    return _import_optional("graphviz").Source(source)
-
-
-def _import_optional(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise ImportError(f"plots need {error.name}: pip install '.[plot]' in a clone") from error
+    return import_extra("graphviz", "plot", "plotting").Source(source)
 
 
 def _axes(width: float, height: float) -> "Axes":
     size = min(width, MAX_INCHES), min(height, MAX_INCHES)
-    _, ax = _import_optional("matplotlib.pyplot").subplots(figsize=size, layout="constrained")
+    pyplot = import_extra("matplotlib.pyplot", "plot", "plotting")
+    _, ax = pyplot.subplots(figsize=size, layout="constrained")
     return ax
 
 

@@ -58,7 +58,7 @@ def plain_errors() -> Iterator[None]:
 
 
 def _explain(error: Exception) -> str:
-    if isinstance(error, GPUHistError | OSError):
+    if isinstance(error, GPUHistError | OSError | ModuleNotFoundError):
         return str(error)
     if isinstance(error, MemoryError):
         return "this machine ran out of memory; use a cluster, with --scheduler"

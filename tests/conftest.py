@@ -19,6 +19,8 @@ def pytest_configure():
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     # An S3 client without credentials would otherwise ask the cloud's metadata address for some.
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    # These libraries would otherwise report their use to their makers.
+    os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", ORT_DISABLE_TELEMETRY="1")
 
 
 def pytest_runtest_setup(item):

@@ -5,7 +5,7 @@ import gc
 
 import typer
 
-from gpuhist_dist.cli import doctor, inspect, jobs, predict, serve, submit, train
+from gpuhist_dist.cli import doctor, export, inspect, jobs, predict, serve, submit, train
 from gpuhist_dist.cli.repeats import RefusingRepeats
 from gpuhist_dist.terminal import plain_errors
 from gpuhist_dist.version import __version__
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.command("train", no_args_is_help=True)(train.train)
 app.command("predict", no_args_is_help=True)(predict.predict)
 app.command("inspect", no_args_is_help=True)(inspect.inspect)
+app.command("export", no_args_is_help=True)(export.export)
 app.command("doctor")(doctor.doctor)
 app.command("serve", no_args_is_help=True)(serve.serve)
 app.command("submit", no_args_is_help=True)(submit.submit)

@@ -1,5 +1,6 @@
 """`train` at the client: its arguments, and which rows each attempt puts on which worker."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
@@ -8,7 +9,8 @@ from typing import Any
 from distributed import Client, Future
 
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.callback import TrainingCallback
+from gpuhist_dist.callback import History, TrainingCallback
+from gpuhist_dist.dask.client_callbacks import ClientCallbacks, RanksAreAhead
 from gpuhist_dist.dask.cluster.calling import client_or_default, for_caller
 from gpuhist_dist.dask.cluster.driver import Driver, RankPlan, WantedWorkers, Workload
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
@@ -17,10 +19,12 @@ from gpuhist_dist.dask.layout.inputs import locations_of, shape_of
 from gpuhist_dist.dask.layout.planner import GroupReport, LayoutPlanner
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, DaskQuantileDMatrix, Placement
 from gpuhist_dist.errors import DataError, ParameterError
+from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.params import Params, ParamsLike, parse_params
+from gpuhist_dist.tracking import tracked
 from gpuhist_dist.training.continuation import continued, starting_model
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective
-from gpuhist_dist.training.journal import Journal
+from gpuhist_dist.training.journal import Journal, tracked_params
 from gpuhist_dist.training.loop import checked_rounds
 from gpuhist_dist.training.progress import Round
 
@@ -44,7 +48,8 @@ def train(
     """Train on the cluster's workers, as `xgboost.dask.train` does. See `gpuhist_dist.train`.
 
     Returns `{"booster": Booster, "history": scores by evaluation set and metric}`, or for an
-    asynchronous client something to await. Callbacks and custom functions run on every worker.
+    asynchronous client something to await. Custom functions run on every worker, and so do
+    callbacks, but for those that need the client: see `callback.TrainingCallback`.
     Of XGBoost's `coll_cfg`, `timeout`, `retry` and `worker_port` are taken.
 
     An exception in mid-run, such as KeyboardInterrupt, has the model so far as its `.booster`.
@@ -95,6 +100,7 @@ class _DaskFit(Workload):
     ) -> None:
         self.client, self.params, self.settings = client, params, settings
         self.rounds, self.options = rounds, options
+        self._callbacks = ClientCallbacks(options["callbacks"], rounds)
         self.dtrain, self.given_params = dtrain, params
         if "max_bin" not in params.model_fields_set:
             self.params = params.updated({"max_bin": _max_bin_of(dtrain)})
@@ -127,14 +133,24 @@ class _DaskFit(Workload):
         return self.matrices.index(matrix)
 
     def run(self) -> dict[str, Any]:
-        with Journal(self.params, self.rounds) as self._journal:
-            cluster, check = (self.client, self.params, self.settings), self._journal.check
-            self._planner = LayoutPlanner(*cluster, self._journal.record, check)
-            try:
-                ensemble, params, history = Driver(*cluster, self, check).run()[0]
-            finally:
-                for matrix in self.matrices:
-                    matrix._drop_failed_partitions()
+        patience = self.options["early_stopping_rounds"]
+        with tracked() as fit:
+            fit.begin(tracked_params(self.given_params, self.rounds, patience))
+            with Journal(self.params, self.rounds) as self._journal:
+                cluster, check = (self.client, self.params, self.settings), self._journal.check
+                self._planner = LayoutPlanner(*cluster, self._journal.record, check)
+                try:
+                    while True:
+                        with contextlib.suppress(RanksAreAhead):
+                            result = Driver(*cluster, self, check).run()[0]
+                            break
+                finally:
+                    for matrix in self.matrices:
+                        matrix._drop_failed_partitions()
+            fit.model = booster = self._callbacks.finish(self._booster_of(*result))
+        return {"booster": booster, "history": booster._history}
+
+    def _booster_of(self, ensemble: Ensemble, params: Params, history: History) -> Booster:
         # A max_bin that is the matrix's, or a split that was chosen for this fit, is not kept.
         given = self.given_params.given()
         params = parse_params(params.given() | {"data_split_mode": given.get("data_split_mode")})
@@ -144,7 +160,7 @@ class _DaskFit(Workload):
             self.dtrain._files.files.describe_in(ensemble)
         booster = Booster._wrap(ensemble, params)
         booster._history = history
-        return {"booster": booster, "history": history}
+        return booster
 
     def inputs(self) -> Iterable[Future]:
         self._to_compute += [matrix for matrix in self.matrices if not matrix._placements]
@@ -179,7 +195,8 @@ class _DaskFit(Workload):
             rows = ", ".join(f"{count:,}" for count in placements[self.training].rows)
             self.record(f"rows on each rank: {rows}")
         params, resume = self.params.updated({"data_split_mode": split}), self._journal.progress
-        fit = Fit(params, placed, self.training, self.evals, self.rounds, self.options, resume)
+        options = self.options | {"callbacks": self._callbacks.for_workers()}
+        fit = Fit(params, placed, self.training, self.evals, self.rounds, options, resume)
         function = self._planner.tuned(fit, list(workers), split)
         shards = [placement.shards for placement in placements]
         return RankPlan(function, list(workers), shards, reuses_shards=unplaced != self.matrices)
@@ -193,7 +210,7 @@ class _DaskFit(Workload):
         if isinstance(event, GroupReport):
             self._planner.record(event)
             return
-        self._journal.record(event)
+        self._callbacks.pass_on(event, self._journal.record)
         if isinstance(event, Round):
             self._planner.advise_after(event.epoch + 1)
 

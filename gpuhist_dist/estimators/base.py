@@ -20,6 +20,7 @@ from gpuhist_dist.model import attributes
 from gpuhist_dist.model.importance import importances
 from gpuhist_dist.params import listed_metrics, main_names, parse_params
 from gpuhist_dist.threads import thread_limit
+from gpuhist_dist.tracking import tracked
 from gpuhist_dist.training.continuation import starting_model
 from gpuhist_dist.training.executor import LocalExecutor
 
@@ -107,20 +108,22 @@ class GPUHistModel(EstimatorParams):
             for number, each in enumerate(sets):
                 matrix = dtrain if repeats[number] else executor.matrix(**each, **common)
                 evals.append((matrix, f"validation_{number}"))
-        booster = executor.train(
-            params,
-            dtrain,
-            self.get_num_boosting_rounds(),
-            evals=evals,
-            early_stopping_rounds=self.early_stopping_rounds,
-            verbose_eval=verbose,
-            xgb_model=start,
-            callbacks=self.callbacks,
-            **functions,
-        )
-        # Drop what a starting model's file says about the estimator that saved it.
-        booster.set_attr(**dict.fromkeys([attributes.ESTIMATOR, attributes.DATA_SETTINGS]))
-        self._set_booster(booster, classes)
+        with tracked() as fit:
+            booster = executor.train(
+                params,
+                dtrain,
+                self.get_num_boosting_rounds(),
+                evals=evals,
+                early_stopping_rounds=self.early_stopping_rounds,
+                verbose_eval=verbose,
+                xgb_model=start,
+                callbacks=self.callbacks,
+                **functions,
+            )
+            # Drop what a starting model's file says about the estimator that saved it.
+            booster.set_attr(**dict.fromkeys([attributes.ESTIMATOR, attributes.DATA_SETTINGS]))
+            self._set_booster(booster, classes)
+            fit.model = self
         return self
 
     def _training_arguments(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -194,6 +197,15 @@ class GPUHistModel(EstimatorParams):
             self._configured_booster(), X, self.missing, iteration_range=rounds
         )
 
+    def explain(self, X: Any, iteration_range: IterationRange = None) -> Any:
+        """The SHAP values of the rows' margins, as a `shap.Explanation`."""
+        rounds = self._iteration_range(iteration_range)
+        return self._configured_booster().explain(X, rounds, missing=self.missing)
+
+    def to_xgboost(self) -> Any:
+        """A real `xgboost.Booster` of the rounds that `predict` uses."""
+        return self.get_booster()._up_to_best_round().to_xgboost()
+
     def _configured_booster(self) -> Booster:
         """The model, with the estimator's current `device` and `n_jobs`."""
         booster = self.get_booster()
@@ -220,7 +232,7 @@ class GPUHistModel(EstimatorParams):
         """Write the model in XGBoost's format, with its classes and the settings for data.
 
         Those are `missing`, `feature_types` and `enable_categorical`. Of the training parameters
-        only the objective's are kept; a pickle keeps all.
+        only the objective's are kept; a pickle keeps all. A name that ends in .onnx gives ONNX.
         """
         saving.with_settings(self.get_booster(), self, self._saved_type).save_model(fname)
 

@@ -79,16 +79,9 @@ def encode(labels: Any, classes: NDArray[Any]) -> Any:
     return array_module(values).asarray(codes.astype(np.float32).reshape(values.shape))
 
 
-def is_classifier(booster: Booster) -> bool:
-    """By its objective or, since a classifier may be given any objective, by its attributes."""
-    model = booster._ensemble
-    by_objective = model.objective.startswith(("binary:", "multi:", "reg:logistic"))
-    return by_objective or attributes.estimator_type(model) == "classifier"
-
-
 def store(booster: Booster, classes: NDArray[Any]) -> None:
     """Classes 0, 1, 2... are not stored, so that the model equals the one that `train` makes."""
-    if not (are_codes(classes) and is_classifier(booster)):
+    if not (are_codes(classes) and attributes.is_classifier(booster._ensemble)):
         booster.set_attr(**{attributes.CLASSES: attributes.encode(classes.tolist())})
 
 

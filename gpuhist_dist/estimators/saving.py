@@ -7,7 +7,6 @@ import numpy as np
 
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.errors import GPUHistWarning, ModelError
-from gpuhist_dist.estimators.classes import is_classifier
 from gpuhist_dist.estimators.parameters import EstimatorParams
 from gpuhist_dist.model import attributes
 from gpuhist_dist.params import Params
@@ -56,7 +55,7 @@ def stored_settings(booster: Booster) -> dict[str, Any]:
 def check_type(booster: Booster, own_type: str | None, own_objective: Any) -> None:
     """Refuse a model whose predictions would mean something else to this type of estimator."""
     model = booster._ensemble
-    if own_type == "classifier" and not is_classifier(booster):
+    if own_type == "classifier" and not attributes.is_classifier(model):
         raise ModelError(f"a classifier cannot load a model of {model.objective}")
     refused = REFUSED_TYPES.get(own_type or "", ())
     saved_by = attributes.estimator_type(model)

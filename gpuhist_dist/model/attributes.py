@@ -56,6 +56,12 @@ def data_settings(ensemble: Ensemble) -> dict[str, Any]:
     return decode(DATA_SETTINGS, text, _DataSettings).model_dump(exclude_none=True)
 
 
+def is_classifier(ensemble: Ensemble) -> bool:
+    """By its objective or, since a classifier may be given any objective, by its attributes."""
+    by_objective = ensemble.objective.startswith(("binary:", "multi:", "reg:logistic"))
+    return by_objective or estimator_type(ensemble) == "classifier"
+
+
 def estimator_type(ensemble: Ensemble) -> str | None:
     """What saved the model, if the file tells: "classifier", "regressor" or "ranker"."""
     text = ensemble.attributes.get(ESTIMATOR, "")

@@ -17,6 +17,7 @@ OTHER_FORMATS = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): (
         "it is a pickle; open it with pickle.load if you trust it, and call save_model"
     ),
+    (b"\x08\x08\x12",): "it is in ONNX, which is only written; load the model's .json or .ubj file",
     (b"binf", b"bs64"): "it is in XGBoost's old binary format; save it from XGBoost as .json",
 }
 

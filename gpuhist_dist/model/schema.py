@@ -1,5 +1,6 @@
 """What a model knows about its columns."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -22,6 +23,14 @@ class Schema:
 
     def is_categorical(self, feature: int) -> bool:
         return self.types is not None and self.types[feature] == "c"
+
+    @functools.cached_property
+    def codes(self) -> dict[int, dict[str, int]]:
+        """For each column with categories, the code of each name. 7 and "7" are one name."""
+        return {
+            feature: {str(name): code for code, name in enumerate(names)}
+            for feature, names in self.categories.items()
+        }
 
     def categories_by_name(self) -> dict[str, Categories]:
         names = self.names or range(self.n_features)

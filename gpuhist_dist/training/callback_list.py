@@ -19,6 +19,7 @@ from gpuhist_dist.callback import (
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.training.progress import differences
+from gpuhist_dist.training.xgboost_callbacks import XGBoostCallback, as_our_callback
 
 # These never alter the next round, and decide alike on every rank. A subclass might do either.
 READ_ONLY = (EarlyStopping, EvaluationMonitor, TrainingCheckPoint)
@@ -32,16 +33,15 @@ def all_callbacks(
     show_stdv: bool = False,
 ) -> list[TrainingCallback]:
     """The caller's callbacks, then those that the arguments of `train` stand for."""
-    if isinstance(callbacks, TrainingCallback):
+    if isinstance(as_our_callback(callbacks), TrainingCallback):
         raise TypeError(f"callbacks must be a list: [{type(callbacks).__name__}(...)]")
-    listed = list(callbacks or ())
+    listed = list(map(as_our_callback, {id(each): each for each in callbacks or ()}.values()))
     for callback in listed:
         if not isinstance(callback, TrainingCallback):
             raise TypeError(
-                f"a callback must be an instance of gpuhist_dist.callback.TrainingCallback, "
-                f"not {callback!r}"
+                "a callback must be an instance of gpuhist_dist.callback.TrainingCallback or of "
+                f"XGBoost's, not {callback!r}"
             )
-    listed = list({id(callback): callback for callback in listed}.values())
     if verbose_eval:
         listed.append(EvaluationMonitor(period=verbose_eval, show_stdv=show_stdv))
     if early_stopping_rounds:
@@ -77,7 +77,7 @@ class CallbackList:
                 returned = callback.before_training(self._model)
             if returned is not self._model:
                 raise TypeError(
-                    f"{type(callback).__name__}.before_training must return the model that it "
+                    f"{_name(callback)}.before_training must return the model that it "
                     "is given; to start from another, pass xgb_model"
                 )
 
@@ -87,7 +87,7 @@ class CallbackList:
             with self._calling():
                 kind, model = type(model), callback.after_training(model)
             if not isinstance(model, kind):
-                raise TypeError(f"{type(callback).__name__}.after_training must return the model")
+                raise TypeError(f"{_name(callback)}.after_training must return the model")
         return model
 
     def before_iteration(self, epoch: int, history: History) -> bool:
@@ -157,3 +157,7 @@ class CallbackList:
         methods = [getattr(callback, name) for callback in self._callbacks]
         inherited = getattr(TrainingCallback, name)
         return [method for method in methods if getattr(method, "__func__", None) is not inherited]
+
+
+def _name(callback: TrainingCallback) -> str:
+    return type(callback.callback if isinstance(callback, XGBoostCallback) else callback).__name__

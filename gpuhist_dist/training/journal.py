@@ -18,6 +18,7 @@ from gpuhist_dist.collective.context import print_now
 from gpuhist_dist.errors import GPUHistWarning, StorageError, TrainingStopped
 from gpuhist_dist.monitor import Monitor, Update, current_monitor
 from gpuhist_dist.params import Params
+from gpuhist_dist.tracking import TrackedFit, current_fit
 from gpuhist_dist.training.checkpoint import CheckpointConflict, CheckpointStore
 from gpuhist_dist.training.progress import Event, Round, RunState, add_scores
 
@@ -31,9 +32,16 @@ def _print_text(update: Update) -> None:
         print_now(update.text)
 
 
+def tracked_params(params: Params, rounds: int, patience: int | None) -> dict[str, Any]:
+    """What an experiment tracker is told of a call to `train`."""
+    stopping = {"early_stopping_rounds": patience} if patience else {}
+    return params.given() | {"num_boost_round": rounds} | stopping
+
+
 class Journal:
     def __init__(self, params: Params, rounds: int) -> None:
         self._monitor = current_monitor.get() or Monitor(_print_text)
+        self._tracker = current_fit.get() or TrackedFit()
         self._rounds = rounds
         self._store = CheckpointStore(params.checkpoint_dir) if params.checkpoint_dir else None
         # The state at the last start, and the rounds since. It is only ever replaced or appended
@@ -99,6 +107,7 @@ class Journal:
     ) -> None:
         index = attributes.get("best_iteration", "")
         best = int(index) + 1 - self._earlier_rounds if index.isdecimal() else 0
+        self._tracker.add_scores(done, history)
         self._monitor.report(
             Update(kind, "", "round", done, self._rounds, history, best if best > 0 else None)
         )

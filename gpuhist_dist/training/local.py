@@ -8,8 +8,9 @@ from gpuhist_dist.callback import History, TrainingCallback
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.params import ParamsLike, parse_params
+from gpuhist_dist.tracking import tracked
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective
-from gpuhist_dist.training.journal import Journal
+from gpuhist_dist.training.journal import Journal, tracked_params
 from gpuhist_dist.training.loop import run
 
 
@@ -41,7 +42,7 @@ def train(
         evals_result: A dict to fill with the scores, by evaluation set and metric.
         verbose_eval: Print the scores every round, every so many rounds, or never.
         xgb_model: A model to add to: a Booster of ours or XGBoost's, a file, or its bytes.
-        callbacks: Instances of `gpuhist_dist.callback.TrainingCallback`.
+        callbacks: Instances of `gpuhist_dist.callback.TrainingCallback`, or of XGBoost's.
         custom_metric: A function `(predictions, matrix) -> (name, score)`, or a list of such
             pairs. It is given margins when `obj` is set.
 
@@ -53,24 +54,27 @@ def train(
             f"workers={params.workers}, but this process is the only worker; train on a cluster "
             "with gpuhist_dist.dask"
         )
-    with Journal(params, num_boost_round) as journal:
-        booster = run(
-            params,
-            dtrain,
-            num_boost_round,
-            evals=evals,
-            obj=obj,
-            maximize=maximize,
-            early_stopping_rounds=early_stopping_rounds,
-            verbose_eval=verbose_eval,
-            xgb_model=xgb_model,
-            callbacks=callbacks,
-            custom_metric=custom_metric,
-            resume=journal.progress,
-            emit=journal.record,
-        )
-    if dtrain._files:
-        dtrain._files.describe_in(booster._ensemble)
+    with tracked() as fit:
+        fit.begin(tracked_params(params, num_boost_round, early_stopping_rounds))
+        with Journal(params, num_boost_round) as journal:
+            booster = run(
+                params,
+                dtrain,
+                num_boost_round,
+                evals=evals,
+                obj=obj,
+                maximize=maximize,
+                early_stopping_rounds=early_stopping_rounds,
+                verbose_eval=verbose_eval,
+                xgb_model=xgb_model,
+                callbacks=callbacks,
+                custom_metric=custom_metric,
+                resume=journal.progress,
+                emit=journal.record,
+            )
+        if dtrain._files:
+            dtrain._files.describe_in(booster._ensemble)
+        fit.model = booster
     if evals_result is not None:
         evals_result.update(booster._history)
     return booster

@@ -59,7 +59,7 @@ class FitState:
     def start(self) -> list[Instruction]:
         self.state: State = "reading"
         self._workers: list[str] = []  # in rank order
-        self._reuses_shards = self._training = False
+        self._reuses_shards = self._training = self._has_round = False
         self._outcomes: dict[int, Message] = {}
         self._cause = Message("error")  # of draining or diagnosing
         self._drained_seconds = 0.0
@@ -68,13 +68,14 @@ class FitState:
     def handle(self, message: Message) -> list[Instruction]:
         kind, subject, details = message
         if kind == "error":
-            return self._fail(details)
+            # A finished round shows that every rank's shards are binned and whole.
+            return self._fail(details, keep_shards=self._has_round)
         if kind == "warning":
             return [Instruction("relay_warning", details)]
         if kind == "event":
             self._training = True
             if isinstance(details, Round):
-                self._rounds, self._restarts = details.epoch + 1, 0
+                self._rounds, self._restarts, self._has_round = details.epoch + 1, 0, True
             elif isinstance(details, RunState):
                 self._rounds = details.epochs
             return [Instruction("record", details)]
@@ -180,8 +181,9 @@ class FitState:
         text = f"{error}; training goes on after round {self._rounds}"
         return [*self._abandon(), Instruction("warn_of_restart", text), *self.start()]
 
-    def _fail(self, error: BaseException) -> list[Instruction]:
-        instructions = [*self._abandon(), Instruction("fail", error)]
+    def _fail(self, error: BaseException, keep_shards: bool = False) -> list[Instruction]:
+        closing = [Instruction("close_lease")] if keep_shards else self._abandon()
+        instructions = [*closing, Instruction("fail", error)]
         self.state = "ended"
         return instructions
 

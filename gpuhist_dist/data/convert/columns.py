@@ -58,11 +58,15 @@ def read_column(series: nw.Series[Any], what: str) -> FrameColumn:
     if series.dtype in (nw.Int128, nw.UInt128):  # which Arrow lacks
         native = series.cast(nw.Float64).to_native()
     if series.dtype == nw.Object:
-        return _arrow_column(_arrow_array(series.to_list(), what), what)
+        return read_cells(series.to_list(), what)
     # Polars copies a series of several chunks to export it, which only categories need.
     whole = series.dtype in (nw.Categorical, nw.Enum) or native.n_chunks() < 2
     parts = [native] if whole else native.get_chunks()
     return _arrow_column(pa.chunked_array([part.to_arrow() for part in parts]), what)
+
+
+def read_cells(cells: list[Any], what: str) -> FrameColumn:
+    return _arrow_column(_arrow_array(cells, what), what)
 
 
 def time_kind(kind: pa.DataType) -> TimeKind | None:

@@ -14,7 +14,7 @@ from gpuhist_dist.backend.kernels.binning.convert_cpu import convert_chunks
 from gpuhist_dist.data.column_batch import ColumnBatch
 from gpuhist_dist.data.convert import categories, mismatches
 from gpuhist_dist.data.convert.arrays import has_values, missing_value, to_float32
-from gpuhist_dist.data.convert.columns import FrameColumn, read_column
+from gpuhist_dist.data.convert.columns import FrameColumn, read_cells, read_column
 from gpuhist_dist.data.limits import (
     check_category_count,
     has_large_values,
@@ -162,6 +162,16 @@ class Frame:
                 chunks = _chunks(column, schema, feature, missing)
                 convert_chunks(chunks, missing_value(missing), matrix[:, feature])
         return matrix
+
+
+def cells_as_feature(
+    cells: list[Any], schema: Schema, feature: int, missing: float | None
+) -> Array:
+    """Python's objects, read as a frame's column of them would be."""
+    chunks = _chunks(read_cells(cells, schema.column(feature)), schema, feature, missing)
+    values = np.empty(len(cells), np.float32)
+    convert_chunks(chunks, missing_value(missing), values)
+    return values
 
 
 def _chunks(

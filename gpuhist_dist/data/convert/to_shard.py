@@ -11,6 +11,7 @@ from gpuhist_dist.backend import open_backend, streams
 from gpuhist_dist.data.convert.arrays import as_matrix, float32_batches, to_float32
 from gpuhist_dist.data.convert.categories import warn_of_bare_codes
 from gpuhist_dist.data.convert.conform import match_columns
+from gpuhist_dist.data.convert.dict_rows import are_dict_rows, dict_rows_matrix
 from gpuhist_dist.data.convert.schemas import infer_schema
 from gpuhist_dist.data.convert.sparse import is_sparse, sparse_batch, sparse_shape
 from gpuhist_dist.data.convert.tables import as_frame, is_frame
@@ -48,7 +49,7 @@ def make_shard(
         n_rows += count
         if count:
             sources.append(source)
-            has_arrays |= not is_frame(part["data"])
+            has_arrays |= not (are_dict_rows(part["data"]) or is_frame(part["data"]))
     if has_arrays:
         warn_of_bare_codes(schema, schema.categories)
     return Shard(
@@ -94,6 +95,8 @@ def read_rows(
     elif is_sparse(data):
         match_columns(None, sparse_shape(data)[1], schema, sparse=True)
         batch = sparse_batch(data, missing, schema.n_features, copy)
+    elif are_dict_rows(data):
+        batch = dict_rows_matrix(data, schema, missing)
     else:
         matrix = as_matrix(data)
         match_columns(None, matrix.shape[1], schema)
