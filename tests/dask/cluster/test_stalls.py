@@ -164,20 +164,20 @@ def test_another_release_is_refused_before_any_task_is_sent(client):
 
 
 def test_categories_are_merged_on_the_workers(client, monkeypatch):
-    def part(index, step):
-        names = [f"name {k + step * index}" for k in range(2000)]
+    def part(index, step, size):
+        names = [f"name {k + step * index}" for k in range(size)]
         return pd.DataFrame({"zip": pd.array(names, "string[pyarrow]")})
 
-    def frame(count, step):
-        return dd.from_map(part, range(count), args=[step], meta=part(0, 0)[:0])
+    def frame(count, step, size=2000):
+        return dd.from_map(part, range(count), args=[step, size], meta=part(0, 0, 1)[:0])
 
     matrix = dgh.DaskDMatrix(client, frame(40, 1))
     assert matrix._schema.categories[0] == tuple(sorted(f"name {k}" for k in range(2039)))
     assert sum(info.schema is not None for info in matrix._infos["data"]) == 3
     monkeypatch.setattr(dmatrix, "MAX_INFOS_MERGED", 35)
     monkeypatch.setattr(dmatrix, "merge_schemas", None)  # the client must never get that far
-    with pytest.raises(DataError, match="limit is 65,535 categories"):
-        dgh.DaskDMatrix(client, frame(36, 2000))
+    with pytest.raises(DataError, match="limit is 1,000,000 categories"):
+        dgh.DaskDMatrix(client, frame(36, 30_000, 30_000))
 
 
 def test_rows_that_no_worker_could_hold_are_refused_before_they_move(client, monkeypatch):
