@@ -1,7 +1,8 @@
 """Train again and again on real workers, while faults of every kind come at random moments.
 
     python -m benchmarks.soak --faults 1000 --seed 0
-    python -m benchmarks.soak --faults 10 --nccl --timeout 20  # the ranks share one GPU
+    python -m benchmarks.soak --keep-cluster  # one worker and the scheduler outlive every fault
+    python -m benchmarks.soak --faults 10 --nccl --workers 2 --timeout 10  # ranks share one GPU
 
 No call may hang or lose a round. One that fails must carry the model so far, and is made again to
 resume. Every fit must end with the bytes and the history of an undisturbed one-process run.
@@ -52,15 +53,15 @@ def usage() -> tuple[int, int, int]:
     return threading.active_count(), sockets, process.memory_info().rss >> 20
 
 
-async def usage_at_rest() -> tuple[int, int, int]:
-    """Dask keeps as many idle connections as were ever in use at once, so those are closed."""
-    for pool in list(ConnectionPool._instances):
-        for idle in list(pool.available.values()):
-            for connection in list(idle):
-                connection.abort()
+async def usage_at_rest() -> tuple[int, ...]:
+    """Dask keeps as many idle connections as were ever in use at once. They are counted apart."""
+    pools = list(ConnectionPool._instances)
+    idle = [each for pool in pools for some in pool.available.values() for each in some]
+    for connection in idle:
+        connection.abort()
     await asyncio.sleep(0.5)
     gc.collect()
-    return usage()
+    return *usage(), len(idle)
 
 
 class Soak:
@@ -149,6 +150,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--faults", type=int, default=50)
     parser.add_argument("--kinds", nargs="+", choices=FAULTS, default=FAULTS)
+    parser.add_argument("--keep-cluster", action="store_true", help="so that a leak adds up")
     parser.add_argument("--seconds", type=float, default=np.inf, help="for the faults, at most")
     parser.add_argument("--workers", type=int, default=3)
     parser.add_argument("--rounds", type=int, default=40)
@@ -156,6 +158,8 @@ def main() -> None:
     parser.add_argument("--timeout", type=float, default=4)
     parser.add_argument("--nccl", action="store_true")
     options = parser.parse_args()
+    if options.keep_cluster:
+        options.kinds = [k for k in options.kinds if k not in ("restart", "lose_scheduler")]
 
     start_fork_server(options.nccl)
     faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
@@ -185,8 +189,8 @@ def main() -> None:
         finally:
             soak.cluster.close()
     for who, first, last in zip(("client and scheduler", "a worker"), before, after, strict=True):
-        print(f"threads, sockets and MiB of {who}: {first.tolist()} -> {last.tolist()}")
-    if (after - before > MAX_GROWTH).any():
+        print(f"threads, sockets, MiB and idle connections of {who}: {first} -> {last}")
+    if ((after - before)[:, :3] > MAX_GROWTH).any():
         raise SystemExit(f"that is a growth of more than {MAX_GROWTH}")
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from distributed import Client, get_client, secede
 from distributed.utils import thread_state
 
-from gpuhist_dist.dask.cluster.polling import cancellation
+from gpuhist_dist.dask.cluster.polling import cancellation, naming_lost_client
 from gpuhist_dist.dask.cluster.releases import check_releases
 from gpuhist_dist.errors import ParameterError, TrainingStopped
 
@@ -49,8 +49,9 @@ def for_caller(client: Client, work: Callable[[], Any]) -> Any:
         # The work needs this worker's thread. It raises if the task has left the pool already.
         with contextlib.suppress(KeyError, AttributeError):
             secede()
-    check_releases(client)
-    return work()
+    with naming_lost_client(client):
+        check_releases(client)
+        return work()
 
 
 async def _on_a_thread(client: Client, work: Callable[[], Any]) -> Any:
@@ -58,8 +59,9 @@ async def _on_a_thread(client: Client, work: Callable[[], Any]) -> Any:
 
     def run() -> Any:
         cancellation.set(cancelled)
-        check_releases(client)
-        return work()
+        with naming_lost_client(client):
+            check_releases(client)
+            return work()
 
     # Not a thread of the loop's own few, which Dask needs in order to look up host names.
     thread = concurrent.futures.ThreadPoolExecutor(1, "gpuhist-caller")

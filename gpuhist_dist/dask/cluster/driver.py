@@ -17,6 +17,7 @@ from gpuhist_dist.dask.cluster.fit_state import FitState, Instruction
 from gpuhist_dist.dask.cluster.futures import ask_scheduler
 from gpuhist_dist.dask.cluster.lease import Lease, unpickled_error
 from gpuhist_dist.dask.cluster.messages import Message
+from gpuhist_dist.dask.cluster.polling import naming_lost_client
 from gpuhist_dist.dask.cluster.rank import RankConfig, RankFunction, run_rank
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.cluster.tasks import WarnOnce
@@ -92,7 +93,8 @@ class Driver:
         try:
             while not todo or todo[0].action not in ("finish", "fail"):
                 try:
-                    todo += self._step(todo.popleft() if todo else None)
+                    with naming_lost_client(self._client):
+                        todo += self._step(todo.popleft() if todo else None)
                 except BaseException as error:
                     traceback.clear_frames(error.__traceback__)  # they hold futures
                     todo = collections.deque(self._state.handle(Message("error", None, error)))

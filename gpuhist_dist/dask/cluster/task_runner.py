@@ -17,7 +17,7 @@ from gpuhist_dist.dask.cluster import early_results
 from gpuhist_dist.dask.cluster.cores import core_share, count_by_host
 from gpuhist_dist.dask.cluster.futures import ask_scheduler, broadcast
 from gpuhist_dist.dask.cluster.lease import watched_result
-from gpuhist_dist.dask.cluster.polling import on_loop
+from gpuhist_dist.dask.cluster.polling import naming_lost_client, on_loop
 from gpuhist_dist.dask.cluster.releases import check_releases
 from gpuhist_dist.dask.cluster.tasks import WarnOnce, worker_task
 from gpuhist_dist.errors import CollectiveError
@@ -138,7 +138,8 @@ class DaskTaskRunner(TaskRunner):
     def _submit_to(self, worker: str | None, function: Any, *arguments: Any) -> Future:
         where = {"workers": [worker], "allow_other_workers": True} if worker else {}
         key = ("gpuhist-job", uuid.uuid4().hex)
-        return self.client.submit(function, *arguments, key=key, **where)
+        with naming_lost_client(self.client):
+            return self.client.submit(function, *arguments, key=key, **where)
 
     def _workers(self) -> list[str]:
         check_releases(self.client)

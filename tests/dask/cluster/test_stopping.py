@@ -17,7 +17,7 @@ from distributed import Client
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
-from gpuhist_dist.dask.cluster import rank
+from gpuhist_dist.dask.cluster import driver, rank
 from gpuhist_dist.dask.matrix import shard_cache
 from gpuhist_dist.errors import (
     CollectiveError,
@@ -205,4 +205,16 @@ def test_a_client_that_closes_frees_the_workers(client):
         assert started.wait(60)
         other.close()
         assert isinstance(running.exception(60), CollectiveError)
+    assert_workers_are_free(client)
+
+
+@pytest.mark.parametrize("step", ["request_workers", "place_rows", "start_ranks"])
+def test_a_client_that_closes_before_any_step_is_named(client, monkeypatch, step):
+    other, carry_out = (
+        Client(client.scheduler.address, set_as_default=False),
+        getattr(driver.Driver, step),
+    )
+    monkeypatch.setattr(driver.Driver, step, lambda *given: other.close() or carry_out(*given))
+    with pytest.raises(CollectiveError, match="the client is closed"):
+        train_on_cluster(other, matrix_on(other))
     assert_workers_are_free(client)
