@@ -8,12 +8,16 @@ their own. Times are CPU times, and memory is the growth of the peak resident si
 
 import argparse
 import contextlib
+import itertools
 import multiprocessing
-import resource
+import re
+import shutil
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import dask
@@ -21,13 +25,17 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, wait
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
 
 ROWS = 20
 NAMES = pd.CategoricalDtype([f"name {number}" for number in range(200)])
+FEATURES = ["x", "name"]
+PARAMS = {"device": "cpu"}
+
+Step = Callable[[str], contextlib.AbstractContextManager[Any]]
 
 
 def partition(number: int) -> pd.DataFrame:
@@ -36,10 +44,13 @@ def partition(number: int) -> pd.DataFrame:
     return pd.DataFrame({"x": rng.normal(size=ROWS), "name": names, "y": rng.normal(size=ROWS)})
 
 
+def reset_peak() -> None:
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 def usage() -> np.ndarray:
-    return np.array(
-        [time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]
-    )
+    (peak_kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return np.array([time.process_time(), int(peak_kib) / 1024])
 
 
 def run_cluster(pipe: Connection) -> None:
@@ -51,42 +62,94 @@ def run_cluster(pipe: Connection) -> None:
         pipe.recv()
 
 
-def measure(address: str, count: int) -> None:
+def frame_of(count: int) -> Any:
+    return dd.from_map(partition, range(count), meta=partition(0)[:0])
+
+
+def on_arrays(client: Client, count: int, step: Step) -> None:
+    model = gh.train(PARAMS, gh.DMatrix(np.eye(2), np.arange(2)), 1)
+    rows = da.zeros((count * ROWS, 2), chunks=(ROWS, 2))
+    with step("Arrays: `inplace_predict(base_margin=)`, its graph"):
+        lazy = dgh.inplace_predict(client, model, rows, base_margin=rows[:, 0])
+    with step("Arrays: computing that"):
+        wait(client.persist(lazy))
+
+
+def on_frames(client: Client, count: int, step: Step) -> None:
+    frame = frame_of(count)
+    with step("Frames: a matrix and a fit"):
+        matrix = dgh.DaskDMatrix(client, frame[FEATURES], frame["y"])
+        model = dgh.train(client, PARAMS, matrix, 2)
+    with step("Frames: `predict` of that matrix"):
+        wait(client.persist(dgh.predict(client, model, matrix)))
+    del matrix
+    with step("Frames: `predict`"):
+        wait(client.persist(dgh.predict(client, model, frame)))
+
+
+def with_margins(client: Client, count: int, step: Step) -> None:
+    frame, some = frame_of(count), pd.concat(map(partition, range(100)), ignore_index=True)
+    model = gh.train(PARAMS, gh.DMatrix(some[FEATURES], some["y"]), 1)
+    with step("Frames: `inplace_predict(base_margin=)`"):
+        wait(client.persist(dgh.inplace_predict(client, model, frame, base_margin=frame["y"])))
+
+
+def with_a_classifier(client: Client, count: int, step: Step) -> None:
+    rows = da.random.default_rng(0).normal(size=(count * ROWS, 2), chunks=(ROWS, 2))
+    with step("Arrays: a classifier's `fit`"):
+        dgh.DaskXGBClassifier(n_estimators=2, **PARAMS).fit(rows, rows[:, 0] > 0)
+
+
+def on_files(client: Client, count: int, step: Step) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        partition(0).to_parquet(first := Path(folder, "0.parquet"))
+        for number in range(1, count):
+            shutil.copy(first, Path(folder, f"{number}.parquet"))
+        with step("Files: a matrix and a fit"):
+            matrix = dgh.DaskDMatrix.from_files(client, folder, "y")
+            model = dgh.train(client, PARAMS, matrix, 2)
+        with step("Files: `predict` of that matrix"):
+            wait(client.persist(dgh.predict(client, model, matrix)))
+
+
+CASES = {
+    "arrays": on_arrays,
+    "classifier": with_a_classifier,
+    "frames": on_frames,
+    "margins": with_margins,
+    "files": on_files,
+}
+
+
+def measure(address: str, case: str, count: int) -> None:
     @contextlib.contextmanager
     def step(name: str) -> Iterator[None]:
+        client.run_on_scheduler(reset_peak)
+        reset_peak()
         before = np.array([usage(), client.run_on_scheduler(usage)])
         yield
         spent = np.array([usage(), client.run_on_scheduler(usage)]) - before
         cells = " | ".join(f"{seconds:.2f} s, {mib:.0f} MiB" for seconds, mib in spent)
         print(f"| {name} | {count:,} | {cells} |", flush=True)
 
-    def fit(partitions: int) -> Any:
-        frame = dd.from_map(partition, range(partitions), meta=partition(0)[:0])
-        matrix = dgh.DaskDMatrix(client, frame[["x", "name"]], frame["y"])
-        return dgh.train(client, {"device": "cpu"}, matrix, 2)
-
     with Client(address) as client:
-        fit(2)  # which does the imports
-        model = gh.train({"device": "cpu"}, gh.DMatrix(np.eye(2), np.arange(2)), 1)
-        rows = da.zeros((count * ROWS, 2), chunks=(ROWS, 2))
-        with step("`inplace_predict(base_margin=)`: the graph"):
-            dgh.inplace_predict(client, model, rows, base_margin=rows[:, 0])
-        with step("A matrix and a fit"):
-            fit(count)
+        CASES[case](client, 2, contextlib.nullcontext)  # which does the imports
+        CASES[case](client, count, step)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--partitions", type=int, nargs="+", default=[1000, 10_000])
-    context = multiprocessing.get_context("spawn")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    options, context = parser.parse_args(), multiprocessing.get_context("spawn")
     print("| Step | Partitions | Client | Scheduler |\n|---|---|---|---|", flush=True)
-    for count in parser.parse_args().partitions:
+    for case, count in itertools.product(options.cases, options.partitions):
         ours, theirs = context.Pipe()
         cluster = context.Process(target=run_cluster, args=(theirs,))
         cluster.start()
         try:
             with ProcessPoolExecutor(1, context) as fresh:
-                fresh.submit(measure, ours.recv(), count).result()
+                fresh.submit(measure, ours.recv(), case, count).result()
         finally:
             ours.send(None)
             cluster.join()

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 from distributed import Client
@@ -16,6 +15,7 @@ from gpuhist_dist.dask.cluster import calling
 from gpuhist_dist.dask.cluster.futures import fetch
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, by_rows
+from gpuhist_dist.dask.matrix.partition_tasks import summarize
 from gpuhist_dist.data.convert.arrays import array_module
 from gpuhist_dist.executor import Executor, is_dask
 from gpuhist_dist.monitor import Monitor
@@ -62,9 +62,7 @@ class DaskExecutor(DaskTaskRunner, Executor):
         )
 
     def summarize_labels(self, function: Callable[[Any], Any], labels: Any) -> list[Any]:
-        partitions = np.ravel(by_rows(labels, "y").to_delayed())
-        tasks = [dask.delayed(function)(partition) for partition in partitions]
-        return fetch(self.client, self.client.compute(tasks))
+        return summarize(self.client, function, list(np.ravel(by_rows(labels, "y").to_delayed())))
 
     def map_labels(self, function: Callable[[Any], Any], labels: Any) -> Any:
         labels, function = by_rows(labels, "y"), functools.partial(_keeping_index, function)

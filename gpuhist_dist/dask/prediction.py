@@ -1,18 +1,14 @@
 """Lazy prediction, partition by partition."""
 
-import functools
-import itertools
 import math
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
 from distributed import Client, Future
 
 from gpuhist_dist.backend import Array, on_device, streams, to_host
@@ -23,6 +19,7 @@ from gpuhist_dist.dask.cluster.warning_relay import WarningRelay
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, by_rows
 from gpuhist_dist.dask.matrix.layout import PartitionRange, aligned_ranges
 from gpuhist_dist.dask.matrix.partition_info import take
+from gpuhist_dist.dask.matrix.partition_tasks import as_partitions, graph_over, summarize
 from gpuhist_dist.data.convert.arrays import concatenate
 from gpuhist_dist.data.convert.conform import match_columns
 from gpuhist_dist.data.convert.targets import read_targets
@@ -155,7 +152,6 @@ def _by_partition(
     request: _Request,
     meta: Any,
 ) -> Any:
-    """The tasks go in one layer: Dask's time for a graph grows with the square of its layers."""
     name = f"gpuhist-predict-{uuid.uuid4().hex}"
     layer: dict[Any, Any] = {f"{name}-request": request}
     slices: list[list[Any]] = [[] for _ in rows.partitions]
@@ -169,11 +165,7 @@ def _by_partition(
     for key, partition, own in zip(keys, rows.partitions, slices, strict=True):
         layer[key] = (_predict, partition.key, booster.key, f"{name}-request", *own)
     inputs = [booster, *rows.partitions, *(margins.partitions if margins else ())]
-    layer |= {each.key: each for each in inputs if isinstance(each, Future)}
-    by_layer: dict[Any, Any] = {
-        each.__dask_layers__(): each for each in inputs if isinstance(each, Delayed)
-    }
-    graph = HighLevelGraph.from_collections(name, layer, list(by_layer.values()))
+    graph = graph_over(name, layer, inputs)
     if request.keep_index:
         from dask.dataframe import from_graph
 
@@ -195,11 +187,8 @@ def _partitions_of(collection: Any) -> _PartitionList:
 def _partitions_in(matrix: DaskDMatrix, name: str) -> _PartitionList:
     sizes = matrix._sizes[name]
     if matrix._files:
-        bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
-        pieces = (matrix._files.rows.only(range(*own)) for own in bounds)
-        names = (f"gpuhist-rows-{matrix._token}-{number}" for number in itertools.count())
-        delayed = functools.partial(dask.delayed, traverse=False)
-        return _PartitionList(list(map(delayed, pieces, names)), sizes)
+        pieces = as_partitions(f"gpuhist-rows-{matrix._token}", matrix._files.rows.by_piece())
+        return _PartitionList(pieces, sizes)
     if held := matrix._held_partitions():
         return _PartitionList(held[name], sizes)
     rows = _partitions_of(matrix._lazy[name])
@@ -211,8 +200,11 @@ def _partitions_in(matrix: DaskDMatrix, name: str) -> _PartitionList:
 def _with_sizes(client: Client, rows: _PartitionList) -> _PartitionList:
     if not np.isnan(rows.sizes).any():
         return rows
-    counting = client.compute([partition.shape[0] for partition in rows.partitions])
-    return rows._replace(sizes=fetch(client, counting))
+    return rows._replace(sizes=summarize(client, _count_rows, rows.partitions))
+
+
+def _count_rows(partition: Any) -> int:
+    return partition.shape[0]
 
 
 def _aligned(rows: _PartitionList, margins: _PartitionList) -> Iterator[tuple[int, PartitionRange]]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from dask.highlevelgraph import HighLevelGraph
 from distributed import Client, futures_of
 
 import gpuhist_dist as gh
@@ -155,3 +156,20 @@ def test_the_graph_for_a_base_margin_has_no_layer_for_each_partition(client):
         return len(dgh.inplace_predict(client, booster, rows, base_margin=rows[:, 0]).dask.layers)
 
     assert layers(200) == layers(2)
+
+
+def test_no_graph_has_a_layer_for_each_partition(client, regressor, tmp_path, monkeypatch):
+    layers, make = [], HighLevelGraph.__init__
+
+    def counting(graph, by_name, *rest, **named):
+        layers.append(len(by_name))
+        make(graph, by_name, *rest, **named)
+
+    frame = dd.from_pandas(FRAME.assign(y=Y), npartitions=30)
+    frame.to_parquet(tmp_path, write_index=False, compute_kwargs={"scheduler": "sync"})
+    files = dgh.DaskDMatrix.from_files(client, tmp_path, "y")
+    monkeypatch.setattr(HighLevelGraph, "__init__", counting)
+    assert dgh.predict(client, regressor, files).npartitions == 30
+    dgh.inplace_predict(client, regressor, frame, base_margin=frame.y)
+    dgh.DaskXGBClassifier(n_estimators=1).fit(chunked(X, 4), chunked(Y > 0, 4))
+    assert max(layers) < 30

@@ -165,6 +165,11 @@ class FileRows:
         spans = {one.key: self.spans[one.key] for piece in pieces for one in piece.origins}
         return dataclasses.replace(some, pieces=pieces, spans=spans)
 
+    def by_piece(self) -> Iterator["FileRows"]:
+        bounds = itertools.pairwise(itertools.accumulate(self.piece_sizes(), initial=0))
+        for piece, own in zip(self.pieces, bounds, strict=True):
+            yield dataclasses.replace(self, pieces=[piece]).only(range(*own))
+
     def piece_sizes(self) -> list[int]:
         return [sum(len(self.spans[one.key]) for one in piece.origins) for piece in self.pieces]
 
