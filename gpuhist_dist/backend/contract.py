@@ -188,6 +188,13 @@ class Kernels(Protocol):
                            sampled: Array) -> None:
         """Keep a row with probability min(1, magnitude / threshold), and divide it by that."""
 
+    # tree/row_mask.cu
+    def spread_gradients(self, mask: Array, gpairs: Array, spread: Array) -> None:
+        """Put the pairs of the mask's rows in their places among all rows, and zeros elsewhere."""
+
+    def pick_leaves(self, tree: TreeState, mask: Array, leaves: Array, out: Array) -> None:
+        """From the `leaves` of all rows, do for the mask's rows what `traverse_tree` does."""
+
     # tree/traverse.cu
     def traverse_tree(self, tree: TreeState, source: Page | RawRows, out: Array) -> None:
         """Add each row's leaf value to float32 `out`, or write its leaf to int32 `out`."""

@@ -1,33 +1,41 @@
 """Cross-validation: a model for each fold, all boosted in step."""
 
 import dataclasses
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Backend, open_backend, streams
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import EarlyStopping, TrainingCallback, TrainingCheckPoint
-from gpuhist_dist.collective.group import SingleRank
-from gpuhist_dist.data.binning.binned import keeps_rows
-from gpuhist_dist.data.convert.arrays import concatenate
-from gpuhist_dist.data.convert.sparse import stack_sparse
-from gpuhist_dist.data.loading import load_batches
-from gpuhist_dist.data.rows import take_from_batch
+from gpuhist_dist.collective.group import Group, SingleRank
+from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import ParameterError
-from gpuhist_dist.matrix import DMatrix, QuantileDMatrix
-from gpuhist_dist.params import Params, ParamsLike, checked_count, parse_params
+from gpuhist_dist.matrix import DMatrix
+from gpuhist_dist.params import Params, ParamsLike, parse_params
 from gpuhist_dist.training.callback_list import CallbackList, all_callbacks
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective, refuse_names
 from gpuhist_dist.training.diagnosis import warn_of_failed_fit
+from gpuhist_dist.training.fold_matrices import (
+    FoldMatrices,
+    copied_folds,
+    in_training_order,
+    masked_folds,
+)
+from gpuhist_dist.training.folds import FoldRule, Order
 from gpuhist_dist.training.learner import ModelSpec
 from gpuhist_dist.training.loop import boost, checked_rounds
 from gpuhist_dist.training.progress import Scores
 from gpuhist_dist.training.session import Session
 
-Split = tuple[NDArray[np.int64], NDArray[np.int64]]  # rows to train on, and rows to test on
+Table = dict[str, list[float]]
+Preprocessor = Callable[[DMatrix, DMatrix, dict[str, Any]], tuple[Any, Any, Any]]
+
+# In a smaller table a held-out row can move a cut, and copies cost little. So there each fold finds
+# bins of its own, as in XGBoost.
+MIN_ROWS_TO_SHARE_BINS = 10_000
 
 
 @dataclasses.dataclass
@@ -68,7 +76,7 @@ def cv(
     obj: CustomObjective | None = None,
     maximize: bool | None = None,
     early_stopping_rounds: int | None = None,
-    fpreproc: Callable[[DMatrix, DMatrix, dict[str, Any]], tuple[Any, Any, Any]] | None = None,
+    fpreproc: Preprocessor | None = None,
     as_pandas: bool = True,
     verbose_eval: bool | int | None = None,
     show_stdv: bool = True,
@@ -76,70 +84,98 @@ def cv(
     callbacks: Sequence[TrainingCallback] | None = None,
     shuffle: bool = True,
     custom_metric: CustomMetric | None = None,
+    *,
+    groups: Any = None,
+    time: Any = None,
 ) -> Any:
     """Each round's mean and standard deviation of the scores over the folds, as `xgboost.cv`.
 
     `folds` is a scikit-learn splitter, or pairs of training and test row numbers. Without it
-    there are `nfold` folds, drawn with `seed`, which keep queries whole. `metrics` replaces
-    `eval_metric`. `fpreproc(dtrain, dtest, params)` may return others for each fold. After an
-    early stop the table ends at the best round. The other arguments are those of `train`.
-    """
-    if not isinstance(dtrain, DMatrix) or isinstance(dtrain, QuantileDMatrix):
-        raise TypeError("cv needs a plain DMatrix, since each fold finds bins of its own")
-    refuse_names(obj, custom_metric)
-    # `fpreproc` expects the parameters under the names that its author used.
-    given = params if isinstance(params, dict) else parse_params(params).given()
-    given = given | {"eval_metric": metrics} if metrics else given
-    params, rounds = parse_params(given), checked_rounds(num_boost_round)
-    listed = all_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize, show_stdv)
-    if params.checkpoint_dir or any(map(_needs_one_model, listed)):
-        raise ParameterError(
-            "cv keeps no model, so checkpoint_dir, TrainingCheckPoint and save_best do not apply"
-        )
-    splits = _splits(dtrain, nfold, stratified, folds, shuffle, seed)
+    there are `nfold` folds, drawn with `seed`, which keep queries whole. They keep `groups` whole
+    too, or with `time` each tests on one period and trains on all earlier ones. Either is a column
+    or a value for each row, and `time=True` takes the order of the rows.
 
-    with open_backend(params.device, params.nthread) as backend:
-        specs, folds = [], []
-        take = dtrain.slice if fpreproc else _slicer(dtrain, params, backend)
-        for rows in splits:
-            train, test, own = (*map(take, rows), given)
-            if fpreproc:
-                with streams.user_code():
-                    train, test, own = fpreproc(train, test, dict(given))
-            evals, custom = [(train, "train"), (test, "test")], bool(obj)
-            spec = ModelSpec(parse_params(own), train, evals, None, custom, custom_metric, custom)
-            specs.append(spec._replace(n_rounds=rounds))
-            folds.append((train, test))
-        with Session(specs, backend, SingleRank()) as session:
-            pairs = zip(session.learners, folds, strict=True)
-            model = Folds([Fold(learner.booster, *matrices) for learner, matrices in pairs])
-            table = _score_table(session, obj, listed, model, rounds)
-            warn_of_failed_fit(session, 0)
-    if not as_pandas:
-        return table
+    `metrics` replaces `eval_metric`. `fpreproc(dtrain, dtest, params)` may return others for each
+    fold. After an early stop the table ends at the best round. The rest is as in `train`.
+    """
+    plan = CrossValidation.of_arguments(locals())
+    if not isinstance(dtrain, DMatrix):
+        raise TypeError(f"dtrain must be a gpuhist_dist DMatrix, not {type(dtrain)}")
+    with open_backend(plan.params.device, plan.params.nthread) as backend:
+        table = plan.run(*in_training_order(dtrain), backend, SingleRank())
+    return as_frame(table) if as_pandas else table
+
+
+def as_frame(table: Table) -> Any:
     import pandas as pd
 
     return pd.DataFrame(table)
 
 
-def _slicer(matrix: DMatrix, params: Params, backend: Backend) -> Callable[[Any], DMatrix]:
-    """Rows that fit a GPU easily are uploaded once, and a fold's are copied only while in use."""
-    shard = matrix._shard
-    n_bytes = 4 * shard.n_rows * shard.schema.n_features
-    if not keeps_rows(params, backend) or n_bytes > backend.free_bytes() // 16:
-        return matrix.slice
-    uploaded = [loaded.batch for loaded in load_batches(shard.batches(), backend)]
-    if not uploaded:
-        return matrix.slice
-    whole = stack_sparse(uploaded) if shard.sparse else concatenate(uploaded)
-    targets = DMatrix._wrap(dataclasses.replace(shard, batches=list))
+@dataclasses.dataclass(frozen=True)
+class CrossValidation:
+    """A call of `cv`, but for its rows. It pickles if the user's functions do."""
 
-    def take(rows: NDArray[np.int64]) -> DMatrix:
-        part, own = targets.slice(rows), backend.asarray(rows.astype(np.int64, copy=False))
-        part._shard.batches = lambda: [take_from_batch(whole, own)]
-        return part
+    params: Params
+    given: dict[str, Any]  # the parameters under the names that the author of `fpreproc` used
+    rounds: int
+    rule: FoldRule
+    obj: CustomObjective | None
+    custom_metric: CustomMetric | None
+    fpreproc: Preprocessor | None
+    callbacks: list[TrainingCallback]
 
-    return take
+    @classmethod
+    def of_arguments(cls, arguments: dict[str, Any]) -> "CrossValidation":
+        call = types.SimpleNamespace(**arguments)
+        refuse_names(call.obj, call.custom_metric)
+        given = call.params if isinstance(call.params, dict) else parse_params(call.params).given()
+        given = given | {"eval_metric": call.metrics} if call.metrics else given
+        params, rounds = parse_params(given), checked_rounds(call.num_boost_round)
+        stopping = call.early_stopping_rounds, call.maximize
+        listed = all_callbacks(call.callbacks, call.verbose_eval, *stopping, call.show_stdv)
+        if params.checkpoint_dir or any(map(_needs_one_model, listed)):
+            raise ParameterError(
+                "cv keeps no model, so checkpoint_dir, TrainingCheckPoint and save_best do not "
+                "apply"
+            )
+        ways = {way: arguments[way] for way in ("shuffle", "folds", "groups", "time")}
+        rule = FoldRule.checked(call.nfold, call.seed, stratified=bool(call.stratified), **ways)
+        return cls(params, given, rounds, rule, call.obj, call.custom_metric, call.fpreproc, listed)
+
+    def run(self, whole: Shard, order: Order, backend: Backend, group: Group) -> Table:
+        """All ranks call this together, and get the same table."""
+        specs, custom = [], bool(self.obj)
+        for train, test in self._fold_matrices(whole, order, backend, group):
+            params = self.params
+            if self.fpreproc:
+                with streams.user_code():
+                    train, test, own = self.fpreproc(train, test, dict(self.given))
+                params = parse_params(own)
+            evals = [(train, "train"), (test, "test")]
+            spec = ModelSpec(params, train, evals, None, custom, self.custom_metric, custom)
+            specs.append(spec._replace(n_rounds=self.rounds))
+        with Session(specs, backend, group) as session:
+            model = Folds([
+                Fold(learner.booster, *(matrix for matrix, _ in learner.spec.evals))
+                for learner in session.learners
+            ])  # fmt: skip
+            table = _score_table(session, self.obj, self.callbacks, model, self.rounds)
+            warn_of_failed_fit(session, 0)
+        return table
+
+    def _fold_matrices(
+        self, whole: Shard, order: Order, backend: Backend, group: Group
+    ) -> FoldMatrices:
+        splits = self.rule.splits(whole, order, backend, group)
+        has_values = not (whole.binned and whole.binned.raw_released)
+        small = group.locate(whole.n_rows)[1] < MIN_ROWS_TO_SHARE_BINS
+        if self.fpreproc or (small and has_values):
+            return copied_folds(whole, splits, backend, group)
+        # A custom objective works in CuPy if its labels are on the GPU.
+        return masked_folds(
+            whole, splits, self.params, backend, group, targets_on_device=not self.obj
+        )
 
 
 def _needs_one_model(callback: TrainingCallback) -> bool:
@@ -153,8 +189,8 @@ def _score_table(
     listed: list[TrainingCallback],
     model: Folds,
     rounds: int,
-) -> dict[str, list[float]]:
-    table: dict[str, list[float]] = {}
+) -> Table:
+    table: Table = {}
     callbacks = CallbackList(listed, model, session.group)
     callbacks.before_training()
     for epoch, _, scores, stopped in boost(session, obj, callbacks, {}, range(rounds), _averaged):
@@ -173,56 +209,3 @@ def _averaged(by_fold: list[Scores]) -> Scores:
     values = values.reshape(-1, len(by_fold))
     pairs = zip(values.mean(axis=1).tolist(), values.std(axis=1).tolist(), strict=True)
     return [(*score[:2], pair) for score, pair in zip(by_fold[0], pairs, strict=True)]
-
-
-def _splits(
-    matrix: DMatrix, nfold: int, stratified: bool, folds: Any, shuffle: bool, seed: int
-) -> list[Split]:
-    """The same folds as XGBoost draws from this seed."""
-    nfold = nfold if folds is not None else checked_count(nfold, "nfold", least=2)
-    query = _query_numbers(matrix)
-    if folds is None and stratified:
-        if query is not None:
-            raise ParameterError("stratified folds would cut queries apart")
-        try:
-            from sklearn.model_selection import StratifiedKFold
-        except ImportError as error:
-            raise ImportError("stratified folds need pip install scikit-learn") from error
-
-        folds = StratifiedKFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)
-    if hasattr(folds, "split"):
-        folds = folds.split(np.empty((matrix.num_row(), 0)), matrix.get_label(), query)
-    if folds is not None:
-        return _given_splits(folds)
-
-    count, unit = (matrix.num_row(), "rows") if query is None else (query.max() + 1, "queries")
-    if nfold > count:
-        raise ParameterError(f"nfold={nfold}, but there are only {count} {unit}")
-    order = np.random.RandomState(seed).permutation(count) if shuffle else np.arange(count)
-    fold = np.empty(count, np.min_scalar_type(nfold))
-    for number, members in enumerate(np.array_split(order, nfold)):
-        fold[members] = number
-    fold = fold if query is None else fold[query]
-    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(nfold)]
-
-
-def _query_numbers(matrix: DMatrix) -> NDArray[np.int64] | None:
-    """Each row's query, from 0: in order of appearance, or of `qid` if the rows are shuffled."""
-    sizes = matrix.get_group()
-    if not len(sizes):
-        return None
-    ids, by_id = np.unique(matrix.get_uint_info("qid"), return_inverse=True)
-    return by_id if len(ids) < len(sizes) else np.repeat(np.arange(len(sizes)), sizes)
-
-
-def _given_splits(folds: Any) -> list[Split]:
-    try:
-        splits = [(np.asarray(train), np.asarray(test)) for train, test in folds]
-    except (TypeError, ValueError):
-        splits = []
-    if not splits or any(rows.dtype.kind not in "iu" for split in splits for rows in split):
-        raise ParameterError(
-            "folds must be a splitter, or pairs of row numbers to train on and to test on; "
-            "a number of folds is nfold"
-        )
-    return splits

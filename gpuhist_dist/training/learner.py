@@ -33,6 +33,7 @@ from gpuhist_dist.training.timing import PhaseTimer
 from gpuhist_dist.training.vector_adder import VectorAdder
 from gpuhist_dist.tree.factory import make_grower
 from gpuhist_dist.tree.margin_updaters import MarginUpdater
+from gpuhist_dist.tree.masks import MaskedUpdater
 
 # The parameters that may change between rounds.
 READ_FOR_EACH_TREE = {
@@ -179,7 +180,7 @@ class Learner:
         grower = make_grower(params, encoding.training_rows, backend, self._group, self.gradients)
         updaters: list[MarginUpdater] = []
         for index, (shard, _) in enumerate(self._rows.values()):
-            if first and index:
+            if first and index and not isinstance(first.updaters[index], MaskedUpdater):
                 sources = first.updaters[index].sources
                 updaters.append(MarginUpdater(backend, lambda: grower.pool.tree, sources))
                 continue

@@ -11,6 +11,7 @@ from gpuhist_dist.data.binning.column_stats import column_stats
 from gpuhist_dist.data.binning.cuts import Cuts
 from gpuhist_dist.data.binning.paging import bytes_per_row
 from gpuhist_dist.data.loading import BatchLoader
+from gpuhist_dist.data.row_subset import shared_bins
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.params import Params
@@ -30,6 +31,7 @@ from gpuhist_dist.tree.margin_updaters import (
     from_loader,
     from_pages,
 )
+from gpuhist_dist.tree.masks import MaskedRouter
 from gpuhist_dist.tree.memory_budget import (
     estimate_peak,
     fit_exact,
@@ -52,7 +54,7 @@ def make_grower(
     params: Params, shard: Shard, backend: Backend, group: Group, gradients: Array
 ) -> Grower:
     """`gradients` is float32 [outputs, rows, 2]. Callers see only their own rows, in any mode."""
-    _refuse_impossible(params, shard)
+    refuse_impossible(params, shard)
     builder = _Builder(params, shard, backend, CountingGroup(group, backend), gradients)
     method = builder.exact() if params.tree_method == "exact" else builder.histograms()
     post_prunes = params.tree_method == "exact"  # as XGBoost's exact method does
@@ -80,13 +82,22 @@ def make_grower(
         needs_host=bool(method.schedule.repeated) or params.tree_method == "approx",
         own_bytes=method.own_bytes,
         margin_updater=lambda rows: (
-            method.router if rows is shard else builder.eval_updater(rows, method.cuts)
+            method.router if rows is shard else builder.eval_updater(rows, method)
         ),
         figures=method.figures,
     )
 
 
-def _refuse_impossible(params: Params, shard: Shard) -> None:
+def takes_masks(params: Params, group: Group) -> bool:
+    """Whether a subset of a shard's rows is trained on that shard's bins, or else finds its own."""
+    return (
+        params.tree_method in ("auto", "hist")
+        and params.multi_strategy == "one_output_per_tree"
+        and (params.data_split_mode != "col" or group.size == 1)
+    )
+
+
+def refuse_impossible(params: Params, shard: Shard) -> None:
     method, schema = params.tree_method, shard.schema
     if params.multi_strategy == "multi_output_tree":
         if method in ("approx", "exact"):
@@ -143,7 +154,9 @@ class _Builder:
     def __init__(
         self, params: Params, shard: Shard, backend: Backend, world: CountingGroup, gradients: Array
     ) -> None:
-        self.params, self.shard, self.backend, self.world = params, shard, backend, world
+        whole = shared_bins(shard) if takes_masks(params, world) else None
+        self.subset = shard if whole else None
+        self.params, self.shard, self.backend, self.world = params, whole or shard, backend, world
         by_column = params.data_split_mode == "col" or params.tree_method == "exact"
         self.row_peers: Group = SingleRank() if by_column else world
         self.column_peers: Group = world if by_column else SingleRank()
@@ -200,8 +213,13 @@ class _Builder:
         captures, repeats = self._capture(binned.resident)
         fit = fit_histograms(layout, self.limits, params, backend, self.world, max_categories > 0)
         schedule = Schedule.of(self.limits, *fit, repeats)
-        rows = self.sample, router.positions
-        by_level = router.positions is None and self._partitions_by_level(binned, schedule)
+        sample, masked = self.sample, None
+        if self.subset:
+            chosen = self.subset, shard.n_rows, sample
+            masked = MaskedRouter(backend, self.row_peers, self._tree, router, *chosen)
+            sample = masked.spread
+        rows = sample, router.positions
+        by_level = router.positions is None and self._partitions_by_level(binned, schedule, sample)
         finder = (VectorFinder if self.has_vectors else HistogramFinder)(
             params, backend, self.row_peers, binned, pages, layout, schedule, *rows, rebin, by_level
         )
@@ -215,6 +233,7 @@ class _Builder:
         }
         split_peers = self.row_peers if parts > 1 else self.column_peers
         cuts_for_all = whole.cuts if whole and not rebin else None
+        router = masked or router
         method = _Method(finder, router, schedule, split_peers, captures, figures, max_categories)
         own_bytes = grower_bytes(binned, layout, schedule, params)
         # `Lockstep` can postpone no other collectives than the exponents' and the histograms'.
@@ -236,8 +255,10 @@ class _Builder:
         figures: dict[str, int | str] = {"sorted_values": stats.own_values}
         return _Method(finder, router, schedule, self.column_peers, captures, figures)
 
-    def eval_updater(self, shard: Shard, cuts: Cuts | None) -> MarginUpdater:
-        backend, binned = self.backend, shard.binned
+    def eval_updater(self, shard: Shard, method: _Method) -> MarginUpdater:
+        backend, binned, cuts = self.backend, shard.binned, method.cuts
+        if isinstance(method.router, MaskedRouter) and shared_bins(shard) is self.shard:
+            return method.router.updater(shard)
         if binned and binned.raw_released:
             if not (cuts and binned.cuts.same_as(cuts)):
                 raise DataError(
@@ -273,11 +294,11 @@ class _Builder:
         rows = self.total_rows, self.output.own_rows
         return PositionRouter(self.backend, self._tree, sources, *columns, *rows)
 
-    def _partitions_by_level(self, binned: Binned, schedule: Schedule) -> bool:
+    def _partitions_by_level(self, binned: Binned, schedule: Schedule, sample: AllRows) -> bool:
         """Whether each step moves all rows by thresholds on columns that are stored by column."""
         return (
             self.backend.name == "cuda"
-            and not (self.sample.drops_rows or schedule.repeated or binned.cuts.categorical.any())
+            and not (sample.drops_rows or schedule.repeated or binned.cuts.categorical.any())
             and binned.layout.places["column"].max(initial=0) < binned.layout.n_copied
             and 2 ** (self.limits.max_depth - 2) <= MAX_LEVEL_SPLITS
         )

@@ -79,7 +79,7 @@ def monotone_directions(params: Params, schema: Schema) -> NDArray[np.int32]:
     seen: dict[int, int] = {}
     for column, direction in given.items() if isinstance(given, dict) else enumerate(given):
         by_key = isinstance(given, dict)
-        feature = _feature("monotone_constraints", column, schema) if by_key else int(column)
+        feature = feature_index("monotone_constraints", column, schema) if by_key else int(column)
         if direction and schema.is_categorical(feature):
             raise ParameterError(
                 f"monotone_constraints: {schema.column(feature)} is categorical, so it has no order"
@@ -95,11 +95,11 @@ def monotone_directions(params: Params, schema: Schema) -> NDArray[np.int32]:
 def interaction_sets(params: Params, schema: Schema) -> NDArray[np.uint8]:
     members = np.zeros((len(params.interaction_constraints), schema.n_features), np.uint8)
     for member, columns in zip(members, params.interaction_constraints, strict=True):
-        member[[_feature("interaction_constraints", column, schema) for column in columns]] = 1
+        member[[feature_index("interaction_constraints", column, schema) for column in columns]] = 1
     return members
 
 
-def _feature(parameter: str, column: int | str, schema: Schema) -> int:
+def feature_index(parameter: str, column: int | str, schema: Schema) -> int:
     names = schema.names or ()
     if column in names:
         return names.index(column)

@@ -126,6 +126,11 @@ def vector_training(device):
     fit(device, params, data.y, data.x, **kinds)
 
 
+def folds(device):
+    rows = gh.QuantileDMatrix(make_data(rows=ROWS).x, labels())
+    assert np.isfinite(gh.cv({"max_depth": 2, "device": device}, rows, 1, 2).to_numpy()).all()
+
+
 def packed_sums(device):
     with open_backend(device) as backend:
         words = backend.asarray(np.arange(5000))
@@ -135,6 +140,7 @@ def packed_sums(device):
 
 JOBS = [
     changed_trees,
+    folds,
     packed_sums,
     vector_leaves,
     vector_training,

@@ -69,5 +69,17 @@ def test_what_cannot_work_is_refused(tmp_path):
         gh.cv({"checkpoint_dir": tmp_path}, matrix)
     with pytest.raises(gh.ParameterError, match="save_best"):
         gh.cv({}, matrix, callbacks=[gh.callback.EarlyStopping(rounds=2, save_best=True)])
-    with pytest.raises(TypeError, match="plain DMatrix"):
-        gh.cv({}, gh.QuantileDMatrix(*DATA))
+    with pytest.raises(gh.ParameterError, match="needs the raw values"):
+        gh.cv({"tree_method": "exact"}, gh.QuantileDMatrix(*DATA))
+
+
+def test_the_folds_of_a_large_table_share_its_bins(device):
+    x, y = regression(10_000)
+    x[:, 3] = np.random.default_rng(0).normal(size=len(y))
+    params, keep, matrix = SAMPLED | {"device": device}, KeepFolds(), gh.DMatrix(x, y)
+    table = gh.cv(params, matrix, 2, callbacks=[keep])
+    assert matrix._shard.binned and not any(fold.dtrain._shard.binned for fold in keep.folds)
+    assert table.equals(gh.cv(params, gh.QuantileDMatrix(x, y), 2))
+    held_out = np.array_split(np.random.RandomState(0).permutation(len(y)), 3)
+    for fold, rows in zip(keep.folds, held_out, strict=True):
+        np.testing.assert_array_equal(fold.dtest.get_data().toarray(), x[np.sort(rows)])

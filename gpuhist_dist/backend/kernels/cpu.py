@@ -33,6 +33,7 @@ from gpuhist_dist.backend.kernels.tree import (
     histogram_cpu,
     partition_cpu,
     root_cpu,
+    row_mask_cpu,
     row_sample_cpu,
     traverse_cpu,
     wide_histogram_cpu,
@@ -87,6 +88,8 @@ class CpuKernels(CpuLauncher):
     count_magnitudes = row_sample_cpu.count_magnitudes
     find_keep_threshold = row_sample_cpu.find_keep_threshold
     sample_by_gradient = row_sample_cpu.sample_by_gradient
+    spread_gradients = row_mask_cpu.spread_gradients
+    pick_leaves = row_mask_cpu.pick_leaves
     traverse_tree = traverse_cpu.traverse_tree
     resolve_leaves = traverse_cpu.resolve_leaves
     mark_left_rows = traverse_cpu.mark_left_rows

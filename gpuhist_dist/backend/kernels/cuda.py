@@ -42,6 +42,7 @@ from gpuhist_dist.backend.kernels.tree import (
     histogram_cuda,
     partition_cuda,
     root_cuda,
+    row_mask_cuda,
     row_sample_cuda,
     traverse_cuda,
     wide_histogram_cuda,
@@ -96,6 +97,8 @@ class CudaKernels(CudaLauncher):
     count_magnitudes = row_sample_cuda.count_magnitudes
     find_keep_threshold = row_sample_cuda.find_keep_threshold
     sample_by_gradient = row_sample_cuda.sample_by_gradient
+    spread_gradients = row_mask_cuda.spread_gradients
+    pick_leaves = row_mask_cuda.pick_leaves
     traverse_tree = traverse_cuda.traverse_tree
     resolve_leaves = traverse_cuda.resolve_leaves
     mark_left_rows = traverse_cuda.mark_left_rows
