@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gpuhist_dist.plotting import plot_importance, plot_learning_curve, plot_tree, to_graphviz
     from gpuhist_dist.training.cross_validation import cv
     from gpuhist_dist.training.local import train
+    from gpuhist_dist.tuning.local import tune
 
 # The estimators are left out, since a star import must work without scikit-learn.
 __all__ = [
@@ -51,6 +52,7 @@ __all__ = [
     "set_config",
     "to_graphviz",
     "train",
+    "tune",
 ]
 
 # Names are imported at first use, so that importing the package loads no heavy library.
@@ -58,6 +60,7 @@ _MODULE_OF = {
     "Booster": "booster",
     "train": "training.local",
     "cv": "training.cross_validation",
+    "tune": "tuning.local",
     **dict.fromkeys(["DMatrix", "QuantileDMatrix", "ExtMemQuantileDMatrix", "DataIter"], "matrix"),
     **dict.fromkeys(
         ["plot_importance", "plot_tree", "plot_learning_curve", "to_graphviz"], "plotting"

@@ -171,7 +171,7 @@ class EarlyStopping(TrainingCallback):
 
     def _direction(self, metric: str, scores: list[Any]) -> tuple[bool, bool]:
         """Whether higher is better, and whether that is certain."""
-        by_name, certain = _direction_by_name(metric, _mean(scores[0]) < 0)
+        by_name, certain = direction_by_name(metric, _mean(scores[0]) < 0)
         if self.maximize is None:
             return by_name, certain
         # A `maximize` against a known direction was probably meant for another of the metrics.
@@ -292,7 +292,7 @@ class TrainingCheckPoint(TrainingCallback):
 
 
 @functools.lru_cache(maxsize=256)
-def _direction_by_name(metric: str, negative: bool) -> tuple[bool, bool]:
+def direction_by_name(metric: str, negative: bool) -> tuple[bool, bool]:
     """Whether higher is better, and whether that is certain, given the first score's sign."""
     if (family := metric.partition("@")[0].removesuffix("-")) in FAMILIES:
         return family in MAXIMISED, True

@@ -26,13 +26,16 @@ class Update:
 
     kind: Literal["info", "warning", "start", "advance", "reading"]
     text: str = ""
-    unit: Literal["round", "row"] = "round"
+    unit: Literal["round", "row", "trial"] = "round"
     done: int = 0
     total: int = 0
     # By evaluation set and metric, the scores of the rounds that end with round `done`: all of
     # them at a start, and otherwise those since the previous update.
     history: dict[str, dict[str, list[Any]]] = field(default_factory=dict)
     best_round: int | None = None  # early stopping's best so far, counted from 1
+    # Of a search, each trial that has started: its "trial" number, "status", "score", "rounds",
+    # "weight" in the result, "params" and "error".
+    trials: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Monitor:

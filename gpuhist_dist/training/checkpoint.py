@@ -10,7 +10,9 @@ import re
 import secrets
 import warnings
 import zipfile
+from abc import ABC, abstractmethod
 from contextlib import suppress
+from typing import Any, Generic, Protocol, TypeVar
 
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.errors import GPUHistWarning, ModelError, StorageError
@@ -35,7 +37,20 @@ class CheckpointConflict(StorageError):
     """Another run has written to the folder since this one read it."""
 
 
-class CheckpointStore:
+class Progress(Protocol):
+    @property
+    def epochs(self) -> int: ...
+
+    @property
+    def fingerprint(self) -> dict[str, str]: ...
+
+
+State = TypeVar("State", bound=Progress)
+
+
+class CheckpointFolder(ABC, Generic[State]):
+    kind: str  # the call whose checkpoints these are
+
     def __init__(self, location: str) -> None:
         self.location = location
         try:
@@ -46,7 +61,7 @@ class CheckpointStore:
         self._own: set[str] = set()  # those that it found at the start or wrote, and may remove
         self._left: set[str] = set()  # those that it is done with, such as an identical run's
 
-    def load(self, params: Params) -> RunState | None:
+    def load(self, params: Params) -> State | None:
         """The latest whole checkpoint, if there is one."""
         try:
             self._own = set(names := self._names())
@@ -60,19 +75,9 @@ class CheckpointStore:
             ) from error
         return None
 
-    def booster(self, name: str) -> Booster:
-        """The model in one checkpoint, with its history."""
-        try:
-            progress = self._decode(name, self._read(name), Params())
-        except OSError as error:
-            raise StorageError(f"cannot read {name} in {self.location}: {error}") from error
-        if progress is None:
-            raise StorageError(f"{name} in {self.location} holds no usable model")
-        return progress.booster()
-
-    def save(self, progress: RunState) -> None:
+    def save(self, progress: State) -> None:
         name = f"checkpoint-{progress.epochs:06}.zip"
-        content = _encode(progress)
+        content = self._encode(progress)
         try:
             self._files.makedirs(self._folder, exist_ok=True)
         except Exception as error:  # each fsspec store has errors of its own
@@ -95,7 +100,7 @@ class CheckpointStore:
     def _path(self, name: str) -> str:
         return f"{self._folder if local_path(self.location) else self.location.rstrip('/')}/{name}"
 
-    def _refuse_other_run(self, progress: RunState) -> None:
+    def _refuse_other_run(self, progress: State) -> None:
         """A fit can wait a long time for its workers, while another takes the folder."""
         names = []
         with suppress(OSError):  # the write reports a folder that cannot be used
@@ -126,32 +131,76 @@ class CheckpointStore:
         found = filter(None, (NAME.fullmatch(path.rpartition("/")[2]) for path in paths))
         return [match[0] for match in sorted(found, key=lambda match: -int(match[1]))]
 
-    def _decode(self, name: str, content: bytes, params: Params) -> RunState | None:
+    def _decode(self, name: str, content: bytes, params: Params) -> State | None:
         try:
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 state = json.loads(archive.read("state.json"))
-                if (version := state["format"]) == FORMAT:
-                    model = Booster(model_file=bytearray(archive.read("model.ubj")))
-                    return RunState(model._ensemble, params, **{key: state[key] for key in STATE})
+                version, kind = state["format"], state.get("kind", "train")
+                if (version, kind) == (FORMAT, self.kind):
+                    return self._restored(state, archive, params)
         except ModelError as error:  # its checksum was right: it is whole, and must not be replaced
             raise StorageError(f"{name} in {self.location} cannot be used: {error}") from None
         except Exception as error:  # damage to a zip file's own tables can raise almost anything
             message = f"{name} in {self.location} is damaged ({error}), and is passed over"
             warnings.warn(message, GPUHistWarning, 2)
             return None
+        if kind != self.kind:
+            raise StorageError(
+                f"{name} in {self.location} was written by {kind}, not by {self.kind}; use another "
+                "checkpoint_dir"
+            )
         raise StorageError(
             f"{name} in {self.location} has format {version}, but this release reads "
             f"format {FORMAT}; upgrade gpuhist_dist"
         )
 
+    def _encode(self, progress: State) -> bytes:
+        own, files = self._contents(progress)
+        common = {"epochs": progress.epochs, "fingerprint": progress.fingerprint}
+        state = {"format": FORMAT, "kind": self.kind, **common, **own}
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            archive.writestr("state.json", json.dumps(state))
+            for name, content in files.items():
+                archive.writestr(name, content)
+        return buffer.getvalue()
 
-def _encode(progress: RunState) -> bytes:
-    state = {"format": FORMAT, **{key: getattr(progress, key) for key in STATE}}
-    # JSON would turn a dict's column numbers into names. A parameter may be written as text.
-    changes = progress.changes.items()
-    state["changes"] = {name: repr(new) if isinstance(new, dict) else new for name, new in changes}
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr("state.json", json.dumps(state))
-        archive.writestr("model.ubj", bytes(progress.booster().save_raw("ubj")))
-    return buffer.getvalue()
+    @abstractmethod
+    def _contents(self, progress: State) -> tuple[dict[str, Any], dict[str, bytes]]:
+        """Further entries of state.json, and the other files."""
+
+    @abstractmethod
+    def _restored(
+        self, state: dict[str, Any], archive: zipfile.ZipFile, params: Params
+    ) -> State: ...
+
+
+class CheckpointStore(CheckpointFolder[RunState]):
+    """The checkpoints of `train`."""
+
+    kind = "train"
+
+    def booster(self, name: str) -> Booster:
+        """The model in one checkpoint, with its history."""
+        try:
+            progress = self._decode(name, self._read(name), Params())
+        except OSError as error:
+            raise StorageError(f"cannot read {name} in {self.location}: {error}") from error
+        if progress is None:
+            raise StorageError(f"{name} in {self.location} holds no usable model")
+        return progress.booster()
+
+    def _contents(self, progress: RunState) -> tuple[dict[str, Any], dict[str, bytes]]:
+        state = {key: getattr(progress, key) for key in STATE}
+        # JSON would turn a dict's column numbers into names. A parameter may be written as text.
+        changes = progress.changes.items()
+        state["changes"] = {
+            key: repr(new) if isinstance(new, dict) else new for key, new in changes
+        }
+        return state, {"model.ubj": bytes(progress.booster().save_raw("ubj"))}
+
+    def _restored(
+        self, state: dict[str, Any], archive: zipfile.ZipFile, params: Params
+    ) -> RunState:
+        model = Booster(model_file=bytearray(archive.read("model.ubj")))
+        return RunState(model._ensemble, params, **{key: state[key] for key in STATE})

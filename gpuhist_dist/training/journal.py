@@ -11,7 +11,8 @@ carries the model so far as `.booster` and `.history`.
 import contextlib
 import time
 import warnings
-from typing import Any, Literal, Self
+from abc import ABC, abstractmethod
+from typing import Any, Generic, Literal, Self
 
 from gpuhist_dist.callback import History
 from gpuhist_dist.collective.context import print_now
@@ -19,7 +20,12 @@ from gpuhist_dist.errors import GPUHistWarning, StorageError, TrainingStopped
 from gpuhist_dist.monitor import Monitor, Update, current_monitor
 from gpuhist_dist.params import Params
 from gpuhist_dist.tracking import TrackedFit, current_fit
-from gpuhist_dist.training.checkpoint import CheckpointConflict, CheckpointStore
+from gpuhist_dist.training.checkpoint import (
+    CheckpointConflict,
+    CheckpointFolder,
+    CheckpointStore,
+    State,
+)
 from gpuhist_dist.training.progress import Event, Round, RunState, add_scores
 
 SECONDS_BETWEEN_CHECKPOINTS = 5.0
@@ -38,79 +44,31 @@ def tracked_params(params: Params, rounds: int, patience: int | None) -> dict[st
     return params.given() | {"num_boost_round": rounds} | stopping
 
 
-class Journal:
-    def __init__(self, params: Params, rounds: int) -> None:
-        self._monitor = current_monitor.get() or Monitor(_print_text)
-        self._tracker = current_fit.get() or TrackedFit()
-        self._rounds = rounds
-        self._store = CheckpointStore(params.checkpoint_dir) if params.checkpoint_dir else None
-        # The state at the last start, and the rounds since. It is only ever replaced or appended
-        # to, so Ctrl-C cannot leave half a round in it.
-        self._state: tuple[RunState | None, list[Round]] = (
-            self._store.load(params) if self._store else None,
-            [],
-        )
+class BaseJournal(ABC, Generic[State]):
+    """When to save, and what happens at the end: alike for `train` and `tune`."""
+
+    def __init__(self, store: CheckpointFolder[State] | None) -> None:
+        self._monitor, self._store = current_monitor.get() or Monitor(_print_text), store
         self._next_save = 0.0
         self._started = False
         self._writable = False  # known of the store, once this run has had reason to write
-        self._earlier_rounds = 0  # of the model that training continues from
 
     @property
-    def progress(self) -> RunState | None:
-        """The state after the last finished round, or None if the run has yet to start."""
-        start, rounds = self._state
-        if start is None:
-            return None
-        progress = start.copy()
-        for finished in rounds:
-            progress.add(finished)
-        return progress
+    @abstractmethod
+    def progress(self) -> State | None: ...
 
-    def record(self, event: Event) -> None:
-        if isinstance(event, str):
-            self._monitor.note(event)
-            return
-        if isinstance(event, RunState):
-            fresh = self._state[0] is None
-            self._state = (event, [])
-            if fresh:  # so that a checkpoint_dir that cannot be written fails at once
-                self.save()
-                self._writable = True
-            elif event.epochs < self._rounds and not event.stopped:
-                self._check_writable()
-            self._started = True
-            self._earlier_rounds = event.ensemble.n_rounds - event.epochs
-            self._report("start", event.epochs, event.history, event.ensemble.attributes)
-        else:
-            self._state[1].append(event)
-            self._check_writable()  # a run that a callback had stopped goes on
-            for line in event.lines:
-                self._monitor.note(line)
-            history: History = {}
-            add_scores(history, event.scores)
-            self._report("advance", event.epoch + 1, history, event.attributes)
-            if self._store and time.monotonic() >= self._next_save:
-                self._try_to_save()
-        self.check()
+    @abstractmethod
+    def _attach(self, error: Any, saved: bool) -> None:
+        """Put the work so far on the exception that ends it, if there is one."""
 
     def _check_writable(self) -> None:
         if self._store and not self._writable:
             self._store.check_writable()
         self._writable = True
 
-    def _report(
-        self,
-        kind: Literal["start", "advance"],
-        done: int,
-        history: History,
-        attributes: dict[str, str],
-    ) -> None:
-        index = attributes.get("best_iteration", "")
-        best = int(index) + 1 - self._earlier_rounds if index.isdecimal() else 0
-        self._tracker.add_scores(done, history)
-        self._monitor.report(
-            Update(kind, "", "round", done, self._rounds, history, best if best > 0 else None)
-        )
+    def _save_if_due(self) -> None:
+        if self._store and time.monotonic() >= self._next_save:
+            self._try_to_save()
 
     def check(self) -> None:
         """Raise TrainingStopped if a stop was asked for. Call it while waiting for events."""
@@ -153,6 +111,71 @@ class Journal:
             self._attach(failure, saved=False)
             raise
         self._attach(error, saved)
+
+
+class Journal(BaseJournal[RunState]):
+    def __init__(self, params: Params, rounds: int) -> None:
+        super().__init__(CheckpointStore(params.checkpoint_dir) if params.checkpoint_dir else None)
+        self._tracker = current_fit.get() or TrackedFit()
+        self._rounds = rounds
+        # The state at the last start, and the rounds since. It is only ever replaced or appended
+        # to, so Ctrl-C cannot leave half a round in it.
+        self._state: tuple[RunState | None, list[Round]] = (
+            self._store.load(params) if self._store else None,
+            [],
+        )
+        self._earlier_rounds = 0  # of the model that training continues from
+
+    @property
+    def progress(self) -> RunState | None:
+        """The state after the last finished round, or None if the run has yet to start."""
+        start, rounds = self._state
+        if start is None:
+            return None
+        progress = start.copy()
+        for finished in rounds:
+            progress.add(finished)
+        return progress
+
+    def record(self, event: Event) -> None:
+        if isinstance(event, str):
+            self._monitor.note(event)
+            return
+        if isinstance(event, RunState):
+            fresh = self._state[0] is None
+            self._state = (event, [])
+            if fresh:  # so that a checkpoint_dir that cannot be written fails at once
+                self.save()
+                self._writable = True
+            elif event.epochs < self._rounds and not event.stopped:
+                self._check_writable()
+            self._started = True
+            self._earlier_rounds = event.ensemble.n_rounds - event.epochs
+            self._report("start", event.epochs, event.history, event.ensemble.attributes)
+        else:
+            self._state[1].append(event)
+            self._check_writable()  # a run that a callback had stopped goes on
+            for line in event.lines:
+                self._monitor.note(line)
+            history: History = {}
+            add_scores(history, event.scores)
+            self._report("advance", event.epoch + 1, history, event.attributes)
+            self._save_if_due()
+        self.check()
+
+    def _report(
+        self,
+        kind: Literal["start", "advance"],
+        done: int,
+        history: History,
+        attributes: dict[str, str],
+    ) -> None:
+        index = attributes.get("best_iteration", "")
+        best = int(index) + 1 - self._earlier_rounds if index.isdecimal() else 0
+        self._tracker.add_scores(done, history)
+        self._monitor.report(
+            Update(kind, "", "round", done, self._rounds, history, best if best > 0 else None)
+        )
 
     def _attach(self, error: Any, saved: bool) -> None:
         progress = None if error is None else self.progress

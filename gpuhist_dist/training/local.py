@@ -7,7 +7,7 @@ from gpuhist_dist.booster import Booster
 from gpuhist_dist.callback import History, TrainingCallback
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.matrix import DMatrix
-from gpuhist_dist.params import ParamsLike, parse_params
+from gpuhist_dist.params import Params, ParamsLike, parse_params
 from gpuhist_dist.tracking import tracked
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective
 from gpuhist_dist.training.journal import Journal, tracked_params
@@ -49,11 +49,7 @@ def train(
     An exception in mid-run, such as KeyboardInterrupt, has the model so far as its `.booster`.
     """
     params = parse_params(params)
-    if isinstance(params.workers, int) and params.workers > 1:
-        raise ParameterError(
-            f"workers={params.workers}, but this process is the only worker; train on a cluster "
-            "with gpuhist_dist.dask"
-        )
+    refuse_several_workers(params)
     with tracked() as fit:
         fit.begin(tracked_params(params, num_boost_round, early_stopping_rounds))
         with Journal(params, num_boost_round) as journal:
@@ -78,3 +74,11 @@ def train(
     if evals_result is not None:
         evals_result.update(booster._history)
     return booster
+
+
+def refuse_several_workers(params: Params) -> None:
+    if isinstance(params.workers, int) and params.workers > 1:
+        raise ParameterError(
+            f"workers={params.workers}, but this process is the only worker; train on a cluster "
+            "with gpuhist_dist.dask"
+        )

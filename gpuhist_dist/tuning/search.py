@@ -1,0 +1,185 @@
+"""The ranks' part in `tune`: they run the trials, and report on them."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Callable
+
+from gpuhist_dist.backend import Backend
+from gpuhist_dist.collective.group import Group, SingleRank
+from gpuhist_dist.data.binning.binned import quantise
+from gpuhist_dist.data.binning.paging import bytes_per_row
+from gpuhist_dist.data.gathering import gather_rows
+from gpuhist_dist.data.loading import batch_bytes
+from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.training.encodings import Encodings
+from gpuhist_dist.training.fold_matrices import masked_folds
+from gpuhist_dist.training.folds import Order
+from gpuhist_dist.tuning.plan import SearchPlan
+from gpuhist_dist.tuning.problem import Problem, study
+from gpuhist_dist.tuning.running import RunningTrial, Shared
+from gpuhist_dist.tuning.state import SearchState
+from gpuhist_dist.tuning.trial import Trial, Trials, decode, encode, with_reports
+
+SECONDS_BETWEEN_REPORTS = 0.2
+# Trees that hold this many rows between them fill a GPU, so more at once would gain nothing.
+ROWS_TO_FILL_A_GPU = 8_000_000
+HISTOGRAM_BYTES_PER_FEATURE = 1 << 20  # of a tree of depth 8
+# With fewer trials than workers, a table of this many rows is quicker divided among them all.
+MIN_ROWS_TO_DIVIDE = 2_000_000
+
+# A search emits its Problem, and then reports of its trials.
+Event = Problem | list[Trial]
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """One attempt at a search, which goes on from `resume` and stops after about `seconds`."""
+
+    plan: SearchPlan
+    order: Order
+    resume: SearchState
+    seconds: float
+    # Where trees are costly to report, those of running trials are held back for this long.
+    seconds_between_trees: float = 0.0
+
+    def run(
+        self, whole: Shard, backend: Backend, world: Group, emit: Callable[[Event], None]
+    ) -> None:
+        """All ranks call this together, and emit the same events."""
+        plan, deadline = self.plan, time.monotonic() + self.seconds
+        problem, splits = study(plan, whole, self.order, backend, world)
+        self.resume.refuse_other_search(problem.fingerprint, plan.params.checkpoint_dir)
+        emit(problem)
+        group: Group = world
+        peers: Group = _Alone(world)
+        if world.size > 1 and world.all(_takes_own_trials(plan, problem, whole, backend, world)):
+            whole, group, peers = _replicated(whole, plan, backend, world), peers, world
+        params = plan.trial_params(plan.recipe_settings(0, problem.shape))
+        folds = masked_folds(whole, splits, params, backend, group, reads_values=True)
+        shared = Shared(plan, problem, folds, Encodings(), backend, group)
+        width = _trials_at_once(plan, problem, whole, backend) if group.size == 1 else 1
+        with contextlib.closing(_Scheduler(shared, peers, self.resume.trials, width)) as scheduler:
+            scheduler.run(emit, deadline, self.seconds_between_trees)
+
+
+class _Alone(SingleRank):
+    """One rank of a group, which still hears of the others' faults."""
+
+    def __init__(self, world: Group) -> None:
+        self._world = world
+
+    def check(self) -> None:
+        self._world.check()
+
+
+class _Scheduler:
+    """The ranks of `peers` each have all rows, and run different trials, `width` at a time."""
+
+    def __init__(self, shared: Shared, peers: Group, resume: Trials, width: int) -> None:
+        self._shared, self._peers, self._trials, self._width = shared, peers, resume, width
+        numbers = range(len(shared.problem.settings))
+        self._waiting = [k for k in numbers if not (k in resume and resume[k].settled)]
+        self._own: list[RunningTrial] = []  # until they are settled
+
+    def run(self, emit: Callable[[Event], None], deadline: float, between_trees: float) -> None:
+        rooms = self._peers.gather_json(self._width)
+        trees_due, out_of_time = time.monotonic() + between_trees, False
+        while self._waiting or any(not each.settled for each in self._trials.values()):
+            if not out_of_time:
+                self._start_trials(rooms)
+                self._grow()
+            now = time.monotonic()
+            ending, with_trees = out_of_time, now >= trees_due
+            trees_due = now + between_trees if with_trees else trees_due
+            reports = [each.report(self._trials, with_trees, ending) for each in self._own]
+            pairs = zip(self._own, reports, strict=True)
+            self._own = [trial for trial, report in pairs if not report.settled]
+            late = not self._shared.group.all(now < deadline)
+            reports, rooms, out_of_time = self._exchange(reports, late)
+            self._trials = with_reports(self._trials, reports)
+            emit(reports)
+            if ending:
+                return
+
+    def _start_trials(self, rooms: list[int]) -> None:
+        """The ranks take the next trials in turn, while they have room."""
+        turns = [
+            k for turn in range(max(rooms, default=0)) for k, n in enumerate(rooms) if n > turn
+        ]
+        for rank, number in zip(turns, self._waiting, strict=False):
+            if rank == self._peers.rank:
+                earlier = self._trials.get(number, Trial(number))
+                self._own.append(RunningTrial(self._shared, earlier))
+        del self._waiting[: len(turns)]
+
+    def _grow(self) -> None:
+        backend, group = self._shared.backend, self._shared.group
+        growing = [trial for trial in self._own if trial.growing]
+        # A second window keeps a GPU busy while the host reads the first.
+        n_windows = 2 if group.all(backend.name == "cuda") else 1
+        until = time.monotonic() + SECONDS_BETWEEN_REPORTS
+        while growing:
+            group.check()
+            for _ in range(n_windows):
+                if works := [functools.partial(t.queue, n_windows) for t in growing if t.growing]:
+                    backend.side_by_side(works)
+            for trial in growing:
+                trial.finish_window()
+            before, growing = growing, [trial for trial in growing if trial.growing]
+            # With no peers to wait for, the next trial can start at once.
+            has_room = len(growing) < len(before) and self._waiting and self._peers.size == 1
+            if has_room or not group.all(time.monotonic() < until):
+                return
+
+    def _exchange(self, reports: list[Trial], late: bool) -> tuple[list[Trial], list[int], bool]:
+        """All peers' reports, how many more trials each can take, and whether any is late."""
+        room = self._width - sum(trial.growing for trial in self._own)
+        if self._peers.size == 1:
+            return reports, [room], late
+        payloads = self._peers.allgather(encode(reports, [room, late]))
+        by_rank, states = zip(*map(decode, payloads), strict=True)
+        rooms, lates = zip(*states, strict=True)
+        return [report for own in by_rank for report in own], list(rooms), any(lates)
+
+    def close(self) -> None:
+        for trial in self._own:
+            trial.close()
+
+
+def _bytes_per_trial(plan: SearchPlan, problem: Problem, shard: Shard) -> int:
+    shape = problem.shape
+    rows = 2 * shape.n_rows * bytes_per_row(plan.params, shard)
+    return len(problem.held_out) * (rows + shape.n_features * HISTOGRAM_BYTES_PER_FEATURE)
+
+
+def _trials_at_once(plan: SearchPlan, problem: Problem, shard: Shard, backend: Backend) -> int:
+    useful = ROWS_TO_FILL_A_GPU // (problem.shape.n_rows * len(problem.held_out))
+    fitting = backend.free_bytes() // 2 // _bytes_per_trial(plan, problem, shard)
+    paged = plan.params.external_memory in ("host", "disk")
+    return 1 if paged or plan.custom_metric else max(1, min(backend.max_streams, useful, fitting))
+
+
+def _takes_own_trials(
+    plan: SearchPlan, problem: Problem, shard: Shard, backend: Backend, world: Group
+) -> bool:
+    """Whether this rank should hold all rows. They must fit with a copy, and their bins."""
+    shape, own = problem.shape, shard.converted_batches()
+    n_bytes = 4 * shape.n_rows * shape.n_features
+    if shard.sparse:
+        n_bytes = sum(world.gather_json(sum(map(batch_bytes, own))))
+    if len(problem.settings) < world.size and shape.n_rows >= MIN_ROWS_TO_DIVIDE:
+        return False
+    # Ranks on CPUs may well share one machine's memory.
+    free = backend.free_bytes() // (world.size if backend.name == "cpu" else 1)
+    fits = 4 * n_bytes + _bytes_per_trial(plan, problem, shard) < free // 2
+    return fits and plan.params.external_memory in ("auto", "off")
+
+
+def _replicated(shard: Shard, plan: SearchPlan, backend: Backend, world: Group) -> Shard:
+    whole = gather_rows(shard, backend, world)
+    if shard.binned and shard.binned.raw_released:  # its values stand for their bins
+        cuts = shard.binned.cuts
+        quantise(whole, plan.params, backend, _Alone(world), cuts=cuts, release_raw=True)
+    return whole
