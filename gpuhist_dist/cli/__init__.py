@@ -5,7 +5,7 @@ import gc
 
 import typer
 
-from gpuhist_dist.cli import doctor, export, inspect, jobs, predict, serve, submit, train
+from gpuhist_dist.cli import doctor, export, inspect, jobs, predict, serve, submit, tokens, train
 from gpuhist_dist.cli.repeats import RefusingRepeats
 from gpuhist_dist.terminal import plain_errors
 from gpuhist_dist.version import __version__
@@ -27,6 +27,7 @@ app.command("doctor")(doctor.doctor)
 app.command("serve", no_args_is_help=True)(serve.serve)
 app.command("submit", no_args_is_help=True)(submit.submit)
 app.add_typer(jobs.app, name="jobs")
+app.add_typer(tokens.app, name="tokens")
 
 
 def _print_version(wanted: bool) -> None:

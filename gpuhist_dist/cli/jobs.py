@@ -1,6 +1,5 @@
 """`gpuhist jobs`."""
 
-import io
 import json
 from typing import Annotated, Any
 
@@ -34,6 +33,10 @@ def list_jobs(
     state: Annotated[
         str | None, text("Only queued, running, succeeded, failed or cancelled.", "STATE")
     ] = None,
+    owner: Annotated[str | None, text("Only this user's.", "NAME")] = None,
+    name: Annotated[str | None, text("Only those with this in their name.", "TEXT")] = None,
+    metric: Annotated[str | None, text("Only those scored by this metric.", "NAME")] = None,
+    sort: Annotated[str, Option(metavar="ORDER", help="newest, or score for the best.")] = "newest",
     limit: Annotated[int, Option(min=0, metavar="N", help="How many; 0 for all.")] = 50,
     as_json: AsJson = False,
     url: Url = DEFAULT_URL,
@@ -42,19 +45,20 @@ def list_jobs(
 ) -> None:
     """List jobs, newest first."""
     with connected(url, token_file, ca_cert) as service:
-        jobs = service.jobs(state, limit or None)
+        found = service.list(
+            state, owner=owner, name=name, metric=metric, sort=sort, limit=limit or None
+        )
+    jobs = [job.record for job in found]
     if as_json:
         print_json(jobs)
         return
-    rows = [["ID", "NAME", "STATE", "PROGRESS", "SUBMITTED", "METRICS"]]
+    rows = [["ID", "NAME", "STATE", "PROGRESS", "OWNER", "SUBMITTED", "METRICS"]]
     for job in jobs:
-        name = one_line(job["name"] or "")[:MAX_NAME_WIDTH]
+        title = one_line(job["name"] or "")[:MAX_NAME_WIDTH]
         done, scores = remote.job_progress_text(job), one_line(remote.job_scores_text(job))
         submitted = remote.local_time(job["submitted_at"])
-        rows.append([job["id"], name, job["state"], done, submitted, scores])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        rows.append([job["id"], title, job["state"], done, job["owner"], submitted, scores])
+    remote.print_table(rows)
 
 
 @app.command()
@@ -67,7 +71,7 @@ def show(
 ) -> None:
     """Describe one job."""
     with connected(url, token_file, ca_cert) as service:
-        found = service.job(job)
+        found = service.get(job).record
     if as_json:
         print_json(found)
         return
@@ -80,10 +84,12 @@ def _fields_to_show(job: dict[str, Any]) -> dict[str, Any]:
     result = job["result"] or {}
     important = result.get("importances", [])[:MAX_IMPORTANCES_SHOWN]
     return {
-        **{field: job[field] for field in ("id", "name", "kind", "state", "error")},
+        **{field: job[field] for field in ("id", "name", "kind", "owner", "priority", "state")},
+        "waiting": job["waiting"] and job["waiting"]["text"],
+        "error": job["error"],
         "progress": remote.job_progress_text(job),
         "metrics": remote.job_scores_text(job),
-        **{field: job[field] for field in ("workers", "restarts")},
+        **{field: job[field] for field in ("workers", "restarts", "suspensions", "retries")},
         **{at: remote.local_time(job[f"{at}_at"]) for at in ("submitted", "started", "finished")},
         **{field: result.get(field) for field in ("objective", "rows", "out")},
         "importances": ", ".join(f"{one['feature']} {one['share']:.0%}" for one in important),
@@ -102,7 +108,7 @@ def logs(
 ) -> None:
     """Print what has happened to a job, one event a line."""
     with connected(url, token_file, ca_cert) as service:
-        for event in service.events(job, follow):
+        for event in service.get(job).events(follow):
             print(json.dumps(event) if as_json else remote.event_text(event), flush=True)
 
 
@@ -116,14 +122,31 @@ def cancel(
 ) -> None:
     """Cancel a job, and wait until it has stopped."""
     with connected(url, token_file, ca_cert) as service:
-        service.cancel(job)
-        for _ in service.events(job, follow=True):
-            pass
-        found = service.job(job)
+        found = service.get(job).cancel().record
     if as_json:
         print_json(found)
     else:
         print(f"{found['id']} {found['state']}")
+
+
+@app.command()
+def retry(
+    job: Id,
+    from_start: Annotated[
+        bool, Option("--from-start", help="Discard its checkpoint, as when its data has changed.")
+    ] = False,
+    follow: Follow = False,
+    as_json: AsJson = False,
+    url: Url = DEFAULT_URL,
+    token_file: TokenFile = None,
+    ca_cert: CaCert = None,
+) -> None:
+    """Queue a failed or cancelled job again. It goes on from its checkpoint."""
+    with connected(url, token_file, ca_cert) as service:
+        found = service.get(job).retry(from_start)
+        if not as_json:
+            print(f"{found.id} queued", flush=True)
+        remote.conclude(found, follow, as_json)
 
 
 @app.command()
@@ -138,23 +161,21 @@ def download(
     ca_cert: CaCert = None,
 ) -> None:
     """Fetch a job's model, or its predictions."""
-    from gpuhist_dist.booster import Booster
     from gpuhist_dist.jobs.output import Destination
 
     with connected(url, token_file, ca_cert) as service:
-        found = service.job(job)
-        what, suffix = ("model", ".json") if found["kind"] == "train" else ("predictions", ".csv")
-        destination = Destination(out or job + suffix)
-        if what == "predictions" and destination.suffix in (".parquet", ".tsv"):
+        found = service.get(job)
+        is_model = found.record["kind"] != "predict"
+        destination = Destination(out or job + (".json" if is_model else ".csv"))
+        if not is_model and destination.suffix in (".parquet", ".tsv"):
             raise ParameterError("predictions are downloaded as CSV; end --out in .csv")
         with destination.open() as file:
-            if what == "model" and destination.suffix == ".ubj":
-                service.download(job, what, buffer := io.BytesIO())
-                file.write(Booster(model_file=bytearray(buffer.getvalue())).save_raw("ubj"))
+            if is_model and destination.suffix == ".ubj":
+                file.write(found.model().save_raw("ubj"))
             else:
-                service.download(job, what, file)
+                found.download(file)
     if as_json:
-        print_json({"id": found["id"], "out": destination.location})
+        print_json({"id": found.id, "out": destination.location})
     else:
         print(one_line(f"Wrote {destination.location}"))
 
@@ -169,7 +190,7 @@ def delete(
 ) -> None:
     """Have the service forget a finished job and its model."""
     with connected(url, token_file, ca_cert) as service:
-        service.delete(job)
+        service.get(job).delete()
     if as_json:
         print_json({"id": job, "deleted": True})
     else:

@@ -1,9 +1,6 @@
 """What `submit` and `jobs` share: connecting to the service, and printing its answers."""
 
-import contextlib
 import json
-import os
-from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from gpuhist_dist.cli.serve import DEFAULT_PORT
-from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.errors import GPUHistError
 from gpuhist_dist.monitor import last_scores
-from gpuhist_dist.terminal import counted, printable, scores_text
+from gpuhist_dist.terminal import counted, printable, say, scores_text
 
 if TYPE_CHECKING:
-    from gpuhist_dist.service.client import ServiceClient
+    from gpuhist_dist.client import Client, RemoteJob
 
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 
@@ -39,28 +36,38 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Follow = Annotated[bool, Option("--follow", "-f", help="Keep printing until the job has finished.")]
 
 
-@contextlib.contextmanager
-def connected(url: str, token_file: Path | None, ca_cert: Path | None) -> Iterator["ServiceClient"]:
-    from gpuhist_dist.service import require
+def connected(url: str, token_file: Path | None, ca_cert: Path | None) -> "Client":
+    from gpuhist_dist.client import Client
 
-    require("httpx")
-    from gpuhist_dist.service.client import ServiceClient
-    from gpuhist_dist.service.state_folder import checked_token
+    return Client(url, token_file=token_file, ca_cert=ca_cert)
 
-    if token_file:
-        token = checked_token(token_file.read_text(), str(token_file))
-    elif given := os.environ.get("GPUHIST_TOKEN"):
-        token = checked_token(given, "GPUHIST_TOKEN")
-    else:
-        raise ParameterError(
-            "set GPUHIST_TOKEN, or give --token-file; the service keeps its token in STATE/token"
-        )
-    with contextlib.closing(ServiceClient(url, token, ca_cert)) as client:
-        yield client
+
+def conclude(job: "RemoteJob", follow: bool, as_json: bool) -> None:
+    """What follows once a job is in the queue."""
+    if follow:
+        try:
+            if waiting := job.record["waiting"]:
+                say(one_line(f"At place {waiting['place']:,} in the queue: {waiting['text']}"))
+            for event in job.events(follow=True):
+                say(event_text(event))
+        except KeyboardInterrupt:
+            say(f"the job goes on; to stop it, run: gpuhist jobs cancel {job.id}")
+            raise SystemExit(130) from None
+        job.refresh()
+    if as_json:
+        print_json(job.record)
+    if follow and job.record["state"] != "succeeded":
+        raise GPUHistError(one_line(job.record["error"] or f"job {job.id} was cancelled"))
 
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
+
+
+def print_table(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def one_line(text: object) -> str:
@@ -73,7 +80,9 @@ def progress_text(progress: dict[str, Any]) -> str:
 
 
 def job_progress_text(job: dict[str, Any]) -> str:
-    rounds, trained = job.get("model_rounds"), job["progress"]["done"]
+    if waiting := job["waiting"]:
+        return f"place {waiting['place']:,}"
+    rounds, trained = job["model_rounds"], job["base_rounds"] + job["progress"]["done"]
     if rounds is not None and rounds < trained:
         return f"{rounds:,} (best of {trained:,})"
     return progress_text(job["progress"])

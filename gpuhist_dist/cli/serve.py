@@ -31,6 +31,9 @@ def serve(
     ] = 1000,
     tls_cert: Annotated[Path | None, text("Serve HTTPS with this certificate.", "PEM")] = None,
     tls_key: Annotated[Path | None, text("The certificate's private key.", "PEM")] = None,
+    delete_after: Annotated[
+        str | None, text("Delete jobs that finished this long ago, such as 30d or 12h.", "AGE")
+    ] = None,
 ) -> None:
     """Run the training service: a durable queue of jobs, with an HTTP API and a web page."""
     import logging
@@ -43,6 +46,15 @@ def serve(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     server.log.setLevel(logging.INFO)
     settings = server.ServiceSettings(
-        state, data_root, host, port, workers, scheduler, max_queued, tls_cert, tls_key
+        state,
+        data_root,
+        host,
+        port,
+        workers,
+        scheduler,
+        max_queued,
+        tls_cert,
+        tls_key,
+        delete_after,
     )
     server.serve(settings, lambda url: print(f"Serving on {url}", flush=True))

@@ -6,8 +6,6 @@ from typer import Argument
 
 from gpuhist_dist.cli import remote
 from gpuhist_dist.cli.options import text
-from gpuhist_dist.errors import GPUHistError
-from gpuhist_dist.terminal import say
 
 
 def submit(
@@ -22,22 +20,8 @@ def submit(
     ca_cert: remote.CaCert = None,
 ) -> None:
     """Give a job to the service, and print its id."""
-    from gpuhist_dist.jobs.documents import read_job_file
-
-    fields = read_job_file(file)
     with remote.connected(url, token_file, ca_cert) as service:
-        job = service.submit(fields, key)
+        job = service.submit(file, key)
         if not as_json:
-            print(job["id"], flush=True)
-        if follow:
-            try:
-                for event in service.events(job["id"], follow=True):
-                    say(remote.event_text(event))
-            except KeyboardInterrupt:
-                say(f"the job goes on; to stop it, run: gpuhist jobs cancel {job['id']}")
-                raise SystemExit(130) from None
-            job = service.job(job["id"])
-    if as_json:
-        remote.print_json(job)
-    if follow and job["state"] != "succeeded":
-        raise GPUHistError(remote.one_line(job["error"] or f"job {job['id']} was cancelled"))
+            print(job.id, flush=True)
+        remote.conclude(job, follow, as_json)

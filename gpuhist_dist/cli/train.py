@@ -24,6 +24,7 @@ def train(
     valid: Annotated[Text, text("Data to score after each round.", "DATA")] = None,
     valid_fraction: Annotated[float | None, text("Hold out this share instead.", "SHARE")] = None,
     rounds: Annotated[int | None, text("Boosting rounds; 100 when unset.", "N")] = None,
+    base_model: Annotated[Text, text("Add the rounds to this model.", "MODEL")] = None,
     early_stopping_rounds: Annotated[
         int | None, text("Stop after N rounds without a better validation score.", "N")
     ] = None,

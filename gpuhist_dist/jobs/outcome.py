@@ -12,3 +12,4 @@ class Outcome:
     # By evaluation set and metric: the scores of the model as it was saved, and of every round.
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
     history: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    base_rounds: int = 0  # of `rounds`, those that came with the job's base model

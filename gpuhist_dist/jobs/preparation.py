@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from gpuhist_dist.booster import Booster
 from gpuhist_dist.data.files.labels import LearningTask
 from gpuhist_dist.data.files.rows import FileRows
 from gpuhist_dist.data.files.training_files import TrainingFiles
@@ -20,10 +21,10 @@ class TrainingData:
     rows: list[FileRows]  # of each location, to find a bad row in
 
 
-def prepare(job: TrainJob, executor: Executor) -> TrainingData:
+def prepare(job: TrainJob, executor: Executor, base: Booster | None = None) -> TrainingData:
     note = executor.monitor.note
     params = parse_params(job.params).updated({"checkpoint_dir": job.checkpoint_dir})
-    files = TrainingFiles(executor, job.data, job, params)
+    files = TrainingFiles(executor, job.data, job, params, None if base is None else base._ensemble)
     valid = files.open_valid(executor, job.valid, job) if job.valid else None
     splits = files.read(job.valid_fraction)
     note(f"Read {files.n_rows:,} rows with {files.width:,} features")

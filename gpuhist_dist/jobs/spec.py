@@ -16,7 +16,7 @@ from gpuhist_dist.params import parse_params
 
 VERSION = 1
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
-PATH_FIELDS = ("data", "valid", "model", "out", "checkpoint_dir")
+PATH_FIELDS = ("data", "valid", "model", "base_model", "out", "checkpoint_dir")
 
 
 def _checked_params(params: dict[str, Any]) -> dict[str, Any]:
@@ -42,6 +42,8 @@ class _Basics(BaseModel):
     """Parameters, with XGBoost's names."""
     workers: Annotated[int, Field(ge=1, le=4096)] | None = None
     """How many workers to run on."""
+    priority: Annotated[int, Field(ge=-100, le=100)] = 0
+    """In the service's queue. A higher priority starts sooner, and may suspend a lower one."""
 
 
 class _Job(FileFields, _Basics):
@@ -61,6 +63,8 @@ class TrainJob(TrainingFields, _Job):
     kind: Literal["train"] = "train"
     rounds: Annotated[int, Field(ge=0, lt=2**31)] = 100
     """Boosting rounds."""
+    base_model: Location | None = None
+    """A model to add the rounds to: a file or, in the service, job://ID."""
     valid: Location | None = None
     """Data to score after each round."""
     valid_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -76,7 +80,7 @@ class TrainJob(TrainingFields, _Job):
         if len(folders) > 1:
             raise ValueError("checkpoint_dir is given twice, as a field and in params")
         if self.valid and self.valid_fraction:
-            raise ValueError("give either valid or valid_fraction, not both")
+            raise ValueError("valid_fraction: give either valid or valid_fraction, not both")
         if self.early_stopping_rounds and not (self.valid or self.valid_fraction):
             raise ValueError("early_stopping_rounds needs valid or valid_fraction")
         return self

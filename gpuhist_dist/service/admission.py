@@ -9,14 +9,15 @@ from typing import Any
 
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.jobs.documents import read_document
-from gpuhist_dist.jobs.spec import TABLE_SUFFIXES, Job, PredictJob, TrainJob, parse_job
+from gpuhist_dist.jobs.spec import TABLE_SUFFIXES, Job, TrainJob, parse_job
 from gpuhist_dist.metrics import names as metric_names
 from gpuhist_dist.params import parse_params
 from gpuhist_dist.service.data_roots import DataRoots
 from gpuhist_dist.service.state_folder import MODEL, StateFolder
-from gpuhist_dist.service.store import NoSuchJob, Store
+from gpuhist_dist.service.store import Submission
 
 JOB_SCHEME = "job://"
+MODEL_FIELDS = ("model", "base_model")
 
 
 def read_fields(body: bytes) -> dict[str, Any]:
@@ -47,9 +48,10 @@ def confined(job: Job, roots: DataRoots, folder: StateFolder) -> Job:
     This is done at submission and again when the job starts, since links can change.
     """
     changes: dict[str, Any] = {}
+    needs = _needs(job)
     for field, location in job.locations().items():
-        if field == "model" and (model_job := _model_job_id(job)):
-            changes[field] = str(folder.job_folder(model_job) / MODEL)
+        if needs and field == needs[0]:
+            changes[field] = str(folder.job_folder(needs[1]) / MODEL)
         elif field.startswith("params."):
             resolved = {field.removeprefix("params."): roots.confine(location, field)}
             changes["params"] = changes.get("params", job.params) | resolved
@@ -58,25 +60,24 @@ def confined(job: Job, roots: DataRoots, folder: StateFolder) -> Job:
     return job.model_copy(update=changes)
 
 
-def _model_job_id(job: Job) -> str | None:
-    if isinstance(job, PredictJob) and job.model.startswith(JOB_SCHEME):
-        return job.model.removeprefix(JOB_SCHEME)
+def _needs(job: Job) -> tuple[str, str] | None:
+    """The field that names another job's model, and that job."""
+    for field, location in job.locations().items():
+        if field in MODEL_FIELDS and location.startswith(JOB_SCHEME):
+            return field, location.removeprefix(JOB_SCHEME)
     return None
 
 
-def admit(fields: dict[str, Any], roots: DataRoots, folder: StateFolder, store: Store) -> None:
-    """Refuse now what would otherwise fail after a wait in the queue."""
-    given = parse_job(fields)
-    if (model_job := _model_job_id(given)) is not None:
-        try:
-            source = store.get(model_job)
-        except NoSuchJob as error:
-            raise ParameterError(f"model: {error}") from None
-        if source.model_rounds is None:
-            raise ParameterError(f"model: job {model_job} is not a training job that has succeeded")
-    job = confined(given, roots, folder)
+def admit(submitted: Submission, roots: DataRoots, folder: StateFolder) -> Submission:
+    """Refuse now what would otherwise fail after a wait in the queue.
+
+    The job that a `job://` names is checked by the store, in the transaction that adds this one.
+    """
+    given = parse_job(submitted.fields)
+    job, needs = confined(given, roots, folder), _needs(given)
     for field, path in job.locations().items():
-        if "://" not in path and (problem := _path_problem(field, path)):
+        to_come = needs and field == needs[0]
+        if "://" not in path and not to_come and (problem := _path_problem(field, path)):
             raise ParameterError(f"{field}: {path!r} {problem}")
     if job.out and list(job.locations().values()).count(job.out) > 1:
         raise ParameterError(f"out: {job.out!r} is an input of this job")
@@ -84,12 +85,13 @@ def admit(fields: dict[str, Any], roots: DataRoots, folder: StateFolder, store: 
         _check_training(job)
     elif job.out and PurePosixPath(job.out).suffix.lower() not in TABLE_SUFFIXES:
         raise ParameterError("out: predictions go in a file that ends in .csv, .tsv or .parquet")
+    return submitted._replace(out=job.out, needs=needs)
 
 
 def _path_problem(field: str, path: str) -> str | None:
     # For a name that is too long, these return False where Path's methods would raise.
     exists, is_folder = os.path.exists, os.path.isdir
-    if field in ("data", "valid", "model"):
+    if field in ("data", "valid", *MODEL_FIELDS):
         return None if exists(path) or glob.has_magic(path) else "does not exist"
     if field != "out":
         return None

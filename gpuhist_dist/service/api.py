@@ -1,57 +1,40 @@
 """The HTTP routes."""
 
-import logging
-import re
-from collections.abc import Callable
+import unicodedata
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, FastAPI, Header, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, StreamingResponse
-from starlette.requests import ClientDisconnect
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.responses import FileResponse, HTMLResponse, StreamingResponse
 
-from gpuhist_dist.errors import GPUHistError, ParameterError, StorageError
+from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.jobs.documents import MAX_JOB_BYTES
-from gpuhist_dist.service import page
+from gpuhist_dist.service import comparison, page
 from gpuhist_dist.service.admission import admit, read_fields
-from gpuhist_dist.service.auth import AuthMiddleware
+from gpuhist_dist.service.auth import Caller
 from gpuhist_dist.service.data_roots import DataRoots
+from gpuhist_dist.service.database import MAX_ROW_ID
 from gpuhist_dist.service.dispatcher import Dispatcher
-from gpuhist_dist.service.openapi import JOB_BODY, add_schemas_and_security, content, problems
-from gpuhist_dist.service.prometheus import ServiceMetrics, TimingMiddleware
+from gpuhist_dist.service.errors import Conflict, Forbidden, NoSuchJob, TooLarge
+from gpuhist_dist.service.live import LiveFeed
+from gpuhist_dist.service.openapi import JOB_BODY, content, problems
+from gpuhist_dist.service.prometheus import ServiceMetrics
+from gpuhist_dist.service.reading import JobFilter
 from gpuhist_dist.service.records import (
     IDEMPOTENCY_KEY,
     MAX_PAGE_SIZE,
+    Comparison,
     Health,
     JobDetail,
     JobPage,
     State,
+    User,
 )
 from gpuhist_dist.service.state_folder import MODEL, PREDICTIONS, StateFolder
-from gpuhist_dist.service.store import MAX_ROW_ID, Conflict, NoSuchJob, QueueFull, Store
+from gpuhist_dist.service.store import Store, Submission
 from gpuhist_dist.service.stream import event_stream
-from gpuhist_dist.version import __version__
-
-MAX_DETAIL_LENGTH = 1000
-
-log = logging.getLogger(__package__)
-
-
-class TooLarge(GPUHistError):
-    pass
-
-
-STATUSES: dict[type[Exception], int] = {
-    ClientDisconnect: 400,
-    NoSuchJob: 404,
-    Conflict: 409,
-    TooLarge: 413,
-    ParameterError: 422,
-    RequestValidationError: 422,
-    QueueFull: 429,
-    StorageError: 503,
-}
 
 
 @dataclass(frozen=True)
@@ -61,46 +44,17 @@ class AppState:
     roots: DataRoots
     folder: StateFolder
     metrics: ServiceMetrics
+    live: LiveFeed
     max_queued: int
     serving: Callable[[], bool]  # false once the service is asked to stop
 
 
-def make_app(state: AppState, token: str) -> FastAPI:
-    app = FastAPI(
-        title="gpuhist",
-        summary="Submit a job, walk away, collect the model.",
-        version=__version__,
-        docs_url=None,  # these pages load scripts from outside
-        redoc_url=None,
-        redirect_slashes=False,
-        generate_unique_id_function=lambda route: route.name,
-        exception_handlers=dict.fromkeys(STATUSES, _error_response),
-    )
-    app.state.service = state
-    app.include_router(routes)
-    app.add_middleware(AuthMiddleware, token=token)
-    app.add_middleware(TimingMiddleware, requests=state.metrics.requests)
-    add_schemas_and_security(app.openapi())
-    return app
-
-
-async def _error_response(request: Request, error: Any) -> Response:
-    status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
-    detail = str(error)
-    if isinstance(error, RequestValidationError):
-        problem = error.errors()[0]
-        detail = f"{problem['loc'][-1]}: {problem['msg']}"
-    elif status == 503:
-        log.error(detail)
-    # Cut from the middle: the field is named at the start, and the reason at the end.
-    if len(detail) > MAX_DETAIL_LENGTH:
-        detail = f"{detail[: MAX_DETAIL_LENGTH // 2]} ... {detail[-MAX_DETAIL_LENGTH // 2 :]}"
-    headers = {"Retry-After": "10"} if status in (429, 503) else None
-    return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status, headers)
-
-
 async def _app_state(request: Request) -> AppState:
     return request.app.state.service
+
+
+async def _caller(request: Request) -> Caller:
+    return request.scope["auth"]
 
 
 async def _body(request: Request) -> bytes:
@@ -128,18 +82,42 @@ async def _refuse_repeats(request: Request) -> None:
 
 
 Service = Annotated[AppState, Depends(_app_state)]
+Auth = Annotated[Caller, Depends(_caller)]
 routes = APIRouter(dependencies=[Depends(_refuse_repeats)])
+
+
+def _search_term(meaning: str) -> Any:
+    return Query(max_length=200, description=meaning)
+
+
+def _owned(service: AppState, caller: Caller, id: str, action: str) -> JobDetail:
+    job = service.store.get(id)
+    if caller.user.role != "administrator" and caller.user.name != job.owner:
+        raise Forbidden(f"only {job.owner} or an administrator can {action} job {id}")
+    return job
+
+
+def _changed(service: AppState, job: JobDetail) -> JobDetail:
+    service.dispatcher.add_waiting(job)
+    service.dispatcher.wake()
+    return job
+
+
+def _stream(events: AsyncIterator[str]) -> Response:
+    unbuffered = {"X-Accel-Buffering": "no"}
+    return StreamingResponse(events, media_type="text/event-stream", headers=unbuffered)
 
 
 @routes.post(
     "/v1/jobs",
     status_code=201,
-    responses=problems(409, 413, 429)
+    responses=problems(403, 409, 413, 429)
     | {200: {"model": JobDetail, "description": "The job that this key made earlier."}},
     openapi_extra=JOB_BODY,
 )
 def submit_job(
     service: Service,
+    caller: Auth,
     body: Annotated[bytes, Depends(_body)],
     response: Response,
     key: Annotated[
@@ -147,20 +125,19 @@ def submit_job(
         Header(
             alias="Idempotency-Key",
             pattern=IDEMPOTENCY_KEY,
-            description="A request that is repeated with the same key makes no second job.",
+            description="A user's request that is repeated with the same key makes no second job.",
         ),
     ] = None,
 ) -> JobDetail:
     """Queue a job, given in JSON or YAML. It is on the disk before this answers."""
-    fields = read_fields(body)
-    job, new = service.store.find_by_key(key, fields), False
+    submitted = Submission(read_fields(body), caller.user.name, key)
+    job, new = service.store.find_by_key(submitted), False
     if job is None:
-        admit(fields, service.roots, service.folder, service.store)
-        job, new = service.store.add(fields, key, service.max_queued)
-        service.dispatcher.wake()
+        admitted = admit(submitted, service.roots, service.folder)
+        job, new = service.store.add(admitted, service.max_queued)
     response.status_code = 201 if new else 200
     response.headers["Location"] = f"/v1/jobs/{job.id}"
-    return job
+    return _changed(service, job)
 
 
 @routes.get("/v1/jobs", responses=problems())
@@ -169,14 +146,25 @@ def list_jobs(
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)] = 50,
     cursor: Annotated[int | None, Query(ge=1, le=MAX_ROW_ID)] = None,
     state: State | None = None,
+    owner: Annotated[str | None, _search_term("A user's whole name.")] = None,
+    name: Annotated[str | None, _search_term("A part of the name, in any case; or an id.")] = None,
+    metric: Annotated[str | None, _search_term("That of the job's `score`, such as auc.")] = None,
+    sort: Literal["newest", "score"] = "newest",
 ) -> JobPage:
-    """Newest first. For the next page, give the last one's `next` as `cursor`."""
-    return service.store.page(limit, cursor, state)
+    """For the next page, give the last one's `next` as `cursor`.
+
+    By score, jobs are grouped by metric with the best first. Scores on held-out rows come before
+    those on training rows, and jobs without a score come last.
+    """
+    found = service.store.page(limit, cursor, JobFilter(state, owner, name, metric, sort))
+    service.dispatcher.add_waiting(*found.jobs)
+    return found
 
 
 @routes.get("/v1/jobs/{id}", responses=problems(404))
 def get_job(service: Service, id: str) -> JobDetail:
-    return service.store.get(id)
+    service.dispatcher.add_waiting(job := service.store.get(id))
+    return job
 
 
 @routes.get(
@@ -186,15 +174,47 @@ def get_job(service: Service, id: str) -> JobDetail:
 )
 def follow_job(
     service: Service,
+    caller: Auth,
     id: str,
     follow: bool = True,
     after: Annotated[int, Header(alias="Last-Event-ID", ge=0, le=MAX_ROW_ID)] = 0,
 ) -> Response:
     """The job's events from the start and, unless `follow` is false, on until it has finished."""
     service.store.get(id)
-    events = event_stream(service.store, id, after, lambda: follow and service.serving())
-    unbuffered = {"X-Accel-Buffering": "no"}
-    return StreamingResponse(events, media_type="text/event-stream", headers=unbuffered)
+    return _stream(
+        event_stream(
+            service.store, id, after, lambda: follow and service.serving(), caller.still_valid
+        )
+    )
+
+
+@routes.get(
+    "/v1/events",
+    response_class=StreamingResponse,
+    responses=problems()
+    | content("text/event-stream", "Events: state, progress, log, job, changed and health."),
+)
+def follow_all_jobs(service: Service, caller: Auth) -> Response:
+    """What happens to any job from now on. The stream has no end."""
+    return _stream(service.live.stream(lambda: service.serving() and caller.still_valid()))
+
+
+@routes.get("/v1/comparison", responses=problems(404))
+def compare_jobs(
+    service: Service, jobs: Annotated[str, Query(description="Ids, with commas between.")]
+) -> Comparison:
+    """The jobs, their learning curves, and the fields and parameters in which they differ."""
+    if len(ids := jobs.split(",")) > comparison.MAX_JOBS:
+        raise ParameterError(f"jobs: at most {comparison.MAX_JOBS} can be compared")
+    found = comparison.compare(service.store, ids)
+    service.dispatcher.add_waiting(*found.jobs)
+    return found
+
+
+@routes.get("/v1/user", responses=problems())
+async def get_user(caller: Auth) -> User:
+    """Whose the token is."""
+    return caller.user
 
 
 @routes.get(
@@ -221,12 +241,12 @@ def _result(service: AppState, id: str, file: str, media_type: str) -> Response:
     model = service.dispatcher.unstored_model(id) if file == MODEL else None
     job = service.store.get(id)
     what, _, suffix = file.partition(".")
-    name = "-".join(re.findall(r"[A-Za-z0-9_]+", job.name or ""))[:60] or job.id
+    headers = {"Content-Disposition": _attachment(job, suffix)}
     if model is not None:
-        headers = {"Content-Disposition": f'attachment; filename="{name}.{suffix}"'}
         return Response(model, media_type=media_type, headers=headers)
     if job.result is None:
-        raise Conflict(f"job {id} has no {what}: its state is {job.state}")
+        why = f"it failed: {job.error}" if job.error else f"its state is {job.state}"
+        raise Conflict(f"job {id} has no {what}: {why}")
     if job.result.file is None:
         raise Conflict(f"job {id} wrote its predictions to {job.result.out}")
     if job.result.file != file:
@@ -234,45 +254,63 @@ def _result(service: AppState, id: str, file: str, media_type: str) -> Response:
     path = service.folder.job_folder(job.id) / file
     if not path.is_file():
         raise NoSuchJob(f"the {what} of job {id} was removed from the state folder")
-    return FileResponse(path, media_type=media_type, filename=f"{name}.{suffix}")
+    return FileResponse(path, media_type=media_type, headers=headers)
 
 
-@routes.post("/v1/jobs/{id}/cancel", responses=problems(404, 409))
-def cancel_job(service: Service, id: str) -> JobDetail:
+def _attachment(job: JobDetail, suffix: str) -> str:
+    """The job's name, with letters of any script, and in ASCII for clients that know no more."""
+
+    def file_name(text: str) -> str:
+        kept = "".join(c if unicodedata.category(c)[0] in "LMN" or c == "_" else " " for c in text)
+        return f"{'-'.join(kept.split())[:60] or job.id}.{suffix}"
+
+    name = file_name(unicodedata.normalize("NFC", job.name or ""))
+    plain = file_name(
+        unicodedata.normalize("NFKD", job.name or "").encode("ascii", "ignore").decode()
+    )
+    return f'attachment; filename="{plain}"' + f"; filename*=utf-8''{quote(name)}" * (name != plain)
+
+
+@routes.post("/v1/jobs/{id}/cancel", responses=problems(403, 404, 409))
+def cancel_job(service: Service, caller: Auth, id: str) -> JobDetail:
     """A queued job is cancelled at once, and a running one as soon as it has stopped."""
-    job = _even_on_a_full_disk(service, service.store.cancel, id)
-    service.dispatcher.wake()
-    return job
+    _owned(service, caller, id, "cancel")
+    job = service.folder.even_when_full(lambda: service.store.cancel(id, caller.user.name))
+    return _changed(service, job)
 
 
-@routes.delete("/v1/jobs/{id}", status_code=204, responses=problems(404, 409))
-def delete_job(service: Service, id: str) -> None:
+@routes.post("/v1/jobs/{id}/retry", responses=problems(403, 404, 409, 429))
+def retry_job(service: Service, caller: Auth, id: str, from_start: bool = False) -> JobDetail:
+    """Queue a failed or cancelled job again, under its id. It goes on from its checkpoint."""
+    job = _owned(service, caller, id, "retry")
+    if from_start:
+        service.store.check_retry(id, service.max_queued)
+        if named := job.job.get("checkpoint_dir") or job.job.get("params", {}).get(
+            "checkpoint_dir"
+        ):
+            raise Conflict(f"job {id} keeps its checkpoints in {named}; empty that, and retry")
+        service.folder.discard_checkpoints(id)
+    return _changed(
+        service, service.store.retry(id, caller.user.name, service.max_queued, from_start)
+    )
+
+
+@routes.delete("/v1/jobs/{id}", status_code=204, responses=problems(403, 404, 409))
+def delete_job(service: Service, caller: Auth, id: str) -> None:
     """Forget a finished job, with its events and the result that the service holds."""
-    service.store.check_finished(id)
+    _owned(service, caller, id, "delete")
+    service.store.check_deletable(id)
     if service.folder.problem() == "full":
         service.folder.discard(id)  # which makes room for the store's write
-    _even_on_a_full_disk(service, service.store.delete, id)
+    service.folder.even_when_full(lambda: service.store.delete(id))
     service.folder.discard(id)
     service.dispatcher.wake()
-
-
-def _even_on_a_full_disk(service: AppState, change: Callable[[str], Any], id: str) -> Any:
-    try:
-        return change(id)
-    except StorageError:
-        service.folder.release_reserve()
-        return change(id)
 
 
 @routes.get("/healthz", response_model_exclude_none=True)
 async def get_health(service: Service) -> Health:
     """Also 200 when degraded: a restart would not help, and jobs must stay open to deletion."""
-    status, storage = service.dispatcher.cluster.latest, service.dispatcher.storage_problem
-    return Health(
-        status="degraded" if storage else "ok",
-        cluster="ready" if status and len(status.workers) > len(status.paused) else "waiting",
-        storage=storage,
-    )
+    return service.dispatcher.health()
 
 
 @routes.get(

@@ -7,10 +7,12 @@ import threading
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from gpuhist_dist.errors import CollectiveError
+from gpuhist_dist.errors import CollectiveError, StorageError
 from gpuhist_dist.service.processes import start_child
+from gpuhist_dist.storage import write_atomically
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -39,6 +41,7 @@ class ClusterStatus(NamedTuple):
     identity: str  # changes when a scheduler is restarted at the same address
     workers: tuple[str, ...]
     paused: tuple[str, ...] = ()  # of those, the ones that take no tasks
+    credentials: str | None = None  # of a local cluster, in PEM
 
 
 def cluster_status(client: "Client") -> ClusterStatus | None:
@@ -50,7 +53,9 @@ def cluster_status(client: "Client") -> ClusterStatus | None:
         running = client.sync(scheduler.ncores_running, callback_timeout=TIMEOUT_SECONDS)
         paused = tuple(sorted(workers.keys() - running.keys()))
         kind = type(client.cluster).__name__ if client.cluster else "cluster"
-        return ClusterStatus(kind, scheduler.address, found["id"], tuple(sorted(workers)), paused)
+        credentials = getattr(client.security, "credentials", None)
+        addresses = tuple(sorted(workers))
+        return ClusterStatus(kind, scheduler.address, found["id"], addresses, paused, credentials)
     except Exception:  # a client that is losing its connection raises errors of many types
         return None
 
@@ -58,8 +63,8 @@ def cluster_status(client: "Client") -> ClusterStatus | None:
 class ClusterSupervisor:
     """`latest` is None while there is no scheduler. `failure` is set if none starts locally."""
 
-    def __init__(self, scheduler: str | None, workers: int | None) -> None:
-        self._scheduler, self._workers = scheduler, workers
+    def __init__(self, scheduler: str | None, workers: int | None, credentials: Path) -> None:
+        self._scheduler, self._workers, self._credentials_file = scheduler, workers, credentials
         self.latest: ClusterStatus | None = None
         self.failure: Exception | None = None
         self.on_change: Callable[[], None] = lambda: None
@@ -79,6 +84,8 @@ class ClusterSupervisor:
     def __exit__(self, *error: object) -> None:
         self._closing.set()
         self._thread.join()  # it kills a child that outlasts CLOSING_SECONDS
+        with contextlib.suppress(OSError):
+            self._credentials_file.unlink()
 
     def _supervise(self) -> None:
         while not (self._closing.is_set() or self.failure):
@@ -119,7 +126,10 @@ class ClusterSupervisor:
             self._last_error = message
         elif message != self.latest:
             if message:
-                kind, address, _, workers, paused = message
+                kind, address, _, workers, paused, credentials = message
+                if credentials and not self.latest:  # for the service's own user, to look inside
+                    with contextlib.suppress(StorageError):
+                        write_atomically(self._credentials_file, credentials.encode(), mode=0o600)
                 log.info("the %s at %s has %d worker(s)", kind, address, len(workers))
                 for worker in paused:
                     log.warning("worker %s takes no tasks, perhaps for want of memory", worker)

@@ -7,18 +7,21 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from gpuhist_dist.errors import StorageError
 from gpuhist_dist.service.cluster import ClusterStatus, ClusterSupervisor
 from gpuhist_dist.service.data_roots import DataRoots
+from gpuhist_dist.service.errors import NoSuchJob
 from gpuhist_dist.service.job_process import JobProcess
 from gpuhist_dist.service.messages import AttemptResult, JobLaunch
-from gpuhist_dist.service.queue_state import RETRY_SECONDS, QueuedJob, QueueState
-from gpuhist_dist.service.records import StorageProblem
+from gpuhist_dist.service.queue_order import QueuedJob, Turns
+from gpuhist_dist.service.queue_state import RETRY_SECONDS, QueueState
+from gpuhist_dist.service.records import Health, JobSummary, StorageProblem, Waiting
 from gpuhist_dist.service.state_folder import StateFolder
-from gpuhist_dist.service.store import NoSuchJob, Store
+from gpuhist_dist.service.store import Store
+from gpuhist_dist.service.waiting import QueueConditions, explain
 
 log = logging.getLogger(__package__)
 
@@ -28,7 +31,9 @@ class Dispatcher:
         self, store: Store, cluster: ClusterSupervisor, roots: DataRoots, folder: StateFolder
     ) -> None:
         self._store, self.cluster, self._roots, self._folder = store, cluster, roots, folder
-        self._state = QueueState()
+        self._state = QueueState(Turns(store.users_by_last_start()))
+        self._explained: tuple[object, dict[str, Waiting]] = (None, {})
+        self._explaining = threading.Lock()
         self._processes: dict[str, JobProcess] = {}
         self._unstored: set[str] = set()  # jobs whose result could not be stored
         self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -43,6 +48,31 @@ class Dispatcher:
     def busy_workers(self) -> int:
         attempts = list(self._state.attempts.values())
         return sum(len(each.allocation.workers) for each in attempts if each.result is None)
+
+    def health(self) -> Health:
+        status, storage = self.cluster.latest, self.storage_problem
+        return Health(
+            status="degraded" if storage else "ok",
+            cluster="ready" if status and len(status.workers) > len(status.paused) else "waiting",
+            storage=storage,
+        )
+
+    @property
+    def conditions(self) -> QueueConditions:
+        workers = len(self.cluster.workers)
+        return QueueConditions(
+            self._state.turns, workers, self.busy_workers(), self.storage_problem
+        )
+
+    def add_waiting(self, *jobs: JobSummary) -> None:
+        """Give each queued job its place in the queue, and the reason why it waits."""
+        if queued := [job for job in jobs if job.state == "queued"]:
+            with self._explaining:
+                inputs = (self._store.queued(), self.conditions)
+                if inputs != self._explained[0]:
+                    self._explained = (inputs, explain(*inputs))
+                for job in queued:
+                    job.waiting = self._explained[1].get(job.id)
 
     def unstored_model(self, job: str) -> bytes | None:
         attempt = self._state.attempts.get(job)
@@ -82,15 +112,16 @@ class Dispatcher:
                 while True:
                     self._events.get_nowait()()
 
-    def _read(self) -> tuple[QueuedJob | None, list[str]]:
-        """The job to start next, and the running jobs that users have cancelled."""
+    def _read(self) -> tuple[Sequence[QueuedJob], list[str]]:
+        """The jobs that could start, and the running jobs that users have cancelled."""
         problem = self._folder.problem()
         if problem is None and (self._unstored or not self._store.is_writable()):
             problem = "failing"
         if problem != self.storage_problem:
             log.warning("the state folder is %s", problem or "usable again")
             self.storage_problem = problem
-        first, cancelled = None, []
+        queued: Sequence[QueuedJob] = ()
+        cancelled = []
         with contextlib.suppress(StorageError, NoSuchJob):
             cancelled = [
                 job for job in self._state.attempts if self._store.get(job).cancel_requested
@@ -98,9 +129,8 @@ class Dispatcher:
             if problem is None:
                 self._folder.reserve_room()
                 self._store.recover(self._state.attempts)
-                for job in self._store.ids("queued", 1):
-                    first = QueuedJob(job, self._store.get(job).job.get("workers"))
-        return first, cancelled
+                queued = self._store.queued()
+        return queued, cancelled
 
     def _start(self, job: str, workers: tuple[str, ...], status: ClusterStatus) -> None:
         try:
@@ -125,8 +155,9 @@ class Dispatcher:
             self._processes[job].store_updates()
             if ended.model is not None:
                 self._folder.save_model(job, ended.model)
-            if ended.kind == "interrupted":
-                queued = self._store.interrupt(job, ended.reason) == "queued"
+            if ended.kind == "interrupted" or ended.kind == "suspended":
+                suspended = ended.kind == "suspended"
+                queued = self._store.interrupt(job, ended.reason, suspended) == "queued"
             else:
                 self._store.finish(
                     job, ended.kind, ended.reason or None, ended.result, ended.scores
@@ -141,7 +172,6 @@ class Dispatcher:
         self._state.removed(job, queued)
         self.attempt_counts[ended.kind] += 1
         log.info("job %s %s%s", job, ended.kind, ended.reason and f": {ended.reason!r}")
-        # A failed job keeps its checkpoints, which may hold hours of work, until it is deleted.
-        if not queued and ended.kind != "failed":
+        if ended.kind == "succeeded":  # any other may be retried from its checkpoint
             self._folder.discard_checkpoints(job)
         self.wake()

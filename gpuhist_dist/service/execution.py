@@ -13,6 +13,7 @@ from distributed import Client
 
 import gpuhist_dist.dask.executor  # noqa: F401  (loaded once, before the fork)
 from gpuhist_dist.booster import Booster
+from gpuhist_dist.dask.cluster.security import LocalSecurity
 from gpuhist_dist.dask.cluster.tasks import warnings_to
 from gpuhist_dist.errors import GPUHistError, TrainingStopped
 from gpuhist_dist.jobs.outcome import Outcome
@@ -39,7 +40,8 @@ def execute(launch: JobLaunch, service: Connection) -> None:
     signal.signal(signal.SIGTERM, lambda *_: monitor.stop())
     client = connection = None
     try:
-        client = Client(launch.cluster.address, timeout=TIMEOUT_SECONDS)
+        security = LocalSecurity(pem) if (pem := launch.cluster.credentials) else None
+        client = Client(launch.cluster.address, timeout=TIMEOUT_SECONDS, security=security)
         connection = client.scheduler_comm
         with warnings_to(lambda text: sender.report(Update("warning", text))):
             result = _run(launch, client, monitor)
@@ -114,6 +116,7 @@ def _succeeded(
         out=out,
         rows=outcome.rows,
         rounds=outcome.rounds,
+        base_rounds=outcome.base_rounds,
         objective=outcome.objective,
         importances=importances,
     )

@@ -22,9 +22,9 @@ class JobLaunch:
 
 
 class AttemptResult(NamedTuple):
-    """The process's last message. An interrupted job returns to the queue."""
+    """The process's last message. An interrupted or suspended job returns to the queue."""
 
-    kind: Literal["succeeded", "failed", "interrupted"]
+    kind: Literal["succeeded", "failed", "interrupted", "suspended"]
     reason: str = ""
     # Of finished work. A job that could not write its `out` has failed, and still has these.
     result: Result | None = None

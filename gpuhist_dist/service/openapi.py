@@ -8,11 +8,12 @@ from gpuhist_dist.service.auth import OPEN_PATHS
 from gpuhist_dist.service.records import Problem
 
 STATUS_DESCRIPTIONS = {
-    401: "The token is missing or wrong.",
+    401: "The token is missing, wrong or revoked.",
+    403: "The token is read-only, or the job is another user's.",
     404: "There is no such job.",
     409: "The request does not suit the job's state, or its key was used for another job.",
     413: f"The body is over {MAX_JOB_BYTES:,} bytes.",
-    422: "The request is not valid. `detail` names the field.",
+    422: "The request is not valid. `field` names the field, if one is at fault.",
     429: "The queue is full.",
     503: "The job store cannot be used at present.",
 }

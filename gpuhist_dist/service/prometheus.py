@@ -36,7 +36,7 @@ class ServiceMetrics:
         attempts = CounterMetricFamily(
             "gpuhist_attempts", "Attempts at jobs since the service started.", labels=["outcome"]
         )
-        for outcome in ("succeeded", "failed", "interrupted"):
+        for outcome in ("succeeded", "failed", "interrupted", "suspended"):
             attempts.add_metric([outcome], dispatcher.attempt_counts[outcome])
         yield attempts
         for name, meaning, value in (

@@ -14,13 +14,17 @@ from pathlib import Path
 import uvicorn
 
 from gpuhist_dist.errors import GPUHistError, ParameterError
-from gpuhist_dist.service.api import AppState, make_app
+from gpuhist_dist.service.api import AppState
+from gpuhist_dist.service.app import make_app
 from gpuhist_dist.service.cluster import ClusterSupervisor
 from gpuhist_dist.service.data_roots import DataRoots
 from gpuhist_dist.service.dispatcher import Dispatcher
+from gpuhist_dist.service.expiry import deleting_expired, parse_age
+from gpuhist_dist.service.live import LiveFeed
 from gpuhist_dist.service.prometheus import ServiceMetrics
 from gpuhist_dist.service.state_folder import StateFolder, checked_token
 from gpuhist_dist.service.store import Store
+from gpuhist_dist.service.users import Authenticator, UserFile
 
 CLOSING_SECONDS = 5
 
@@ -38,6 +42,7 @@ class ServiceSettings:
     max_queued: int
     tls_cert: Path | None
     tls_key: Path | None
+    delete_after: str | None
 
 
 class _Server(uvicorn.Server):
@@ -50,23 +55,29 @@ class _Server(uvicorn.Server):
 def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
     """Run until SIGTERM or SIGINT. `announce` is given the URL once requests are taken."""
     _check_settings(settings)
+    max_age = None if settings.delete_after is None else parse_age(settings.delete_after)
     folder = StateFolder(settings.state.resolve())
     roots = DataRoots.from_options(settings.data_roots, folder.path)
     with contextlib.ExitStack() as stack:
         stack.enter_context(folder.locked())
-        token = _token(folder)
+        users = Authenticator(UserFile(folder.users_file), _token(folder))
         store = stack.enter_context(contextlib.closing(Store(folder.database)))
         listener = stack.enter_context(_listen(settings))
-        cluster = ClusterSupervisor(settings.scheduler, settings.workers)
+        cluster = ClusterSupervisor(
+            settings.scheduler, settings.workers, folder.cluster_credentials
+        )
         dispatcher = Dispatcher(store, cluster, roots, folder)
         metrics = ServiceMetrics(store, dispatcher)
 
         def serving() -> bool:
             return not server.should_exit
 
-        state = AppState(store, dispatcher, roots, folder, metrics, settings.max_queued, serving)
+        live = LiveFeed(store, dispatcher)
+        state = AppState(
+            store, dispatcher, roots, folder, metrics, live, settings.max_queued, serving
+        )
         config = uvicorn.Config(
-            make_app(state, token),
+            make_app(state, users),
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
             lifespan="off",
@@ -83,6 +94,8 @@ def serve(settings: ServiceSettings, announce: Callable[[str], None]) -> None:
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         stack.enter_context(cluster)
         stack.enter_context(dispatcher)
+        if max_age:
+            stack.enter_context(deleting_expired(store, folder, max_age))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         announce(f"{'https' if settings.tls_cert else 'http'}://{host}:{listener.getsockname()[1]}")
         server.run([listener])

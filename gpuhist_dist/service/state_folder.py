@@ -1,7 +1,7 @@
 """The state folder, which one service at a time may use.
 
-It holds `lock`, `token`, `reserve`, `jobs.sqlite` and, under `jobs/ID/`, a job's checkpoints and
-its result.
+It holds `lock`, `token`, `users.json`, `cluster.pem`, `reserve`, `jobs.sqlite` and, under
+`jobs/ID/`, a job's checkpoints and its result.
 """
 
 import contextlib
@@ -10,9 +10,10 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from gpuhist_dist.errors import ParameterError, StorageError
 from gpuhist_dist.service.records import StorageProblem
@@ -22,6 +23,8 @@ MODEL = "model.json"
 PREDICTIONS = "predictions.csv"
 MIN_FREE_BYTES = 128 << 10
 MAX_RESERVE_BYTES = 4 << 20
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,14 @@ class StateFolder:
     @property
     def token_file(self) -> Path:
         return self.path / "token"
+
+    @property
+    def users_file(self) -> Path:
+        return self.path / "users.json"
+
+    @property
+    def cluster_credentials(self) -> Path:
+        return self.path / "cluster.pem"
 
     @property
     def reserve(self) -> Path:
@@ -85,6 +96,13 @@ class StateFolder:
     def release_reserve(self) -> None:
         with contextlib.suppress(OSError):
             self.reserve.unlink()
+
+    def even_when_full(self, change: Callable[[], T]) -> T:
+        try:
+            return change()
+        except StorageError:
+            self.release_reserve()
+            return change()
 
     def discard(self, job: str) -> None:
         shutil.rmtree(self.job_folder(job), ignore_errors=True)

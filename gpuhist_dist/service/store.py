@@ -1,264 +1,246 @@
-"""The jobs and their events, in SQLite. A change is on the disk before its method returns."""
+"""The jobs and their events. A change is on the disk before its method returns."""
 
 import contextlib
 import hashlib
+import itertools
 import json
 import secrets
-import sqlite3
-import threading
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from gpuhist_dist.errors import GPUHistError, StorageError
+from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.monitor import Update, last_scores
-from gpuhist_dist.service.records import (
-    FINISHED,
-    STATES,
-    JobDetail,
-    JobPage,
-    JobSummary,
-    Result,
-    State,
-    StoredEvent,
-)
-
-FORMAT = 1
-SCHEMA = f"""
-BEGIN;
-CREATE TABLE jobs (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
-    id TEXT NOT NULL UNIQUE,
-    idempotency_key TEXT UNIQUE,
-    digest TEXT NOT NULL,
-    name TEXT,
-    kind TEXT NOT NULL,
-    state TEXT NOT NULL DEFAULT 'queued',
-    cancel_requested INTEGER NOT NULL DEFAULT 0,
-    submitted_at TEXT NOT NULL,
-    started_at TEXT,
-    finished_at TEXT,
-    done INTEGER NOT NULL DEFAULT 0,
-    total INTEGER,
-    metrics TEXT NOT NULL DEFAULT '{{}}',
-    workers INTEGER,
-    restarts INTEGER NOT NULL DEFAULT 0,
-    error TEXT,
-    result TEXT,
-    job TEXT NOT NULL
-);
-CREATE INDEX jobs_by_state ON jobs (state, number);
-CREATE TABLE events (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
-    job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
-    kind TEXT NOT NULL,
-    data TEXT NOT NULL
-);
-CREATE INDEX events_by_job ON events (job, number);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
-SUMMARY = ", ".join(
-    [
-        *JobSummary.model_fields.keys() - {"progress", "model_rounds"},
-        *("number", "done", "total"),
-        "CASE kind WHEN 'train' THEN json_extract(result, '$.rounds') END AS model_rounds",
-    ]
-)
-MAX_EVENTS_PER_READ = 500
-MAX_ROW_ID = 2**63 - 1
+from gpuhist_dist.service.database import Database
+from gpuhist_dist.service.errors import Conflict, NoSuchJob, QueueFull
+from gpuhist_dist.service.queue_order import QueuedJob
+from gpuhist_dist.service.reading import UNFINISHED, StoreReader
+from gpuhist_dist.service.records import ADMIN, FINISHED, JobDetail, Result, State
+from gpuhist_dist.service.search_keys import folded, score_key
 
 
-class NoSuchJob(GPUHistError):
-    pass
+class Submission(NamedTuple):
+    fields: dict[str, Any]
+    owner: str = ADMIN
+    key: str | None = None
+    out: str | None = None  # as an absolute path or URL
+    needs: tuple[str, str] | None = None  # the field that names another job's model, and that job
 
 
-class Conflict(GPUHistError):
-    """The request does not suit the job's state, or an earlier request."""
-
-
-class QueueFull(GPUHistError):
-    pass
-
-
-class Store:
-    """Safe in any thread. Readers never wait for a writer, since the journal is write-ahead."""
+class Store(StoreReader):
+    """Safe in any thread."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._write_lock = threading.Lock()
-        self._thread_local = threading.local()
-        self._write_failed = False
-        try:
-            self._writer = self._connect()
-            version = self._writer.execute("PRAGMA user_version").fetchone()[0]
-            if version not in (0, FORMAT):
-                raise StorageError(
-                    f"{path} has format {version}, but this release reads format {FORMAT}"
-                )
-            self._writer.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
-                + ("" if version else SCHEMA)
-            )
-        except sqlite3.Error as error:
-            raise StorageError(f"{path} cannot be used as a job store: {error}") from None
+        super().__init__(Database(path))
+        self._write = self._database.write
+        self.close, self.is_writable = self._database.close, self._database.is_writable
+        self._versions = itertools.count(1)
+        self.version = 0  # changes when a job is added, changes its state or is deleted
+        self._queue: tuple[int | None, tuple[QueuedJob, ...]] = (None, ())
 
-    def close(self) -> None:
-        with self._write_lock:
-            self._writer.close()
-
-    def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._path, check_same_thread=False)
-        connection.row_factory = sqlite3.Row
-        return connection
-
-    def _read(self, query: str, *values: Any) -> list[sqlite3.Row]:
-        try:
-            if not hasattr(self._thread_local, "reader"):
-                self._thread_local.reader = self._connect()
-            return self._thread_local.reader.execute(query, values).fetchall()
-        except sqlite3.DatabaseError as error:
-            raise StorageError(f"the job store cannot be used: {error}") from None
+    def queued(self) -> tuple[QueuedJob, ...]:
+        """Oldest first. It is the same object for as long as `version` stays."""
+        version, (cached_version, jobs) = self.version, self._queue
+        if version != cached_version:
+            self._queue = (version, jobs := self._read_queue())
+        return jobs
 
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator[None]:
-        with self._write_lock:  # held for one transaction, and SQLite waits 5 s for its own locks
-            if not self._path.exists():  # SQLite would write on, to a file that nobody can open
-                raise StorageError("the job store cannot be used: its file is gone")
-            try:
-                with self._writer:
-                    yield
-            except sqlite3.DatabaseError as error:
-                self._write_failed = True
-                raise StorageError(f"the job store cannot be used: {error}") from None
-            self._write_failed = False
-
-    def is_writable(self) -> bool:
-        """Tries a write, but only after one has failed."""
-        if self._write_failed:
-            with contextlib.suppress(StorageError), self._transaction():
-                self._writer.execute(f"PRAGMA user_version = {FORMAT}")
-        return not self._write_failed
+    def _changing_states(self) -> Iterator[None]:
+        with self._database.transaction():
+            yield
+        self.version = next(self._versions)
 
     def _set(self, job: str, **columns: Any) -> None:
-        settings = ", ".join(f"{name} = :{name}" for name in columns)
-        self._writer.execute(f"UPDATE jobs SET {settings} WHERE id = :id", {"id": job, **columns})
+        settings = ", ".join(f"{name} = ?" for name in columns)
+        self._write(f"UPDATE jobs SET {settings} WHERE id = ?", *columns.values(), job)
+        if columns.keys() & {"state", "metrics"}:
+            query = "SELECT state, result IS NOT NULL, metrics FROM jobs WHERE id = ?"
+            for state, has_result, metrics in self._read(query, job):
+                group, order = score_key(state, has_result, json.loads(metrics))
+                self._set(job, score_group=group, score_order=order)
 
     def _add_event(self, job: str, kind: str, **data: Any) -> None:
-        line = json.dumps({"time": _now(), **data}, allow_nan=False)
-        self._writer.execute("INSERT INTO events VALUES (NULL, ?, ?, ?)", (job, kind, line))
+        line = json.dumps({"time": timestamp(), **data}, allow_nan=False)
+        self._write("INSERT INTO events VALUES (NULL, ?, ?, ?)", job, kind, line)
 
     def _set_state(self, job: str, state: State, error: str | None = None, **columns: Any) -> None:
-        finished_at = _now() if state in FINISHED else None
+        finished_at = timestamp() if state in FINISHED else None
+        columns = {"requeued": None, **columns}
         self._set(job, state=state, error=error, finished_at=finished_at, **columns)
         self._add_event(job, "state", state=state, error=error)
 
-    # Reading
+    # Jobs that need another job's model
 
-    def get(self, job: str) -> JobDetail:
-        if not (rows := self._read(f"SELECT {SUMMARY}, job, result FROM jobs WHERE id = ?", job)):
-            raise NoSuchJob(f"there is no job {job[:80]!r}")
-        row = rows[0]
-        more = {"job": json.loads(row["job"]), "result": json.loads(row["result"] or "null")}
-        return JobDetail(**_summary(row) | more)
+    def _no_model_reason(self, job: str) -> str | None:
+        """Why this job has no model and will have none."""
+        try:
+            source = self.get(job)
+        except NoSuchJob as error:
+            return str(error)
+        if source.kind == "predict":
+            return f"job {job} is not a training job"
+        if source.state not in FINISHED or source.model_rounds is not None:
+            return None
+        return f"job {job} {'failed' if source.error else 'was cancelled'}, and left no model"
 
-    def page(self, limit: int, cursor: int | None = None, state: State | None = None) -> JobPage:
-        """A cursor is a position in the order of submission, so new jobs do not shift the pages."""
-        rows = self._read(
-            f"SELECT {SUMMARY} FROM jobs WHERE number < ? {'AND state = ?' if state else ''} "
-            "ORDER BY number DESC LIMIT ?",
-            cursor or MAX_ROW_ID,
-            *([state] if state else []),
-            limit + 1,
+    def _stranded(self) -> list[Any]:
+        return self._read(
+            "SELECT waiting.id, waiting.needs, source.error FROM jobs AS waiting "
+            "INDEXED BY jobs_by_state LEFT JOIN jobs AS source ON source.id = waiting.needs "
+            "WHERE waiting.state = 'queued' AND waiting.needs IS NOT NULL AND (source.id IS NULL "
+            f"OR source.state NOT IN {UNFINISHED} AND source.result IS NULL)"
         )
-        jobs = [JobSummary(**_summary(row)) for row in rows[:limit]]
-        return JobPage(jobs=jobs, next=rows[limit - 1]["number"] if len(rows) > limit else None)
 
-    def events(self, job: str, after: int) -> list[StoredEvent]:
-        query = "SELECT number, kind, data FROM events WHERE job = ? AND number > ? ORDER BY number"
-        rows = self._read(f"{query} LIMIT {MAX_EVENTS_PER_READ}", job, after)
-        events = [StoredEvent(*row) for row in rows]
-        if events and (data := json.loads(events[-1].data)).get("state") == "succeeded":
-            # Added on reading, so that jobs stored by any release end with their model's figures.
-            data |= self.get(job).model_dump(include={"model_rounds", "metrics"})
-            events[-1] = events[-1]._replace(data=json.dumps(data))
-        return events
-
-    def ids(self, state: State, limit: int = -1) -> list[str]:
-        """Oldest first."""
-        query = "SELECT id FROM jobs WHERE state = ? ORDER BY number LIMIT ?"
-        return [row["id"] for row in self._read(query, state, limit)]
-
-    def counts(self) -> dict[State, int]:
-        found = self._read("SELECT state, count(*) FROM jobs GROUP BY state")
-        return dict.fromkeys(STATES, 0) | {row[0]: row[1] for row in found}
-
-    def find_by_key(self, key: str | None, fields: dict[str, Any]) -> JobDetail | None:
-        """The job that an earlier request with this idempotency key made."""
-        rows = self._read("SELECT id, digest FROM jobs WHERE idempotency_key = ?", key)
-        if rows and rows[0]["digest"] != _digest(fields):
-            raise Conflict(f"this Idempotency-Key was used for a different job, {rows[0]['id']}")
-        return self.get(rows[0]["id"]) if rows else None
+    def _fail_stranded(self) -> None:
+        """Fail the jobs that wait for a model that will not come, and those that wait for them."""
+        causes: dict[str, str | None] = {}  # so that a long chain repeats only the first error
+        while rows := self._stranded():
+            for job, source, error in rows:
+                cause = causes[job] = causes.get(source, error)
+                reason = f"the model that it needs cannot be had: {self._no_model_reason(source)}"
+                self._set_state(job, "failed", f"{reason} ({cause})" if cause else reason)
 
     # Changes that users ask for
 
-    def add(
-        self, fields: dict[str, Any], key: str | None, max_queued: int
-    ) -> tuple[JobDetail, bool]:
+    def find_by_key(self, submitted: Submission) -> JobDetail | None:
+        """The job that this user's earlier request with this idempotency key made."""
+        query = "SELECT id, digest FROM jobs WHERE owner = ? AND idempotency_key = ?"
+        rows = self._read(query, submitted.owner, submitted.key)
+        if rows and rows[0]["digest"] != _digest(submitted.fields):
+            raise Conflict(f"this Idempotency-Key was used for a different job, {rows[0]['id']}")
+        return self.get(rows[0]["id"]) if rows else None
+
+    def add(self, submitted: Submission, max_queued: int) -> tuple[JobDetail, bool]:
         """The job, and whether it is new."""
-        job = secrets.token_hex(8)
-        with self._transaction():
-            if earlier := self.find_by_key(key, fields):
+        job, fields = secrets.token_hex(8), submitted.fields
+        field, source = submitted.needs or (None, None)
+        with self._changing_states():
+            if earlier := self.find_by_key(submitted):
                 return earlier, False
-            if self._read("SELECT count(*) FROM jobs WHERE state = 'queued'")[0][0] >= max_queued:
-                raise QueueFull(f"the queue is full, at {max_queued:,} jobs; try again later")
-            named = (fields.get("name"), fields["kind"], fields.get("rounds"))
-            self._writer.execute(
-                "INSERT INTO jobs (id, idempotency_key, digest, submitted_at, job, name, kind, "
-                "total) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (job, key, _digest(fields), _now(), json.dumps(fields), *named),
+            if source is not None and (reason := self._no_model_reason(source)):
+                raise ParameterError(f"{field}: {reason}")
+            self._check_room(max_queued)
+            warnings = self._shared_out_warnings(submitted)
+            columns = {
+                "id": job,
+                "owner": submitted.owner,
+                "idempotency_key": submitted.key,
+                "digest": _digest(fields),
+                "submitted_at": timestamp(),
+                "job": json.dumps(fields),
+                "name": fields.get("name"),
+                "folded_name": folded(fields.get("name", "").strip() or job),
+                "kind": fields["kind"],
+                "total": fields.get("rounds"),
+                "priority": fields.get("priority", 0),
+                "needs": source,
+                "out": submitted.out,
+                "warnings": json.dumps(warnings),
+            }
+            marks = ", ".join("?" * len(columns))
+            self._write(
+                f"INSERT INTO jobs ({', '.join(columns)}) VALUES ({marks})", *columns.values()
             )
             self._set_state(job, "queued")
-        return self.get(job), True
+            for text in warnings:
+                self._add_event(job, "log", level="warning", text=text)
+            return self.get(job), True
 
-    def cancel(self, job: str) -> JobDetail:
+    def _check_room(self, max_queued: int) -> None:
+        if self._read("SELECT count(*) FROM jobs WHERE state = 'queued'")[0][0] >= max_queued:
+            raise QueueFull(f"the queue is full, at {max_queued:,} jobs; try again later")
+
+    def _shared_out_warnings(self, submitted: Submission) -> list[str]:
+        rows = self._read(
+            # A waiting job of format 1 has its `out` as it was written.
+            "SELECT id, owner, state FROM jobs INDEXED BY jobs_by_out WHERE out IN (?, ?) "
+            "AND state NOT IN ('failed', 'cancelled') ORDER BY number DESC LIMIT 1",
+            submitted.out,
+            submitted.fields.get("out"),
+        )
+        return [
+            f"out: {submitted.out!r} was written by job {job} of {owner}, and will be replaced"
+            if state == "succeeded"
+            else f"out: job {job} of {owner} also writes {submitted.out!r}; "
+            "the one that finishes later replaces the other's file"
+            for job, owner, state in rows
+        ]
+
+    def cancel(self, job: str, user: str = ADMIN) -> JobDetail:
         """A running job is only marked: it is cancelled once its process has stopped."""
-        with self._transaction():
-            state = self.get(job).state
-            if state == "queued":
-                self._set_state(job, "cancelled", cancel_requested=True)
-            elif state == "running":
+        with self._changing_states():
+            found = self.get(job)
+            if found.state in ("succeeded", "failed"):
+                raise Conflict(f"job {job} has already {found.state}")
+            if not found.cancel_requested:
+                self._add_event(job, "log", level="info", text=f"{user} asked to cancel the job")
                 self._set(job, cancel_requested=True)
-            elif state != "cancelled":
-                raise Conflict(f"job {job} has already {state}")
-        return self.get(job)
+            if found.state == "queued":
+                self._set_state(job, "cancelled")
+                self._fail_stranded()
+            return self.get(job)
 
-    def check_finished(self, job: str) -> None:
+    def check_retry(self, job: str, max_queued: int) -> None:
+        found = self.get(job)
+        if found.state not in ("failed", "cancelled"):
+            state = "has succeeded" if found.state == "succeeded" else f"is {found.state}"
+            raise Conflict(f"job {job} {state}; only a failed or cancelled job can be retried")
+        if found.needs and (reason := self._no_model_reason(found.needs)):
+            raise Conflict(f"job {job} needs another's model, but {reason}")
+        self._check_room(max_queued)
+
+    def retry(self, job: str, user: str, max_queued: int, from_start: bool = False) -> JobDetail:
+        with self._changing_states():
+            self.check_retry(job, max_queued)
+            if from_start:
+                self._set(job, done=0, metrics="{}", result=None)
+            text = f"{user} retried the job{' from its start' * from_start}"
+            self._add_event(job, "log", level="info", text=text)
+            retries = self.get(job).retries + 1
+            self._set_state(job, "queued", cancel_requested=False, started_at=None, retries=retries)
+            return self.get(job)
+
+    def check_deletable(self, job: str) -> None:
         if (state := self.get(job).state) not in FINISHED:
             raise Conflict(f"job {job} is {state}; cancel it first")
+        query = f"SELECT id, owner, state FROM jobs WHERE needs = ? AND state IN {UNFINISHED}"
+        for other, owner, other_state in self._read(f"{query} LIMIT 1", job):
+            raise Conflict(
+                f"job {other} of {owner} is {other_state}, and needs the model of job {job}; "
+                "wait for it, or have it cancelled"
+            )
 
     def delete(self, job: str) -> None:
-        with self._transaction():
-            self.check_finished(job)
-            self._writer.execute("DELETE FROM jobs WHERE id = ?", (job,))
+        with self._changing_states():
+            self.check_deletable(job)
+            self._write("DELETE FROM jobs WHERE id = ?", job)
+
+    def delete_finished_before(self, time: str, limit: int) -> list[str]:
+        if not self.finished_before(time, 1):
+            return []
+        with self._changing_states():
+            for job in (jobs := self.finished_before(time, limit)):
+                self._write("DELETE FROM jobs WHERE id = ?", job)
+        return jobs
 
     # Changes that the dispatcher makes
 
     def start(self, job: str, workers: int) -> bool:
         """False if the job has left the queue meanwhile."""
-        with self._transaction():
+        with self._changing_states():
             rows = self._read("SELECT * FROM jobs WHERE id = ? AND state = 'queued'", job)
             for row in rows:
-                restarts = row["restarts"] + bool(row["started_at"])
-                began = row["started_at"] or _now()
+                restarts = row["restarts"] + (row["requeued"] == "interrupted")
+                began = row["started_at"] or timestamp()
                 self._set_state(
                     job, "running", workers=workers, restarts=restarts, started_at=began
                 )
         return bool(rows)
 
     def log(self, job: str, level: str, text: str) -> None:
-        with self._transaction():
+        with self._database.transaction():
             self._add_event(job, "log", level=level, text=text)
 
     def advance(self, job: str, update: Update, restarted: bool = False) -> None:
@@ -266,9 +248,9 @@ class Store:
         counts, history = {"done": update.done, "total": update.total}, update.history
         lengths = [len(scores) for metrics in history.values() for scores in metrics.values()]
         first = update.done - max(lengths) if lengths else 0
-        with self._transaction():
+        with self._database.transaction():
             if restarted:
-                self._writer.execute("UPDATE jobs SET restarts = restarts + 1 WHERE id = ?", (job,))
+                self._write("UPDATE jobs SET restarts = restarts + 1 WHERE id = ?", job)
             if update.kind == "start" and update.done:
                 text = f"Resuming after {update.unit} {update.done:,}"
                 self._add_event(job, "log", level="info", text=text)
@@ -285,35 +267,40 @@ class Store:
     def finish(
         self, job: str, state: State, error: str | None, result: Result | None, metrics: Any
     ) -> None:
-        with self._transaction():
+        with self._changing_states():
             if result:
                 self._set(job, result=result.model_dump_json(), metrics=json.dumps(metrics))
             self._set_state(job, state, error)
+            self._fail_stranded()
 
-    def interrupt(self, job: str, reason: str) -> State:
-        """Requeue a job at its old position, or cancel it if that was asked for."""
-        with self._transaction():
-            state: State = "cancelled" if self.get(job).cancel_requested else "queued"
-            if state == "queued":
-                self._add_event(job, "log", level="warning", text=f"{reason}; the job will resume")
-            self._set_state(job, state)
-        return state
+    def interrupt(self, job: str, reason: str, suspended: bool = False) -> State:
+        """Requeue a job, or cancel it if that was asked for."""
+        with self._changing_states():
+            found = self.get(job)
+            if found.cancel_requested:
+                self._set_state(job, "cancelled")
+                self._fail_stranded()
+                return "cancelled"
+            level, requeued = ("info", "suspended") if suspended else ("warning", "interrupted")
+            self._add_event(job, "log", level=level, text=f"{reason}; the job will resume")
+            suspensions = found.suspensions + suspended
+            self._set_state(job, "queued", requeued=requeued, suspensions=suspensions)
+        return "queued"
 
     def recover(self, active: Collection[str]) -> None:
         """Interrupt the jobs that are marked as running, but are not among the `active`."""
         for job in self.ids("running"):
             if job not in active:
                 self.interrupt(job, "the service was interrupted")
-
-
-def _summary(row: sqlite3.Row) -> dict[str, Any]:
-    progress = {"done": row["done"], "total": row["total"]}
-    return dict(row) | {"progress": progress, "metrics": json.loads(row["metrics"])}
+        if self._stranded():  # format 1 let a model be deleted while a job waited to use it
+            with self._changing_states():
+                self._fail_stranded()
 
 
 def _digest(fields: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
+def timestamp(time: datetime | None = None) -> str:
+    """These sort as the times do."""
+    return (time or datetime.now(UTC)).isoformat(timespec="milliseconds")

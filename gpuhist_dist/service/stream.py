@@ -6,23 +6,27 @@ from collections.abc import AsyncIterator, Callable
 
 from starlette.concurrency import run_in_threadpool
 
+from gpuhist_dist.service.errors import NoSuchJob
 from gpuhist_dist.service.records import FINISHED, StoredEvent
-from gpuhist_dist.service.store import NoSuchJob, Store
+from gpuhist_dist.service.store import Store
 
 POLL_SECONDS = 0.2
 KEEP_ALIVE_SECONDS = 10
 
 
 async def event_stream(
-    store: Store, job: str, after: int, following: Callable[[], bool]
+    store: Store, job: str, after: int, following: Callable[[], bool], allowed: Callable[[], bool]
 ) -> AsyncIterator[str]:
-    """Ends once the job's last event is sent, or all so far are sent and `following` is false."""
+    """Ends once the job's last event is sent, or all so far are sent and `following` is false.
+    It ends at once when `allowed` is false."""
     last_sent = time.monotonic()
     while True:
         finished, events = await run_in_threadpool(_poll, store, job, after)
+        if not allowed():
+            return
         if events:
             after, last_sent = events[-1].number, time.monotonic()
-            yield "".join(f"id: {n}\nevent: {kind}\ndata: {data}\n\n" for n, kind, data in events)
+            yield "".join(f"id: {e.number}\nevent: {e.kind}\ndata: {e.data}\n\n" for e in events)
         elif finished or not following():
             return
         else:

@@ -1,6 +1,7 @@
 """Real services, each a process on loopback, and small data for them."""
 
 import contextlib
+import copy
 import json
 import os
 import re
@@ -14,7 +15,9 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+from distributed import Client, Security
 
+from gpuhist_dist.service.users import UserFile
 from tests.waiting import eventually
 
 TOKEN = "a-token-for-the-tests"
@@ -94,7 +97,24 @@ class Server:
         return self
 
     def scheduler(self):
-        return eventually(lambda: re.findall(r"tcp://127\.0\.0\.1:\d+", self.log.read_text()))[-1]
+        return eventually(lambda: re.findall(r"tls://127\.0\.0\.1:\d+", self.log.read_text()))[-1]
+
+    def dask_client(self):
+        """With the credentials that the service leaves for its own user."""
+        address, pem = self.scheduler(), str(self.state / "cluster.pem")
+        security = Security(require_encryption=True, tls_ca_file=pem, tls_client_cert=pem)
+        return Client(address, security=security, set_as_default=False)
+
+    def new_token(self, name, role="user"):
+        return UserFile(self.state / "users.json").create(name, role)
+
+    def as_user(self, token):
+        """The same service, to which all requests go with this token."""
+        other = copy.copy(self)
+        headers = {"Authorization": f"Bearer {token}"}
+        other.http = httpx.Client(base_url=self.url, headers=headers, timeout=180, trust_env=False)
+        other.token = token
+        return other
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)

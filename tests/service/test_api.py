@@ -9,7 +9,6 @@ import httpx
 import pyarrow.parquet as pq
 import pytest
 import yaml
-from distributed import Client
 from prometheus_client.parser import text_string_to_metric_families
 
 import gpuhist_dist as gh
@@ -79,7 +78,7 @@ def test_one_key_makes_one_job(server):
 def test_jobs_that_fit_run_side_by_side_and_none_overtakes(server):
     long = server.submit(ENDLESS, workers=1)
     server.wait_past(long, 0)
-    with Client(server.scheduler(), set_as_default=False) as client:
+    with server.dask_client() as client:
         # A job's pieces may be on any worker, also on one that another job is training on.
         for worker in client.nthreads():
             assert client.submit(len, worker, workers=[worker]).result(60) == len(worker)
@@ -94,7 +93,7 @@ def test_jobs_that_fit_run_side_by_side_and_none_overtakes(server):
     assert server.cancel(long)["state"] == "cancelled"
     assert server.model(large) == server.model(small)
     assert server.job(large)["finished_at"] <= server.job(small)["started_at"]
-    assert not (server.state / "jobs" / long / "checkpoints").exists()
+    assert not (server.state / "jobs" / large / "checkpoints").exists()
 
 
 def test_a_failure_touches_no_other_job(server):
@@ -110,6 +109,8 @@ def test_a_failure_touches_no_other_job(server):
     [
         ({"rounds": -1}, "rounds: "),
         ({"lable": "y"}, "lable: no such field; did you mean 'label'?"),
+        ({"priority": 101}, "priority: "),
+        ({"valid": "rows.parquet", "valid_fraction": 0.5}, "valid_fraction: "),
         ({"label": None}, "label: "),
         ({"data": "absent.csv"}, "data: "),
         ({"data": "x" * 300}, "data: "),
@@ -129,7 +130,9 @@ def test_a_failure_touches_no_other_job(server):
     ],
 )
 def test_a_bad_job_is_refused_by_field(server, changes, words):
-    assert refusal(server, content=json.dumps(JOB | changes)).startswith(words)
+    response = server.http.post("/v1/jobs", content=json.dumps(JOB | changes))
+    assert response.status_code == 422 and response.json()["detail"].startswith(words)
+    assert response.json()["field"] == words.split()[0].rstrip(":")
 
 
 def test_a_job_is_data_within_limits(server):
@@ -202,7 +205,7 @@ def test_links_lead_no_job_out_of_the_roots(server, tmp_path):
 def test_everything_else_needs_the_token(server):
     described = server.http.get("/openapi.json").json()["paths"]
     calls = [(method, path) for path in described for method in described[path]]
-    assert len(calls) == 10
+    assert len(calls) == 14
     for header in (
         "",
         "Bearer",
@@ -221,7 +224,9 @@ def test_a_name_stays_text_in_headers_and_logs(server):
     job = server.submit(name='../é"\r\nSet-Cookie: a=b\n\nevent: forged\x1b[2J')
     server.model(job)
     headers = server.http.get(f"/v1/jobs/{job}/model").headers
-    assert headers["content-disposition"].endswith('"Set-Cookie-a-b-event-forged-2J.json"')
+    rest = "Set-Cookie-a-b-event-forged-2J.json"
+    expected = f"attachment; filename=\"e-{rest}\"; filename*=utf-8''%C3%A9-{rest}"
+    assert headers["content-disposition"] == expected
     assert "set-cookie" not in headers
     log = server.log.read_text()
     assert r"\r\nSet-Cookie" in log and "\nSet-Cookie" not in log and "\x1b" not in log

@@ -8,7 +8,6 @@ import sys
 import dask.dataframe as dd
 import pytest
 import yaml
-from distributed import Client
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
@@ -30,7 +29,7 @@ def test_library_dask_command_line_and_service_grow_the_same_trees(server, gpuhi
     gpuhist("jobs", "download", job)
     gpuhist("train", path, "--out", "direct.json")
 
-    with Client(server.scheduler(), set_as_default=False) as client:
+    with server.dask_client() as client:
         rows = dd.from_pandas(frame, npartitions=3)
         matrix = dgh.DaskDMatrix(client, rows.drop(columns="y"), rows["y"])
         on_dask = dgh.train(client, PARAMS, matrix, JOB["rounds"])["booster"]

@@ -29,7 +29,7 @@ def test_the_service_trains_the_cpus_trees_on_a_gpu(tmp_path):
         matrix = gh.DMatrix(rows.drop_columns("y"), rows["y"].to_numpy())
         expected = gh.train(PARAMS, matrix, 20)
         assert trees(server.model(job)) == trees(expected.save_raw("json"))
-        assert "the LocalCUDACluster at tcp://127.0.0.1:" in server.log.read_text()
+        assert "the LocalCUDACluster at tls://127.0.0.1:" in server.log.read_text()
 
         scoring = {"model": f"job://{job}", "data": "large.parquet", "params": {"device": "cuda"}}
         job = server.submit(scoring)

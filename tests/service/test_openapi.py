@@ -20,6 +20,7 @@ from gpuhist_dist.service.admission import admit, read_fields
 from gpuhist_dist.service.data_roots import DataRoots
 from gpuhist_dist.service.records import JobSummary
 from gpuhist_dist.service.state_folder import StateFolder
+from gpuhist_dist.service.store import Submission
 from tests.service.servers import ENDLESS, JOB
 
 CHECKS = [
@@ -51,16 +52,18 @@ def test_no_request_gives_a_server_error(server, known, mode):
         case = data.draw(cases)
         case.call_and_validate(checks=CHECKS, **options)
         tried.add(operation.label)
-        if case.path_parameters and case.method != "DELETE":
+        if case.path_parameters and case.method != "DELETE" and "retry" not in case.path:
             case.path_parameters["id"] = data.draw(st.sampled_from(known))
             case.call_and_validate(checks=CHECKS, **options)
 
     for found in description.get_all_operations():
         operation = found.ok()
+        if operation.path == "/v1/events":  # which has no end
+            continue
         # The health check takes nothing, not even a token, so no request for it is invalid.
         if mode.is_positive or operation.query or operation.headers:
             send(operation, operation.as_strategy(generation_mode=mode))
-    assert len(tried) == (10 if mode.is_positive else 9)
+    assert len(tried) == (13 if mode.is_positive else 12)
 
 
 VALUES = st.recursive(
@@ -83,7 +86,7 @@ def test_a_job_with_one_odd_value_is_admitted_or_refused(tmp_path_factory, field
     for change in ({field: value}, {"params": {name: value}}):
         try:
             fields = read_fields(json.dumps(JOB | {"data": "*"} | change).encode())
-            admit(fields, roots, folder, store=None)
+            admit(Submission(fields), roots, folder)
         except ParameterError:
             continue
         assert read_fields(json.dumps(fields).encode()) == fields

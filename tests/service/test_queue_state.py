@@ -4,14 +4,17 @@ import collections
 import random
 from dataclasses import dataclass
 
+import pytest
+
 from gpuhist_dist.service.cluster import ClusterStatus
 from gpuhist_dist.service.messages import AttemptResult
+from gpuhist_dist.service.queue_order import MAX_OVERTAKES, QueuedJob, Turns
 from gpuhist_dist.service.queue_state import (
     MAX_INTERRUPTIONS,
     MAX_SILENT_SECONDS,
     MAX_TICK_SECONDS,
+    PROTECTED_SECONDS,
     STOPPING_SECONDS,
-    QueuedJob,
     QueueState,
 )
 
@@ -23,7 +26,10 @@ TICKS_TO_KILL = int((MAX_SILENT_SECONDS + STOPPING_SECONDS) / MAX_TICK_SECONDS) 
 class Job:
     max_workers: int | None
     doomed: bool  # its process always dies
+    owner: str
+    priority: int
     state: str = "queued"
+    suspensions: int = 0
     done: int = 0
     starts: int = 0
     cancelled: bool = False
@@ -54,9 +60,10 @@ class Service:
             if not process.frozen:
                 self.run(name, self.jobs[name], process)
         queued = [] if self.disk_full else self.in_state("queued")
-        first = QueuedJob(queued[0], self.jobs[queued[0]].max_workers) if queued else None
+        jobs = [(name, self.jobs[name]) for name in queued]
+        queue = [QueuedJob(name, job.max_workers, job.owner, job.priority) for name, job in jobs]
         cancelled = [name for name in self.in_state("running") if self.jobs[name].cancelled]
-        for action, name, argument in self.state.tick(2, self.cluster, first, cancelled):
+        for action, name, argument in self.state.tick(2, self.cluster, queue, cancelled):
             getattr(self, action)(name, argument)
         busy = [worker for process in self.processes.values() for worker in process.workers]
         assert len(busy) == len(set(busy)), "a worker is given to two jobs"
@@ -91,13 +98,18 @@ class Service:
         job = self.jobs[name]
         if not self.disk_full:
             again = "cancelled" if job.cancelled else "queued"
-            job.state, job.stored = again if result.kind == "interrupted" else result.kind, result
+            stopped = result.kind in ("interrupted", "suspended")
+            job.state, job.stored = again if stopped else result.kind, result
+            job.suspensions += result.kind == "suspended"
             self.state.removed(name, job.state == "queued")
 
     # What can happen. Each is given a job, chosen at random.
 
     def submit(self, name):
-        job = Job(self.rng.choice([None, 1, 1, 2, 5]), doomed=self.rng.random() < 0.1)
+        choice = self.rng.choice
+        job = Job(
+            choice([None, 1, 1, 2, 5]), self.rng.random() < 0.1, choice("xy"), choice([0, 0, 1])
+        )
         self.jobs[str(len(self.jobs))] = job
 
     def cancel(self, name):
@@ -153,8 +165,8 @@ def test_every_job_ends_once_there_is_room_and_none_loses_its_model():
             endings[job.state, job.finished_work] += 1
             assert not job.finished_work or job.stored.model == b"a model", seed
             if job.state == "failed" and not job.finished_work:
-                assert job.starts >= MAX_INTERRUPTIONS, seed
-            assert not job.doomed or job.starts <= MAX_INTERRUPTIONS, seed
+                assert job.starts - job.suspensions >= MAX_INTERRUPTIONS, seed
+            assert not job.doomed or job.starts - job.suspensions <= MAX_INTERRUPTIONS, seed
     assert len(endings) == 4 and min(endings.values()) > 100
 
 
@@ -171,7 +183,63 @@ def test_closing_ends_every_process_in_time_and_starts_none():
 
 def test_a_job_that_is_slow_but_alive_is_never_stopped():
     state, cluster = QueueState(), ClusterStatus("cluster", "address", "1", ("a",))
-    assert state.tick(0, cluster, QueuedJob("job", None), ()) == [("start", "job", ("a",))]
+    assert state.tick(0, cluster, [QueuedJob("job", None)], ()) == [("start", "job", ("a",))]
     for _ in range(1000):
         state.heard("job", 0)
-        assert state.tick(10 * MAX_SILENT_SECONDS, cluster, None, ()) == []
+        assert state.tick(10 * MAX_SILENT_SECONDS, cluster, [], ()) == []
+
+
+FOUR_WORKERS = ClusterStatus("cluster", "address", "1", tuple("abcd"))
+
+
+def running(*jobs, turns=None):
+    state = QueueState(turns)
+    for job in jobs:
+        assert state.tick(0, FOUR_WORKERS, [job], ())[0].action == "start"
+    return state
+
+
+def suspended(state, job):
+    instructions = state.tick(2, FOUR_WORKERS, [job], ())
+    assert {each.action for each in instructions} <= {"terminate"}
+    return {each.job for each in instructions}
+
+
+@pytest.mark.parametrize(
+    ("workers", "priority", "expected"),
+    [
+        (1, 0, {"low"}),
+        (2, 0, set()),  # suspending the one lower job would not be enough
+        (2, 1, {"low", "late"}),
+        (3, 1, {"low", "early", "late"}),
+        (None, 1, set()),  # a prediction has no checkpoint to resume from
+    ],
+)
+def test_only_as_many_jobs_are_suspended_as_make_room(workers, priority, expected):
+    state = running(
+        QueuedJob("prediction", 1, priority=-5, has_checkpoints=False),
+        QueuedJob("low", 1, priority=-1),
+        QueuedJob("early", 1),
+        QueuedJob("late", 1),
+    )
+    assert suspended(state, QueuedJob("new", workers, priority=priority)) == expected
+
+
+def test_a_job_never_fails_for_being_suspended():
+    state, job = QueueState(), QueuedJob("job", None)
+    for _ in range(2 * MAX_INTERRUPTIONS):
+        state.tick(0, FOUR_WORKERS, [job], ())
+        assert suspended(state, QueuedJob("urgent", 1, priority=1)) == {"job"}
+        state.ended("job", AttemptResult("interrupted", "asked to stop"))
+        assert state.attempts["job"].result.kind == "suspended"
+        state.removed("job", queued=True)
+
+
+def test_an_overdue_job_reads_its_rows_and_trains_a_while_before_it_is_suspended():
+    state = running(QueuedJob("job", None), turns=Turns((), {"job": MAX_OVERTAKES}))
+    urgent = QueuedJob("urgent", 1, priority=1)
+    for done, ticks in ((0, PROTECTED_SECONDS), (1, PROTECTED_SECONDS // 2 - 1)):
+        for _ in range(ticks):
+            state.heard("job", done)
+            assert not suspended(state, urgent)
+    assert suspended(state, urgent) == {"job"}

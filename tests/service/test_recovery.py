@@ -9,15 +9,15 @@ import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
-from distributed import Client, LocalCluster
+from distributed import LocalCluster
 
 import gpuhist_dist as gh
+from gpuhist_dist.client import Client
 from gpuhist_dist.dask.cluster.local import LOOPBACK
-from gpuhist_dist.service.client import ServiceClient
 from tests.disks import fill, on_small_disk
 from tests.service.servers import (
     ENDLESS,
@@ -105,12 +105,13 @@ def finish_soon(server, job):
 
 
 def test_a_job_outlives_everything_that_runs_it(tmp_path):
-    with Server(tmp_path, data_root(tmp_path)) as server, ThreadPoolExecutor(1) as pool:
+    with Server(tmp_path, data_root(tmp_path)) as server, ThreadPoolExecutor(2) as pool:
         long = server.submit(ENDLESS, params=PARAMS)
         keyed = {"json": JOB | {"params": PARAMS}, "headers": {"Idempotency-Key": "k"}}
         waiting = server.http.post("/v1/jobs", **keyed).json()["id"]
-        with closing(ServiceClient(server.url, TOKEN)) as client, ExitStack() as stack:
-            followed = pool.submit(list, client.events(long, follow=True))
+        with Client(server.url, TOKEN) as client, ExitStack() as stack:
+            followed = pool.submit(list, client.get(long).events(follow=True))
+            waited = pool.submit(client.get(waiting).wait, progress=False)
             # After a failed assertion, the pool would otherwise follow the endless job for ever.
             stack.callback(lambda: followed.done() or server.cancel(long))
             server.wait_past(long, 0)
@@ -137,6 +138,7 @@ def test_a_job_outlives_everything_that_runs_it(tmp_path):
 
             assert server.model(long) == model
             assert curve_of(followed.result(180)) == curve
+            assert waited.result(180).state == "succeeded"
         assert resumed_rounds(server, long) == sorted(resumed_rounds(server, long))
         assert server.job(long)["restarts"] == 4
         assert server.model(waiting) == uninterrupted(JOB["rounds"])[0]
@@ -175,7 +177,7 @@ def test_a_job_resumes_after_losing_its_connection_to_a_scheduler_that_lives(ser
 
     job = server.submit(ENDLESS)
     server.wait_past(job, 0)
-    with Client(server.scheduler(), set_as_default=False) as client:
+    with server.dask_client() as client:
         client.run_on_scheduler(hang_up)
     assert wait_until_resumed(server, job, 1)["restarts"] == 1
 
@@ -270,7 +272,7 @@ def test_workers_that_dask_has_paused_are_reported_and_restarted(server):
     def run_short_of_memory(dask_worker):
         dask_worker.memory_manager.memory_pause_fraction = 1e-9
 
-    with Client(server.scheduler(), set_as_default=False) as client:
+    with server.dask_client() as client:
         client.run(run_short_of_memory)
     eventually(lambda: server.http.get("/healthz").json()["cluster"] == "waiting")
     assert server.model(server.submit(params=PARAMS)) == uninterrupted(JOB["rounds"])[0]

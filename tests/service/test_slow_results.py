@@ -2,8 +2,6 @@
 
 import time
 
-from distributed import Client
-
 from gpuhist_dist.dask.cluster.polling import CHECK_SECONDS
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
 
@@ -15,5 +13,5 @@ class SlowToSend:
 
 
 def test_a_result_may_take_longer_to_fetch_than_the_wait_between_checks(server):
-    with Client(server.scheduler(), set_as_default=False) as client:
+    with server.dask_client() as client:
         assert DaskTaskRunner(client).map(lambda _: SlowToSend(), [0]) == ["arrived"]

@@ -1,14 +1,16 @@
-"""A cluster on this machine, which listens on loopback only."""
+"""A cluster on this machine, which listens on loopback only and admits none but its own client."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
 from gpuhist_dist.backend import uses_gpu
+from gpuhist_dist.dask.cluster.security import LocalSecurity, new_credentials, private_config
 from gpuhist_dist.errors import DeviceError
 
 LOOPBACK: dict[str, Any] = {
@@ -26,7 +28,12 @@ LOOPBACK: dict[str, Any] = {
 def local_cluster(workers: int | None = None, device: str = "auto") -> Iterator[Client]:
     """A client of one worker for each GPU or, without GPUs, of one worker with all the cores."""
     start = _gpu_cluster if uses_gpu(device) else _cpu_cluster
-    with start(workers) as cluster, Client(cluster) as client:
+    options = LOOPBACK | {"protocol": "tls", "security": LocalSecurity(new_credentials())}
+    with (
+        dask.config.set(private_config()),
+        start(workers, options) as cluster,
+        Client(cluster) as client,
+    ):
         client.run(_silence_event_loop)
         yield client
 
@@ -36,18 +43,18 @@ def _silence_event_loop() -> None:
     logging.getLogger("tornado.application").setLevel(logging.CRITICAL)
 
 
-def _cpu_cluster(workers: int | None) -> LocalCluster:
+def _cpu_cluster(workers: int | None, options: dict[str, Any]) -> LocalCluster:
     workers = workers or 1
     return LocalCluster(
-        n_workers=workers, threads_per_worker=max(1, CPU_COUNT // workers), **LOOPBACK
+        n_workers=workers, threads_per_worker=max(1, CPU_COUNT // workers), **options
     )
 
 
-def _gpu_cluster(workers: int | None) -> LocalCluster:
+def _gpu_cluster(workers: int | None, options: dict[str, Any]) -> LocalCluster:
     import cupy
     from dask_cuda import LocalCUDACluster
 
     gpus = cupy.cuda.runtime.getDeviceCount()
     if workers and workers > gpus:
         raise DeviceError(f"{workers} workers need a GPU each, but CUDA finds {gpus}")
-    return LocalCUDACluster(n_workers=workers, **LOOPBACK)
+    return LocalCUDACluster(n_workers=workers, **options)

@@ -12,7 +12,7 @@ from gpuhist_dist.data.files.cells import (
     CellType,
     PatternCounts,
 )
-from gpuhist_dist.model.schema import TimeKind
+from gpuhist_dist.model.schema import Schema, TimeKind
 
 
 class ExpectedType(enum.Enum):
@@ -31,6 +31,7 @@ NUMERIC_TYPES: dict[TimeKind | None, ExpectedType] = {
     "date": ExpectedType.DATE,
     "duration": ExpectedType.DURATION,
 }
+PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 ACCEPTED = {
     ExpectedType.NONE: tuple(STRICT_PATTERNS),
     ExpectedType.NUMBER: (CellType.NUMBER, CellType.BOOLEAN),
@@ -43,6 +44,14 @@ NOUNS = {
     CellType.TIME: "a date",
     CellType.CLOCK: "a time such as 13:45:00",
 }
+
+
+def expected_by_model(schema: Schema, feature: int) -> ExpectedType:
+    names = schema.categories.get(feature)
+    if names is None:
+        return NUMERIC_TYPES[schema.times.get(feature)]
+    numbers = all(PLAIN_NUMBER.fullmatch(str(name)) for name in names)
+    return ExpectedType.CATEGORY if numbers else ExpectedType.TEXT
 
 
 def decide_type(

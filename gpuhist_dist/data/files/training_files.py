@@ -13,7 +13,7 @@ from gpuhist_dist.data.convert.schemas import merge_schemas
 from gpuhist_dist.data.files import labels
 from gpuhist_dist.data.files.advice import ReadError, advise, options_named_as
 from gpuhist_dist.data.files.batches import BatchCache, ColumnRoles, convert_batch
-from gpuhist_dist.data.files.column_types import ExpectedType
+from gpuhist_dist.data.files.column_types import ExpectedType, expected_by_model
 from gpuhist_dist.data.files.conversion import TypedBatch
 from gpuhist_dist.data.files.fields import TrainingFields, parse_fields
 from gpuhist_dist.data.files.plan import ENTRIES
@@ -52,12 +52,24 @@ class FileData:
 
 
 class TrainingFiles:
-    """Finds the files and their columns at once. `read` then sets `task`, `n_rows` and `width`."""
+    """Finds the files and their columns at once. `read` then sets `task`, `n_rows` and `width`.
+
+    With a `base` model to go on from, the columns' types and the classes are that model's.
+    """
 
     def __init__(
-        self, runner: TaskRunner, location: str, fields: TrainingFields, params: Params
+        self,
+        runner: TaskRunner,
+        location: str,
+        fields: TrainingFields,
+        params: Params,
+        base: Ensemble | None = None,
     ) -> None:
-        self.fields, self._params = fields, params
+        if base is not None and "objective" not in params.given():
+            params = params.updated({"objective": base.objective})
+        if base is not None and base.num_class and not params.num_class:
+            params = params.updated({"num_class": base.num_class})
+        self.fields, self._params, self._base = fields, params, base
         self.source = DataSource(runner, location, fields, fields.labels)
         self.roles = _roles(fields, self.source)
         if not self.source.named:
@@ -67,13 +79,22 @@ class TrainingFiles:
     def read(self, valid_fraction: float | None = None, infer: bool = True) -> list[FileData]:
         """The training rows and, given a fraction, those held out. Without `infer`, labels that
         are numbers stay as they are unless the parameters name an objective."""
-        survey = Survey(self.source, _expected_types(self.fields, self.source, self.roles))
+        expected_types = _expected_types(self.fields, self.source, self.roles)
+        classes = None
+        if self._base is not None:
+            schema, classes = self._base.schema, attributes.classes(self._base)
+            for feature, name in enumerate(schema.names or ()):
+                if name in self.roles.features:
+                    expected_types[name] = expected_by_model(schema, feature)
+        survey = Survey(self.source, expected_types)
         found, splits = self._read(survey, self.source, self.fields, valid_fraction, None)
         self._found_types, self.n_rows = survey.found_types, survey.n_rows
         self.width = splits[0].rows.reader.width
         words = any(isinstance(value, str) for one in found.values() for value in one.values)
         self.task = labels.LearningTask(self._params, "")
-        if infer or words or "objective" in self._params.given():
+        if classes:  # of which these files may lack some
+            self.task = labels.LearningTask(self._params, "", tuple(classes))
+        elif infer or words or "objective" in self._params.given():
             self.task = labels.choose_task(self._params, found, self.roles.query is not None)
         categories = splits[0].rows.schema.categories
         for feature, name in enumerate(self.roles.features):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,7 @@ from gpuhist_dist.booster import Booster
 from gpuhist_dist.data.convert.to_shard import make_shard
 from gpuhist_dist.data.files import libsvm
 from gpuhist_dist.data.files.advice import advise
-from gpuhist_dist.data.files.column_types import NUMERIC_TYPES, ExpectedType
+from gpuhist_dist.data.files.column_types import ExpectedType, expected_by_model
 from gpuhist_dist.data.files.conversion import ColumnTypes, TypedBatch
 from gpuhist_dist.data.files.lines import SplitInsideCell
 from gpuhist_dist.data.files.pieces import SourcePiece
@@ -31,14 +30,12 @@ from gpuhist_dist.jobs.output import Destination
 from gpuhist_dist.jobs.spec import PredictJob
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model import attributes
-from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.monitor import Monitor, Update
 from gpuhist_dist.pipeline import Calls
 
 # An id is copied as it is written, but its column may also be converted as a feature. So it is
 # read under a second name, with this prefix, which no file's own column has.
 ID = "\0id "
-PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 MAX_EXPECTED_COLUMNS = 50
 
 
@@ -62,7 +59,7 @@ def run(job: PredictJob, executor: Executor, destination: Destination) -> Outcom
         executor.monitor.note(f"The features, by position, are columns {matching.listed(features)}")
         ranges = matching.threshold_ranges(model)
     expected_types = {
-        name: _expected_type(schema, feature) for feature, name in enumerate(features)
+        name: expected_by_model(schema, feature) for feature, name in enumerate(features)
     }
     aliases = {ID + name: name for name in ids}
     expected_types |= dict.fromkeys(aliases, ExpectedType.TEXT)
@@ -143,14 +140,6 @@ class _RowCounter:
             yield table
             done += len(table)
             self._report(Update("advance", unit="row", done=done, total=total()))
-
-
-def _expected_type(schema: Schema, feature: int) -> ExpectedType:
-    names = schema.categories.get(feature)
-    if names is None:
-        return NUMERIC_TYPES[schema.times.get(feature)]
-    numbers = all(PLAIN_NUMBER.fullmatch(str(name)) for name in names)
-    return ExpectedType.CATEGORY if numbers else ExpectedType.TEXT
 
 
 @dataclass(frozen=True)
