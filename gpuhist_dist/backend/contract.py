@@ -461,11 +461,11 @@ class Kernels(Protocol):
         """Fill float32 [rows, trees] with the number of the node that each row ends in."""
 
     # predict/reweight.cu
-    def reweight_trees(self, rows: RawRows, forest: PackedForest, weights: Array, leaves_out: bool,
-                       scale: float, margins: FixedPointMargins, first_row: int) -> None:
-        """Change each tree's weight in the sums; `weights` is float32 [tree][before | after].
+    def reweight_trees(self, rows: RawRows, forest: PackedForest, weights: Array, scale: float,
+                       margins: FixedPointMargins, first_row: int) -> None:
+        """Change each tree's weight in the sums; `weights` is [tree][before | shown | after].
 
-        The values are set from the new sums, or with `leaves_out` from those of the other trees.
+        The margins' values are set to what they would be with the weights that are `shown`.
         """
 
     # predict/leaf_sums.cu

@@ -79,86 +79,111 @@ class Dropout:
             for model, own in by_model
         ]
         self._weights, self._largest_leaves, self._scale = ensemble.all_weights(), np.empty(0), 0.0
+        self._summed = np.empty(0, np.float32)  # the weights that the sums hold at present
         self._finished: collections.deque[dict[int, float]] = collections.deque()
         self._include(ensemble.trees, ensemble.tree_outputs)
 
     def drop(self, round: int, params: Params) -> None:
         """The dropped trees get their new weights at once, so that they are walked only once."""
-        self._dropped = dropped = draw_dropped(params, round, self._weights)
-        factor, self._new_weight = normalisation(params, len(dropped))
-        if len(dropped):
-            before = self._weights[dropped]
-            self._weights[dropped] *= factor
-            with self._timer("dropping trees"):
-                self._reweight(dropped, before, leaves_out=True)
+        self._dropped = draw_dropped(params, round, self._weights)
+        factor, self._new_weight = normalisation(params, len(self._dropped))
+        self._weights[self._dropped] *= factor
+        shown = self._weights.copy()
+        shown[self._dropped] = 0
+        with self._timer("dropping trees"):
+            self._walk(shown)
 
     def add(self, trees: Sequence[Tree], outputs: Sequence[int]) -> None:
+        """The margins have these trees after the next `drop` or `settle`."""
         first = len(self._weights)
         self._weights = np.append(self._weights, [self._new_weight] * len(trees))
-        with self._timer("updating margins"):
-            self._include(list(map(self._encoding.stored, trees)), outputs)
+        self._include(list(map(self._encoding.stored, trees)), outputs)
         changed = self._dropped.tolist()
         changed += range(first, len(self._weights)) if changed else ()
         self._finished.append(dict(zip(changed, self._weights[changed].tolist(), strict=True)))
+
+    def settle(self) -> None:
+        """Make the margins those of the whole model."""
+        with self._timer("updating margins"):
+            self._walk(self._weights)
 
     def take_weights(self) -> dict[int, float]:
         """The weights that the oldest round set, by tree number."""
         return self._finished.popleft()
 
     def _include(self, trees: Sequence[Tree], outputs: Sequence[int]) -> None:
-        """Add the model's last trees to the margins."""
-        first = len(self._largest_leaves)
         forms = trees, map(self._encoding.as_grown, trees)
         for (forest, _), form in zip(self._forests, forms, strict=False):
             forest.append(list(form), outputs)
         largest = [abs(tree.leaf_values[tree.left == LEAF]).max() for tree in trees]
         self._largest_leaves = np.append(self._largest_leaves, largest)
+        self._summed = np.append(self._summed, np.zeros(len(trees), np.float32))
         if (scale := _scale(self._largest_leaves * np.maximum(self._weights, 1))) != self._scale:
-            first, self._scale = 0, scale
+            self._summed[:], self._scale = 0, scale
             for _, margins in self._sets:
                 self._backend.clear(margins.sums)
-        added = np.arange(first, len(self._weights))
-        self._reweight(added, np.zeros(len(added), np.float32), leaves_out=False)
 
-    def _reweight(
-        self, numbers: NDArray[np.intp], before: NDArray[np.float32], leaves_out: bool
-    ) -> None:
-        pairs = np.stack([before, self._weights[numbers]], axis=1)
+    def _walk(self, shown: NDArray[np.float32]) -> None:
+        """Bring the sums up to date, and set the margins as if the trees had these weights."""
+        numbers = np.flatnonzero((self._summed != self._weights) | (shown != self._weights))
+        if not len(numbers):
+            return
+        weights = np.array([self._summed, shown, self._weights]).T[numbers]
+        self._summed[:] = self._weights
         for forest, sets in self._forests:
-            change = *forest.select(numbers, pairs), leaves_out, self._scale
+            change = *forest.select(numbers, weights), self._scale
             for loader, margins in sets:
                 for first_row, _, rows in loader:
                     self._backend.kernels.reweight_trees(rows, *change, margins, first_row)
 
 
 class DartGrower:
-    """A `RoundGrower` whose trees the host reads at once, since the next round may drop them."""
+    """A `RoundGrower` whose trees the host reads before the next round, which may drop them.
+
+    Unless each round is `scored`, it reads them only then. The host does its other work while they
+    grow, and one walk both adds them and drops the next round's.
+    """
 
     never_waits = in_one_wave = False
     max_rounds = 1
 
-    def __init__(self, grower: RoundGrower, dropout: Dropout, outputs: list[int]) -> None:
+    def __init__(
+        self, grower: RoundGrower, dropout: Dropout, outputs: list[int], scored: bool
+    ) -> None:
         self._grower, self._dropout, self._outputs = grower, dropout, outputs
-        self.take_weights, self.report, self.close = (
-            dropout.take_weights,
+        self.begin_window, self.report, self.close = (
+            grower.begin_window,
             grower.report,
             grower.close,
         )
+        self.take_weights, self._scored, self._unread = dropout.take_weights, scored, False
         self._finished: collections.deque[list[Tree]] = collections.deque()
 
-    def begin_window(self, first_tree: int, by_round: Sequence[Params]) -> None:
-        self._grower.begin_window(first_tree, by_round)
+    def drop(self, round: int, params: Params) -> None:
+        if self._unread:
+            self._read()
+        self._dropout.drop(round, params)
 
     def queue_round(self) -> None:
         self._grower.queue_round()
         self._grower.end_window()
+        self._unread = True
+        if self._scored:
+            self._read()
+            self._dropout.settle()
+
+    def _read(self) -> None:
         self._finished.append(trees := self._grower.take_round())
         self._dropout.add(trees, self._outputs)
+        self._unread = False
 
     def end_window(self) -> None:
         pass
 
     def take_round(self) -> list[Tree]:
+        if not self._finished:
+            self._read()
+            self._dropout.settle()
         return self._finished.popleft()
 
 

@@ -172,7 +172,7 @@ class Learner:
         if self._params.drops_trees:
             dropping = self.ensemble, self.encoding, rows, self.loss, self._timer
             self._dropout = self._dropout or Dropout(*dropping)
-            self._trees = DartGrower(self._trees, self._dropout, self.outputs)
+            self._trees = DartGrower(self._trees, self._dropout, self.outputs, bool(self.sets))
 
     def _new_adder(self, first: TreeAdder | None) -> TreeAdder:
         backend, encoding = self._backend, self.encoding
@@ -211,8 +211,8 @@ class Learner:
 
     def begin_round(self) -> None:
         self._round, self.loss.params = next(self._planned)
-        if self._dropout:
-            self._dropout.drop(self._round, self.loss.params)
+        if isinstance(self._trees, DartGrower):
+            self._trees.drop(self._round, self.loss.params)
 
     def queue_gradients(self, obj: CustomObjective | None, capturable: bool) -> None:
         if obj:

@@ -22,14 +22,13 @@ def reweight_trees(
     rows: RawRows,
     forest: PackedForest,
     weights: Array,
-    leaves_out: bool,
     scale: float,
     margins: FixedPointMargins,
     first_row: int,
 ) -> None:
     def walk(begin: int, end: int) -> None:
         tile, (walks, sums) = empty_tile(forest, end - begin), np.empty((2, 2 * TILE_ROWS), i64)
-        args = weights, leaves_out, f32(scale), f32(1 / scale), margins, first_row
+        args = weights, f32(scale), f32(1 / scale), margins, first_row
         _reweight(begin, end, rows, forest, tile, walks, sums, *args)
 
     cpu.parallel_for(walk, rows.n_rows, cost=forest.steps + forest.n_outputs)
@@ -45,13 +44,12 @@ def _reweight(
     walks: Array,
     sums: Array,
     weights: Array,
-    leaves_out: bool,
     scale: float,
     unit: float,
     margins: FixedPointMargins,
     first_row: int,
 ) -> None:
-    """`walks` is as in predict_cpu.py, and `sums` is [row of the tile][before | after]."""
+    """`walks` is as in predict_cpu.py, and `sums` has the changes, as [row][shown | after]."""
     for first in range(begin, end, len(tile)):
         count = min(len(tile), end - first)
         load_tile(rows, forest, first, count, tile)
@@ -64,13 +62,14 @@ def _reweight(
                 descend(forest, tile, walks, count, i64(tree), 1)
                 for row in range(count):
                     value = bits_float(u32(node_at(forest, walks[row])[0]))
-                    sums[2 * row] += i64(np.rint(value * weights[2 * tree] * scale))
-                    sums[2 * row + 1] += i64(np.rint(value * weights[2 * tree + 1] * scale))
+                    before = i64(np.rint(value * weights[3 * tree] * scale))
+                    for side in range(2):
+                        term = i64(np.rint(value * weights[3 * tree + 1 + side] * scale))
+                        sums[2 * row + side] += term - before
             for row in range(count):
                 cell = first_row + first + row
-                others = margins.sums[output, cell] - sums[2 * row]
-                margins.sums[output, cell] = total = others + sums[2 * row + 1]
-                shown = f32(others if leaves_out else total) * unit
+                shown = f32(margins.sums[output, cell] + sums[2 * row]) * unit
+                margins.sums[output, cell] += sums[2 * row + 1]
                 margins.values[output, cell] = margins.starts[output, cell] + shown
         if rows.sparse:
             set_sparse_entries(rows, forest, first, count, tile, False)

@@ -14,11 +14,10 @@ def reweight_trees(
     rows: RawRows,
     forest: PackedForest,
     weights: Array,
-    leaves_out: bool,
     scale: float,
     margins: FixedPointMargins,
     first_row: int,
 ) -> None:
     scales = np.float32(scale), np.float32(1 / scale)
-    args = weights, *scales, leaves_out, margins, first_row
+    args = weights, *scales, margins, first_row
     launch_walk(gpu, "reweight.reweight_trees", rows, forest, *args)
