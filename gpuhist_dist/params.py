@@ -298,7 +298,7 @@ class Params(BaseModel):
     """How ranks sum their histograms; `auto` is NCCL on GPUs and TCP on CPUs."""
     workers: Workers = "all"
     """How many of a cluster's workers train: `all`, a number, or `auto` for the quickest
-    [layout](clusters.md#how-many-workers). The others stay free for other fits."""
+    [layout](scaling.md). The others stay free for other fits."""
     data_split_mode: Literal["row", "col", "auto"] = "row"
     """Whether each worker holds some rows, or some columns of all rows. `auto` takes the quicker,
     and is the default under `workers="auto"`."""
