@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from distributed import Client
 
 CONNECT_SECONDS = 10
+# One GPU reads this much and trains this many rounds on it in about the time that a cluster takes
+# to start. More rounds count as more bytes.
+SMALL_JOB_BYTES, SMALL_JOB_ROUNDS = 1 << 30, 500
 
 
 def run_in_terminal(job: Job, scheduler: str | None, quiet: bool, naming: Naming) -> Outcome:
@@ -75,7 +78,11 @@ def _client_for(job: Job, scheduler: str | None, monitor: Monitor) -> Iterator["
             yield client
         return
     on_gpus = device != "cpu" and not gpu_problem()
-    if (job.workers or (gpu_count() if on_gpus and ":" not in device else 1)) == 1:
+    count = job.workers or (gpu_count() if on_gpus and ":" not in device else 1)
+    if count > 1 and (reason := _why_one_gpu_is_quicker(job)):
+        monitor.note(f"Using 1 of {count} GPUs: {reason}")
+        count = 1
+    if count == 1:
         if device not in ("auto", "cpu") and (":" in device or not on_gpus):
             open_backend(device)  # refuses a GPU that is not there
         named = f" {device}" if ":" in device else ""
@@ -90,6 +97,21 @@ def _client_for(job: Job, scheduler: str | None, monitor: Monitor) -> Iterator["
         kind = "GPUs, in a LocalCUDACluster" if on_gpus else "the CPU, in a local cluster"
         monitor.note(f"Running on {kind} of {counted(len(client.nthreads()), 'worker')}")
         yield client
+
+
+def _why_one_gpu_is_quicker(job: Job) -> str | None:
+    """Known from the files' sizes alone, before any is read and a layout can be chosen."""
+    from gpuhist_dist.data.files.listing import list_files
+
+    if job.workers or job.params.get("workers") == "all" or job.kind not in ("train", "predict"):
+        return None
+    n_bytes = sum(file.size for file in list_files(job.data))
+    if (
+        n_bytes * max(getattr(job, "rounds", 0), SMALL_JOB_ROUNDS)
+        > SMALL_JOB_BYTES * SMALL_JOB_ROUNDS
+    ):
+        return None
+    return f"{n_bytes:,} bytes of files would not repay the start of a cluster"
 
 
 def _ignore_interrupts() -> None:

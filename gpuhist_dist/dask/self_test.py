@@ -17,7 +17,7 @@ from distributed import Client
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.dask.cluster.futures import ask_scheduler
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
-from gpuhist_dist.dask.layout.hardware import Link
+from gpuhist_dist.dask.layout.hardware import LinkSpeed
 from gpuhist_dist.dask.layout.links import LinkStore, forget_links
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix
 from gpuhist_dist.dask.training import train
@@ -34,7 +34,7 @@ MAX_SHARES = 8
 RECOVERY_TIMEOUTS = 4
 
 
-class Table(NamedTuple):
+class TableShape(NamedTuple):
     rows: int
     columns: int
     depth: int
@@ -42,8 +42,8 @@ class Table(NamedTuple):
 
 # By whether it is for GPUs: a worker's share of the narrow table, and the wide table.
 TABLES = {
-    False: (Table(50_000, 28, 6), Table(4000, 500, 6)),
-    True: (Table(4_000_000, 28, 8), Table(400_000, 500, 6)),
+    False: (TableShape(50_000, 28, 6), TableShape(4000, 500, 6)),
+    True: (TableShape(4_000_000, 28, 8), TableShape(400_000, 500, 6)),
 }
 
 
@@ -79,7 +79,7 @@ class SelfTest:
         self.narrow = share._replace(rows=share.rows * min(len(self._workers), MAX_SHARES))
         forget_links(self.client)  # these fits measure them again
 
-    def layouts(self, table: Table) -> Iterator[LayoutResult]:
+    def layouts(self, table: TableShape) -> Iterator[LayoutResult]:
         """One worker first, which the others are compared with."""
         count = len(self._workers)
         sizes = {1, count}
@@ -96,7 +96,7 @@ class SelfTest:
             times = clock.first_round_seconds, clock.round_seconds(), alone / clock.round_seconds()
             yield LayoutResult(workers, split, *times, _begin_alike(booster, reference), clock.note)
 
-    def links(self) -> list[Link]:
+    def links(self) -> list[LinkSpeed]:
         store = LinkStore(self.client, parse_params(self._params), NetworkSettings.from_config())
         return sorted(store.load())
 
@@ -138,7 +138,7 @@ class SelfTest:
         undisturbed = self._fit(matrix, params, lambda update: update.done >= rounds)
         return Recovery(restarts[0][0], _begin_alike(booster, undisturbed))
 
-    def _matrix(self, table: Table) -> DaskDMatrix:
+    def _matrix(self, table: TableShape) -> DaskDMatrix:
         parts = len(self._workers)
         rows, features, labels = table.rows // parts, [], []
         for seed in range(parts):

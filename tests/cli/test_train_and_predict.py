@@ -10,6 +10,7 @@ import pytest
 import gpuhist_dist as gh
 from gpuhist_dist.backend import gpu_problem
 from gpuhist_dist.cli import main
+from gpuhist_dist.errors import DeviceError
 
 RNG = np.random.default_rng(2)
 X = pd.DataFrame({"a": RNG.normal(size=200).round(3), "b, c": RNG.integers(0, 5, 200), "d": "x"})
@@ -167,3 +168,21 @@ def test_a_local_run_on_parquet_loads_no_slow_library():
     arguments = ["train", "rows.parquet", *TRAIN[2:], "--rounds", "1", "--workers", "1"]
     printed = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
     assert printed.startswith("Wrote model.json") and printed.endswith("set()\n")
+
+
+def test_small_files_start_no_cluster_on_a_machine_with_many_gpus(monkeypatch, capsys):
+    def no_cluster(*arguments):
+        raise DeviceError("a cluster was started")
+
+    monkeypatch.setattr("gpuhist_dist.cli.running.gpu_problem", lambda: None)
+    monkeypatch.setattr("gpuhist_dist.cli.running.gpu_count", lambda: 8)
+    monkeypatch.setattr("gpuhist_dist.dask.cluster.local.local_cluster", no_cluster)
+    for more, said in [
+        (["--rounds", "2"], "Using 1 of 8 GPUs: "),
+        (["--rounds", "2", "-p", "workers=all"], "a cluster was started"),
+        (["--rounds", "2", "--workers", "8"], "a cluster was started"),
+        (["--rounds", "2000000000"], "a cluster was started"),
+    ]:
+        with pytest.raises(SystemExit):
+            main([*TRAIN[:-2], *more])
+        assert said in capsys.readouterr().err

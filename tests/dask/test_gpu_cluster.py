@@ -27,7 +27,7 @@ from gpuhist_dist.collective import get_rank
 from gpuhist_dist.dask.cluster.local import local_cluster
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.doctor import examine
-from gpuhist_dist.dask.layout.hardware import Link
+from gpuhist_dist.dask.layout.hardware import LinkSpeed
 from gpuhist_dist.dask.layout.links import LinkStore, forget_links
 from gpuhist_dist.errors import CollectiveError, DeviceError, GPUHistWarning
 from gpuhist_dist.params import parse_params
@@ -109,7 +109,7 @@ def test_auto_takes_one_of_the_workers_that_share_a_gpu(three):
 def test_packed_sums_over_nccl(three, params):
     store, sent = LinkStore(three, parse_params(CUDA), NetworkSettings()), []
     for bandwidth in (1e13, 1e5):
-        store.save(Link(3, False, 1e-5, bandwidth, 1.0, True))
+        store.save(LinkSpeed(3, False, 1e-5, bandwidth, 1.0, True))
         notes = []
         with monitoring(log=notes.append):
             check_same_bytes(three, params | {"verbosity": 2, "max_bin": 256})

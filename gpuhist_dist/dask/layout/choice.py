@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuhist_dist.dask.layout.costs import Estimate, RowsToPlace, estimate
 from gpuhist_dist.dask.layout.hardware import (
-    Link,
+    LinkSpeed,
     WorkerProfile,
     best_possible_link,
     measured_link,
@@ -75,7 +75,7 @@ class LayoutChoice:
     shape: FitShape
     locations: RowLocations
     cluster: Profiles
-    links: Sequence[Link]
+    links: Sequence[LinkSpeed]
     splits: Sequence[SplitMode] = ("row", "col")
     optimistic: bool = True
 
@@ -139,7 +139,7 @@ class LayoutChoice:
             return list({worker.host: worker.address for worker in self.cluster}.values())[:2]
         return []
 
-    def _link(self, size: int, between_hosts: bool) -> Link:
+    def _link(self, size: int, between_hosts: bool) -> LinkSpeed:
         link = nearest_link(self.links, size, between_hosts)
         if link is None and not self.optimistic:
             link = nearest_link(self.links, size, not between_hosts)

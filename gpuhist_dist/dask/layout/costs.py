@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpuhist_dist.dask.layout.hardware import Link, WorkerProfile, WorkerShare, shares_of
+from gpuhist_dist.dask.layout.hardware import LinkSpeed, WorkerProfile, WorkerShare, shares_of
 from gpuhist_dist.dask.layout.work import (
     FitShape,
     SplitMode,
@@ -41,7 +41,7 @@ class RowsToPlace(NamedTuple):
 class Estimate(NamedTuple):
     workers: tuple[str, ...]
     split: SplitMode
-    link: Link | None
+    link: LinkSpeed | None
     fits: bool
     paged: bool
     pack_above: int | None  # the bytes from which a sum is packed, if any is
@@ -67,7 +67,7 @@ def estimate(
     shape: FitShape,
     group: Sequence[WorkerProfile],
     split: SplitMode,
-    link: Link | None,
+    link: LinkSpeed | None,
     rows: RowsToPlace = RowsToPlace(),  # noqa: B008  (a tuple is immutable)
 ) -> Estimate:
     """A group is as slow as its slowest rank. `link` is None for a group of one."""
@@ -106,7 +106,7 @@ def estimate(
 
 
 def _summing(
-    shape: FitShape, split: SplitMode, link: Link, share: WorkerShare, reuses_bins: bool
+    shape: FitShape, split: SplitMode, link: LinkSpeed, share: WorkerShare, reuses_bins: bool
 ) -> tuple[float, int | None]:
     """The seconds, with packing if that is quicker, and the bytes from which sums are packed."""
     setup = [] if reuses_bins else _collectives_in_binning(shape, link.size, split)

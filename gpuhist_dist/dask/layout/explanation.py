@@ -2,7 +2,7 @@
 
 from gpuhist_dist.dask.layout.choice import MARGIN, LayoutChoice
 from gpuhist_dist.dask.layout.costs import Estimate
-from gpuhist_dist.dask.layout.hardware import Link, nearest_link
+from gpuhist_dist.dask.layout.hardware import LinkSpeed, nearest_link
 from gpuhist_dist.terminal import counted
 
 SPLIT_NAMES = {"row": "rows", "col": "columns"}
@@ -16,7 +16,7 @@ def describe(layout: Estimate, n_workers: int) -> str:
     return f"{text}, split by {SPLIT_NAMES[layout.split]}{packing}"
 
 
-def describe_link(link: Link) -> str:
+def describe_link(link: LinkSpeed) -> str:
     return f"{_figure(link.latency * 1e3)} ms, {_figure(link.bandwidth / 1e9)} GB/s"
 
 

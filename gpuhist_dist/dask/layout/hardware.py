@@ -48,7 +48,7 @@ def shares_of(group: Sequence[WorkerProfile]) -> set[WorkerShare]:
     return shares
 
 
-class Link(NamedTuple):
+class LinkSpeed(NamedTuple):
     """The all-reduce of a group of `size` ranks."""
 
     size: int
@@ -58,7 +58,7 @@ class Link(NamedTuple):
     connect_seconds: float
     capturable: bool
 
-    def resized(self, size: int) -> "Link":
+    def resized(self, size: int) -> "LinkSpeed":
         latency = self.latency * math.log2(max(size, 2)) / math.log2(self.size)
         return self._replace(size=size, latency=latency)
 
@@ -71,19 +71,19 @@ def spans_hosts(group: Iterable[WorkerProfile]) -> bool:
     return len({worker.host for worker in group}) > 1
 
 
-def best_possible_link(size: int, between_hosts: bool, on_gpu: bool) -> Link:
+def best_possible_link(size: int, between_hosts: bool, on_gpu: bool) -> LinkSpeed:
     """NVLink, or loopback TCP. A layout that loses on these need not have its links measured."""
     figures = (10e-6, 400e9, 0.2) if on_gpu else (50e-6, 4e9, 0.0)
-    return Link(2, between_hosts, *figures, capturable=on_gpu).resized(size)
+    return LinkSpeed(2, between_hosts, *figures, capturable=on_gpu).resized(size)
 
 
-def nearest_link(links: Iterable[Link], size: int, between_hosts: bool) -> Link | None:
+def nearest_link(links: Iterable[LinkSpeed], size: int, between_hosts: bool) -> LinkSpeed | None:
     """The measurement, within a host or between hosts as asked, whose group is nearest in size."""
     alike = [link for link in links if link.between_hosts == between_hosts]
     return min(alike, key=lambda link: abs(math.log(link.size / size)), default=None)
 
 
-def measured_link(links: Iterable[Link], size: int, between_hosts: bool) -> Link | None:
+def measured_link(links: Iterable[LinkSpeed], size: int, between_hosts: bool) -> LinkSpeed | None:
     """The link of such a group, unless none of more than half and less than twice its size has
     been measured."""
     link = nearest_link(links, size, between_hosts)

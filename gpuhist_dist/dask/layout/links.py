@@ -12,7 +12,7 @@ from gpuhist_dist.collective.group import Group
 from gpuhist_dist.dask.cluster.driver import Driver, RankPlan, WantedWorkers, Workload
 from gpuhist_dist.dask.cluster.futures import ask_scheduler
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
-from gpuhist_dist.dask.layout.hardware import Link, measured_link
+from gpuhist_dist.dask.layout.hardware import LinkSpeed, measured_link
 from gpuhist_dist.dask.layout.measuring import measure_link
 from gpuhist_dist.params import Params
 from gpuhist_dist.version import __version__
@@ -28,11 +28,11 @@ class LinkStore:
         way = f"{params.device == 'cpu'} {params.collective} {settings.interface}"
         self._keys = [METADATA_KEY, way]
 
-    def load(self) -> list[Link]:
+    def load(self) -> list[LinkSpeed]:
         stored = ask_scheduler(self._client, "get_metadata", keys=self._keys, default={})
-        return [Link(*fields) for fields in stored.values()]
+        return [LinkSpeed(*fields) for fields in stored.values()]
 
-    def save(self, link: Link) -> None:
+    def save(self, link: LinkSpeed) -> None:
         keys = [*self._keys, f"{link.size} {link.between_hosts}"]
         ask_scheduler(self._client, "set_metadata", keys=keys, value=tuple(link))
 
@@ -46,7 +46,7 @@ def forget_links(client: Client) -> None:
     ask_scheduler(client, "set_metadata", keys=[METADATA_KEY], value={})
 
 
-def link_among(workers: list[str], links: Iterable[Link]) -> Link | None:
+def link_among(workers: list[str], links: Iterable[LinkSpeed]) -> LinkSpeed | None:
     return measured_link(links, len(workers), _between_hosts(workers))
 
 
@@ -78,5 +78,5 @@ class _Measurement(Workload):
 
         return RankPlan(measure, addresses[: 1 if known else None])
 
-    def record(self, event: Link) -> None:
+    def record(self, event: LinkSpeed) -> None:
         self.store.save(event)

@@ -17,7 +17,7 @@ from gpuhist_dist.backend import Backend, open_backend, uses_gpu
 from gpuhist_dist.backend.host_memory import free_host_bytes
 from gpuhist_dist.collective.choice import machine_id
 from gpuhist_dist.collective.group import Group
-from gpuhist_dist.dask.layout.hardware import Link, WorkerProfile
+from gpuhist_dist.dask.layout.hardware import LinkSpeed, WorkerProfile
 
 # Of the hardware of `work.RATES`.
 BINCOUNT_SECONDS = 1e-4
@@ -69,7 +69,7 @@ def _core_speed() -> float:
     )
 
 
-def measure_link(group: Group, backend: Backend, between_hosts: bool) -> Link:
+def measure_link(group: Group, backend: Backend, between_hosts: bool) -> LinkSpeed:
     """Every rank gets the same figures. A slow link is not sent more than it takes to time it."""
     latency = _seconds_for_a_sum(group, backend, SMALL_BYTES, SMALL_SUMS_AT_ONCE)
     n_bytes = FIRST_BYTES
@@ -82,7 +82,7 @@ def measure_link(group: Group, backend: Backend, between_hosts: bool) -> Link:
     sent = 2 * (group.size - 1) / group.size * n_bytes
     bandwidth = sent / max(seconds - latency, seconds / 2)
     connecting = max(group.gather_json(group.connect_seconds))
-    return Link(group.size, between_hosts, latency, bandwidth, connecting, group.capturable)
+    return LinkSpeed(group.size, between_hosts, latency, bandwidth, connecting, group.capturable)
 
 
 def _seconds_for_a_sum(group: Group, backend: Backend, n_bytes: int, at_once: int) -> float:

@@ -22,7 +22,7 @@ from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.layout.choice import LayoutChoice, RowLocations
 from gpuhist_dist.dask.layout.costs import estimate
 from gpuhist_dist.dask.layout.explanation import describe, explain
-from gpuhist_dist.dask.layout.hardware import Link, WorkerProfile, spans_hosts
+from gpuhist_dist.dask.layout.hardware import LinkSpeed, WorkerProfile, spans_hosts
 from gpuhist_dist.dask.layout.links import LinkStore, link_among
 from gpuhist_dist.dask.layout.measuring import measure_link, profile_of
 from gpuhist_dist.dask.layout.work import FitShape, SplitMode
@@ -37,7 +37,7 @@ class GroupReport(NamedTuple):
     """What the ranks of a fit tell the client before they train."""
 
     profiles: list[WorkerProfile]
-    link: Link
+    link: LinkSpeed
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class OnTunedGroup:
     function: RankFunction
     shape: FitShape
     split: SplitMode
-    link: Link | None
+    link: LinkSpeed | None
 
     def __call__(self, group: Group, backend: Backend, emit: Callable[[Any], None]) -> Any:
         if group.size > 1:

@@ -13,7 +13,7 @@ import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.layout import costs, planner
-from gpuhist_dist.dask.layout.hardware import Link
+from gpuhist_dist.dask.layout.hardware import LinkSpeed
 from gpuhist_dist.dask.layout.inputs import shape_of
 from gpuhist_dist.dask.layout.links import LinkStore, forget_links
 from gpuhist_dist.errors import GPUHistWarning
@@ -34,7 +34,7 @@ from tests.dask.clusters import (
 )
 from tests.monitors import monitoring
 
-SLOW = Link(4, False, 0.05, 1e5, 0.0, False)
+SLOW = LinkSpeed(4, False, 0.05, 1e5, 0.0, False)
 
 
 @pytest.fixture

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 
 from gpuhist_dist.dask.layout.choice import MARGIN, LayoutChoice, RowLocations
 from gpuhist_dist.dask.layout.explanation import explain
-from gpuhist_dist.dask.layout.hardware import Link, WorkerProfile, measured_link
+from gpuhist_dist.dask.layout.hardware import LinkSpeed, WorkerProfile, measured_link
 from gpuhist_dist.dask.layout.work import FitShape
 from gpuhist_dist.params import parse_params
 
 GIB = 1 << 30
-NVLINK = Link(8, False, 40e-6, 330e9, 1.0, True)
-ETHERNET = Link(8, True, 150e-6, 1.1e9, 1.0, True)  # 10 Gb/s
+NVLINK = LinkSpeed(8, False, 40e-6, 330e9, 1.0, True)
+ETHERNET = LinkSpeed(8, True, 150e-6, 1.1e9, 1.0, True)  # 10 Gb/s
 
 
 def gpus(count, per_host=8, memory=80 * GIB, card=None):
