@@ -4,11 +4,20 @@ import importlib
 import importlib.util
 from typing import Any
 
+from gpuhist_dist.dask.folds import cv, tune
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, DaskQuantileDMatrix
 from gpuhist_dist.dask.prediction import inplace_predict, predict
 from gpuhist_dist.dask.training import train
 
-__all__ = ["DaskDMatrix", "DaskQuantileDMatrix", "inplace_predict", "predict", "train"]
+__all__ = [
+    "DaskDMatrix",
+    "DaskQuantileDMatrix",
+    "cv",
+    "inplace_predict",
+    "predict",
+    "train",
+    "tune",
+]
 
 # These need scikit-learn, which is optional, so they are imported at first use.
 _ESTIMATORS = [

@@ -7,7 +7,6 @@ from typing import Any
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.dask.matrix import shard_cache
-from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.params import Params
 from gpuhist_dist.training.progress import RunState
@@ -33,10 +32,7 @@ class Fit:
     def __call__(self, group: Group, backend: Backend, emit: Callable[[Any], None]) -> Any:
         from gpuhist_dist.training.loop import run
 
-        shards = [shard_cache.load(matrix.keys[group.rank]) for matrix in self.matrices]
-        with backend:
-            self._keep_only_bins(shards, group, backend)
-        matrices = list(map(DMatrix._wrap, shards))
+        matrices = load_matrices(self.matrices, self.params, group, backend)
         booster = run(
             self.params,
             matrices[self.training],
@@ -51,11 +47,18 @@ class Fit:
         # Not the Booster itself: pickling one writes a model file, and unpickling checks it again.
         return (booster._ensemble, booster._params, booster._history) if group.rank == 0 else None
 
-    def _keep_only_bins(self, shards: list[Shard], group: Group, backend: Backend) -> None:
-        from gpuhist_dist.data.binning.binned import quantise
 
-        for shard, matrix in zip(shards, self.matrices, strict=True):
+def load_matrices(
+    placed: list[MatrixShards], params: Params, group: Group, backend: Backend
+) -> list[DMatrix]:
+    """This rank's rows of each matrix. Those that keep only their bins are binned now."""
+    from gpuhist_dist.data.binning.binned import quantise
+
+    shards = [shard_cache.load(matrix.keys[group.rank]) for matrix in placed]
+    with backend:
+        for shard, matrix in zip(shards, placed, strict=True):
             if matrix.binned_like is not None:
                 like = shards[matrix.binned_like]
-                cuts = None if like is shard else quantise(like, self.params, backend, group).cuts
-                quantise(shard, self.params, backend, group, cuts=cuts, release_raw=True)
+                cuts = None if like is shard else quantise(like, params, backend, group).cuts
+                quantise(shard, params, backend, group, cuts=cuts, release_raw=True)
+    return list(map(DMatrix._wrap, shards))

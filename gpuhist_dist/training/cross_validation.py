@@ -60,7 +60,8 @@ class Folds:
             fold.bst.set_param(params, value)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("attr", "attributes", "num_boosted_rounds", "best_iteration", "best_score"):
+        alike = ("attr", "attributes", "num_boosted_rounds", "best_iteration", "best_score")
+        if name not in (*alike, "_params"):
             raise AttributeError(f"cv has a model for each fold: use cvfolds[i].bst.{name}")
         return getattr(self.cvfolds[0].bst, name)
 

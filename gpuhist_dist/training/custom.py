@@ -103,15 +103,17 @@ def _by_row(by_output: Array) -> Array:
     return by_output[0] if len(by_output) == 1 else by_output.T.copy()
 
 
+def no_features() -> Any:
+    """Serves as the `batches` of a shard that has only targets."""
+    raise DataError("on several workers a custom metric gets labels and weights, not features")
+
+
 def _gathered_matrix(shard: Shard, loss: Loss) -> DMatrix:
     labels = Labels(shard, loss.backend, loss.group)
     targets = {}
     for name, width in labels.widths.items():
         values = loss.backend.read(labels.all_gather(labels.field(name)), loss.group.check)
         targets[name] = np.reshape(values, (-1, width) if name in ("label", "base_margin") else -1)
-
-    def no_features() -> Any:
-        raise DataError("on several workers a custom metric gets labels and weights, not features")
 
     return DMatrix._wrap(
         dataclasses.replace(

@@ -64,6 +64,11 @@ class FoldRule:
             time=_column_or_values(rule.time, "time") if ways["time"] else None,
         )
 
+    @property
+    def n_folds(self) -> int:
+        """A splitter's are not known before it has seen the rows, and count as `nfold`."""
+        return len(self.folds) if isinstance(self.folds, list) else self.nfold
+
     def for_objective(self, objective: str) -> "FoldRule":
         """Unless it was asked for, only classes are stratified."""
         classifies = objective.startswith(("binary:", "multi:"))

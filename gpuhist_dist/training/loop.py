@@ -129,7 +129,7 @@ def run(
         params = params.updated({"seed": seeds[0]})
 
     lines: list[str] = []
-    with backend, _as_rank(RankContext(group.rank, group.size, lines.append)):
+    with backend, as_rank(RankContext(group.rank, group.size, lines.append)):
         hashes = {}
         if params.checkpoint_dir:
             functions = [obj, custom_metric]
@@ -207,7 +207,7 @@ def checked_rounds(num_boost_round: Any) -> int:
 
 
 @contextlib.contextmanager
-def _as_rank(context: RankContext) -> Iterator[None]:
+def as_rank(context: RankContext) -> Iterator[None]:
     token = rank_context.set(context)
     try:
         yield

@@ -19,7 +19,7 @@ from gpuhist_dist.tuning.problem import Problem
 from gpuhist_dist.tuning.result import ResultMaker, TuneResult, trial_rows
 from gpuhist_dist.tuning.search import Event
 from gpuhist_dist.tuning.state import SearchCheckpoints, SearchState
-from gpuhist_dist.tuning.trial import Trial, order, with_reports
+from gpuhist_dist.tuning.trial import Trial, count_settled, order, with_reports
 
 MAX_SILENT_SECONDS = 15.0
 
@@ -61,9 +61,9 @@ class SearchJournal(BaseJournal[SearchState]):
             self._start(event)
         else:
             trials, hashes, epochs = self._state
-            self._state = SearchState(with_reports(trials, event), hashes, epochs + 1)
+            self._state = SearchState(with_reports(trials, event.trials), hashes, epochs + 1)
             self._check_writable()
-            self._describe(event)
+            self._describe(event.trials)
             self._report("advance", {})
             self._save_if_due()
         self.check()
@@ -80,7 +80,7 @@ class SearchJournal(BaseJournal[SearchState]):
         self._report("start", {})
 
     def _n_settled(self) -> int:
-        return sum(trial.settled for trial in self._state.trials.values())
+        return count_settled(self._state.trials)
 
     def _report(self, kind: Literal["start", "advance"], weights: Weights) -> None:
         rows = trial_rows(self._problem, self._state.trials, weights)

@@ -19,6 +19,7 @@ from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.tree import Tree
 from gpuhist_dist.training.continuation import new_ensemble, set_objective
+from gpuhist_dist.training.custom import no_features
 from gpuhist_dist.training.evaluation import EvaluationSet
 from gpuhist_dist.training.fingerprint import fingerprint
 from gpuhist_dist.training.folds import Order, Split
@@ -82,7 +83,7 @@ class MarginScorer:
 
 
 def study(
-    plan: SearchPlan, whole: Shard, order: Order, backend: Backend, group: Group
+    plan: SearchPlan, whole: Shard, order: Order, backend: Backend, group: Group, remote: bool
 ) -> tuple[Problem, list[Split]]:
     """All ranks call this together. What would fail in every trial fails here."""
     params, schema = plan.params, whole.schema
@@ -102,7 +103,9 @@ def study(
         plan.max_rounds(len(splits), len(outputs)),
     )
     settings = plan.all_settings(shape)
-    metric, score = MarginScorer(plan, blank, whole, backend, group).score()
+    # A remote caller will score the blend without features, so a metric must not need them.
+    scored = dataclasses.replace(whole, batches=no_features) if remote else whole
+    metric, score = MarginScorer(plan, blank, scored, backend, group).score()
     maximize = direction_by_name(metric, score < 0)[0] if plan.maximize is None else plan.maximize
     held_out = [np.flatnonzero(rows) if rows.dtype == bool else np.sort(rows) for _, rows in splits]
     hashes = {}

@@ -20,9 +20,19 @@ from gpuhist_dist.tuning.plan import SearchPlan
 from gpuhist_dist.tuning.problem import Problem, study
 from gpuhist_dist.tuning.running import RunningTrial, Shared
 from gpuhist_dist.tuning.state import SearchState
-from gpuhist_dist.tuning.trial import Trial, Trials, decode, encode, with_reports
+from gpuhist_dist.tuning.trial import (
+    Reports,
+    Trial,
+    Trials,
+    count_settled,
+    decode,
+    encode,
+    with_reports,
+)
 
 SECONDS_BETWEEN_REPORTS = 0.2
+# A running trial's trees are sent to another process only this often. Most never join the blend.
+SECONDS_BETWEEN_TREES = 5.0
 # Trees that hold this many rows between them fill a GPU, so more at once would gain nothing.
 ROWS_TO_FILL_A_GPU = 8_000_000
 HISTOGRAM_BYTES_PER_FEATURE = 1 << 20  # of a tree of depth 8
@@ -30,7 +40,7 @@ HISTOGRAM_BYTES_PER_FEATURE = 1 << 20  # of a tree of depth 8
 MIN_ROWS_TO_DIVIDE = 2_000_000
 
 # A search emits its Problem, and then reports of its trials.
-Event = Problem | list[Trial]
+Event = Problem | Reports
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,15 +51,14 @@ class Search:
     order: Order
     resume: SearchState
     seconds: float
-    # Where trees are costly to report, those of running trials are held back for this long.
-    seconds_between_trees: float = 0.0
+    remote: bool = False  # whether the caller is in another process
 
     def run(
         self, whole: Shard, backend: Backend, world: Group, emit: Callable[[Event], None]
     ) -> None:
         """All ranks call this together, and emit the same events."""
         plan, deadline = self.plan, time.monotonic() + self.seconds
-        problem, splits = study(plan, whole, self.order, backend, world)
+        problem, splits = study(plan, whole, self.order, backend, world, self.remote)
         self.resume.refuse_other_search(problem.fingerprint, plan.params.checkpoint_dir)
         emit(problem)
         group: Group = world
@@ -61,7 +70,7 @@ class Search:
         shared = Shared(plan, problem, folds, Encodings(), backend, group)
         width = _trials_at_once(plan, problem, whole, backend) if group.size == 1 else 1
         with contextlib.closing(_Scheduler(shared, peers, self.resume.trials, width)) as scheduler:
-            scheduler.run(emit, deadline, self.seconds_between_trees)
+            scheduler.run(emit, deadline, SECONDS_BETWEEN_TREES * self.remote)
 
 
 class _Alone(SingleRank):
@@ -99,7 +108,7 @@ class _Scheduler:
             late = not self._shared.group.all(now < deadline)
             reports, rooms, out_of_time = self._exchange(reports, late)
             self._trials = with_reports(self._trials, reports)
-            emit(reports)
+            emit(Reports(reports, count_settled(self._trials)))
             if ending:
                 return
 

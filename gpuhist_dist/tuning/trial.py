@@ -6,7 +6,7 @@ import itertools
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,6 +59,17 @@ class Trial:
 
 
 Trials = dict[int, Trial]
+
+
+class Reports(NamedTuple):
+    """What the ranks tell the caller, a few times a second."""
+
+    trials: list[Trial]
+    n_settled: int  # of all trials so far
+
+
+def count_settled(trials: Trials) -> int:
+    return sum(trial.settled for trial in trials.values())
 
 
 def with_reports(trials: Trials, reports: Iterable[Trial]) -> Trials:

@@ -36,7 +36,7 @@ def on_several_ranks(params, x, ends, **options):
         rows = np.arange(*list(itertools.pairwise(ends))[group.rank])
         emit = journal.record if group.rank == 0 else lambda event: None
         with open_backend("cpu", 1) as backend:
-            search = Search(plan, None, state, np.inf, seconds_between_trees=group.rank)
+            search = Search(plan, None, state, np.inf, remote=bool(group.rank))
             search.run(whole.slice(rows)._shard, backend, group, emit)
 
     state = journal.progress

@@ -23,6 +23,7 @@ from gpuhist_dist.dask.cluster.messages import (
 )
 from gpuhist_dist.errors import CollectiveError
 from gpuhist_dist.training.progress import Round, RunState
+from gpuhist_dist.tuning.trial import Reports
 
 # Rank 0 sends its rounds in batches, which another rank's exception can overtake.
 DRAINING_SECONDS = 2.0
@@ -53,7 +54,7 @@ class Instruction(NamedTuple):
 class FitState:
     def __init__(self, timeout: float, max_restarts: int) -> None:
         self._timeout, self._max_restarts = timeout, max_restarts
-        self._rounds = 0
+        self._going_on = "training goes on after round 0"
         self._restarts = 0  # since the last finished round
 
     def start(self) -> list[Instruction]:
@@ -75,9 +76,13 @@ class FitState:
         if kind == "event":
             self._training = True
             if isinstance(details, Round):
-                self._rounds, self._restarts, self._has_round = details.epoch + 1, 0, True
+                self._going_on = f"training goes on after round {details.epoch + 1}"
+                self._restarts, self._has_round = 0, True
             elif isinstance(details, RunState):
-                self._rounds = details.epochs
+                self._going_on = f"training goes on after round {details.epochs}"
+            elif isinstance(details, Reports):
+                self._going_on = f"the search goes on after {details.n_settled} trials"
+                self._restarts *= not any(each.settled or each.parts for each in details.trials)
             return [Instruction("record", details)]
         if kind in get_args(RankOutcome):
             self._outcomes[subject] = message
@@ -178,7 +183,7 @@ class FitState:
             limit = f"max_restarts={self._max_restarts} allows no further attempt"
             return self._fail(CollectiveError(f"{error}, and {limit}"))
         self._restarts += 1
-        text = f"{error}; training goes on after round {self._rounds}"
+        text = f"{error}; {self._going_on}"
         return [*self._abandon(), Instruction("warn_of_restart", text), *self.start()]
 
     def _fail(self, error: BaseException, keep_shards: bool = False) -> list[Instruction]:

@@ -26,7 +26,8 @@ class QueryLayout:
 
     ids: Integers
     sizes: Integers
-    adjacent: bool  # whether each query's rows already follow each other
+    # Unless each query's rows follow each other: the id and the length of each run of rows.
+    runs: tuple[Integers, Integers] | None
 
     @classmethod
     def of_runs(cls, ids: Integers, lengths: Integers) -> "QueryLayout":
@@ -34,8 +35,12 @@ class QueryLayout:
         sizes = np.zeros(len(distinct), np.int64)
         np.add.at(sizes, query_of_run, lengths)
         order = np.argsort(first_run)
-        changes = np.count_nonzero(ids[1:] != ids[:-1])
-        return cls(distinct[order], sizes[order], bool(changes < len(distinct)))
+        adjacent = np.count_nonzero(ids[1:] != ids[:-1]) < len(distinct)
+        return cls(distinct[order], sizes[order], None if adjacent else (ids, lengths))
+
+    @property
+    def adjacent(self) -> bool:
+        return self.runs is None
 
     def divide(self, ranks: int) -> tuple[list[int], list[Integers]]:
         """The row bounds nearest to even ones that cut no query, and each rank's ids."""
