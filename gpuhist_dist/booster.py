@@ -29,7 +29,14 @@ from gpuhist_dist.model.schema import Categories, Schema
 from gpuhist_dist.objectives import objective_for
 from gpuhist_dist.params import Params, ParamsLike, main_names, parse_params
 from gpuhist_dist.predict.drops import after_dropping
-from gpuhist_dist.predict.predictor import PredictKind, PredictOptions, kind_for, predict
+from gpuhist_dist.predict.predictor import (
+    PredictKind,
+    PredictOptions,
+    is_ready_for_cpu,
+    kind_for,
+    predict,
+    predict_ready_rows,
+)
 from gpuhist_dist.storage import PathLike, write_atomically
 from gpuhist_dist.threads import thread_limit
 
@@ -127,9 +134,11 @@ class Booster:
             raise ParameterError(f"predict_type={predict_type!r} should be 'value' or 'margin'")
         if isinstance(data, DMatrix):
             raise TypeError("inplace_predict takes arrays and frames; predict takes a DMatrix")
-        shard = self._shard_of(data, missing, validate_features, base_margin)
         kind: PredictKind = "value" if predict_type == "value" else "margin"
         options = PredictOptions(kind, iteration_range, strict_shape, keep_on_device=True)
+        if base_margin is None and is_ready_for_cpu(data, self._trained, self._params):
+            return predict_ready_rows(self._ensemble, data, missing, self._params, options)
+        shard = self._shard_of(data, missing, validate_features, base_margin)
         return predict(self._ensemble, shard, self._params, options)
 
     def explain(

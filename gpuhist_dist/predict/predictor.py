@@ -10,7 +10,8 @@ import numpy as np
 
 from gpuhist_dist.backend import Array, Backend, on_device, open_backend
 from gpuhist_dist.backend.records import RawRows
-from gpuhist_dist.data.loading import load_batches
+from gpuhist_dist.data.convert.arrays import to_float32
+from gpuhist_dist.data.loading import as_raw_rows, load_batches
 from gpuhist_dist.data.shard import Batch, Shard, values_of
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.model.ensemble import Ensemble
@@ -58,6 +59,28 @@ def predict(ensemble: Ensemble, shard: Shard, params: Params, options: PredictOp
         return predictor.run(shard, itertools.chain(peeked, batches), keep_on_device)
 
 
+def is_ready_for_cpu(data: object, ensemble: Ensemble, params: Params) -> bool:
+    """Whether these are a few rows of plain numbers, which `predict_ready_rows` can take."""
+    return (
+        type(data) is np.ndarray
+        and data.dtype.kind == "f"
+        and data.shape[1:] == (ensemble.schema.n_features,)
+        and data.size > 0
+        and not ensemble.schema.categories
+        and params.device in ("auto", "cpu")
+        and _is_small(ensemble, len(data), "value")
+    )
+
+
+def predict_ready_rows(
+    ensemble: Ensemble, data: Array, missing: float | None, params: Params, options: PredictOptions
+) -> Array:
+    """As one batch. For one row, making a shard of it takes longer than walking 500 trees."""
+    backend = open_backend("cpu", params.nthread)
+    rows = as_raw_rows(backend, np.ascontiguousarray(to_float32(data, missing)))
+    return Predictor(ensemble, backend, options).run_batch(rows)
+
+
 def _is_small(ensemble: Ensemble, n_rows: int, kind: PredictKind) -> bool:
     return (
         n_rows <= MAX_ROWS_FOR_CPU
@@ -93,6 +116,10 @@ class Predictor:
                 backend.xp.ascontiguousarray(found).get(out=result[batch_rows])
         backend.wait()  # so that the caller may free or change the rows
         return result.reshape(shard.n_rows, *shape)
+
+    def run_batch(self, rows: RawRows) -> Array:
+        found = self.backend.xp.ascontiguousarray(self._predict_batch(rows, None))
+        return found.reshape(rows.n_rows, *self._row_shape())
 
     def _row_shape(self) -> tuple[int, ...]:
         kind, strict, outputs = self.options.kind, self.options.strict_shape, len(self.intercepts)
