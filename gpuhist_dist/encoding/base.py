@@ -31,3 +31,7 @@ class Encoding:
     def as_trained(self, ensemble: Ensemble) -> tuple[Ensemble, Shard]:
         """A model and rows whose margins are those that the training rows had in training."""
         return ensemble, self.training_rows
+
+    def as_evaluated(self, ensemble: Ensemble, shard: Shard) -> tuple[Ensemble, Shard]:
+        """A model and rows with the same margins as these, which may be quicker to predict."""
+        return ensemble, shard

@@ -44,9 +44,8 @@ class SplitTranslator:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_lists": {}}
 
-    def stored(self, tree: Tree) -> Tree:
-        """A tree on derived columns, as one on the model's features."""
-        columns = tree.feature
+    def stored(self, tree: Tree, columns: Codes) -> Tree:
+        """A tree whose nodes test these derived columns, as one on the model's features."""
         derived = columns >= self._n_features
         swapped = self._of_unknown[columns] >= tree.value
         with_prior = (self._of_missing[columns] >= tree.value) == swapped
@@ -67,21 +66,26 @@ class SplitTranslator:
     def as_grown(self, tree: Tree) -> Tree:
         """The tree on derived columns that is stored as this one. If there is none, the tree was
         grown in another way or on other rows, and is returned as it is."""
+        if isinstance(sets := tree.categories, _LazySets) and sets.translator is self:
+            return self._unswapped(tree, sets.columns)
         columns = tree.feature.copy()
         for node in tree.categories:
             own = self._columns.get(int(columns[node]), ())
             if not 0 < tree.value[node] < LEVEL_STRIDE * len(own):
                 return tree
             columns[node] = own[int(tree.value[node]) // LEVEL_STRIDE]
-        order = _order_after_swaps(tree.left, self._of_unknown[columns] >= tree.value)
-        arrays = {name: own[order] for name, own in vars(tree).items() if type(own) is np.ndarray}
-        arrays["feature"] = columns[order]
-        grown = Tree(**arrays, categories={})
-        again = self.stored(grown)
+        grown = self._unswapped(tree, columns)
+        again = self.stored(grown, grown.feature)
         same = np.array_equal(again.missing_left, tree.missing_left) and all(
             np.array_equal(again.categories[node], codes) for node, codes in tree.categories.items()
         )
         return grown if same else tree
+
+    def _unswapped(self, tree: Tree, columns: Codes) -> Tree:
+        order = _order_after_swaps(tree.left, self._of_unknown[columns] >= tree.value)
+        arrays = {name: own[order] for name, own in vars(tree).items() if type(own) is np.ndarray}
+        arrays["feature"] = columns[order]
+        return Tree(**arrays, categories={})
 
     def sets(self, left: Codes, columns: Codes, thresholds: NDArray[Any]) -> dict[int, Codes]:
         """The categories that go right at each split of a stored tree."""
@@ -121,15 +125,18 @@ class _LazySets(Mapping[int, Codes]):
     """A tree's sets, made on first use. They can be a hundred times the size of its nodes, and
     most trees of `cv` and `tune` are thrown away unread."""
 
-    def __init__(self, translator: SplitTranslator, *nodes: NDArray[Any]) -> None:
-        self._translator, self._nodes = translator, nodes
+    def __init__(
+        self, translator: SplitTranslator, left: Codes, columns: Codes, thresholds: NDArray[Any]
+    ) -> None:
+        self.translator, self.columns = translator, columns
+        self._nodes = left, columns, thresholds
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _LazySets, (self._translator, *self._nodes)
+        return _LazySets, (self.translator, *self._nodes)
 
     @functools.cached_property
     def _sets(self) -> dict[int, Codes]:
-        return self._translator.sets(*self._nodes)
+        return self.translator.sets(*self._nodes)
 
     def __getitem__(self, node: int) -> Codes:
         return self._sets[node]

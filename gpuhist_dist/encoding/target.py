@@ -86,14 +86,21 @@ class TargetEncoding(Encoding):
         return rows
 
     def stored(self, tree: Tree) -> Tree:
-        features = np.where(tree.left == LEAF, np.int32(0), self._column_numbers[tree.feature])
-        return self._translator.stored(dataclasses.replace(tree, feature=features))
+        columns = self._column_numbers[tree.feature] * (tree.left != LEAF)
+        return self._translator.stored(tree, columns)
 
     def as_grown(self, tree: Tree) -> Tree:
         return self._translator.as_grown(tree)
 
     def as_trained(self, ensemble: Ensemble) -> tuple[Ensemble, Shard]:
-        every = range(self._source.schema.n_features)
-        rows = self._encoder.encode(self._source, every, self._folds)
+        return self._with_derived_columns(ensemble, self._source, self._folds)
+
+    def as_evaluated(self, ensemble: Ensemble, shard: Shard) -> tuple[Ensemble, Shard]:
+        return self._with_derived_columns(ensemble, shard, None)
+
+    def _with_derived_columns(
+        self, ensemble: Ensemble, shard: Shard, folds: Array | None
+    ) -> tuple[Ensemble, Shard]:
+        rows = self._encoder.encode(shard, range(shard.schema.n_features), folds)
         trees = list(map(self.as_grown, ensemble.trees))
         return dataclasses.replace(ensemble, schema=rows.schema, trees=trees), rows

@@ -1,5 +1,6 @@
 """Packs trees into the form that the prediction kernels walk."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ MISSING_RIGHT, CATEGORICAL = 1, 2
 NARROW_SLOTS, NARROW_JUMP = 2**14, 2**16
 # A bit set answers in one load, but is used only while it is not far longer than the list.
 SET_WORDS_PER_CODE = 8
+SET_WORDS_AT_A_TIME = 1 << 13
 
 
 class DeviceForest:
@@ -114,20 +116,23 @@ def _pack_sets(lists: list[NDArray[np.int32]]) -> tuple[NDArray[np.int32], NDArr
     The codes {1, 3} become the bit set [1, 0b1010]: its number of words, then the words. The sparse
     {5, 9000} becomes the list [-2, 5, 9000]: minus its length, then the codes.
     """
-    if not lists:
-        return np.empty(0, np.int32), np.empty(0, np.int64)
-    sizes = np.array([len(codes) for codes in lists])
-    codes = np.concatenate(lists, dtype=np.int64)
-    ends = np.cumsum(sizes)
-    words = codes[ends - 1] // 32 + 1
+    sizes = np.array([len(codes) for codes in lists], np.int64)
+    words = np.array([codes[-1] for codes in lists], np.int64) // 32 + 1
     as_bits = words <= SET_WORDS_PER_CODE * sizes
     lengths = np.where(as_bits, words, sizes) + 1
-    starts = np.cumsum(lengths) - lengths
-
-    in_bits = np.repeat(as_bits, sizes)
-    index_in_set = np.arange(len(codes)) - np.repeat(ends - sizes, sizes)
-    positions = np.repeat(starts + 1, sizes) + np.where(in_bits, codes // 32, index_in_set)
-    sets = np.zeros(lengths.sum(), np.int64)
-    np.add.at(sets, positions, np.where(in_bits, 1 << codes % 32, codes))
+    ends = np.cumsum(lengths)
+    starts, sets = ends - lengths, np.empty(lengths.sum(), np.int32)
+    # A few sets at a time: a target-encoded model may list hundreds of millions of codes.
+    firsts = np.unique(starts // SET_WORDS_AT_A_TIME, return_index=True)[1].tolist()
+    for first, last in itertools.pairwise([*firsts, len(lists)]):
+        own = sets[starts[first] : ends[last - 1]]
+        bits = np.zeros(32 * len(own), bool)
+        if len(dense := first + np.flatnonzero(as_bits[first:last])):
+            positions = np.repeat(32 * (starts[dense] + 1 - starts[first]), sizes[dense])
+            positions += np.concatenate([lists[index] for index in dense.tolist()])
+            bits[positions] = True
+        own[:] = np.packbits(bits, bitorder="little").view(np.int32)
+    for index in np.flatnonzero(~as_bits).tolist():
+        sets[starts[index] + 1 : ends[index]] = lists[index]
     sets[starts] = np.where(as_bits, words, -sizes)
-    return sets.astype(np.int32), starts
+    return sets, starts

@@ -74,6 +74,7 @@ class RunningTrial:
             specs.append(ModelSpec(own, train, [(test, "test")], model, False, plan.custom_metric))
         self._session = Session(specs, backend, group, encodings=encodings)
         self._base_scores = [learner.ensemble.base_score for learner in self._session.learners]
+        self._encodings = [learner.encoding for learner in self._session.learners]
 
     @contextlib.contextmanager
     def _recording_failure(self) -> Iterator[None]:
@@ -164,8 +165,8 @@ class RunningTrial:
         _, problem, folds, _, backend, group = self._shared
         models = problem.fold_models(self._base_scores, self._trees[:n_trees])
         margins = (
-            model_margins(model, test._shard, backend)
-            for model, (_, test) in zip(models, folds, strict=True)
+            model_margins(*encoding.as_evaluated(model, test._shard), backend)
+            for encoding, model, (_, test) in zip(self._encodings, models, folds, strict=True)
         )
         by_row = (backend.read(group.concatenate(backend, own.T), group.check) for own in margins)
         return tuple(np.ascontiguousarray(own.T) for own in by_row)
