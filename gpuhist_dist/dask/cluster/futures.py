@@ -2,7 +2,7 @@
 
 import hashlib
 import pickle
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 import dask.config
@@ -12,7 +12,8 @@ from distributed import Client, Future
 from gpuhist_dist.dask.cluster.coordinator import wait_for_reply
 from gpuhist_dist.dask.cluster.lease import watched_result
 from gpuhist_dist.dask.cluster.messages import Message, error_for
-from gpuhist_dist.dask.cluster.polling import check_caller, on_loop, result_of
+from gpuhist_dist.dask.cluster.polling import check_caller, naming_lost_client, on_loop, result_of
+from gpuhist_dist.errors import CollectiveError
 
 # Half the size at which Dask warns of a large graph.
 LARGE_BROADCAST_BYTES = 5_000_000
@@ -25,16 +26,31 @@ def _default_timeout() -> float:
 
 def ask_scheduler(client: Client, handler: str, /, **arguments: Any) -> Any:
     """A call of one of the scheduler's own handlers, which Dask gives no deadline."""
-
-    async def ask() -> Any:
-        return await wait_for_reply(getattr(client.scheduler, handler)(**arguments), timeout)
-
-    timeout = _default_timeout()
-    check_caller(client)
     try:
-        return result_of(on_loop(client, ask()), lambda: check_caller(client))
+        return _reply(client, lambda: getattr(client.scheduler, handler)(**arguments))
     except OSError:
-        raise error_for(Message("scheduler-lost"), timeout) from None
+        raise error_for(Message("scheduler-lost"), _default_timeout()) from None
+
+
+def run_on_workers(
+    client: Client, function: Callable[[], Any], workers: list[str] | None = None
+) -> None:
+    """`client.run`, which by itself would wait for ever for a frozen worker or scheduler."""
+    try:
+        _reply(client, lambda: client.run(function, workers=workers))
+    except OSError:
+        raise CollectiveError(
+            f"a worker or the scheduler is gone, or silent for {_default_timeout():g} s"
+        ) from None
+
+
+def _reply(client: Client, request: Callable[[], Awaitable[Any]]) -> Any:
+    async def ask(timeout: float) -> Any:
+        return await wait_for_reply(request(), timeout)
+
+    check_caller(client)
+    with naming_lost_client(client):
+        return result_of(on_loop(client, ask(_default_timeout())), lambda: check_caller(client))
 
 
 def fetch(client: Client, futures: Sequence[Future]) -> list[Any]:

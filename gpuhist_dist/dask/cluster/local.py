@@ -10,6 +10,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
 from gpuhist_dist.backend import uses_gpu
+from gpuhist_dist.dask.cluster.futures import run_on_workers
 from gpuhist_dist.dask.cluster.security import LocalSecurity, new_credentials, private_config
 from gpuhist_dist.errors import DeviceError
 
@@ -34,7 +35,7 @@ def local_cluster(workers: int | None = None, device: str = "auto") -> Iterator[
         start(workers, options) as cluster,
         Client(cluster) as client,
     ):
-        client.run(_silence_event_loop)
+        run_on_workers(client, _silence_event_loop)
         yield client
 
 

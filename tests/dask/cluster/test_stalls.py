@@ -1,5 +1,7 @@
 """Waits that Dask would never end, errors that it would keep, and rows that change under it."""
 
+import asyncio
+import re
 import threading
 import time
 
@@ -16,6 +18,7 @@ from gpuhist_dist import dask as dgh
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
 from gpuhist_dist.dask.cluster import worker_memory
+from gpuhist_dist.dask.cluster.futures import run_on_workers
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
 from gpuhist_dist.dask.matrix import dmatrix
 from gpuhist_dist.errors import CollectiveError, DataError, DeviceError, GPUHistWarning
@@ -23,6 +26,7 @@ from tests.dask.clusters import (
     SendSignal,
     SleepEachRound,
     chunked,
+    cpu_cluster,
     eventually,
     kill,
     matrix_on,
@@ -76,6 +80,18 @@ def test_a_task_for_a_paused_worker_names_it():
         eventually(lambda: not cluster.scheduler.running)
         with pytest.raises(CollectiveError, match=f"paused worker {worker} for 2 s"):
             DaskTaskRunner(client, timeout=2).map(abs, [1])
+
+
+def test_a_worker_that_does_not_answer_a_call_is_given_up(client):
+    async def hang():
+        await asyncio.sleep(10)
+
+    run_on_workers(client, list)
+    with (
+        dask.config.set({"distributed.scheduler.worker-ttl": "1s"}),
+        pytest.raises(CollectiveError, match="silent for 1 s"),
+    ):
+        run_on_workers(client, hang)
 
 
 class Stick(TrainingCallback):
@@ -187,3 +203,13 @@ def test_rows_that_no_worker_could_hold_are_refused_before_they_move(client, mon
         monkeypatch.setattr(worker, "memory_limit", 2000)
     with pytest.raises(DeviceError, match=r"at least 2,500 bytes.*memory_limit is 2,000; use more"):
         train_on_cluster(client, matrix)
+
+
+def test_wide_histograms_keep_within_the_workers_memory_limit():
+    wide = da.random.default_rng(0).random((len(Y), 5000), np.float32, chunks=(250, 5000))
+    params, lines = {"device": "cpu", "max_depth": 10, "max_restarts": 0, "verbosity": 2}, []
+    with cpu_cluster(1, memory_limit="600MB") as client, monitoring(log=lines.append):
+        matrix = dgh.DaskDMatrix(client, wide, chunked(Y, 250))
+        assert dgh.train(client, params, matrix, 1)["booster"].num_boosted_rounds() == 1
+    (peak,) = re.findall(r"estimated peak bytes\W+([\d,]+)", " ".join(lines))
+    assert int(peak.replace(",", "")) < 400e6  # it is 1 GiB without a limit
