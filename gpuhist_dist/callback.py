@@ -21,7 +21,7 @@ from gpuhist_dist.collective.context import rank_context
 from gpuhist_dist.errors import GPUHistWarning, ParameterError
 from gpuhist_dist.metrics.names import FAMILIES
 from gpuhist_dist.params import checked_count
-from gpuhist_dist.storage import local_path, write_atomically
+from gpuhist_dist.storage import as_storage_errors, local_path, write_atomically
 
 __all__ = [
     "EarlyStopping",
@@ -278,7 +278,8 @@ class TrainingCheckPoint(TrainingCallback):
 
     def before_training(self, model: Any) -> Any:
         if rank_context.get().rank == 0 and isinstance(self.directory, Path):
-            self.directory.mkdir(parents=True, exist_ok=True)
+            with as_storage_errors(f"cannot make the folder {self.directory}"):
+                self.directory.mkdir(parents=True, exist_ok=True)
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:

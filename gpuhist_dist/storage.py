@@ -46,6 +46,16 @@ def as_os_errors() -> Iterator[None]:
         raise OSError(str(error) or type(error).__name__) from None
 
 
+@contextlib.contextmanager
+def as_storage_errors(failure: str, advice: str = "") -> Iterator[None]:
+    """`failure` says what cannot be done, as in "cannot make the folder x"."""
+    try:
+        yield
+    except OSError as error:
+        text = f"{failure}{on_worker()}: {reason(error)}"
+        raise StorageError(f"{text}; {advice}" if advice else text) from error
+
+
 def locate(location: PathLike) -> tuple["AbstractFileSystem", str]:
     """The file system, and the path within it."""
     import fsspec

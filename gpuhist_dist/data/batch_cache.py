@@ -3,13 +3,14 @@
 import mmap
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import IO, Any
 
 import numpy as np
 
 from gpuhist_dist.backend import Array, to_host
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch
-from gpuhist_dist.errors import StorageError
+from gpuhist_dist.storage import as_storage_errors
 
 ALIGNMENT = 8
 
@@ -19,7 +20,9 @@ def cache_on_disk(shard: Shard) -> Callable[[], Iterator[Batch]]:
 
     The file has no name, so it goes away with its mapping, however the process ends.
     """
-    with _temporary_file(shard.page_folder) as file:
+    with _writing():
+        file = tempfile.TemporaryFile(dir=shard.page_folder)  # noqa: SIM115
+    with file.raw:  # closing the buffered file would repeat a write that has failed
         stored = [[_append(file, array) for array in _arrays(batch)] for batch in shard.batches()]
         _append(file, np.zeros(1, np.uint8))  # an empty file cannot be mapped
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -41,27 +44,18 @@ def _arrays(batch: Batch) -> list[Array]:
     return [batch]
 
 
-def _temporary_file(folder: str | None) -> IO[bytes]:
-    try:
-        return tempfile.TemporaryFile(dir=folder)
-    except OSError as error:
-        raise _cannot_write(error) from error
-
-
 def _append(file: IO[bytes], array: Array) -> tuple[Any, Any, int]:
     """Returns the array's shape, type and position in the file."""
     host, start = np.ascontiguousarray(to_host(array)), file.tell()
-    try:
+    with _writing():
         file.write(host.data)
         file.write(bytes(-host.nbytes % ALIGNMENT))
         file.flush()
-    except OSError as error:
-        raise _cannot_write(error) from error
     return host.shape, host.dtype, start
 
 
-def _cannot_write(error: OSError) -> StorageError:
-    return StorageError(
-        f"cannot keep the iterator's rows on disk: {error}; "
-        "give it a cache_prefix in a folder with room, or set TMPDIR"
+def _writing() -> AbstractContextManager[None]:
+    return as_storage_errors(
+        "cannot keep the iterator's rows on disk",
+        "give it a cache_prefix in a folder with room, or set TMPDIR",
     )

@@ -21,6 +21,7 @@ from gpuhist_dist.tree.split_finder import SplitFinder
 
 MAX_FRONTIER = 128  # the nodes that a warp of exact_splits.cu has room for
 BYTES_PER_CHUNK_AND_NODE = 2 * PrefixSums.itemsize + Split.itemsize
+SORTING_BYTES = 32  # for each value: its key, row and place in the order, and the sorted key twice
 # Enough chunks to fill a large GPU, but few enough that joining them stays cheap.
 WANTED_CHUNKS = 8192
 MIN_CHUNK_VALUES = 256

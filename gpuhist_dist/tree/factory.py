@@ -38,6 +38,7 @@ from gpuhist_dist.tree.memory_budget import (
     fit_histograms,
     grower_bytes,
     histogram_parts,
+    require_room_to_sort,
 )
 from gpuhist_dist.tree.node_pool import NodePool
 from gpuhist_dist.tree.schedule import Schedule, TreeLimits
@@ -246,6 +247,7 @@ class _Builder:
         loader = BatchLoader(shard, backend, keep=True)
         stats = column_stats(loader, shard.n_rows, shard.schema, None, backend, SingleRank())
         chunks = exact_finder.cut_into_chunks(stats.counts, self.own_features.start)
+        require_room_to_sort(stats.own_values, backend)
         cells = exact_finder.sort_values(loader, stats, backend)
         router = self._router(from_loader(loader), tracked=True)
         captures, repeats = self._capture(loader.resident)

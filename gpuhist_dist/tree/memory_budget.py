@@ -48,14 +48,19 @@ def fit_histograms(
     advice = "lower max_bin or colsample_bytree, or use data_split_mode='col'"
     if layout.n_outputs > 1:
         advice = f"set split_outputs below {layout.n_outputs}, {advice}"
-    if backend.name == "cpu":
-        require_host_bytes(needed, "building histograms", advice)
-    elif needed > free:
-        raise DeviceError(
-            f"histograms need {needed:,} bytes of GPU memory, and {free:,} are free; {advice}"
-        )
+    _require(needed, free, backend, "building histograms", advice)
     all_builds, all_slots = zip(*world.gather_json([builds, slots]), strict=True)
     return min(all_builds), min(all_slots)
+
+
+def _require(needed: int, free: int, backend: Backend, purpose: str, advice: str) -> None:
+    if backend.name == "cpu":
+        require_host_bytes(needed, purpose, advice)
+    elif needed > free:
+        raise DeviceError(
+            f"{purpose} needs at least {needed:,} bytes of GPU memory, and {free:,} are free; "
+            f"{advice}"
+        )
 
 
 def _bytes_per_build(layout: HistogramLayout, categories: bool) -> int:
@@ -91,6 +96,12 @@ def _histogram_bytes(binned: Binned, layout: HistogramLayout, schedule: Schedule
     packed = min(n_rows, binned.page_rows) * layout.n_lanes * layout.packs
     built = schedule.max_builds * _bytes_per_build(layout, bool(binned.cuts.categorical.any()))
     return packed + built + schedule.n_slots * layout.part_bytes
+
+
+def require_room_to_sort(n_values: int, backend: Backend) -> None:
+    purpose = f"sorting {n_values:,} values for tree_method='exact'"
+    advice = "use tree_method='hist', more workers or fewer rows"
+    _require(n_values * exact_finder.SORTING_BYTES, backend.free_bytes(), backend, purpose, advice)
 
 
 def fit_exact(n_chunks: int, backend: Backend, world: Group) -> int:

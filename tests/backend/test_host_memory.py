@@ -70,6 +70,7 @@ def test_a_dask_worker():
     [
         ((40_000, 1), {"objective": "multi:softprob", "num_class": 1000}, "more workers or fewer"),
         ((4000, 1500), {"max_bin": 4000}, "lower max_bin"),
+        ((30_000, 100), {"tree_method": "exact"}, "use tree_method='hist'"),
     ],
 )
 def test_a_fit_that_cannot_fit_says_so_before_the_first_round(shape, params, advice, monkeypatch):

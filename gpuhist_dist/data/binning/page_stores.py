@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.base import Check, Upload
 from gpuhist_dist.errors import StorageError
+from gpuhist_dist.storage import as_storage_errors
 
 Pass = Callable[[], Iterator[Array]]
 
@@ -78,7 +79,8 @@ class DiskStore(PageStore):
     kind = "disk"
 
     def __init__(self, folder: str | None, expected_bytes: int) -> None:
-        self._folder, self._expected_bytes = folder or tempfile.gettempdir(), expected_bytes
+        with as_storage_errors("cannot write pages", "make room, or set TMPDIR"):
+            self._folder, self._expected_bytes = folder or tempfile.gettempdir(), expected_bytes
         self._setting = "cache_prefix" if folder else "TMPDIR"
         self._sizes: list[int] = []
         self._lock = threading.Lock()

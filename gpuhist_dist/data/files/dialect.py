@@ -22,6 +22,7 @@ from gpuhist_dist.data.files.cells import MISSING, CellPattern
 from gpuhist_dist.data.files.lines import BYTE_ORDER_MARK
 from gpuhist_dist.data.files.plan import ReadOptions
 from gpuhist_dist.errors import DataError
+from gpuhist_dist.storage import as_storage_errors
 
 SEPARATORS = ",;\t|"
 QUOTED_CELL = re.compile(rf'(?<![^{SEPARATORS} ])"(?:[^"]|"")*+"')
@@ -212,7 +213,11 @@ def _sniff(
     settings["max_line_size"] = max(2**21, 4 * sum(map(len, sample)))
     named = "".join(f", {name} = ${name}" for name in settings)
     query = f"SELECT Delimiter, Escape, HasHeader FROM sniff_csv($path{named})"
-    with tempfile.TemporaryDirectory() as folder, _duckdb().cursor() as cursor:
+    with (
+        as_storage_errors("cannot write a temporary file", "make room, or set TMPDIR"),
+        tempfile.TemporaryDirectory() as folder,
+        _duckdb().cursor() as cursor,
+    ):
         copy = Path(folder, "sample.csv")
         copy.write_bytes("".join(row.replace("\n", " ") + "\n" for row in sample).encode())
         try:
