@@ -56,6 +56,9 @@ class Monitor:
     def note(self, text: str) -> None:
         self.report(Update("info", text))
 
+    def took_workers(self, count: int, seconds: float) -> None:
+        """An automatic layout leaves a cluster's other workers free, for about this long."""
+
     def stop(self) -> None:
         """Have the work save and raise TrainingStopped. Safe in a signal handler or any thread."""
         self.stopping = True

@@ -141,6 +141,7 @@ class Dispatcher:
                     launch,
                     self._store,
                     lambda done: self._events.put(functools.partial(self._state.heard, job, done)),
+                    lambda kept: self._events.put(functools.partial(self._state.keep, job, kept)),
                     lambda end: self._events.put(functools.partial(self._state.ended, job, end)),
                 )
                 log.info("job %s (%r) is running on %d worker(s)", job, found.name, len(workers))

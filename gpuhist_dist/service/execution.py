@@ -23,20 +23,31 @@ from gpuhist_dist.monitor import Monitor, Update
 from gpuhist_dist.service.admission import confined
 from gpuhist_dist.service.cluster import TIMEOUT_SECONDS, cluster_status
 from gpuhist_dist.service.data_roots import DataRoots
-from gpuhist_dist.service.messages import AttemptResult, JobLaunch
+from gpuhist_dist.service.messages import AttemptResult, JobLaunch, WorkersTaken
 from gpuhist_dist.service.records import Importance, Result
 from gpuhist_dist.service.state_folder import MODEL, PREDICTIONS
 from gpuhist_dist.service.updates import UpdateSender, finite, storable
 from gpuhist_dist.storage import open_to_read
 
 MAX_IMPORTANCES = 50
+MIN_SHARED_SECONDS = 2  # a shorter fit ends before the next job could have read its files
 STOPPED = AttemptResult("interrupted", "the job's process was asked to stop")
+
+
+class _JobMonitor(Monitor):
+    def __init__(self, launch: JobLaunch, sender: UpdateSender) -> None:
+        super().__init__(sender.report, launch.roots.check_files)
+        self._sender, self._is_one_fit = sender, launch.fields.get("kind") == "train"
+
+    def took_workers(self, count: int, seconds: float) -> None:
+        if self._is_one_fit and seconds >= MIN_SHARED_SECONDS:
+            self._sender.send(WorkersTaken(count))
 
 
 def execute(launch: JobLaunch, service: Connection) -> None:
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     sender = UpdateSender(service)
-    monitor = Monitor(sender.report, launch.roots.check_files)
+    monitor = _JobMonitor(launch, sender)
     signal.signal(signal.SIGTERM, lambda *_: monitor.stop())
     client = connection = None
     try:

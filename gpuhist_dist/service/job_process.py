@@ -11,7 +11,7 @@ from typing import Literal
 
 from gpuhist_dist.errors import StorageError
 from gpuhist_dist.monitor import Update
-from gpuhist_dist.service.messages import AttemptResult, JobLaunch
+from gpuhist_dist.service.messages import AttemptResult, JobLaunch, WorkersTaken
 from gpuhist_dist.service.processes import start_child
 from gpuhist_dist.service.store import Store
 
@@ -25,16 +25,19 @@ def _execute(service: Connection, launch: JobLaunch) -> None:
 
 
 class JobProcess:
-    """The thread calls `on_heard` with the work done, at each sign of life, and last `on_ended`."""
+    """The thread calls `on_heard` with the work done, at each sign of life, `on_layout` with the
+    number of workers if the job leaves some, and last `on_ended`."""
 
     def __init__(
         self,
         launch: JobLaunch,
         store: Store,
         on_heard: Callable[[int], None],
+        on_layout: Callable[[int], None],
         on_ended: Callable[[AttemptResult], None],
     ) -> None:
         self._launch, self._store, self._on_heard = launch, store, on_heard
+        self._on_layout = on_layout
         self._unstored: collections.deque[Update] = collections.deque()
         self._started: set[str] = set()  # the units whose count has begun
         self._tenths_read = 0
@@ -79,6 +82,9 @@ class JobProcess:
             while pipe in wait([pipe, process.sentinel]):
                 if isinstance(message := pipe.recv(), AttemptResult):
                     return message
+                if isinstance(message, WorkersTaken):
+                    self._on_layout(message.number)
+                    continue
                 self._on_heard(message.done if message and message.kind != "reading" else 0)
                 self._unstored += [message] if message else []
                 with contextlib.suppress(StorageError):

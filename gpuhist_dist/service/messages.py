@@ -21,6 +21,12 @@ class JobLaunch:
     folder: StateFolder
 
 
+class WorkersTaken(NamedTuple):
+    """The job needs no more than this many of the workers that it was given."""
+
+    number: int
+
+
 class AttemptResult(NamedTuple):
     """The process's last message. An interrupted or suspended job returns to the queue."""
 

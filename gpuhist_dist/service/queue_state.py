@@ -71,6 +71,11 @@ class QueueState:
         if attempt.stop_reason is None:
             attempt.deadline = self._now + MAX_SILENT_SECONDS
 
+    def keep(self, job: str, n_workers: int) -> None:
+        """The job has chosen its layout, and other jobs may have the rest of its workers."""
+        attempt = self.attempts[job]
+        attempt.allocation = Allocation(attempt.allocation.workers[:n_workers], exclusive=False)
+
     def ended(self, job: str, result: AttemptResult) -> None:
         attempt = self.attempts[job]
         if attempt.stop_reason and result.result is None:  # finished work outranks a late stop

@@ -12,6 +12,13 @@ def scoring(job):
     return {"model": f"job://{job}", "data": "rows.parquet"}
 
 
+def test_a_job_gives_back_the_workers_that_its_layout_does_not_use(server):
+    long = server.submit(ENDLESS)
+    assert server.finished(server.submit(workers=1))["state"] == "succeeded"
+    assert server.job(long)["state"] == "running"
+    assert "Training on 1 of 2 workers" in server.notes(long)
+
+
 def test_a_job_is_suspended_cancelled_and_retried_to_the_same_bytes(server):
     ana, ben = (server.as_user(server.new_token(name)) for name in ("patient", "urgent"))
     long = ana.submit(ENDLESS, params=PARAMS)

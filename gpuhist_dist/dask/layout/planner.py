@@ -27,6 +27,7 @@ from gpuhist_dist.dask.layout.links import LinkStore, link_among
 from gpuhist_dist.dask.layout.measuring import measure_link, profile_of
 from gpuhist_dist.dask.layout.work import FitShape, SplitMode
 from gpuhist_dist.errors import GPUHistWarning, ParameterError
+from gpuhist_dist.monitor import current_monitor
 from gpuhist_dist.params import Params
 
 # The warning waits until using all the workers has lost this much, which a short fit never does.
@@ -126,6 +127,10 @@ class LayoutPlanner:
         if len(group) < len(workers):
             return choice.splits[0]
         layout = choice.best([group])
+        if self._wanted == "auto" and len(group) < len(choice.cluster):
+            self._limit = len(group)  # after a fault, it must not wait for fits on the others
+            if monitor := current_monitor.get():
+                monitor.took_workers(len(group), layout.seconds)
         if self._params.verbosity and self._noted != describe(layout, len(choice.cluster)):
             self._noted = describe(layout, len(choice.cluster))
             self._note(explain(choice, layout))
