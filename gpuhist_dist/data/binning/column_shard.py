@@ -21,8 +21,8 @@ def own_columns(n_features: int, group: Group) -> range:
 def exchange_columns(shard: Shard, backend: Backend, group: Group, *, on_host: bool) -> Shard:
     """The ranks broadcast their rows in turn, a batch at a time, and each keeps its columns."""
     features = own_columns(shard.schema.n_features, group)
+    n_bytes = 4 * group.locate(shard.n_rows)[1] * len(features)
     if on_host and not shard.sparse:
-        n_bytes = 4 * group.locate(shard.n_rows)[1] * len(features)
         advice = "use data_split_mode='row' or more workers"
         require_host_bytes(n_bytes, f"holding {len(features):,} columns of all the rows", advice)
     keep = backend.read if on_host else (lambda array: array)
