@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.packed import PackedForest
 from gpuhist_dist.model.nodes import Nodes
-from gpuhist_dist.model.tree import Tree, with_scalar_leaves
+from gpuhist_dist.model.tree import LEAF, Tree, with_scalar_leaves
 from gpuhist_dist.predict.forest import pack_nodes
 
 WIDE_WORDS = 4
@@ -35,10 +35,9 @@ class GrowingForest:
         features = nodes.joined("feature", np.int64)[nodes.is_split]
         operand, test, jump, sets = pack_nodes(nodes, features, len(self._sets.items))
         roots = len(self._nodes.items) // WIDE_WORDS + nodes.roots
-        depths = [len(nodes.levels)] * len(trees)  # a bound will do
-        added = np.array([numbers, outputs, roots, depths], np.int32)
+        added = np.array([numbers, outputs, roots, list(map(_depth, trees))], np.int32)
         self._packed = np.concatenate([self._packed, added], axis=1)
-        self._nodes.extend(np.stack([operand, test, jump, jump], axis=1).reshape(-1))
+        self._nodes.extend(np.array([operand, test, jump, jump]).T.reshape(-1))
         self._sets.extend(sets)
 
     def select(
@@ -71,6 +70,15 @@ class GrowingForest:
             wide=1,
         )
         return forest, uploaded[weights_at:].view(np.float32)
+
+
+def _depth(tree: Tree) -> int:
+    """For one small tree, this loop takes a tenth of the time of `Nodes.tree_depths`."""
+    depths = [0] * len(tree)
+    for node, left in enumerate(tree.left.tolist()):
+        if left != LEAF:
+            depths[left] = depths[left + 1] = depths[node] + 1
+    return max(depths)
 
 
 class _Vector:

@@ -51,7 +51,7 @@ def check_dropout(params: Params) -> None:
 
 
 class Dropout:
-    """Keeps the margins of each data set. In each round, `drop`, grow the trees and `add` them.
+    """Keeps the margins of each data set. In each round `draw`, `drop`, grow trees and `add` them.
 
     It may be ahead of the model, which gets each round's weights from `take_weights`.
     """
@@ -83,24 +83,26 @@ class Dropout:
         self._finished: collections.deque[dict[int, float]] = collections.deque()
         self._include(ensemble.trees, ensemble.tree_outputs)
 
-    def drop(self, round: int, params: Params) -> None:
-        """The dropped trees get their new weights at once, so that they are walked only once."""
+    def draw(self, round: int, params: Params) -> None:
+        """This needs only weights, so it may come before the last round's `add`."""
         self._dropped = draw_dropped(params, round, self._weights)
-        factor, self._new_weight = normalisation(params, len(self._dropped))
-        self._weights[self._dropped] *= factor
+        self._factor, self._new_weight = normalisation(params, len(self._dropped))
+
+    def drop(self, n_new: int) -> None:
+        """The dropped trees get their new weights at once, so that they are walked only once."""
+        self._weights[self._dropped] *= self._factor
         shown = self._weights.copy()
         shown[self._dropped] = 0
         with self._timer("dropping trees"):
             self._walk(shown)
+        self._weights = np.append(self._weights, [self._new_weight] * n_new)
+        changed = self._dropped.tolist()
+        changed += range(len(shown), len(self._weights)) if changed else ()
+        self._finished.append(dict(zip(changed, self._weights[changed].tolist(), strict=True)))
 
     def add(self, trees: Sequence[Tree], outputs: Sequence[int]) -> None:
         """The margins have these trees after the next `drop` or `settle`."""
-        first = len(self._weights)
-        self._weights = np.append(self._weights, [self._new_weight] * len(trees))
         self._include(list(map(self._encoding.stored, trees)), outputs)
-        changed = self._dropped.tolist()
-        changed += range(first, len(self._weights)) if changed else ()
-        self._finished.append(dict(zip(changed, self._weights[changed].tolist(), strict=True)))
 
     def settle(self) -> None:
         """Make the margins those of the whole model."""
@@ -145,28 +147,25 @@ class DartGrower:
     """
 
     never_waits = in_one_wave = False
-    max_rounds = 1
 
     def __init__(
         self, grower: RoundGrower, dropout: Dropout, outputs: list[int], scored: bool
     ) -> None:
         self._grower, self._dropout, self._outputs = grower, dropout, outputs
-        self.begin_window, self.report, self.close = (
-            grower.begin_window,
-            grower.report,
-            grower.close,
-        )
+        self.max_rounds, self.begin_window = grower.max_rounds, grower.begin_window
+        self.report, self.close = grower.report, grower.close
         self.take_weights, self._scored, self._unread = dropout.take_weights, scored, False
         self._finished: collections.deque[list[Tree]] = collections.deque()
 
     def drop(self, round: int, params: Params) -> None:
+        self._dropout.draw(round, params)
         if self._unread:
             self._read()
-        self._dropout.drop(round, params)
+        self._dropout.drop(len(self._outputs))
 
     def queue_round(self) -> None:
         self._grower.queue_round()
-        self._grower.end_window()
+        self._grower.download_round()
         self._unread = True
         if self._scored:
             self._read()

@@ -160,6 +160,11 @@ class RoundGrower:
         for adder in self._adders if self.plans_windows else ():
             adder.grower.start_download()
 
+    def download_round(self) -> None:
+        """In place of `end_window`, after each round of a window."""
+        for place, adder in enumerate(self._adders) if self.plans_windows else ():
+            adder.grower.pool.start_download(sum(place < len(wave) for wave in self._waves))
+
     def take_round(self) -> list[Tree]:
         adders = self._adders
         return [adders[k % len(adders)].grower.take_tree() for k in range(len(self._outputs))]
