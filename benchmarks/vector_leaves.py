@@ -7,7 +7,7 @@ import numpy as np
 import xgboost
 
 import gpuhist_dist as gh
-from benchmarks.timing import Fit, hardware, release_memory, xp
+from benchmarks.timing import Fit, hardware, release_memory, seconds, xp
 from benchmarks.workloads import signal
 
 COLUMNS = 50
@@ -30,23 +30,29 @@ def draw(task: str, outputs: int, rows: int, seed: int) -> tuple[Any, Any]:
     return x, scores if task == "targets" else scores.argmax(axis=1).astype(xp.float32)
 
 
-def measure(fit: Fit, fresh: tuple[Any, Any], rounds: int, repeats: int) -> tuple[float, float]:
-    """Milliseconds a round, and the loss on fresh rows after those rounds."""
+def measure(fit: Fit, fresh: tuple[Any, Any], rounds: int, repeats: int) -> tuple[float, ...]:
+    """Milliseconds a round, the loss on fresh rows, and milliseconds to predict."""
     fit(1)
     per_round = fit.round_and_setup_ms(rounds - 1, repeats)[0]
-    return per_round, fit.loss(*fresh)
+    loss = fit.loss(*fresh)
+    return per_round, loss, 1e3 * seconds(lambda: fit.booster.inplace_predict(fit.x), 3)
 
 
 def compare(task: str, outputs: int, options: argparse.Namespace) -> None:
     params, data = PARAMS | TASKS[task](outputs), draw(task, outputs, options.rows, 0)
     how = draw(task, outputs, options.rows // 10, 1), options.rounds, options.repeats
-    their_ms, their_loss = measure(Fit(xgboost, params, *data), *how)
-    print(f"{outputs} {task}: XGBoost {their_ms:.1f} ms a round, loss {their_loss:.4f}", flush=True)
+    their_ms, their_loss, predicting = measure(Fit(xgboost, params, *data), *how)
+    print(
+        f"{outputs} {task}: XGBoost {their_ms:.1f} ms a round, loss {their_loss:.4f}, "
+        f"prediction {predicting:.1f} ms",
+        flush=True,
+    )
     for split_outputs in (0, *options.split_outputs):
-        ms, loss = measure(Fit(gh, params | {"split_outputs": split_outputs}, *data), *how)
+        fit = Fit(gh, params | {"split_outputs": split_outputs}, *data)
+        ms, loss, predicting = measure(fit, *how)
         print(
             f"  split_outputs={split_outputs}: {ms:.2f} ms ({their_ms / ms:.1f}x), "
-            f"loss {loss:.4f} ({loss / their_loss - 1:+.1%})",
+            f"loss {loss:.4f} ({loss / their_loss - 1:+.1%}), prediction {predicting:.1f} ms",
             flush=True,
         )
 
