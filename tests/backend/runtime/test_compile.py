@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from gpuhist_dist.backend.contract import Kernels
@@ -11,6 +13,12 @@ from gpuhist_dist.backend.runtime.cuda.source import joined_source, kernel_files
 @pytest.mark.parametrize("file", kernel_files())
 def test_every_kernel_compiles(file, architecture):
     assert cached_cubin(joined_source(file), architecture).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("file", kernel_files())
+def test_no_lambda_is_generic(file):
+    """NVRTC 13.0 takes one for a host function, though later releases compile it."""
+    assert not re.findall(r"\]\([^)]*\bauto\b.*", joined_source(file))
 
 
 @pytest.mark.parametrize("file", kernel_files())

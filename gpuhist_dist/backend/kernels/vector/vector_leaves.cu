@@ -44,6 +44,14 @@ KERNEL(512) sum_outputs(const float2* gpairs, i64 n_rows, const int* leaves, con
   }
 }
 
+// The whole block calls work(node, its left child) for the splits of one level.
+template <class Work>
+DEVICE void for_splits_at(const TreeState& tree, int depth, Work work) {
+  FOR_BLOCK(node, tree.counters->n_nodes)
+  if (tree.nodes[node].depth == depth && tree.nodes[node].left) work(node, tree.nodes[node].left);
+  __syncthreads();
+}
+
 // A block has one output. It sums the nodes level by level upwards, and bounds their weights downwards.
 // `nodes` is scratch [output][node], and `vectors` is [weight | value][output][node].
 KERNEL(256) fit_vectors(TreeState tree, const ScaledParams* by_output, const Sums* leaf_sums, const u8* limited,
@@ -59,19 +67,14 @@ KERNEL(256) fit_vectors(TreeState tree, const ScaledParams* by_output, const Sum
     nodes[node] = {sums.g, sums.h, -scaled.weight_bound, scaled.weight_bound};
     atomicMax(&max_depth, tree.nodes[node].depth);
   }
-  auto for_splits_at = [&](int depth, auto work) {
-    FOR_BLOCK(node, n_nodes)
-    if (const int left = tree.nodes[node].depth == depth ? tree.nodes[node].left : 0) work(node, nodes[left], nodes[left + 1]);
-    __syncthreads();
-  };
   __syncthreads();
   for (int depth = max_depth - 1; depth >= 0; depth--)
-    for_splits_at(depth, [&](int node, OutputSums& left, OutputSums& right) {
-      nodes[node].g = left.g + right.g, nodes[node].h = left.h + right.h;
+    for_splits_at(tree, depth, [&](int node, int left) {
+      nodes[node].g = nodes[left].g + nodes[left + 1].g, nodes[node].h = nodes[left].h + nodes[left + 1].h;
     });
   for (int depth = 0; depth < max_depth && tree.constrained; depth++)
-    for_splits_at(depth, [&](int node, OutputSums& left, OutputSums& right) {
-      split_sums(scaled, nodes[node], sums_of(left), tree.monotone[tree.nodes[node].feature], left, right);
+    for_splits_at(tree, depth, [&](int node, int left) {
+      split_sums(scaled, nodes[node], sums_of(nodes[left]), tree.monotone[tree.nodes[node].feature], nodes[left], nodes[left + 1]);
     });
 
   float *weights = vectors + output * tree.capacity, *values = weights + gridDim.x * tree.capacity;
