@@ -2,7 +2,7 @@
 
 The interface has two levels, because a matrix is made by running tasks. Code that reads files takes
 a `TaskRunner`. Estimators and jobs take an `Executor`, which also makes matrices, trains and
-predicts: a `training.executor.LocalExecutor` or a `dask.executor.DaskExecutor`.
+predicts: a `local_executor.LocalExecutor` or a `dask.executor.DaskExecutor`.
 """
 
 import functools
@@ -19,6 +19,7 @@ from gpuhist_dist.threads import MAX_THREADS
 if TYPE_CHECKING:
     from gpuhist_dist.booster import Booster
     from gpuhist_dist.data.files.training_files import FileData
+    from gpuhist_dist.tuning.result import TuneResult
 
 # Stands for a value that tasks share: on a cluster a future, and otherwise the value itself.
 Handle = Any
@@ -107,6 +108,9 @@ class Executor(TaskRunner):
 
     @abstractmethod
     def train(self, params: Any, dtrain: Any, rounds: int, **options: Any) -> "Booster": ...
+
+    @abstractmethod
+    def tune(self, params: Any, dmatrix: Any, trials: int, **options: Any) -> "TuneResult": ...
 
     @abstractmethod
     def predict(self, booster: "Booster", data: Any, **options: Any) -> Any:

@@ -9,7 +9,7 @@ import fastapi
 import typer.main
 
 from gpuhist_dist.cli import app
-from gpuhist_dist.jobs.spec import PredictJob, TrainJob
+from gpuhist_dist.jobs.spec import PredictJob, TrainJob, TuneJob
 from gpuhist_dist.params import ALIASES, OBJECTIVES, Params
 from gpuhist_dist.service.api import routes
 
@@ -110,6 +110,7 @@ def surface():
         *(f"parameter {alias} = {name}" for alias, name in ALIASES.items()),
         *(f"parameter objective may be {name}" for name in OBJECTIVES),
         *fields("train job", TrainJob),
+        *fields("tune job", TuneJob),
         *fields("predict job", PredictJob),
         *commands(typer.main.get_command(app), "gpuhist"),
         *http(),

@@ -5,7 +5,18 @@ import gc
 
 import typer
 
-from gpuhist_dist.cli import doctor, export, inspect, jobs, predict, serve, submit, tokens, train
+from gpuhist_dist.cli import (
+    doctor,
+    export,
+    inspect,
+    jobs,
+    predict,
+    serve,
+    submit,
+    tokens,
+    train,
+    tune,
+)
 from gpuhist_dist.cli.repeats import RefusingRepeats
 from gpuhist_dist.terminal import plain_errors
 from gpuhist_dist.version import __version__
@@ -20,6 +31,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("train", no_args_is_help=True)(train.train)
+app.command("tune", no_args_is_help=True)(tune.tune)
 app.command("predict", no_args_is_help=True)(predict.predict)
 app.command("inspect", no_args_is_help=True)(inspect.inspect)
 app.command("export", no_args_is_help=True)(export.export)

@@ -1,4 +1,4 @@
-"""The options that `train` and `predict` share, and their translation into a job."""
+"""The options that `train`, `tune` and `predict` share, and their translation into a job."""
 
 import csv
 import json
@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from gpuhist_dist.errors import GPUHistWarning, ParameterError, StorageError
 from gpuhist_dist.storage import canonical
@@ -22,6 +22,25 @@ def text(meaning: str, placeholder: str, *names: str) -> Any:
     return Option(*names, help=meaning, metavar=placeholder, show_default=False)
 
 
+Text = str | None
+Columns = list[str] | None
+Data = Annotated[
+    str, Argument(metavar="DATA", help="A file, folder, glob or URL; or a job in YAML or JSON.")
+]
+Label = Annotated[
+    Columns, text("The column to predict, by name or position. Repeatable.", "COLUMN")
+]
+ModelFile = Annotated[Text, text("The model's file: JSON for .json, else UBJSON.", "MODEL")]
+Weight = Annotated[Text, text("The column of row weights.", "COLUMN")]
+Query = Annotated[Text, text("The column of query ids, for ranking.", "COLUMN")]
+Ignore = Annotated[Columns, text("Columns to leave out.", "A,B")]
+Categorical = Annotated[Columns, text("Columns whose numbers are names.", "A,B")]
+DropUnlabelled = Annotated[
+    bool | None, Option("--drop-unlabelled", help="Leave out the rows that have no label.")
+]
+CheckpointDir = Annotated[
+    Text, text("Save progress here, also on SIGTERM. The same command resumes.", "FOLDER")
+]
 Param = Annotated[
     list[str] | None,
     text("A parameter, with XGBoost's name. Repeat it for more.", "NAME=VALUE", "-p", "--param"),
@@ -85,7 +104,7 @@ def _split(listed: str) -> list[str]:
 
 def _pairs(settings: Sequence[str]) -> list[tuple[str, Any]]:
     """Metrics add up. Any other parameter has one value, as `main_names` checks for aliases."""
-    pairs = list(map(_pair, settings))
+    pairs = [name_and_value(setting, "-p", "max_depth=8") for setting in settings]
     seen: dict[str, Any] = {}
     for name, value in pairs:
         if name != "eval_metric" and seen.setdefault(name, value) != value:
@@ -93,12 +112,12 @@ def _pairs(settings: Sequence[str]) -> list[tuple[str, Any]]:
     return pairs
 
 
-def _pair(setting: str) -> tuple[str, Any]:
+def name_and_value(setting: str, flag: str, example: str) -> tuple[str, Any]:
     from gpuhist_dist.jobs.documents import unique_keys
 
     name, equals, value = setting.partition("=")
     if not equals:
-        raise ParameterError(f"-p takes NAME=VALUE, as in -p max_depth=8, not {setting!r}")
+        raise ParameterError(f"{flag} takes NAME=VALUE, as in {flag} {example}, not {setting!r}")
     # Numbers stay text, which is parsed by the parameter's own type.
     if value.startswith(("[", "{")):
         try:
@@ -106,5 +125,5 @@ def _pair(setting: str) -> tuple[str, Any]:
         except json.JSONDecodeError:
             pass
         except ValueError as error:
-            raise ParameterError(f"-p {name}: {error}") from None
+            raise ParameterError(f"{flag} {name}: {error}") from None
     return name.strip(), value.strip()

@@ -3,15 +3,17 @@
 import contextlib
 import logging
 import signal
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from gpuhist_dist.backend import gpu_problem, open_backend
+from gpuhist_dist.cli import options
 from gpuhist_dist.cli.startup import gpu_count, keep_pandas_unloaded, start_cuda
 from gpuhist_dist.data.files.advice import Naming
-from gpuhist_dist.errors import CollectiveError, TrainingStopped
+from gpuhist_dist.errors import CollectiveError, ParameterError, TrainingStopped
+from gpuhist_dist.jobs.documents import read_job_file
 from gpuhist_dist.jobs.outcome import Outcome
-from gpuhist_dist.jobs.spec import Job
+from gpuhist_dist.jobs.spec import JOB_KINDS, Job
 from gpuhist_dist.monitor import Monitor
 from gpuhist_dist.params import parse_params
 from gpuhist_dist.progress_bar import ProgressBar
@@ -26,6 +28,21 @@ CONNECT_SECONDS = 10
 SMALL_JOB_BYTES, SMALL_JOB_ROUNDS = 1 << 30, 500
 
 
+def run_command(kind: str, arguments: dict[str, Any]) -> Outcome:
+    """`gpuhist train` or `tune`, whose `data` may be a job's file."""
+    given = dict(arguments)
+    scheduler, quiet = given.pop("scheduler"), given.pop("quiet")
+    job_file = given.pop("data") if options.is_job_file(given["data"]) else None
+    fields = read_job_file(job_file) if job_file else {}
+    if isinstance(fields, Mapping):
+        named = fields.get("kind", "predict" if "model" in fields else kind)
+        if named != kind and named in list(JOB_KINDS):
+            raise ParameterError(f"{job_file} is a {named} job: run it with gpuhist {named}")
+        fields = {"kind": kind, **fields}
+    job = options.job_from(job_file, fields, given)
+    return run_in_terminal(job, scheduler, quiet, "field" if job_file else "flag")
+
+
 def run_in_terminal(job: Job, scheduler: str | None, quiet: bool, naming: Naming) -> Outcome:
     device = parse_params(job.params).device
     if not scheduler and device != "cpu":
@@ -35,17 +52,22 @@ def run_in_terminal(job: Job, scheduler: str | None, quiet: bool, naming: Naming
     with _stopping_on_signals(monitor) as received:
         from gpuhist_dist.jobs.runner import destination_of, run_job
 
-        destination_of(job)  # refuses a bad --out before a cluster is started
+        destination = destination_of(job)  # refuses a bad --out before a cluster is started
         try:
             with _client_for(job, scheduler, monitor) as client, contextlib.closing(bar):
                 return run_job(job, client, monitor, naming)
-        except TrainingStopped:
+        except TrainingStopped as stopped:
             if not received:
                 raise
-    kept = "nothing was written"
-    if bar.done and any(field.endswith("checkpoint_dir") for field in job.locations()):
-        kept = f"the same command resumes from the checkpoint, after round {bar.done:,}"
-    say(f"stopped by {received[0].name}; {kept}")
+            kept, best = [], getattr(stopped, "result", None)
+            # Ctrl-C is how a person says that a search has gone on for long enough.
+            if best and received[0] == signal.SIGINT:
+                destination.write_booster(best.booster)
+                kept.append(f"{destination.location} has the best model so far")
+    if (bar.done or best) and any(field.endswith("checkpoint_dir") for field in job.locations()):
+        done = counted(bar.done, "trial") if best else f"round {bar.done:,}"
+        kept.append(f"the same command resumes from the checkpoint, after {done}")
+    say(f"stopped by {received[0].name}; {', and '.join(kept) or 'nothing was written'}")
     raise SystemExit(128 + received[0])
 
 

@@ -28,7 +28,7 @@ class DaskModel(estimators.GPUHistModel):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        for name in ("fit", "predict", "predict_proba", "apply", "score"):
+        for name in ("fit", "tune", "predict", "predict_proba", "apply", "score"):
             if DaskModel in cls.__bases__ and hasattr(cls, name):
                 setattr(cls, name, _awaitable(getattr(cls, name)))
 

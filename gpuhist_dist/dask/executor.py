@@ -10,7 +10,7 @@ from distributed import Client
 
 from gpuhist_dist.backend import to_host
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.dask import prediction, training
+from gpuhist_dist.dask import folds, prediction, training
 from gpuhist_dist.dask.cluster import calling
 from gpuhist_dist.dask.cluster.futures import fetch
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
@@ -19,6 +19,7 @@ from gpuhist_dist.dask.matrix.partition_tasks import summarize
 from gpuhist_dist.data.convert.arrays import array_module
 from gpuhist_dist.executor import Executor, is_dask
 from gpuhist_dist.monitor import Monitor
+from gpuhist_dist.tuning.result import TuneResult
 
 
 class DaskExecutor(DaskTaskRunner, Executor):
@@ -46,9 +47,15 @@ class DaskExecutor(DaskTaskRunner, Executor):
 
     def train(self, params: Any, dtrain: Any, rounds: int, **options: Any) -> Booster:
         options["coll_cfg"] = self._coll_cfg
+        return self._on_workers(training.train, params, dtrain, rounds, **options)["booster"]
+
+    def tune(self, params: Any, dmatrix: Any, trials: int, **options: Any) -> TuneResult:
+        return self._on_workers(folds.tune, params, dmatrix, trials, **options)
+
+    def _on_workers(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         token = calling.max_workers.set(self._max_workers)
         try:
-            return training.train(self.client, params, dtrain, rounds, **options)["booster"]
+            return call(self.client, *arguments, **options)
         finally:
             calling.max_workers.reset(token)
 

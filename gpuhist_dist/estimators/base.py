@@ -13,8 +13,9 @@ from gpuhist_dist.errors import DataError, GPUHistError, ParameterError
 from gpuhist_dist.estimators import saving
 from gpuhist_dist.estimators.classes import on_host
 from gpuhist_dist.estimators.functions import SklearnMetrics, SklearnObjective
-from gpuhist_dist.estimators.parameters import EstimatorParams
+from gpuhist_dist.estimators.parameters import SKLEARN_NAMES, EstimatorParams
 from gpuhist_dist.executor import Executor, is_dask
+from gpuhist_dist.local_executor import LocalExecutor
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model import attributes
 from gpuhist_dist.model.importance import importances
@@ -22,7 +23,6 @@ from gpuhist_dist.params import listed_metrics, main_names, parse_params
 from gpuhist_dist.threads import thread_limit
 from gpuhist_dist.tracking import tracked
 from gpuhist_dist.training.continuation import starting_model
-from gpuhist_dist.training.executor import LocalExecutor
 
 Dataset = dict[str, Any]  # X with its labels, weights and so on, as DMatrix's keywords
 IterationRange = tuple[int, int] | None
@@ -78,19 +78,64 @@ class GPUHistModel(EstimatorParams):
         )
         return self._fit(rows, sets, verbose, xgb_model, feature_weights)
 
-    def _fit(
-        self, rows: Dataset, sets: list[Dataset], verbose: Any, xgb_model: Any, feature_weights: Any
+    def tune(
+        self,
+        X: Any,
+        y: Any,
+        trials: int = 32,
+        *,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        **options: Any,
     ) -> Self:
+        """Fit by `gpuhist_dist.tune`, whose `options` these are. Keywords that are set stay fixed.
+
+        `tuning_` then has the result, and `best_params_` the best trial's keywords.
+        """
+        rows = {"data": X, "label": y, "weight": sample_weight, "base_margin": base_margin}
+        return self._tune(rows, trials, options)
+
+    def _tune(self, rows: Dataset, trials: int, options: dict[str, Any]) -> Self:
+        for name in ("n_estimators", "early_stopping_rounds", "callbacks"):
+            if getattr(self, name) is not None:
+                raise ParameterError(
+                    f"tune chooses when each trial stops, so leave {name} unset; max_trees and "
+                    "time_budget are its limits"
+                )
+        params, functions = self._training_arguments()
+        if "obj" in functions:
+            raise ParameterError("tune needs the name of a built-in objective, not a function")
+        if callable(metric := options.get("metric")):
+            options["metric"] = SklearnMetrics([metric])
+        elif metric is None:
+            options["metric"] = functions.get("custom_metric")
+        executor = self._executor(rows["data"])
+        classes, matrix, _ = self._matrices(executor, params, rows, [], None, None)
+        result = executor.tune(params, matrix, trials, **options)
+        self._set_booster(result.booster, classes)
+        settings = next(row["params"] for row in result._rows if row["best"])
+        self.best_params_ = {SKLEARN_NAMES.get(name, name): each for name, each in settings.items()}
+        self.best_params_["n_estimators"], self.tuning_ = result.rounds, result
+        return self
+
+    def _matrices(
+        self,
+        executor: Executor,
+        params: dict[str, Any],
+        rows: Dataset,
+        sets: list[Dataset],
+        start: Booster | None,
+        feature_weights: Any,
+    ) -> tuple[Any, Any, list[tuple[Any, str]]]:
+        """The classes, the training matrix and the evaluation sets. This completes `params`."""
         if rows["label"] is None:
             name = type(self).__name__
             raise DataError(f"{name} requires y to be passed, but the target y is None")
         if feature_weights is not None and self.feature_weights is not None:
             raise ParameterError("give feature_weights to the constructor or to fit, not to both")
-        params, functions = self._training_arguments()
         # Parsed first, so that a misspelt parameter fails before the data is read.
         parsed = parse_params(params)
         params["num_class"] = parsed.num_class or None
-        executor, start = self._executor(rows["data"]), starting_model(xgb_model)
 
         # An evaluation set that repeats the training rows shares their matrix.
         repeats = [all(each[name] is rows[name] for name in rows) for each in sets]
@@ -108,6 +153,16 @@ class GPUHistModel(EstimatorParams):
             for number, each in enumerate(sets):
                 matrix = dtrain if repeats[number] else executor.matrix(**each, **common)
                 evals.append((matrix, f"validation_{number}"))
+        return classes, dtrain, evals
+
+    def _fit(
+        self, rows: Dataset, sets: list[Dataset], verbose: Any, xgb_model: Any, feature_weights: Any
+    ) -> Self:
+        params, functions = self._training_arguments()
+        executor, start = self._executor(rows["data"]), starting_model(xgb_model)
+        classes, dtrain, evals = self._matrices(
+            executor, params, rows, sets, start, feature_weights
+        )
         with tracked() as fit:
             booster = executor.train(
                 params,
@@ -161,6 +216,8 @@ class GPUHistModel(EstimatorParams):
 
     def _set_booster(self, booster: Booster, classes: Any = None) -> None:
         self._Booster = booster
+        for outdated in ("tuning_", "best_params_"):
+            self.__dict__.pop(outdated, None)
 
     def predict(
         self,

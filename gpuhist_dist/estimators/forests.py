@@ -1,9 +1,9 @@
 """Random forests: one round of many trees."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from gpuhist_dist.errors import ParameterError
-from gpuhist_dist.estimators.base import GPUHistModel
+from gpuhist_dist.estimators.base import Dataset, GPUHistModel
 from gpuhist_dist.estimators.classifier import GPUHistClassifier
 from gpuhist_dist.estimators.regressor import GPUHistRegressor
 
@@ -21,6 +21,9 @@ class Forest(GPUHistModel):
 
     def get_num_boosting_rounds(self) -> int:
         return 1
+
+    def _tune(self, rows: Dataset, trials: int, options: dict[str, Any]) -> Self:
+        raise ParameterError("tune searches boosted models, and a random forest is one round")
 
 
 class GPUHistRFClassifier(GPUHistClassifier, Forest):

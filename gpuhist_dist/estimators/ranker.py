@@ -53,6 +53,11 @@ class GPUHistRanker(GPUHistModel):
         ]
         return self._fit(training, sets, verbose, xgb_model, feature_weights)
 
+    def _tune(self, rows: Dataset, trials: int, options: dict[str, Any]) -> Self:
+        """`tune` takes `group` and `qid` as `fit` does."""
+        queries = {name: options.pop(name, None) for name in ("group", "qid")}
+        return super()._tune(_with_queries(rows | queries, "group or qid"), trials, options)
+
     def _predict(
         self, X: Any, margin: bool, validate: bool, base: Any, rounds: IterationRange
     ) -> Any:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from gpuhist_dist.booster import Booster
 from gpuhist_dist.data.files.listing import would_read
 from gpuhist_dist.errors import ParameterError, StorageError
 from gpuhist_dist.jobs.ids import plain_ids
@@ -33,6 +34,9 @@ class Destination:
 
     def open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
         return atomic_writer(self.location)
+
+    def write_booster(self, booster: Booster) -> None:
+        self.write_model(booster.save_raw("json" if self.suffix == ".json" else "ubj"))
 
     def write_model(self, content: bytes | bytearray) -> None:
         """If the location fails after all the training, the model goes to a temporary folder."""

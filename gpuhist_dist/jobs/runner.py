@@ -9,10 +9,10 @@ from gpuhist_dist.executor import Executor
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.output import Destination, check_output_is_no_input
 from gpuhist_dist.jobs.spec import Job
+from gpuhist_dist.local_executor import LocalExecutor
 from gpuhist_dist.monitor import Monitor
 from gpuhist_dist.params import parse_params
 from gpuhist_dist.threads import thread_limit
-from gpuhist_dist.training.executor import LocalExecutor
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -10,11 +10,19 @@ from pydantic import (
     model_validator,
 )
 
-from gpuhist_dist.data.files.fields import FileFields, Texts, TrainingFields, parse_fields
+from gpuhist_dist.data.files.fields import (
+    ColumnName,
+    FileFields,
+    Texts,
+    TrainingFields,
+    parse_fields,
+)
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.params import parse_params
+from gpuhist_dist.tuning import MAX_TRIALS
 
 VERSION = 1
+MAX_FOLDS = 100
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 PATH_FIELDS = ("data", "valid", "model", "base_model", "out", "checkpoint_dir")
 
@@ -57,7 +65,20 @@ class _Job(FileFields, _Basics):
         return {field: location for field, location in named.items() if location is not None}
 
 
-class TrainJob(TrainingFields, _Job):
+class ModelJob(TrainingFields, _Job):
+    """What the jobs that make a model share."""
+
+    checkpoint_dir: Location | None = None
+    """Where checkpoints are kept. The same job again resumes from them."""
+
+    @model_validator(mode="after")
+    def _one_checkpoint_dir(self) -> Self:
+        if len({self.checkpoint_dir, self.params.get("checkpoint_dir")} - {None}) > 1:
+            raise ValueError("checkpoint_dir is given twice, as a field and in params")
+        return self
+
+
+class TrainJob(ModelJob):
     """Train a model. A column is given by its name, in any letter case, or by its position."""
 
     kind: Literal["train"] = "train"
@@ -71,18 +92,49 @@ class TrainJob(TrainingFields, _Job):
     """The share of the rows, or of the queries, to hold out for that instead."""
     early_stopping_rounds: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     """Stop after this many rounds without a better validation score, and keep the best round."""
-    checkpoint_dir: Location | None = None
-    """Where checkpoints are kept. The same job again resumes from them."""
 
     @model_validator(mode="after")
     def _fields_agree(self) -> Self:
-        folders = {self.checkpoint_dir, self.params.get("checkpoint_dir")} - {None}
-        if len(folders) > 1:
-            raise ValueError("checkpoint_dir is given twice, as a field and in params")
         if self.valid and self.valid_fraction:
             raise ValueError("valid_fraction: give either valid or valid_fraction, not both")
         if self.early_stopping_rounds and not (self.valid or self.valid_fraction):
             raise ValueError("early_stopping_rounds needs valid or valid_fraction")
+        return self
+
+
+class TuneJob(ModelJob):
+    """Search for the best model by cross-validation. What `params` sets stays fixed."""
+
+    kind: Literal["tune"] = "tune"
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] = 32
+    """How many settings to try."""
+    space: dict[str, Any] | None = None
+    """What to search instead of the built-in space: for each parameter a list of values, or a
+    mapping of low, high and perhaps log."""
+    metric: Annotated[str, Field(max_length=200)] | None = None
+    """What trials are judged by. The objective's own when unset."""
+    time_budget: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """Seconds after which the trials stop where they are."""
+    max_trees: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    """The most trees in the model."""
+    nfold: Annotated[int, Field(ge=2, le=MAX_FOLDS)] = 5
+    """How many folds each trial has."""
+    groups: ColumnName | None = None
+    """A feature whose rows of one value stay in one fold."""
+    time: ColumnName | None = None
+    """A feature by which each fold tests on one period, and trains on the earlier ones."""
+
+    @model_validator(mode="after")
+    def _search_is_possible(self) -> Self:
+        from gpuhist_dist.metrics import names
+        from gpuhist_dist.tuning.space import parse_space
+
+        if self.groups is not None and self.time is not None:
+            raise ValueError("groups: give either groups or time, not both")
+        if self.space is not None:
+            parse_space(self.space, parse_params(self.params).given())
+        if self.metric is not None:
+            names.parse(self.metric)
         return self
 
 
@@ -103,7 +155,7 @@ class PredictJob(_Job):
 
 
 # Each kind is run by the module of its name in jobs/kinds/.
-Job = TrainJob | PredictJob
+Job = TrainJob | TuneJob | PredictJob
 JOB_KINDS: dict[str, type[Job]] = {one.model_fields["kind"].default: one for one in get_args(Job)}
 
 

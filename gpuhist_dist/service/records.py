@@ -68,7 +68,7 @@ class Waiting(_Record):
 class JobSummary(_Record):
     id: str
     name: str | None
-    kind: Literal["train", "predict"]
+    kind: Literal["train", "tune", "predict"]
     owner: str
     priority: int
     needs: str | None

@@ -13,7 +13,6 @@ from gpuhist_dist.errors import GPUHistWarning
 from gpuhist_dist.monitor import Update
 from gpuhist_dist.training.folds import Order
 from gpuhist_dist.training.journal import BaseJournal
-from gpuhist_dist.tuning.blend import Weights
 from gpuhist_dist.tuning.plan import SearchPlan
 from gpuhist_dist.tuning.problem import Problem
 from gpuhist_dist.tuning.result import ResultMaker, TuneResult, trial_rows
@@ -64,26 +63,29 @@ class SearchJournal(BaseJournal[SearchState]):
             self._state = SearchState(with_reports(trials, event.trials), hashes, epochs + 1)
             self._check_writable()
             self._describe(event.trials)
-            self._report("advance", {})
+            self._report("advance")
             self._save_if_due()
         self.check()
 
     def _start(self, problem: Problem) -> None:
         self._problem, count = problem, len(problem.settings)
         self._state = self._state._replace(fingerprint=problem.fingerprint)
+        if not self._state.trials:  # so that a checkpoint_dir that cannot be written fails at once
+            self.save()
+            self._writable = True
         if not self._started:
             if count < self._plan.n_trials:
                 self._say(f"the space has only {count} distinct setting{'s' * (count > 1)}")
             if self._state.trials:
                 self._say(f"resuming with {self._n_settled()} of {count} trials done")
         self._started = True
-        self._report("start", {})
+        self._report("start")
 
     def _n_settled(self) -> int:
         return count_settled(self._state.trials)
 
-    def _report(self, kind: Literal["start", "advance"], weights: Weights) -> None:
-        rows = trial_rows(self._problem, self._state.trials, weights)
+    def _report(self, kind: Literal["start", "advance"]) -> None:
+        rows = trial_rows(self._problem, self._state.trials, {})
         count = self._n_settled(), len(self._problem.settings)
         self._monitor.report(Update(kind, "", "trial", *count, trials=rows))
 
@@ -115,7 +117,6 @@ class SearchJournal(BaseJournal[SearchState]):
         """The result, once the ranks have returned."""
         result = self._result()
         weights = result.trials["weight"]
-        self._report("advance", weights.to_dict())
         members, n_trees = (weights > 0).sum(), len(result.booster._ensemble.trees)
         self._say(
             f"[result]\t{result.metric}:{result.score:.5f} out of fold, from {members} "

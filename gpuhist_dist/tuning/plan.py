@@ -12,10 +12,9 @@ from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.params import Params, checked_count, parse_params
 from gpuhist_dist.training.custom import CustomMetric
 from gpuhist_dist.training.folds import FoldRule
-from gpuhist_dist.tuning import recipe
+from gpuhist_dist.tuning import MAX_TRIALS, recipe
 from gpuhist_dist.tuning.space import Space, draw_settings, parse_space
 
-MAX_TRIALS = 10_000
 # So many draws in a row that repeat earlier trials are taken to mean that none is left.
 MAX_REPEATS = 200
 

@@ -47,6 +47,7 @@ class TuneResult:
     metric: str
     score: float
     """Of `predictions`, as a mean over the folds. Choosing by it makes it a little optimistic."""
+    _rows: list[dict[str, Any]]  # `trials`, as jobs report them
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
@@ -57,12 +58,14 @@ class TuneResult:
 
 def trial_rows(problem: Problem, trials: Trials, weights: Weights) -> list[dict[str, Any]]:
     """A dict for each trial that has started, which JSON can hold."""
+    best = min(trials.values(), key=order, default=None)
     return [
         {
             "trial": number,
             "status": trial.status,
             "score": problem.score_of(trial.loss) if trial.best_rounds else None,
             "rounds": trial.best_rounds,
+            "best": trial is best and trial.best_rounds > 0,
             "weight": weights.get(number, 0.0),
             "params": problem.settings[number],
             "error": trial.error,
@@ -101,9 +104,13 @@ class ResultMaker:
                 predictions = self._predictions(_weighted_margins(trials, weights))
         params = self._params_of(best).given()
         booster = self._booster([each for each in usable if each.number in weights], weights)
-        frame = _as_frame(trial_rows(problem, trials, weights))
-        scored = problem.metric, problem.score_of(loss)
-        return TuneResult(booster, params, best.best_rounds, frame, predictions, *scored)
+        rows, scored = (
+            trial_rows(problem, trials, weights),
+            (problem.metric, problem.score_of(loss)),
+        )
+        return TuneResult(
+            booster, params, best.best_rounds, _as_frame(rows), predictions, *scored, rows
+        )
 
     def _params_of(self, trial: Trial) -> Params:
         fixed = self._plan.params.given() | {"checkpoint_dir": None}
@@ -176,7 +183,7 @@ def _weighted_margins(trials: Trials, weights: Weights) -> list[Floats]:
 def _as_frame(rows: list[dict[str, Any]]) -> "pd.DataFrame":
     import pandas as pd
 
-    frame = pd.DataFrame(rows).set_index("trial").astype({"score": float})
+    frame = pd.DataFrame(rows).drop(columns="best").set_index("trial").astype({"score": float})
     settings = pd.DataFrame(frame.pop("params").tolist(), frame.index)
     errors = frame.pop("error")
     return frame.join(settings).join(errors)

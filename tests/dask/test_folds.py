@@ -125,3 +125,8 @@ def test_what_cannot_work_is_refused(client):
         dgh.tune(client, FAST, gh.DMatrix(X, Y))
     with pytest.raises(gh.DataError, match="not features"):
         dgh.tune(client, FAST | {"workers": 1}, matrix, metric=lambda _, rows: rows.get_data())
+
+
+def test_an_estimator_is_tuned_on_the_cluster(client):
+    model = dgh.DaskGPUHistClassifier(**FAST).tune(chunked(X, 90), chunked(Y > 0, 90), **SMALL)
+    assert same(model.tuning_, gh.GPUHistClassifier(**FAST).tune(X, Y > 0, **SMALL).tuning_)

@@ -6,8 +6,8 @@ import numpy as np
 
 from gpuhist_dist.jobs.preparation import prepare
 from gpuhist_dist.jobs.spec import parse_job
+from gpuhist_dist.local_executor import LocalExecutor
 from gpuhist_dist.monitor import Monitor
-from gpuhist_dist.training.executor import LocalExecutor
 
 
 class Read(NamedTuple):

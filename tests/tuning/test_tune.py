@@ -188,7 +188,7 @@ def interrupted(when):
 
 def test_an_interrupt_keeps_the_best_so_far_and_the_search_resumes(tmp_path, every_round):
     frame = pd.DataFrame(X).astype({2: int}).astype({2: "category"})
-    matrix, params = gh.DMatrix(frame, Y), FAST | {"checkpoint_dir": tmp_path}
+    matrix, params = gh.DMatrix(frame, Y), FAST | {"checkpoint_dir": tmp_path / "new"}
     with interrupted(lambda update: update.trials[0]["rounds"] == 3) as caught:
         tune(params, matrix)
     assert caught.value.result.predictions is None and caught.value.result.rounds == 3

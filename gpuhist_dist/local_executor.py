@@ -1,13 +1,16 @@
 """The executor for data in this process."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpuhist_dist.backend import to_host
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.data.arguments import shard_of
 from gpuhist_dist.executor import Executor, LocalTaskRunner
 from gpuhist_dist.matrix import DMatrix
+
+if TYPE_CHECKING:
+    from gpuhist_dist.tuning.result import TuneResult
 
 
 class LocalExecutor(LocalTaskRunner, Executor):
@@ -21,6 +24,11 @@ class LocalExecutor(LocalTaskRunner, Executor):
         from gpuhist_dist.training.local import train  # which a prediction job need not load
 
         return train(params, dtrain, rounds, **options)
+
+    def tune(self, params: Any, dmatrix: Any, trials: int, **options: Any) -> "TuneResult":
+        from gpuhist_dist.tuning.local import tune
+
+        return tune(params, dmatrix, trials, **options)
 
     def predict(self, booster: Booster, data: Any, **options: Any) -> Any:
         return to_host(booster.inplace_predict(data, **options))
