@@ -5,10 +5,12 @@ import os
 import socket
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any, cast
 
 import cupy
+import cupyx
 import numpy as np
 from cupy.cuda import nccl
 
@@ -26,6 +28,12 @@ MAX_QUEUED_SUMS = 8
 CALL_SECONDS = 2.0
 RELEASE_SECONDS = 3.0
 POLL_SECONDS = 0.0001
+
+# The count is kept on the GPU too, since reading it back from the host would double the cost.
+_count = cupy.ElementwiseKernel("", "int64 own, int64 shown", "shown = ++own", "gpuhist_count_sums")
+# For each back end, the pinned word in which its GPU shows the count. It outlives a group, whose
+# queued work may still write to it after an abort.
+_positions: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
 
 
 class NcclGroup(OverTcp):
@@ -80,11 +88,28 @@ class NcclGroup(OverTcp):
 
     def _queue(self, operation: str, source: int, target: int, count: int) -> None:
         stream = self._gpu.stream  # looked up each time: `on_side_stream` changes it
+        self.progress.expect(8 * count * (1 if operation == "allReduce" else self.size))
+        self._advance()
         self._call(operation, source, target, count, nccl.NCCL_INT64, nccl.NCCL_SUM, stream.ptr)
+        self._advance()
         if not stream.is_capturing():
             self._queued.append(stream.record())
             if len(self._queued) == MAX_QUEUED_SUMS:
                 _wait(self._queued.popleft(), self.check)
+
+    def _advance(self) -> None:
+        """The GPU counts its way through the sums, since the host cannot see into a graph."""
+        with self._gpu.stream:
+            _count(self._position, self._shown)
+
+    def _start_counting(self, check: Callable[[], None]) -> None:
+        pinned = _positions.setdefault(self.backend, cupyx.zeros_pinned(1, np.int64))
+        memory = cupy.cuda.UnownedMemory(pinned.ctypes.data, pinned.nbytes, pinned, self._device)
+        self._shown = cupy.ndarray(1, np.int64, cupy.cuda.MemoryPointer(memory, 0))
+        self._position = self.backend.asarray(np.full(1, -1, np.int64))
+        self._advance()  # loads the kernel, which could later block behind a sum
+        self.backend.wait(check)
+        self.progress.position = pinned
 
     def _call(self, method: str, *args: int) -> None:
         try:
@@ -133,7 +158,7 @@ class NcclGroup(OverTcp):
 
         ones = np.ones(max(WARM_UP_WORDS) * self.size, np.int64)
         words = self.backend.asarray(ones)
-        self.backend.wait(check)
+        self._start_counting(check)
         try:
             unique_id = self.allgather(nccl.get_unique_id() if self.rank == 0 else b"")[0]
             _on_a_thread(lambda: self._join(unique_id, words), check)

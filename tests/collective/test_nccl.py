@@ -94,10 +94,11 @@ def rank():
     control = mock.MagicMock(rank=0, size=2, abort=AbortSignal())
     control.network.interface, control.peers.timeout = None, 30
     control.allgather.return_value = [b'""', b'""']
+    control.backend.stream.__exit__.return_value = False
     control.backend.stream.is_capturing.return_value = False
     control.backend.stream.record = lambda: SimpleNamespace(done=not communicator.stuck)
     name = "gpuhist_dist.collective.nccl"
-    with mock.patch.dict(sys.modules, {"cupy": cupy, "cupy.cuda": cupy.cuda}):
+    with mock.patch.dict(sys.modules, {"cupy": cupy, "cupy.cuda": cupy.cuda, "cupyx": cupy}):
         spec = importlib.util.find_spec(name)
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     module.CALL_SECONDS = 0.05

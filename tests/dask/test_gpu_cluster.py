@@ -20,6 +20,7 @@ import pytest
 import gpuhist_dist as gh
 from benchmarks import clusters
 from benchmarks.clusters import grow
+from benchmarks.soak_stall import stall_after_next_round
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.backend import open_backend
 from gpuhist_dist.callback import EarlyStopping, LearningRateScheduler, TrainingCallback
@@ -275,6 +276,14 @@ def test_a_frozen_nccl_rank_is_left_behind(three, tmp_path):
     finally:
         with contextlib.suppress(OSError):
             os.kill(int(send_signal.marker.read_text()), signal.SIGKILL)
+
+
+def test_nccl_sums_that_are_lost_on_their_way_are_made_again(three):
+    three.run(stall_after_next_round, workers=[max(three.nthreads())])
+    matrix = dgh.DaskDMatrix(three, on_gpu(X), on_gpu(Y))
+    params = CUDA | {"collective": "nccl", "timeout": 8}
+    with pytest.warns(GPUHistWarning, match="has stalled on rank"):
+        assert train_on_cluster(three, matrix, params, 6) == train_locally(X, Y, rounds=6)
 
 
 def test_nccl_that_cannot_connect_on_one_rank_names_it():
