@@ -141,6 +141,7 @@ class Soak:
         """Of this process, which is client and scheduler, and the most of any worker."""
         client = self.cluster.settle()
         self.fit()
+        self.cluster.end_stray_workers()
         time.sleep(1.5)  # for the ranks' last polls to end
         of_workers = np.max(list(client.run(usage_at_rest).values()), axis=0)
         return np.array([client.sync(usage_at_rest), of_workers])
@@ -191,7 +192,8 @@ def main() -> None:
     for who, first, last in zip(("client and scheduler", "a worker"), before, after, strict=True):
         print(f"threads, sockets, MiB and idle connections of {who}: {first} -> {last}")
     if ((after - before)[:, :3] > MAX_GROWTH).any():
-        raise SystemExit(f"that is a growth of more than {MAX_GROWTH}")
+        threads = [thread.name for thread in threading.enumerate()]
+        raise SystemExit(f"that is a growth of more than {MAX_GROWTH}; threads left: {threads}")
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ class SoakCluster:
         return self.checkpoints
 
     def settle(self) -> Client:
-        """Back to the first number of workers. A nanny closed in mid-restart leaves its worker."""
+        """Back to the first number of workers. It waits, so as to close no nanny in mid-restart."""
         client, _ = self.connect()
         cluster = self.cluster
         client.wait_for_workers(len(cluster.worker_spec), timeout=60)
@@ -119,6 +119,14 @@ class SoakCluster:
                 for each in (self.cluster, self.client, self.other):
                     each.close()
             self.cluster = None
+            self.end_stray_workers()
+
+    def end_stray_workers(self) -> None:
+        """A nanny that is closed in mid-restart leaves its worker, and threads that watch it."""
+        wanted = {nanny.pid for nanny in self.cluster.workers.values()} if self.cluster else ()
+        for child in multiprocessing.active_children():
+            if child.pid not in wanted:
+                child.kill()
 
 
 class FaultInjector(threading.Thread):

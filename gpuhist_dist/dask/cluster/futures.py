@@ -69,6 +69,17 @@ def fetch(client: Client, futures: Sequence[Future]) -> list[Any]:
             future.release()
 
 
+def through_restarts(client: Client, work: Callable[[], None]) -> None:
+    """Do the work again if `client.restart()`, which cancels every future, has spoiled it."""
+    while True:
+        generation = client.generation
+        try:
+            return work()
+        except Exception:
+            if client.generation == generation:
+                raise
+
+
 def retry_failed(client: Client, futures: Iterable[Future]) -> None:
     """Dask keeps a task's error for as long as anybody holds its future. Have it try again."""
     if failed := [future for future in futures if future.status == "error"]:

@@ -19,11 +19,15 @@ from gpuhist_dist.dask.cluster.lease_table import Purpose
 from gpuhist_dist.dask.cluster.messages import Message, MessageKind, RetryableError, error_for
 from gpuhist_dist.dask.cluster.polling import CHECK_SECONDS, check_caller, on_loop, result_of
 from gpuhist_dist.dask.cluster.releases import refuse_other_version
-from gpuhist_dist.errors import DataError
+from gpuhist_dist.errors import CollectiveError, DataError
 
 CLOSE_SECONDS = 2.0
 # Most waits for tasks are over sooner, and need not send the coordinator their keys.
 UNWATCHED_SECONDS = 1.0
+LOST_DATA = (
+    "some of the data is lost, and Dask cannot recompute it: it was scattered to a "
+    "worker that is gone, or was cancelled. Read data from files, or replicate it"
+)
 
 
 class Lease:
@@ -155,16 +159,20 @@ def watched_result(
         if (message := lease.next_message(0)) and message.kind != "cluster-restarted":
             raise error_for(message, timeout)
 
-    with contextlib.closing(lease):
+    try:
         return result_of(running, check_progress)
+    except concurrent.futures.CancelledError as error:
+        check_caller(client)
+        if str(getattr(error, "reason", "")).startswith("scheduler"):
+            raise CollectiveError("the cluster was restarted, or its scheduler was lost") from None
+        raise DataError(LOST_DATA) from None
+    finally:
+        lease.close()
 
 
 def _error_of(future: Future) -> BaseException:
     if future.cancelled():
-        return DataError(
-            "some of the data is lost, and Dask cannot recompute it: it was scattered to a "
-            "worker that is gone, or was cancelled. Read data from files, or replicate it"
-        )
+        return DataError(LOST_DATA)
     error: Any = future._state.exception  # type: ignore[union-attr]
     if isinstance(error, KilledWorker) and key_split(error.task).startswith("gpuhist"):
         return RetryableError(f"worker {error.last_worker.address} is gone")

@@ -2,7 +2,6 @@
 
 import asyncio
 import collections
-import concurrent.futures
 import functools
 import itertools
 import operator
@@ -170,7 +169,7 @@ class DaskTaskRunner(TaskRunner):
                 "workers died each time they read one piece of the data, probably for lack of "
                 "memory; use larger workers, or fewer on each host"
             ) from None
-        except (concurrent.futures.CancelledError, OSError, AttributeError):
+        except (OSError, AttributeError):
             if handle.status == "error":
                 raise
             raise CollectiveError("the client is closed, or the scheduler is gone") from None

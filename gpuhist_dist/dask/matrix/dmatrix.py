@@ -1,5 +1,6 @@
 """Dask collections as a matrix to train on."""
 
+import functools
 import itertools
 import os
 import uuid
@@ -17,7 +18,7 @@ from distributed import Client, Future, futures_of
 
 from gpuhist_dist.dask.cluster.calling import PRIORITY, client_or_default, for_caller
 from gpuhist_dist.dask.cluster.cores import count_by_host, workers_per_host
-from gpuhist_dist.dask.cluster.futures import fetch, retry_failed
+from gpuhist_dist.dask.cluster.futures import fetch, retry_failed, through_restarts
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
 from gpuhist_dist.dask.cluster.worker_memory import require_worker_bytes
 from gpuhist_dist.dask.matrix import files, layout, shard_cache
@@ -121,8 +122,9 @@ class DaskDMatrix:
         self._computed: Partitions | None = None
         # The latest first. No two share a worker, and fits on other workers may use them meanwhile.
         self._placements: list[Placement] = []
+        work = functools.partial(through_restarts, self._client, inspect)
         # None, or with an asynchronous client the inspection that has yet to be awaited.
-        self._pending = for_caller(self._client, inspect)
+        self._pending = for_caller(self._client, work)
 
     @classmethod
     def from_files(
@@ -243,7 +245,7 @@ class DaskDMatrix:
             self._feature_weights, self.num_col(), self.feature_names
         )
         for message in dict.fromkeys(text for info in found for text in info.warnings):
-            warnings.warn(message, GPUHistWarning, stacklevel=4)
+            warnings.warn(message, GPUHistWarning, stacklevel=6)
 
     def _map(self, function: Any, items: list[Any]) -> list[Any]:
         return fetch(self._client, self._client.map(function, items, pure=False))

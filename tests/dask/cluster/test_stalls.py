@@ -18,7 +18,7 @@ from gpuhist_dist import dask as dgh
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
 from gpuhist_dist.dask.cluster import worker_memory
-from gpuhist_dist.dask.cluster.futures import run_on_workers
+from gpuhist_dist.dask.cluster.futures import fetch, run_on_workers
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
 from gpuhist_dist.dask.matrix import dmatrix
 from gpuhist_dist.errors import CollectiveError, DataError, DeviceError, GPUHistWarning
@@ -153,6 +153,29 @@ def test_a_fit_goes_on_after_somebody_restarts_the_cluster(client):
             found = train_on_cluster(client, matrix_on(client), callbacks=[SleepEachRound(0.1)])
         restart.join()
     assert found == train_locally(X, Y)
+
+
+@pytest.mark.parametrize("call", ["matrix", "fetch"])
+def test_a_restart_while_data_is_read(client, tmp_path, call):
+    def read():
+        if not (tmp_path / "reading").exists():
+            (tmp_path / "reading").touch()
+            time.sleep(60)
+        return X
+
+    def restart():
+        eventually((tmp_path / "reading").exists)
+        other.restart()
+
+    data = da.from_delayed(dask.delayed(read)(), X.shape, X.dtype)
+    with Client(client.scheduler.address, set_as_default=False) as other:
+        (thread := threading.Thread(target=restart)).start()
+        if call == "matrix":
+            assert dgh.DaskDMatrix(client, data).num_row() == len(X)
+        else:
+            with pytest.raises(CollectiveError, match="the cluster was restarted"):
+                fetch(client, client.compute([data]))
+        thread.join()
 
 
 def test_more_retirements_than_max_restarts():
