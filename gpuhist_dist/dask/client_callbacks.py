@@ -29,9 +29,7 @@ class ClientCallbacks:
     """Stands between rank 0's events and `record`, which is given them as callbacks left them."""
 
     def __init__(self, callbacks: Iterable[TrainingCallback] | None, rounds: int) -> None:
-        listed = all_callbacks(callbacks, None, None, None)
-        self._own = list(filter(_needs_client, listed))
-        self._on_workers = [each for each in listed if not any(each is own for own in self._own)]
+        self._own, self._on_workers = split_callbacks(all_callbacks(callbacks, None, None, None))
         self._rounds = rounds
         self._state: RunState | None = None
         self._attributes: dict[str, str | None] = {}  # as set here; None for one that was removed
@@ -144,9 +142,17 @@ class WorkerCopy(TrainingCallback):
         return False
 
 
-def _needs_client(callback: TrainingCallback) -> bool:
-    chosen = callback.on_client
-    return _holds_client_objects(callback) if chosen is None else chosen
+def split_callbacks(
+    callbacks: list[TrainingCallback],
+) -> tuple[list[TrainingCallback], list[TrainingCallback]]:
+    """Those for the client, and those for the workers."""
+    for_client: list[TrainingCallback] = []
+    for_workers: list[TrainingCallback] = []
+    for callback in callbacks:
+        chosen = callback.on_client
+        on_client = _holds_client_objects(callback) if chosen is None else chosen
+        (for_client if on_client else for_workers).append(callback)
+    return for_client, for_workers
 
 
 def _holds_client_objects(callback: TrainingCallback) -> bool:

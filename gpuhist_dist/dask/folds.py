@@ -1,5 +1,6 @@
 """`cv` and `tune` on a cluster."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -13,11 +14,13 @@ from gpuhist_dist.backend import Backend, open_backend
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective.context import RankContext, print_now
 from gpuhist_dist.collective.group import Group
+from gpuhist_dist.dask.client_callbacks import RanksAreAhead, split_callbacks
 from gpuhist_dist.dask.cluster.calling import client_or_default, for_caller
 from gpuhist_dist.dask.cluster.futures import fetch
 from gpuhist_dist.dask.cluster.rank import RankFunction
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.fit import MatrixShards, load_matrices
+from gpuhist_dist.dask.fold_callbacks import RemoteFolds
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix
 from gpuhist_dist.dask.workload import MatrixWorkload
 from gpuhist_dist.data.convert.queries import grouping_order
@@ -25,7 +28,7 @@ from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.executor import is_dask
 from gpuhist_dist.params import Params, ParamsLike
-from gpuhist_dist.training.cross_validation import CrossValidation, Table, as_frame
+from gpuhist_dist.training.cross_validation import CrossValidation, FoldScores, Table, as_frame
 from gpuhist_dist.training.custom import CustomMetric, CustomObjective, no_features
 from gpuhist_dist.training.folds import Order
 from gpuhist_dist.training.loop import as_rank
@@ -64,8 +67,8 @@ def cv(
 ) -> Any:
     """The table of `gpuhist_dist.cv`, or for an asynchronous client something to await.
 
-    `groups` and `time` may be Dask collections. Callbacks and custom functions run on every
-    worker. After a lost worker the folds start again.
+    `groups` and `time` may be Dask collections. Callbacks and custom functions run where they do
+    in `train`. After a lost worker the folds start again.
     """
     arguments, client = dict(locals()), client_or_default(client)
     if fpreproc is not None:
@@ -151,33 +154,45 @@ def _run_on_rows(
 class _DaskCrossValidation(_FoldWorkload):
     def __init__(self, client: Client, plan: CrossValidation, matrix: DaskDMatrix) -> None:
         super().__init__(client, plan.params, matrix)
-        self._plan = dataclasses.replace(plan, params=_by_rows(plan.params))
+        self._own_callbacks, others = split_callbacks(plan.callbacks)
+        self._plan = dataclasses.replace(plan, params=_by_rows(plan.params), callbacks=others)
         self._lines_printed = 0
 
     def run(self) -> Table:
-        with self._drivers(print_now, lambda: None) as driver:
-            return driver().run()[0]
+        self._folds, table = RemoteFolds(self._own_callbacks), None
+        with self._drivers(print_now, lambda: None) as driver, contextlib.suppress(RanksAreAhead):
+            table = driver().run()[0]
+        return self._folds.finish(table)
 
     def rounds_left(self) -> int:
         return self._plan.rounds * self._plan.rule.n_folds
 
     def rank_function(self, params: Params, placed: list[MatrixShards]) -> RankFunction:
-        return self._on_rows(functools.partial(_cross_validate, self._plan, self.order), placed)
+        work = functools.partial(_cross_validate, self._plan, self.order, bool(self._own_callbacks))
+        return self._on_rows(work, placed)
 
-    def handle(self, event: str | tuple[int, str]) -> None:
+    def handle(self, event: str | FoldScores | tuple[int, str]) -> None:
         if isinstance(event, str):
             print_now(event)
+        elif isinstance(event, FoldScores):
+            self._folds.add(event)
         elif event[0] == self._lines_printed:  # another attempt repeats the earlier lines
             self._lines_printed += 1
             print_now(event[1])
 
 
 def _cross_validate(
-    plan: CrossValidation, order: Order, shard: Shard, backend: Backend, group: Group, emit: Emit
+    plan: CrossValidation,
+    order: Order,
+    sends_scores: bool,
+    shard: Shard,
+    backend: Backend,
+    group: Group,
+    emit: Emit,
 ) -> Table:
     numbers = itertools.count()
     with as_rank(RankContext(group.rank, group.size, lambda line: emit((next(numbers), line)))):
-        return plan.run(shard, order, backend, group)
+        return plan.run(shard, order, backend, group, emit if sends_scores else None)
 
 
 class _DaskSearch(_FoldWorkload):

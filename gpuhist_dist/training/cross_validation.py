@@ -3,7 +3,7 @@
 import dataclasses
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,17 @@ Preprocessor = Callable[[DMatrix, DMatrix, dict[str, Any]], tuple[Any, Any, Any]
 # In a smaller table a held-out row can move a cut, and copies cost little. So there each fold finds
 # bins of its own, as in XGBoost.
 MIN_ROWS_TO_SHARE_BINS = 10_000
+
+
+class FoldScores(NamedTuple):
+    """One finished round."""
+
+    epoch: int
+    scores: Scores
+    attributes: dict[str, str]
+
+
+ScoreListener = Callable[[FoldScores], None] | None
 
 
 @dataclasses.dataclass
@@ -144,7 +155,9 @@ class CrossValidation:
         rule = FoldRule.checked(call.nfold, call.seed, stratified=bool(call.stratified), **ways)
         return cls(params, given, rounds, rule, call.obj, call.custom_metric, call.fpreproc, listed)
 
-    def run(self, whole: Shard, order: Order, backend: Backend, group: Group) -> Table:
+    def run(
+        self, whole: Shard, order: Order, backend: Backend, group: Group, emit: ScoreListener = None
+    ) -> Table:
         """All ranks call this together, and get the same table."""
         specs, custom = [], bool(self.obj)
         for train, test in self._fold_matrices(whole, order, backend, group):
@@ -161,7 +174,7 @@ class CrossValidation:
                 Fold(learner.booster, *(matrix for matrix, _ in learner.spec.evals))
                 for learner in session.learners
             ])  # fmt: skip
-            table = _score_table(session, self.obj, self.callbacks, model, self.rounds)
+            table = _score_table(session, self.obj, self.callbacks, model, self.rounds, emit)
             warn_of_failed_fit(session, 0)
         return table
 
@@ -190,18 +203,25 @@ def _score_table(
     listed: list[TrainingCallback],
     model: Folds,
     rounds: int,
+    emit: ScoreListener,
 ) -> Table:
     table: Table = {}
     callbacks = CallbackList(listed, model, session.group)
     callbacks.before_training()
     for epoch, _, scores, stopped in boost(session, obj, callbacks, {}, range(rounds), _averaged):
-        for name, metric, (mean, deviation) in scores:
-            table.setdefault(f"{name}-{metric}-mean", []).append(mean)
-            table.setdefault(f"{name}-{metric}-std", []).append(deviation)
+        add_to_table(table, scores)
+        if emit:
+            emit(FoldScores(epoch, scores, model.attributes()))
         if stopped:
             rounds = int(model.attr("best_iteration") or epoch) + 1
     callbacks.after_training()
     return {column: values[:rounds] for column, values in table.items()}
+
+
+def add_to_table(table: Table, scores: Scores) -> None:
+    for name, metric, (mean, deviation) in scores:
+        table.setdefault(f"{name}-{metric}-mean", []).append(mean)
+        table.setdefault(f"{name}-{metric}-std", []).append(deviation)
 
 
 def _averaged(by_fold: list[Scores]) -> Scores:

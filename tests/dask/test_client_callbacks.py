@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpuhist_dist as gh
-from gpuhist_dist.dask import DaskDMatrix, DaskQuantileDMatrix, DaskXGBRegressor, train
+from gpuhist_dist.dask import DaskDMatrix, DaskQuantileDMatrix, DaskXGBRegressor, cv, train
 from tests.dask.clusters import cpu_cluster
 
 xgboost = pytest.importorskip("xgboost")
@@ -29,7 +29,7 @@ def matrix(client):
     return DaskDMatrix(client, *LAZY)
 
 
-def scripted(script):
+def scripted(script, watched="all"):
     """Logs what it sees, and does what `script` has for a moment: stop, or set a parameter."""
 
     class Scripted(xgboost.callback.TrainingCallback):
@@ -37,7 +37,7 @@ def scripted(script):
             self.seen = []
 
         def act(self, model, moment, log=None):
-            scores = log and list(log["all"]["rmse"])
+            scores = log and list(log[watched]["rmse"])
             self.seen.append((moment, model.num_boosted_rounds(), scores, model.attr("last")))
             model.set_attr(last=str(moment))
             if script.get(moment) == "eta":  # depends on its own state
@@ -146,6 +146,24 @@ def test_a_study_prunes_on_shards_that_are_binned_once(client):
     assert (
         train(client, {}, quantiles, 3)["booster"].save_raw() == gh.train({}, LOCAL, 3).save_raw()
     )
+
+
+@pytest.mark.parametrize("script", [{}, {("after", 2): "stop"}, {("before", 2): "stop"}], ids=str)
+def test_cv_calls_them_as_it_does_locally(client, matrix, script):
+    here, there = scripted(script, "test"), scripted(script, "test")
+    local = gh.cv({}, LOCAL, 5, callbacks=[here], as_pandas=False)
+    assert cv(client, {}, matrix, 5, callbacks=[there], as_pandas=False) == local
+    assert there.seen == here.seen
+
+
+def test_cv_prunes_and_says_what_the_client_lacks(client, matrix):
+    optuna = pytest.importorskip("optuna")
+    pruning = pytest.importorskip("optuna_integration").XGBoostPruningCallback
+    trial = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(upper=0.1)).ask()
+    with pytest.raises(optuna.TrialPruned):
+        cv(client, {}, matrix, 10**6, callbacks=[pruning(trial, "test-rmse")])
+    with pytest.raises(AttributeError, match="no set_param; to run the callback beside"):
+        cv(client, {}, matrix, 5, callbacks=[scripted({"start": "eta"})])
 
 
 def test_state_survives_a_lost_worker_and_no_round_comes_twice(client, matrix, tmp_path):

@@ -42,6 +42,18 @@ def test_the_search_bins_once(folder, monkeypatch, capsys):
     assert len(searches) == 1
 
 
+def test_from_files_to_onnxruntime(folder, tmp_path):
+    mlflow = pytest.importorskip("mlflow")
+    script = [EXAMPLES / "end_to_end.py", folder / "data", "--out", tmp_path]
+    said = run(sys.executable, *script, "--trials=2", "--max-trees=60")
+    auc, difference = map(float, re.findall(r"(?:AUC|at most) ([\d.e-]+)", said)[-2:])
+    assert auc > 0.62 and difference < 1e-5
+    store = mlflow.MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    (logged,) = store.search_runs([store.get_experiment_by_name("flights").experiment_id])
+    assert logged.data.params["trials"] == "2" and len(logged.outputs.model_outputs) == 1
+    assert "reasons.png" in [each.path for each in store.list_artifacts(logged.info.run_id)]
+
+
 def test_the_local_cuda_cluster(device, monkeypatch, capsys):
     script = str(EXAMPLES / "local_cuda_cluster.py")
     command = [script, f"--device={device}", "--rows=20000", "--rounds=40"]

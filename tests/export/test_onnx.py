@@ -72,6 +72,7 @@ def test_every_objective(objective, exported):
     [
         {"category_encoding": "target"},
         {"booster": "dart", "rate_drop": 0.3},
+        {"multi_strategy": "multi_output_tree"},
         {"num_parallel_tree": 3, "subsample": 0.7},
         {"max_cat_to_onehot": 100},
         {"grow_policy": "lossguide", "max_depth": 0, "max_leaves": 40},
@@ -130,6 +131,11 @@ def test_the_best_round_and_the_command(exported, tmp_path, capsys):
     assert "must end in one of .onnx" in capsys.readouterr().err
     with pytest.raises(gh.ModelError, match="it is in ONNX"):
         gh.Booster(model_file=tmp_path / "out.ONNX")
+
+
+def test_a_tuned_blend(exported):
+    booster = gh.tune({}, gh.DMatrix(X, SIGNAL), trials=3, nfold=2, max_trees=120).booster
+    assert_close(exported(booster)["prediction"], booster.inplace_predict(NEW))
 
 
 def test_an_estimators_mark_for_missing(exported):
