@@ -14,7 +14,17 @@ from gpuhist_dist.params import ALIASES, OBJECTIVES, Params
 from gpuhist_dist.service.api import routes
 
 PINNED = Path(__file__).with_name("surface.txt")
-MODULES = ["", ".dask", ".client", ".callback", ".collective", ".core", ".plotting", ".sklearn"]
+MODULES = [
+    "",
+    ".dask",
+    ".client",
+    ".callback",
+    ".collective",
+    ".core",
+    ".mlflow",
+    ".plotting",
+    ".sklearn",
+]
 SPECIAL = ("__getitem__", "__iter__", "__await__")
 
 

@@ -111,8 +111,10 @@ class GPUHistModel(EstimatorParams):
             options["metric"] = functions.get("custom_metric")
         executor = self._executor(rows["data"])
         classes, matrix, _ = self._matrices(executor, params, rows, [], None, None)
-        result = executor.tune(params, matrix, trials, **options)
-        self._set_booster(result.booster, classes)
+        with tracked() as fit:
+            result = executor.tune(params, matrix, trials, **options)
+            self._set_booster(result.booster, classes)
+            fit.model = self
         settings = next(row["params"] for row in result._rows if row["best"])
         self.best_params_ = {SKLEARN_NAMES.get(name, name): each for name, each in settings.items()}
         self.best_params_["n_estimators"], self.tuning_ = result.rounds, result

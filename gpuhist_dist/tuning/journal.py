@@ -11,6 +11,7 @@ from gpuhist_dist.data.files.training_files import TrainingFiles
 from gpuhist_dist.data.shard import Batch
 from gpuhist_dist.errors import GPUHistWarning
 from gpuhist_dist.monitor import Update
+from gpuhist_dist.tracking import tracked
 from gpuhist_dist.training.folds import Order
 from gpuhist_dist.training.journal import BaseJournal
 from gpuhist_dist.tuning.plan import SearchPlan
@@ -130,6 +131,10 @@ class SearchJournal(BaseJournal[SearchState]):
                 f"them; trial {first.number}: {first.error}"
             )
             warnings.warn(message, GPUHistWarning, stacklevel=3)
+        with tracked() as fit:
+            fit.begin(result.params | {"num_boost_round": result.rounds, "trials": len(weights)})
+            fit.add_scores(len(weights), {"trials": {result.metric: list(result.trials["score"])}})
+            fit.model = result.booster
         return result
 
     def _result(self) -> TuneResult:

@@ -80,6 +80,14 @@ def test_a_cluster_logs_from_the_client_and_no_round_twice(store):
     assert model_of(run).save_raw() == result["booster"].save_raw()
 
 
+def test_a_search_is_one_run(store):
+    gh.mlflow.autolog()
+    model = gh.XGBClassifier().tune(X, np.where(SIGNAL > 0, "yes", "no"), 2, nfold=2, max_trees=20)
+    run = store.get_run(only_run(store).info.run_id)
+    assert curve(store, run, "trials-logloss") == list(model.tuning_.trials["score"].items())
+    assert model_of(run).predict(X).tolist() == list(model.predict(X))
+
+
 def test_a_failed_fit_keeps_its_curve(store):
     def metric(predictions, matrix, calls=[]):  # noqa: B006
         calls.append(1)
