@@ -53,7 +53,9 @@ KILLS = 5
 IN_FLIGHT = 2  # jobs of one user, so that submitting goes on until after the last kill
 ROUNDS = 5
 WAITING = 1000
-PAGE_REFRESH_SECONDS = 2  # the least time between two fetches of a page's list
+# As in the page's live.js: the least time between two fetches of the list, and the longest delay.
+PAGE_REFRESH_SECONDS = 2
+PAGE_DELAY_SECONDS = 1.5
 MAX_MILLISECONDS = 100
 
 
@@ -201,7 +203,10 @@ def open_pages(url: str, token: str, count: int, parent: Connection) -> None:
         changed, headers = asyncio.Event(), {"Authorization": f"Bearer {token}"}
 
         async def refresh() -> None:
-            while await changed.wait():
+            while True:
+                if not changed.is_set():
+                    await changed.wait()
+                    await asyncio.sleep(PAGE_DELAY_SECONDS * random.random())
                 changed.clear()
                 (await http.get("/v1/jobs")).raise_for_status()
                 await asyncio.sleep(PAGE_REFRESH_SECONDS * random.uniform(1, 1.5))

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
-from fastapi.responses import FileResponse, HTMLResponse, StreamingResponse
+from fastapi.responses import FileResponse, StreamingResponse
 
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.jobs.documents import MAX_JOB_BYTES
-from gpuhist_dist.service import comparison, page
+from gpuhist_dist.service import comparison
 from gpuhist_dist.service.admission import admit, read_fields
 from gpuhist_dist.service.auth import Caller
 from gpuhist_dist.service.data_roots import DataRoots
@@ -320,9 +320,3 @@ async def get_health(service: Service) -> Health:
 )
 def get_metrics(service: Service) -> Response:
     return Response(service.metrics.text(), media_type="text/plain; version=0.0.4")
-
-
-@routes.get("/", include_in_schema=False)
-def get_page() -> Response:
-    html, policy = page.build_page()
-    return HTMLResponse(html, headers={"Content-Security-Policy": policy})

@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from gpuhist_dist.errors import ParameterError, StorageError
 from gpuhist_dist.jobs.spec import JOB_KINDS
+from gpuhist_dist.service import page
 from gpuhist_dist.service.api import AppState, routes
 from gpuhist_dist.service.auth import AuthMiddleware
 from gpuhist_dist.service.errors import Conflict, Forbidden, NoSuchJob, QueueFull, TooLarge
@@ -49,6 +50,7 @@ def make_app(state: AppState, users: Authenticator) -> FastAPI:
     )
     app.state.service = state
     app.include_router(routes)
+    app.include_router(page.routes)
     app.add_middleware(AuthMiddleware, users=users)
     app.add_middleware(TimingMiddleware, requests=state.metrics.requests)
     add_schemas_and_security(app.openapi())

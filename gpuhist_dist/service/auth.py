@@ -45,7 +45,8 @@ class AuthMiddleware:
                     headers.setdefault(name, value)
             await send(message)
 
-        refusal = None if scope["path"] in OPEN_PATHS else self._refusal(scope)
+        is_open = scope["path"] in OPEN_PATHS or scope["path"].startswith("/page/")
+        refusal = None if is_open else self._refusal(scope)
         await (refusal or self._app)(scope, receive, send_with_headers)
 
     def _refusal(self, scope: Scope) -> JSONResponse | None:

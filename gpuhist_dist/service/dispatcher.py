@@ -18,10 +18,10 @@ from gpuhist_dist.service.job_process import JobProcess
 from gpuhist_dist.service.messages import AttemptResult, JobLaunch
 from gpuhist_dist.service.queue_order import QueuedJob, Turns
 from gpuhist_dist.service.queue_state import RETRY_SECONDS, QueueState
-from gpuhist_dist.service.records import Health, JobSummary, StorageProblem, Waiting
+from gpuhist_dist.service.records import Health, JobSummary, StorageProblem
 from gpuhist_dist.service.state_folder import StateFolder
 from gpuhist_dist.service.store import Store
-from gpuhist_dist.service.waiting import QueueConditions, explain
+from gpuhist_dist.service.waiting import QueueConditions, QueuePlaces
 
 log = logging.getLogger(__package__)
 
@@ -32,7 +32,7 @@ class Dispatcher:
     ) -> None:
         self._store, self.cluster, self._roots, self._folder = store, cluster, roots, folder
         self._state = QueueState(Turns(store.users_by_last_start()))
-        self._explained: tuple[object, dict[str, Waiting]] = (None, {})
+        self._explained: tuple[object, QueuePlaces] | None = None
         self._explaining = threading.Lock()
         self._processes: dict[str, JobProcess] = {}
         self._unstored: set[str] = set()  # jobs whose result could not be stored
@@ -69,10 +69,10 @@ class Dispatcher:
         if queued := [job for job in jobs if job.state == "queued"]:
             with self._explaining:
                 inputs = (self._store.queued(), self.conditions)
-                if inputs != self._explained[0]:
-                    self._explained = (inputs, explain(*inputs))
+                if self._explained is None or inputs != self._explained[0]:
+                    self._explained = (inputs, QueuePlaces(*inputs))
                 for job in queued:
-                    job.waiting = self._explained[1].get(job.id)
+                    job.waiting = self._explained[1].explain(job.id)
 
     def unstored_model(self, job: str) -> bytes | None:
         attempt = self._state.attempts.get(job)

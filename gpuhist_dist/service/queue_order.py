@@ -9,9 +9,11 @@ So nothing starves: each start overtakes the oldest job of lower priority, if th
 that job is overdue after a fixed number of them.
 """
 
+import bisect
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from gpuhist_dist.service.records import ADMIN
@@ -49,31 +51,39 @@ class Start(NamedTuple):
 
 def in_order(queued: Iterable[QueuedJob], turns: Turns) -> Iterator[Start]:
     """Of the jobs, given oldest first, those that wait for no model."""
-    ages = {job: age for age, job in enumerate(queued) if not job.waits_for}
+    ready = [job for job in queued if not job.waits_for]
+    ages = {job.id: age for age, job in enumerate(ready)}
     lines: dict[tuple[int, str], deque[QueuedJob]] = {}
-    for job in sorted(ages, key=lambda job: not job.requeued):
+    for job in sorted(ready, key=lambda job: not job.requeued):
         lines.setdefault((job.priority, job.owner), deque()).append(job)
-    while heads := sorted((line[0] for line in lines.values() if line), key=ages.__getitem__):
-        start = _next_start(heads, turns)
-        yield start
-        lines[start.job.priority, start.job.owner].popleft()
+    heads = sorted((line.popleft() for line in lines.values()), key=lambda job: ages[job.id])
+    while heads:
+        yield (start := _next_start(heads, turns))
         turns = start.turns
+        heads.remove(start.job)
+        if line := lines[start.job.priority, start.job.owner]:
+            bisect.insort(heads, line.popleft(), key=lambda job: ages[job.id])
 
 
 def _next_start(heads: list[QueuedJob], turns: Turns) -> Start:
     """`heads` has each user's first job of each priority, oldest first."""
-    highest = max(job.priority for job in heads)
-    overdue = next((job for job in heads if turns.overtakes.get(job.id, 0) >= MAX_OVERTAKES), None)
-    last_turn = {user: position for position, user in enumerate(turns.users)}
-    job = overdue or min(
-        (job for job in heads if job.priority == highest),
-        key=lambda job: (not job.requeued, last_turn.get(job.owner, -1)),
-    )
+    highest = max(map(attrgetter("priority"), heads))
     users, overtakes = turns.users, turns.overtakes
-    if not job.requeued:  # which had its turn when it first started
-        users = (*(user for user in users if user != job.owner), job.owner)
+    late = {job for job, count in overtakes.items() if count >= MAX_OVERTAKES}
+    overdue = next((job for job in heads if job.id in late), None) if late else None
     if overdue:
-        overtakes = turns.without(job.id).overtakes
-    elif lower := next((other for other in heads if other.priority < highest), None):
-        overtakes = {**overtakes, lower.id: overtakes.get(lower.id, 0) + 1}
+        job, overtakes = overdue, turns.without(overdue.id).overtakes
+    else:
+        job = _whose_turn([job for job in heads if job.priority == highest], users)
+        if lower := next((other for other in heads if other.priority < highest), None):
+            overtakes = {**overtakes, lower.id: overtakes.get(lower.id, 0) + 1}
+    if not job.requeued:  # which had its turn when it first started
+        users = (*[user for user in users if user != job.owner], job.owner)
     return Start(job, bool(overdue), highest, Turns(users, overtakes))
+
+
+def _whose_turn(heads: list[QueuedJob], users: tuple[str, ...]) -> QueuedJob:
+    by_owner = {job.owner: job for job in [job for job in heads if job.requeued] or heads}
+    if never_served := by_owner.keys() - users:
+        return next(job for owner, job in by_owner.items() if owner in never_served)
+    return next(by_owner[user] for user in users if user in by_owner)

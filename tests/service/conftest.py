@@ -72,14 +72,20 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, server):
-    page = browser.new_page()
-    page.set_default_timeout(120_000)
+def tabs(browser):
+    """Opens tabs of one browser. None may raise an error, or send a token in an address."""
+    context = browser.new_context()
+    context.set_default_timeout(120_000)
     requests, errors = [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("pageerror", lambda error: errors.append(str(error)))
-    page.on("console", lambda line: "Security" in line.text and errors.append(line.text))
-    yield page
-    page.close()
+    context.on("request", lambda request: requests.append(request.url))
+    context.on("weberror", lambda error: errors.append(str(error.error)))
+    context.on("console", lambda line: "Security" in line.text and errors.append(line.text))
+    yield context
+    context.close()
     assert not errors
-    assert all(url.startswith(f"{server.url}/") and server.token not in url for url in requests)
+    assert all(url.startswith("http://127.0.0.1:") and "token" not in url for url in requests)
+
+
+@pytest.fixture
+def page(tabs, server):
+    return tabs.new_page()

@@ -4,7 +4,7 @@ import itertools
 import random
 
 from gpuhist_dist.service.queue_order import MAX_OVERTAKES, QueuedJob, Turns, in_order
-from gpuhist_dist.service.waiting import QueueConditions, explain
+from gpuhist_dist.service.waiting import QueueConditions, QueuePlaces
 
 
 def job(name, priority=0, **more):
@@ -26,6 +26,11 @@ def test_users_take_turns_within_a_priority():
 def test_a_job_that_resumes_keeps_its_turn():
     jobs = [job("b1"), job("a1"), job("a2", requeued="suspended"), job("c1", 1)]
     assert order(jobs, users="ba") == "c1 a2 b1 a1"
+
+
+def explain(queued, conditions):
+    places = QueuePlaces(queued, conditions)
+    return {job.id: places.explain(job.id) for job in queued}
 
 
 def random_job(rng, number):

@@ -20,6 +20,8 @@ READING = (401, 401, 401, 200, 200, 200, 200, 200)
 # For each route, the job that it is asked of, and the status for each of TOKENS.
 TABLE = {
     "GET /": (None, OPEN),
+    "GET /page/main.js": (None, OPEN),
+    "GET /page/__init__.py": (None, (404,) * 8),
     "GET /healthz": (None, OPEN),
     "GET /openapi.json": (None, READING),
     "GET /metrics": (None, READING),

@@ -1,29 +1,37 @@
-"""The web page. It holds no data: it asks for the token, and calls the API as any client does."""
+"""The web page. It holds no data: it asks for a token, and calls the API as any client does.
 
-import base64
+`main.js` chooses a view by the address. The browser loads the modules as they are, without a build.
+"""
+
 import functools
-import hashlib
 from importlib import resources
+from pathlib import PurePath
+
+from fastapi import APIRouter, HTTPException, Response
+
+POLICY = (
+    "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+
+routes = APIRouter(include_in_schema=False)
 
 
 @functools.cache
-def build_page() -> tuple[str, str]:
-    """One document, and the policy that lets it run its own script and nothing else."""
-    files = resources.files(__name__)
-    html, style, chart, script = (
-        (files / name).read_text("utf-8")
-        for name in ("index.html", "page.css", "chart.js", "page.js")
-    )
-    script = chart + script
-    policy = (
-        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
-        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
-        "frame-ancestors 'none'"
-    )
-    for tag, text in (("style", style), ("script", script)):
-        html = html.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")
-    return html, policy
+def _files() -> dict[str, bytes]:
+    found = resources.files(__name__).iterdir()
+    return {one.name: one.read_bytes() for one in found if PurePath(one.name).suffix in MEDIA_TYPES}
 
 
-def _hash(text: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+@routes.get("/page/{name}")
+async def get_page_file(name: str) -> Response:
+    if name not in _files():
+        raise HTTPException(404)
+    headers = {"Content-Security-Policy": POLICY}
+    return Response(_files()[name], 200, headers, MEDIA_TYPES[PurePath(name).suffix])
+
+
+@routes.get("/")
+async def get_page() -> Response:
+    return await get_page_file("index.html")
