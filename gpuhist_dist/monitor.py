@@ -34,7 +34,7 @@ class Update:
     history: dict[str, dict[str, list[Any]]] = field(default_factory=dict)
     best_round: int | None = None  # early stopping's best so far, counted from 1
     # Of a search, each trial that has started: its "trial" number, "status", "score", "rounds",
-    # "weight" in the result, "params" and "error".
+    # whether it is the "best", its "weight" once there is a result, "params" and "error".
     trials: list[dict[str, Any]] = field(default_factory=list)
 
 

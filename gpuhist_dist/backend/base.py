@@ -1,8 +1,8 @@
 """What a back end offers: memory, kernels, and CUDA graphs of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.contract import Kernels
+from gpuhist_dist.backend.scratch import Scratch
 
 Shape = int | tuple[int, ...]
 Check = Callable[[], None]
@@ -38,6 +39,7 @@ class Backend(AbstractContextManager["Backend"], ABC):
     xp: ModuleType  # numpy or cupy: for integer work and copies, since their floats differ
     max_streams = 1  # how many pieces of work can run side by side
     recording = False  # whether `record` is capturing work at present
+    _scratch: Scratch | None = None
 
     @property
     @abstractmethod
@@ -48,6 +50,23 @@ class Backend(AbstractContextManager["Backend"], ABC):
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         return self.xp.empty(shape, dtype)
+
+    def scratch(self, shape: Shape, dtype: DTypeLike) -> Array:
+        """Like `empty`, for memory that holds nothing between one tree or score and the next."""
+        if self._scratch is None:
+            return self.empty(shape, dtype)
+        return self._scratch.take(shape if isinstance(shape, tuple) else (shape,), dtype)
+
+    @contextmanager
+    def sharing(self, scratch: Scratch | None) -> Iterator[None]:
+        """For setting up one model, which must never work at once with another of this scratch."""
+        if scratch:
+            scratch.begin_model()
+        self._scratch = scratch
+        try:
+            yield
+        finally:
+            self._scratch = None
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
         return self.xp.zeros(shape, dtype)

@@ -34,6 +34,8 @@ def random_key(seed: int, purpose: str, *counters: int) -> int:
 def random_keys(seed: int, purpose: str, counters: Sequence[int]) -> NDArray[np.int64]:
     """`random_key` for each of many counters."""
     key = random_key(seed, purpose) & MASK
+    if len(counters) > 8:  # NumPy's calls cost more than a few hashes
+        return _derive(np.uint64(key), np.array(counters, np.uint64)).view(np.int64)
     return np.array([_derive(key, counter) for counter in counters], np.uint64).view(np.int64)
 
 

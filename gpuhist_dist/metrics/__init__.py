@@ -37,7 +37,7 @@ class Evaluator:
         self._link = loss.objective.metric_link
         self._scores = None
         if self._metrics and self._link is not IDENTITY:
-            self._scores = self._backend.empty((loss.n_outputs, labels.n_rows), np.float32)
+            self._scores = self._backend.scratch((loss.n_outputs, labels.n_rows), np.float32)
 
     def queue(self, margins: Array) -> None:
         """Queue the work that fills `results`."""

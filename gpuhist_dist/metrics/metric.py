@@ -31,16 +31,16 @@ class Workspace:
     def __init__(self, params: Params, labels: Labels, n_outputs: int) -> None:
         self.params, self.labels, self.n_outputs = params, labels, n_outputs
         # A float for each row, which a metric may use until its `queue` returns.
-        self.terms = labels.backend.empty(labels.n_rows, np.float32)
+        self.terms = labels.backend.scratch(labels.n_rows, np.float32)
         self._curve: tuple[Array, Array] | None = None
         self._queries: Queries | None = None
         self._ranked: tuple[Array, Array] | None = None
 
     def curve_arrays(self) -> tuple[Array, Array]:
         """Three integers for each row of all ranks, and scratch for sorting and summing them."""
-        empty, rows = self.labels.backend.empty, self.labels.total_rows
+        scratch, rows = self.labels.backend.scratch, self.labels.total_rows
         if self._curve is None:
-            self._curve = empty((3, rows), np.int64), empty(CURVE_SCRATCH_WORDS, np.int64)
+            self._curve = scratch((3, rows), np.int64), scratch(CURVE_SCRATCH_WORDS, np.int64)
         return self._curve
 
     @property

@@ -6,6 +6,7 @@ from typing import Self
 
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.backend.graphs import Graphs
+from gpuhist_dist.backend.scratch import Scratch
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.model.tree import Tree
 from gpuhist_dist.training.custom import CustomObjective
@@ -19,6 +20,8 @@ from gpuhist_dist.training.timing import PhaseTimer
 # Recording a tree takes a millisecond or two, so a larger round replays each grower's graph
 # instead. So does a round in which a grower has several trees.
 MAX_TREES_IN_ONE_GRAPH = 8
+# For the models that work beside the first. Those that need more nearly fill a GPU alone.
+MAX_EXTRA_SCRATCH_BYTES = 96 << 20
 
 
 class Session:
@@ -43,10 +46,22 @@ class Session:
         self.timer = PhaseTimer(backend, group, specs[0].params.verbosity >= 2)
         self._graphs = Graphs(backend)
         # Collectives on several streams could start in another order on another rank.
-        self._max_streams = backend.max_streams if group.size == 1 else 1
-        each = self._max_streams // len(even_groups(specs, self._max_streams)[0])
+        streams = backend.max_streams if group.size == 1 else 1
+        each = streams // len(even_groups(specs, streams)[0])
         shared = backend, group, self.timer, each, Encodings() if encodings is None else encodings
-        self.learners = [Learner(spec, *shared) for spec in specs]
+
+        def learner(spec: ModelSpec, scratch: Scratch) -> Learner:
+            with backend.sharing(scratch if len(specs) > 1 else None):
+                return Learner(spec, *shared)
+
+        # Models work a few at a time, and those in the same place of their groups share memory.
+        scratch = [Scratch(backend.xp)]
+        self.learners = [learner(specs[0], scratch[0])]
+        fitting = 1 + MAX_EXTRA_SCRATCH_BYTES // max(scratch[0].nbytes, 1)
+        self._at_once = len(even_groups(specs, min(streams, fitting))[0])
+        scratch += [Scratch(backend.xp) for _ in range(1, self._at_once)]
+        for place, spec in enumerate(specs[1:], 1):
+            self.learners.append(learner(spec, scratch[place % self._at_once]))
 
     @property
     def max_window_rounds(self) -> int:
@@ -91,7 +106,7 @@ class Session:
 
     def _for_all(self, queue: Callable[[Learner], None], capturable: bool) -> None:
         works = [functools.partial(queue, learner) for learner in self.learners]
-        at_once = self._max_streams if capturable and not self.timer.enabled else 1
+        at_once = self._at_once if capturable and not self.timer.enabled else 1
         for together in even_groups(works, at_once):
             self.backend.side_by_side(together)
 

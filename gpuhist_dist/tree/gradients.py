@@ -21,7 +21,7 @@ class OutputGradients:
         first, total = peers.locate(gradients.shape[1])
         self.own_rows = slice(first, first + gradients.shape[1])
         self._in_place = len(gradients) == peers.size == 1
-        self.gpairs = gradients[0] if self._in_place else backend.empty((total, 2), np.float32)
+        self.gpairs = gradients[0] if self._in_place else backend.scratch((total, 2), np.float32)
         self._own, self._words = self.gpairs[self.own_rows], self.gpairs.reshape(-1).view(np.int64)
 
     def select(self, output: int) -> None:
@@ -40,7 +40,7 @@ class AllRows:
     def __init__(self, backend: Backend, group: Group, source: Array, first_row: int) -> None:
         self._backend, self._group = backend, group
         self._source, self._first_row = source, first_row
-        self.gpairs = backend.empty(source.shape, np.float32) if self.drops_rows else source
+        self.gpairs = backend.scratch(source.shape, np.float32) if self.drops_rows else source
         self.by_output = self.gpairs[None]  # [output, row, 2]: what histograms are built from
 
     def plan(self, tree_numbers: Sequence[int]) -> PlannedInputs:

@@ -65,11 +65,11 @@ class HistogramFinder(SplitFinder):
         part_words = 2 * layout.part_bins
         self._max_frontier, n_outputs = schedule.max_frontier, layout.n_outputs
         self._header = -(-2 * n_outputs // LINE_WORDS) * LINE_WORDS
-        self._built = backend.empty(
+        self._built = backend.scratch(
             self._header + schedule.max_builds * n_outputs * layout.parts * part_words, np.int64
         )
         self.max_summed_words = len(self._built)
-        self._cache = backend.empty(schedule.n_slots * n_outputs * part_words, np.int64)
+        self._cache = backend.scratch(schedule.n_slots * n_outputs * part_words, np.int64)
         self._columns = backend.records(layout.n_columns, Column)
         (columns,) = layout.columns(None)
         backend.write_records(self._columns, columns)
@@ -82,7 +82,7 @@ class HistogramFinder(SplitFinder):
         keys = schedule.max_frontier * layout.part_bins * self._has_categories
         splits = backend.records(schedule.max_frontier * layout.n_columns, Split)
         self.candidates = Candidates(
-            splits, layout.n_columns, backend.empty(keys, np.int64), layout.part_bins
+            splits, layout.n_columns, backend.scratch(keys, np.int64), layout.part_bins
         )
 
         page = binned.layout
@@ -99,9 +99,9 @@ class HistogramFinder(SplitFinder):
         )
         self._wide_groups = backend.kernels.group_wide_columns(wide_bins.tolist())
         longest = max((page_range.n_rows for page_range in binned.page_ranges), default=0)
-        self._packed = backend.empty(longest * layout.n_lanes * layout.packs, np.uint8)
+        self._packed = backend.scratch(longest * layout.n_lanes * layout.packs, np.uint8)
         # Partitioning by level never reads the previous lists, so one buffer is enough.
-        self._rows = backend.empty((1 if by_level else 2, len(sample.gpairs)), np.int32)
+        self._rows = backend.scratch((1 if by_level else 2, len(sample.gpairs)), np.int32)
         self._row_items = [
             backend.empty(
                 -(-page_range.n_rows // PARTITION_TILE) * PARTITION_TILE * by_level, np.uint8

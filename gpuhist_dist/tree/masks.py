@@ -53,7 +53,7 @@ class MaskedRouter(MaskedUpdater, RowRouter):
         n_rows: int,
         sample: AllRows,
     ) -> None:
-        self._sample, gpairs = sample, backend.empty((n_rows, 2), np.float32)
+        self._sample, gpairs = sample, backend.scratch((n_rows, 2), np.float32)
         self.spread = AllRows(backend, group, gpairs, 0)
         share = group.locate(shard.n_rows)[1] / group.locate(n_rows)[1]
         self.spread.drops_rows = sample.drops_rows or share < MIN_SHARE_UNLISTED

@@ -11,17 +11,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend import Backend
+from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.errors import CollectiveError, DataError, DeviceError, StorageError
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.tree import Tree
 from gpuhist_dist.model.tree_arrays import TreeArrays
+from gpuhist_dist.predict.margins import add_tree_margins
 from gpuhist_dist.training.encodings import Encodings
 from gpuhist_dist.training.evaluation import model_margins
 from gpuhist_dist.training.fold_matrices import FoldMatrices
 from gpuhist_dist.training.learner import ModelSpec
-from gpuhist_dist.training.pacing import WINDOW_SECONDS
 from gpuhist_dist.training.session import Session
 from gpuhist_dist.tuning import recipe
 from gpuhist_dist.tuning.plan import SearchPlan
@@ -29,6 +29,7 @@ from gpuhist_dist.tuning.problem import Problem
 from gpuhist_dist.tuning.pruning import loss_to_beat, pruned_after
 from gpuhist_dist.tuning.trial import Status, Trial, Trials, is_candidate
 
+WINDOW_SECONDS = 0.25  # of all the trials that run side by side
 # These say nothing of a trial's settings. To go on without it would make the result depend on luck.
 FAULTS_OF_THE_SYSTEM = (CollectiveError, DeviceError, StorageError, MemoryError)
 
@@ -56,6 +57,9 @@ class RunningTrial:
         self._base_scores, self._error, self._patience = earlier.base_scores, "", 1
         self._windows: collections.deque[int] = collections.deque()
         self._window_rounds = 1
+        # By rounds, the held-out rows' margins after the last window before the best round, and
+        # after later ones. Those of the best round then need only a few trees.
+        self._saved_margins: dict[int, list[Array]] = {}
         self._session: Session | None = None
         with self._recording_failure():
             self._start()
@@ -98,29 +102,42 @@ class RunningTrial:
     def growing(self) -> bool:
         return bool(self._session) and not self._error and len(self._losses) < self._certain_rounds
 
-    def queue(self, n_windows: int) -> None:
-        """Queue a window of rounds, unless there are `n_windows` already."""
+    def queue(self, runs_ahead: bool) -> None:
+        """Queue a window of rounds if one is due.
+
+        With `runs_ahead` two may be queued, with rounds that early stopping will discard. That
+        keeps a GPU busy, and spares the host many short windows.
+        """
         assert self._session
         if self._shared.plan.custom_metric:  # it runs now, and may fail only in its round's turn
-            n_windows = self._window_rounds = 1
-        unqueued = self._certain_rounds - len(self._losses) - sum(self._windows)
-        longest = min(self._session.max_window_rounds, -(-self._patience // n_windows))
-        count = min(self._shared.group.gather_json(min(self._window_rounds, longest, unqueued)))
-        if count > 0 and len(self._windows) < n_windows:
+            runs_ahead, self._window_rounds = False, 1
+        queued = len(self._losses) + sum(self._windows)
+        wanted = self._certain_rounds + runs_ahead * min(self._window_rounds, queued)
+        if len(self._windows) > runs_ahead or queued >= wanted:
+            return
+        last = self._shared.problem.shape.max_rounds if runs_ahead else wanted
+        if (count := min(self._window_rounds, last - queued)) > 0:
             self._queued_at = time.perf_counter()
             with self._recording_failure():
                 self._session.queue_rounds(None, [None] * count)
                 self._windows.append(count)
+                margins = [learner.sets[0].margins for learner in self._session.learners]
+                self._saved_margins[queued + count] = [each.copy() for each in margins]
 
     def finish_window(self) -> None:
         if not (self._windows and self.growing):
             return
+        assert self._session
         count = self._windows.popleft()
         with self._recording_failure():
             for _ in range(count):
-                self._finish_round()
-        affordable = count * WINDOW_SECONDS / (time.perf_counter() - self._queued_at)
-        self._window_rounds = max(1, min(8 * self._window_rounds, int(affordable)))
+                if self.growing:
+                    self._finish_round()
+        for rounds in [each for each in self._saved_margins if each <= self._best + 1][:-1]:
+            del self._saved_margins[rounds]
+        affordable = int(count * WINDOW_SECONDS / (time.perf_counter() - self._queued_at))
+        own = min(affordable, 8 * self._window_rounds, self._session.max_window_rounds)
+        self._window_rounds = max(1, min(self._shared.group.gather_json(own)))
 
     def _finish_round(self) -> None:
         assert self._session
@@ -158,16 +175,23 @@ class RunningTrial:
             trial,
             earlier_trees=first,
             parts=(TreeArrays(self._trees[first:last]),) if last > first else (),
-            margins=self._held_out_margins(best) if status != "running" and best else (),
+            margins=self._held_out_margins(trial.best_rounds)
+            if status != "running" and best
+            else (),
         )
 
-    def _held_out_margins(self, n_trees: int) -> tuple[NDArray[np.float32], ...]:
+    def _held_out_margins(self, rounds: int) -> tuple[NDArray[np.float32], ...]:
         _, problem, folds, _, backend, group = self._shared
-        models = problem.fold_models(self._base_scores, self._trees[:n_trees])
-        margins = (
-            model_margins(*encoding.as_evaluated(model, test._shard), backend)
-            for encoding, model, (_, test) in zip(self._encodings, models, folds, strict=True)
-        )
+        saved = max((each for each in self._saved_margins if each <= rounds), default=0)
+        trees = self._trees[saved * problem.trees_in_round : rounds * problem.trees_in_round]
+        margins = []
+        for fold, model in enumerate(problem.fold_models(self._base_scores, trees)):
+            evaluated = self._encodings[fold].as_evaluated(model, folds[fold][1]._shard)
+            if saved:
+                margins.append(self._saved_margins[saved][fold].copy())
+                add_tree_margins(*evaluated, backend, margins[-1])
+            else:
+                margins.append(model_margins(*evaluated, backend))
         by_row = (backend.read(group.concatenate(backend, own.T), group.check) for own in margins)
         return tuple(np.ascontiguousarray(own.T) for own in by_row)
 

@@ -126,13 +126,12 @@ class _Scheduler:
     def _grow(self) -> None:
         backend, group = self._shared.backend, self._shared.group
         growing = [trial for trial in self._own if trial.growing]
-        # A second window keeps a GPU busy while the host reads the first.
-        n_windows = 2 if group.all(backend.name == "cuda") else 1
+        on_gpu = group.all(backend.name == "cuda")
         until = time.monotonic() + SECONDS_BETWEEN_REPORTS
         while growing:
             group.check()
-            for _ in range(n_windows):
-                if works := [functools.partial(t.queue, n_windows) for t in growing if t.growing]:
+            for _ in range(1 + on_gpu):
+                if works := [functools.partial(t.queue, on_gpu) for t in growing if t.growing]:
                     backend.side_by_side(works)
             for trial in growing:
                 trial.finish_window()

@@ -40,7 +40,7 @@ def compare(params, x, targets, backend, rounds=3, **more):
     assert not any(matrix._shard.binned for pair in folds for matrix in pair)
 
     binned = gh.QuantileDMatrix(x, **targets, **more, max_bin=16)
-    for learner, (held_out,), split in zip(session.learners, scores, splits, strict=True):
+    for learner, (*_, held_out), split in zip(session.learners, scores, splits, strict=True):
         train, test = (
             gh.QuantileDMatrix(
                 x[rows], **{k: v[rows] for k, v in targets.items()}, **more, ref=binned
@@ -52,6 +52,7 @@ def compare(params, x, targets, backend, rounds=3, **more):
         expected = gh.train(params, train, rounds, [(test, "test")], **options)
         assert raw(learner.booster) == raw(expected)
         assert held_out[2] == history["test"][held_out[1]][-1]
+    return session
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
@@ -75,6 +76,14 @@ def test_every_objective(objective, cpu):
 )
 def test_every_kind_of_page(params, x, more, backend):
     compare(params, x, {"label": X[:, 0] + X[:, 2]}, backend, rounds=2, **more)
+
+
+@pytest.mark.parametrize("extra_bytes", [0, 400_000])
+def test_folds_that_take_turns_share_their_working_memory(extra_bytes, gpu, monkeypatch):
+    monkeypatch.setattr("gpuhist_dist.training.session.MAX_EXTRA_SCRATCH_BYTES", extra_bytes)
+    params = {"objective": "binary:logistic", "eval_metric": ["logloss", "auc"], "subsample": 0.8}
+    session = compare(params, X[:, :4], {"label": X[:, 0] > 0}, gpu, rounds=2)
+    assert session._at_once == (2 if extra_bytes else 1)
 
 
 def test_a_row_given_twice_counts_twice(cpu):

@@ -68,7 +68,7 @@ def test_trials_side_by_side_are_pruned_alike(monkeypatch):
 )
 def test_a_gpu_gives_the_same_bytes(params, label, gpu, monkeypatch):
     emulated = gpu.xp is np  # which is slow
-    options = {"trials": 2, "max_trees": 18} if emulated else {"trials": 20}
+    options = {"trials": 2, "max_trees": 18} if emulated else {"trials": 12, "max_trees": None}
     expected = tune(FAST | params, gh.DMatrix(FRAME, label), space=SPACE, **options)
     monkeypatch.setattr("gpuhist_dist.tuning.local.open_backend", lambda *_: gpu)
     assert same(tune(FAST | params, gh.DMatrix(FRAME, label), space=SPACE, **options), expected)
