@@ -96,6 +96,21 @@ def test_unequal_rows_memory_and_devices(params, short):
     assert any(size >= 512 for _, size, _ in captured(calls)) != short
 
 
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"tree_method": "approx"},
+        {"booster": "dart", "rate_drop": 0.5},
+        {"multi_strategy": "multi_output_tree", "objective": "multi:softprob", "num_class": 3},
+        {"subsample": 0.5, "sampling_method": "gradient_based"},
+    ],
+    ids=lambda params: next(iter(params)),
+)
+def test_other_methods_with_one_rank_short_of_memory(params):
+    matrices = [[gh.DMatrix(*table(n_rows, 48))] for n_rows in (600, 37)]
+    assert train(matrices, [70_000, AMPLE], params, rounds=3)
+
+
 def test_one_rank_streams_its_evaluation_rows():
     matrices = [[gh.DMatrix(*table(50)), gh.DMatrix(*table(n_rows))] for n_rows in (800, 10)]
     assert captured(train(matrices, [150_000, AMPLE], {}))
