@@ -46,15 +46,22 @@ def wire(n_hosts: int, rate: str | None = None) -> dict[str, str]:
 
 @contextlib.contextmanager
 def throttled_cluster(workers: int, rate: str) -> Iterator[Client]:
-    """Inside `PRIVATE`, a CPU worker of one thread on each host. They end with the namespace."""
-    hosts = wire(workers, rate)
+    """Inside `PRIVATE`, a CPU worker on each host. They end with the namespace.
+
+    Each has a core to itself, as on hosts of their own. Linux would otherwise move a rank to the
+    core of the peer that wakes it.
+    """
+    hosts, cores = wire(workers, rate), sorted(os.sched_getaffinity(0))
+    if len(cores) < workers:
+        raise SystemExit(f"{workers} workers need a core each, and there are {len(cores)}")
+    os.sched_setaffinity(0, cores[:-workers] or cores)
     cluster = LocalCluster(n_workers=0, **LOOPBACK | {"host": HUB})
     worker = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
     with cluster, Client(cluster) as client:
-        for host, address in hosts.items():
+        for (host, address), core in zip(hosts.items(), cores[-workers:], strict=True):
             flags = f"--host {address} --no-nanny --no-dashboard --nthreads 1 --memory-limit 0"
-            command = ["ip", "netns", "exec", host, *worker, *flags.split()]
-            subprocess.Popen(command, stderr=subprocess.DEVNULL)
+            command = ["ip", "netns", "exec", host, "taskset", "-c", str(core), *worker]
+            subprocess.Popen([*command, *flags.split()], stderr=subprocess.DEVNULL)
         client.wait_for_workers(workers, timeout=300)
         yield client
 

@@ -2,13 +2,12 @@
 
 With --rate, the workers are CPU processes in network namespaces, whose links tc throttles; that
 needs root, and a core for each worker and one more. Otherwise they share this machine's GPU.
-A time is that of a whole `dask.train` call, on partitions that lie evenly on all the workers.
+A time is the least of some whole `dask.train` calls, on partitions spread over all the workers.
 """
 
 import argparse
 import hashlib
 import os
-import statistics
 import sys
 import threading
 import time
@@ -26,8 +25,8 @@ DEPTH_6 = {"max_depth": 6}
 # By whether it is for a GPU: the data, and the rounds.
 DATA = {
     False: {
-        "narrow": (Workload(400_000, 16, 2, overrides=DEPTH_6), 100),
-        "wide": (Workload(4000, 500, 2, overrides=DEPTH_6), 40),
+        "narrow": (Workload(400_000, 16, 2, overrides=DEPTH_6), 60),
+        "wide": (Workload(4000, 500, 2, overrides=DEPTH_6), 30),
         "tiny": (Workload(2000, 10, 2, overrides=DEPTH_6), 100),
     },
     True: {
@@ -37,7 +36,7 @@ DATA = {
     },
 }
 # A layout is stopped, and not run again, once it has taken this many times as long as auto.
-HOPELESS = 1.6
+HOPELESS = 1.4
 AUTO = ("auto", "auto")
 
 
@@ -91,9 +90,7 @@ def compare(client: Client, name: str, device: str, repeats: int) -> None:
                 limit = HOPELESS * results[AUTO][0].seconds if on_trial else 3600
                 found.append(run(*layout, limit))
     assert len({one.digest for found in results.values() for one in found} - {None}) == 1
-    seconds = {
-        key: statistics.median(one.seconds for one in found) for key, found in results.items()
-    }
+    seconds = {key: min(one.seconds for one in found) for key, found in results.items()}
     cells = (
         f"{workers} {split} {'>' * (not found[0].digest)}{seconds[workers, split]:.2f}"
         for (workers, split), found in results.items()

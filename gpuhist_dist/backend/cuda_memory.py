@@ -20,8 +20,12 @@ POOLS = {"PoolMemoryResource", "CudaAsyncMemoryResource"}
 CACHED_SHARE = 32  # a cache keeps at most 1/32 of the GPU from cuDF, which cannot ask for it back
 ALIGNMENT = 512
 PROBE_STEPS = 6
+# Lending a block from RMM takes microseconds of Python, which a prediction of a few rows would
+# notice. So blocks up to this size come from a small pool of CuPy's, for as long as it has room.
+MAX_SMALL_BYTES, SMALL_POOL_BYTES = 512 << 10, 32 << 20
 
 _caches: dict[int, "BlockCache"] = {}
+_small_pool = cupy.cuda.MemoryPool()
 
 
 def allocator() -> Allocator | None:
@@ -94,10 +98,16 @@ class BlockCache:
         self.lent_bytes = self.idle_bytes = 0
         self._max_idle_bytes = runtime.memGetInfo()[1] // CACHED_SHARE
         self._idle: dict[tuple[int, int], list[Any]] = {}
+        _small_pool.set_limit(SMALL_POOL_BYTES)  # on this GPU
 
     def allocate(self, n_bytes: int) -> Any:
         if not n_bytes or runtime.getDevice() != self._ordinal:
             return self.fallback(n_bytes)
+        if n_bytes <= MAX_SMALL_BYTES:
+            try:
+                return _small_pool.malloc(n_bytes)
+            except MemoryError:
+                pass
         stream, size = cupy.cuda.get_current_stream(), -(-n_bytes // ALIGNMENT) * ALIGNMENT
         try:
             block = self._idle[stream.ptr, size].pop()

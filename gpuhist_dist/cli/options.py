@@ -46,7 +46,7 @@ Param = Annotated[
     text("A parameter, with XGBoost's name. Repeat it for more.", "NAME=VALUE", "-p", "--param"),
 ]
 Workers = Annotated[
-    int | None, text("Use N workers: of a local cluster, or of the scheduler's.", "N")
+    str | None, text("Use N workers of a local cluster or the scheduler's; or all, or auto.", "N")
 ]
 Scheduler = Annotated[str | None, text("Run on this Dask scheduler's workers.", "ADDRESS")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Say nothing but warnings and errors.")]

@@ -49,9 +49,24 @@ class _Basics(BaseModel):
     params: Annotated[dict[str, Any], AfterValidator(_checked_params)] = {}
     """Parameters, with XGBoost's names."""
     workers: Annotated[int, Field(ge=1, le=4096)] | None = None
-    """How many workers to run on."""
+    """How many workers to run on: a number, `all` or `auto`. Unset is `auto`."""
     priority: Annotated[int, Field(ge=-100, le=100)] = 0
     """In the service's queue. A higher priority starts sooner, and may suspend a lower one."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _workers_in_either_place(cls, given: Any) -> Any:
+        """A number is a field, since it sizes a local cluster and the queue goes by it."""
+        if not (isinstance(given, dict) and isinstance(params := given.get("params", {}), dict)):
+            return given
+        if given.get("workers") in ("all", "auto"):
+            return given | {"workers": None, "params": params | {"workers": given["workers"]}}
+        if isinstance(text := given.get("workers"), str) and text.isalpha():
+            raise ValueError(f"workers: Input should be a number, 'all' or 'auto', not {text!r}")
+        number = str(params.get("workers"))
+        if given.get("workers") is None and number.isdecimal():
+            return given | {"workers": number}
+        return given
 
 
 class _Job(FileFields, _Basics):

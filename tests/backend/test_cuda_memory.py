@@ -105,6 +105,16 @@ def test_blocks_are_reused_and_few_are_kept_from_other_libraries(use_rmm):
     assert counter.allocation_counts.current_bytes == 0
 
 
+def test_small_blocks_come_from_rmm_once_their_own_pool_is_full(use_rmm):
+    import rmm
+
+    counter = rmm.mr.StatisticsResourceAdaptor(use_rmm("pool"))
+    rmm.mr.set_current_device_resource(counter)
+    with open_backend("cuda") as backend:
+        held = [backend.empty(MIB // 4, np.uint8) for _ in range(160)]
+        assert 8 * MIB <= counter.allocation_counts.current_bytes < len(held) * MIB // 4
+
+
 def test_a_block_that_is_freed_during_a_capture_does_not_break_it(use_rmm):
     import cupy
 

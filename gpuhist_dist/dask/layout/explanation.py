@@ -1,6 +1,8 @@
 """Says in one line which layout was chosen, and why."""
 
-from gpuhist_dist.dask.layout.choice import MARGIN, LayoutChoice
+from collections import Counter
+
+from gpuhist_dist.dask.layout.choice import MARGIN, LayoutChoice, Profiles
 from gpuhist_dist.dask.layout.costs import Estimate
 from gpuhist_dist.dask.layout.hardware import LinkSpeed, nearest_link
 from gpuhist_dist.terminal import counted
@@ -34,7 +36,7 @@ def explain(choice: LayoutChoice, chosen: Estimate) -> str:
     line += f"about {_figure(chosen.seconds)} s"
     if not other.fits:
         return f"{line}, and memory looks short on {name}"
-    line += f", against {_figure(other.seconds)} s on {name}{_reason(other, chosen)}"
+    line += f", against {_figure(other.seconds)} s on {name}{_reason(other, chosen, ordered)}"
     if len(chosen.workers) > 1 and len(choice.splits) > 1:
         group = [worker for worker in ordered if worker.address in chosen.workers]
         (split,) = set(choice.splits) - {chosen.split}
@@ -47,13 +49,17 @@ def explain(choice: LayoutChoice, chosen: Estimate) -> str:
     return f"{line} (even on the quickest links)"
 
 
-def _reason(other: Estimate, chosen: Estimate) -> str:
+def _reason(other: Estimate, chosen: Estimate, cluster: Profiles) -> str:
     if other.paged and not chosen.paged:
         return ", where the bins would not fit in memory"
     if len(other.workers) == 1 or other.seconds < chosen.seconds:
         return ""
     if other.computing > chosen.computing / MARGIN**2 > other.summing:
-        return ", which share GPUs or cores, or have too little work each"
+        sharing = Counter(worker.processor for worker in cluster)
+        for worker in cluster:
+            if sharing[worker.processor] * worker.threads > worker.cores:
+                return f", which share {'a GPU' if worker.on_gpu else 'cores'}"
+        return ", which would have too little work each"
     extra = {
         "sums between them": other.summing - chosen.summing,
         "moving rows": other.moving_rows - chosen.moving_rows,

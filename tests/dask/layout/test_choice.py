@@ -61,7 +61,7 @@ def test_the_choice_follows_the_data_and_the_links(fit, per_host, link, workers,
 def test_workers_on_one_gpu_are_not_worth_more_than_one():
     choice, best = choose(shape(10**7, 28, rounds=10_000), gpus(4, card="the only"), [])
     assert len(best.workers) == 1 and not choice.unmeasured(best)
-    assert "which share GPUs or cores" in explain(choice, best)
+    assert "which share a GPU" in explain(choice, best)
 
 
 def test_a_short_fit_stays_where_its_rows_are():

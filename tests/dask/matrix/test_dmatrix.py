@@ -170,7 +170,7 @@ def test_a_worker_reads_text_once_with_its_share_of_the_cores(monkeypatch):
         lazy = dd.from_pandas(frame, npartitions=3)
         matrix = dgh.DaskQuantileDMatrix(client, lazy[FEATURES], lazy.y)
         model = train_on_cluster(client, matrix)
-        assert threads == [7] * 3
+        assert threads == [7] * (3 + 2)  # the partitions, and a sample of rows from two
         assert not partition_info._columns_read
     assert model == train_locally(frame[FEATURES], Y)
 
