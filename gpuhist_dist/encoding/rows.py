@@ -55,7 +55,8 @@ class RowEncoder:
             table[ALL_FOLDS if folds is None else folds, slots_of(column, table.shape[1] - 2)]
             for column, table in zip(cells.T, self._tables.values(), strict=True)
         ]
-        return self._backend.xp.concatenate(parts, axis=1).astype(np.float32)
+        none = self._backend.empty((len(batch), 0), np.uint16)
+        return self._backend.xp.concatenate([none, *parts], axis=1).astype(np.float32)
 
 
 def _joined(batch: Batch, kept: Sequence[int], derived: Array) -> Batch:

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from gpuhist_dist.backend import Array
 from gpuhist_dist.collective.sums import exact_sums
 from gpuhist_dist.data.loading import BatchLoader
-from gpuhist_dist.data.shard import Shard
-from gpuhist_dist.encoding.codes import N_FOLDS, count_codes, dense_columns, slots_of
+from gpuhist_dist.data.shard import Batch
+from gpuhist_dist.encoding.codes import N_FOLDS, dense_columns, slots_of
+from gpuhist_dist.encoding.groupings import Grouping
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.objectives import Loss, objective_for
 from gpuhist_dist.objectives.labels import Labels
@@ -20,8 +21,30 @@ from gpuhist_dist.objectives.labels import Labels
 MAX_STATISTICS = 16
 
 
+class Tally(NamedTuple):
+    """What to add up for one categorical column."""
+
+    feature: int
+    n_codes: int
+    statistics: Sequence[int]  # which of the residuals
+    condition: Grouping | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """[fold, slot], or with a condition [fold, slot, group]."""
+        return N_FOLDS, self.n_codes + 2, *([self.condition.n_groups] if self.condition else [])
+
+    def places(self, batch: Batch, folds: Array) -> Array:
+        slots = slots_of(dense_columns(batch, [self.feature])[:, 0], self.n_codes)
+        places = folds * (self.n_codes + 2) + slots
+        if not self.condition:
+            return places
+        groups = self.condition.groups(dense_columns(batch, [self.condition.feature])[:, 0])
+        return places * self.condition.n_groups + groups
+
+
 class CategorySums(NamedTuple):
-    """One column's sums by [fold, slot]. The average row has a weight of 1 and a residual of 0."""
+    """A tally's sums. The average row has a weight of 1 and a residual of 0."""
 
     rows: NDArray[np.int64]  # of those with any weight
     weights: NDArray[np.float64]
@@ -46,47 +69,44 @@ def weighted_residuals(loss: Loss, margins: Array, custom: bool) -> list[Array]:
     return [-own[:, 0] for own in gradients]
 
 
+def largest_residuals(residuals: list[Array], labels: Labels) -> list[Array]:
+    """Those of the outputs that have the most to learn, such as the commonest classes."""
+    sizes = _sizes(residuals, labels)
+    return [residuals[k] for k in np.argsort(np.negative(sizes), kind="stable")[:MAX_STATISTICS]]
+
+
 def sum_by_category(
-    shard: Shard,
-    loader: BatchLoader,
-    features: Sequence[int],
-    folds: Array,
-    residuals: list[Array],
-    labels: Labels,
+    loader: BatchLoader, tallies: list[Tally], folds: Array, residuals: list[Array], labels: Labels
 ) -> list[CategorySums]:
     backend, group, xp = labels.backend, labels.group, labels.backend.xp
-    n_codes = count_codes(shard, loader, features, labels)
-    weights = xp.ones(shard.n_rows, np.float32) if labels.weights is None else labels.weights
-    terms, scales = zip((weights, labels.weight_scale), *_largest(residuals, labels), strict=True)
-    starts = np.cumsum([0, *(N_FOLDS * (count + 2) for count in n_codes)]).tolist()
-    totals = backend.zeros((1 + len(terms), starts[-1]), np.int64)
+    weights = xp.ones(labels.n_rows, np.float32) if labels.weights is None else labels.weights
+    # Powers of two that turn the terms into integers whose sums are below 2**61.
+    scales = [math.ldexp(1, 60 - math.frexp(size)[1]) for size in _sizes(residuals, labels)]
+    terms = list(zip([weights, *residuals], [labels.weight_scale, *scales], strict=True))
+    sizes = [(2 + len(tally.statistics)) * math.prod(tally.shape) for tally in tallies]
+    totals, ends = backend.zeros(sum(sizes), np.int64), np.cumsum(sizes).tolist()
     for first_row, batch, _ in loader:
-        rows, cells = slice(first_row, first_row + len(batch)), dense_columns(batch, features)
-        whole = [
-            xp.rint(term[rows].astype(np.float64) * scale).astype(np.int64)
-            for term, scale in zip(terms, scales, strict=True)
-        ]
-        whole.insert(0, (whole[0] > 0).astype(np.int64))
-        own_folds = folds[rows].astype(np.int64)
-        for column, start, count in zip(cells.T, starts, n_codes, strict=False):
-            places = start + own_folds * (count + 2) + slots_of(column, count)
-            for total, values in zip(totals, whole, strict=True):
+        rows = slice(first_row, first_row + len(batch))
+        whole = [xp.rint(own[rows].astype(np.float64) * by).astype(np.int64) for own, by in terms]
+        counted, own_folds = (whole[0] > 0).astype(np.int64), folds[rows].astype(np.int64)
+        for tally, size, end in zip(tallies, sizes, ends, strict=True):
+            places = tally.places(batch, own_folds)
+            added = [counted, whole[0], *(whole[1 + k] for k in tally.statistics)]
+            tables = totals[end - size : end].reshape(len(added), -1)
+            for table, values in zip(tables, added, strict=True):
                 # CuPy adds only unsigned 64-bit integers atomically. They wrap to the same bits.
-                xp.add.at(total.view(np.uint64), places, values.view(np.uint64))
+                xp.add.at(table.view(np.uint64), places, values.view(np.uint64))
         group.check()
     group.allreduce(totals)
-    by_column = np.split(backend.read(totals, group.check), starts[1:-1], axis=1)
-    return [_centred(own.reshape(len(own), N_FOLDS, -1)) for own in by_column]
+    by_tally = zip(tallies, np.split(backend.read(totals, group.check), ends[:-1]), strict=True)
+    return [_centred(own.reshape(-1, *tally.shape)) for tally, own in by_tally]
 
 
-def _largest(residuals: list[Array], labels: Labels) -> list[tuple[Array, float]]:
-    """The outputs with the largest residuals, such as the commonest classes. Each comes with the
-    power of two that turns its residuals into integers whose sums are below 2**61."""
+def _sizes(residuals: list[Array], labels: Labels) -> list[float]:
     sizes = exact_sums(labels.backend, labels.group, [(abs(own), None) for own in residuals])
     if not all(map(math.isfinite, sizes)):
         raise DataError("the labels and weights are too large for float32; scale them down")
-    chosen = sorted(range(len(sizes)), key=lambda output: -sizes[output])[:MAX_STATISTICS]
-    return [(residuals[k], math.ldexp(1, 60 - math.frexp(sizes[k])[1])) for k in sorted(chosen)]
+    return sizes
 
 
 def _centred(totals: NDArray[np.int64]) -> CategorySums:

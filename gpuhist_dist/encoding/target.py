@@ -3,19 +3,17 @@
 import dataclasses
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array
-from gpuhist_dist.data.binning.binned import keeps_rows, quantise
+from gpuhist_dist.data.binning.binned import quantise
 from gpuhist_dist.data.binning.cuts import Cuts
 from gpuhist_dist.data.loading import BatchLoader
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.encoding.base import Encoding
 from gpuhist_dist.encoding.codes import draw_folds
-from gpuhist_dist.encoding.columns import derived_table
 from gpuhist_dist.encoding.rows import RowEncoder
 from gpuhist_dist.encoding.splits import SplitTranslator
-from gpuhist_dist.encoding.sums import sum_by_category
+from gpuhist_dist.encoding.statistics import derived_tables
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.tree import LEAF, Tree
 from gpuhist_dist.objectives import Loss
@@ -30,7 +28,10 @@ class TargetEncoding(Encoding):
         self._source, self._params = shard, loss.params
         self._backend, self._group = loss.backend, loss.group
         self._folds = draw_folds(shard, loss.params.seed, loss.labels)
-        tables, n_features = self._tables(loss, residuals), shard.schema.n_features
+        tables, n_features = (
+            derived_tables(shard, loss, residuals, self._folds),
+            shard.schema.n_features,
+        )
         self._encoder = RowEncoder(tables, loss.backend)
         self._translator = SplitTranslator(tables, n_features)
         self._kept = [feature for feature in range(n_features) if feature not in tables]
@@ -40,16 +41,6 @@ class TargetEncoding(Encoding):
         self.training_rows = self._encoder.encode(shard, self._kept, self._folds)
         if shard.binned and shard.binned.raw_released:
             self._keep_only_bins(self.training_rows, shard.binned.cuts.max_bin, None)
-
-    def _tables(self, loss: Loss, residuals: list[Array]) -> dict[int, NDArray[np.uint16]]:
-        shard, schema = self._source, self._source.schema
-        features = list(filter(schema.is_categorical, range(schema.n_features)))
-        loader = BatchLoader(shard, self._backend, keep=keeps_rows(loss.params, self._backend))
-        sums = sum_by_category(shard, loader, features, self._folds, residuals, loss.labels)
-        tables = dict(zip(features, map(derived_table, sums), strict=True))
-        if len(features) == schema.n_features and not any(own.size for own in tables.values()):
-            tables[0] = np.ones((*tables[0].shape[:2], 1), np.uint16)  # a grower needs a column
-        return tables
 
     def _keep_only_bins(self, rows: Shard, max_bin: int, cuts: Cuts | None) -> None:
         """A quantile matrix stays one, so that what it cannot do is refused as it always is."""

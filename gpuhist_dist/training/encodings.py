@@ -26,7 +26,7 @@ class Encodings:
         if plain or "c" not in (shard.schema.types or ()):
             return Encoding(shard)
         residuals_follow = objective.name, repr(objective.params), ensemble.base_score, custom
-        if (key := (given, params.seed, *residuals_follow)) not in self._made:
+        if (key := (given, params.seed, params.max_bin, *residuals_follow)) not in self._made:
             margins = model_margins(ensemble, shard, loss.backend, rounds=0)
             self._made[key] = TargetEncoding(shard, loss, weighted_residuals(loss, margins, custom))
         return self._made[key]

@@ -44,3 +44,16 @@ def as_codes(frame):
 
 def rmse(predicted, y):
     return float(np.sqrt(np.mean((predicted - y) ** 2)))
+
+
+def tastes(rows=3000, seed=0):
+    """Customers who differ only in which day they like, at prices that are often missing."""
+    rng, liking = np.random.default_rng(seed), np.random.default_rng(99).normal(size=(150, 3))
+    customer, day = rng.integers(150, size=rows), rng.integers(3, size=rows)
+    price = np.where(rng.random(rows) < 0.2, np.nan, rng.random(rows))
+    frame = pd.DataFrame(
+        {"customer": pd.Categorical(customer), "day": pd.Categorical(day), "price": price}
+    )
+    liking -= liking.mean(axis=1, keepdims=True)
+    signal = liking[customer, day] + np.nan_to_num(price, nan=2)
+    return frame, signal, signal + rng.normal(size=rows) / 2

@@ -8,7 +8,7 @@ import gpuhist_dist as gh
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.training.loop import run
 from tests.conftest import CUDA, make_backend
-from tests.encoding.tables import TARGET, as_codes, rmse, shop_matrix, shops
+from tests.encoding.tables import TARGET, as_codes, rmse, shop_matrix, shops, tastes
 from tests.losses import label_kind, make_targets
 from tests.ranks import on_ranks
 
@@ -81,6 +81,30 @@ def test_devices(kind):
 )
 def test_kinds_of_matrix_on_a_gpu(how):
     assert fit(CASES[1], "cuda", **how) == fit(CASES[1])
+
+
+@pytest.mark.parametrize("kind", ["cpu", CUDA])
+def test_pairs_that_were_chosen_on_a_sample(kind, monkeypatch):
+    monkeypatch.setattr("gpuhist_dist.encoding.sample.MAX_ROWS", 1100)
+    frame, signal, y = tastes()
+    (X, marked), weight = as_codes(frame), np.arange(3000) % 4
+
+    def model(kind, ends, make=gh.DMatrix):
+        def work(group):
+            rows = slice(ends[group.rank], ends[group.rank + 1])
+            matrix = make(X[rows], label=y[rows], weight=weight[rows], **marked)
+            with make_backend(kind) as backend:
+                return run(TARGET, matrix, 9, group=group, backend=backend)
+
+        return on_ranks(len(ends) - 1, work)[-1]
+
+    expected = model("cpu", [0, 3000])
+    for make in gh.DMatrix, gh.QuantileDMatrix, sparse_matrix:
+        assert model(kind, [0, 3000], make).save_raw() == expected.save_raw()
+    assert model("cpu", [0, 700, 700, 3000]).save_raw() == expected.save_raw()
+    monkeypatch.setattr("gpuhist_dist.encoding.pairs.MAX_COLUMNS", 0)
+    without = model("cpu", [0, 3000]).inplace_predict(X)
+    assert rmse(expected.inplace_predict(X), signal) < 0.9 * rmse(without, signal)
 
 
 class Interrupt(TrainingCallback):

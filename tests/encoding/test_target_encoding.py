@@ -11,7 +11,7 @@ import gpuhist_dist as gh
 from gpuhist_dist.errors import DataError, GPUHistWarning, ParameterError
 from gpuhist_dist.params import OBJECTIVES
 from gpuhist_dist.sklearn import XGBClassifier
-from tests.encoding.tables import TARGET, as_codes, rmse, shop_matrix, shops
+from tests.encoding.tables import TARGET, as_codes, rmse, shop_matrix, shops, tastes
 from tests.losses import label_kind, make_targets
 
 OWN_PARAMS = {
@@ -76,12 +76,37 @@ def test_unique_ids_change_no_prediction():
 
 
 @pytest.mark.parametrize("rows_each", [2, 5])
-def test_rare_categories_leak_no_random_label(rows_each):
-    """A row's own label in its statistic would bring the error down to 0.71 or 0.89."""
+def test_rare_categories_leak_no_random_label(rows_each, monkeypatch):
     rng = np.random.default_rng(rows_each)
     frame = pd.DataFrame({"id": pd.Categorical(np.arange(6000) // rows_each)})
-    booster = gh.train(TARGET, gh.DMatrix(frame, rng.normal(size=6000)), 20)
-    assert booster.inplace_predict(frame).std() < 0.15
+    y = rng.normal(size=6000)
+    with pytest.warns(GPUHistWarning, match="no tree has a split"):
+        gh.train(TARGET, gh.DMatrix(frame, y), 2)
+    # Nor if the statistics are kept, useless as they are. With a row's own label in them, the
+    # predictions would have a deviation of 0.71 or 0.45.
+    monkeypatch.setattr("gpuhist_dist.encoding.columns.MAX_UNTESTED", 10_000)
+    frame["x"] = rng.integers(3, size=6000)
+    assert gh.train(TARGET, gh.DMatrix(frame, y), 10).inplace_predict(frame).std() < 0.2
+
+
+def test_a_categorys_effect_may_depend_on_another_column(monkeypatch):
+    (frame, _, y), (new, truth, _) = tastes(), tastes(seed=1)
+
+    def error():
+        return rmse(gh.train(TARGET, gh.DMatrix(frame, y), 30).inplace_predict(new), truth)
+
+    with_pairs = error()
+    monkeypatch.setattr("gpuhist_dist.encoding.pairs.MAX_COLUMNS", 0)
+    assert with_pairs < 0.6 * error()
+
+
+def test_a_small_effect_is_found_beside_a_large_one_of_another_column():
+    rng = np.random.default_rng(0)
+    effects, school, grade = rng.normal(size=400), rng.integers(400, size=6000), rng.random(6000)
+    frame = pd.DataFrame({"school": pd.Categorical(school), "grade": np.floor(4 * grade)})
+    y = 30 * frame["grade"].to_numpy() + effects[school]
+    booster = gh.train(TARGET, gh.DMatrix(frame[:4000], y[:4000]), 40)
+    assert rmse(booster.inplace_predict(frame[4000:]), y[4000:]) < 0.4
 
 
 def test_a_row_of_no_weight_adds_nothing_to_its_category():
