@@ -34,6 +34,13 @@ ROWS = 20
 NAMES = pd.CategoricalDtype([f"name {number}" for number in range(200)])
 FEATURES = ["x", "name"]
 PARAMS = {"device": "cpu"}
+# These cost by the second, and not by the partition.
+IDLE_CHEAPLY = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.scheduler.work-stealing": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+}
 
 Step = Callable[[str], contextlib.AbstractContextManager[Any]]
 
@@ -56,7 +63,7 @@ def usage() -> np.ndarray:
 def run_cluster(pipe: Connection) -> None:
     loopback = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": loopback}
-    dask.config.set({"distributed.worker.profile.enabled": False})  # it costs by the second
+    dask.config.set(IDLE_CHEAPLY)
     with LocalCluster(n_workers=1, threads_per_worker=1, silence_logs=50, **options) as cluster:
         pipe.send(cluster.scheduler_address)
         pipe.recv()
@@ -132,7 +139,7 @@ def measure(address: str, case: str, count: int) -> None:
         cells = " | ".join(f"{seconds:.2f} s, {mib:.0f} MiB" for seconds, mib in spent)
         print(f"| {name} | {count:,} | {cells} |", flush=True)
 
-    with Client(address) as client:
+    with dask.config.set(IDLE_CHEAPLY), Client(address) as client:
         CASES[case](client, 2, contextlib.nullcontext)  # which does the imports
         CASES[case](client, count, step)
 

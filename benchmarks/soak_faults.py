@@ -54,6 +54,12 @@ def start_fork_server(on_gpu: bool) -> None:
             "distributed.admin.tick.interval": "500ms",
             "distributed.admin.system-monitor.interval": "5s",
             "distributed.deploy.lost-worker-timeout": "1h",
+            # Dask's records of past messages, tasks and workers would hide a leak while they fill.
+            "distributed.admin.log-length": 10,
+            "distributed.admin.low-level-log-length": 10,
+            "distributed.diagnostics.computations.max-history": 1,
+            "distributed.diagnostics.erred-tasks.max-history": 1,
+            "distributed.scheduler.events-cleanup-delay": "10s",
         }
     )
 

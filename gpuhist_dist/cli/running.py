@@ -95,8 +95,7 @@ def _client_for(job: Job, scheduler: str | None, monitor: Monitor) -> Iterator["
     device = parse_params(job.params).device
     if scheduler:
         with connect(scheduler) as client:
-            workers = counted(len(client.nthreads()), "worker")
-            monitor.note(f"Running on the cluster at {scheduler}, which has {workers}")
+            monitor.note(f"Running on the cluster at {scheduler}, which has {_workers_of(client)}")
             yield client
         return
     on_gpus = device != "cpu" and not gpu_problem()
@@ -112,12 +111,13 @@ def _client_for(job: Job, scheduler: str | None, monitor: Monitor) -> Iterator["
         keep_pandas_unloaded()
         yield None
         return
+    from gpuhist_dist.dask.cluster.futures import run_on_workers
     from gpuhist_dist.dask.cluster.local import local_cluster
 
     with local_cluster(job.workers, device) as client:
-        client.run(_ignore_interrupts)
+        run_on_workers(client, _ignore_interrupts)
         kind = "GPUs, in a LocalCUDACluster" if on_gpus else "the CPU, in a local cluster"
-        monitor.note(f"Running on {kind} of {counted(len(client.nthreads()), 'worker')}")
+        monitor.note(f"Running on {kind} of {_workers_of(client)}")
         yield client
 
 
@@ -134,6 +134,12 @@ def _why_one_gpu_is_quicker(job: Job) -> str | None:
     ):
         return None
     return f"{n_bytes:,} bytes of files would not repay the start of a cluster"
+
+
+def _workers_of(client: "Client") -> str:
+    from gpuhist_dist.dask.cluster.futures import ask_scheduler
+
+    return counted(len(ask_scheduler(client, "ncores")), "worker")
 
 
 def _ignore_interrupts() -> None:

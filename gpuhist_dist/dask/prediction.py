@@ -135,7 +135,9 @@ def _build_graph(client: Client, model: Any, data: Any, margin: Any, request: _R
             client, booster, _partitions_in(matrix, "data"), margins, request, meta
         )
     if margins is None and keep_index:
-        return data.map_partitions(_predict, booster, request, meta=meta)
+        # A Delayed would add a task that all partitions need, and Dask would take quadratic time
+        # to order the graph.
+        return data.map_partitions(_predict, future, request, meta=meta)
     if margins is None and is_array:
         axes = "iabc"[: empty.ndim]
         new_axes = dict(zip(axes[1:], empty.shape[1:], strict=True))

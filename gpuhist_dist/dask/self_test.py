@@ -15,7 +15,7 @@ import numpy as np
 from distributed import Client
 
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.dask.cluster.futures import ask_scheduler
+from gpuhist_dist.dask.cluster.futures import ask_scheduler, run_on_workers
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.layout.hardware import LinkSpeed
 from gpuhist_dist.dask.layout.links import LinkStore, forget_links
@@ -117,7 +117,7 @@ class SelfTest:
         def hear(update: Update) -> bool:
             now = time.monotonic()
             if update.kind == "advance" and not killed_at:
-                self.client.run(_die_soon, workers=[max(self._workers)])
+                run_on_workers(self.client, _die_soon, [max(self._workers)])
                 killed_at.append(now)
             elif update.kind == "start" and killed_at:
                 restarts.append((now - killed_at[0], update.done))

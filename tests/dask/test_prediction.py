@@ -158,6 +158,13 @@ def test_the_graph_for_a_base_margin_has_no_layer_for_each_partition(client):
     assert layers(200) == layers(2)
 
 
+def test_a_frames_graph_has_no_task_that_all_partitions_share(client, regressor):
+    lazy = dgh.predict(client, regressor, dd.from_pandas(FRAME, npartitions=30))
+    gc.collect()  # the result alone must hold the model
+    assert len(lazy.optimize().dask) % 30 == 0
+    np.testing.assert_array_equal(value(client, lazy), regressor.inplace_predict(X))
+
+
 def test_no_graph_has_a_layer_for_each_partition(client, regressor, tmp_path, monkeypatch):
     layers, make = [], HighLevelGraph.__init__
 
