@@ -83,7 +83,7 @@ def job_progress_text(job: dict[str, Any]) -> str:
     if waiting := job["waiting"]:
         return f"place {waiting['place']:,}"
     rounds, trained = job["model_rounds"], job["base_rounds"] + job["progress"]["done"]
-    if rounds is not None and rounds < trained:
+    if job["kind"] == "train" and rounds is not None and rounds < trained:
         return f"{rounds:,} (best of {trained:,})"
     return progress_text(job["progress"])
 

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+UNITS = {"predict": "row", "tune": "trial"}
+
+
 def job_path(job: str) -> str:
     if not job.strip("."):
         raise ParameterError(f"there is no job {job!r}")
@@ -75,7 +78,7 @@ class RemoteJob:
 
     def _update_for(self, event: Json) -> Update | None:
         if event["event"] == "progress":
-            unit: Any = "row" if self._record["kind"] == "predict" else "round"
+            unit: Any = UNITS.get(self._record["kind"], "round")
             counts = (event["done"], event["total"], event["history"], event.get("best_round"))
             return Update("advance", "", unit, *counts)
         if event["event"] == "log":

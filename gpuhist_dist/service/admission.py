@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.jobs.documents import read_document
-from gpuhist_dist.jobs.spec import TABLE_SUFFIXES, Job, TrainJob, parse_job
+from gpuhist_dist.jobs.spec import TABLE_SUFFIXES, Job, ModelJob, parse_job
 from gpuhist_dist.metrics import names as metric_names
 from gpuhist_dist.params import parse_params
 from gpuhist_dist.service.data_roots import DataRoots
@@ -29,7 +29,7 @@ def read_fields(body: bytes) -> dict[str, Any]:
         need = "must be plain text or finite numbers; put quotes around a date"
         raise ParameterError(f"{_non_json_field(document)} {need}") from None
     job = parse_job(json.loads(text))
-    stored = job.model_fields_set | {"kind", "rounds"}
+    stored = job.model_fields_set | {"kind", "rounds", "trials"}
     return job.model_dump(mode="json", include=stored, exclude_none=True)
 
 
@@ -81,7 +81,7 @@ def admit(submitted: Submission, roots: DataRoots, folder: StateFolder) -> Submi
             raise ParameterError(f"{field}: {path!r} {problem}")
     if job.out and list(job.locations().values()).count(job.out) > 1:
         raise ParameterError(f"out: {job.out!r} is an input of this job")
-    if isinstance(job, TrainJob):
+    if isinstance(job, ModelJob):
         _check_training(job)
     elif job.out and PurePosixPath(job.out).suffix.lower() not in TABLE_SUFFIXES:
         raise ParameterError("out: predictions go in a file that ends in .csv, .tsv or .parquet")
@@ -100,7 +100,7 @@ def _path_problem(field: str, path: str) -> str | None:
     return None if is_folder(PurePosixPath(path).parent) else "is in a folder that does not exist"
 
 
-def _check_training(job: TrainJob) -> None:
+def _check_training(job: ModelJob) -> None:
     for metric in parse_params(job.params).eval_metric:
         try:
             metric_names.parse(metric)

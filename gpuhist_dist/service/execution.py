@@ -18,7 +18,7 @@ from gpuhist_dist.dask.cluster.tasks import warnings_to
 from gpuhist_dist.errors import GPUHistError, TrainingStopped
 from gpuhist_dist.jobs.outcome import Outcome
 from gpuhist_dist.jobs.runner import destination_of, run_job
-from gpuhist_dist.jobs.spec import Job, TrainJob, parse_job
+from gpuhist_dist.jobs.spec import Job, ModelJob, TrainJob, TuneJob, parse_job
 from gpuhist_dist.monitor import Monitor, Update
 from gpuhist_dist.service.admission import confined
 from gpuhist_dist.service.cluster import TIMEOUT_SECONDS, cluster_status
@@ -26,7 +26,7 @@ from gpuhist_dist.service.data_roots import DataRoots
 from gpuhist_dist.service.messages import AttemptResult, JobLaunch, WorkersTaken
 from gpuhist_dist.service.records import Importance, Result
 from gpuhist_dist.service.state_folder import MODEL, PREDICTIONS
-from gpuhist_dist.service.updates import UpdateSender, finite, storable
+from gpuhist_dist.service.updates import UpdateSender, finite, storable, storable_trials
 from gpuhist_dist.storage import open_to_read
 
 MAX_IMPORTANCES = 50
@@ -90,7 +90,7 @@ def _run(launch: JobLaunch, client: Client, monitor: Monitor) -> AttemptResult:
     if job.workers and job.workers > len(launch.workers):
         text = f"{job.workers} workers were asked for; the cluster has {len(launch.workers)}"
         monitor.report(Update("warning", text))
-    if isinstance(job, TrainJob):
+    if isinstance(job, ModelJob):
         return _train(job, launch, client, monitor)
     with launch.folder.writing_to(launch.job) as job_folder:
         with_out = job.model_copy(update={"out": job.out or str(job_folder / PREDICTIONS)})
@@ -98,7 +98,9 @@ def _run(launch: JobLaunch, client: Client, monitor: Monitor) -> AttemptResult:
     return _succeeded(outcome, None if job.out else PREDICTIONS, job.out, [])
 
 
-def _train(job: TrainJob, launch: JobLaunch, client: Client, monitor: Monitor) -> AttemptResult:
+def _train(
+    job: TrainJob | TuneJob, launch: JobLaunch, client: Client, monitor: Monitor
+) -> AttemptResult:
     """The model goes to the service, which can keep and serve it while its disk is full."""
     user_copy = destination_of(job) if job.out else None
     checkpoints = _named_checkpoint_dir(job, launch.roots) or launch.folder.checkpoints(launch.job)
@@ -130,6 +132,7 @@ def _succeeded(
         base_rounds=outcome.base_rounds,
         objective=outcome.objective,
         importances=importances,
+        trials=storable_trials(outcome.trials),
     )
     scores = {
         name: dict(zip(metrics, finite(metrics.values()), strict=True))

@@ -2,12 +2,13 @@
 
 import collections
 import contextlib
+import dataclasses
 import signal
 import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import Literal
+from typing import Any, Literal
 
 from gpuhist_dist.errors import StorageError
 from gpuhist_dist.monitor import Update
@@ -41,6 +42,7 @@ class JobProcess:
         self._unstored: collections.deque[Update] = collections.deque()
         self._started: set[str] = set()  # the units whose count has begun
         self._tenths_read = 0
+        self._trials: dict[int, dict[str, Any]] = {}  # as they were last stored
         self._process: BaseProcess | None = None
         self._lock = threading.Lock()
         self._stopping = False
@@ -102,9 +104,11 @@ class JobProcess:
                 store.log(job, "info", update.text)
             return
         # A count that begins again means that training went on after the loss of a worker.
-        store.advance(
-            job, update, restarted=update.kind == "start" and update.unit in self._started
-        )
+        restarted = update.kind == "start" and update.unit in self._started
+        known = {} if update.kind == "start" else self._trials
+        changed = [trial for trial in update.trials if trial != known.get(trial["trial"])]
+        store.advance(job, dataclasses.replace(update, trials=changed), restarted)
+        self._trials = {trial["trial"]: trial for trial in update.trials}
         self._started.add(update.unit)
 
 

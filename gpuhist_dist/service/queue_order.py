@@ -26,7 +26,7 @@ class QueuedJob(NamedTuple):
     max_workers: int | None
     owner: str = ADMIN
     priority: int = 0
-    has_checkpoints: bool = True
+    suspendable: bool = True
     requeued: Literal["interrupted", "suspended"] | None = None
     waits_for: str | None = None  # the unfinished job whose model it needs
 

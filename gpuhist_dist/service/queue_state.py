@@ -153,8 +153,8 @@ class QueueState:
                 cluster.identity,
                 self._now + MAX_SILENT_SECONDS,
                 job.priority,
-                math.inf if first.overdue or not job.has_checkpoints else -math.inf,
-                first.overdue and job.has_checkpoints,
+                math.inf if first.overdue or not job.suspendable else -math.inf,
+                first.overdue and job.suspendable,
             )
             return [JobInstruction("start", job.id, allocation.workers)]
         instructions = []

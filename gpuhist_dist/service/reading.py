@@ -115,7 +115,9 @@ class StoreReader:
 
     def _read_queue(self) -> tuple[QueuedJob, ...]:
         rows = self._read(
-            "SELECT id, owner, priority, kind, requeued, "
+            "SELECT id, owner, priority, requeued, "
+            # A prediction has no checkpoint, and a time budget would start again.
+            "kind != 'predict' AND json_extract(job, '$.time_budget') IS NULL AS suspendable, "
             "json_extract(job, '$.workers') AS workers, "
             f"(SELECT id FROM jobs WHERE id = waiting.needs AND state IN {UNFINISHED}) AS needs "
             "FROM jobs AS waiting WHERE state = 'queued' ORDER BY number"
@@ -126,7 +128,7 @@ class StoreReader:
                 row["workers"] if isinstance(row["workers"], int) else None,
                 row["owner"],
                 row["priority"],
-                has_checkpoints=row["kind"] == "train",
+                suspendable=bool(row["suspendable"]),
                 requeued=row["requeued"],
                 waits_for=row["needs"],
             )

@@ -26,7 +26,7 @@ class User(_Record):
 
 
 class Progress(_Record):
-    """Rounds that a training job has trained, or rows that a prediction job has scored."""
+    """Rounds that a job has trained, trials that it has ended, or rows that it has scored."""
 
     done: int
     total: int | None
@@ -36,6 +36,19 @@ class Importance(_Record):
     feature: str
     share: float
     """Of the total gain of all splits."""
+
+
+class TrialSummary(_Record):
+    trial: int
+    status: str
+    """running, stopped, finished, pruned or failed."""
+    score: float | None
+    rounds: int
+    best: bool
+    weight: float
+    """In the job's model, once that is made."""
+    params: dict[str, Any]
+    error: str
 
 
 class Result(_Record):
@@ -50,6 +63,8 @@ class Result(_Record):
     objective: str
     importances: list[Importance]
     """The columns that matter most, in falling order."""
+    trials: list[TrialSummary] = []
+    """Of a tuning job."""
 
 
 class Score(_Record):

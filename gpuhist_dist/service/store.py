@@ -18,6 +18,7 @@ from gpuhist_dist.service.queue_order import QueuedJob
 from gpuhist_dist.service.reading import UNFINISHED, StoreReader
 from gpuhist_dist.service.records import ADMIN, FINISHED, JobDetail, Result, State
 from gpuhist_dist.service.search_keys import folded, score_key
+from gpuhist_dist.service.updates import storable_trials
 
 
 class Submission(NamedTuple):
@@ -133,7 +134,7 @@ class Store(StoreReader):
                 "name": fields.get("name"),
                 "folded_name": folded(fields.get("name", "").strip() or job),
                 "kind": fields["kind"],
-                "total": fields.get("rounds"),
+                "total": fields.get("rounds", fields.get("trials")),
                 "priority": fields.get("priority", 0),
                 "needs": source,
                 "out": submitted.out,
@@ -248,6 +249,10 @@ class Store(StoreReader):
         counts, history = {"done": update.done, "total": update.total}, update.history
         lengths = [len(scores) for metrics in history.values() for scores in metrics.values()]
         first = update.done - max(lengths) if lengths else 0
+        of_search = {}
+        if update.unit == "trial":
+            trials = [json.loads(one.model_dump_json()) for one in storable_trials(update.trials)]
+            of_search = {"trials": trials, "replaces_trials": update.kind == "start"}
         with self._database.transaction():
             if restarted:
                 self._write("UPDATE jobs SET restarts = restarts + 1 WHERE id = ?", job)
@@ -262,6 +267,7 @@ class Store(StoreReader):
                 first=first,
                 history=history,
                 best_round=update.best_round,
+                **of_search,
             )
 
     def finish(

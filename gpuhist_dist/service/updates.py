@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from gpuhist_dist.monitor import Update
+from gpuhist_dist.service.records import TrialSummary
 
 # Rounds that finish within this time make one update, and so one write to the store.
 BATCH_SECONDS = 0.25
@@ -60,6 +61,11 @@ class UpdateSender:
 def finite(scores: Iterable[float]) -> list[float | None]:
     """JSON has no NaN or infinity."""
     return [float(score) if math.isfinite(score) else None for score in scores]
+
+
+def storable_trials(trials: Iterable[dict[str, Any]]) -> list[TrialSummary]:
+    rows = (trial | {"error": storable(trial["error"])} for trial in trials)
+    return list(map(TrialSummary.model_validate, rows))
 
 
 def storable(text: str) -> str:

@@ -31,6 +31,15 @@ EARLY_STOPPED = JOB | {
     "early_stopping_rounds": 8,
     "params": PARAMS | {"eta": 1},
 }
+TUNING = {
+    "kind": "tune",
+    "data": "rows.parquet",
+    "label": "y",
+    "trials": 3,
+    "nfold": 2,
+    "space": {"max_depth": [1, 2, 3]},
+    "params": {"eta": 0.8, "device": "cpu"},
+}
 ENDLESS = JOB | {"rounds": 10**6, "params": PARAMS | {"max_depth": 1}}
 COMMAND = [sys.executable, "-m", "gpuhist_dist.cli"]
 PROJECT = Path(__file__).parents[2]

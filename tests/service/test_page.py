@@ -9,7 +9,16 @@ import pytest
 
 import gpuhist_dist as gh
 from gpuhist_dist.service.users import UserFile
-from tests.service.servers import EARLY_STOPPED, ENDLESS, JOB, PARAMS, Server, data_root, table
+from tests.service.servers import (
+    EARLY_STOPPED,
+    ENDLESS,
+    JOB,
+    PARAMS,
+    TUNING,
+    Server,
+    data_root,
+    table,
+)
 
 expect = pytest.importorskip("playwright.sync_api").expect
 MARKUP = "<img src=x onerror=alert(1)></td>"
@@ -327,6 +336,29 @@ def test_a_prediction_says_where_it_went_and_a_log_follows_its_end(server, page)
     log(1)
     expect(lines).to_have_count(before + 41)
     assert page.locator("#log").evaluate("log => log.scrollTop") == 0
+
+
+def test_a_tuning_job_is_submitted_and_shows_its_trials(server, page):
+    sign_in(page, server, "#new=tune")
+    page.get_by_text("More fields").click()
+    typed = {name: str(value) for name, value in TUNING.items() if name != "kind"}
+    for name, text in (typed | {"params": "eta = 0.8", "space": "nthread = [1, 2]"}).items():
+        page.get_by_label(name, exact=True).fill(text)
+    press(page, "Submit")
+    expect(page.locator("body")).to_contain_text("nthread cannot differ")
+    page.get_by_label("space", exact=True).fill("max_depth = [1, 2, 3]")
+    press(page, "Submit")
+    expect(page.locator("#trials thead")).to_contain_text("TrialStatusScoreRoundsWeightmax_depth")
+    job = server.job(page.locator("#id").inner_text())
+    expect(page.locator("#score")).to_have_text(f"{job['score']['value']:.5g}out-of-fold rmse")
+    scores = [f"{one['score']:.5g}{' best' * one['best']}" for one in job["result"]["trials"]]
+    expect(page.locator("#trials td:nth-of-type(2)")).to_have_text(scores)
+
+    # Without a result, as while it runs, the same table is made from the events.
+    server.edit_store("UPDATE jobs SET result = NULL WHERE id = ?", job["id"])
+    page.reload()
+    expect(page.locator("#trials thead")).to_contain_text("TrialStatusScoreRoundsmax_depth")
+    expect(page.locator("#trials td:nth-of-type(2)")).to_have_text(scores)
 
 
 def test_only_what_a_user_may_do_is_offered(server, page):

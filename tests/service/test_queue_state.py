@@ -217,7 +217,7 @@ def suspended(state, job):
 )
 def test_only_as_many_jobs_are_suspended_as_make_room(workers, priority, expected):
     state = running(
-        QueuedJob("prediction", 1, priority=-5, has_checkpoints=False),
+        QueuedJob("prediction", 1, priority=-5, suspendable=False),
         QueuedJob("low", 1, priority=-1),
         QueuedJob("early", 1),
         QueuedJob("late", 1),

@@ -2,8 +2,10 @@
 
 import json
 
+import pytest
+
 import gpuhist_dist as gh
-from tests.service.servers import ENDLESS, JOB, Server, data_root
+from tests.service.servers import ENDLESS, JOB, TUNING, Server, data_root
 from tests.service.test_recovery import PARAMS, finish_soon, resumed_rounds, uninterrupted
 from tests.waiting import eventually
 
@@ -41,6 +43,23 @@ def test_a_job_is_suspended_cancelled_and_retried_to_the_same_bytes(server):
     found = server.job(long)
     assert (found["restarts"], found["retries"], found["cancel_requested"]) == (0, 1, False)
     assert ana.http.post(f"/v1/jobs/{long}/retry").status_code == 409
+
+
+def test_a_suspended_tuning_job_gives_the_same_model_to_its_users(server, gpuhist, tmp_path):
+    fields = TUNING | {"data": str(server.root / "rows.parquet"), "params": {"eta": 0.06}}
+    job = server.submit(fields, out="tuned.ubj")
+    scored = server.submit(scoring(job))
+    eventually(lambda: any(event["trials"] for event in server.events(job, "progress")), 400)
+    server.finished(server.submit(priority=1))
+    (tmp_path / "job.json").write_text(json.dumps(fields))
+    gpuhist("tune", "job.json", "--out", "direct.json")
+    assert server.model(job) == (tmp_path / "direct.json").read_bytes()
+    found = server.job(job)
+    assert (found["suspensions"], found["progress"]) == (1, {"done": 3, "total": 3})
+    assert sum(trial["weight"] for trial in found["result"]["trials"]) == pytest.approx(1)
+    assert server.finished(scored)["result"]["rounds"] == found["model_rounds"]
+    gpuhist("jobs", "download", job, "--out", "served.ubj")
+    assert (tmp_path / "served.ubj").read_bytes() == (server.root / "tuned.ubj").read_bytes()
 
 
 def test_users_take_turns_in_the_order_that_is_shown(server):

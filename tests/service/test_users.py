@@ -109,8 +109,10 @@ def test_tokens_are_made_listed_and_revoked_while_the_service_runs(server, comma
         ana.http.stream("GET", f"/v1/jobs/{job}/events") as own,
         ana.http.stream("GET", "/v1/events") as live,
     ):
+        streams = [own.iter_lines(), live.iter_lines()]
+        assert [next(lines).split()[0] for lines in streams] == ["id:", "event:"]
         command("tokens", "revoke", "ana", *state)
-        assert own.read().startswith(b"id: ") and live.read().startswith(b"event: health")
+        assert [list(lines)[-1] for lines in streams] == ["", ""]
     assert ana.http.get("/v1/jobs").status_code == 401
     assert server.job(job)["state"] in ("queued", "running")
     again = server.as_user(command("tokens", "create", "ana", *state).strip())

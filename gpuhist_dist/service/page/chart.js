@@ -100,7 +100,7 @@ export function makeChart(signal) {
     chosen = round === null ? null : Math.min(Math.max(round, 1), scale.rounds);
     for (const name of ["x1", "x2"]) cursor.setAttribute(name, chosen === null ? -10 : scale.x(chosen));
     const common = shared(curves.map(shownRound));
-    const reading = (curve) => `● ${curve.label} ${score(scoreAt(curve, shownRound(curve)))}`;
+    const reading = (curve) => [`● ${curve.label} `, element("b", {}, score(scoreAt(curve, shownRound(curve))))];
     patch(
       caption,
       element("b", {}, metric),

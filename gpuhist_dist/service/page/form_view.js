@@ -11,7 +11,7 @@ import { dismiss, loadError, report } from "./messages.js";
 // Shown first, in this order. The others are folded away, unless a copied job has one.
 const COMMON = [
   "name", "model", "data", "label", "id", "valid_fraction", "rounds", "early_stopping_rounds",
-  "params", "priority", "workers", "out",
+  "trials", "time_budget", "metric", "params", "priority", "workers", "out",
 ];
 
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");

@@ -10,8 +10,9 @@ import { curvesPanel, importancePanel, logPanel } from "./job_panels.js";
 import { backLink, badge, mainScore, place, progress, title } from "./job_parts.js";
 import { listen, refresher } from "./live.js";
 import { loadError } from "./messages.js";
+import { trialsPanel } from "./trials_panel.js";
 
-const UNITS = { train: "Rounds", predict: "Rows" };
+const UNITS = { train: "Rounds", tune: "Trials", predict: "Rows" };
 
 function facts(job) {
   const fact = (id, label, value) =>
@@ -56,9 +57,10 @@ export function showJob({ root, query, user, signal, ready }) {
   const id = query.get("job");
   const gone = new AbortController();
   const following = AbortSignal.any([signal, gone.signal]);
-  const [curves, importance, log] = [curvesPanel(following), importancePanel(), logPanel()];
+  const [curves, trials] = [curvesPanel(following), trialsPanel()];
+  const [importance, log] = [importancePanel(), logPanel()];
   const [top, definition] = [element("div"), element("pre")];
-  const learning = element("div", { class: "columns", hidden: true }, curves.node, importance.node);
+  const learning = element("div", { class: "columns", hidden: true }, curves.node, trials.node, importance.node);
   const rest = element("div", { class: "columns", hidden: true }, log.node, card("Job", definition));
   root.append(backLink(), top, learning, rest);
   let [job, error] = [null, null];
@@ -69,8 +71,9 @@ export function showJob({ root, query, user, signal, ready }) {
     if (!job) return;
     document.title = `${title(job)} · gpuhist`;
     [learning.hidden, rest.hidden] = [job.kind === "predict", false];
+    [curves.node.hidden, trials.node.hidden] = [job.kind === "tune", job.kind !== "tune"];
     patch(definition, JSON.stringify(job.job, null, 2));
-    for (const panel of [curves, importance, log]) panel.show(job);
+    for (const panel of [curves, trials, importance, log]) panel.show(job);
   }
 
   const detail = refresher(async (isLatest) => {
@@ -88,7 +91,7 @@ export function showJob({ root, query, user, signal, ready }) {
   }, following);
 
   followEvents(id, (events) => {
-    for (const { kind, data } of events) (kind === "progress" ? curves : log).add(data);
+    for (const { kind, data } of events) (kind !== "progress" ? log : data.trials ? trials : curves).add(data);
     render();
   }, following);
 

@@ -93,7 +93,7 @@ def test_a_scratch_folder_that_others_can_write_to_is_refused(tmp_path, monkeypa
 
 
 def test_a_broken_connection_leaves_the_others_alone():
-    """Plain TLS sockets fail this with OpenSSL 3.6."""
+    """Plain TLS sockets fail this with Python 3.12.15 and OpenSSL 3.6."""
     security = LocalSecurity(new_credentials())
 
     def connected():
