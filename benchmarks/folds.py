@@ -1,8 +1,8 @@
 """Cross-validation and tuning beside XGBoost: python -m benchmarks.folds [cv] [tune] [memory]
 
 The columns are those of `benchmarks.everyday`. Times run from the arrays to the result, after a
-small warm-up. XGBoost repeats the trials of `tune` with `xgboost.cv`: the same settings, the same
-folds and at most as many rounds as ours grew.
+small warm-up. XGBoost repeats the trials of `tune` with `xgboost.train`, on folds that are binned
+beforehand: the same settings, the same folds and at most as many rounds as ours grew.
 """
 
 import argparse
@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import xgboost
+from sklearn.model_selection import StratifiedKFold
 
 import gpuhist_dist
 from benchmarks.everyday import BINARY, SAMPLED, Job
@@ -60,14 +61,20 @@ def tune(options: argparse.Namespace) -> None:
     rounds = trials.rounds + trials.eta.map(patience) * (trials.status == "finished")
     print(f"{len(trials)} trials, {5 * rounds.sum():,} trees: {ours:.3g} s", flush=True)
 
-    five_folds(xgboost, data, 2)
-    repeated, theirs = settings.to_dict("records")[:: options.every], 0.0
-    for own, count in zip(repeated, rounds[:: options.every], strict=True):
+    (x, y), folds = data, []
+    for rows in StratifiedKFold(5, shuffle=True, random_state=0).split(*[to_host(y)] * 2):
+        train = xgboost.QuantileDMatrix(x[rows[0]], y[rows[0]])
+        folds.append((train, xgboost.QuantileDMatrix(x[rows[1]], y[rows[1]], ref=train)))
+
+    def repeat(own: dict[str, Any], count: int) -> None:
         params = PARAMS | {name: value for name, value in own.items() if value == value}
-        matrix = xgboost.DMatrix(*data)
-        theirs += seconds(
-            functools.partial(xgboost.cv, params, matrix, count, nfold=5, stratified=True)
-        )
+        for train, test in folds:
+            xgboost.train(params, train, count, evals=[(test, "test")], verbose_eval=False)
+
+    repeat({}, 2)
+    repeated = settings.to_dict("records")[:: options.every]
+    fits = zip(repeated, rounds[:: options.every], strict=True)
+    theirs = sum(seconds(functools.partial(repeat, *fit)) for fit in fits)
     theirs *= rounds.sum() / rounds[:: options.every].sum()
     scaled = f", scaled by rounds from {len(repeated)} of the trials" * (options.every > 1)
     print(f"XGBoost: {theirs:.3g} s{scaled}. Speed-up {theirs / ours:.1f}x")

@@ -8,7 +8,10 @@ import math
 import operator
 from collections.abc import Sequence
 
-SUM_WORDS = 35
+import numpy as np
+from numpy.typing import NDArray
+
+LIMBS, SUM_WORDS, UNIT = 32, 35, 2**149
 
 
 def sum_value(words: Sequence[int]) -> float:
@@ -17,4 +20,13 @@ def sum_value(words: Sequence[int]) -> float:
         return math.nan
     if above or below:
         return math.inf if above else -math.inf
-    return sum(map(operator.lshift, limbs, range(0, 256, 8))) / 2**149  # rounded once
+    return sum(map(operator.lshift, limbs, range(0, 256, 8))) / UNIT  # rounded once
+
+
+def sum_values(words: NDArray[np.int64]) -> list[float]:
+    """`sum_value` of each row. Sums of like size use only a few of the limbs."""
+    used = np.flatnonzero(words.any(axis=0))
+    if len(used) and used[-1] >= LIMBS:
+        return list(map(sum_value, words.tolist()))
+    shifts = (8 * used).tolist()
+    return [sum(map(operator.lshift, limbs, shifts)) / UNIT for limbs in words[:, used].tolist()]

@@ -1,11 +1,12 @@
 """Metrics over the rows of all ranks, which do not depend on how the rows are divided."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.backend.exact_sums import SUM_WORDS, sum_value
+from gpuhist_dist.backend.exact_sums import SUM_WORDS, sum_values
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError
@@ -58,18 +59,21 @@ class Evaluator:
         if len(self._sums):
             group.allreduce(self._sums)
 
-    def scores(self, results: list[int]) -> dict[str, float]:
-        """From the host's copy of `results`."""
-        scores = {}
+    def scores(self, results: NDArray[np.int64]) -> Iterator[dict[str, float]]:
+        """From the host's copies of `results`, one in each row. A score may warn when it is due."""
+        by_metric = []
         for metric in self._metrics:
-            own = results[self._spans[metric]]
-            sums = [sum_value(own[k * SUM_WORDS :][:SUM_WORDS]) for k in range(metric.n_sums)]
-            scores[metric.name.text] = metric.value(sums or own)
-        return scores
+            own = results[:, self._spans[metric]]
+            starts = range(0, metric.n_sums * SUM_WORDS, SUM_WORDS)
+            sums = [sum_values(own[:, start : start + SUM_WORDS]) for start in starts]
+            rows = list(map(list, zip(*sums, strict=True))) if sums else own.tolist()
+            by_metric.append((metric.name.text, metric.value, rows))
+        for row in range(len(results)):
+            yield {name: value(rows[row]) for name, value, rows in by_metric}
 
     def evaluate(self, margins: Array) -> dict[str, float]:
         self.queue(margins)
-        return self.scores(self._backend.read(self.results, self._group.check).tolist())
+        return next(self.scores(self._backend.read(self.results, self._group.check)[None]))
 
 
 def bind(

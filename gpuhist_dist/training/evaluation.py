@@ -111,13 +111,10 @@ class Scorer:
         sets, check, custom, self._custom = self._sets, self._check, self._custom, []
 
         def by_round() -> Iterator[Scores]:
-            results = [read(check).tolist() for read in reads]
+            pairs = zip(sets, reads, strict=True)
+            by_set = [(each.name, each.evaluator.scores(read(check))) for each, read in pairs]
             for number in range(n_rounds):
-                scores = [
-                    (each.name, *score)
-                    for each, own in zip(sets, results, strict=True)
-                    for score in each.evaluator.scores(own[number]).items()
-                ]
+                scores = [(name, *score) for name, own in by_set for score in next(own).items()]
                 if custom:  # one that has the name of a built-in metric takes its place
                     scores = list({score[:2]: score for score in scores + custom[number]}.values())
                 yield scores

@@ -151,7 +151,7 @@ class SearchJournal(BaseJournal[SearchState]):
             error.result = self._result()
             error.booster, error.history = error.result.booster, {}
             error.add_note(
-                f"The best after {self._n_settled()} trials is this exception's .result, and its "
+                "The best so far is this exception's .result, and its "
                 "model is .booster"
                 + (". The same call again resumes from there." if saved else ".")
             )

@@ -91,6 +91,8 @@ class _Scheduler:
         numbers = range(len(shared.problem.settings))
         self._waiting = [k for k in numbers if not (k in resume and resume[k].settled)]
         self._own: list[RunningTrial] = []  # until they are settled
+        self._own_pass = 0.0  # seconds for a window of each running trial
+        self._slowest_passes = [0.0]  # of any peer, in the last two steps; one may have compiled
 
     def run(self, emit: Callable[[Event], None], deadline: float, between_trees: float) -> None:
         rooms = self._peers.gather_json(self._width)
@@ -98,7 +100,7 @@ class _Scheduler:
         while self._waiting or any(not each.settled for each in self._trials.values()):
             if not out_of_time:
                 self._start_trials(rooms)
-                self._grow()
+                self._grow(deadline)
             now = time.monotonic()
             ending, with_trees = out_of_time, now >= trees_due
             trees_due = now + between_trees if with_trees else trees_due
@@ -123,22 +125,26 @@ class _Scheduler:
                 self._own.append(RunningTrial(self._shared, earlier))
         del self._waiting[: len(turns)]
 
-    def _grow(self) -> None:
+    def _grow(self, deadline: float) -> None:
         backend, group = self._shared.backend, self._shared.group
         growing = [trial for trial in self._own if trial.growing]
         on_gpu = group.all(backend.name == "cuda")
-        until = time.monotonic() + SECONDS_BETWEEN_REPORTS
+        # Peers wait for each other at a report, for up to one pass, so many passes lie between two.
+        until = time.monotonic() + max(SECONDS_BETWEEN_REPORTS, 4 * min(self._slowest_passes))
+        self._own_pass = 0.0
         while growing:
+            began = time.monotonic()
             group.check()
             for _ in range(1 + on_gpu):
                 if works := [functools.partial(t.queue, on_gpu) for t in growing if t.growing]:
                     backend.side_by_side(works)
             for trial in growing:
                 trial.finish_window()
+            self._own_pass = time.monotonic() - began
             before, growing = growing, [trial for trial in growing if trial.growing]
             # With no peers to wait for, the next trial can start at once.
             has_room = len(growing) < len(before) and self._waiting and self._peers.size == 1
-            if has_room or not group.all(time.monotonic() < until):
+            if has_room or not group.all(time.monotonic() < min(until, deadline)):
                 return
 
     def _exchange(self, reports: list[Trial], late: bool) -> tuple[list[Trial], list[int], bool]:
@@ -146,9 +152,10 @@ class _Scheduler:
         room = self._width - sum(trial.growing for trial in self._own)
         if self._peers.size == 1:
             return reports, [room], late
-        payloads = self._peers.allgather(encode(reports, [room, late]))
+        payloads = self._peers.allgather(encode(reports, [room, late, self._own_pass]))
         by_rank, states = zip(*map(decode, payloads), strict=True)
-        rooms, lates = zip(*states, strict=True)
+        rooms, lates, passes = zip(*states, strict=True)
+        self._slowest_passes = [self._slowest_passes[-1], max(passes)]
         return [report for own in by_rank for report in own], list(rooms), any(lates)
 
     def close(self) -> None:
@@ -166,6 +173,7 @@ def _trials_at_once(plan: SearchPlan, problem: Problem, shard: Shard, backend: B
     useful = ROWS_TO_FILL_A_GPU // (problem.shape.n_rows * len(problem.held_out))
     fitting = backend.free_bytes() // 2 // _bytes_per_trial(plan, problem, shard)
     paged = plan.params.external_memory in ("host", "disk")
+    paged |= bool(shard.binned and not shard.binned.resident)
     return 1 if paged or plan.custom_metric else max(1, min(backend.max_streams, useful, fitting))
 
 

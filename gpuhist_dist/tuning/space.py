@@ -19,6 +19,7 @@ SHARED_BY_ALL_TRIALS = frozenset({
     "expectile_alpha", "huber_slope", "ndcg_exp_gain", "booster", "multi_strategy",
     "num_parallel_tree", "rate_drop", "one_drop", "skip_drop", "process_type",
 })  # fmt: skip
+MAX_CHOICES = 10_000
 FORMS = 'a list of values, (low, high), (low, high, "log") or {"low": ..., "high": ...}'
 
 
@@ -93,10 +94,12 @@ def _dimension(name: str, given: Any) -> Choices | Interval:
         return _interval(name, given["low"], given["high"], bool(given.get("log")))
     if isinstance(given, tuple) and len(given) > 1 and given[2:] in ((), ("log",)):
         return _interval(name, given[0], given[1], len(given) > 2)
-    if isinstance(given, range) and len(given) > 1 and given.step == 1:
+    if isinstance(given, range) and given.step == 1 and given:
         return _interval(name, given[0], given[-1], False)
     if not isinstance(given, list | range | np.ndarray):
         raise ParameterError(f"space has {name}={given!r}, but it needs {FORMS}")
+    if len(given[: MAX_CHOICES + 1]) > MAX_CHOICES:
+        raise ParameterError(f"space has over {MAX_CHOICES:,} values for {name}; give (low, high)")
     if not len(given):
         raise ParameterError(f"space has no values for {name}, so it is empty")
     return Choices(tuple(main_names({name: value}).get(name) for value in given))

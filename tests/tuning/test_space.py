@@ -39,6 +39,7 @@ def test_draws_stay_within_their_interval(low, factor, log, seed):
     [
         (["eta"], "must be a dict"),
         ({"eta": []}, "no values for eta"),
+        ({"seed": range(0, 10**30, 7)}, "over 10,000 values"),
         ({"eta": 0.1}, "needs a list of values"),
         ({"eta": (0.1, 0.2, 0.3)}, "needs a list of values"),
         ({"eta": (0.3, 0.1)}, "the lower first"),

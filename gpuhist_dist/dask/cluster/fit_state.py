@@ -81,7 +81,7 @@ class FitState:
             elif isinstance(details, RunState):
                 self._going_on = f"training goes on after round {details.epochs}"
             elif isinstance(details, Reports):
-                self._going_on = f"the search goes on after {details.n_settled} trials"
+                self._going_on = f"the search goes on with {details.n_settled} of its trials done"
                 self._restarts *= not any(each.settled or each.parts for each in details.trials)
             return [Instruction("record", details)]
         if kind in get_args(RankOutcome):
