@@ -8,7 +8,8 @@ from gpuhist_dist.params import ALIASES, EXECUTION_PARAMS, Params
 PAGE = Path(__file__).with_name("parameters.md")
 HEAD = """# Parameters
 
-Names and meanings are XGBoost's. A name that is not here is an error, which suggests the nearest.
+Names and meanings are XGBoost's. A name that is not here is an error, which suggests the nearest;
+for one that XGBoost itself ignores, it is [a warning](migrating.md#what-is-refused).
 This page is generated from `gpuhist_dist/params.py` by `python docs/write_parameters.py`.
 """
 

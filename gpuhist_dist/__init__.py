@@ -20,6 +20,7 @@ from gpuhist_dist.version import __version__
 
 if TYPE_CHECKING:
     from gpuhist_dist.booster import Booster
+    from gpuhist_dist.core import build_info
     from gpuhist_dist.matrix import DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
     from gpuhist_dist.plotting import plot_importance, plot_learning_curve, plot_tree, to_graphviz
     from gpuhist_dist.training.cross_validation import cv
@@ -43,6 +44,7 @@ __all__ = [
     "StorageError",
     "SynchronizationError",
     "__version__",
+    "build_info",
     "config_context",
     "cv",
     "get_config",
@@ -58,6 +60,7 @@ __all__ = [
 # Names are imported at first use, so that importing the package loads no heavy library.
 _MODULE_OF = {
     "Booster": "booster",
+    "build_info": "core",
     "train": "training.local",
     "cv": "training.cross_validation",
     "tune": "tuning.local",
@@ -71,12 +74,14 @@ _MODULE_OF = {
         for kind in ("Model", "Classifier", "Regressor", "Ranker", "RFClassifier", "RFRegressor")
     },
 }
-_MODULES = ("callback", "collective", "core", "dask", "plotting", "sklearn")
-_NOT_SUPPORTED = {
-    "RabitTracker": "train on several machines with gpuhist_dist.dask",
-    "build_info": "the command `gpuhist doctor` reports on the installation",
-    "interpret": "Booster.predict gives SHAP values, with pred_contribs=True",
-}
+_MODULES = (
+    "callback", "collective", "config", "core", "dask", "interpret", "objective", "plotting",
+    "sklearn", "training",
+)  # fmt: skip
+_NOT_SUPPORTED = dict.fromkeys(
+    ["RabitTracker", "tracker", "spark", "federated"],
+    "train on several machines with gpuhist_dist.dask",
+)
 
 
 def __getattr__(name: str) -> Any:

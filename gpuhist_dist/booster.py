@@ -25,9 +25,9 @@ from gpuhist_dist.model.description import describe
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.feature_map import FeatureMap
 from gpuhist_dist.model.importance import importances
-from gpuhist_dist.model.schema import Categories, Schema
+from gpuhist_dist.model.schema import CategoryNames, Schema
 from gpuhist_dist.objectives import objective_for
-from gpuhist_dist.params import Params, ParamsLike, main_names, parse_params
+from gpuhist_dist.params import Params, ParamsLike, parse_params
 from gpuhist_dist.predict.drops import after_dropping
 from gpuhist_dist.predict.predictor import (
     PredictKind,
@@ -39,6 +39,7 @@ from gpuhist_dist.predict.predictor import (
 )
 from gpuhist_dist.storage import PathLike, write_atomically
 from gpuhist_dist.threads import thread_limit
+from gpuhist_dist.xgboost_params import for_xgboost
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -213,12 +214,13 @@ class Booster:
 
     def set_param(self, params: ParamsLike | str, value: Any = None) -> None:
         """Change how the model runs and how it goes on training; its trees stay as they are."""
-        changes = main_names({params: value} if isinstance(params, str) else params)
+        changes = {params: value} if isinstance(params, str) else params
         self._configure(self._params.updated(changes))
 
     def save_config(self) -> str:
-        """Every parameter, as JSON in XGBoost's layout."""
-        return write_config(self._params, self._ensemble)
+        """Every parameter, as JSON in XGBoost's layout, which XGBoost 3.4.1 loads."""
+        params, ensemble = self._params, self._ensemble
+        return write_config(params, ensemble, for_xgboost(params, ensemble.schema))
 
     def load_config(self, config: str) -> None:
         """Replace all parameters with those that `save_config`, ours or XGBoost's, gave."""
@@ -325,8 +327,8 @@ class Booster:
     def feature_types(self, types: Sequence[str] | None) -> None:
         self._ensemble.schema = retyped(self._trained.schema, types)
 
-    def get_categories(self) -> dict[str, Categories]:
-        """The names of each categorical column's codes."""
+    def get_categories(self, export_to_arrow: bool = False) -> CategoryNames:
+        """A dict of the names of each categorical column's codes. It always has `to_arrow`."""
         return self._ensemble.schema.categories_by_name()
 
     def num_boosted_rounds(self) -> int:
@@ -348,7 +350,7 @@ class Booster:
         self, fmap: PathLike = "", with_stats: bool = False, dump_format: str = "text"
     ) -> list[str]:
         """Each tree as "text", "json" or "dot", with the codes of `get_categories`."""
-        feature_map = FeatureMap(self._trained.schema, fmap)
+        feature_map = FeatureMap(self._trained.schema, fmap, by_dtype=True)
         return dump.dump_trees(self._ensemble, feature_map, with_stats, dump_format)
 
     def dump_model(
@@ -425,6 +427,7 @@ class Booster:
             "model": bytes(self.save_raw("ubj")) if self.num_features() else None,
             "params": params,
             "history": self._history,
+            "whole_kinds": self._ensemble.schema.whole_kinds,
             "attributes": self.attributes(),  # a booster without a model has them too
         }
 
@@ -434,6 +437,7 @@ class Booster:
         Booster.__init__(self, model_file=state["model"])
         self._params, self._history = parse_params(state["params"]), state["history"]
         self._ensemble.attributes = state["attributes"]
+        self._ensemble.schema.whole_kinds.update(state.get("whole_kinds", {}))
 
 
 def _stepping() -> Any:

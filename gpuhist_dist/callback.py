@@ -118,6 +118,9 @@ class EarlyStopping(TrainingCallback):
     It watches the last metric of the last evaluation set, unless they are named. The model gets
     `best_iteration` and `best_score`; with `save_best` it also loses the rounds after the best.
     Without `maximize`, the metric's name decides whether higher is better.
+
+    `stopping_history` has the watched scores, `best_scores` those that improved on all before, and
+    `current_rounds` the number of rounds since the best.
     """
 
     _watched: tuple[str, list[Any]] | None = None  # the metric's name and scores
@@ -139,24 +142,32 @@ class EarlyStopping(TrainingCallback):
         self.maximize = maximize
         self.save_best = save_best
         self.min_delta = min_delta
-        self._seen = self._best = 0
+        self._start(0)
+
+    def _start(self, starting_round: int) -> None:
+        self._seen = self._best = self.current_rounds = 0
+        self._watched, self.starting_round = None, starting_round
+        self.stopping_history: History = {}
+        self.best_scores: History = {}
 
     def before_training(self, model: Any) -> Any:
-        self._seen = self._best = 0
-        self._watched = None
+        self._start(model.num_boosted_rounds())
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
-        _, metrics = _choose(evals_log, self.data_name, "evaluation set")
+        data, metrics = _choose(evals_log, self.data_name, "evaluation set")
         metric, scores = self._watched = _choose(metrics, self.metric_name, "metric")
         maximize, _ = self._direction(metric, scores)
+        self.stopping_history = {data: {metric: scores}}
+        best_scores = self.best_scores.setdefault(data, {}).setdefault(metric, [])
         for index in range(self._seen, len(scores)):
             new, best = _mean(scores[index]), _mean(scores[self._best])
             better = new - self.min_delta > best if maximize else best - self.min_delta > new
             # Nothing compares better than NaN, so a first score of NaN must not stay the best.
-            if better or (math.isnan(best) and not math.isnan(new)):
+            if better or not index or (math.isnan(best) and not math.isnan(new)):
                 self._best = index
-        self._seen = len(scores)
+                best_scores.append(scores[index])
+        self._seen, self.current_rounds = len(scores), len(scores) - 1 - self._best
         if self._best == len(scores) - 1:
             model.set_attr(
                 best_iteration=str(model.num_boosted_rounds() - 1),
@@ -164,7 +175,7 @@ class EarlyStopping(TrainingCallback):
             )
             if self.save_best and (model._params.drops_trees or model._ensemble.tree_weights):
                 model._ensemble.remember_weights()
-        return len(scores) - 1 - self._best >= self.rounds
+        return self.current_rounds >= self.rounds
 
     def _patience_left(self) -> int:
         return max(1, self.rounds - (self._seen - 1 - self._best)) if self._seen else 1

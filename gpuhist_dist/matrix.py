@@ -1,6 +1,7 @@
 """The matrices that `train` and `predict` take, with XGBoost's arguments and methods."""
 
 import os
+import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,13 +16,14 @@ from gpuhist_dist.data.convert import queries
 from gpuhist_dist.data.convert.arrays import as_array
 from gpuhist_dist.data.convert.conform import conform
 from gpuhist_dist.data.convert.schemas import renamed, retyped
-from gpuhist_dist.data.convert.targets import FIELDS, read_feature_weights, read_targets
+from gpuhist_dist.data.convert.targets import FIELDS, read_feature_weights
+from gpuhist_dist.data.fields import set_fields
 from gpuhist_dist.data.iterator import ALL_FIELDS, DataIter
 from gpuhist_dist.data.rows import count_present, group_queries, take_rows, to_scipy
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.executor import LocalTaskRunner
-from gpuhist_dist.model.schema import Categories
+from gpuhist_dist.model.schema import CategoryNames
 from gpuhist_dist.monitor import current_monitor
 from gpuhist_dist.params import Params, ParamsLike, parse_params
 from gpuhist_dist.threads import thread_limit
@@ -141,15 +143,15 @@ class DMatrix:
         """The values that are not missing. A quantised matrix gives one value for each bin."""
         return to_scipy(self._shard)
 
-    def get_categories(self) -> dict[str, Categories]:
-        """The names of each categorical column's codes."""
+    def get_categories(self, export_to_arrow: bool = False) -> CategoryNames:
+        """A dict of the names of each categorical column's codes. It always has `to_arrow`."""
         return self._shard.schema.categories_by_name()
 
     def get_quantile_cut(self) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
         """Offsets into a list of edges. A column has each bin's lower edge, and then infinity."""
-        if self._shard.binned is None:
+        cuts = self._shard.binned.cuts if self._shard.binned else self._shard.approx_cuts
+        if cuts is None:
             raise DataError("the matrix has no bins until it is trained on")
-        cuts = self._shard.binned.cuts
         columns = [
             np.append(cuts.edges[start : start + count], np.float32(np.inf))
             for start, count in zip(cuts.starts, cuts.counts, strict=True)
@@ -165,7 +167,8 @@ class DMatrix:
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
         """A new matrix of these rows. Their queries go with them."""
         rows = to_host(as_array(rindex, "rindex"))
-        if rows.ndim != 1 or (len(rows) and rows.dtype.kind not in "iu"):
+        whole = rows.dtype.kind in "iu" or (rows.dtype.kind == "f" and (rows == rows.round()).all())
+        if rows.ndim != 1 or (len(rows) and not whole):
             raise DataError("rindex must be a list of row numbers")
         if len(outside := rows[(rows < 0) | (rows >= self.num_row())]):
             raise DataError(f"there is no row {outside[0]} among {self.num_row():,} rows")
@@ -182,7 +185,7 @@ class DMatrix:
 
     @property
     def feature_types(self) -> list[str] | None:
-        types = self._shard.schema.types
+        types = self._shard.schema.shown_types
         return None if types is None else list(types)
 
     @feature_types.setter
@@ -193,7 +196,7 @@ class DMatrix:
         self._shard.schema = new
 
     def _drop_bins(self) -> None:
-        self._shard.binned = None
+        self._shard.binned = self._shard.approx_cuts = None
 
     def set_info(
         self,
@@ -208,10 +211,11 @@ class DMatrix:
         feature_types: Names = None,
         feature_weights: Any = None,
     ) -> None:
-        """Replace the fields that are not None."""
+        """Replace the fields that are not None. An empty one clears its field."""
         shard = self._shard
-        shard.targets = read_targets(_fields(locals()), shard.n_rows, known=shard.targets)
-        if weight is not None and not isinstance(self, QuantileDMatrix):
+        weights = shard.targets.weight
+        set_fields(shard, _fields(locals()))
+        if shard.targets.weight is not weights and not isinstance(self, QuantileDMatrix):
             self._drop_bins()  # weights move the cuts
         if feature_names is not None:
             self.feature_names = feature_names
@@ -226,7 +230,7 @@ class DMatrix:
         self.set_info(label=label)
 
     def set_weight(self, weight: Any) -> None:
-        """One weight for each row or, once the queries are known, for each query."""
+        """One weight for each row, or for each query."""
         self.set_info(weight=weight)
 
     def set_base_margin(self, margin: Any) -> None:
@@ -249,6 +253,8 @@ class DMatrix:
             qid = self._shard.targets.qid
             return np.empty(0, np.int64) if qid is None else queries.run_starts(qid)
         values = getattr(self._shard.targets, field)
+        if field == "weight" and values is None:
+            values = self._shard.query_weights
         if values is None:
             return np.empty(0, np.float32)
         values = np.array(to_host(values))
@@ -293,6 +299,8 @@ class QuantileDMatrix(DMatrix):
     `max_bin` must be the one of training. Give an evaluation set the training set as `ref`.
     """
 
+    ref: "weakref.ref[DMatrix] | None" = None
+
     def __init__(
         self,
         data: Any,
@@ -325,11 +333,10 @@ class QuantileDMatrix(DMatrix):
         schema = None if ref is None else ref._shard.schema
         with thread_limit(nthread):
             self._shard = shard_of(data, fields, schema, missing, enable_categorical, copy=False)
-        if not self._shard.n_rows:
-            raise DataError("the data has no rows")
         self._bin_like(ref)
 
     def _bin_like(self, ref: DMatrix | None) -> None:
+        self.ref = None if ref is None else weakref.ref(ref)
         # The cuts depend on the order of the rows, so they are found in the order of training.
         source = ref if isinstance(ref, QuantileDMatrix) else DMatrix._by_query(ref or self)
         self._quantise(self._shard, None if source is self else source._shard)

@@ -4,7 +4,7 @@ import ast
 import difflib
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import (
@@ -21,6 +21,7 @@ from gpuhist_dist.config import chosen_defaults
 from gpuhist_dist.errors import GPUHistWarning, ParameterError
 
 MAX_CLASSES = 10_000
+MAX_TARGETS = 2**20
 MAX_WORKERS = 4096
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -48,18 +49,35 @@ NO_LINEAR_MODELS = (
     "booster='gblinear' is not supported, only trees; for a linear model use scikit-learn's or "
     "cuML's ElasticNet or LogisticRegression"
 )
-# Names that XGBoost scripts have among their parameters, and what to do with each here.
+# Names that scripts have among their parameters, which XGBoost ignores or which only tune its own
+# code. Each gives a warning with this advice.
 ADVICE = {
     name: advice
     for names, advice in {
-        "n_estimators num_round num_boost_round": "pass the number of rounds as num_boost_round",
-        "early_stopping_rounds callbacks": "pass it to train",
+        "n_estimators num_round num_rounds num_boost_round nrounds": (
+            "pass the number of rounds as num_boost_round"
+        ),
+        "early_stopping_rounds callbacks evals maximize verbose_eval": "pass it to train",
+        "feval": "pass it to train as custom_metric",
         "missing enable_categorical feature_types feature_weights": "pass it to the DMatrix",
-        "gpu_id predictor": "use device",
-        "silent": "use verbosity",
+        "importance_type": "pass it to get_score",
+        "kwargs": "pass its entries themselves",
+        "predictor n_gpus fail_on_invalid_gpu_id": "use device",
+        "silent verbose": "use verbosity",
+        "sketch_eps": "use max_bin",
         "use_label_encoder": "leave it out, since classes may have any labels",
+        "use_rmm use_cuda_async_pool": "a pool of RMM's is used if there is one",
+        "num_feature": "the data gives the number of columns",
+        "feature_selector top_k lambda_bias": "it belongs to linear models",
+        "cache_opt deterministic_histogram extmem_single_page opt_dense_col sketch_ratio "
+        "single_precision_histogram sparse_threshold": "it tunes XGBoost's own code",
     }.items()
     for name in names.split()
+}
+# Names that it would be wrong to ignore.
+REFUSED = {
+    "gpu_id": "use device",
+    "default_direction": "each split learns where missing values go",
 }
 
 
@@ -166,6 +184,8 @@ class Params(BaseModel):
     """The loss to minimise."""
     num_class: Annotated[int, Field(ge=0, le=MAX_CLASSES)] = 0
     """Number of classes, for the `multi:` objectives."""
+    num_target: Annotated[int, Field(ge=0, le=MAX_TARGETS)] = 0
+    """Number of outputs, for a custom objective. 0 or 1 for one for each column of labels."""
     base_score: Numbers | None = None
     """The intercept, on the scale of predictions. The best constant when unset."""
     eval_metric: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
@@ -223,7 +243,7 @@ class Params(BaseModel):
     gamma: Penalty = 0.0
     """Least gain that a split needs."""
     max_depth: Count = 6
-    """Greatest depth of a tree; 0 for no limit, which needs `max_leaves`."""
+    """Greatest depth of a tree; 0 for no limit."""
     max_leaves: Count = 0
     """Most leaves in a tree; 0 for no limit."""
     max_bin: Annotated[int, Field(ge=2, le=65_536)] = 256
@@ -288,12 +308,12 @@ class Params(BaseModel):
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|(cuda|gpu)(:\d+)?)$")] = "auto"
     """`auto`, `cpu`, `cuda` or `cuda:N`. `cuda` needs a usable GPU; several workers need N = 0."""
-    nthread: Annotated[int, Field(ge=-1, le=4096)] = 0
-    """CPU threads; 0 or -1 for all, which on Dask means the worker's threads."""
+    nthread: Annotated[int, Field(le=4096), AfterValidator(lambda count: max(count, -1))] = 0
+    """CPU threads; 0 or less for all, which on Dask means the worker's threads."""
     verbosity: Annotated[int, Field(ge=0, le=3)] = 1
     """2 and above report time per phase, bytes all-reduced and peak memory."""
     validate_parameters: bool = True
-    """Accepted for XGBoost's sake: parameters are always validated."""
+    """False makes an unknown parameter a warning rather than an error."""
     collective: Literal["auto", "nccl", "ucx", "tcp"] = "auto"
     """How ranks sum their histograms; `auto` is NCCL on GPUs and TCP on CPUs."""
     workers: Workers = "all"
@@ -327,12 +347,6 @@ class Params(BaseModel):
         method = GROWING_UPDATERS.get(str(given.get("updater")).partition(",")[0].strip())
         return given | {"tree_method": method} if method else given
 
-    @model_validator(mode="after")
-    def _trees_are_bounded(self) -> Self:
-        if not (self.max_depth or self.max_leaves):
-            raise ValueError("max_depth and max_leaves are both 0, so nothing would stop a tree")
-        return self
-
     @property
     def leaf_bound(self) -> float:
         """`max_delta_step`, or the objective's default for it; 0 for no bound."""
@@ -358,7 +372,7 @@ class Params(BaseModel):
         return self.multi_strategy == "multi_output_tree" and n_outputs > 1
 
     def updated(self, changes: "ParamsLike") -> "Params":
-        return parse_params(self.given() | main_names(changes))
+        return parse_params(self.given() | main_names(_used(changes, self.validate_parameters)))
 
     def given(self) -> dict[str, Any]:
         """The parameters that were set, rather than left at their defaults."""
@@ -380,7 +394,7 @@ def parse_params(given: ParamsLike) -> Params:
     if isinstance(given, Params):
         return given
     try:
-        return Params(**chosen_defaults() | main_names(given))
+        return Params(**chosen_defaults() | main_names(_used(given)))
     except ValidationError as error:
         raise ParameterError(_explain(error)) from None
 
@@ -393,8 +407,26 @@ def checked_count(value: Any, what: str, least: int = 0) -> int:
     raise ParameterError(f"{what} must be a whole number, {least} or more, not {value!r}")
 
 
+def _used(given: ParamsLike, validate: Any = True) -> ParamsLike:
+    """Without the names that have no effect, each of which is a warning."""
+    if isinstance(given, Params):
+        return given
+    pairs, used = _pairs(given), []
+    for name, value in pairs:
+        if name == "validate_parameters" and value is not None:
+            validate = value
+    lenient = str(validate).lower() in ("0", "false")
+    for name, value in pairs:
+        known = name in Params.model_fields or name in ALIASES or name in REFUSED
+        if known or not (lenient or name in ADVICE):
+            used.append((name, value))
+        elif value is not None:
+            warnings.warn(f"ignored: {_unknown(str(name))}", GPUHistWarning, stacklevel=1)
+    return used
+
+
 def main_names(given: ParamsLike) -> dict[str, Any]:
-    """Resolve aliases, and drop the parameters that are None."""
+    """Resolve aliases, and drop the parameters that are None. Any other name is an error."""
     if isinstance(given, Params):
         return given.given()
     values: dict[str, Any] = {}
@@ -406,7 +438,7 @@ def main_names(given: ParamsLike) -> dict[str, Any]:
     for name, value in pairs:
         main = ALIASES.get(name, name)
         # An XGBoost estimator's repr, which people paste, lists its dropped names as None.
-        if value is None and (main in Params.model_fields or main in ADVICE):
+        if value is None and (main in Params.model_fields or main in ADVICE or main in REFUSED):
             continue
         if main not in Params.model_fields:
             raise ParameterError(_unknown(str(name)))
@@ -454,8 +486,8 @@ def _plain(value: Any) -> Any:
 
 
 def _unknown(name: str) -> str:
-    if name in ADVICE:
-        return f"{name!r} is not a parameter: {ADVICE[name]}"
+    if advice := ADVICE.get(name) or REFUSED.get(name):
+        return f"{name!r} is not a parameter: {advice}"
     nearest = difflib.get_close_matches(name.lower(), [*Params.model_fields, *ALIASES], n=1)
     hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
     return f"unknown or unsupported parameter {name!r}{hint}"

@@ -1,13 +1,14 @@
 """Pictures of a model. All but `to_graphviz` need only Matplotlib."""
 
 import textwrap
+import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.errors import ModelError, ParameterError
+from gpuhist_dist.errors import GPUHistWarning, ModelError, ParameterError
 from gpuhist_dist.extras import import_extra
 from gpuhist_dist.model import dump
 from gpuhist_dist.model.description import first_round, learning_curves
@@ -113,14 +114,21 @@ def plot_tree(
     max_depth: int | None = 6,
     yes_color: str = BLUE,
     no_color: str = ORANGE,
+    **kwargs: Any,
 ) -> "Axes":
-    """Draw one tree down to `max_depth`, from the top ("TB") or from the left ("LR").
+    """Draw one tree down to `max_depth`, in the direction "TB" (top to bottom), "BT", "LR" or "RL".
 
-    `num_trees` is XGBoost's older name for `tree_idx`.
+    `num_trees` is XGBoost's older name for `tree_idx`. Of the options of `to_graphviz`, only the
+    `fillcolor` in `condition_node_params` and `leaf_node_params` has an effect.
     """
     tree, schema = _tree(booster, tree_idx if num_trees is None else num_trees)
-    if rankdir not in (None, "TB", "LR"):
-        raise ParameterError(f"rankdir={rankdir!r} should be 'TB' or 'LR'")
+    if rankdir not in (None, "TB", "BT", "LR", "RL"):
+        raise ParameterError(f"rankdir={rankdir!r} should be 'TB', 'BT', 'LR' or 'RL'")
+    split_fill = (kwargs.pop("condition_node_params", None) or {}).get("fillcolor", "#e8eff7")
+    leaf_fill = (kwargs.pop("leaf_node_params", None) or {}).get("fillcolor", "#eef3e4")
+    if kwargs:
+        message = f"plot_tree ignores {', '.join(kwargs)}; Graphviz options go to to_graphviz"
+        warnings.warn(message, GPUHistWarning, stacklevel=2)
     feature_map = FeatureMap(schema, fmap)
     depths = dict(dump.preorder(tree, len(tree) if max_depth is None else max_depth))
     ends = [node for node in depths if int(tree.left[node]) not in depths]
@@ -132,7 +140,7 @@ def plot_tree(
     for node in ends:
         texts[node] += "\n(splits go on)" * bool(tree.left[node] != LEAF)
 
-    downward = rankdir == "TB" or (rankdir is None and len(ends) <= 8)
+    downward = rankdir in ("TB", "BT") or (rankdir is None and len(ends) <= 8)
     positions = {n: (across[n], depths[n]) if downward else (depths[n], across[n]) for n in depths}
     columns, rows = (int(extent) + 1 for extent in np.max(list(positions.values()), axis=0))
     lines = [text.splitlines() for text in texts.values()]
@@ -145,7 +153,7 @@ def plot_tree(
 
     centred: dict[str, Any] = {"ha": "center", "va": "center", **NO_MATH_TEXT}
     for node, position in positions.items():
-        fill = "#eef3e4" if tree.left[node] == LEAF else "#e8eff7"
+        fill = leaf_fill if tree.left[node] == LEAF else split_fill
         box = {"boxstyle": "round,pad=0.35", "facecolor": fill, "edgecolor": GREY, "linewidth": 0.6}
         ax.text(position[0], position[1], texts[node], fontsize=font, bbox=box, **centred)
         split = dump.split_at(tree, node, feature_map)
@@ -158,6 +166,8 @@ def plot_tree(
             x, y = np.average([position, positions[child]], axis=0, weights=[0.45, 0.55])
             ax.text(x, y, answer, fontsize=0.85 * font, color=color, bbox=blank, **centred)
     ax.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
+    ax.xaxis.set_inverted(rankdir == "RL")
+    ax.yaxis.set_inverted(rankdir != "BT")
     ax.set_axis_off()
     return ax
 

@@ -20,10 +20,14 @@ MODULES = [
     ".client",
     ".callback",
     ".collective",
+    ".config",
     ".core",
+    ".interpret",
     ".mlflow",
+    ".objective",
     ".plotting",
     ".sklearn",
+    ".training",
 ]
 SPECIAL = ("__getitem__", "__iter__", "__await__")
 

@@ -206,6 +206,7 @@ def test_a_gpu_model_opens_without_cupy_or_a_cluster(device, tmp_path):
 
 
 UNUSUAL = {
+    "workers": 3,
     "objective": "count:poisson", "num_class": 1, "base_score": (0.1, 0.2), "seed": 2**64 - 1,
     "eval_metric": ("mae", "error@0.7"), "monotone_constraints": {"it's": 1, 3: -1},
     "interaction_constraints": (("a", 1), (2,)), "quantile_alpha": (0.1,), "device": "cuda:1",

@@ -147,8 +147,6 @@ def test_bad_rows_are_refused_before_the_first_round(kind):
     frame.loc[17, "c"] = np.inf
     with pytest.raises(DataError, match=r"(?=.*column 'c')(?=.*row 17)"):
         model(kind(frame, Y))
-    with pytest.raises(DataError, match="no rows"):
-        model(kind(X[:0], Y[:0]))
 
 
 def test_categories_that_differ_between_parts_are_not_confused():

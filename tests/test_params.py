@@ -41,7 +41,7 @@ def test_a_set_of_metrics_has_one_order():
     [
         ({"max_dept": None}, gh.ParameterError, "did you mean 'max_depth'"),
         ({"objective": "binary:logistics"}, gh.ParameterError, "did you mean 'binary:logistic'"),
-        ({"missing": 0}, gh.ParameterError, "pass it to the DMatrix"),
+        ({"default_direction": "left", "validate_parameters": 0}, gh.ParameterError, "learns"),
         ({"gpu_id": 0}, gh.ParameterError, "use device"),
         ({"eval_metric": max}, gh.ParameterError, "custom_metric"),
         ({"eta": 0.1, "learning_rate": 0.2}, gh.ParameterError, "the same parameter"),
@@ -56,6 +56,35 @@ def test_mistakes_are_named(params, error, words):
 
 def test_no_advice_hides_a_parameter():
     assert not ADVICE.keys() & {*Params.model_fields, *ALIASES}
+
+
+@pytest.mark.parametrize("name", ADVICE)
+def test_a_name_that_xgboost_ignores_is_a_warning(name):
+    with pytest.warns(gh.GPUHistWarning, match=f"ignored: '{name}'"):
+        assert parse_params({name: 1, "eta": 0.5}).given() == {"eta": 0.5}
+
+
+@pytest.mark.parametrize("off", [False, 0, "false", np.False_])
+def test_without_validation_an_unknown_name_is_a_warning(off):
+    with pytest.warns(gh.GPUHistWarning, match="did you mean 'max_depth'"):
+        booster = gh.Booster([("max_dept", 2), ("validate_parameters", off)])
+    with pytest.warns(gh.GPUHistWarning, match="ignored.*'colour'"):
+        booster.set_param("colour", "red")
+    with pytest.raises(gh.ParameterError, match="eta=-1"):
+        booster.set_param("eta", -1)
+    with pytest.raises(gh.ParameterError, match="colour"):
+        booster.set_param({"validate_parameters": True, "colour": "red"})
+
+
+def test_a_job_refuses_a_name_without_effect():
+    from gpuhist_dist.jobs.spec import TrainJob
+
+    with pytest.raises(ValueError, match="'n_estimators' is not a parameter"):
+        TrainJob(data="rows.csv", label="y", params={"n_estimators": 500})
+
+
+def test_any_negative_count_of_threads_means_all():
+    assert parse_params({"n_jobs": -2}).nthread == -1
 
 
 def test_counts():

@@ -48,7 +48,12 @@ def test_whatever_xgboost_has_is_here_or_in_the_migration_page():
     import xgboost.dask
 
     missing, compared = set(), 0
-    for theirs, ours in ((xgb, gh), (xgboost.dask, gh.dask), (xgb.callback, gh.callback)):
+    for theirs, ours in (
+        (xgb, gh),
+        (xgboost.dask, gh.dask),
+        (xgb.callback, gh.callback),
+        (xgb.interpret, gh.interpret),
+    ):
         pairs = [(name, theirs, ours) for name in theirs.__all__]
         for name, their_owner, our_owner in pairs:
             if not hasattr(our_owner, name):
@@ -89,12 +94,13 @@ def test_every_public_name_resolves_and_others_are_refused():
 
 def test_the_global_configuration_gives_defaults(capsys):
     rows = gh.DMatrix(*regression())
-    with gh.config_context(verbosity=2, nthread=1, use_rmm=False):
+    with gh.config_context(verbosity=2, nthread=1, use_rmm=True):
+        assert gh.get_config()["use_rmm"] is True
         assert gh.train({}, rows, 1)._params.nthread == 1
         assert "time in" in capsys.readouterr().out
         gh.train({"verbosity": 1}, rows, 1)
     gh.train({}, rows, 1)
     assert capsys.readouterr().out == ""
-    for setting in ({"use_rmm": True}, {"verbosity": 7}, {"verbose": 1}):
+    for setting in ({"use_rmm": "yes"}, {"verbosity": 7}, {"verbose": 1}):
         with pytest.raises(gh.ParameterError, match=next(iter(setting))):
             gh.set_config(**setting)

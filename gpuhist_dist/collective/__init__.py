@@ -3,9 +3,26 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpuhist_dist.collective.context import communicator_print, get_rank, get_world_size
+from gpuhist_dist.collective.context import (
+    communicator_print,
+    get_processor_name,
+    get_rank,
+    get_world_size,
+    is_distributed,
+)
+from gpuhist_dist.collective.user_calls import Op, allreduce, broadcast
 
-__all__ = ["Config", "communicator_print", "get_rank", "get_world_size"]
+__all__ = [
+    "Config",
+    "Op",
+    "allreduce",
+    "broadcast",
+    "communicator_print",
+    "get_processor_name",
+    "get_rank",
+    "get_world_size",
+    "is_distributed",
+]
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The running thread's rank, for callbacks and custom functions to ask about."""
 
+import socket
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -13,6 +14,7 @@ class RankContext(NamedTuple):
     rank: int = 0
     size: int = 1
     log: Callable[[str], None] = print_now  # how a line of text reaches the user from here
+    allgather: Callable[[bytes], list[bytes]] = lambda payload: [payload]
 
 
 rank_context = ContextVar("rank_context", default=RankContext())  # noqa: B039  (a tuple is immutable)
@@ -24,6 +26,14 @@ def get_rank() -> int:
 
 def get_world_size() -> int:
     return rank_context.get().size
+
+
+def is_distributed() -> bool:
+    return get_world_size() > 1
+
+
+def get_processor_name() -> str:
+    return socket.gethostname()
 
 
 def communicator_print(msg: object) -> None:

@@ -4,12 +4,16 @@ import importlib
 import importlib.util
 from typing import Any
 
+from gpuhist_dist.booster import Booster
 from gpuhist_dist.dask.folds import cv, tune
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, DaskQuantileDMatrix
 from gpuhist_dist.dask.prediction import inplace_predict, predict
 from gpuhist_dist.dask.training import train
+from gpuhist_dist.matrix import DMatrix
 
 __all__ = [
+    "Booster",
+    "DMatrix",
     "DaskDMatrix",
     "DaskQuantileDMatrix",
     "cv",

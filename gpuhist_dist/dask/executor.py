@@ -64,8 +64,10 @@ class DaskExecutor(DaskTaskRunner, Executor):
         return _as_array(result) if result.ndim > 1 else result
 
     def leaves(self, booster: Booster, data: Any, missing: float, **options: Any) -> Any:
+        """An array, as in XGBoost. For a frame, a matrix finds the sizes of its chunks."""
+        rows = data if isinstance(data, da.Array) else self.matrix(data, missing, True)
         return prediction.predict(
-            self.client, booster, data, missing=missing, pred_leaf=True, **options
+            self.client, booster, rows, missing=missing, pred_leaf=True, **options
         )
 
     def summarize_labels(self, function: Callable[[Any], Any], labels: Any) -> list[Any]:

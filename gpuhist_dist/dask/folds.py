@@ -191,7 +191,11 @@ def _cross_validate(
     emit: Emit,
 ) -> Table:
     numbers = itertools.count()
-    with as_rank(RankContext(group.rank, group.size, lambda line: emit((next(numbers), line)))):
+    with as_rank(
+        RankContext(
+            group.rank, group.size, lambda line: emit((next(numbers), line)), group.allgather
+        )
+    ):
         return plan.run(shard, order, backend, group, emit if sends_scores else None)
 
 

@@ -6,8 +6,9 @@ from typing import Any
 from gpuhist_dist.data.convert.conform import check_name_order, conform
 from gpuhist_dist.data.convert.schemas import infer_schema, with_names_and_types
 from gpuhist_dist.data.convert.tables import as_frame
-from gpuhist_dist.data.convert.targets import read_feature_weights, read_targets
+from gpuhist_dist.data.convert.targets import read_feature_weights
 from gpuhist_dist.data.convert.to_shard import make_shard
+from gpuhist_dist.data.fields import set_fields
 from gpuhist_dist.data.iterator import COLUMN_FIELDS, DataIter, iterator_shard, parts_of
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError
@@ -43,13 +44,14 @@ def shard_of(
         data, feature_names=names, feature_types=types, enable_categorical=enable_categorical
     )
     shard = make_shard(
-        [{"data": data, **fields}],
+        [{"data": data}],
         own,
         missing=missing,
         feature_weights=fields.get("feature_weights"),
         by_name=names is None,
         copy=copy,
     )
+    set_fields(shard, {"data": data, **fields})
     if schema is None and own.categories and frame:
         with frame.on_its_stream():
             shard.dtype_codes = frame.dtype_codes(own)
@@ -77,7 +79,7 @@ def _from_saved_file(path: str | os.PathLike[str], fields: dict[str, Any]) -> Sh
     from gpuhist_dist.data.saved import load_shard
 
     shard = load_shard(path)
-    shard.targets = read_targets(fields, shard.n_rows, known=shard.targets)
+    set_fields(shard, fields)
     shard.schema = with_names_and_types(
         shard.schema, fields.get("feature_names"), fields.get("feature_types")
     )

@@ -8,7 +8,7 @@ from gpuhist_dist.backend import streams
 from gpuhist_dist.data.convert.categories import warn_of_bare_codes
 from gpuhist_dist.data.convert.conform import check_name_order
 from gpuhist_dist.data.convert.schemas import infer_schema, merge_schemas
-from gpuhist_dist.data.convert.sparse import is_sparse
+from gpuhist_dist.data.convert.sparse import as_sparse, is_sparse
 from gpuhist_dist.data.convert.tables import is_frame, table_shape
 from gpuhist_dist.data.convert.targets import (
     FIELDS,
@@ -16,7 +16,7 @@ from gpuhist_dist.data.convert.targets import (
     read_feature_weights,
     read_targets,
 )
-from gpuhist_dist.data.convert.to_shard import one_kind, read_rows
+from gpuhist_dist.data.convert.to_shard import read_rows
 from gpuhist_dist.data.shard import Batch, Shard
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
@@ -84,11 +84,12 @@ def iterator_shard(
 ) -> Shard:
     """One pass finds the targets, and the schema unless it is given.
 
-    A part may also hold `feature_names`, `feature_types` and `feature_weights`.
+    A part may also hold `feature_names`, `feature_types` and `feature_weights`. If any part is
+    sparse, the dense ones are made so.
     """
     found: list[Schema] = []
-    targets, kinds, n_rows, feature_weights = [], set(), 0, None
-    has_arrays = False
+    targets, n_rows, feature_weights = [], 0, None
+    has_arrays = sparse = False
     for part in parts():
         if schema is None:
             own = infer_schema(
@@ -103,7 +104,7 @@ def iterator_shard(
         count = table_shape(part["data"])[0]
         targets.append(read_targets(part, count, n_rows))
         has_arrays |= not is_frame(part["data"])
-        kinds.add(is_sparse(part["data"]))
+        sparse |= is_sparse(part["data"])
         if part.get("feature_weights") is not None:
             feature_weights = part["feature_weights"]
         n_rows += count
@@ -123,7 +124,7 @@ def iterator_shard(
             if seen > n_rows:
                 break
             if count:
-                yield from source()
+                yield from map(as_sparse, source()) if sparse else source()
         if seen != n_rows:
             raise DataError(
                 f"the iterator gave {n_rows:,} rows at first and "
@@ -132,4 +133,4 @@ def iterator_shard(
             )
 
     weights = read_feature_weights(feature_weights, whole.n_features, whole.names)
-    return Shard(whole, n_rows, batches, join_targets(targets), one_kind(kinds), weights)
+    return Shard(whole, n_rows, batches, join_targets(targets), sparse, weights)

@@ -13,7 +13,7 @@ from gpuhist_dist.data.convert.schemas import infer_schema, with_names_and_types
 from gpuhist_dist.data.convert.targets import FIELDS
 from gpuhist_dist.data.convert.to_shard import make_shard
 from gpuhist_dist.data.rows import to_scipy
-from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.data.shard import Shard, check_weights
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.storage import PathLike, open_to_read, reason, write_atomically
@@ -22,6 +22,7 @@ VERSION = 1
 
 
 def save_shard(shard: Shard, path: PathLike) -> None:
+    check_weights(shard)
     schema = shard.schema
     header = {
         "version": VERSION,
@@ -31,6 +32,7 @@ def save_shard(shard: Shard, path: PathLike) -> None:
         "categories": list(schema.categories.items()),
         "integer_types": list(schema.integer_types.items()),
         "times": list(schema.times.items()),
+        "whole_kinds": list(schema.whole_kinds.items()),
         "dtype_codes": list(shard.dtype_codes.items()),
         "feature_weights": shard.feature_weights,
     }
@@ -80,6 +82,7 @@ def _shard(header: dict[str, Any], arrays: dict[str, Any]) -> Shard:
         times=dict(header["times"]),
     )
     schema = with_names_and_types(schema, header["names"], header["types"])
+    schema.whole_kinds.update(header.get("whole_kinds", ()))
     parts, weights = [arrays | {"data": data}], header["feature_weights"]
     shard = make_shard(parts, Schema(schema.n_features), feature_weights=weights)
     shard.schema = schema  # set afterwards, or the stored codes would be warned of as bare ones

@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuhist_dist.backend import Array
 from gpuhist_dist.data.column_batch import ColumnBatch
+from gpuhist_dist.errors import DataError
 from gpuhist_dist.model.schema import Schema
 
 
@@ -69,7 +70,18 @@ class Shard:
     binned: Any = None
     # The codes that a frame's dtypes gave to the schema's names, for models that store no names.
     dtype_codes: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    # Fewer weights than rows, which wait for the queries that they belong to.
+    query_weights: Array | None = None
+    approx_cuts: Any = None  # the `Cuts` of the last tree that the approx method grew
 
     def converted_batches(self) -> Iterator[Batch]:
         """A pass for code that reads the values itself, rather than through `load_batches`."""
         return map(converted, self.batches())
+
+
+def check_weights(shard: Shard) -> None:
+    if shard.query_weights is not None:
+        raise DataError(
+            f"weight has {len(shard.query_weights):,} rows, but the data has {shard.n_rows:,}; "
+            "one weight for each query needs group or qid"
+        )

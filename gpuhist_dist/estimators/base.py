@@ -1,5 +1,6 @@
 """What all the estimators share: fitting, predicting and the model they hold."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
@@ -19,13 +20,15 @@ from gpuhist_dist.local_executor import LocalExecutor
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.model import attributes
 from gpuhist_dist.model.importance import importances
-from gpuhist_dist.params import listed_metrics, main_names, parse_params
+from gpuhist_dist.params import ALIASES, Params, listed_metrics, main_names, parse_params
 from gpuhist_dist.threads import thread_limit
 from gpuhist_dist.tracking import tracked
 from gpuhist_dist.training.continuation import starting_model
+from gpuhist_dist.training.custom import is_objective_class
 
 Dataset = dict[str, Any]  # X with its labels, weights and so on, as DMatrix's keywords
 IterationRange = tuple[int, int] | None
+FIXED_BY_FIT = {"objective", "num_class", "num_target"}  # they say what the trees mean
 FIT_NAMES = {
     "weight": "sample_weight_eval_set",
     "base_margin": "base_margin_eval_set",
@@ -186,7 +189,9 @@ class GPUHistModel(EstimatorParams):
     def _training_arguments(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The parameters, and apart from them the objective and metrics that are functions."""
         params, functions = self.get_xgb_params(), dict[str, Any]()
-        if callable(self.objective):
+        if is_objective_class(self.objective):
+            functions["obj"] = self.objective
+        elif callable(self.objective):
             functions["obj"] = SklearnObjective(self.objective)
         params["objective"] = params.get("objective") or self._defaults["objective"]
         metrics = listed_metrics(self.eval_metric)
@@ -264,6 +269,17 @@ class GPUHistModel(EstimatorParams):
     def to_xgboost(self) -> Any:
         """A real `xgboost.Booster` of the rounds that `predict` uses."""
         return self.get_booster()._up_to_best_round().to_xgboost()
+
+    def set_params(self, **params: Any) -> Self:
+        """A fitted model takes the new values too, but for its objective. `fit` checks them."""
+        super().set_params(**params)
+        for name, value in params.items():
+            main = ALIASES.get(name, name)
+            if self.__sklearn_is_fitted__() and main in Params.model_fields.keys() - FIXED_BY_FIT:
+                booster = self._Booster
+                with contextlib.suppress(ParameterError):
+                    booster._configure(parse_params(booster._params.given() | {main: value}))
+        return self
 
     def _configured_booster(self) -> Booster:
         """The model, with the estimator's current `device` and `n_jobs`."""

@@ -79,7 +79,9 @@ class GPUHistClassifier(ClassifierMixin, GPUHistModel):
         if output_margin:
             return self._predict(X, True, validate_features, base_margin, iteration_range)
         scores = self._scores(X, validate_features, base_margin, iteration_range)
-        choose = functools.partial(_likeliest, self.classes_, self._Booster._ensemble.objective)
+        # Scripts also give an estimator a model by setting `_Booster`.
+        classes = self.classes_ if hasattr(self, "classes_") else labels.stored(self._Booster)
+        choose = functools.partial(_likeliest, classes, self._Booster._ensemble.objective)
         return self._executor(X).map_predictions(choose, scores)
 
     def predict_proba(

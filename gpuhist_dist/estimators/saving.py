@@ -29,7 +29,8 @@ def with_settings(booster: Booster, estimator: EstimatorParams, own_type: str | 
     settings: dict[str, Any] = {}
     if not is_default(estimator, "missing"):
         settings["missing"] = float(estimator.missing)
-    if (types := estimator.feature_types) is not None:
+    # The result of `get_categories` says no more than the model's own categories do.
+    if (types := estimator.feature_types) is not None and not isinstance(types, dict):
         settings["feature_types"] = types if isinstance(types, str) else list(map(str, types))
     if not estimator.enable_categorical:
         settings["enable_categorical"] = False

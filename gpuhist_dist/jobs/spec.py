@@ -1,6 +1,7 @@
 """What a job is. It is data, never code, and is written in JSON or YAML."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
@@ -18,7 +19,7 @@ from gpuhist_dist.data.files.fields import (
     parse_fields,
 )
 from gpuhist_dist.errors import ParameterError
-from gpuhist_dist.params import parse_params
+from gpuhist_dist.params import main_names, parse_params
 from gpuhist_dist.tuning import MAX_TRIALS
 
 VERSION = 1
@@ -28,8 +29,18 @@ PATH_FIELDS = ("data", "valid", "model", "base_model", "out", "checkpoint_dir")
 
 
 def _checked_params(params: dict[str, Any]) -> dict[str, Any]:
-    parse_params(params)
+    parse_params(main_names(params))  # a name without effect is an error here, not a warning
     return params
+
+
+@contextlib.contextmanager
+def _about_field(field: str) -> Iterator[None]:
+    """The service tells the field at fault from the first word of a message."""
+    try:
+        yield
+    except ParameterError as error:
+        named = str(error).startswith(f"{field} ")
+        raise ParameterError(str(error) if named else f"{field}: {error}") from None
 
 
 Location = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
@@ -147,9 +158,11 @@ class TuneJob(ModelJob):
         if self.groups is not None and self.time is not None:
             raise ValueError("groups: give either groups or time, not both")
         if self.space is not None:
-            parse_space(self.space, parse_params(self.params).given())
+            with _about_field("space"):
+                parse_space(self.space, parse_params(self.params).given())
         if self.metric is not None:
-            names.parse(self.metric)
+            with _about_field("metric"):
+                names.parse(self.metric)
         return self
 
 

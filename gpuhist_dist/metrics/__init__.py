@@ -1,5 +1,7 @@
 """Metrics over the rows of all ranks, which do not depend on how the rows are divided."""
 
+import math
+import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,7 +11,7 @@ from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.exact_sums import SUM_WORDS, sum_values
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.shard import Shard
-from gpuhist_dist.errors import DataError
+from gpuhist_dist.errors import DataError, GPUHistWarning
 from gpuhist_dist.metrics.metric import Workspace
 from gpuhist_dist.metrics.names import FAMILIES, names_for, parse
 from gpuhist_dist.objectives import Loss
@@ -25,7 +27,10 @@ class Evaluator:
     def __init__(self, names: Sequence[str], loss: Loss, labels: Labels) -> None:
         self._backend, self._group = labels.backend, labels.group
         self._workspace = workspace = Workspace(loss.params, labels, loss.n_outputs)
-        self._metrics = [FAMILIES[name.family](name, workspace) for name in map(parse, names)]
+        # Without rows, every score is NaN.
+        scored = names if labels.total_rows else ()
+        self._undefined = dict.fromkeys(() if scored else names, math.nan)
+        self._metrics = [FAMILIES[name.family](name, workspace) for name in map(parse, scored)]
         # The sums come first, so that one collective adds them all.
         self._spans, end = {}, 0
         for metric in sorted(self._metrics, key=lambda metric: not metric.n_sums):
@@ -69,7 +74,7 @@ class Evaluator:
             rows = list(map(list, zip(*sums, strict=True))) if sums else own.tolist()
             by_metric.append((metric.name.text, metric.value, rows))
         for row in range(len(results)):
-            yield {name: value(rows[row]) for name, value, rows in by_metric}
+            yield {name: value(rows[row]) for name, value, rows in by_metric} | self._undefined
 
     def evaluate(self, margins: Array) -> dict[str, float]:
         self.queue(margins)
@@ -81,5 +86,8 @@ def bind(
 ) -> Evaluator:
     """Check an evaluation set for the metrics of `names_for`; `objective` is the bound one."""
     labels = Labels(shard, backend, group)
+    if names and not (labels.total_rows or group.rank):
+        message = "an evaluation set has no rows, so its scores are NaN"
+        warnings.warn(message, GPUHistWarning, stacklevel=1)
     labels.check_base_margin(objective.n_outputs)
     return Evaluator(names, objective, labels)

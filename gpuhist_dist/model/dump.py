@@ -29,6 +29,11 @@ class NodeSplit(NamedTuple):
     missing: int
 
     @property
+    def shows_missing(self) -> bool:
+        """A dump takes it for granted that an indicator's missing values go to "no"."""
+        return self.test is not None or self.missing != self.no
+
+    @property
     def question(self) -> str:
         if isinstance(self.test, list):
             return f"{self.name}:{{{','.join(map(str, self.test))}}}"
@@ -46,6 +51,8 @@ def split_at(tree: Tree, node: int, feature_map: FeatureMap) -> NodeSplit | None
     if kind == "i":  # an indicator: "no" is the child that missing values go to
         return NodeSplit(name, None, 2 * left + 1 - missing, missing, missing)
     threshold = float(tree.value[node])
+    if kind == "bool" and 0 < threshold <= 1:  # an indicator whose "yes" is True
+        return NodeSplit(name, None, left + 1, left, missing)
     return NodeSplit(
         name, math.ceil(threshold) if kind == "int" else threshold, left, left + 1, missing
     )
@@ -98,8 +105,9 @@ def _text(tree: Tree, feature_map: FeatureMap, with_stats: bool) -> str:
     lines = []
     for node, depth in preorder(tree):
         if split := split_at(tree, node, feature_map):
-            line = f"[{escaped(split.question)}] yes={split.yes},no={split.no}"
-            line += "" if split.test is None else f",missing={split.missing}"
+            question = split.question.replace("\\", "\\\\").replace('"', '\\"')
+            line = f"[{escaped(question)}] yes={split.yes},no={split.no}"
+            line += f",missing={split.missing}" * split.shows_missing
         else:
             line = f"leaf={leaf_text(tree, node)}"
         stats = "".join(f",{key}={value}" for key, value in _stats(tree, node, with_stats).items())
@@ -119,7 +127,7 @@ def _json(tree: Tree, feature_map: FeatureMap, with_stats: bool) -> str:
                 listed = isinstance(split.test, list)
                 fields["split_condition"] = split.test if listed else _number(split.test)
             fields |= {"yes": split.yes, "no": split.no}
-            fields |= {} if split.test is None else {"missing": split.missing}
+            fields |= {"missing": split.missing} if split.shows_missing else {}
         else:
             values = ", ".join(map(_number, tree.leaf_values[node]))
             fields["leaf"] = values if tree.vectors is None else f"[{values}]"
@@ -204,5 +212,7 @@ def threshold_histogram(nodes: "pd.DataFrame", name: str, bins: int | None) -> "
     # The lowest float is no value of the feature: it separates missing values from all others.
     thresholds = splits["Split"][splits["Split"] > np.finfo(np.float32).min]
     distinct = thresholds.nunique()
-    counts, edges = np.histogram(thresholds, max(1, min(distinct, bins or distinct)))
+    counts, edges = np.histogram(
+        thresholds, max(1, distinct if bins is None else min(distinct, bins))
+    )
     return pd.DataFrame({"SplitValue": edges[1:][counts > 0], "Count": counts[counts > 0] * 1.0})

@@ -14,12 +14,11 @@ from gpuhist_dist.model.schema import Schema, TimeKind
 from gpuhist_dist.model.section import INT32_MAX, Section
 from gpuhist_dist.model.tree import LEAF, Tree
 from gpuhist_dist.model.tree_format import read_tree, write_tree
-from gpuhist_dist.params import FLOAT32_MAX, MAX_CLASSES, NO_LINEAR_MODELS
+from gpuhist_dist.params import FLOAT32_MAX, MAX_CLASSES, MAX_TARGETS, NO_LINEAR_MODELS
 
 FORMAT_VERSION = 1
 XGBOOST_VERSION = [3, 1, 0]  # the first with category names and an intercept for each output
 UNTRUNCATED_NAMES_VERSION = [3, 4, 0]  # the first to store non-ASCII category names in full
-MAX_TARGETS = 2**20
 
 
 def write_ensemble(ensemble: Ensemble, category_names: bool = True) -> dict[str, Any]:

@@ -9,11 +9,17 @@ from gpuhist_dist.storage import PathLike
 
 
 class FeatureMap:
-    """The model's own names and types, or those of a feature map: lines of `index name type`."""
+    """The model's own names and types, or those of a feature map: lines of `index name type`.
 
-    def __init__(self, schema: Schema, fmap: PathLike = "") -> None:
+    `by_dtype` adds the kinds "int" and "bool" for such columns of a frame.
+    """
+
+    def __init__(self, schema: Schema, fmap: PathLike = "", by_dtype: bool = False) -> None:
         self._names = dict(enumerate(schema.names or ()))
         self._types = dict(enumerate(schema.types or ()))
+        if by_dtype:
+            kinds = schema.whole_kinds.items()
+            self._types |= {feature: "bool" if kind == "i" else kind for feature, kind in kinds}
         if fmap:
             self._read_map(Path(fmap).expanduser())
 

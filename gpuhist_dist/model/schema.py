@@ -2,11 +2,12 @@
 
 import functools
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 Categories = tuple[str, ...] | tuple[int, ...]
 # Both become seconds: a date or a timestamp since 1970, and a time of day since midnight.
 TimeKind = Literal["date", "duration"]
+WholeKind = Literal["int", "i"]  # XGBoost's types for integers, and for Booleans
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,13 @@ class Schema:
     # a frame whose categories have another type than those in the model's file.
     integer_types: dict[int, str] = field(default_factory=dict, compare=False)
     times: dict[int, TimeKind] = field(default_factory=dict)
+    # A frame's integer and Boolean columns. No file keeps this, so that dtypes change no model.
+    whole_kinds: dict[int, WholeKind] = field(default_factory=dict, compare=False)
+
+    @property
+    def shown_types(self) -> tuple[str, ...] | None:
+        """`types` as XGBoost gives them for a frame."""
+        return self.types and tuple(self.whole_kinds.get(*each) for each in enumerate(self.types))
 
     def is_categorical(self, feature: int) -> bool:
         return self.types is not None and self.types[feature] == "c"
@@ -32,10 +40,30 @@ class Schema:
             for feature, names in self.categories.items()
         }
 
-    def categories_by_name(self) -> dict[str, Categories]:
-        names = self.names or range(self.n_features)
-        return {str(names[feature]): found for feature, found in self.categories.items()}
+    def categories_by_name(self) -> "CategoryNames":
+        return CategoryNames(self)
 
     def column(self, feature: int) -> str:
         """The column as an error message should name it."""
         return f"column {self.names[feature]!r}" if self.names else f"column {feature}"
+
+
+class CategoryNames(dict[str, Categories]):
+    """The names of each categorical column's codes, with the methods of XGBoost's `Categories`."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._columns = schema.names or range(schema.n_features)
+        self._integer_types = schema.integer_types
+        super().__init__({str(self._columns[f]): found for f, found in schema.categories.items()})
+
+    def to_arrow(self) -> list[tuple[str, Any]]:
+        """Every column's name, with an Arrow array of its categories or with None."""
+        import pyarrow as pa
+
+        return [
+            (name, pa.array(self[name], self._integer_types.get(f)) if name in self else None)
+            for f, name in enumerate(map(str, self._columns))
+        ]
+
+    def empty(self) -> bool:
+        return not self

@@ -9,7 +9,7 @@ from gpuhist_dist.errors import GPUHistWarning, ParameterError
 from gpuhist_dist.model.objective_format import BLOCKS
 from gpuhist_dist.objectives.catalogue import Objective, objective_for
 from gpuhist_dist.objectives.labels import Labels
-from gpuhist_dist.objectives.loss import Loss
+from gpuhist_dist.objectives.loss import EmptyLoss, Loss
 from gpuhist_dist.params import Params
 
 __all__ = ["Loss", "Objective", "bind", "objective_for"]
@@ -48,7 +48,8 @@ def bind(
     if not (custom or group.rank):
         _warn_of_unused_params(params, objective)
     labels = Labels(shard, backend, group)
-    loss = (Loss if custom else objective.loss)(objective, params, labels)
+    kind = Loss if custom else objective.loss if labels.total_rows else EmptyLoss
+    loss = kind(objective, params, labels)
     labels.check_base_margin(loss.n_outputs)
     return loss
 

@@ -10,7 +10,7 @@ from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.collective.sums import exact_sums
 from gpuhist_dist.data.convert.targets import TargetError
-from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.data.shard import Shard, check_weights
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.params import FLOAT32_MAX
 
@@ -49,6 +49,7 @@ class Labels:
     """
 
     def __init__(self, shard: Shard, backend: Backend, group: Group) -> None:
+        check_weights(shard)
         self.backend, self.group = backend, group
         self.n_rows = shard.n_rows
         self._targets = shard.targets
@@ -59,10 +60,8 @@ class Labels:
             if values is not None
         }
         self.first_row, self.total_rows = group.locate(shard.n_rows)
-        if not self.total_rows:
-            raise DataError("the data has no rows")
         # A rank with no rows may not know which columns there are.
-        ranks = group.gather_json(widths if shard.n_rows else None)
+        ranks = group.gather_json(widths if shard.n_rows or not self.total_rows else None)
         self.widths: dict[str, int]
         self.widths, *others = (widths for widths in ranks if widths is not None)
         for other in others:
@@ -78,7 +77,7 @@ class Labels:
             self.check("weight", NOT_NEGATIVE)
             self.weights = self.field("weight")
             (self.total_weight,) = exact_sums(backend, group, [(self.weights, None)])
-            if not self.total_weight:
+            if self.total_rows and not self.total_weight:
                 raise DataError("all weights are zero")
         else:
             self.total_weight = float(self.total_rows)

@@ -48,6 +48,13 @@ class Loss:
         # As the model stores them.
         self.num_class = params.num_class if params.num_class > 1 else 0
         self.num_target = len(objective.alphas) or labels.n_targets
+        if params.num_target > 1 and params.num_target != self.num_target:
+            if type(self) is not Loss or self.num_class or self.num_target > 1:
+                raise ParameterError(
+                    f"num_target={params.num_target}, but these labels and {objective.name} make "
+                    f"{self.num_target}; only a custom objective can have more targets than labels"
+                )
+            self.num_target = params.num_target
         self.prepare()
 
     @property
@@ -106,6 +113,19 @@ class Loss:
         out = self.backend.empty((*margins.shape, 2), np.float32)
         fill(margins, out)
         return exact_sums(self.backend, self.group, [(own[:, part].copy(), None) for own in out])
+
+
+class EmptyLoss(Loss):
+    """Any objective on no rows at all. The intercept is a margin of 0."""
+
+    def gradients(self, margins: Array, out: Array, round: int) -> None:
+        pass
+
+    def estimate(self) -> list[float]:
+        if self.num_class:
+            return [0.0]
+        margins = self.backend.zeros((1, 1), np.float32)
+        return self.backend.read(self.objective.predictions(self.backend, margins))[0].tolist()
 
 
 def bisect(

@@ -55,6 +55,19 @@ class Fold:
     dtrain: DMatrix
     dtest: DMatrix
 
+    @property
+    def watchlist(self) -> list[tuple[DMatrix, str]]:
+        return [(self.dtrain, "train"), (self.dtest, "test")]
+
+    def eval(self, iteration: int, feval: Any = None, output_margin: bool = True) -> str:
+        return self.bst.eval_set(self.watchlist, iteration, feval, output_margin)
+
+    def __getattr__(self, name: str) -> Any:
+        """As in XGBoost, a fold has the methods of its model."""
+        if name.startswith("_") or name == "bst":
+            raise AttributeError(name)
+        return getattr(self.bst, name)
+
 
 @dataclasses.dataclass
 class Folds:

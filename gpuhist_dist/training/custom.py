@@ -1,6 +1,9 @@
 """Objectives and metrics that the user wrote in Python."""
 
 import dataclasses
+import functools
+import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +12,9 @@ import numpy as np
 from gpuhist_dist.backend import Array, Backend, on_device, streams
 from gpuhist_dist.data.convert.arrays import array_module, as_array, to_float32
 from gpuhist_dist.data.shard import Shard, Targets
-from gpuhist_dist.errors import DataError
+from gpuhist_dist.errors import DataError, GPUHistWarning
 from gpuhist_dist.matrix import DMatrix
+from gpuhist_dist.objective import Objective, TreeObjective
 from gpuhist_dist.objectives import Loss
 from gpuhist_dist.objectives.labels import Labels
 
@@ -40,6 +44,26 @@ class DeviceMatrix(DMatrix):
         streams.finish(copy)
         self._copies.append(copy)
         return copy
+
+
+def is_objective_class(function: Any) -> bool:
+    """Whether it derives from `objective.Objective`, ours or XGBoost's."""
+    theirs = getattr(sys.modules.get("xgboost.objective"), "Objective", ())
+    return isinstance(function, (Objective, theirs))
+
+
+def for_round(function: Any, number: int) -> CustomObjective:
+    if not is_objective_class(function):
+        return function
+    defined_in = getattr(function, "split_grad", TreeObjective.split_grad).__module__
+    if defined_in not in (Objective.__module__, "xgboost.objective"):
+        warnings.warn(
+            "split_grad is not called, so splits are chosen from the whole gradient; "
+            "the parameter split_outputs reduces it",
+            GPUHistWarning,
+            stacklevel=1,
+        )
+    return functools.partial(function, number)
 
 
 def call_objective(

@@ -22,11 +22,18 @@ def warn_of_failed_fit(session: Session, first_round: int) -> None:
     for learner in session.learners:
         learner.close()  # scoring then reuses the grower's memory
         if learner.ensemble.n_rounds > first_round and (
-            message := _divergence(learner, first_round) or _lack_of_splits(learner)
+            message := _lack_of_rows(learner)
+            or _divergence(learner, first_round)
+            or _lack_of_splits(learner)
         ):
             if session.group.rank == 0:
                 warnings.warn(message, GPUHistWarning, stacklevel=4)
             return
+
+
+def _lack_of_rows(learner: Learner) -> str | None:
+    empty = not learner.loss.labels.total_rows
+    return "the training data has no rows, so its trees add nothing" if empty else None
 
 
 def _lack_of_splits(learner: Learner) -> str | None:

@@ -21,7 +21,7 @@ from gpuhist_dist.model.tree import Tree
 from gpuhist_dist.params import Params
 from gpuhist_dist.predict.margins import add_tree_margins
 from gpuhist_dist.training.continuation import new_ensemble, set_objective
-from gpuhist_dist.training.custom import CustomMetric, CustomObjective, call_objective
+from gpuhist_dist.training.custom import CustomMetric, CustomObjective, call_objective, for_round
 from gpuhist_dist.training.dropout import DartGrower, Dropout, check_dropout
 from gpuhist_dist.training.encodings import Encodings
 from gpuhist_dist.training.evaluation import EvaluationSet, Scorer, model_margins
@@ -216,7 +216,8 @@ class Learner:
 
     def queue_gradients(self, obj: CustomObjective | None, capturable: bool) -> None:
         if obj:
-            call_objective(obj, self._dtrain, self.margins, self.gradients, self.loss)
+            function = for_round(obj, self._round)
+            call_objective(function, self._dtrain, self.margins, self.gradients, self.loss)
         else:
             self._graphs.run(self._fill_gradients, capturable=capturable)
 

@@ -129,7 +129,7 @@ def run(
         params = params.updated({"seed": seeds[0]})
 
     lines: list[str] = []
-    with backend, as_rank(RankContext(group.rank, group.size, lines.append)):
+    with backend, as_rank(RankContext(group.rank, group.size, lines.append, group.allgather)):
         hashes = {}
         if params.checkpoint_dir:
             functions = [obj, custom_metric]

@@ -39,6 +39,7 @@ class Rebinner:
         if self._counted is not None:
             bits *= self._counted
         _, binned.cuts = self._cuts(bits.view(np.float32))
+        self._shard.approx_cuts = binned.cuts
         backend.write(binned.edges.values, binned.cuts.edges)
         backend.write(binned.edges.count, binned.cuts.counts)
         binned.fill(self._loader, backend, self._shard.n_rows)

@@ -165,8 +165,6 @@ class _Builder:
         self.features = FeatureChoice(params, shard.schema, shard.feature_weights, backend)
 
         first_row, self.total_rows = world.locate(gradients.shape[1])
-        if not self.total_rows:
-            raise DataError("the training data has no rows")
         max_rows = 2**31 - 1 if params.tree_method == "exact" else MAX_ROWS
         if self.total_rows > max_rows:
             raise DataError(f"the data has {self.total_rows:,} rows; the limit is {max_rows:,}")

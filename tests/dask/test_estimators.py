@@ -112,6 +112,32 @@ def test_an_asynchronous_client_awaits_each_call(two_workers):
     np.testing.assert_array_equal(asyncio.run(work()), expected)
 
 
+def test_the_leaves_of_a_frame_are_an_array_of_known_shape(client):
+    frame = dd.from_pandas(FRAME.assign(y=GRADES), npartitions=3)
+    fitted = dgh.DaskXGBClassifier(n_estimators=2, num_parallel_tree=2, max_depth=2)
+    leaves = fitted.fit(frame[list(FRAME)], frame.y).apply(frame[list(FRAME)])
+    expected = fitted.get_booster().predict(gh.DMatrix(FRAME), pred_leaf=True, strict_shape=True)
+    np.testing.assert_array_equal(leaves.reshape(expected.shape).compute(), expected)
+
+
+def test_workers_have_the_clients_configuration_and_xgboosts_collectives(client):
+    class Look(gh.callback.TrainingCallback):
+        def after_training(self, model):
+            own = np.array([gh.get_config()["use_rmm"], gh.get_config()["verbosity"], 1])
+            model.set_attr(sums=gh.collective.allreduce(own, gh.collective.Op.SUM).tolist())
+            return model
+
+    def sums():
+        rows = dgh.DaskDMatrix(client, chunked(X, 100), chunked(Y, 100))
+        booster = dgh.train(client, {}, rows, 1, callbacks=[Look()])["booster"]
+        assert isinstance(booster, dgh.Booster)
+        return booster.attr("sums")
+
+    with gh.config_context(use_rmm=True, verbosity=0):
+        assert sums() == "[2, 0, 2]"
+    assert sums() == "[0, 2, 2]"
+
+
 def test_a_script_for_xgboost_dask_gives_xgboosts_results(client):
     xgb = pytest.importorskip("xgboost")
     results = run_script("cluster", "gpuhist_dist", client=client)

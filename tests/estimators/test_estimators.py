@@ -276,7 +276,6 @@ def test_a_subclass_may_add_parameters():
         (gh.XGBRegressor(), Y, {"sample_weight_eval_set": [Y]}, "one entry for each"),
         (gh.XGBRFRegressor(early_stopping_rounds=2), Y, {}, "does not apply"),
         (gh.XGBRegressor(eval_metric=[lambda t, p: 1, lambda t, p: 2]), Y, {}, "name of its own"),
-        (gh.XGBClassifier(use_label_encoder=False), GRADES, {}, "leave it out"),
         (gh.XGBClassifier(), GRADES, {"eval_set": [(X, None)]}, "list of pairs"),
         (gh.XGBClassifier(), Y, {}, "continuous"),
         (gh.XGBClassifier(), ["a", None] * 200, {}, "NaN"),

@@ -59,7 +59,6 @@ def test_every_rank_names_the_first_bad_row(params, field, value, message, kind)
     ("params", "targets", "message"),
     [
         ("binary:logistic", {"label": [[0, 1], [1, 7]]}, "7.0 in row 1, column 1"),
-        ("reg:squarederror", {"label": []}, "no rows"),
         ("reg:squarederror", {"weight": [1]}, "reg:squarederror needs label"),
         ("survival:aft", {"label": [1]}, "survival:aft needs label_upper_bound"),
         ("reg:squarederror", {"label": [1], "weight": [0]}, "all weights are zero"),

@@ -132,8 +132,6 @@ def test_old_names_of_the_methods(device):
 @pytest.mark.parametrize(
     ("params", "matrix", "valid", "cause"),
     [
-        ({"max_depth": 0}, "raw", None, "both 0"),
-        ({"max_depth": 0, "grow_policy": "lossguide"}, "raw", None, "both 0"),
         ({"max_bin": 1}, "raw", None, "max_bin=1"),
         ({"max_bin": 65_537}, "raw", None, "65536"),
         ({"subsample": 0}, "raw", None, "subsample=0"),

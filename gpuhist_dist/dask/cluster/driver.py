@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 from distributed import Client, Future
 
+from gpuhist_dist.config import get_config
 from gpuhist_dist.dask.cluster.calling import PRIORITY, RANK_TASK
 from gpuhist_dist.dask.cluster.fit_state import FitState, Instruction
 from gpuhist_dist.dask.cluster.futures import ask_scheduler
@@ -168,6 +169,7 @@ class Driver:
             params.nthread,
             params.collective,
             shares_cluster=self._wanted.max_workers is not None,
+            global_config=get_config(),
         )
         self._tasks = [
             self._client.submit(

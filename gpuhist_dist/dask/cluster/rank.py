@@ -20,6 +20,7 @@ from gpuhist_dist.collective.choice import summing_group
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.collective.mesh import Peers, listen
 from gpuhist_dist.collective.tcp import TcpGroup
+from gpuhist_dist.config import config_context
 from gpuhist_dist.dask.cluster import coordinator
 from gpuhist_dist.dask.cluster.messages import MessageKind, RankOutcome, ReportLost
 from gpuhist_dist.dask.cluster.releases import check_version
@@ -46,6 +47,7 @@ class RankConfig:
     nthread: int
     collective: str
     shares_cluster: bool  # other jobs run on the other workers
+    global_config: dict[str, Any]  # the client's
 
 
 class RankFunction(Protocol):
@@ -65,6 +67,7 @@ def run_rank(version: str, pickled_config: bytes, rank: int, *shards: None) -> N
             secede()
             stack.callback(rejoin)  # this thread's back end, with its memory, is used again
         stack.enter_context(contextlib.closing(connection))
+        stack.enter_context(config_context(**config.global_config))
         stack.enter_context(warnings_to(lambda text: connection.send("warning", text)))
         # The outcome is sent before the connections close, so that the client learns of an
         # exception before it learns of the interruptions that this causes on other ranks.

@@ -184,7 +184,7 @@ class DaskDMatrix:
 
     @property
     def feature_types(self) -> list[str] | None:
-        return _listed(self._schema.types)
+        return _listed(self._schema.shown_types)
 
     def _held_partitions(self) -> Partitions | None:
         """The partitions, unless they were released, lost in a restart of Dask, or have failed."""
@@ -432,4 +432,4 @@ def _futures_in_order(persisted: Any) -> list[Future]:
 
 
 def _listed(names: Any) -> Any:
-    return names if names is None or isinstance(names, str) else list(names)
+    return names if names is None or isinstance(names, str | dict) else list(names)

@@ -44,8 +44,11 @@ def as_array(data: Any, what: str) -> Array:
         raise DataError(f"{what} is not a rectangular array: {error}") from None
 
 
-def as_matrix(data: Any) -> Array:
+def as_matrix(data: Any, one_column: bool = False) -> Array:
+    """With `one_column`, a vector is taken for that column."""
     matrix = as_array(data, "the data")
+    if one_column and matrix.ndim == 1:
+        matrix = matrix[:, None]
     if matrix.ndim == 0:
         raise DataError(
             f"the data must be an array, a sparse matrix or a frame, not {type(data).__name__}"

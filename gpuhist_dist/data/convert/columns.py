@@ -19,10 +19,11 @@ from gpuhist_dist.data.convert.arrays import concatenate, seconds
 from gpuhist_dist.data.convert.arrow import ROWS_PER_TASK, arrow_chunks
 from gpuhist_dist.data.convert.dictionaries import DictionaryEncoded, encode
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.model.schema import TimeKind
+from gpuhist_dist.model.schema import TimeKind, WholeKind
 from gpuhist_dist.threads import parallel_map
 
 TEXT = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()}
+WHOLE_KINDS: dict[str, WholeKind] = {"b": "i", "i": "int", "u": "int"}  # by NumPy's letter
 NOT_A_TIME = np.iinfo(np.int64).min
 
 
@@ -32,6 +33,7 @@ class FrameColumn:
     chunks: list[Chunk] | None = None  # of numbers or seconds; None for text and categories
     time: TimeKind | None = None
     has_categorical_dtype: bool = False
+    whole_kind: WholeKind | None = None
 
     @property
     def is_categorical(self) -> bool:
@@ -93,7 +95,11 @@ def _pandas_column(series: Any, what: str) -> FrameColumn:
         )
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         values = series.to_numpy()
-        return FrameColumn(lambda: encode(_arrow_array(values, what)), [Chunk(values)])
+        return FrameColumn(
+            lambda: encode(_arrow_array(values, what)),
+            [Chunk(values)],
+            whole_kind=WHOLE_KINDS.get(dtype.kind),
+        )
     if hasattr(dtype, "freq") and hasattr(series.array, "to_timestamp"):
         series = series.dt.to_timestamp()
     return _arrow_column(_arrow_array(series, what), what)
@@ -126,7 +132,12 @@ def _arrow_column(cells: pa.ChunkedArray, what: str) -> FrameColumn:
         chunks = arrow_chunks(cells.cast(pa.float32()))
     else:
         raise _wrong_type(kind, what)
-    return FrameColumn(lambda: encode(cells), chunks, time_kind(kind))
+    whole = _whole_kind(types.is_integer(kind), types.is_boolean(kind))
+    return FrameColumn(lambda: encode(cells), chunks, time_kind(kind), whole_kind=whole)
+
+
+def _whole_kind(integer: bool, boolean: bool) -> WholeKind | None:
+    return "int" if integer else "i" if boolean else None
 
 
 def _in_seconds(chunk: Chunk, kind: pa.DataType) -> Chunk:
@@ -155,6 +166,8 @@ def _cudf_column(series: nw.Series[Any], what: str) -> FrameColumn:
     if not (kind.is_numeric() or kind == nw.Boolean):
         raise _wrong_type(kind, what)
     if native.null_count or kind == nw.Decimal:
-        return FrameColumn(encoded, [Chunk(native.astype("float64").to_cupy(na_value=np.nan))])
-    # `to_cupy` refuses nullable and Arrow types. `values` goes through the CUDA array interface.
-    return FrameColumn(encoded, [Chunk(native.values)])
+        values = native.astype("float64").to_cupy(na_value=np.nan)
+    else:  # `to_cupy` refuses nullable and Arrow types; this goes through the CUDA array interface
+        values = native.values
+    whole = _whole_kind(kind.is_integer(), kind == nw.Boolean)
+    return FrameColumn(encoded, [Chunk(values)], whole_kind=whole)

@@ -76,11 +76,13 @@ class Frame:
 
     def infer_schema(self, schema: Schema) -> Schema:
         """The schema with what each column holds: numbers, times, or which categories."""
-        found, integer_types, times = {}, {}, {}
+        found, integer_types, times, whole = {}, {}, {}, {}
         inspected = self._each_feature(
             functools.partial(self._inspect_column, schema), self.shape[1]
         )
         for feature, (column, noteworthy) in enumerate(inspected):
+            if column.whole_kind:
+                whole[feature] = column.whole_kind
             if not noteworthy:
                 continue
             what = schema.column(feature)
@@ -98,7 +100,7 @@ class Frame:
                 warn_of_rounding(what)
         # Every numeric dtype is "float", so that how numbers were stored changes no model.
         types = tuple("c" if feature in found else "float" for feature in range(self.shape[1]))
-        return Schema(schema.n_features, schema.names, types, found, integer_types, times)
+        return Schema(schema.n_features, schema.names, types, found, integer_types, times, whole)
 
     def _inspect_column(self, schema: Schema, feature: int) -> tuple[FrameColumn, bool]:
         """The column, and whether it has any category, any time, or integers that are rounded."""
@@ -119,8 +121,8 @@ class Frame:
             column = self.column(feature, schema.column(feature))
             if column.has_categorical_dtype:
                 used = column.encoded().used()
-                codes = dict(zip(column.encoded().names(used), used, strict=True))
-                found[feature] = tuple(codes[name] for name in names)
+                codes = dict(zip(map(str, column.encoded().names(used)), used, strict=True))
+                found[feature] = tuple(codes.get(str(name), 0) for name in names)  # 0: in no row
         return found
 
     def batch(self, schema: Schema, sources: Sequence[int], missing: float | None) -> Array:

@@ -2,16 +2,16 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
 
 from gpuhist_dist.data.convert.arrays import as_matrix
-from gpuhist_dist.data.convert.categories import sorted_union
+from gpuhist_dist.data.convert.categories import sorted_union, with_new_names
 from gpuhist_dist.data.convert.sparse import is_sparse, sparse_shape
 from gpuhist_dist.data.convert.tables import as_frame
 from gpuhist_dist.data.limits import check_width, has_large_values, is_rounded, warn_of_rounding
 from gpuhist_dist.errors import DataError
-from gpuhist_dist.model.schema import Schema
+from gpuhist_dist.model.schema import Categories, Schema
 
 FEATURE_TYPES = ("float", "int", "i", "q", "c")
 
@@ -23,7 +23,13 @@ def infer_schema(
     feature_types: Iterable[str] | None = None,
     enable_categorical: bool = True,
 ) -> Schema:
-    """The schema of one table. Only the categories that occur in it are listed."""
+    """The schema of one table. Only the categories that occur in it are listed.
+
+    `feature_types` may be the result of `get_categories`, whose categories then keep their codes.
+    """
+    if isinstance(feature_types, Mapping):
+        own = infer_schema(data, feature_names=feature_names, enable_categorical=enable_categorical)
+        return _with_known_categories(own, feature_types)
     frame = as_frame(data)
     if frame is None:
         matrix = None if is_sparse(data) else as_matrix(data)
@@ -51,6 +57,27 @@ def infer_schema(
     return with_names_and_types(schema, None, feature_types)
 
 
+def _with_known_categories(own: Schema, known: Mapping[str, Categories]) -> Schema:
+    features = {str(name): f for f, name in enumerate(own.names or range(own.n_features))}
+    schema = own
+    for column, names in known.items():
+        if isinstance(names, str):
+            raise DataError("feature_types must be a list, or the result of get_categories")
+        feature = features.get(column)
+        if feature is None or own.types is None:
+            raise DataError(
+                f"feature_types has categories for {column!r}, so the data must be a frame with "
+                "that column"
+            )
+        if feature in own.categories:
+            with_known = schema.categories | {feature: cast(Categories, tuple(names))}
+            schema = dataclasses.replace(schema, categories=with_known)
+            schema = with_new_names(
+                schema, feature, own.categories[feature], own.integer_types.get(feature)
+            )
+    return schema
+
+
 def with_names_and_types(
     schema: Schema, names: Iterable[str] | None, types: Iterable[str] | None = None
 ) -> Schema:
@@ -76,7 +103,7 @@ def with_names_and_types(
                     f"feature_types has {kind!r} for {schema.column(feature)}, "
                     "which holds text or categories and so must be 'c'"
                 )
-        schema = dataclasses.replace(schema, types=types)
+        schema = dataclasses.replace(schema, types=types, whole_kinds={})
     return schema
 
 
@@ -89,7 +116,9 @@ def retyped(schema: Schema, types: Iterable[str] | None) -> Schema:
     """None takes the types away."""
     if types is None and schema.categories:
         raise DataError("feature_types cannot be None while categories have names")
-    return with_names_and_types(dataclasses.replace(schema, types=None), None, types)
+    return with_names_and_types(
+        dataclasses.replace(schema, types=None, whole_kinds={}), None, types
+    )
 
 
 def _one_per_column(given: Iterable[str], what: str, n_features: int) -> tuple[str, ...]:
@@ -131,7 +160,12 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
         if len(found) == 1 and (shared := found.pop()):
             integer_types[feature] = shared
     times = {feature: kind for part in schemas for feature, kind in part.times.items()}
-    return Schema(first.n_features, first.names, types, categories, integer_types, times)
+    whole = {
+        feature: kind
+        for feature, kind in first.whole_kinds.items()
+        if all(part.whole_kinds.get(feature) == kind for part in schemas)
+    }
+    return Schema(first.n_features, first.names, types, categories, integer_types, times, whole)
 
 
 def _first_difference(first: Schema, other: Schema) -> str:

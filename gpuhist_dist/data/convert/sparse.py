@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuhist_dist.backend import Array, streams
 from gpuhist_dist.data.convert.arrays import array_module, as_numbers, concatenate, to_float32
-from gpuhist_dist.data.shard import SparseBatch
+from gpuhist_dist.data.shard import Batch, SparseBatch
 from gpuhist_dist.errors import DataError
 
 
@@ -50,6 +50,18 @@ def _check_structure(rows: Any) -> None:
         raise DataError(
             f"the sparse matrix is damaged: it has entries outside its {rows.shape[1]} columns"
         )
+
+
+@streams.on_its_gpu
+def as_sparse(batch: Batch) -> SparseBatch:
+    if isinstance(batch, SparseBatch):
+        return batch
+    xp = array_module(batch)
+    present = ~xp.isnan(batch)
+    features = xp.nonzero(present)[1].astype(np.int32)
+    sparse = SparseBatch(_offsets(present.sum(axis=1)), features, batch[present], batch.shape[1])
+    streams.finish(sparse.values)
+    return sparse
 
 
 def keep_entries(batch: SparseBatch, keep: Array) -> SparseBatch:

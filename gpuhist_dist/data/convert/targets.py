@@ -122,6 +122,8 @@ def read_feature_weights(
         return None
     what = "feature_weights"
     weights = to_host(to_float32(as_numbers(_vector(_values(given, what), what), what)))
+    if not len(weights):  # which clears them, as in XGBoost
+        return None
     if len(weights) != n_features:
         raise DataError(f"{what} has {len(weights)} values, but there are {n_features} columns")
     # A pandas Series has an index, which may name the columns in another order.
@@ -188,6 +190,8 @@ def _floats(values: Array, name: str, n_rows: int, first_row: int, qid: Array | 
     values = to_float32(as_numbers(values, name, first_row), copy=True)
     if name == "weight" and qid is not None and len(values) != n_rows:
         return queries.spread_over_rows(values, qid)
+    if name == "label" and n_rows > 1 and values.shape == (1, n_rows):  # as `np.matrix` has it
+        values = values[0]
     if name in MATRICES and values.ndim == 1:
         # XGBoost also takes the margins of several outputs as one flat vector.
         flat = name == "base_margin" and 0 < n_rows < len(values) and len(values) % n_rows == 0

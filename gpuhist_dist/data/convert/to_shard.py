@@ -98,7 +98,7 @@ def read_rows(
     elif are_dict_rows(data):
         batch = dict_rows_matrix(data, schema, missing)
     else:
-        matrix = as_matrix(data)
+        matrix = as_matrix(data, one_column=schema.n_features == 1)
         match_columns(None, matrix.shape[1], schema)
         if not copy:
             return len(matrix), lambda: float32_batches(matrix, missing)

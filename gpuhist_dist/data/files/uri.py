@@ -13,7 +13,7 @@ from gpuhist_dist.data.files.cells import TextColumn
 from gpuhist_dist.data.files.column_types import ExpectedType, decide_type
 from gpuhist_dist.data.files.formats import plan_file
 from gpuhist_dist.data.files.listing import list_files
-from gpuhist_dist.data.files.plan import ENTRIES, Format, ReadOptions
+from gpuhist_dist.data.files.plan import ENTRIES, ReadOptions
 from gpuhist_dist.errors import DataError
 from gpuhist_dist.pipeline import run_in_order
 
@@ -28,20 +28,30 @@ def read_uri(uri: str) -> dict[str, Any]:
         raise DataError(f"{uri!r} gives one setting two values")
     form: Any = settings.pop("format", None)
     roles = {role: settings.pop(f"{role}_column", None) for role in ("label", "weight")}
+    delimiter, first_index = settings.pop("delimiter", None), settings.pop("indexing_mode", "0")
+    roles = {role: None if column == "-1" else column for role, column in roles.items()}
+    if first_index not in ("0", "1", "-1"):
+        raise DataError(f"indexing_mode must be the first index, 0 or 1, or -1 to tell it: {uri!r}")
     if form not in ("libsvm", "csv") or settings:
         raise DataError(f"name a file as {FORMS}, not {uri!r}; or read it into a frame")
     try:
         with options_named_as("keyword"):
-            return _read(path, form, roles)
+            options = ReadOptions(form, header=False, delimiter=delimiter, split_text=False)
+            fields = _read(path, options, roles)
     except ReadError as error:
         raise DataError(
             f"{error}. Such options belong to DMatrix.from_files; "
             "use that, or read the file into a frame"
         ) from None
+    if form == "libsvm" and first_index != "0":
+        if 0 not in fields["data"].indices:
+            fields["data"] = fields["data"][:, 1:]
+        elif first_index == "1":
+            raise DataError(f"{path} has an index 0, but indexing_mode=1 says that they start at 1")
+    return fields
 
 
-def _read(path: str, form: Format, roles: dict[str, str | None]) -> dict[str, Any]:
-    options = ReadOptions(form, header=False, split_text=False)
+def _read(path: str, options: ReadOptions, roles: dict[str, str | None]) -> dict[str, Any]:
     file, *more = list_files(path)
     if more:
         raise DataError(f"a DMatrix reads one file, but {path} stands for {1 + len(more)}")
@@ -63,7 +73,7 @@ def _read(path: str, form: Format, roles: dict[str, str | None]) -> dict[str, An
         exact = pa.types.is_integer(converted.type)
         return (converted if exact else converted.cast(pa.float64())).to_numpy(False)
 
-    if form == "libsvm":
+    if options.format == "libsvm":
         fields = {name: numbers(name) for name in plan.columns if name != ENTRIES}
         return {"data": libsvm.sparse_rows(table, libsvm.width(table)), **fields}
     fields = {role: numbers(name) for role, name in roles.items() if name is not None}
