@@ -189,8 +189,10 @@ def test_an_exception_on_another_rank_does_not_overtake_finished_rounds(client):
 
 
 def test_a_callback_that_cannot_be_sent_is_named(client):
+    callback = FailLate(threading.Lock())
+    callback.on_client = False
     with pytest.raises(TypeError, match=r"(?s)lock.*Callbacks and custom functions"):
-        train_on_cluster(client, matrix_on(client), callbacks=[FailLate(threading.Lock())])
+        train_on_cluster(client, matrix_on(client), callbacks=[callback])
 
 
 def test_a_client_that_closes_frees_the_workers(client):
