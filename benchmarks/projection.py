@@ -1,35 +1,38 @@
 """Projects a round's time on 2 to 64 GPUs from one: python -m benchmarks.projection [WORKLOAD ...].
 
-One rank's work on its share of the rows is measured, and its collectives are counted. Their cost is
-a model, a ring on assumed links, with no credit for overlap. Nothing here measures several GPUs.
+One rank's work on its share of the rows or columns is measured, and its collectives are counted.
+Their cost is a model, a ring on assumed links, with no credit for overlap or packing. Nothing here
+measures several GPUs. The workload "billion" is a billion rows of airline's shape, on 1 and 8 GPUs.
 """
 
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import gpuhist_dist as gh
 from benchmarks.timing import hardware, release_memory, seconds, xp
-from benchmarks.workloads import WORKLOADS, generate
+from benchmarks.workloads import WORKLOADS, Workload, generate
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.collective.group import Group
+from gpuhist_dist.dask.layout.choice import LayoutChoice, RowLocations
+from gpuhist_dist.dask.layout.hardware import LinkSpeed, WorkerProfile
+from gpuhist_dist.dask.layout.work import FitShape
+from gpuhist_dist.data.column_sample import sample_columns
+from gpuhist_dist.model.schema import Schema
+from gpuhist_dist.params import parse_params
 from gpuhist_dist.training.loop import run
 
-SIZES = (1, 2, 4, 8, 16, 32, 64)
-ROUNDS = 30
+SIZES = (1, 2, 4, 8, 16, 64)
+ROUNDS, AUTO_ROUNDS, AUTO_GPUS = 20, 10_000, 8
+BILLION = 10**9
+GPU_BYTES, HOST_BYTES, CONNECT_SECONDS = 80 << 30, 1 << 40, 1.0
+# Eight H200s were found to all-reduce 32 KiB in 40 µs, and 16 MiB in 134 µs. The rest is assumed.
+LINKS = {
+    "NVLink": LinkSpeed(8, False, 40e-6, 2 * 7 / 8 * (16 << 20) / 94e-6, CONNECT_SECONDS, True),
+    "100 Gb/s Ethernet": LinkSpeed(8, True, 75e-6, 11e9, CONNECT_SECONDS, True),
+}
 
-
-@dataclass(frozen=True)
-class Link:
-    bytes_per_second: float  # each way, for each GPU
-    seconds_per_doubling: float  # a collective's latency, for each doubling of the group
-
-    def cost(self, size: int, passes: int, n_bytes: int) -> float:
-        latency = self.seconds_per_doubling * (size - 1).bit_length()
-        return latency + passes * (size - 1) / size * n_bytes / self.bytes_per_second
-
-
-LINKS = {"NVLink": Link(360e9, 5e-6), "100 Gb/s Ethernet": Link(11e9, 25e-6)}
+Sums = list[tuple[bool, int]]  # whether each is a reduce-scatter, and its bytes
 
 
 class SimulatedGroup(Group):
@@ -40,13 +43,13 @@ class SimulatedGroup(Group):
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.sent: list[tuple[int, int]] = []  # passes round the ring, bytes
+        self.sent: Sums = []
 
     def allreduce(self, buffer: Array) -> None:
-        self.sent.append((2, buffer.nbytes))
+        self.sent.append((False, buffer.nbytes))
 
     def reduce_scatter(self, buffer: Array) -> None:
-        self.sent.append((1, buffer.nbytes))
+        self.sent.append((True, buffer.nbytes))
 
     def allgather(self, payload: bytes) -> list[bytes]:
         return [payload] * self.size
@@ -58,52 +61,115 @@ class SimulatedGroup(Group):
         pass
 
 
-def one_rank(params: dict[str, Any], matrix: gh.DMatrix, size: int) -> tuple[float, SimulatedGroup]:
-    """Seconds a round, and a group that has seen one tree's collectives and no others."""
+class RoundsOnly(gh.callback.TrainingCallback):
+    """Leaves out the collectives of the set-up, and of the check that ends a fit."""
+
+    def __init__(self, group: SimulatedGroup) -> None:
+        self.group = group
+
+    def before_training(self, model: gh.Booster) -> gh.Booster:
+        self.group.sent.clear()
+        return model
+
+    def after_training(self, model: gh.Booster) -> gh.Booster:
+        self.sent = self.group.sent.copy()
+        return model
+
+
+def one_rank(params: dict[str, Any], matrix: gh.DMatrix, size: int) -> tuple[float, Sums]:
+    """Seconds a round, and one round's collectives."""
     group = SimulatedGroup(size)
-    run(params, matrix, 1, group=group)
+    rounds_only = RoundsOnly(group)
+    run(params, matrix, 1, group=group, callbacks=[rounds_only])
     short, long = (
-        seconds(lambda n=n: run(params, matrix, n, group=group), 3) for n in (1, ROUNDS + 1)
+        min(seconds(lambda n=n: run(params, matrix, n, group=group)) for _ in range(2))
+        for n in (1, ROUNDS + 1)
     )
+    return (long - short) / ROUNDS, rounds_only.sent if size > 1 else []
 
-    class RoundsOnly(gh.callback.TrainingCallback):
-        """Leaves out the collectives of the set-up, and of the check that ends a fit."""
 
-        def before_training(self, model: gh.Booster) -> gh.Booster:
-            group.sent.clear()
-            return model
+def summing_seconds(sums: Sums, link: LinkSpeed, size: int) -> float:
+    link = link.resized(size)
+    return sum(link.latency + n_bytes * link.seconds_per_byte(scatter) for scatter, n_bytes in sums)
 
-        def after_training(self, model: gh.Booster) -> gh.Booster:
-            sent.extend(group.sent)
-            return model
 
-    sent: list[tuple[int, int]] = []
-    run(params, matrix, 1, group=group, callbacks=[RoundsOnly()])
-    group.sent = sent
-    return (long - short) / ROUNDS, group
+def auto_choice(load: Workload, x: Any, rows: int, link: LinkSpeed) -> str:
+    """Among AUTO_GPUS of this GPU, on which the rows lie evenly."""
+    params, schema = parse_params(load.params), Schema(load.columns)
+    bins = sample_columns(x, schema).count_bins(schema, rows, params.max_bin)
+    shape = FitShape(params, AUTO_ROUNDS, rows, load.columns, load.columns, bins)
+    names = [str(number) for number in range(AUTO_GPUS)]
+    room = 1, 1, 1.0, GPU_BYTES, HOST_BYTES
+    cluster = [
+        WorkerProfile(name, name * link.between_hosts, True, name, *room, name, HOST_BYTES)
+        for name in names
+    ]
+    locations = RowLocations([rows // AUTO_GPUS] * AUTO_GPUS, names)
+    choice = LayoutChoice(shape, locations, cluster, [link])
+    best = choice.best(choice.groups())
+    return f"{len(best.workers)}, {best.split}{', packed' * bool(best.pack_above)}"
+
+
+def print_row(name: str, label: str, values: list[float], last: str = "") -> None:
+    cells = (f"{1e3 * one:,.0f}" if one >= 0.1 else f"{1e3 * one:.3g}" for one in values)
+    print(f"| {name} | {label} | {' | '.join(cells)} | {last} |", flush=True)
 
 
 def project(name: str) -> None:
-    load, rows = WORKLOADS[name], {"one rank, measured": [], "MB a tree": []}
-    rows |= {link: [] for link in LINKS}
+    load = WORKLOADS[name]
     x, y = generate(xp, load, load.rows, 0)
-    for size in SIZES:
-        share = slice(load.rows // size)
-        compute, group = one_rank(load.params, gh.DMatrix(x[share], y[share]), size)
-        sent = group.sent if size > 1 else []
-        rows["one rank, measured"].append(1e3 * compute)
-        rows["MB a tree"].append(sum(n_bytes for _, n_bytes in sent) / 1e6)
-        for label, link in LINKS.items():
-            rows[label].append(1e3 * (compute + sum(link.cost(size, *call) for call in sent)))
+    # Column split sends each row's gradient, which few columns do not repay.
+    for split in ("row", "col") if load.columns >= max(SIZES) else ("row",):
+        params, found = load.params | {"data_split_mode": split}, {}
+        for size in SIZES:
+            share = slice(load.rows // size)
+            found[size] = one_rank(params, gh.DMatrix(x[share], y[share]), size)
+            release_memory()
+        megabytes = sum(n_bytes for _, n_bytes in found[AUTO_GPUS][1]) / 1e6
+        label = f"{name}, {split}, {megabytes:.3g} MB"
+        print_row(label, "One rank's work", [work for work, _ in found.values()])
+        for kind, link in LINKS.items():
+            times = [work + summing_seconds(sums, link, n) for n, (work, sums) in found.items()]
+            print_row("", kind, times, auto_choice(load, x, load.rows, link))
+
+
+class Repeated(gh.DataIter):
+    def __init__(self, x: Any, y: Any, times: int) -> None:
+        super().__init__()
+        self.x, self.y, self.times, self.given = x, y, times, 0
+
+    def reset(self) -> None:
+        self.given = 0
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        if self.given == self.times:
+            return False
+        self.given += 1
+        input_data(data=self.x, label=self.y)
+        return True
+
+
+def project_a_billion_rows() -> None:
+    """One GPU holds the bins of all the rows, which are one rank's share again and again."""
+    load, found = WORKLOADS["airline"], {}
+    x, y = generate(xp, load, BILLION // AUTO_GPUS, 0)
+    for size in (AUTO_GPUS, 1):
         release_memory()
-    for label, values in rows.items():
-        best = SIZES[values.index(min(values))] if label in LINKS else ""
-        cells = " | ".join(f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in values)
-        print(f"| {name} | {label} | {cells} | {best} |", flush=True)
+        matrix = gh.QuantileDMatrix(Repeated(x, y, AUTO_GPUS // size))
+        found[size] = one_rank(load.params | {"external_memory": "off"}, matrix, size)
+        del matrix
+    (alone, _), (work, sums) = found[1], found[AUTO_GPUS]
+    print(f"A billion rows: a round takes {1e3 * alone:.1f} ms, and on an eighth {1e3 * work:.1f}")
+    for kind, link in LINKS.items():
+        total = work + summing_seconds(sums, link, AUTO_GPUS)
+        print(
+            f"  {AUTO_GPUS} GPUs with {kind}: {1e3 * total:.1f} ms, efficiency "
+            f"{alone / AUTO_GPUS / total:.0%}; auto takes {auto_choice(load, x, BILLION, link)}"
+        )
 
 
 if __name__ == "__main__":
     print(f"Projection from one {hardware()}; milliseconds a round")
-    print(f"| workload | GPUs: | {' | '.join(map(str, SIZES))} | best |\n{'|---' * 10}|")
-    for workload in sys.argv[1:] or ["higgs", "airline", "synthetic", "epsilon"]:
-        project(workload)
+    print(f"| workload | GPUs: | {' | '.join(map(str, SIZES))} | auto, of {AUTO_GPUS} |")
+    for workload in sys.argv[1:] or ["higgs", "airline", "synthetic", "epsilon", "billion"]:
+        project_a_billion_rows() if workload == "billion" else project(workload)

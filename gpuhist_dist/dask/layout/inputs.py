@@ -13,13 +13,14 @@ def shape_of(
     params: Params, rounds: int, dtrain: DaskDMatrix, matrices: Iterable[DaskDMatrix]
 ) -> FitShape:
     rows, columns, sample = dtrain.num_row(), dtrain.num_col(), dtrain._sample
+    bins = sample.count_bins(dtrain._schema, rows, params.max_bin)
     return FitShape(
         params,
         rounds,
         max(rows, 1),
         max(columns, 1),
         entries_per_row=sample.entries_per_row or columns,
-        bins=sample.count_bins(dtrain._schema, rows, params.max_bin),
+        bins=1 if params.process_type == "update" else bins,  # an updater sums only each node
         outputs=count_outputs(params, dtrain._label_columns()),
         eval_rows=sum(matrix.num_row() for matrix in matrices if matrix is not dtrain),
         sparse=sample.entries_per_row is not None,

@@ -60,8 +60,10 @@ class FitShape:
 
     @property
     def trees(self) -> int:
-        """In a round."""
-        return self.outputs * self.params.num_parallel_tree
+        """In a round. One with vector leaves costs as much as one for each output that it sums."""
+        params = self.params
+        summed = params.split_outputs if params.multi_strategy == "multi_output_tree" else 0
+        return min(self.outputs, summed or self.outputs) * params.num_parallel_tree
 
     @property
     def entries(self) -> float:
