@@ -66,17 +66,21 @@ def tune(options: argparse.Namespace) -> None:
         train = xgboost.QuantileDMatrix(x[rows[0]], y[rows[0]])
         folds.append((train, xgboost.QuantileDMatrix(x[rows[1]], y[rows[1]], ref=train)))
 
-    def repeat(own: dict[str, Any], count: int) -> None:
+    def repeat(own: dict[str, Any], count: int, n_folds: int) -> float:
         params = PARAMS | {name: value for name, value in own.items() if value == value}
-        for train, test in folds:
-            xgboost.train(params, train, count, evals=[(test, "test")], verbose_eval=False)
+        fit = functools.partial(xgboost.train, params, num_boost_round=count, verbose_eval=False)
+        return seconds(
+            lambda: [fit(train, evals=[(test, "test")]) for train, test in folds[:n_folds]]
+        )
 
-    repeat({}, 2)
-    repeated = settings.to_dict("records")[:: options.every]
-    fits = zip(repeated, rounds[:: options.every], strict=True)
-    theirs = sum(seconds(functools.partial(repeat, *fit)) for fit in fits)
-    theirs *= rounds.sum() / rounds[:: options.every].sum()
-    scaled = f", scaled by rounds from {len(repeated)} of the trials" * (options.every > 1)
+    def estimate(own: dict[str, Any], count: int) -> float:
+        """A fit's set-up is left out."""
+        return 5 * count * (repeat(own, 2 + options.sample, 1) - repeat(own, 2, 1)) / options.sample
+
+    repeat({}, 2, 5)
+    fits = zip(settings.to_dict("records"), rounds, strict=True)
+    theirs = sum(estimate(*fit) if options.sample else repeat(*fit, 5) for fit in fits)
+    scaled = f", from {options.sample} rounds of each trial" * bool(options.sample)
     print(f"XGBoost: {theirs:.3g} s{scaled}. Speed-up {theirs / ours:.1f}x")
 
 
@@ -106,7 +110,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[50_000, 200_000, 1_000_000])
     parser.add_argument("--scale", type=float, default=1, help="share of the rows")
     parser.add_argument("--trials", type=int, default=32)
-    parser.add_argument("--every", type=int, default=1, help="XGBoost repeats every Nth trial")
+    parser.add_argument("--sample", type=int, help="time so many of XGBoost's rounds, and scale up")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")

@@ -1,5 +1,6 @@
 """What a back end offers: memory, kernels, and CUDA graphs of them."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -102,6 +103,14 @@ class Backend(AbstractContextManager["Backend"], ABC):
         for work in works:
             work()
 
+    def in_turns(self, works: Sequence[Iterator[None]]) -> None:
+        """Like `side_by_side`, for work that is queued in steps, of which each takes one in turn.
+
+        A launch blocks once its stream's queue is full. If that stream were filled first, the
+        others would have nothing to run meanwhile.
+        """
+        self.side_by_side([functools.partial(_run_through, work) for work in works])
+
     def copy(self, target: Array, source: Array) -> None:
         """Copy between contiguous arrays of ours."""
         target[...] = source
@@ -157,6 +166,11 @@ class Backend(AbstractContextManager["Backend"], ABC):
     @abstractmethod
     def free_bytes(self) -> int:
         """How much more memory can be allocated."""
+
+
+def _run_through(steps: Iterator[None]) -> None:
+    for _ in steps:
+        pass
 
 
 def as_words(records: Array) -> Array:

@@ -1,5 +1,6 @@
 """The CUDA back end: one stream, and graphs."""
 
+import collections
 import contextlib
 import threading
 import time
@@ -103,25 +104,43 @@ class CudaBackend(CudaKernels):
 
     def side_by_side(self, works: Sequence[Work]) -> None:
         if len(works) == 1:
-            return works[0]()
+            works[0]()
+            return
+        with self._forked(len(works)) as branches:
+            for branch, work in zip(branches, works, strict=True):
+                self.stream = branch
+                with branch:
+                    work()
+
+    def in_turns(self, works: Sequence[Iterator[None]]) -> None:
+        if len(works) == 1:
+            super().in_turns(works)
+            return
+        with self._forked(len(works)) as branches:
+            unfinished = collections.deque(zip(branches, works, strict=True))
+            while unfinished:
+                self.stream, work = turn = unfinished.popleft()
+                with self.stream:
+                    if next(work, True) is None:
+                        unfinished.append(turn)
+
+    @contextlib.contextmanager
+    def _forked(self, count: int) -> Iterator[list[Any]]:
+        """Streams that follow the present one's work so far, and precede what it is given next."""
         parent, whole = self.stream, self.multiprocessors
-        forked, ends = parent.record(_plain_event()), []
-        self.multiprocessors = max(1, min(whole, int(OVERSUBSCRIPTION * whole / len(works))))
+        forked, branches = parent.record(_plain_event()), []
+        for position in range(count):
+            if (parent.ptr, position) not in self._branches:
+                self._branches[parent.ptr, position] = cupy.cuda.Stream(non_blocking=True)
+            branches.append(self._branches[parent.ptr, position])
+            branches[-1].wait_event(forked)
+        self.multiprocessors = max(1, min(whole, int(OVERSUBSCRIPTION * whole / count)))
         try:
-            for position, work in enumerate(works):
-                if (parent.ptr, position) not in self._branches:
-                    self._branches[parent.ptr, position] = cupy.cuda.Stream(non_blocking=True)
-                self.stream = branch = self._branches[parent.ptr, position]
-                branch.wait_event(forked)
-                try:
-                    with branch:
-                        work()
-                finally:  # also after an error, since the caller then frees the work's memory
-                    ends.append(branch.record(_plain_event()))
-        finally:
+            yield branches
+        finally:  # also after an error, since the caller then frees the work's memory
             self.stream, self.multiprocessors = parent, whole
-            for end in ends:
-                parent.wait_event(end)
+            for branch in branches:
+                parent.wait_event(branch.record(_plain_event()))
 
     def copy(self, target: Array, source: Array) -> None:
         if target.nbytes:

@@ -34,7 +34,7 @@ MAX_SHARES = 8
 RECOVERY_TIMEOUTS = 4
 
 
-class TableShape(NamedTuple):
+class ProbeTable(NamedTuple):
     rows: int
     columns: int
     depth: int
@@ -42,8 +42,8 @@ class TableShape(NamedTuple):
 
 # By whether it is for GPUs: a worker's share of the narrow table, and the wide table.
 TABLES = {
-    False: (TableShape(50_000, 28, 6), TableShape(4000, 500, 6)),
-    True: (TableShape(4_000_000, 28, 8), TableShape(400_000, 500, 6)),
+    False: (ProbeTable(50_000, 28, 6), ProbeTable(4000, 500, 6)),
+    True: (ProbeTable(4_000_000, 28, 8), ProbeTable(400_000, 500, 6)),
 }
 
 
@@ -79,7 +79,7 @@ class SelfTest:
         self.narrow = share._replace(rows=share.rows * min(len(self._workers), MAX_SHARES))
         forget_links(self.client)  # these fits measure them again
 
-    def layouts(self, table: TableShape) -> Iterator[LayoutResult]:
+    def layouts(self, table: ProbeTable) -> Iterator[LayoutResult]:
         """One worker first, which the others are compared with."""
         count = len(self._workers)
         sizes = {1, count}
@@ -138,7 +138,7 @@ class SelfTest:
         undisturbed = self._fit(matrix, params, lambda update: update.done >= rounds)
         return Recovery(restarts[0][0], _begin_alike(booster, undisturbed))
 
-    def _matrix(self, table: TableShape) -> DaskDMatrix:
+    def _matrix(self, table: ProbeTable) -> DaskDMatrix:
         parts = len(self._workers)
         rows, features, labels = table.rows // parts, [], []
         for seed in range(parts):

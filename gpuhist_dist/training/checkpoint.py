@@ -37,7 +37,7 @@ class CheckpointConflict(StorageError):
     """Another run has written to the folder since this one read it."""
 
 
-class Progress(Protocol):
+class Resumable(Protocol):
     @property
     def epochs(self) -> int: ...
 
@@ -45,7 +45,7 @@ class Progress(Protocol):
     def fingerprint(self) -> dict[str, str]: ...
 
 
-State = TypeVar("State", bound=Progress)
+State = TypeVar("State", bound=Resumable)
 
 
 class CheckpointFolder(ABC, Generic[State]):

@@ -1,7 +1,7 @@
 """The session behind `train`, `cv`, `Booster.update`, `boost` and `eval`, on one rank."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 from gpuhist_dist.backend import Backend
@@ -71,6 +71,12 @@ class Session:
         self, obj: CustomObjective | None, etas: Sequence[float | None] = (None,)
     ) -> None:
         """Queue a window: a round for each learning rate, where None is that of the parameters."""
+        self.backend.in_turns([self.queue_in_steps(obj, etas)])
+
+    def queue_in_steps(
+        self, obj: CustomObjective | None, etas: Sequence[float | None]
+    ) -> Iterator[None]:
+        """`queue_rounds`, with a pause after each round."""
         learners, on_gpu = self.learners, self.backend.name == "cuda"
         # Whether a CUDA graph can hold all models' gradients, their trees, and their scores.
         by_phase = (
@@ -90,6 +96,7 @@ class Session:
             for learner in learners:
                 learner.begin_round()
             self._graphs.run(self._queue_round, obj, *by_phase, capturable=one_graph)
+            yield
         for learner in learners:
             learner.trees.end_window()
             learner.scorer.start_download(len(etas))

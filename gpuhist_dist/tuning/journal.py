@@ -15,7 +15,7 @@ from gpuhist_dist.tracking import tracked
 from gpuhist_dist.training.folds import Order
 from gpuhist_dist.training.journal import BaseJournal
 from gpuhist_dist.tuning.plan import SearchPlan
-from gpuhist_dist.tuning.problem import Problem
+from gpuhist_dist.tuning.problem import SearchProblem
 from gpuhist_dist.tuning.result import ResultMaker, TuneResult, trial_rows
 from gpuhist_dist.tuning.search import Event
 from gpuhist_dist.tuning.state import SearchCheckpoints, SearchState
@@ -30,7 +30,7 @@ class SearchJournal(BaseJournal[SearchState]):
     `batches` are the rows' features, and `backend` is where the result is worked out.
     """
 
-    _problem: Problem
+    _problem: SearchProblem
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class SearchJournal(BaseJournal[SearchState]):
     def record(self, event: Event | str) -> None:
         if isinstance(event, str):
             self._monitor.note(event)
-        elif isinstance(event, Problem):
+        elif isinstance(event, SearchProblem):
             self._start(event)
         else:
             trials, hashes, epochs = self._state
@@ -68,7 +68,7 @@ class SearchJournal(BaseJournal[SearchState]):
             self._save_if_due()
         self.check()
 
-    def _start(self, problem: Problem) -> None:
+    def _start(self, problem: SearchProblem) -> None:
         self._problem, count = problem, len(problem.settings)
         self._state = self._state._replace(fingerprint=problem.fingerprint)
         if not self._state.trials:  # so that a checkpoint_dir that cannot be written fails at once

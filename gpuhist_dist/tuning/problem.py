@@ -29,7 +29,7 @@ from gpuhist_dist.tuning.state import SETTINGS_OF
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Problem:
+class SearchProblem:
     """With this and the trials, the caller can make the result without the ranks."""
 
     blank: Ensemble  # a model of no trees
@@ -84,7 +84,7 @@ class MarginScorer:
 
 def study(
     plan: SearchPlan, whole: Shard, order: Order, backend: Backend, group: Group, remote: bool
-) -> tuple[Problem, list[Split]]:
+) -> tuple[SearchProblem, list[Split]]:
     """All ranks call this together. What would fail in every trial fails here."""
     params, schema = plan.params, whole.schema
     loss = objectives.bind(params, whole, backend, group)
@@ -121,7 +121,7 @@ def study(
         }
     targets = gather_targets(whole, backend, group)
     fields = blank, outputs, shape, settings, metric, bool(maximize), targets, held_out, hashes
-    return Problem(*fields), splits
+    return SearchProblem(*fields), splits
 
 
 def _digest(*parts: bytes) -> str:

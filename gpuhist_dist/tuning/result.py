@@ -21,7 +21,7 @@ from gpuhist_dist.params import Params, parse_params
 from gpuhist_dist.training.folds import Order
 from gpuhist_dist.tuning.blend import Weights, averaged, choose_weights
 from gpuhist_dist.tuning.plan import SearchPlan
-from gpuhist_dist.tuning.problem import MarginScorer, Problem
+from gpuhist_dist.tuning.problem import MarginScorer, SearchProblem
 from gpuhist_dist.tuning.trial import MAX_CANDIDATES, Trial, Trials, order
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class TuneResult:
         return f"<TuneResult of {len(self.trials)} trials: {self.metric} {self.score:.5g}>"
 
 
-def trial_rows(problem: Problem, trials: Trials, weights: Weights) -> list[dict[str, Any]]:
+def trial_rows(problem: SearchProblem, trials: Trials, weights: Weights) -> list[dict[str, Any]]:
     """A dict for each trial that has started, which JSON can hold."""
     best = min(trials.values(), key=order, default=None)
     return [
@@ -80,7 +80,7 @@ class ResultMaker:
     def __init__(
         self,
         plan: SearchPlan,
-        problem: Problem,
+        problem: SearchProblem,
         batches: Callable[[], Iterable[Batch]],
         order: Order,
         backend: Backend,

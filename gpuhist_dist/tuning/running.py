@@ -25,7 +25,7 @@ from gpuhist_dist.training.learner import ModelSpec
 from gpuhist_dist.training.session import Session
 from gpuhist_dist.tuning import recipe
 from gpuhist_dist.tuning.plan import SearchPlan
-from gpuhist_dist.tuning.problem import Problem
+from gpuhist_dist.tuning.problem import SearchProblem
 from gpuhist_dist.tuning.pruning import loss_to_beat, pruned_after
 from gpuhist_dist.tuning.trial import Status, Trial, Trials, is_candidate
 
@@ -38,7 +38,7 @@ class Shared(NamedTuple):
     """What a rank's trials share. `group` has the ranks that hold other rows of the same trials."""
 
     plan: SearchPlan
-    problem: Problem
+    problem: SearchProblem
     folds: FoldMatrices
     encodings: Encodings
     backend: Backend
@@ -102,8 +102,8 @@ class RunningTrial:
     def growing(self) -> bool:
         return bool(self._session) and not self._error and len(self._losses) < self._certain_rounds
 
-    def queue(self, runs_ahead: bool) -> None:
-        """Queue a window of rounds if one is due.
+    def queue(self, runs_ahead: bool) -> Iterator[None]:
+        """Queue a window of rounds if one is due, with a pause after each.
 
         With `runs_ahead` two may be queued, with rounds that early stopping will discard. That
         keeps a GPU busy, and spares the host many short windows.
@@ -119,7 +119,7 @@ class RunningTrial:
         if (count := min(self._window_rounds, last - queued)) > 0:
             self._queued_at = time.perf_counter()
             with self._recording_failure():
-                self._session.queue_rounds(None, [None] * count)
+                yield from self._session.queue_in_steps(None, [None] * count)
                 self._windows.append(count)
                 margins = [learner.sets[0].margins for learner in self._session.learners]
                 self._saved_margins[queued + count] = [each.copy() for each in margins]

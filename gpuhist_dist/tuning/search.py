@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import time
 from collections.abc import Callable
 
@@ -17,7 +16,7 @@ from gpuhist_dist.training.encodings import Encodings
 from gpuhist_dist.training.fold_matrices import masked_folds
 from gpuhist_dist.training.folds import Order
 from gpuhist_dist.tuning.plan import SearchPlan
-from gpuhist_dist.tuning.problem import Problem, study
+from gpuhist_dist.tuning.problem import SearchProblem, study
 from gpuhist_dist.tuning.running import RunningTrial, Shared
 from gpuhist_dist.tuning.state import SearchState
 from gpuhist_dist.tuning.trial import (
@@ -39,8 +38,8 @@ HISTOGRAM_BYTES_PER_FEATURE = 1 << 20  # of a tree of depth 8
 # With fewer trials than workers, a table of this many rows is quicker divided among them all.
 MIN_ROWS_TO_DIVIDE = 2_000_000
 
-# A search emits its Problem, and then reports of its trials.
-Event = Problem | Reports
+# A search emits its SearchProblem, and then reports of its trials.
+Event = SearchProblem | Reports
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,8 +135,8 @@ class _Scheduler:
             began = time.monotonic()
             group.check()
             for _ in range(1 + on_gpu):
-                if works := [functools.partial(t.queue, on_gpu) for t in growing if t.growing]:
-                    backend.side_by_side(works)
+                if works := [trial.queue(on_gpu) for trial in growing if trial.growing]:
+                    backend.in_turns(works)
             for trial in growing:
                 trial.finish_window()
             self._own_pass = time.monotonic() - began
@@ -163,13 +162,15 @@ class _Scheduler:
             trial.close()
 
 
-def _bytes_per_trial(plan: SearchPlan, problem: Problem, shard: Shard) -> int:
+def _bytes_per_trial(plan: SearchPlan, problem: SearchProblem, shard: Shard) -> int:
     shape = problem.shape
     rows = 2 * shape.n_rows * bytes_per_row(plan.params, shard)
     return len(problem.held_out) * (rows + shape.n_features * HISTOGRAM_BYTES_PER_FEATURE)
 
 
-def _trials_at_once(plan: SearchPlan, problem: Problem, shard: Shard, backend: Backend) -> int:
+def _trials_at_once(
+    plan: SearchPlan, problem: SearchProblem, shard: Shard, backend: Backend
+) -> int:
     useful = ROWS_TO_FILL_A_GPU // (problem.shape.n_rows * len(problem.held_out))
     fitting = backend.free_bytes() // 2 // _bytes_per_trial(plan, problem, shard)
     paged = plan.params.external_memory in ("host", "disk")
@@ -178,7 +179,7 @@ def _trials_at_once(plan: SearchPlan, problem: Problem, shard: Shard, backend: B
 
 
 def _takes_own_trials(
-    plan: SearchPlan, problem: Problem, shard: Shard, backend: Backend, world: Group
+    plan: SearchPlan, problem: SearchProblem, shard: Shard, backend: Backend, world: Group
 ) -> bool:
     """Whether this rank should hold all rows. They must fit with a copy, and their bins."""
     shape, own = problem.shape, shard.converted_batches()

@@ -86,7 +86,7 @@ def short_fits(monkeypatch):
     monkeypatch.setattr(self_test, "WARM_UP_SECONDS", 0)
     monkeypatch.setattr(self_test, "TIMED_SECONDS", 0.01)
     monkeypatch.setitem(
-        self_test.TABLES, False, (self_test.TableShape(500, 6, 2), self_test.TableShape(400, 12, 2))
+        self_test.TABLES, False, (self_test.ProbeTable(500, 6, 2), self_test.ProbeTable(400, 12, 2))
     )
 
 
