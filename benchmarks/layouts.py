@@ -35,8 +35,8 @@ DATA = {
         "tiny": (Workload(5000, 10, 2, overrides=DEPTH_6), 300),
     },
 }
-# A layout is stopped, and not run again, once it has taken this many times as long as auto.
-HOPELESS = 1.4
+# A layout is stopped, and not run again, once it has taken this many times as long as the best.
+HOPELESS = 1.25
 AUTO = ("auto", "auto")
 
 
@@ -76,7 +76,11 @@ def is_busy(dask_worker: Worker) -> bool:
 def compare(client: Client, name: str, device: str, repeats: int) -> None:
     (load, rounds), count = DATA[device == "cuda"][name], len(client.nthreads())
     sizes = sorted({count, *(2**power for power in range(1, count.bit_length()))} - {1})
-    layouts = [AUTO, (1, "row"), *((size, split) for size in sizes for split in ("row", "col"))]
+    layouts = [
+        AUTO,
+        *((size, split) for size in sizes[::-1] for split in ("row", "col")),
+        (1, "row"),
+    ]
 
     def run(workers: int | str, split: str, limit: float) -> Result:
         params = {"device": device, "workers": workers, "data_split_mode": split}
@@ -87,7 +91,8 @@ def compare(client: Client, name: str, device: str, repeats: int) -> None:
         for layout, found in results.items():
             if not found or found[0].digest:
                 on_trial = layout != AUTO and not found
-                limit = HOPELESS * results[AUTO][0].seconds if on_trial else 3600
+                times = [one.seconds for each in results.values() for one in each]
+                limit = HOPELESS * min(times) if on_trial else 3600
                 found.append(run(*layout, limit))
     assert len({one.digest for found in results.values() for one in found} - {None}) == 1
     seconds = {key: min(one.seconds for one in found) for key, found in results.items()}
@@ -97,7 +102,7 @@ def compare(client: Client, name: str, device: str, repeats: int) -> None:
     )
     best = min(value for layout, value in seconds.items() if layout != AUTO)
     print(f"{name}: auto takes {seconds[AUTO] / best:.2f} of the best's time; {', '.join(cells)} s")
-    print(f"    first {results[AUTO][0].seconds:.2f} s; {results[AUTO][-1].notes[0]}", flush=True)
+    print(f"    {results[AUTO][-1].notes[0]}", flush=True)
 
 
 def main() -> None:
@@ -112,12 +117,13 @@ def main() -> None:
     device, count = "cpu" if options.rate else "cuda", options.workers
     with throttled_cluster(count, options.rate) if options.rate else sharing_a_gpu(count) as client:
         client.run(load_kernels, device)
+        # The cluster's first fit, which measures the links.
+        fit(client, DATA[False]["tiny"][0], 1, {"device": device, "workers": count}, 3600)
         for name in options.data:
             compare(client, name, device, options.repeats)
 
 
 def load_kernels(device: str) -> None:
-    """By local fits, which leave the links unmeasured."""
     import numpy as np
 
     import gpuhist_dist as gh

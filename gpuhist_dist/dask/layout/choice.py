@@ -16,9 +16,10 @@ from gpuhist_dist.dask.layout.hardware import (
     spans_hosts,
 )
 from gpuhist_dist.dask.layout.work import FitShape, SplitMode
+from gpuhist_dist.dask.matrix.layout import even_bounds
 
 # A layout with more workers, or a column split, must be this much quicker to be chosen.
-MARGIN = 1.05
+MARGIN = 1.03
 # Dask's own rate of moving partitions, where no link is slower.
 MOVED_BYTES_PER_SECOND = 500e6
 # Fewer bytes than this are moved without first measuring the links that they cross.
@@ -56,16 +57,23 @@ class RowLocations:
 
     def most_moved(self, workers: Sequence[str]) -> float:
         """The most rows that one worker receives or sends, for even shares of consecutive rows."""
-        sizes, ranks = np.array(self.sizes, float), len(workers)
-        if not sizes.sum():
-            return 0.0
-        share, number = sizes.sum() / ranks, {worker: at for at, worker in enumerate(workers)}
-        rank_of = np.minimum((sizes.cumsum() - sizes / 2) // share, ranks - 1).astype(int)
-        in_place = np.zeros((ranks, ranks + 1))  # by rank and holder; the last is any other
-        holders = [number.get(each or "", ranks) for each in self.holders]
-        np.add.at(in_place, (rank_of, holders), sizes)
-        received = share - in_place[:, :-1].max(axis=1).min()
-        return float(max(0, received, in_place[:, :-1].sum(axis=0).max() - share))
+        ends, ranks = np.cumsum([0, *self.sizes]), len(workers)
+        bounds = even_bounds(int(ends[-1]), ranks)
+        edges = np.union1d(ends, bounds)
+        rank_of, partition_of = (np.searchsorted(at, edges[1:]) - 1 for at in (bounds, ends))
+        lying = Counter[tuple[int, str | None]]()  # by rank and holder
+        for rank, partition, rows in np.c_[rank_of, partition_of, np.diff(edges)].tolist():
+            lying[rank, self.holders[partition]] += rows
+        # As in `rank_order`, a rank goes to the worker that has most of its rows.
+        received, sent, free = np.diff(bounds).tolist(), self.by_worker(), set(workers)
+        settled = set()
+        for (rank, holder), rows in lying.most_common():
+            if rank not in settled and holder in free:
+                received[rank] -= rows
+                sent[holder] -= rows
+                settled.add(rank)
+                free.remove(holder)
+        return float(max([*received, *sent.values()]))
 
 
 @dataclass(frozen=True)

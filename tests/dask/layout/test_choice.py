@@ -115,6 +115,9 @@ def test_links_are_measured_only_if_the_choice_depends_on_them():
         ([10, 10], "ab", "ba", 0),
         ([10, 10], "ab", "a", 10),
         ([10, 10, 10, 10], "aaaa", "abcd", 30),
+        ([30, 30, 30, 30], "abcd", "abc", 30),
+        ([30, 0, 30, 30, 30], "aabcd", "abd", 30),
+        ([10, 10, 10, 10], "abab", "ab", 10),
         ([0, 0], "ab", "a", 0),
     ],
 )
