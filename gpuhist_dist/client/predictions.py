@@ -21,11 +21,8 @@ def read_predictions(content: bytes, ids: Sequence[str]) -> pd.DataFrame:
         names = reader.schema.names
     quoted = _quoted_columns(content, len(names))
     types = {names[position]: pa.string() for position in quoted}
-    # The ids come first. What follows are scores, but for a `prediction` that is a class.
-    classes = any(name.startswith("probability_") for name in names)
-    for name in names[len(set(ids)) :]:
-        if not (classes and name == "prediction"):
-            types.setdefault(name, pa.float32())
+    scores = names[len(set(ids)) :]  # the ids come first
+    types |= {name: pa.float32() for name in scores if name != "prediction"}  # which may be a class
     conversion = csv.ConvertOptions(
         column_types=types,
         null_values=[""],
@@ -33,6 +30,9 @@ def read_predictions(content: bytes, ids: Sequence[str]) -> pd.DataFrame:
         quoted_strings_can_be_null=False,
     )
     table = csv.read_csv(io.BytesIO(content), parse_options=parsing, convert_options=conversion)
+    if "prediction" in scores and pa.types.is_floating(table["prediction"].type):
+        narrow = table["prediction"].cast(pa.float32())
+        table = table.set_column(names.index("prediction"), "prediction", narrow)
     columns = [_unescaped(one) if one.type == pa.string() else one for one in table.columns]
     frame = pa.table(columns, _unescaped(pa.array(names)).to_pylist())
     return frame.to_pandas(integer_object_nulls=True)

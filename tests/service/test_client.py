@@ -11,6 +11,7 @@ import yaml
 
 import gpuhist_dist as gh
 from gpuhist_dist.client import Client, ServiceError, Unreachable
+from gpuhist_dist.client.predictions import read_predictions
 from tests.service.servers import ENDLESS, JOB, PARAMS, TOKEN, table
 
 
@@ -41,6 +42,15 @@ def test_a_model_and_its_predictions_from_one_pipeline(server, client, capsys):
     np.testing.assert_array_equal(frame["prediction"], booster.inplace_predict(rows), strict=True)
     assert client.list(limit=1)[0].predictions().equals(frame)
     assert [job.id for job in client.list("succeeded", limit=2)] == [scoring.id, training.id]
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"), [(b'"01"', "01"), (b"true", True), (b"16777217", 16777217)]
+)
+def test_a_predicted_class_keeps_its_type(cell, expected):
+    frame = read_predictions(b'"prediction","probability_a"\n' + cell + b",1\n", ())
+    assert frame["prediction"].tolist() == [expected]
+    assert frame["probability_a"].dtype == np.float32
 
 
 def test_a_job_from_a_file_is_waited_for_cancelled_retried_and_deleted(server, client):
