@@ -345,7 +345,7 @@ def test_a_tuning_job_is_submitted_and_shows_its_trials(server, page):
     for name, text in (typed | {"params": "eta = 0.8", "space": "nthread = [1, 2]"}).items():
         page.get_by_label(name, exact=True).fill(text)
     press(page, "Submit")
-    expect(page.locator("body")).to_contain_text("nthread cannot differ")
+    expect(page.locator("#field-space-error")).to_contain_text("nthread cannot differ")
     page.get_by_label("space", exact=True).fill("max_depth = [1, 2, 3]")
     press(page, "Submit")
     expect(page.locator("#trials thead")).to_contain_text("TrialStatusScoreRoundsWeightmax_depth")

@@ -60,6 +60,7 @@ def test_a_suspended_tuning_job_gives_the_same_model_to_its_users(server, gpuhis
     assert server.finished(scored)["result"]["rounds"] == found["model_rounds"]
     gpuhist("jobs", "download", job, "--out", "served.ubj")
     assert (tmp_path / "served.ubj").read_bytes() == (server.root / "tuned.ubj").read_bytes()
+    assert server.http.post("/v1/jobs", json=fields | {"metric": "x"}).json()["field"] == "metric"
 
 
 def test_users_take_turns_in_the_order_that_is_shown(server):
