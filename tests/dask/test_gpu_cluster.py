@@ -43,6 +43,7 @@ from tests.dask.clusters import (
     train_on_cluster,
 )
 from tests.monitors import monitoring
+from tests.tuning.searches import same
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(90)]
 
@@ -379,3 +380,13 @@ def test_a_ucx_cluster_with_an_rmm_pool(monkeypatch):
         assert all(address.startswith("ucx") for address in client.nthreads())
         for collective in ("nccl", "ucx"):
             check_same_bytes(client, {"collective": collective})
+
+
+def test_folds_and_trials_are_those_of_one_cpu(three):
+    params, local = {"eta": 0.5, "max_depth": 2}, gh.QuantileDMatrix(X, Y)
+    matrix = dgh.DaskQuantileDMatrix(three, on_gpu(X), on_gpu(Y))
+    expected = gh.cv(params | {"device": "cpu"}, local, 2, nfold=2)
+    assert dgh.cv(three, params | CUDA, matrix, 2, nfold=2).equals(expected)
+    options = {"trials": 4, "nfold": 2, "max_trees": 8, "verbose": False}
+    result = dgh.tune(three, params | CUDA, matrix, **options)
+    assert same(result, gh.tune(params | {"device": "cpu"}, local, **options))

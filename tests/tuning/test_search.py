@@ -12,6 +12,7 @@ from gpuhist_dist.backend import open_backend
 from gpuhist_dist.tuning.journal import SearchJournal
 from gpuhist_dist.tuning.plan import SearchPlan
 from gpuhist_dist.tuning.search import Search
+from tests.losses import label_kind, make_targets
 from tests.ranks import on_ranks
 from tests.training.tasks import classes, regression
 from tests.tuning.searches import FAST, SMALL, same, tune
@@ -72,3 +73,20 @@ def test_a_gpu_gives_the_same_bytes(params, label, gpu, monkeypatch):
     expected = tune(FAST | params, gh.DMatrix(FRAME, label), space=SPACE, **options)
     monkeypatch.setattr("gpuhist_dist.tuning.local.open_backend", lambda *_: gpu)
     assert same(tune(FAST | params, gh.DMatrix(FRAME, label), space=SPACE, **options), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"objective": "rank:ndcg"},
+        {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]},
+        {"objective": "binary:logistic", "eval_metric": "auc", "page_rows": 100},
+        {"grow_policy": "lossguide", "max_leaves": 5},
+        {"tree_method": "approx"},
+    ],
+)
+def test_work_that_no_graph_holds_runs_side_by_side(params):
+    targets = make_targets(label_kind(params.get("objective", "reg")), X[:, 0] / 4 - 1)
+    matrix = gh.DMatrix(X, **targets)
+    assert same(tune(FAST | params | {"device": "cuda"}, matrix), tune(FAST | params, matrix))
