@@ -111,6 +111,14 @@ def test_other_methods_with_one_rank_short_of_memory(params):
     assert train(matrices, [70_000, AMPLE], params, rounds=3)
 
 
+@pytest.mark.parametrize("params", [{}, {"split_outputs": 2, "data_split_mode": "col"}], ids=str)
+def test_vector_leaves_are_captured_with_their_sums(params):
+    matrices = [[gh.DMatrix(*table(n_rows))] for n_rows in (300, 0, 37)]
+    vector = {"multi_strategy": "multi_output_tree", "num_class": 3, "subsample": 0.7}
+    calls = train(matrices, [AMPLE] * 3, vector | params)
+    assert ("allreduce", 7 * 3 * 2, "captured") in calls  # nodes, outputs, g and h
+
+
 def test_one_rank_streams_its_evaluation_rows():
     matrices = [[gh.DMatrix(*table(50)), gh.DMatrix(*table(n_rows))] for n_rows in (800, 10)]
     assert captured(train(matrices, [150_000, AMPLE], {}))
