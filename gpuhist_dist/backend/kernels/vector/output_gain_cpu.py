@@ -7,12 +7,12 @@ from gpuhist_dist.backend.runtime.cpu.jit import f32, helper
 
 
 # Copies of records' fields. A loop that reads records is not vectorised.
-class Penalties(NamedTuple):
+class OutputPenalties(NamedTuple):
     reg_lambda: float
     reg_alpha: float
 
 
-class Output(NamedTuple):
+class OutputNode(NamedTuple):
     g: int
     h: int
     lower: float
@@ -26,7 +26,7 @@ def child_weights(
     low = leaf_weight(scaled, left_g, left_h, parent.lower, parent.upper)
     high = leaf_weight(scaled, parent.g - left_g, parent.h - left_h, parent.lower, parent.upper)
     if (direction > 0 and low > high) or (direction < 0 and low < high):
-        two_leaves = Penalties(scaled.reg_lambda * f32(2), scaled.reg_alpha * f32(2))
+        two_leaves = OutputPenalties(scaled.reg_lambda * f32(2), scaled.reg_alpha * f32(2))
         low = high = leaf_weight(two_leaves, parent.g, parent.h, parent.lower, parent.upper)
     return low, high
 

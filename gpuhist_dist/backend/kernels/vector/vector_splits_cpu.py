@@ -21,8 +21,8 @@ from gpuhist_dist.backend.kernels.splits.gain_cpu import (
 from gpuhist_dist.backend.kernels.splits.node_histogram_cpu import fetch_bins
 from gpuhist_dist.backend.kernels.splits.sort_keys_cpu import sort_keys
 from gpuhist_dist.backend.kernels.vector.output_gain_cpu import (
-    Output,
-    Penalties,
+    OutputNode,
+    OutputPenalties,
     children_score,
     own_score,
     split_sums,
@@ -44,7 +44,7 @@ class _Item(NamedTuple):
     cache_slot: int
 
 
-class _Scratch(NamedTuple):
+class _ScanBuffers(NamedTuple):
     bins: Array  # int64 [bin][g | h], of one output
     sides: Array  # int64 [g | h][position]: one candidate's side, of one output
     side_h: Array  # int64 [candidate][position], of all outputs
@@ -65,10 +65,10 @@ def evaluate_vector(
     threads = cpu.threads_for(4 * max_frontier * hist.part_bins * vector.n_outputs)
     room = min(hist.part_bins, WIDE_MISSING + 1)
 
-    def scratch() -> _Scratch:
+    def scratch() -> _ScanBuffers:
         bins, sides, side_h = np.empty((3, 2, room), np.int64)
         gains = np.empty((SCAN_WARPS, 2, room), np.float32)
-        return _Scratch(bins.ravel(), sides, side_h, gains, np.empty(room))
+        return _ScanBuffers(bins.ravel(), sides, side_h, gains, np.empty(room))
 
     outputs = candidates.sorted_keys, candidates.splits
     args = threads, tree, hist, vector, edges, category_limits, *outputs
@@ -90,12 +90,12 @@ def store_children(
 
 
 @helper
-def _sums_of(tree: TreeState, vector: VectorState, node: int, output: int) -> Output:
+def _sums_of(tree: TreeState, vector: VectorState, node: int, output: int) -> OutputNode:
     if not node:
         bound = tree.scaled[0].weight_bound
-        return Output(vector.root[2 * output], vector.root[2 * output + 1], -bound, bound)
+        return OutputNode(vector.root[2 * output], vector.root[2 * output + 1], -bound, bound)
     own = vector.children[(2 * tree.nodes[node].parent + 1 - node % 2) * vector.n_outputs + output]
-    return Output(own.g, own.h, own.lower, own.upper)
+    return OutputNode(own.g, own.h, own.lower, own.upper)
 
 
 @helper
@@ -116,7 +116,7 @@ def _sort_categories(
     item: Record,
     column: Record,
     keys: Array,
-    scratch: _Scratch,
+    scratch: _ScanBuffers,
 ) -> int:
     scaled, bins, products = tree.scaled[0], scratch.bins, scratch.products
     bound = scaled.weight_bound
@@ -142,13 +142,13 @@ def _sort_categories(
 def _add_gains(
     scaled: Record,
     bounded: bool,
-    parent: Output,
+    parent: OutputNode,
     direction: int,
     sides: Array,
     count: int,
     gains: Array,
 ) -> None:
-    penalties, g, h = Penalties(scaled.reg_lambda, scaled.reg_alpha), sides[0], sides[1]
+    penalties, g, h = OutputPenalties(scaled.reg_lambda, scaled.reg_alpha), sides[0], sides[1]
     score = own_score(penalties, bounded, parent)
     for i in range(count):
         children = children_score(penalties, bounded, parent, load(g, i), load(h, i), direction)
@@ -165,7 +165,7 @@ def _scan_column(
     keys: Array,
     count: int,
     onehot: bool,
-    scratch: _Scratch,
+    scratch: _ScanBuffers,
 ) -> None:
     """Cache the column, and sum the gains and hessians at its first `count` positions."""
     scaled, direction = tree.scaled[0], i64(tree.monotone[column.feature])
@@ -206,7 +206,7 @@ def _evaluate(
     category_limits: tuple[int, int],
     sorted_keys: Array,
     candidates: Array,
-    scratch: _Scratch,
+    scratch: _ScanBuffers,
 ) -> None:
     onehot_below, listed_below = category_limits
     min_h = min(tree.scaled[0].min_h, (1 << 62) // vector.n_outputs) * vector.n_outputs
