@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, TextIO
+from typing import TYPE_CHECKING, Any, Self, TextIO, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,6 +68,8 @@ class Booster:
         if isinstance(model_file, Booster):
             self._ensemble, self._params = model_file._ensemble.copy(), model_file._params
             self._history = copy.deepcopy(model_file._history)
+        elif hasattr(model_file, "save_raw"):  # XGBoost's own
+            self.load_model(cast(Any, model_file).save_raw("ubj"))
         elif model_file is not None:
             self.load_model(model_file)
         self.set_param(params or {})
@@ -106,8 +108,9 @@ class Booster:
         With `training`, the trees that DART's next round would drop are left out.
         """
         if not isinstance(data, DMatrix):
+            given = type(data)
             raise TypeError(
-                f"predict takes a DMatrix, not {type(data).__name__}; "
+                f"predict takes a gpuhist_dist DMatrix, not {given.__module__}.{given.__name__}; "
                 "inplace_predict takes arrays and frames"
             )
         kind = kind_for(output_margin, pred_leaf, pred_contribs, approx_contribs, pred_interactions)

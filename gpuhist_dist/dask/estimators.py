@@ -45,6 +45,10 @@ class DaskModel(estimators.GPUHistModel):
     def client(self, client: Client | None) -> None:
         self._client = client
 
+    def set_params(self, **params: Any) -> Self:
+        self._client = params.pop("client", self._client)
+        return super().set_params(**params)
+
     def _executor(self, data: Any) -> Executor:
         if is_dask(data):
             return DaskExecutor(self._client, coll_cfg=self.coll_cfg)

@@ -115,6 +115,8 @@ def _build_graph(client: Client, model: Any, data: Any, margin: Any, request: _R
     if matrix:
         request = replace(request, missing=data._missing, columns=data._columns, keep_index=False)
         data = da.empty((0, 0)) if matrix._files else matrix._lazy["data"]
+    if isinstance(data, da.Array) and data.ndim == 1:  # for a model of one column
+        data = data[:, None]
     data = by_rows(data, "data")
     is_array = isinstance(data, da.Array)
     future = _model_future(client, model)

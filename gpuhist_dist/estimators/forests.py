@@ -11,6 +11,8 @@ DEFAULTS = {"learning_rate": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "re
 
 
 class Forest(GPUHistModel):
+    _by_position = tuple(DEFAULTS)
+
     def get_xgb_params(self) -> dict[str, Any]:
         for name in ("early_stopping_rounds", "callbacks", "num_parallel_tree"):
             if getattr(self, name) is not None:

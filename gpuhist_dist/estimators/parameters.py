@@ -36,7 +36,16 @@ class EstimatorParams(BaseEstimator):
         SKLEARN_NAMES.get(name, name): None for name in Params.model_fields
     }
 
-    def __init__(self, **params: Any) -> None:
+    _by_position: ClassVar[tuple[str, ...]] = ("objective",)  # those that XGBoost lists first
+
+    def __init__(self, *first: Any, **params: Any) -> None:
+        if len(first) > len(self._by_position):
+            listed = ", ".join(self._by_position)
+            raise TypeError(f"{type(self).__name__} takes by position only {listed}")
+        for name, value in zip(self._by_position, first, strict=False):
+            if name in params:
+                raise TypeError(f"{type(self).__name__} was given {name} twice")
+            params[name] = value
         for name, default in self._defaults.items():
             setattr(self, name, params.pop(name, default))
         if params:
@@ -48,10 +57,10 @@ class EstimatorParams(BaseEstimator):
             return
 
         # scikit-learn and help() read the parameters and their defaults from the signature.
-        def __init__(self: EstimatorParams, **params: Any) -> None:
-            EstimatorParams.__init__(self, **params)
+        def __init__(self: EstimatorParams, *first: Any, **params: Any) -> None:
+            EstimatorParams.__init__(self, *first, **params)
 
-        this, others = inspect.signature(__init__).parameters.values()
+        this, _, others = inspect.signature(__init__).parameters.values()
         named = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
             for name, default in cls._defaults.items()

@@ -24,7 +24,7 @@ class Tree:
     feature: NDArray[np.int32]  # 0 for a leaf
     value: NDArray[np.float32]  # a split's threshold, or what a leaf adds to the margin
     missing_left: NDArray[np.bool_]
-    weight: NDArray[np.float32]  # the node's best constant, before the learning rate
+    weight: NDArray[np.float32]  # a split's best constant, before the learning rate
     gain: NDArray[np.float32]
     cover: NDArray[np.float32]  # sum of hessians
     categories: Mapping[int, NDArray[np.int32]] = field(default_factory=dict)  # node: sorted codes

@@ -23,7 +23,7 @@ def write_tree(tree: Tree, number: int, n_features: int) -> dict[str, Any]:
     split_type = np.zeros(len(tree), np.uint8)
     split_type[categorical] = 1
     stored = {
-        "base_weights": _finite(tree.weight).ravel(),
+        "base_weights": _finite(_base_weights(tree)).ravel(),
         "categories": np.concatenate(lists or [categorical]).astype(np.int32),
         "categories_nodes": categorical,
         "categories_segments": np.cumsum(sizes) - sizes,
@@ -53,6 +53,14 @@ def write_tree(tree: Tree, number: int, n_features: int) -> dict[str, Any]:
             np.int32
         )
     return stored
+
+
+def _base_weights(tree: Tree) -> NDArray[np.float32]:
+    """As in XGBoost's hist: a split's weight, and a leaf's value with the learning rate."""
+    weights = tree.weight.reshape(len(tree), -1)
+    if weights.shape != tree.leaf_values.shape:  # XGBoost grew it from a reduced gradient
+        return weights
+    return np.where((tree.left == LEAF)[:, None], tree.leaf_values, weights)
 
 
 def read_tree(stored: Section, n_features: int, n_outputs: int) -> Tree:

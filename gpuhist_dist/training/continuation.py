@@ -19,8 +19,6 @@ def starting_model(xgb_model: Any) -> Booster | None:
         xgb_model = xgb_model.get_booster()
     if xgb_model is None or isinstance(xgb_model, Booster):
         return xgb_model
-    if hasattr(xgb_model, "save_raw"):  # XGBoost's own
-        xgb_model = xgb_model.save_raw("ubj")
     return Booster(model_file=xgb_model)
 
 

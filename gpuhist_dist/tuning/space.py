@@ -69,6 +69,8 @@ def parse_space(given: Any, fixed: Mapping[str, Any]) -> Space:
         raise ParameterError("space is empty, so there is nothing to search; leave it out")
     space: Space = {}
     for spelling, values in given.items():
+        if spelling in ("n_estimators", "num_boost_round"):
+            raise ParameterError(f"each trial stops at its best round; leave {spelling} out")
         (name,) = main_names({spelling: 0})
         if name in space:
             raise ParameterError(f"space has {name} twice, once as {spelling}")

@@ -120,6 +120,33 @@ def test_the_leaves_of_a_frame_are_an_array_of_known_shape(client):
     np.testing.assert_array_equal(leaves.reshape(expected.shape).compute(), expected)
 
 
+@pytest.mark.parametrize("kind", [dgh.DaskDMatrix, dgh.DaskQuantileDMatrix])
+def test_a_matrix_of_no_rows_is_a_warning(kind, client):
+    frame = dd.from_pandas(FRAME.assign(y=Y), npartitions=20)
+    full, empty = (kind(client, each[list(FRAME)], each.y) for each in (frame, frame[frame.a > 99]))
+    with pytest.warns(gh.GPUHistWarning, match="evaluation set has no rows"):
+        history = dgh.train(client, {}, full, 1, [(empty, "none")])["history"]
+    assert np.isnan(history["none"]["rmse"]).tolist() == [True]
+    with pytest.warns(gh.GPUHistWarning, match="training data has no rows"):
+        booster = dgh.train(client, {}, empty, 1)["booster"]
+    assert not booster.inplace_predict(FRAME).any()
+
+
+def test_a_client_by_set_params_and_a_vector_for_one_column(client):
+    fitted = dgh.DaskXGBRegressor(n_estimators=2).set_params(client=client)
+    fitted.fit(chunked(X[:, :1], 100), chunked(Y, 100))
+    found = fitted.predict(chunked(X[:, 0], 100)).compute()
+    np.testing.assert_array_equal(found, fitted.predict(X[:, :1]))
+
+
+def test_known_categories_as_feature_types(client):
+    table = FRAME.assign(a=FRAME.a.map("k{:02.0f}".format), y=Y)
+    known = gh.DMatrix(table[list(FRAME)]).get_categories()
+    few = dd.from_pandas(table[table.a > "k08"], npartitions=2)
+    fitted = dgh.DaskXGBRegressor(n_estimators=1, feature_types=known).fit(few[list(FRAME)], few.y)
+    assert fitted.get_booster().get_categories() == known
+
+
 def test_workers_have_the_clients_configuration_and_xgboosts_collectives(client):
     class Look(gh.callback.TrainingCallback):
         def after_training(self, model):

@@ -45,7 +45,8 @@ def test_a_model_comes_back_whole(raw_format, seed, words, numbers, text):
     back = files.from_bytes(raw)
     assert vars(back) | {"trees": 0, "objective_params": {}} == vars(model) | {"trees": 0}
     for tree, other in zip(model.trees, back.trees, strict=True):
-        np.testing.assert_equal(vars(other), vars(tree))
+        weight = np.where(tree.left < 0, tree.value, tree.weight)
+        np.testing.assert_equal(vars(other), vars(tree) | {"weight": weight})
     assert files.to_bytes(back, raw_format) == raw
 
 

@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
@@ -96,7 +95,11 @@ def test_labels_in_a_row_and_row_numbers_as_floats(library):
     assert_array_equal(library.DMatrix(X, Y[None]).slice(np.array([3.0, 1])).get_label(), Y[[3, 1]])
 
 
-@pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas, pa.Table.from_pandas])
+def to_polars(frame):
+    return pytest.importorskip("polars").from_pandas(frame)
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, to_polars, pa.Table.from_pandas])
 def test_integers_and_booleans_have_xgboosts_types_and_change_no_model(convert, tmp_path):
     rows = gh.DMatrix(convert(TYPED), Y)
     assert rows.feature_types == xgb.DMatrix(convert(TYPED)).feature_types

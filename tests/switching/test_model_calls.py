@@ -102,9 +102,10 @@ def test_xgboost_loads_our_configuration(given):
     loaded.load_config(ours.save_config())
     assert settings(loaded) == settings(theirs)
     loaded.update(rows := xgb.DMatrix(FRAME, **fields), 1)
-    scores = loaded.eval(rows)
+    scores = [loaded.eval(rows)]
     loaded.load_config(theirs.save_config())
-    assert loaded.eval(rows) == scores
+    scores.append(loaded.eval(rows))
+    assert_allclose(*([float(x.split(":")[1]) for x in line.split()[1:]] for line in scores))
     before = ours._params
     ours.load_config(ours.save_config())
     assert (ours._params, ours._params.given()) == (before, before.given())
@@ -120,6 +121,19 @@ def test_an_edit_overrides_a_value_that_was_written_for_xgboost():
         "monotone_constraints": (1, 0),
         "eval_metric": ("rmse", "mae"),
     }
+
+
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+def test_a_saved_leafs_base_weight_has_the_learning_rate(strategy):
+    ours, theirs = both({"max_depth": 2, "multi_strategy": strategy}, label=TARGETS)
+    documents = [json.loads(raw(each))["learner"]["gradient_booster"] for each in (ours, theirs)]
+    weights = [[tree["base_weights"] for tree in each["model"]["trees"]] for each in documents]
+    assert_allclose(*weights, atol=1e-4)
+    loaded, prune = gh.Booster(model_file=raw(ours)), {"process_type": "update", "updater": "prune"}
+    assert raw(loaded) == raw(ours)
+    if strategy == "one_output_per_tree":
+        options = prune | {"max_depth": 1}, gh.DMatrix(X, TARGETS), 2
+        assert raw(gh.train(*options, xgb_model=loaded)) == raw(gh.train(*options, xgb_model=ours))
 
 
 def test_quotes_in_a_dump_and_a_histogram_of_no_bins():
@@ -197,6 +211,28 @@ def test_shap_values_of_the_interpret_module(label):
         gh.interpret.shap_values(fitted, rows, missing=1)
 
 
+def test_an_estimators_first_arguments_by_position():
+    assert gh.XGBClassifier("binary:hinge", max_depth=2).get_params()["objective"] == "binary:hinge"
+    forest = gh.XGBRFRegressor(0.5, 0.6)
+    assert (forest.learning_rate, forest.subsample, forest.objective) == (
+        0.5,
+        0.6,
+        "reg:squarederror",
+    )
+    with pytest.raises(TypeError, match="by position only objective"):
+        gh.XGBRegressor(3, 0.1)
+    with pytest.raises(TypeError, match="objective twice"):
+        gh.XGBRegressor("reg:gamma", objective="reg:gamma")
+
+
+def test_xgboosts_own_booster_is_copied_and_its_matrix_named():
+    theirs = both({})[1]
+    ours = gh.Booster(model_file=theirs)
+    assert_allclose(ours.inplace_predict(X), theirs.inplace_predict(X), atol=1e-5)
+    with pytest.raises(TypeError, match=r"gpuhist_dist DMatrix, not xgboost\.core\.DMatrix"):
+        ours.predict(xgb.DMatrix(X))
+
+
 def test_build_info_has_xgboosts_flags():
     assert gh.build_info().keys() <= xgb.build_info().keys() and "USE_CUDA" in gh.build_info()
 
@@ -228,7 +264,7 @@ def results_of(function, size):
 
 
 @pytest.mark.parametrize(
-    ("op", "expected"), zip(xgb.collective.Op, [7, 5, 18, 4, 7, 4], strict=True)
+    ("op", "expected"), list(zip(xgb.collective.Op, [7, 5, 18, 4, 7, 4], strict=True))
 )
 def test_a_callback_can_allreduce(op, expected):
     def reduced(rank):

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 import gpuhist_dist as gh
+from gpuhist_dist.model import json_text
+from gpuhist_dist.model.ensemble_format import write_ensemble
 from gpuhist_dist.training.loop import run
 from tests.ranks import on_ranks
 
@@ -29,6 +31,16 @@ def classes(count, rows=400, seed=0):
 
 def raw(booster):
     return bytes(booster.save_raw("json"))
+
+
+def pinned_form(booster):
+    """The JSON file as it was when the hashes were pinned, which is before the leaves'
+    `base_weights` took the learning rate. They now repeat the leaves' values."""
+    document = write_ensemble(booster._ensemble)
+    stored = document["learner"]["gradient_booster"]["model"]["trees"]
+    for fields, tree in zip(stored, booster._ensemble.trees, strict=True):
+        fields["base_weights"] = np.asarray(tree.weight, np.float32).ravel()
+    return json_text.encode(document)
 
 
 def part(arrays, group, ends=None):

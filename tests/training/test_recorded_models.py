@@ -15,6 +15,7 @@ import pytest
 import scipy.sparse
 
 import gpuhist_dist as gh
+from tests.training.tasks import pinned_form
 
 ROWS = 3000
 # Made in integers, which no version of NumPy can change.
@@ -155,7 +156,7 @@ FITS |= {
 
 def digest(name, device):
     result = FITS[name]({"device": device})
-    content = result.encode() if isinstance(result, str) else bytes(result.save_raw("json"))
+    content = result.encode() if isinstance(result, str) else pinned_form(result)
     return hashlib.sha256(content).hexdigest()[:20]
 
 

@@ -11,7 +11,7 @@ import pytest
 import gpuhist_dist as gh
 from gpuhist_dist.training.loop import run
 from tests.ranks import on_ranks
-from tests.tree.models import raw
+from tests.training.tasks import pinned_form
 
 COLUMNS = {f"colsample_by{unit}": 0.8 for unit in ("tree", "level", "node")}
 BY_GRADIENT = {"subsample": 0.4, "sampling_method": "gradient_based"}
@@ -50,7 +50,7 @@ def matrix(params, rows):
 
 
 def digest(booster):
-    return hashlib.sha256(raw(booster)).hexdigest()
+    return hashlib.sha256(pinned_form(booster)).hexdigest()
 
 
 @pytest.mark.parametrize("name", PINNED)

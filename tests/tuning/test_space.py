@@ -47,6 +47,7 @@ def test_draws_stay_within_their_interval(low, factor, log, seed):
         ({"max_depth": (1.5, 3)}, "whole number"),
         ({"max_dept": [1]}, "did you mean 'max_depth'"),
         ({"eta": [1], "learning_rate": [1]}, "twice"),
+        ({"n_estimators": [10, 20]}, "stops at its best round"),
         ({"objective": ["reg:gamma"]}, "cannot differ between trials"),
     ],
 )

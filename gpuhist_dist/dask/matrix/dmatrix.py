@@ -230,7 +230,7 @@ class DaskDMatrix:
         }
         self._sizes = {name: [info.rows for info in found] for name, found in self._infos.items()}
         check_pairing(self._infos, self._map)
-        found = [info for info in self._infos["data"] if info.rows]
+        found = [info for info in self._infos["data"] if info.rows] or self._infos["data"][:1]
         self._schema = merge_schemas([info.schema for info in found if info.schema])
         self._sample = next((info.sample for info in found if info.sample), ColumnSample())
         self._sparse = one_kind({info.sparse for info in found})

@@ -135,7 +135,8 @@ def query_ids(partition: Any) -> NDArray[np.int64]:
 def merge_infos(*groups: PartitionInfo | list[PartitionInfo]) -> list[PartitionInfo]:
     """The infos in order. One of them has the schema of all, and the others have none."""
     infos = [info for group in groups for info in (group if isinstance(group, list) else [group])]
-    described = [info for info in infos if info.rows and info.schema]
+    described = [info for info in infos if info.schema]
+    described = [info for info in described if info.rows] or described[:1]
     schema = (
         merge_schemas([info.schema for info in described if info.schema]) if described else None
     )

@@ -232,8 +232,6 @@ def test_mispaired_rows_are_refused(client):
 
 
 def test_wrong_arguments_are_named(client):
-    with pytest.raises(DataError, match="no rows"):
-        dgh.DaskDMatrix(client, chunked(X[:0], 1), chunked(Y[:0], 1))
     with pytest.raises(DataError, match="label must be a Dask array"):
         dgh.DaskDMatrix(client, chunked(X, 100), Y)
     with pytest.raises(DataError, match="dtrain must be a DaskDMatrix, not DMatrix"):
