@@ -12,7 +12,7 @@ from gpuhist_dist.backend import Array
 from gpuhist_dist.data.loading import BatchLoader
 from gpuhist_dist.encoding.codes import dense_columns
 from gpuhist_dist.encoding.groupings import ByCategory, ByValue, Grouping
-from gpuhist_dist.encoding.sample import Floats, Sample
+from gpuhist_dist.encoding.sample import Floats, RowSample
 from gpuhist_dist.objectives.labels import Labels
 
 NUMERIC_GROUPS = 16
@@ -37,7 +37,7 @@ class AdditiveModel(NamedTuple):
     adjusted: Floats  # the sample's weighted residuals
 
 
-def fit_additive(sample: Sample, n_codes: dict[int, int]) -> list[AdditiveModel]:
+def fit_additive(sample: RowSample, n_codes: dict[int, int]) -> list[AdditiveModel]:
     """One for each of the sample's residuals. `n_codes` has the categorical features."""
     groupings: list[Grouping] = [
         ByCategory(feature, np.arange(n_codes[feature] + 2))

@@ -12,7 +12,7 @@ from gpuhist_dist.encoding.sample import Floats
 from gpuhist_dist.encoding.sums import CategorySums
 
 ALL_FOLDS = N_FOLDS  # the table's row for all but training rows
-MAX_LEVELS, PAIR_LEVELS = 128, 32
+MAX_LEVELS, PAIR_LEVELS = 128, 8
 LEVEL_STRIDE = 256
 MAX_ONE_HOT = 2
 # Rows' worth of the prior that a category's mean is mixed with.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gpuhist_dist.encoding.additive import AdditiveModel
 from gpuhist_dist.encoding.codes import slots_of
 from gpuhist_dist.encoding.groupings import ByCategory, ByValue, Grouping
-from gpuhist_dist.encoding.sample import Floats, Sample
+from gpuhist_dist.encoding.sample import Floats, RowSample
 
 # Trees find the interactions of fewer categories unaided, and more are too rare in the sample.
 MIN_CATEGORIES, MAX_CODES = 9, 20_000
@@ -23,8 +23,8 @@ CATEGORICAL_GROUPS, NUMERIC_GROUPS = 8, 4
 MIN_GROUP_SHARE = 0.02
 SMOOTHINGS = (1, 4, 16, 64)
 # A pair must explain this share of the squared error, and as much as this many rows have.
-MIN_GAIN, MIN_GAIN_IN_ROWS = 0.005, 12
-MAX_COLUMNS = 10  # for all pairs together
+MIN_GAIN, MIN_GAIN_IN_ROWS = 0.002, 12
+MAX_COLUMNS = 24  # for all pairs together
 
 
 class Pair(NamedTuple):
@@ -36,7 +36,7 @@ class Pair(NamedTuple):
 
 
 def choose_pairs(
-    sample: Sample, models: list[AdditiveModel], n_codes: dict[int, int]
+    sample: RowSample, models: list[AdditiveModel], n_codes: dict[int, int]
 ) -> list[Pair]:
     slots = {k: slots_of(sample.columns[k], count) for k, count in n_codes.items()}
     counts = {k: np.bincount(slots[k], minlength=n_codes[k] + 2) for k in slots}

@@ -24,7 +24,7 @@ MAX_FEATURES = 2000
 Floats = NDArray[np.float64]
 
 
-class Sample(NamedTuple):
+class RowSample(NamedTuple):
     """The average row has a weight of 1 and a residual of 0, and no row has a weight of 0."""
 
     columns: NDArray[np.float32]  # [feature, row]
@@ -34,7 +34,7 @@ class Sample(NamedTuple):
 
 def draw_sample(
     loader: BatchLoader, n_features: int, residuals: list[Array], seed: int, labels: Labels
-) -> Sample | None:
+) -> RowSample | None:
     """None if all the rows that were drawn have no weight."""
     backend, group, xp = labels.backend, labels.group, labels.backend.xp
     rows = _spread_rows(min(MAX_ROWS, MAX_CELLS // n_features), labels.total_rows, seed)
@@ -57,7 +57,7 @@ def draw_sample(
         return None
     weights, *sampled = columns[n_features:] / columns[n_features].astype(np.float64).mean()
     centred = [each - weights * each.mean() for each in sampled]
-    return Sample(columns[:n_features], weights, centred)
+    return RowSample(columns[:n_features], weights, centred)
 
 
 def _spread_rows(count: int, total: int, seed: int) -> NDArray[np.int64]:
@@ -68,7 +68,7 @@ def _spread_rows(count: int, total: int, seed: int) -> NDArray[np.int64]:
     return rows
 
 
-def lower_to_edges(sample: Sample, features: Sequence[int], cuts: Cuts) -> None:
+def lower_to_edges(sample: RowSample, features: Sequence[int], cuts: Cuts) -> None:
     """Give these numeric features the values that a quantile matrix would have for them, so that
     both kinds of matrix lead to the same model."""
     for feature, start, count in zip(features, cuts.starts, cuts.counts, strict=True):

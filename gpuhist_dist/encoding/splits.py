@@ -15,6 +15,7 @@ from gpuhist_dist.model.tree import LEAF, Tree
 
 # A longer list is cut down to the categories that can reach its node.
 MAX_WHOLE_LIST = 64
+ALL_BITS = -1
 
 Codes = NDArray[np.int32]
 
@@ -39,10 +40,10 @@ class SplitTranslator:
         self._columns = {
             feature: np.flatnonzero(self._origins == feature)[1:].tolist() for feature in tables
         }
-        self._lists: dict[tuple[int, float], Codes] = {}  # by column and threshold
+        self._known_sets: dict[tuple[int, float], tuple[Codes, int]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lists": {}}
+        return vars(self) | {"_known_sets": {}}
 
     def stored(self, tree: Tree, columns: Codes) -> Tree:
         """A tree whose nodes test these derived columns, as one on the model's features."""
@@ -90,35 +91,46 @@ class SplitTranslator:
     def sets(self, left: Codes, columns: Codes, thresholds: NDArray[Any]) -> dict[int, Codes]:
         """The categories that go right at each split of a stored tree."""
         sets: dict[int, Codes] = {}
-        # For each node, the derived splits above it: feature, column, threshold, and the side.
-        paths: dict[int, tuple[tuple[int, int, float, bool], ...]] = {0: ()}
+        cut_down: dict[int, int] = {}
+        # For each node, and each feature that a split above it tests: the categories that reach it.
+        reaching: dict[int, dict[int, int]] = {0: {}}
         origins, derived = self._origins[columns], columns - self._n_features
         nodes = zip(*(own.tolist() for own in (left, origins, derived, thresholds)), strict=True)
         for node, (child, feature, column, threshold) in enumerate(nodes):
             if child == LEAF:
                 continue
-            paths[child] = paths[child + 1] = path = paths[node]
+            reaching[child] = reaching[child + 1] = above = reaching[node]
             if column < 0:
                 continue
-            reaching = codes = self._list(column, threshold)
-            for other, above, bound, is_high in path if len(codes) > MAX_WHOLE_LIST else ():
-                if other == feature:
-                    values = self._values[above].take(reaching)
-                    reaching = reaching.compress((values >= np.float32(bound)) == is_high)
-            sets[node] = reaching if len(reaching) else codes[:1]  # a file allows no empty list
-            left_is_high = bool(self._values[column][-1] >= threshold)
-            paths[child] += ((feature, column, threshold, left_is_high),)
-            paths[child + 1] += ((feature, column, threshold, not left_is_high),)
-        return sets
+            sets[node], bits = self._going_right(column, threshold)
+            arriving = above.get(feature, ALL_BITS)
+            reaching[child] = above | {feature: arriving & ~bits}
+            reaching[child + 1] = above | {feature: (right := arriving & bits)}
+            if len(sets[node]) > MAX_WHOLE_LIST and right != bits:
+                cut_down[node] = right or bits & -bits  # a file allows no empty list
+        return sets | dict(zip(cut_down, _listed(list(cut_down.values())), strict=True))
 
-    def _list(self, column: int, threshold: float) -> Codes:
-        if (column, threshold) not in self._lists:
+    def _going_right(self, column: int, threshold: float) -> tuple[Codes, int]:
+        """The categories as a list, and as the bits of an integer, which are quick to intersect."""
+        if (column, threshold) not in self._known_sets:
             high = self._values[column] >= threshold
-            codes = np.flatnonzero(high[:-2] != high[-1])
+            right = high[:-2] != high[-1]
+            codes = np.flatnonzero(right)
             if not len(codes):  # only missing values go right: list a code well past those in use
                 codes = np.array([2 * len(high) + 32])
-            self._lists[column, threshold] = codes.astype(np.int32)
-        return self._lists[column, threshold]
+            bits = int.from_bytes(np.packbits(right, bitorder="little").tobytes(), "little")
+            self._known_sets[column, threshold] = codes.astype(np.int32), bits
+        return self._known_sets[column, threshold]
+
+
+def _listed(sets: list[int]) -> list[Codes]:
+    """The numbers of each integer's bits that are set."""
+    if not sets:
+        return []
+    width = max(own.bit_length() for own in sets) // 8 + 1
+    packed = np.frombuffer(b"".join(own.to_bytes(width, "little") for own in sets), np.uint8)
+    rows = np.unpackbits(packed, bitorder="little").view(bool).reshape(len(sets), -1)
+    return [row.nonzero()[0].astype(np.int32) for row in rows]
 
 
 class _LazySets(Mapping[int, Codes]):
