@@ -12,7 +12,8 @@ from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.tree import LEAF, Tree
 from gpuhist_dist.objectives import objective_for
 
-MAX_PICKS = 8
+# More gain nothing on real tables, and each adds all its folds to the model.
+MAX_PICKS = 4
 
 Weights = dict[int, float]  # by trial; they add up to 1
 

@@ -13,6 +13,7 @@ from gpuhist_dist import objectives
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.callback import direction_by_name
 from gpuhist_dist.collective.group import Group
+from gpuhist_dist.collective.sums import exact_sums
 from gpuhist_dist.data.gathering import gather_targets
 from gpuhist_dist.data.shard import Shard, Targets
 from gpuhist_dist.matrix import DMatrix
@@ -20,7 +21,7 @@ from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.tree import Tree
 from gpuhist_dist.training.continuation import new_ensemble, set_objective
 from gpuhist_dist.training.custom import no_features
-from gpuhist_dist.training.evaluation import EvaluationSet
+from gpuhist_dist.training.evaluation import EvaluationSet, model_margins
 from gpuhist_dist.training.fingerprint import fingerprint
 from gpuhist_dist.training.folds import Order, Split
 from gpuhist_dist.tuning.plan import SearchPlan
@@ -101,6 +102,8 @@ def study(
         loss.n_outputs,
         params.objective,
         plan.max_rounds(len(splits), len(outputs)),
+        loss.labels.total_weight / loss.labels.total_rows,
+        _mean_hessian(blank, whole, loss),
     )
     settings = plan.all_settings(shape)
     # A remote caller will score the blend without features, so a metric must not need them.
@@ -122,6 +125,14 @@ def study(
     targets = gather_targets(whole, backend, group)
     fields = blank, outputs, shape, settings, metric, bool(maximize), targets, held_out, hashes
     return SearchProblem(*fields), splits
+
+
+def _mean_hessian(blank: Ensemble, whole: Shard, loss: objectives.Loss) -> float:
+    margins = model_margins(blank, whole, loss.backend)
+    gradients = loss.backend.empty((*margins.shape, 2), np.float32)
+    loss.gradients(margins, gradients, 0)
+    (total,) = exact_sums(loss.backend, loss.group, [(gradients[..., 1].flatten(), None)])
+    return total / (loss.labels.total_rows * loss.n_outputs)
 
 
 def _digest(*parts: bytes) -> str:

@@ -28,7 +28,7 @@ def test_held_out_labels_reach_no_prediction_of_their_fold(device):
 def test_a_blend_learns_categories_but_no_random_labels(device):
     frame, signal = shops(1500)
     params = {"eta": 0.3, "device": device}
-    result = gh.tune(params, gh.DMatrix(frame, signal), 3, verbose=False)
+    result = gh.tune(params, gh.DMatrix(frame, signal), 3, max_trees=400, verbose=False)
     new, truth = shops(seed=1)
     predicted = result.booster.inplace_predict(new)
     assert rmse(predicted, truth) < 0.25 * truth.std()
