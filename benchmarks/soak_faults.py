@@ -175,7 +175,8 @@ class FaultInjector(threading.Thread):
             recovering = interrupted is not None and not self.has_recovered(interrupted)
             try:
                 getattr(self, kind)()
-            except (IndexError, OSError, psutil.NoSuchProcess):  # its worker was lost already
+            except (IndexError, OSError, psutil.NoSuchProcess):  # it needs a worker that lives
+                kinds.append(kind)
                 continue
             self.done[kind] += 1
             self.during_recovery += recovering
