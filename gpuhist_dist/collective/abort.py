@@ -7,6 +7,9 @@ from collections.abc import Callable
 from gpuhist_dist.collective.group import SingleRank
 from gpuhist_dist.errors import CollectiveError
 
+# The reason of a rank that stops only because another has, or the client.
+ATTEMPT_OVER = "the attempt is over"
+
 
 class Interrupted(CollectiveError):
     """A group that was working has stopped, so that another attempt may well succeed."""

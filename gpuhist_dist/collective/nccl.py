@@ -29,11 +29,26 @@ CALL_SECONDS = 2.0
 RELEASE_SECONDS = 3.0
 POLL_SECONDS = 0.0001
 
-# The count is kept on the GPU too, since reading it back from the host would double the cost.
-_count = cupy.ElementwiseKernel("", "int64 own, int64 shown", "shown = ++own", "gpuhist_count_sums")
-# For each back end, the pinned word in which its GPU shows the count. It outlives a group, whose
-# queued work may still write to it after an abort.
-_positions: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
+# Runs before a sum with no words, and after it with the sum's. The count is kept on the GPU too,
+# since reading it back from the host would be slower.
+GUARD_SOURCE = """
+extern "C" __global__ void guard_sum(
+    long long* count, volatile long long* pinned, long long* words, long long n_words) {
+  bool aborted = false;
+  if (threadIdx.x == 0) {
+    pinned[0] = ++*count;
+    aborted = n_words && pinned[1];
+  }
+  if (__syncthreads_or(aborted))
+    for (long long at = threadIdx.x; at < n_words; at += blockDim.x) words[at] = 0;
+}
+"""
+GUARD_THREADS = 256
+POSITION, ABORTED = range(2)  # the words of `pinned`
+
+_guard_sum = cupy.RawKernel(GUARD_SOURCE, "guard_sum")
+# For each back end, the pinned words of its last group, whose queued work may outlive it.
+_pinned_words: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
 
 
 class NcclGroup(OverTcp):
@@ -47,6 +62,11 @@ class NcclGroup(OverTcp):
 
     NCCL forbids an abort while another thread is inside a call on the communicator. So the thread
     that connects keeps it to itself until it is ready, and the abort waits for any later call.
+
+    An aborted sum yields stale bytes, here and on the peers, and the queued work goes on with them.
+    Some sums hold indices, and a wild one would cost the worker its CUDA context. So once a rank
+    has stopped, a kernel after each sum sets the result to zero, and no rank aborts before all
+    have stopped. That also keeps a rank from reporting a round that a peer's abort has spoiled.
     """
 
     capturable = True
@@ -57,6 +77,7 @@ class NcclGroup(OverTcp):
         self._device = self._gpu.device.id
         self._communicator: Any = None
         self._queued: collections.deque[Any] = collections.deque()  # an event after each sum
+        self._pinned = cupyx.zeros_pinned(2, np.int64)
         self._in_use = threading.Lock()
         self._closing = threading.Lock()
         self._aborted = threading.Event()
@@ -69,15 +90,14 @@ class NcclGroup(OverTcp):
 
     def allreduce(self, buffer: Array) -> None:
         if buffer.size:
-            self._queue("allReduce", buffer.data.ptr, buffer.data.ptr, buffer.size)
+            self._queue("allReduce", buffer, 0, buffer.size)
 
     def reduce_scatter(self, buffer: Array) -> None:
         share, rest = divmod(buffer.size, self.size)
         if rest or not share:
             self.allreduce(buffer)
         else:
-            start = buffer.data.ptr
-            self._queue("reduceScatter", start, start + self.rank * share * buffer.itemsize, share)
+            self._queue("reduceScatter", buffer, self.rank * share * buffer.itemsize, share)
 
     def check(self) -> None:
         self._call("check_async_error")
@@ -86,30 +106,35 @@ class NcclGroup(OverTcp):
         self._start_abort()
         self._aborted.wait(RELEASE_SECONDS)
 
-    def _queue(self, operation: str, source: int, target: int, count: int) -> None:
+    def _queue(self, operation: str, buffer: Array, offset: int, count: int) -> None:
+        """The result is `count` words, from the buffer's byte `offset` on."""
+        source, target = buffer.data.ptr, buffer.data.ptr + offset
         stream = self._gpu.stream  # looked up each time: `on_side_stream` changes it
-        self.progress.expect(8 * count * (1 if operation == "allReduce" else self.size))
-        self._advance()
+        self.progress.expect(8 * buffer.size)
+        self._guard()
         self._call(operation, source, target, count, nccl.NCCL_INT64, nccl.NCCL_SUM, stream.ptr)
-        self._advance()
+        self._guard(buffer)
         if not stream.is_capturing():
             self._queued.append(stream.record())
             if len(self._queued) == MAX_QUEUED_SUMS:
                 _wait(self._queued.popleft(), self.check)
 
-    def _advance(self) -> None:
-        """The GPU counts its way through the sums, since the host cannot see into a graph."""
+    def _guard(self, buffer: Array | None = None) -> None:
+        """The GPU also counts its way through the sums, since the host cannot see into a graph."""
+        start, size = (0, 0) if buffer is None else (buffer.data.ptr, buffer.size)
+        arguments = np.array(
+            [self._count.data.ptr, self._pinned.ctypes.data, start, size], np.int64
+        )
         with self._gpu.stream:
-            _count(self._position, self._shown)
+            _guard_sum((1,), (GUARD_THREADS,), tuple(arguments))
 
-    def _start_counting(self, check: Callable[[], None]) -> None:
-        pinned = _positions.setdefault(self.backend, cupyx.zeros_pinned(1, np.int64))
-        memory = cupy.cuda.UnownedMemory(pinned.ctypes.data, pinned.nbytes, pinned, self._device)
-        self._shown = cupy.ndarray(1, np.int64, cupy.cuda.MemoryPointer(memory, 0))
-        self._position = self.backend.asarray(np.full(1, -1, np.int64))
-        self._advance()  # loads the kernel, which could later block behind a sum
+    def _start_guarding(self, check: Callable[[], None]) -> None:
+        self.backend.wait(check)  # for what the last group had queued
+        _pinned_words[self.backend] = self._pinned
+        self._count = self.backend.asarray(np.full(1, -1, np.int64))
+        self._guard()  # loads the kernel, which could later block behind a sum
         self.backend.wait(check)
-        self.progress.position = pinned
+        self.progress.position = self._pinned[POSITION:]
 
     def _call(self, method: str, *args: int) -> None:
         try:
@@ -127,6 +152,7 @@ class NcclGroup(OverTcp):
 
     def _start_abort(self) -> None:
         if self._closing.acquire(blocking=False):
+            self._pinned[ABORTED] = 1
             threading.Thread(
                 target=self._abort_communicator, name="gpuhist-nccl", daemon=True
             ).start()
@@ -136,6 +162,7 @@ class NcclGroup(OverTcp):
         if self._in_use.acquire(timeout=CALL_SECONDS):
             self._in_use.release()
         if self._communicator is not None:
+            self.control.heartbeat.stop_all_ranks()
             with cupy.cuda.Device(self._device):
                 self._communicator.abort()
         self._aborted.set()
@@ -158,7 +185,7 @@ class NcclGroup(OverTcp):
 
         ones = np.ones(max(WARM_UP_WORDS) * self.size, np.int64)
         words = self.backend.asarray(ones)
-        self._start_counting(check)
+        self._start_guarding(check)
         try:
             unique_id = self.allgather(nccl.get_unique_id() if self.rank == 0 else b"")[0]
             _on_a_thread(lambda: self._join(unique_id, words), check)

@@ -15,12 +15,13 @@ from hypothesis import strategies as st
 
 from gpuhist_dist.backend import open_backend
 from gpuhist_dist.collective import mesh, pairwise
-from gpuhist_dist.collective.abort import AbortSignal, Interrupted
+from gpuhist_dist.collective.abort import ATTEMPT_OVER, AbortSignal, Interrupted
 from gpuhist_dist.collective.mesh import Network, Peers, listen
 from gpuhist_dist.collective.stalls import MIN_BYTES_PER_SECOND, SumProgress
 from gpuhist_dist.collective.tcp import TcpGroup
 from gpuhist_dist.errors import CollectiveError
 from tests.collective.groups import on_sockets, results, self_signed
+from tests.waiting import eventually
 
 needs_ucx = pytest.mark.skipif(not importlib.util.find_spec("ucxx"), reason="needs UCXX")
 COLLECTIVES = ["tcp", pytest.param("ucx", marks=needs_ucx)]
@@ -115,6 +116,25 @@ def test_a_ucx_sum_whose_messages_never_arrive_ends():
 
     errors = [future.exception() for future in on_sockets(2, work, "ucx", timeout=3)]
     assert "every rank has begun has stalled" in str(errors)
+
+
+@pytest.mark.parametrize("late_rank", ["stops", "leaves"])
+def test_stopping_all_ranks_waits_for_the_last(late_rank):
+    ready = threading.Event()
+
+    def work(group):
+        if group.rank:
+            eventually(lambda: group.abort.error)
+            assert str(group.abort.error) == ATTEMPT_OVER
+        if group.rank == 2:
+            time.sleep(0.3)
+            ready.set()
+            if late_rank == "leaves":
+                raise KeyError
+        group.heartbeat.stop_all_ranks()
+        return ready.is_set()
+
+    assert [future.result() for future in on_sockets(3, work)[:2]] == [True, True]
 
 
 @given(st.integers(0, 6), st.lists(st.integers(0, 7), min_size=1, max_size=3), st.booleans())

@@ -7,6 +7,7 @@ import time
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import pytest
 
 from gpuhist_dist.collective import choice, nccl_transports
@@ -88,12 +89,14 @@ class Communicator:
 @pytest.fixture
 def rank():
     communicator, cupy = Communicator(), mock.MagicMock()
+    cupy.zeros_pinned = np.zeros
     cupy.cuda.Device.return_value.__exit__.return_value = False
     cupy.cuda.nccl.NcclError = type("NcclError", (RuntimeError,), {})
     cupy.cuda.nccl.NcclCommunicator.return_value = communicator
     control = mock.MagicMock(rank=0, size=2, abort=AbortSignal())
     control.network.interface, control.peers.timeout = None, 30
     control.allgather.return_value = [b'""', b'""']
+    control.backend.asarray.return_value.data.ptr = 0
     control.backend.stream.__exit__.return_value = False
     control.backend.stream.is_capturing.return_value = False
     control.backend.stream.record = lambda: SimpleNamespace(done=not communicator.stuck)
@@ -142,9 +145,19 @@ def test_sums_never_pile_up_until_a_call_blocks(rank):
     lose_peer_after(communicator.calls + 1)
     with pytest.raises(Interrupted, match="is gone"):
         for _ in range(100):
-            group.allreduce(mock.Mock(size=1))
+            group.allreduce(mock.Mock(size=1, data=SimpleNamespace(ptr=0)))
     group.close()
     assert communicator.aborted == "safely"
+
+
+def test_no_abort_before_every_rank_discards_its_sums(rank):
+    communicator, connect, _ = rank
+    group, seen = connect(), []
+    group.control.heartbeat.stop_all_ranks = lambda: seen.append(
+        (group._pinned.tolist(), communicator.aborted)
+    )
+    group.close()
+    assert seen == [([0, 1], None)] and communicator.aborted == "safely"
 
 
 # Stands in for the program that connects: rank 0 makes the id, and each rank logs the one it got.

@@ -12,6 +12,7 @@ and sends a message when one passes. The scheduler's own silence comes as "sched
 from collections import Counter
 from typing import Any, Literal, NamedTuple, get_args
 
+from gpuhist_dist.collective.abort import ATTEMPT_OVER
 from gpuhist_dist.dask.cluster.messages import (
     Message,
     RankOutcome,
@@ -94,6 +95,10 @@ class FitState:
             self.state, self._cause = "draining", message
             return self._drain(message)
         if self.state == "diagnosing":
+            # A rank that has only followed another may be the first to report.
+            followed = self._cause.kind == "interrupted" and self._cause.details[0] == ATTEMPT_OVER
+            if followed and kind in ("interrupted", "connect-failed"):
+                self._cause = message
             return self._diagnose() if kind == "workers-checked" else []
         if kind in ("interrupted", "connect-failed", "task-failed"):
             # A rank cannot know why it lost contact, so ask the scheduler who lives.

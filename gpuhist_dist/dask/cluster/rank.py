@@ -15,7 +15,12 @@ from distributed import Worker, get_worker, rejoin, secede
 from distributed.core import error_message
 
 from gpuhist_dist.backend import Backend, open_backend
-from gpuhist_dist.collective.abort import AbortableSingleRank, AbortSignal, Interrupted
+from gpuhist_dist.collective.abort import (
+    ATTEMPT_OVER,
+    AbortableSingleRank,
+    AbortSignal,
+    Interrupted,
+)
 from gpuhist_dist.collective.choice import summing_group
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.collective.mesh import Peers, listen
@@ -137,7 +142,7 @@ class CoordinatorClient:
             self.abort.check()
             reply = self._wait(self._call("join", rank=self.rank, address=address))
         if reply is None:
-            raise Interrupted("the attempt is over")
+            raise Interrupted(ATTEMPT_OVER)
         return reply[0], pickle.loads(reply[1])  # type: ignore[arg-type]
 
     def emit(self, event: Any) -> None:
@@ -192,7 +197,7 @@ class CoordinatorClient:
         while await self._call("wait_for_stop") == "wait":
             if self.abort.error or self.worker.status.name == "closing":
                 break
-        self.abort.set(Interrupted("the attempt is over"))
+        self.abort.set(Interrupted(ATTEMPT_OVER))
         waited = 0.0
         while not self._closed:
             if waited > TIMEOUTS_TO_STOP * self.config.timeout:

@@ -4,6 +4,7 @@ import collections
 
 import pytest
 
+from gpuhist_dist.collective.abort import ATTEMPT_OVER
 from gpuhist_dist.dask.cluster.fit_state import DRAINING_SECONDS, FitState
 from gpuhist_dist.dask.cluster.lease_table import Evict, LeaseTable, Send, WorkerView
 from gpuhist_dist.dask.cluster.messages import Message
@@ -127,6 +128,16 @@ def test_an_exception_waits_only_briefly_for_rank_zeros_last_rounds():
     assert state.handle(Message("raised", 1, error)) == []
     assert state.handle(Message("event", 0, "a line")) == [("record", "a line")]
     assert state.handle(Message("tick", None, DRAINING_SECONDS))[-1] == ("fail", error)
+
+
+@pytest.mark.parametrize("reasons", [("it stalled", ATTEMPT_OVER), (ATTEMPT_OVER, "it stalled")])
+def test_a_restart_is_put_down_to_the_rank_that_stopped_first(reasons):
+    state = running_on_two_ranks()
+    for rank, reason in enumerate(reasons):
+        state.handle(Message("interrupted", rank, (reason, ())))
+    assert dict(state.handle(Message("workers-checked")))["warn_of_restart"].startswith(
+        "it stalled"
+    )
 
 
 def kinds_sent(table):
