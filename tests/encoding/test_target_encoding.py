@@ -236,3 +236,33 @@ def test_the_stored_sets_send_rows_where_their_derived_values_do(seed):
     trees = pickle.loads(pickle.dumps(booster._ensemble.trees))  # as they leave a worker
     for tree, own in zip(trees, booster._ensemble.trees, strict=True):
         np.testing.assert_equal(dict(tree.categories), dict(own.categories))
+
+
+@pytest.mark.filterwarnings("ignore::gpuhist_dist.errors.GPUHistWarning")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(24))
+def test_odd_tables_give_a_model_that_xgboost_scores_alike(seed):
+    """Few rows, empty and constant columns, constant labels, and weights of any size."""
+    rng = np.random.default_rng(seed)
+    rows = rng.choice([1, 2, 17, 700])
+    X = np.floor(rng.random((rows, 4)) * rng.choice([1, 2, 12, 300], 4)).astype(np.float32)
+    y = np.sin(X[:, 0] * X[:, 1] + X[:, 2]) * rng.choice([0, 1, 1e-12, 1e12])
+    X[rng.random(X.shape) < rng.choice([0, 0.3, 1], 4)] = np.nan
+    weight = rng.choice([None, 1e-9, 1e9])
+    if weight:
+        weight = weight * np.append(1, rng.choice([0, 1e-6, 1, 1e6], rows - 1))
+    marked = {"feature_types": ["c", *rng.choice(["c", "q"], 3).tolist()]}
+    more = [{}, {"rate_drop": 0.5}, {"multi_strategy": "multi_output_tree"}][seed % 3]
+    y = np.c_[y, -y] if "multi_strategy" in more else y
+    booster = gh.train(TARGET | more, gh.DMatrix(X, y, weight=weight, **marked), 3)
+    margins = booster.inplace_predict(X)
+    assert np.isfinite(margins).all()
+    tolerance = 1e-5 * abs(y).max()
+    np.testing.assert_allclose(their_margins(booster, X, **marked), margins, atol=tolerance)
+
+
+def test_an_infinite_value_is_refused_under_its_columns_name():
+    frame, y = shops(100)
+    frame.loc[7, "price"] = np.inf
+    with pytest.raises(DataError, match=r"'price'.* row 7: the value is infinite"):
+        gh.train(TARGET, gh.DMatrix(frame, y))
