@@ -100,6 +100,12 @@ def test_nccl_ranks_give_the_bytes_of_one_cpu_process(growing, workers):
     check_same_bytes(growing, {"collective": "nccl", "debug_synchronize": True})
 
 
+@pytest.mark.parametrize("params", [{}, {"split_outputs": 2, "data_split_mode": "col"}], ids=str)
+def test_vector_leaves_over_nccl(three, params):
+    quantiles = {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.5, 0.9]}
+    check_same_bytes(three, quantiles | params | {"multi_strategy": "multi_output_tree"})
+
+
 def test_auto_takes_one_of_the_workers_that_share_a_gpu(three):
     notes = []
     with monitoring(log=notes.append):
