@@ -53,9 +53,8 @@ def split_at(tree: Tree, node: int, feature_map: FeatureMap) -> NodeSplit | None
     threshold = float(tree.value[node])
     if kind == "bool" and 0 < threshold <= 1:  # an indicator whose "yes" is True
         return NodeSplit(name, None, left + 1, left, missing)
-    return NodeSplit(
-        name, math.ceil(threshold) if kind == "int" else threshold, left, left + 1, missing
-    )
+    whole = kind == "int" and abs(threshold) < 2**63  # the lowest float splits off missing values
+    return NodeSplit(name, math.ceil(threshold) if whole else threshold, left, left + 1, missing)
 
 
 def preorder(tree: Tree, max_depth: float = math.inf) -> Iterator[tuple[int, int]]:

@@ -27,7 +27,10 @@ class Schema:
     @property
     def shown_types(self) -> tuple[str, ...] | None:
         """`types` as XGBoost gives them for a frame."""
-        return self.types and tuple(self.whole_kinds.get(*each) for each in enumerate(self.types))
+        return self.types and tuple(
+            self.whole_kinds.get(feature, kind) if kind == "float" else kind
+            for feature, kind in enumerate(self.types)
+        )
 
     def is_categorical(self, feature: int) -> bool:
         return self.types is not None and self.types[feature] == "c"

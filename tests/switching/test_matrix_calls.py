@@ -119,6 +119,20 @@ def test_a_dump_shows_integers_and_booleans():
     assert question.startswith("0:[b] yes=2,no=1") and true == "\t2:leaf=1" and "1:leaf" in false
 
 
+def test_a_dump_rounds_no_threshold_of_later_rows_with_fractions():
+    params = {"max_depth": 1, "base_score": 0, "eta": 0}
+    first = gh.train(params, gh.DMatrix(TYPED, Y), 1)
+    later = gh.train(
+        params, gh.DMatrix(TYPED.assign(n=TYPED.n + 0.5), TYPED.n > 3), 1, xgb_model=first
+    )
+    assert later.get_dump()[1].startswith("0:[n<4.5]")
+
+
+def test_integers_that_are_declared_categories_stay_so(tmp_path):
+    TYPED.assign(y=Y).to_parquet(path := tmp_path / "rows.parquet")
+    assert gh.DMatrix.from_files(path, "y", categorical=["n"]).feature_types[0] == "c"
+
+
 def test_categories_go_to_arrow_and_encode_another_matrix():
     few = NAMED[NAMED.c.isin(["j", "l"])]
     few = few.assign(c=few.c.cat.remove_unused_categories())

@@ -72,6 +72,12 @@ def add_new_categories(ensemble: Ensemble, shard: Shard) -> None:
             schema = categories.with_new_names(schema, feature, names, integer_type)
     if schema is not ensemble.schema:
         ensemble.extend_categories(schema)
+    # A dump rounds the thresholds of an integer column, which holds only while all rows are such.
+    whole = {
+        f: kind for f, kind in schema.whole_kinds.items() if own.whole_kinds.get(sources[f]) == kind
+    }
+    if whole != schema.whole_kinds:
+        ensemble.schema = dataclasses.replace(schema, whole_kinds=whole)
 
 
 def conform(shard: Shard, schema: Schema, *, by_name: bool = True) -> Shard:
