@@ -158,6 +158,10 @@ FIXED = {
     "objective": "reg:gamma", "base_score": 3, "eval_metric": "mae", "seed": 1, "max_bin": 3,
     "tree_method": "approx", "num_parallel_tree": 2, "scale_pos_weight": 2, "verbosity": 0,
 }  # fmt: skip
+# These may change too, but only act on DART or on vector leaves.
+OF_OTHER_MODES = {
+    "rate_drop", "one_drop", "skip_drop", "sample_type", "normalize_type", "split_outputs",
+}  # fmt: skip
 
 
 @pytest.mark.parametrize("name", ADJUSTABLE)
@@ -177,7 +181,7 @@ def test_a_changed_parameter_gives_the_trees_of_a_new_call(name):
 def test_every_other_parameter_is_refused_and_spoils_no_checkpoint(tmp_path):
     params, dtrain = POISSON | {"checkpoint_dir": tmp_path}, gh.DMatrix(X, abs(Y))
     changes = [setting(1, name, value) for name, value in FIXED.items()]
-    for name in Params.model_fields.keys() - ADJUSTABLE.keys() - FIXED.keys():
+    for name in Params.model_fields.keys() - ADJUSTABLE.keys() - FIXED.keys() - OF_OTHER_MODES:
 
         def force(model, name=name):
             model._params = model._params.model_copy(update={name: "another value"})
