@@ -21,6 +21,7 @@ import dask.array as da
 import numpy as np
 import psutil
 from distributed import Client, LocalCluster, WorkerPlugin
+from distributed.core import _expects_comm
 from distributed.utils import LoopRunner
 
 from benchmarks.soak_stall import stall_after_next_round
@@ -124,6 +125,9 @@ class SoakCluster:
             if self.cluster is not None:
                 for each in (self.cluster, self.client, self.other):
                     each.close()
+                # Dask would keep the closed scheduler, through a timer and in a cache.
+                self.cluster.scheduler = None
+                _expects_comm.cache_clear()
             self.cluster = None
             self.end_stray_workers()
 
