@@ -8,9 +8,11 @@ import fcntl
 import hashlib
 import re
 import secrets
+import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import IO
 
 from pydantic import BaseModel, ValidationError
 
@@ -19,6 +21,7 @@ from gpuhist_dist.service.records import ADMIN, Role, User
 from gpuhist_dist.storage import reason, write_atomically
 
 FORMAT = 1
+LOCK_SECONDS = 30
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
 
 
@@ -88,12 +91,21 @@ class UserFile:
         try:
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
             with self.path.with_suffix(".lock").open("a") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                _take(lock)
                 yield (accounts := self.read())
                 text = _Accounts(format=FORMAT, users=accounts).model_dump_json(indent=1)
                 write_atomically(self.path, f"{text}\n".encode(), mode=0o600)
         except OSError as error:
             raise StorageError(f"cannot write {self.path}: {reason(error)}") from None
+
+
+def _take(lock: IO[str]) -> None:
+    deadline = time.monotonic() + LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.02)
+    raise OSError(f"another command has held its lock for {LOCK_SECONDS:g} s")
 
 
 class Authenticator:

@@ -1,5 +1,6 @@
 """Users, their tokens, and what each kind of token may do."""
 
+import fcntl
 import json
 import shutil
 import ssl
@@ -189,3 +190,13 @@ def test_the_services_cluster_refuses_a_connection_without_its_credentials(serve
         assert answers(address, client.connection_args["ssl_context"])
     assert stat.S_IMODE((server.state / "cluster.pem").stat().st_mode) == 0o600
     assert "PRIVATE KEY" not in server.log.read_text()
+
+
+def test_a_command_that_keeps_the_lock_is_not_waited_for_for_ever(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpuhist_dist.service.users.LOCK_SECONDS", 0.1)
+    file = UserFile(tmp_path)
+    with file.path.with_suffix(".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.raises(StorageError, match="another command has held its lock"):
+            file.create("ada", "user")
+    assert file.read() == []
