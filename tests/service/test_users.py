@@ -194,7 +194,7 @@ def test_the_services_cluster_refuses_a_connection_without_its_credentials(serve
 
 def test_a_command_that_keeps_the_lock_is_not_waited_for_for_ever(tmp_path, monkeypatch):
     monkeypatch.setattr("gpuhist_dist.service.users.LOCK_SECONDS", 0.1)
-    file = UserFile(tmp_path)
+    file = UserFile(tmp_path / "users.json")
     with file.path.with_suffix(".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with pytest.raises(StorageError, match="another command has held its lock"):
