@@ -106,6 +106,26 @@ def test_vector_leaves_over_nccl(three, params):
     check_same_bytes(three, quantiles | params | {"multi_strategy": "multi_output_tree"})
 
 
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"rate_drop": 0.5, "one_drop": True},
+        {"rate_drop": 0.5, "sample_type": "weighted", "data_split_mode": "col"},
+        {"process_type": "update", "updater": "refresh,prune", "gamma": 20},
+        {"process_type": "update", "updater": "refresh", "objective": "reg:absoluteerror"},
+    ],
+    ids=["dart", "dart by columns", "refresh and prune", "refresh to medians"],
+)
+def test_earlier_trees_change_alike_over_nccl(three, params):
+    start, _ = train_locally(*table(seed=1), rounds=ROUNDS)
+    matrix = dgh.DaskDMatrix(three, on_gpu(X), on_gpu(Y))
+    on_nccl = params | CUDA | {"collective": "nccl"}
+    found = train_on_cluster(three, matrix, on_nccl, ROUNDS, xgb_model=start)
+    assert found == train_locally(X, Y, params, ROUNDS, xgb_model=start)
+    before, after = (gh.Booster(model_file=raw)[:ROUNDS] for raw in (start, found[0]))
+    assert (before.inplace_predict(X) != after.inplace_predict(X)).any()
+
+
 def test_auto_takes_one_of_the_workers_that_share_a_gpu(three):
     notes = []
     with monitoring(log=notes.append):
