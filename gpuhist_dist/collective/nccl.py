@@ -29,22 +29,23 @@ CALL_SECONDS = 2.0
 RELEASE_SECONDS = 3.0
 POLL_SECONDS = 0.0001
 
+POSITION, STATE = range(2)  # the words of `pinned`
+RUNNING, STOPPING, ALL_STOPPED = range(3)
 # Runs before a sum with no words, and after it with the sum's. The count is kept on the GPU too,
 # since reading it back from the host would be slower.
-GUARD_SOURCE = """
+GUARD_SOURCE = f"""
 extern "C" __global__ void guard_sum(
-    long long* count, volatile long long* pinned, long long* words, long long n_words) {
-  bool aborted = false;
-  if (threadIdx.x == 0) {
-    pinned[0] = ++*count;
-    aborted = n_words && pinned[1];
-  }
-  if (__syncthreads_or(aborted))
+    long long* count, volatile long long* pinned, long long* words, long long n_words) {{
+  long long state = {RUNNING};
+  if (threadIdx.x == 0) {{
+    pinned[{POSITION}] = ++*count;
+    if (n_words) do state = pinned[{STATE}]; while (state == {STOPPING});
+  }}
+  if (__syncthreads_or(state == {ALL_STOPPED}))
     for (long long at = threadIdx.x; at < n_words; at += blockDim.x) words[at] = 0;
-}
+}}
 """
 GUARD_THREADS = 256
-POSITION, ABORTED = range(2)  # the words of `pinned`
 
 _guard_sum = cupy.RawKernel(GUARD_SOURCE, "guard_sum")
 # For each back end, the pinned words of its last group, whose queued work may outlive it.
@@ -65,8 +66,9 @@ class NcclGroup(OverTcp):
 
     An aborted sum yields stale bytes, here and on the peers, and the queued work goes on with them.
     Some sums hold indices, and a wild one would cost the worker its CUDA context. So once a rank
-    has stopped, a kernel after each sum sets the result to zero, and no rank aborts before all
-    have stopped. That also keeps a rank from reporting a round that a peer's abort has spoiled.
+    has stopped, a kernel after each sum holds its GPU until all have stopped, and from then on sets
+    the result to zero. Only then is NCCL aborted. A GPU that went on from zeros any sooner would
+    add wrong terms to the sums of a peer that still trusts them, and that reports its rounds.
     """
 
     capturable = True
@@ -80,7 +82,7 @@ class NcclGroup(OverTcp):
         self._pinned = cupyx.zeros_pinned(2, np.int64)
         self._in_use = threading.Lock()
         self._closing = threading.Lock()
-        self._aborted = threading.Event()
+        self._all_stopped, self._aborted = threading.Event(), threading.Event()
         self.abort.on_set(self._start_abort)
         try:
             self._connect()
@@ -104,6 +106,7 @@ class NcclGroup(OverTcp):
 
     def close(self) -> None:
         self._start_abort()
+        self._all_stopped.wait()  # the heartbeats keep the deadline
         self._aborted.wait(RELEASE_SECONDS)
 
     def _queue(self, operation: str, buffer: Array, offset: int, count: int) -> None:
@@ -152,7 +155,7 @@ class NcclGroup(OverTcp):
 
     def _start_abort(self) -> None:
         if self._closing.acquire(blocking=False):
-            self._pinned[ABORTED] = 1
+            self._pinned[STATE] = STOPPING
             threading.Thread(
                 target=self._abort_communicator, name="gpuhist-nccl", daemon=True
             ).start()
@@ -163,6 +166,9 @@ class NcclGroup(OverTcp):
             self._in_use.release()
         if self._communicator is not None:
             self.control.heartbeat.stop_all_ranks()
+        self._pinned[STATE] = ALL_STOPPED
+        self._all_stopped.set()
+        if self._communicator is not None:
             with cupy.cuda.Device(self._device):
                 self._communicator.abort()
         self._aborted.set()

@@ -104,7 +104,7 @@ def rank():
     with mock.patch.dict(sys.modules, {"cupy": cupy, "cupy.cuda": cupy.cuda, "cupyx": cupy}):
         spec = importlib.util.find_spec(name)
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    module.CALL_SECONDS = 0.05
+    module.CALL_SECONDS, module.RELEASE_SECONDS = 0.05, 0.25
 
     def lose_peer_after(calls):
         def lose():
@@ -150,14 +150,18 @@ def test_sums_never_pile_up_until_a_call_blocks(rank):
     assert communicator.aborted == "safely"
 
 
-def test_no_abort_before_every_rank_discards_its_sums(rank):
+def test_no_sum_is_discarded_or_aborted_before_every_rank_has_stopped(rank):
     communicator, connect, _ = rank
     group, seen = connect(), []
-    group.control.heartbeat.stop_all_ranks = lambda: seen.append(
-        (group._pinned.tolist(), communicator.aborted)
-    )
+
+    def wait_for_a_slow_peer():
+        time.sleep(0.3)
+        seen.append((group._pinned.tolist(), communicator.aborted))
+
+    group.control.heartbeat.stop_all_ranks = wait_for_a_slow_peer
     group.close()
-    assert seen == [([0, 1], None)] and communicator.aborted == "safely"
+    assert seen == [([0, 1], None)]  # the GPU is held
+    assert (group._pinned.tolist(), communicator.aborted) == ([0, 2], "safely")
 
 
 # Stands in for the program that connects: rank 0 makes the id, and each rank logs the one it got.
