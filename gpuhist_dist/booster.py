@@ -13,7 +13,7 @@ from gpuhist_dist.data.convert.conform import conform
 from gpuhist_dist.data.convert.schemas import renamed, retyped
 from gpuhist_dist.data.convert.to_shard import make_shard
 from gpuhist_dist.data.shard import Shard
-from gpuhist_dist.errors import ModelError, ParameterError
+from gpuhist_dist.errors import DataError, ModelError, ParameterError
 from gpuhist_dist.export.explanation import explain
 from gpuhist_dist.export.onnx_graph import to_onnx
 from gpuhist_dist.extras import import_extra
@@ -150,9 +150,14 @@ class Booster:
     ) -> Any:
         """The SHAP values of the rows' margins as a `shap.Explanation`, ready for `shap.plots`.
 
-        X is a DMatrix, or anything that `inplace_predict` takes.
+        X is a DMatrix that keeps its rows, or anything that `inplace_predict` takes.
         """
         schema = self._trained.schema
+        if isinstance(X, DMatrix) and X._shard.binned and X._shard.binned.raw_released:
+            raise DataError(
+                "a quantile matrix keeps only bins, but shap's plots show the rows' values; pass "
+                "the rows themselves, or call predict with pred_contribs=True"
+            )
         shard = conform(X._shard, schema) if isinstance(X, DMatrix) else self._shard_of(X, missing)
         return explain(self._ensemble, shard, self._params, iteration_range)
 

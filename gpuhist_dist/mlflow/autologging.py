@@ -1,12 +1,13 @@
 """Logs each fit to MLflow from a thread of its own, so that no server can hold up or fail a fit."""
 
+import contextlib
 import functools
 import queue
 import re
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import mlflow
@@ -79,6 +80,7 @@ def autolog(
 class MlflowFit(tracking.TrackedFit):
     def __init__(self, settings: AutologSettings, run_id: str | None) -> None:
         self._settings, self._run_id, self._owns_run = settings, run_id, run_id is None
+        self._model_id: str | None = None
         self._calls: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._unsent: list[Metric] = []
@@ -111,7 +113,8 @@ class MlflowFit(tracking.TrackedFit):
         if self._thread is None:
             return
         if error is None:
-            self._log_model()
+            with self._noting_errors():
+                self._log_model()
         self._flush()
         if self._owns_run:
             status = "FINISHED" if error is None else "FAILED"
@@ -123,6 +126,8 @@ class MlflowFit(tracking.TrackedFit):
         except KeyboardInterrupt as interrupt:
             interrupt.booster = self.model and _booster_of(self.model)  # type: ignore[attr-defined]
             raise
+        _set_last_id("_last_active_run_id", self._run_id if self._owns_run else None)
+        _set_last_id("_last_logged_model_id", self._model_id)
         late = [f"no answer in {ANSWER_SECONDS:g} s"] * self._thread.is_alive()
         if (faults := [*self._errors, *late]) and not self._settings.silent:
             text = f"MLflow has not got all of this fit, whose model is whole: {faults[0]}"
@@ -143,6 +148,13 @@ class MlflowFit(tracking.TrackedFit):
         if self._settings.model_options is not None:
             self._calls.put(self._upload_model)
 
+    @contextlib.contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._errors.append(error)
+
     def _add_metric(self, key: str, score: Any, step: int) -> None:
         self._unsent.append(Metric(key, float(score), int(time.time() * 1000), step))
 
@@ -159,10 +171,8 @@ class MlflowFit(tracking.TrackedFit):
     def _work(self) -> None:
         while call := self._calls.get():
             self._deadline = time.monotonic() + ANSWER_SECONDS
-            try:
+            with self._noting_errors():
                 call()
-            except Exception as error:
-                self._errors.append(error)
             self._deadline = float("inf")
 
     def _start_run(self) -> None:
@@ -174,11 +184,26 @@ class MlflowFit(tracking.TrackedFit):
 
     def _upload_model(self) -> None:
         if self._run_id:
-            mlflow.MlflowClient().get_run(self._run_id)
+            run = mlflow.MlflowClient().get_run(self._run_id)
+            # Left to itself, MLflow would use the current experiment, which need not be the run's.
+            model_id = mlflow.initialize_logged_model(
+                "model", self._run_id, params=run.data.params, experiment_id=run.info.experiment_id
+            ).model_id
             # The server answers, so a large model may take as long as MLflow's own limits allow.
             self._deadline = float("inf")
             options = self._settings.model_options or {}
-            log_model(self.model, name="model", run_id=self._run_id, **options)
+            log_model(self.model, name="model", run_id=self._run_id, model_id=model_id, **options)
+            self._model_id = model_id
+
+
+def _set_last_id(variable: str, value: str | None) -> None:
+    """For `mlflow.last_active_run` and `last_logged_model`, which are kept for each thread.
+
+    MLflow has no public setter. In a release without this private one, only those two go without.
+    """
+    if value:
+        with contextlib.suppress(Exception):
+            getattr(mlflow.tracking.fluent, variable).set(value)
 
 
 def _booster_of(model: Any) -> Booster:

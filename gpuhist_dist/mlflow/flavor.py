@@ -9,17 +9,22 @@ from typing import Any
 
 import mlflow
 import numpy as np
+import pandas as pd
 from mlflow.models import Model, ModelSignature, infer_signature
 from mlflow.types import ColSpec, Schema, TensorSpec
 from mlflow.types.schema import AnyType
 
 from gpuhist_dist.booster import Booster
-from gpuhist_dist.errors import ModelError, ParameterError
+from gpuhist_dist.errors import DataError, ModelError, ParameterError
 from gpuhist_dist.version import __version__
 
 FLAVOR_NAME = "gpuhist_dist"
 # The classes that a folder may name. It is not trusted to name any other code.
 ESTIMATORS = ("RFClassifier", "RFRegressor", "Classifier", "Regressor", "Ranker", "Model")
+READ_TIMES = {
+    "date": lambda text: pd.to_datetime(text, utc=True, format="ISO8601"),
+    "duration": pd.to_timedelta,
+}
 
 
 def save_model(
@@ -42,6 +47,8 @@ def save_model(
     class_name, described = _class_name(xgb_model), mlflow_model or Model()
     if signature is None:
         signature = _signature(Pyfunc(xgb_model), input_example)
+    if input_example is None:  # MLflow would warn that it cannot check a signature argument
+        described.signature, signature = signature or None, False
     if not (options.get("conda_env") or options.get("pip_requirements")):
         extras = "" if class_name == "Booster" else "[sklearn]"
         more = options.pop("extra_pip_requirements", None) or ()
@@ -112,23 +119,53 @@ class Pyfunc:
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
         options = {"iteration_range": (0, self.booster._ensemble.n_best_rounds)} | (params or {})
+        if isinstance(model_input, pd.DataFrame):
+            model_input = self._with_times(model_input)
         if self._model is self.booster:
             return self.booster.inplace_predict(model_input, **options)
         return self._model.predict(model_input, **options)
 
+    def _with_times(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A request in JSON or CSV has its dates and durations as text."""
+        schema, frame = self.booster._trained.schema, frame.copy(deep=False)
+        kinds = {schema.names[f]: kind for f, kind in schema.times.items()} if schema.names else {}
+        for name, cells in frame.items():
+            if (kind := kinds.get(str(name))) and pd.api.types.infer_dtype(cells) == "string":
+                try:
+                    frame[name] = READ_TIMES[kind](cells)
+                except ValueError as error:
+                    raise DataError(f"column {name!r} must hold a {kind} in ISO 8601") from error
+        return frame
+
 
 def _signature(pyfunc: Pyfunc, example: Any) -> ModelSignature:
-    """Columns take any type, since MLflow's `double` refuses int64, and its `string` a category."""
+    """Columns take any type, since MLflow's `double` refuses int64, and its `string` a category.
+
+    Its `datetime` would take a request's milliseconds since 1970 for nanoseconds.
+    """
     schema = pyfunc.booster._trained.schema
-    if example is not None:
+    if example is not None and not isinstance(example, pd.DataFrame):
         return infer_signature(example, pyfunc.predict(example))
-    if schema.names is None:
-        row: Any = np.full((1, schema.n_features), np.nan)
-        inputs = Schema([ColSpec(AnyType()) for _ in range(schema.n_features)])
-    else:
+    row: Any = np.full((1, schema.n_features), np.nan)
+    names: list[Any] = [None] * schema.n_features
+    if schema.names is not None:
         row = dict.fromkeys(schema.names)
-        kinds = {feature: "datetime" for feature, kind in schema.times.items() if kind == "date"}
-        inputs = Schema([ColSpec(kinds.get(f, AnyType()), name) for f, name in enumerate(row)])
-    result = np.asarray(pyfunc.predict(row))
+        # MLflow would not find the column "0" in a frame that has 0, so those go by position.
+        names = names if all(map(str.isdecimal, row)) else list(row)
+    inputs = [ColSpec(_column_type(example, name), name) for name in names]
+    result = np.asarray(pyfunc.predict(row if example is None else example))
     dtype = np.dtype(str) if result.dtype.kind in "OU" else result.dtype
-    return ModelSignature(inputs, Schema([TensorSpec(dtype, (-1, *result.shape[1:]))]))
+    return ModelSignature(Schema(inputs), Schema([TensorSpec(dtype, (-1, *result.shape[1:]))]))
+
+
+def _column_type(example: pd.DataFrame | None, name: str | None) -> Any:
+    """The type of the example's column, where MLflow has one that takes the column as it is."""
+    if example is None or name not in example:
+        return AnyType()
+    cells = example[name]
+    plain = isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "bif"
+    if plain or (pd.api.types.infer_dtype(cells) == "string" and cells.notna().any()):
+        return (
+            infer_signature((cells if plain else cells.dropna()).to_frame()).inputs.inputs[0].type
+        )
+    return AnyType()

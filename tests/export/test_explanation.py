@@ -32,6 +32,13 @@ def test_an_explanation_adds_up_and_has_the_names(booster, device):
         np.testing.assert_array_equal(booster.explain(same).values, found.values)
 
 
+def test_bins_are_not_shown_as_values(booster):
+    with pytest.raises(gh.DataError, match="a quantile matrix keeps only bins"):
+        booster.explain(gh.QuantileDMatrix(X))
+    gh.train({}, trained_on := gh.DMatrix(X, SIGNAL), 1)
+    np.testing.assert_array_equal(booster.explain(trained_on).data, booster.explain(X).data)
+
+
 def test_shaps_plots_take_it(booster):
     pytest.importorskip("matplotlib").use("Agg")
     from matplotlib import pyplot

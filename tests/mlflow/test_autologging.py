@@ -1,6 +1,7 @@
 """What `autolog` puts into a SQLite store, and what a dead server costs."""
 
 import socket
+import types
 
 import numpy as np
 import pytest
@@ -59,6 +60,46 @@ def test_an_estimator_is_logged_once_to_the_active_run(store):
     gh.mlflow.autolog(disable=True)
     gh.train({}, DTRAIN, 1)
     only_run(store)
+
+
+@pytest.mark.filterwarnings("error::gpuhist_dist.GPUHistWarning")
+def test_mlflow_finds_the_last_run_and_model(store):
+    gh.mlflow.autolog()
+    booster = gh.train({"eta": 0.2}, DTRAIN, 2)
+    assert mlflow.last_active_run().info.run_id == only_run(store).info.run_id
+    logged = mlflow.last_logged_model()
+    assert logged.status == "READY" and logged.params["eta"] == "0.2"
+    assert gh.mlflow.load_model(logged.model_uri).save_raw() == booster.save_raw()
+
+
+@pytest.mark.filterwarnings("error::gpuhist_dist.GPUHistWarning")
+def test_a_release_without_mlflows_private_names_costs_nothing(store, monkeypatch):
+    from gpuhist_dist.mlflow import autologging
+
+    public = {name: getattr(mlflow, name) for name in mlflow.__all__}
+    monkeypatch.setattr(autologging, "mlflow", types.SimpleNamespace(**public))
+    gh.mlflow.autolog(log_models=False)
+    gh.train({}, DTRAIN, 1)
+    assert only_run(store).info.status == "FINISHED"
+
+
+def test_a_model_goes_to_the_experiment_of_its_run(store):
+    gh.mlflow.autolog()
+    with mlflow.start_run(experiment_id=(other := store.create_experiment("other"))) as run:
+        gh.train({}, DTRAIN, 1)
+    assert [each.source_run_id for each in store.search_logged_models([other])] == [run.info.run_id]
+
+
+def test_what_cannot_be_logged_does_not_cost_the_model(store):
+    class Marks(gh.callback.TrainingCallback):
+        def after_training(self, model):
+            model.set_attr(best_iteration=0, best_score="good")
+            return model
+
+    gh.mlflow.autolog()
+    with pytest.warns(gh.GPUHistWarning, match="MLflow has not got all.*'good'"):
+        assert gh.train({}, DTRAIN, 2, callbacks=[Marks()]).num_boosted_rounds() == 2
+    assert only_run(store).info.status == "FINISHED"
 
 
 def test_a_cluster_logs_from_the_client_and_no_round_twice(store):

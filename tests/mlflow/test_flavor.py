@@ -18,6 +18,7 @@ from tests.mixed_tables import mixed_table
 from tests.waiting import eventually
 
 mlflow = pytest.importorskip("mlflow")
+scoring_server = pytest.importorskip("mlflow.pyfunc.scoring_server")
 X, SIGNAL = mixed_table()
 X["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(X["visits"], "D")
 LABELS = np.array(["low", "mid", "top"])[np.digitize(SIGNAL, [-1, 1])]
@@ -66,6 +67,49 @@ def test_a_model_without_names(tmp_path):
     pyfunc = mlflow.pyfunc.load_model(tmp_path / "m")
     for same in rows, pd.DataFrame(rows):
         np.testing.assert_array_equal(pyfunc.predict(same), booster.inplace_predict(rows))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_columns_that_are_numbered(tmp_path):
+    frame = X.set_axis(range(1, 6), axis=1)
+    booster = gh.train({}, gh.DMatrix(frame, SIGNAL), 3)
+    gh.mlflow.save_model(booster, tmp_path / "m")
+    pyfunc = mlflow.pyfunc.load_model(tmp_path / "m")
+    for same in frame, frame.rename(columns=str), frame.iloc[:, ::-1]:
+        np.testing.assert_array_equal(pyfunc.predict(same), booster.inplace_predict(frame))
+
+
+def test_the_pyfunc_takes_the_frame_that_its_example_came_from(classifier, tmp_path):
+    frame = X.astype({"home city": "category", "visits": "Int64"})
+    gh.mlflow.save_model(classifier, tmp_path / "m", input_example=frame[:3].assign(unused=1))
+    pyfunc = mlflow.pyfunc.load_model(tmp_path / "m")
+    assert pyfunc.metadata.signature.inputs.input_names() == list(X.columns)
+    assert pyfunc.predict(frame).tolist() == classifier.predict(X).tolist()
+
+
+def test_a_request_has_its_times_as_text(tmp_path):
+    days = pd.Series(pd.date_range("2024-01-01", periods=40, freq="h", tz="Asia/Tokyo"))
+    frame = pd.DataFrame({"day": days, "wait": days.sample(frac=1, random_state=0).array - days[0]})
+    frame.loc[3] = pd.NaT
+    booster = gh.train({"colsample_bynode": 0.5}, gh.DMatrix(frame, np.arange(40)), 9)
+    gh.mlflow.save_model(booster, tmp_path / "m")
+    pyfunc = mlflow.pyfunc.load_model(tmp_path / "m")
+
+    def answer(body, kind):
+        reply = scoring_server.invocations(body, kind, pyfunc, pyfunc.metadata.get_input_schema())
+        return json.loads(reply.response)["predictions"]
+
+    def as_json(rows):
+        return f'{{"dataframe_records": {rows.to_json(orient="records", date_format="iso")}}}'
+
+    expected = booster.inplace_predict(frame).tolist()
+    assert answer(as_json(frame), "application/json") == expected
+    assert answer(as_json(frame[3:4]), "application/json") == expected[3:4]
+    assert answer(frame.to_csv(index=False), "text/csv") == expected
+    for day, message in (1704067200000, "holds numbers here"), ("soon", "a date in ISO 8601"):
+        with pytest.raises(mlflow.MlflowException) as caught:
+            answer(as_json(frame.assign(day=day)), "application/json")
+        assert message in str(caught.value.__context__)
 
 
 def test_what_is_not_ours_is_refused(classifier, tmp_path):

@@ -1,6 +1,7 @@
 """Rows as a server receives them: a dict of each column's cell, or a list of such dicts."""
 
 from collections.abc import Mapping, Sequence
+from datetime import date, datetime
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,14 @@ from gpuhist_dist.model.schema import Schema
 PLAIN_NUMBERS = {int, float, bool, type(None), np.float32, np.float64, np.int32, np.int64}
 
 
-def are_dict_rows(data: Any) -> bool:
-    first = data[0] if isinstance(data, list | tuple) and data else data
-    return isinstance(first, Mapping)
+def are_dict_rows(data: Any, schema: Schema) -> bool:
+    if isinstance(data, list | tuple):
+        return isinstance(data[0], Mapping) if data else schema.names is not None
+    return isinstance(data, Mapping)
 
 
 def dict_rows_matrix(data: Any, schema: Schema, missing: float | None) -> NDArray[np.float32]:
-    """The same cells as a frame of these rows gives. Keys that the model lacks are ignored."""
+    """The cells of a frame of these rows, but dates may be text. Other keys are ignored."""
     rows = [data] if isinstance(data, Mapping) else data
     if schema.names is None:
         raise DataError(
@@ -85,4 +87,27 @@ def _through_a_frame(cells: list[Any], schema: Schema, feature: int, missing: fl
                 f"{schema.column(feature)} holds a {type(cell).__name__}, but a dict is one row; "
                 "pass several rows as a list of dicts, or as a frame"
             )
+    cells = list(map(_as_python_time, cells))
+    if schema.times.get(feature) == "date":
+        cells = [_as_datetime(cell, schema.column(feature)) for cell in cells]
     return cells_as_feature(cells, schema, feature, missing)
+
+
+def _as_python_time(cell: Any) -> Any:
+    """Arrow lacks most of NumPy's units."""
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return cell.astype(f"{cell.dtype.kind}8[us]").item()
+    return cell
+
+
+def _as_datetime(cell: Any, column: str) -> Any:
+    """JSON holds a date as text. And below a plain date, Arrow would drop the time of day."""
+    if not (isinstance(cell, str) or type(cell) is date):
+        return cell
+    try:
+        return datetime.fromisoformat(str(cell))
+    except ValueError:
+        raise DataError(
+            f"{column} holds {cell!r:.40}, which is no date in ISO 8601, such as 2024-05-31 or "
+            "2024-05-31T10:00:00+02:00"
+        ) from None

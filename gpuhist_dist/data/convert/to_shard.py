@@ -49,7 +49,7 @@ def make_shard(
         n_rows += count
         if count:
             sources.append(source)
-            has_arrays |= not (are_dict_rows(part["data"]) or is_frame(part["data"]))
+            has_arrays |= not (are_dict_rows(part["data"], schema) or is_frame(part["data"]))
     if has_arrays:
         warn_of_bare_codes(schema, schema.categories)
     return Shard(
@@ -95,7 +95,7 @@ def read_rows(
     elif is_sparse(data):
         match_columns(None, sparse_shape(data)[1], schema, sparse=True)
         batch = sparse_batch(data, missing, schema.n_features, copy)
-    elif are_dict_rows(data):
+    elif are_dict_rows(data, schema):
         batch = dict_rows_matrix(data, schema, missing)
     else:
         matrix = as_matrix(data, one_column=schema.n_features == 1)

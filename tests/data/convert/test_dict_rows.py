@@ -55,6 +55,34 @@ def test_other_spellings_of_a_cell(booster):
         booster.inplace_predict(row | {"home city": "new"})
 
 
+def test_each_spelling_of_a_time_alone_and_among_the_others():
+    days = pd.date_range("2024-01-01", periods=96, freq="h")
+    frame = pd.DataFrame({"day": days, "wait": days - days[0]})
+    params = {"eta": 1, "max_depth": 8, "lambda": 0}
+    spellings = {
+        "day": [
+            (datetime.date(2024, 1, 2), 24),
+            ("2024-01-02T05:00:00+02:00", 27),
+            (datetime.datetime(2024, 1, 2, 7), 31),
+            ("2024-01-03", 48),
+            ("2024-01-03 04:00", 52),
+            ("2024-01-03T06:00:00.000Z", 54),
+            (np.datetime64("2024-01-04"), 72),
+            (np.datetime64("2024-01-04T03", "h"), 75),
+        ],
+        "wait": [(np.timedelta64(2, "D"), 48), (datetime.timedelta(hours=5), 5)],
+    }
+    for name, pairs in spellings.items():
+        model = gh.train(params, gh.DMatrix(frame[[name]], np.arange(96)), 1)
+        rows, hours = [{name: cell} for cell, _ in pairs], [hour for _, hour in pairs]
+        assert model.inplace_predict(rows).round().tolist() == hours
+        assert [model.inplace_predict(row).round().item() for row in rows] == hours
+
+
+def test_no_rows_give_no_predictions(booster):
+    assert booster.inplace_predict([]).shape == (0,)
+
+
 def test_keys_that_are_numbers_and_an_estimator():
     frame = X.set_axis(range(5), axis=1)
     model = gh.XGBClassifier(n_estimators=3).fit(frame, np.where(SIGNAL > 0, "yes", "no"))
@@ -70,6 +98,7 @@ def test_keys_that_are_numbers_and_an_estimator():
         (ROWS[0] | {"amount": "3.5"}, "'amount' holds categories such as '3.5'"),
         (ROWS[0] | {"home city": 3.5}, "'home city' holds numbers here"),
         (ROWS[0] | {"day": 45000}, "'day' holds numbers here, but dates"),
+        (ROWS[0] | {"day": "3/1/2024"}, "'day' holds '3/1/2024', which is no date in ISO 8601"),
         (ROWS[0] | {"amount": 10**400}, "too large"),
         (X.to_dict("list"), "'amount' holds a list, but a dict is one row"),
     ],
