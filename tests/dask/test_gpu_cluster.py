@@ -284,6 +284,30 @@ def test_an_exception_frees_ranks_that_wait_in_nccl(three):
     check_same_bytes(three, {"collective": "nccl"})
 
 
+class EndsAtTheClient(TrainingCallback):
+    on_client = True
+
+    def __init__(self, error=None):
+        self.error, self.epochs = error, []
+
+    def after_iteration(self, model, epoch, evals_log):
+        self.epochs.append(epoch)
+        if epoch + 1 == ROUNDS and self.error:
+            raise self.error
+        return epoch + 1 == ROUNDS
+
+
+def test_a_callback_at_the_client_stops_nccl_ranks_that_are_ahead(three):
+    on_nccl, before = CUDA | {"collective": "nccl"}, set(three.nthreads())
+    matrix = dgh.DaskDMatrix(three, on_gpu(X), on_gpu(Y))
+    raises, stops = EndsAtTheClient(KeyError("pruned")), EndsAtTheClient()
+    with pytest.raises(KeyError) as caught:
+        train_on_cluster(three, matrix, on_nccl, 10**6, callbacks=[raises])
+    found = train_on_cluster(three, matrix, on_nccl, 10**6, callbacks=[stops])
+    assert caught.value is raises.error and raises.epochs == stops.epochs == list(range(ROUNDS))
+    assert found == train_locally(X, Y, rounds=ROUNDS) and set(three.nthreads()) == before
+
+
 @pytest.mark.parametrize("split", ["col", "row"])
 def test_fits_that_are_stopped_with_rounds_queued_leave_the_gpus_sound(three, split):
     """Column split sums indices, which an aborted sum must not hand to the queued kernels."""
