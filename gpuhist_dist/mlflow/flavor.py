@@ -152,7 +152,7 @@ def _signature(pyfunc: Pyfunc, example: Any) -> ModelSignature:
         row = dict.fromkeys(schema.names)
         # MLflow would not find the column "0" in a frame that has 0, so those go by position.
         names = names if all(map(str.isdecimal, row)) else list(row)
-    inputs = [ColSpec(_column_type(example, name), name) for name in names]
+    inputs: list[Any] = [ColSpec(_column_type(example, name), name) for name in names]
     result = np.asarray(pyfunc.predict(row if example is None else example))
     dtype = np.dtype(str) if result.dtype.kind in "OU" else result.dtype
     return ModelSignature(Schema(inputs), Schema([TensorSpec(dtype, (-1, *result.shape[1:]))]))
