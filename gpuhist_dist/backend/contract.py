@@ -84,7 +84,7 @@ class Kernels(Protocol):
         """Write CSR rows' bins, from the page's row `first_row` and entry `first_value` on."""
 
     def copy_by_column(self, page: Page) -> None:
-        """Fill `page.by_column` from `page.narrow`. Only a GPU's pages are ever coarse."""
+        """Fill `page.by_column` from the page's bins. Only a GPU's pages are ever coarse."""
 
     def pack_lanes(self, page: Page, columns: Array, packed: Page) -> None:
         """Copy lane `columns[i].source` of `page` to lane i of `packed`."""

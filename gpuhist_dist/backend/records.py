@@ -162,6 +162,7 @@ class Page(NamedTuple):
     row_start: Annotated[Array, int64]
     features: Annotated[Array, int32]
     places: Annotated[Array, Place]  # by feature
+    copied_as: Annotated[Array, int16]  # if sparse and on the CPU: each feature's copy, or -1
     n_rows: int
     n_lanes: int
     n_copied: int

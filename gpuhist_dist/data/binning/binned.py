@@ -176,7 +176,8 @@ def bin_rows(
 ) -> Binned:
     whole = PageRange(0, shard.n_rows, stats.own_values)
     has_missing = stats.counts < stats.total_rows
-    layout = PageLayout.of(cuts, has_missing, shard.n_rows, shard.sparse)
+    missing = (stats.total_rows - stats.counts) / max(stats.total_rows, 1)
+    layout = PageLayout.of(cuts, missing, shard.n_rows, shard.sparse)
     layout, store, page_rows = plan_pages(layout, whole, shard, params, backend, in_training)
     row_location = stats.first_row, stats.total_rows
     binned = Binned(

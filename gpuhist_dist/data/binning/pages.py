@@ -15,6 +15,7 @@ ALIGNMENT = 256
 # Separating a bundle's histograms costs a few microseconds a step, which fewer bytes do not repay.
 MIN_BYTES_SAVED = 12 << 20
 MIN_FINE_BINS = 200  # quantiles give fewer bins only if a few values hold many of the rows
+MIN_COPIED_SHARE = 1 / 16  # of rows that have a sparse feature; an entry takes six bytes
 DTYPES = (np.uint8, np.uint8, np.uint16, np.int64, np.int32)  # of Page's arrays, in order
 
 
@@ -39,18 +40,22 @@ class PageLayout:
     n_fine: int = 0  # lanes whose rows are spread over many bins
     n_copied: int = 0  # lanes that are also stored by column
     is_coarse: bool = False  # whether that copy has four bits a value; see Page
+    commonest: tuple[int, ...] = ()  # if sparse: the features worth such a copy, in its order
 
     @classmethod
     def of(
-        cls, cuts: Cuts, has_missing: NDArray[np.bool_], n_rows: int, sparse: bool
+        cls, cuts: Cuts, missing: NDArray[np.float64], n_rows: int, sparse: bool
     ) -> "PageLayout":
+        """`missing` is the share of each feature's values, on all ranks."""
         places = np.zeros(len(cuts.max_counts), Place)
         places["mask"] = places["missing"] = NARROW_MISSING
+        narrow = cuts.max_counts <= NARROW_MISSING
         if sparse:
             places["column"] = np.arange(len(places))
-            return cls(places, 0, 0, True)
-        narrow = cuts.max_counts <= NARROW_MISSING
-        has_missing = has_missing[narrow]
+            common = np.flatnonzero((missing <= 1 - MIN_COPIED_SHARE) & narrow)
+            commonest = common[np.argsort(missing[common], kind="stable")]
+            return cls(places, 0, 0, True, commonest=tuple(commonest.tolist()))
+        has_missing = missing[narrow] > 0
         bits = np.maximum(np.frexp(cuts.max_counts[narrow] + has_missing - 1)[1], 1)
         lanes, shifts = bundle(bits)
         lanes_saved = lanes_for(len(lanes)) - lanes_for(int(lanes.max(initial=-1)) + 1)
@@ -89,6 +94,13 @@ class PageLayout:
         features[nth, columns] = order
         return features
 
+    @functools.cached_property
+    def _copied_as(self) -> NDArray[np.int16]:
+        lanes = np.full(len(self.places) * (self.sparse and self.n_copied > 0), -1, np.int16)
+        copied = list(self.commonest[: self.n_copied])
+        lanes[copied] = np.arange(len(copied))
+        return lanes
+
     def n_bytes(self, page_range: PageRange) -> int:
         return sum(_aligned(size) for size in self._sizes(page_range))
 
@@ -101,6 +113,7 @@ class PageLayout:
             [
                 *arrays,
                 places,
+                self._copied_as,
                 page_range.n_rows,
                 self.n_lanes,
                 self.n_copied,
@@ -114,7 +127,7 @@ class PageLayout:
     def _sizes(self, page_range: PageRange) -> tuple[int, ...]:
         _, rows, values = page_range
         if self.sparse:
-            return 0, 0, 2 * values, 8 * (rows + 1), 4 * values
+            return 0, rows * self.n_copied, 2 * values, 8 * (rows + 1), 4 * values
         return (
             rows * self.n_lanes,
             (-(-rows // 2) if self.is_coarse else rows) * self.n_copied,

@@ -43,6 +43,10 @@ def fill_sparse(
 
 def copy_by_column(cpu: CpuLauncher, page: Page) -> None:
     by_column = page.by_column.reshape(page.n_copied, page.n_rows)
+    if page.sparse:
+        by_column.fill(NARROW_MISSING)
+        cpu.parallel_for(_copy_entries, page.n_rows, page, cost=len(page.wide) // page.n_rows + 1)
+        return
     for first in range(0, len(by_column), GROUP_LANES):
         lanes = by_column[first : first + GROUP_LANES]
         group = page.narrow[first * page.n_rows : (first + GROUP_LANES) * page.n_rows]
@@ -104,6 +108,15 @@ def _fill_dense(
 def _fill_sparse(begin: int, end: int, rows: RawRows, edges: Edges, bins: Array) -> None:
     for at in range(begin, end):
         bins[at] = _bin_of(edges, i64(rows.features[at]), rows.values[at])
+
+
+@bare
+def _copy_entries(begin: int, end: int, page: Page) -> None:
+    for row in range(begin, end):
+        for at in range(page.row_start[row], page.row_start[row + 1]):
+            lane = i64(page.copied_as[page.features[at]])
+            if lane >= 0:
+                page.by_column[lane * page.n_rows + row] = min(page.wide[at], NARROW_MISSING)
 
 
 @bare

@@ -8,6 +8,7 @@ from numba.extending import overload
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import (
     GROUP_LANES,
+    NARROW_MISSING,
     WIDE_MISSING,
     Page,
     RawRows,
@@ -66,8 +67,18 @@ def narrow_index(n_rows: int, n_lanes: int, row: int, lane: int) -> int:
 
 
 @helper
+def copy_of(page: Page, feature: int) -> int:
+    """Where a sparse page's copy by column has the feature, or -1."""
+    lane = i64(load(page.copied_as, feature)) if page.n_copied else -1
+    return lane * page.n_rows if lane >= 0 else -1
+
+
+@helper
 def bin_at(page: Page, row: int, feature: int) -> int:
     """WIDE_MISSING for a missing value of any column."""
+    if page.sparse and copy_of(page, feature) >= 0:
+        byte = i64(load(page.by_column, copy_of(page, feature) + row))
+        return byte | -i64(byte == NARROW_MISSING) & WIDE_MISSING
     if page.sparse:
         at = find_entry(page.row_start, page.features, row, feature)
         # Masks, not branches: whether a row has the feature is hard to guess.

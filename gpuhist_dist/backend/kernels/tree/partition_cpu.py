@@ -5,12 +5,13 @@ import numpy as np
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.lookup_cpu import (
     bin_at,
+    copy_of,
     group_width,
     is_listed,
     narrow_index,
 )
 from gpuhist_dist.backend.kernels.tree.row_ranges_cpu import count_rows, rows_of
-from gpuhist_dist.backend.records import WIDE_MISSING, Page, RowLists, TreeState
+from gpuhist_dist.backend.records import NARROW_MISSING, WIDE_MISSING, Page, RowLists, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import fetch_add, load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
@@ -39,20 +40,26 @@ def partition_rows(
 
 
 def _find_split_bins(cpu: CpuLauncher, tree: TreeState, page: Page, lists: RowLists) -> Array:
-    """Each sparse row's bin of the feature that splits its node.
+    """Each sparse row's bin of the feature that splits its node, unless that has a copy.
 
     Searching the rows in the page's order is several times quicker than node by node.
     """
-    by_row = np.full(page.n_rows, -1, np.int32)
-    n_nodes = int(tree.counters["n_to_partition"][0])
-    cpu.parallel_for(_write_features, n_nodes, tree, lists, by_row, cost=page.n_rows // 64 + 1)
+    nodes = tree.to_partition[: tree.counters["n_to_partition"][0]]
+    if page.n_copied:
+        nodes = nodes[page.copied_as[tree.nodes["feature"][nodes]] < 0]
+    if not len(nodes):
+        return np.empty(0, np.int32)
+    by_row, cost = np.full(page.n_rows, -1, np.int32), page.n_rows // 64 + 1
+    cpu.parallel_for(_write_features, len(nodes), nodes, tree, lists, by_row, cost=cost)
     cpu.parallel_for(_replace_with_bins, page.n_rows, page, by_row, cost=8)
     return by_row
 
 
 @bare
-def _write_features(begin: int, end: int, tree: TreeState, lists: RowLists, by_row: Array) -> None:
-    for node in tree.to_partition[begin:end]:
+def _write_features(
+    begin: int, end: int, nodes: Array, tree: TreeState, lists: RowLists, by_row: Array
+) -> None:
+    for node in nodes[begin:end]:
         rows, first, count, listed = rows_of(tree, lists, i64(node))
         feature = tree.nodes[node].feature
         for i in range(count):
@@ -71,6 +78,11 @@ def _gather_bins(
     page: Page, sparse_bins: Array, feature: int, rows: Array, count: int, bins: Array
 ) -> int:
     """Write the feature's bin of each row. Return the bin that stands for a missing value."""
+    if page.sparse and copy_of(page, feature) >= 0:
+        start = copy_of(page, feature)
+        for k in range(count):
+            store(bins, k, load(page.by_column, start + load(rows, k)))
+        return NARROW_MISSING
     if page.sparse:
         for k in range(count):
             store(bins, k, load(sparse_bins, load(rows, k)))

@@ -3,8 +3,13 @@
 import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
-from gpuhist_dist.backend.kernels.common.lookup_cpu import goes_left, group_width, narrow_index
-from gpuhist_dist.backend.records import KEPT, Page, RawRows, TreeState
+from gpuhist_dist.backend.kernels.common.lookup_cpu import (
+    copy_of,
+    goes_left,
+    group_width,
+    narrow_index,
+)
+from gpuhist_dist.backend.records import KEPT, NARROW_MISSING, Page, RawRows, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
@@ -13,12 +18,14 @@ ROWS_AT_ONCE, ANY_ROWS_AT_ONCE = 64, 16
 
 
 def traverse_tree(cpu: CpuLauncher, tree: TreeState, source: Page | RawRows, out: Array) -> None:
-    leaves = np.empty(len(out), np.int32)
-    if isinstance(source, Page) and not (source.sparse or source.n_wide or tree.category_words):
+    leaves, arrived = np.zeros(len(out), np.int32), False
+    if isinstance(source, Page) and len(
+        stored := source.by_column if source.sparse else source.narrow
+    ):
         tests = np.empty((tree.counters["n_nodes"][0], 6), np.int64)
-        _encode_nodes(tree, source, tests)
-        cpu.parallel_for(_traverse_narrow, len(out), tests, source.narrow, leaves, cost=8)
-    else:
+        arrived = _encode_nodes(tree, source, tests)
+        cpu.parallel_for(_traverse_narrow, len(out), tests, stored, leaves, cost=8)
+    if not arrived:
         cpu.parallel_for(_traverse, len(out), tree, source, leaves, cost=8)
     resolve_leaves(cpu, tree, leaves, out)
 
@@ -61,11 +68,9 @@ def _write_leaf(nodes: Array, node: int, row: int, margins: Array, leaves: Array
 
 @bare
 def _traverse(begin: int, end: int, tree: TreeState, source: Page | RawRows, leaves: Array) -> None:
-    """A few rows take each step together, so that their searches and loads overlap."""
+    """From the nodes in `leaves`. A few rows take each step together, so their searches overlap."""
     for first in range(begin, end, ANY_ROWS_AT_ONCE):
         last = min(first + ANY_ROWS_AT_ONCE, end)
-        for row in range(first, last):
-            store(leaves, row, 0)
         moved = True
         while moved:
             moved = False
@@ -79,22 +84,33 @@ def _traverse(begin: int, end: int, tree: TreeState, source: Page | RawRows, lea
 
 
 @bare
-def _encode_nodes(tree: TreeState, page: Page, tests: Array) -> None:
+def _encode_nodes(tree: TreeState, page: Page, tests: Array) -> bool:
     """A test is: left child, lane's start and stride, the feature's bits in the lane, and in those
     bits the first right bin and a bin that goes left.
 
-    A leaf becomes a test that sends every row to the leaf itself.
+    Any node but a threshold on a byte becomes a test that keeps its rows there. Returns whether
+    those are only leaves.
     """
+    is_complete = True
     for number in range(len(tests)):
         node, test = tree.nodes[number], tests[number]
         test[0], test[1], test[2], test[3], test[4], test[5] = number, 0, 0, 0, 1, -1
-        if node.left:
-            place = page.places[node.feature]
+        if not node.left:
+            continue
+        place = page.places[node.feature]
+        if node.bin >= 0 and page.sparse and copy_of(page, i64(node.feature)) >= 0:
+            test[0], test[1], test[2] = node.left, copy_of(page, i64(node.feature)), 1
+            test[3], test[4] = NARROW_MISSING, node.bin
+            test[5] = NARROW_MISSING if node.missing_left else -1
+        elif node.bin >= 0 and place.column < page.n_lanes:
             lane, shift = i64(place.column), i64(place.shift)
             test[0], test[1] = node.left, narrow_index(page.n_rows, page.n_lanes, i64(0), lane)
             test[2], test[3] = group_width(page.n_lanes, lane), i64(place.mask) << shift
             test[4] = node.bin << shift
             test[5] = place.missing << shift if node.missing_left else -1
+        else:
+            is_complete = False
+    return is_complete
 
 
 @bare
@@ -102,8 +118,6 @@ def _traverse_narrow(begin: int, end: int, tests: Array, narrow: Array, leaves: 
     """Many rows take each step together and without a branch, so their loads overlap."""
     for first in range(begin, end, ROWS_AT_ONCE):
         last = min(first + ROWS_AT_ONCE, end)
-        for row in range(first, last):
-            store(leaves, row, 0)
         moved = len(tests) - 1
         while moved:
             moved = 0

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from gpuhist_dist.data.binning import paging
 from tests.conftest import CUDA
 from tests.tree.growing import as_if_large, grow, make_data
 
@@ -53,3 +54,14 @@ def test_a_coarse_copy_by_column(kind, params, categories):
         coarse, exact = grow(data, params, kind), grow(data, params)
     assert coarse.as_bytes() == exact.as_bytes()
     assert coarse.report["bytes_of_bins"] > exact.report["bytes_of_bins"]  # 3 a row against 2
+
+
+@pytest.mark.parametrize("params", [{}, {"page_rows": 700, "subsample": 0.7}, {"max_bin": 400}])
+def test_a_sparse_page_with_some_features_copied(params, monkeypatch):
+    data = make_data(rows=2000, columns=7, missing=0.6, categories=(5,), sparse=True)
+    found = []
+    for most in (0, 3, 7):
+        monkeypatch.setattr(paging, "MAX_COPIED_FEATURES", most)
+        found.append(grow(data, params))
+    assert len({grown.as_bytes() for grown in found}) == 1
+    assert found[0].report["bytes_of_bins"] < found[1].report["bytes_of_bins"]
