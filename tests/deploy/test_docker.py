@@ -172,7 +172,7 @@ import ctypes, cupy.cuda.nccl
 ctypes.CDLL("libibverbs.so.1"), ctypes.CDLL("libmlx5.so.1")
 from gpuhist_dist.backend.runtime.cuda.compiler import compile_cubin
 from gpuhist_dist.backend.runtime.cuda.source import joined_source
-print(compile_cubin(joined_source("scan"), "sm_90")[1:4].decode(), cupy.cuda.nccl.get_version())
+print(compile_cubin(joined_source("root"), "sm_90")[1:4].decode(), cupy.cuda.nccl.get_version())
 """
     kind, nccl = run(*inside(container, "python", "-c", program)).split()
     assert kind == "ELF" and int(nccl) >= 22605
