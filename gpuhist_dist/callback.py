@@ -157,7 +157,7 @@ class EarlyStopping(TrainingCallback):
     def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
         data, metrics = _choose(evals_log, self.data_name, "evaluation set")
         metric, scores = self._watched = _choose(metrics, self.metric_name, "metric")
-        maximize, _ = self._direction(metric, scores)
+        maximize, _ = direction(metric, _mean(scores[0]), self.maximize)
         self.stopping_history = {data: {metric: scores}}
         best_scores = self.best_scores.setdefault(data, {}).setdefault(metric, [])
         for index in range(self._seen, len(scores)):
@@ -180,18 +180,10 @@ class EarlyStopping(TrainingCallback):
     def _patience_left(self) -> int:
         return max(1, self.rounds - (self._seen - 1 - self._best)) if self._seen else 1
 
-    def _direction(self, metric: str, scores: list[Any]) -> tuple[bool, bool]:
-        """Whether higher is better, and whether that is certain."""
-        by_name, certain = direction_by_name(metric, _mean(scores[0]) < 0)
-        if self.maximize is None:
-            return by_name, certain
-        # A `maximize` against a known direction was probably meant for another of the metrics.
-        return self.maximize, not certain or bool(self.maximize) == by_name
-
     def _doubt(self, metric: str, scores: list[Any]) -> str | None:
         """Why the round that was chosen may not be the best."""
         first, last = _mean(scores[0]), _mean(scores[-1])
-        maximize, certain = self._direction(metric, scores)
+        maximize, certain = direction(metric, _mean(scores[0]), self.maximize)
         if math.isnan(last):
             count = sum(math.isnan(_mean(score)) for score in scores)
             return (
@@ -304,8 +296,16 @@ class TrainingCheckPoint(TrainingCallback):
 
 
 @functools.lru_cache(maxsize=256)
-def direction_by_name(metric: str, negative: bool) -> tuple[bool, bool]:
-    """Whether higher is better, and whether that is certain, given the first score's sign."""
+def direction(metric: str, first_score: float, maximize: bool | None) -> tuple[bool, bool]:
+    """Whether higher is better, and whether that is certain."""
+    by_name, certain = _direction_by_name(metric, first_score < 0)
+    if maximize is None:
+        return by_name, certain
+    # A `maximize` against a known direction was probably meant for another of the metrics.
+    return bool(maximize), not certain or bool(maximize) == by_name
+
+
+def _direction_by_name(metric: str, negative: bool) -> tuple[bool, bool]:
     if (family := metric.partition("@")[0].removesuffix("-")) in FAMILIES:
         return family in MAXIMISED, True
     # Scripts for XGBoost negate a score to have it minimised, and may keep its name.

@@ -36,13 +36,12 @@ class FoldRule:
 
     nfold: int
     seed: int
-    stratified: bool | None = (
-        False  # None stratifies where the other arguments and the labels allow
-    )
+    stratified: bool | None = False  # None: where the other arguments and the labels allow
     shuffle: bool = True
     folds: Any = None
     groups: Any = None
     time: Any = None
+    classifies: bool = False  # whether the objective is known to take classes
 
     @classmethod
     def checked(cls, nfold: int, seed: int, **options: Any) -> "FoldRule":
@@ -71,8 +70,9 @@ class FoldRule:
 
     def for_objective(self, objective: str) -> "FoldRule":
         """Unless it was asked for, only classes are stratified."""
-        classifies = objective.startswith(("binary:", "multi:"))
-        return self if classifies else dataclasses.replace(self, stratified=bool(self.stratified))
+        if objective.startswith(("binary:", "multi:")):
+            return dataclasses.replace(self, classifies=True)
+        return dataclasses.replace(self, stratified=bool(self.stratified))
 
     def splits(self, shard: Shard, order: Order, backend: Backend, group: Group) -> list[Split]:
         """All ranks call this together. Without `groups` or `time`, these are XGBoost's folds.
@@ -97,6 +97,8 @@ class FoldRule:
                 stratified = _are_classes(rows.field("label"))
             fold = self._by_class(rows) if stratified else self._at_random(rows)
             splits = [(fold != k, fold == k) for k in range(self.nfold)]
+        if self.classifies or (self.stratified and self.folds is None):
+            _warn_of_rare_class(rows.field("label"), len(splits), group)
         return [(rows.reordered(train), rows.reordered(test)) for train, test in splits]
 
     def _at_random(self, rows: "_WholeColumns") -> Integers:
@@ -121,13 +123,7 @@ class FoldRule:
         if not _are_classes(labels):
             raise DataError("stratified folds need one column of labels, which are whole numbers")
         self._need(self.nfold, rows.count, "rows")
-        classes, firsts, sizes = np.unique(labels, return_index=True, return_counts=True)
-        if sizes.min() < self.nfold and not rows.group.rank:
-            message = (
-                f"class {classes[sizes.argmin()]:g} has only {sizes.min()} "
-                f"row{'s' * int(sizes.min() > 1)}, so some of the {self.nfold} folds hold none out"
-            )
-            warnings.warn(message, GPUHistWarning, stacklevel=1)
+        _, firsts, sizes = np.unique(labels, return_index=True, return_counts=True)
         members = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes))
         fold = np.empty(rows.count, np.min_scalar_type(self.nfold))
         random, dealt = np.random.RandomState(self.seed), 0
@@ -233,6 +229,19 @@ class _WholeColumns:
 
 def _are_classes(labels: NDArray[Any]) -> bool:
     return labels.ndim == 1 and len(labels) > 0 and bool((labels == np.round(labels)).all())
+
+
+def _warn_of_rare_class(labels: NDArray[Any], n_folds: int, group: Group) -> None:
+    if group.rank or not _are_classes(labels):
+        return
+    classes, firsts, sizes = np.unique(labels, return_index=True, return_counts=True)
+    if sizes[rarest := sizes.argmin()] < n_folds:
+        # Estimators and jobs number their classes, so the row is what tells the user which it is.
+        message = (
+            f"class {classes[rarest]:g} has only {sizes[rarest]} row{'s' * int(sizes[rarest] > 1)}"
+            f", so some of the {n_folds} folds hold none out; it is that of row {firsts[rarest]}"
+        )
+        warnings.warn(message, GPUHistWarning, stacklevel=1)
 
 
 def _column_or_values(given: Any, name: str) -> Any:

@@ -14,6 +14,7 @@ from gpuhist_dist.monitor import Update
 from gpuhist_dist.tracking import tracked
 from gpuhist_dist.training.folds import Order
 from gpuhist_dist.training.journal import BaseJournal
+from gpuhist_dist.tuning.diagnosis import doubts
 from gpuhist_dist.tuning.plan import SearchPlan
 from gpuhist_dist.tuning.problem import SearchProblem
 from gpuhist_dist.tuning.result import ResultMaker, TuneResult, trial_rows
@@ -123,13 +124,7 @@ class SearchJournal(BaseJournal[SearchState]):
             f"[result]\t{result.metric}:{result.score:.5f} out of fold, from {members} "
             f"trial{'s' * int(members > 1)} with {n_trees:,} trees"
         )
-        failed = [trial for trial in self._state.trials.values() if trial.status == "failed"]
-        if failed:
-            first = min(failed, key=order)
-            message = (
-                f"{len(failed)} of {len(weights)} trials failed, and the search went on without "
-                f"them; trial {first.number}: {first.error}"
-            )
+        for message in doubts(self._problem, self._state.trials, result):
             warnings.warn(message, GPUHistWarning, stacklevel=3)
         with tracked() as fit:
             fit.begin(result.params | {"num_boost_round": result.rounds, "trials": len(weights)})

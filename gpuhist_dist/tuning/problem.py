@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpuhist_dist import objectives
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.callback import direction_by_name
+from gpuhist_dist.callback import direction
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.collective.sums import exact_sums
 from gpuhist_dist.data.gathering import gather_targets
@@ -39,6 +39,7 @@ class SearchProblem:
     settings: list[dict[str, Any]]  # by trial
     metric: str
     maximize: bool
+    direction_is_certain: bool
     targets: Targets  # of all rows, on the host
     held_out: list[NDArray[np.int64]]  # by fold, ascending
     fingerprint: dict[str, str]  # computed only for checkpoints
@@ -68,12 +69,18 @@ class SearchProblem:
 
 
 class MarginScorer:
-    """Scores any margins of these rows by the search's metric."""
+    """Scores any margins of these rows by the search's metric, as a trial of `settings` would."""
 
     def __init__(
-        self, plan: SearchPlan, blank: Ensemble, shard: Shard, backend: Backend, group: Group
+        self,
+        plan: SearchPlan,
+        settings: dict[str, Any],
+        blank: Ensemble,
+        shard: Shard,
+        backend: Backend,
+        group: Group,
     ) -> None:
-        loss = objectives.bind(plan.trial_params({}), shard, backend, group, custom=True)
+        loss = objectives.bind(plan.trial_params(settings), shard, backend, group, custom=True)
         scoring = loss, None, plan.custom_metric, False
         self._set = EvaluationSet(DMatrix._wrap(shard), "held out", blank, *scoring)
         self.margins: Array = self._set.margins  # at first, those of no trees
@@ -108,8 +115,8 @@ def study(
     settings = plan.all_settings(shape)
     # A remote caller will score the blend without features, so a metric must not need them.
     scored = dataclasses.replace(whole, batches=no_features) if remote else whole
-    metric, score = MarginScorer(plan, blank, scored, backend, group).score()
-    maximize = direction_by_name(metric, score < 0)[0] if plan.maximize is None else plan.maximize
+    metric, score = MarginScorer(plan, {}, blank, scored, backend, group).score()
+    maximize, certain = direction(metric, score, plan.maximize)
     held_out = [np.flatnonzero(rows) if rows.dtype == bool else np.sort(rows) for _, rows in splits]
     hashes = {}
     if params.checkpoint_dir:
@@ -118,12 +125,12 @@ def study(
         )
         hashes |= {
             "folds": _digest(*(rows.tobytes() for split in splits for rows in split)),
-            "direction of the metric": str(bool(maximize)),
+            "direction of the metric": str(maximize),
             "max_trees": str(plan.max_trees),
             **{f"{SETTINGS_OF}{k}": repr(own) for k, own in enumerate(settings)},
         }
     targets = gather_targets(whole, backend, group)
-    fields = blank, outputs, shape, settings, metric, bool(maximize), targets, held_out, hashes
+    fields = blank, outputs, shape, settings, metric, maximize, certain, targets, held_out, hashes
     return SearchProblem(*fields), splits
 
 

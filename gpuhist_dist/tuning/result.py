@@ -125,8 +125,10 @@ class ResultMaker:
 
     def _blend(self, candidates: list[Trial], trials: Trials) -> tuple[Weights, float]:
         problem, backend = self._problem, self._backend
+        # The blend stores the best trial's noise for survival:aft, and aft-nloglik depends on it.
+        scoring = self._plan, problem.settings[candidates[0].number], problem.blank
         scorers = [
-            MarginScorer(self._plan, problem.blank, self._rows(rows), backend, SingleRank())
+            MarginScorer(*scoring, self._rows(rows), backend, SingleRank())
             for rows in problem.held_out
         ]
 

@@ -3,6 +3,7 @@ import contextlib
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 
 import gpuhist_dist as gh
 from gpuhist_dist.monitor import Monitor
@@ -134,11 +135,35 @@ def test_a_failed_trial_does_not_end_the_search():
         tune({}, gh.DMatrix(X, Y), space={"max_depth": [-1, -2]})
 
 
-def test_a_class_with_one_row_is_named():
-    label = np.where(np.arange(300), Y > 0, 2)
-    with pytest.warns(gh.GPUHistWarning, match="class 2 has only 1 row"):
-        result = tune(FAST | {"objective": "multi:softprob", "num_class": 3}, gh.DMatrix(X, label))
+@pytest.mark.parametrize("folds", [{}, {"groups": np.arange(300) // 10}])
+def test_a_class_with_one_row_is_named(folds):
+    matrix = gh.DMatrix(X, np.where(np.arange(300) == 7, 2, Y > 0))
+    with pytest.warns(gh.GPUHistWarning, match="class 2 has only 1 row, .* row 7$"):
+        result = tune(FAST | {"objective": "multi:softprob", "num_class": 3}, matrix, 1, **folds)
     assert result.score < 0.7
+
+
+def test_a_result_that_has_learnt_nothing_warns():
+    def closeness(predictions, rows):
+        return "closeness", 1 / rmse(predictions, rows.get_label())
+
+    with pytest.warns(gh.GPUHistWarning, match="took lower closeness .* maximize=True"):
+        tune(FAST, gh.DMatrix(X, Y), 1, metric=closeness)
+    with pytest.warns(gh.GPUHistWarning, match="took higher rmse .* maximize=False"):
+        tune(FAST, gh.DMatrix(X, Y), 1, maximize=True)
+    with pytest.warns(gh.GPUHistWarning, match="no tree of the result has a split"):
+        tune(FAST | {"gamma": 1e9}, gh.DMatrix(X, Y), 1)
+
+
+def test_a_blend_is_scored_with_the_noise_that_it_stores():
+    times = np.exp(Y / 10)
+    matrix = gh.DMatrix(X, label_lower_bound=times, label_upper_bound=times)
+    space = {"aft_loss_distribution_scale": [0.2, 0.9]}
+    result = tune(FAST | {"objective": "survival:aft"}, matrix, 2, space=space)
+    assert result.params["aft_loss_distribution_scale"] == 0.2
+    density = scipy.stats.lognorm.logpdf(times, 0.2, scale=result.predictions)
+    assert result.score == pytest.approx(-density.mean(), abs=1e-4)
+    assert result.score <= result.trials.score.min()
 
 
 @pytest.mark.parametrize(
@@ -213,6 +238,7 @@ def test_an_interrupt_keeps_the_best_so_far_and_the_search_resumes(tmp_path, eve
 
 def test_a_time_budget_stops_trials_where_they_are(tmp_path, every_round):
     params, matrix = FAST | {"checkpoint_dir": tmp_path}, gh.DMatrix(X, Y)
-    result = tune(params, matrix, time_budget=1e-9)
+    with pytest.warns(gh.GPUHistWarning, match="before any trial had finished, at round 1 "):
+        result = tune(params, matrix, time_budget=1e-9)
     assert result.trials.status.tolist() == ["stopped"] and rmse(result.predictions) < Y.std()
     assert same(tune(params, matrix), tune(FAST, matrix))
