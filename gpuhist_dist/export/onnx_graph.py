@@ -3,13 +3,14 @@
 import itertools
 import math
 import unicodedata
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpuhist_dist.data.convert.categories import tidy
-from gpuhist_dist.errors import ModelError
+from gpuhist_dist.errors import GPUHistWarning, ModelError
 from gpuhist_dist.export.onnx_trees import tree_attributes
 from gpuhist_dist.extras import import_extra
 from gpuhist_dist.model import attributes
@@ -22,6 +23,9 @@ from gpuhist_dist.version import __version__
 OPSETS, IR_VERSION = {"": 16, "ai.onnx.ml": 3}, 8
 ML_OPERATORS = ("LabelEncoder", "TreeEnsembleRegressor")
 MAX_CODE = 2**24
+PADDINGS = (" {}", "{} ", " {} ")  # as in a CSV file that has spaces around its commas
+# onnxruntime's Python interface calls `str` on each cell of text.
+GAPS_AS_TEXT = {"None": "None", "nan": "NaN", "<NA>": "pd.NA"}
 
 
 class OnnxGraph:
@@ -96,12 +100,12 @@ def to_onnx(ensemble: Ensemble, category_names: bool) -> bytes:
     schema = ensemble.schema if category_names else replace(ensemble.schema, categories={})
     objective = objective_for(ensemble.objective, ensemble.objective_params)
     span, width = ensemble.tree_span(0, ensemble.n_best_rounds), ensemble.n_outputs
+    intercepts = objective.base_margins(ensemble.base_score).tolist()
     margins = graph.add(
         "TreeEnsembleRegressor",
         _features(graph, schema, attributes.data_settings(ensemble).get("missing")),
         n_targets=width,
-        base_values=objective.base_margins(ensemble.base_score).tolist(),
-        **tree_attributes(ensemble.weighted_trees(span), ensemble.tree_outputs[span]),
+        **tree_attributes(intercepts, ensemble.weighted_trees(span), ensemble.tree_outputs[span]),
     )
     values = _linked(graph, objective.link, margins, width)
     row_shape = (width,) if width > 1 else ()
@@ -151,13 +155,24 @@ def _numbers(
     return cells
 
 
+def _warn_of_gaps_as_text(column: str, codes: dict[str, float]) -> None:
+    if name := next((name for name in GAPS_AS_TEXT if name in codes), None):
+        text = (
+            f"column {column!r} has the category {name!r}, which is also what onnxruntime makes "
+            f"of {GAPS_AS_TEXT[name]}; give it a missing value as a name that training did not see"
+        )
+        warnings.warn(text, GPUHistWarning, stacklevel=1)
+
+
 def _codes(graph: OnnxGraph, cells: str, names: Any) -> str:
     codes = {name: float(code) for code, name in enumerate(names)}
     if names and isinstance(names[0], str):
         # Our own look-up ignores padding and the form of accents. ONNX can only list spellings.
         tidied = {tidy(name): code for name, code in codes.items()}
         decomposed = {unicodedata.normalize("NFD", name): code for name, code in tidied.items()}
-        codes = decomposed | tidied | codes
+        padded = {pad.format(name): code for name, code in tidied.items() for pad in PADDINGS}
+        codes = padded | decomposed | tidied | codes
+        _warn_of_gaps_as_text(cells, codes)
         keys: dict[str, Any] = {"keys_strings": list(codes)}
     else:
         codes = codes or {0: math.nan}

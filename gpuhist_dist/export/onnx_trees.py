@@ -28,13 +28,15 @@ Node = tuple[str, int, float, int, int, bool]
 A_LEAF: Node = ("LEAF", 0, 0.0, 0, 0, False)
 
 
-def tree_attributes(trees: Sequence[Tree], first_outputs: Sequence[int]) -> dict[str, Any]:
+def tree_attributes(
+    intercepts: Sequence[float], trees: Sequence[Tree], first_outputs: Sequence[int]
+) -> dict[str, Any]:
     _check_size(trees)
-    nodes: list[Node] = []
-    tree_ids: list[int] = []
-    node_ids: list[int] = []
-    targets: list[tuple[int, int, int, float]] = []
-    for number, (tree, first_output) in enumerate(zip(trees, first_outputs, strict=True)):
+    # Tree 0 is one leaf with the intercepts, so that a float32 sum rounds as our own does. The
+    # operator's `base_values` would be added last.
+    nodes, tree_ids, node_ids = [A_LEAF], [0], [0]
+    targets = [(0, 0, output, value) for output, value in enumerate(intercepts)]
+    for number, (tree, first_output) in enumerate(zip(trees, first_outputs, strict=True), 1):
         own = _nodes_of(tree)
         nodes += own
         tree_ids += [number] * len(own)
@@ -42,8 +44,6 @@ def tree_attributes(trees: Sequence[Tree], first_outputs: Sequence[int]) -> dict
         for leaf in np.flatnonzero(tree.left == LEAF).tolist():
             values = enumerate(tree.leaf_values[leaf].tolist(), first_output)
             targets += [(number, leaf, output, value) for output, value in values]
-    if not nodes:  # the operator needs a tree
-        nodes, tree_ids, node_ids, targets = [A_LEAF], [0], [0], [(0, 0, 0, 0.0)]
     names = [f"nodes_{name}" for name in (*NODE_FIELDS, "missing_value_tracks_true")]
     names += [f"target_{name}" for name in ("treeids", "nodeids", "ids", "weights")]
     columns = [*zip(*nodes, strict=True), *zip(*targets, strict=True)]

@@ -161,6 +161,23 @@ def test_accents_in_either_form_and_a_model_of_no_rounds(exported):
     assert set(exported(blank)["prediction"]) == {3}
 
 
+def test_a_space_around_a_name_and_a_name_like_a_gap(exported):
+    booster = gh.train({}, gh.DMatrix(X, X["home city"] == "Zürich"), 4)
+    for padded in " Zürich", "Zürich ", " Zürich ":
+        frame = X.replace("Zürich", padded)
+        assert_close(exported(booster, frame)["prediction"], booster.inplace_predict(frame))
+    booster = gh.train({}, gh.DMatrix(X.replace("Zürich", "None"), SIGNAL), 1)
+    with pytest.warns(gh.GPUHistWarning, match="'home city' has the category 'None'"):
+        exported(booster)
+
+
+def test_small_leaves_are_added_to_a_large_intercept_as_we_add_them(exported):
+    params = {"objective": "count:poisson", "eta": 0.01, "max_depth": 1}
+    booster = gh.train(params, gh.DMatrix(X, 1e12 * np.exp(SIGNAL / 9)), 70)
+    found = exported(booster, NEW[:40])["prediction"]  # few enough for one thread
+    np.testing.assert_allclose(found, booster.inplace_predict(NEW[:40]), rtol=5e-7)
+
+
 def stump(codes, missing_left):
     floats = np.zeros(3, np.float32)
     shape = np.int32([1, -1, -1]), np.zeros(3, np.int32), np.float32([0, -1, 1])
