@@ -7,6 +7,7 @@ from typing import Any
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.dask.matrix import shard_cache
+from gpuhist_dist.dask.worker_callbacks import warning_of_collected_items
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.params import Params
 from gpuhist_dist.training.progress import RunState
@@ -33,17 +34,18 @@ class Fit:
         from gpuhist_dist.training.loop import run
 
         matrices = load_matrices(self.matrices, self.params, group, backend)
-        booster = run(
-            self.params,
-            matrices[self.training],
-            self.rounds,
-            group=group,
-            backend=backend,
-            evals=[(matrices[index], name) for index, name in self.evals],
-            resume=self.resume,
-            emit=emit,
-            **self.options,
-        )
+        with warning_of_collected_items(self.options.get("callbacks") or (), group.rank):
+            booster = run(
+                self.params,
+                matrices[self.training],
+                self.rounds,
+                group=group,
+                backend=backend,
+                evals=[(matrices[index], name) for index, name in self.evals],
+                resume=self.resume,
+                emit=emit,
+                **self.options,
+            )
         # Not the Booster itself: pickling one writes a model file, and unpickling checks it again.
         return (booster._ensemble, booster._params, booster._history) if group.rank == 0 else None
 

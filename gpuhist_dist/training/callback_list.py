@@ -19,10 +19,14 @@ from gpuhist_dist.callback import (
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.errors import ParameterError
 from gpuhist_dist.training.progress import differences
-from gpuhist_dist.training.xgboost_callbacks import XGBoostCallback, as_our_callback
+from gpuhist_dist.training.xgboost_callbacks import (
+    XGBoostCallback,
+    XGBoostEarlyStopping,
+    as_our_callback,
+)
 
 # These never alter the next round, and decide alike on every rank. A subclass might do either.
-READ_ONLY = (EarlyStopping, EvaluationMonitor, TrainingCheckPoint)
+READ_ONLY = (EarlyStopping, XGBoostEarlyStopping, EvaluationMonitor, TrainingCheckPoint)
 
 
 def all_callbacks(

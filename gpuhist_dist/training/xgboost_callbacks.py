@@ -17,9 +17,27 @@ def as_our_callback(callback: Any) -> Any:
     if type(callback) is theirs.LearningRateScheduler:
         return LearningRateScheduler(callback.learning_rates)
     if type(callback) is theirs.EarlyStopping:
-        names = ("rounds", "metric_name", "data", "maximize", "save_best", "_min_delta")
-        return EarlyStopping(*(getattr(callback, name) for name in names))
+        return XGBoostEarlyStopping(callback)
     return XGBoostCallback(callback) if isinstance(callback, theirs.TrainingCallback) else callback
+
+
+class XGBoostEarlyStopping(EarlyStopping):
+    """Ours with the settings of XGBoost's object, whose attributes it fills in."""
+
+    def __init__(self, theirs: Any) -> None:
+        names = ("rounds", "metric_name", "data", "maximize", "save_best", "_min_delta")
+        self._theirs, self._settings = theirs, tuple(getattr(theirs, name) for name in names)
+        super().__init__(*self._settings)
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: History) -> bool:
+        stop = super().after_iteration(model, epoch, evals_log)
+        for name in ("stopping_history", "best_scores", "current_rounds", "starting_round"):
+            setattr(self._theirs, name, getattr(self, name))
+        return stop
+
+    def __reduce__(self) -> Any:
+        """The workers need not have XGBoost."""
+        return EarlyStopping, self._settings
 
 
 class XGBoostCallback(TrainingCallback):

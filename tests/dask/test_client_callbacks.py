@@ -114,6 +114,40 @@ def test_where_a_callback_of_our_class_runs(client, tmp_path):
     assert here == [False, True, True, True]
 
 
+@pytest.mark.parametrize("fit", [train, cv])
+def test_items_that_stay_on_the_workers_are_warned_of(client, matrix, fit):
+    outer = {}
+
+    class InAttribute(gh.callback.TrainingCallback):
+        def before_training(self, model):
+            self.epochs = []
+            return model
+
+        def after_iteration(self, model, epoch, evals_log):
+            self.epochs.append(epoch)
+
+    class InClosure(gh.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            outer[epoch] = evals_log
+
+    class Meant(InAttribute):
+        on_client = False
+
+    built_in = [
+        gh.callback.LearningRateScheduler([0.1, 0.2]),
+        xgboost.callback.EarlyStopping(rounds=1),
+    ]
+    options = {"evals": [(matrix, "all")]} if fit is train else {}
+    with pytest.warns(gh.GPUHistWarning) as caught:
+        callbacks = [InAttribute(), InClosure(), Meant(), *built_in]
+        fit(client, {}, matrix, 2, callbacks=callbacks, verbose_eval=True, **options)
+    texts = [str(each.message) for each in caught if each.category is gh.GPUHistWarning]
+    assert [text.partition(" stayed there")[0] for text in texts] == [
+        "InAttribute ran on the workers, so what it added to 'epochs'",
+        "InClosure ran on the workers, so what it added to 'outer'",
+    ]
+
+
 def test_one_that_cannot_be_copied_may_not_set_parameters(client, matrix):
     callback = scripted({("after", 1): "eta"})
     callback.lock = threading.Lock()

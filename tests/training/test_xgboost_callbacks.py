@@ -10,6 +10,7 @@ import pytest
 
 import gpuhist_dist as gh
 from gpuhist_dist.data.binning import binned
+from gpuhist_dist.training.xgboost_callbacks import as_our_callback
 from tests.mixed_tables import mixed_table
 
 xgboost = pytest.importorskip("xgboost")
@@ -72,6 +73,17 @@ def test_xgboosts_own_callbacks_do_what_ours_do(subclass, tmp_path):
         return booster.save_raw(), saved.get_dump()
 
     assert fit(xgboost.callback, subclass, "theirs") == fit(gh.callback, False, "ours")
+
+
+def test_xgboosts_early_stopping_has_its_attributes_filled_in():
+    theirs, ours = xgboost.callback.EarlyStopping(rounds=2), gh.callback.EarlyStopping(2)
+    start = gh.train({}, DTRAIN, 1)
+    for stopper in theirs, ours:
+        gh.train({"eta": 1}, DTRAIN, 40, xgb_model=start, callbacks=[stopper], **QUIET)
+    assert (theirs.current_rounds, theirs.starting_round) == (2, 1)
+    assert theirs.best_scores == ours.best_scores != {}
+    assert theirs.stopping_history == ours.stopping_history
+    assert b"xgboost" not in pickle.dumps(as_our_callback(theirs))
 
 
 def test_the_model_takes_xgboosts_matrices_and_can_be_kept():
