@@ -39,6 +39,8 @@ def make_backend(kind):
         pytest.skip("the kernel emulator needs g++")
     if kind == "emulated, 227 KiB":
         return EmulatedBackend(shared_bytes=227 * 1024)
+    if kind == "emulated, 70 multiprocessors":
+        return EmulatedBackend(70)
     return EmulatedBackend() if kind == "emulated" else open_backend(kind, nthread=2)
 
 

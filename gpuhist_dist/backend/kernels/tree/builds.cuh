@@ -20,45 +20,42 @@ struct WorkList {
   const TreeState& tree;
   const RowLists& lists;
   const int* builds;
-  int overhead, n_builds;
-  i64 length = 0;
+  int overhead, n_builds, n_with_rows, n_rows;
 
   DEVICE WorkList(const TreeState& tree, const RowLists& lists, const Histograms& hist, int overhead)
       : tree(tree), lists(lists), builds(tree.builds + hist.first_build), overhead(overhead),
         n_builds(min(tree.counters->n_builds - hist.first_build, hist.stage_builds)) {
-    for (int build = lane(); build < n_builds; build += 32) length += cost(build);
-    length = warp_sum(length);
+    i64 both = 0;
+    for (int build = lane(); build < n_builds; build += 32) both += (i64)(rows(build) > 0) << 32 | rows(build);
+    both = warp_sum(both), n_with_rows = both >> 32, n_rows = (int)both;
   }
 
-  DEVICE i64 cost(int build) const {
-    i64 rows = build < n_builds ? lists.ranges[builds[build]].count : 0;
-    return rows ? rows + overhead : 0;
-  }
+  DEVICE int rows(int build) const { return build < n_builds ? lists.ranges[builds[build]].count : 0; }
+  DEVICE int cost(int build) const { return rows(build) ? rows(build) + overhead : 0; }
+  DEVICE int length() const { return n_rows + n_with_rows * overhead; }
 
-  // Calls work(build, span, first row, end row) for each build that [begin, end) overlaps.
-  template <class Work>
-  DEVICE void visit(i64 begin, i64 end, Work work) const {
+  // The build that has `position`, which becomes the offset within it.
+  DEVICE int locate(int& position) const {
     int build = 0;
-    i64 start = 0;
     for (int passed = 32; passed == 32 && build < n_builds; build += passed) {
-      i64 through_lane = start + warp_prefix(cost(build + lane()));
-      passed = __popc(__ballot_sync(ALL_LANES, through_lane <= begin));
-      if (passed) start = __shfl_sync(ALL_LANES, through_lane, passed - 1);
+      const int through_lane = warp_prefix(cost(build + lane()));
+      passed = __popc(__ballot_sync(ALL_LANES, through_lane <= position));
+      if (passed) position -= __shfl_sync(ALL_LANES, through_lane, passed - 1);
     }
-    for (; start < end && build < n_builds; build++) {
-      NodeRows span = rows_of(tree, lists, builds[build]);
-      if (!span.count) continue;
-      i64 first = max(begin - start - overhead, 0ll), last = min(end - start - overhead, (i64)span.count);
-      if (first < last) work(build, span, (int)first, (int)last);
-      start += span.count + overhead;
-    }
+    return build;
   }
 
-  // This block's equal share.
+  // Calls work(build, span, first row, end row) for each build in this block's equal share.
   template <class Work>
   DEVICE void visit_share(Work work) const {
-    i64 share = (length + gridDim.x - 1) / gridDim.x;
-    visit(blockIdx.x * share, (blockIdx.x + 1) * share, work);
+    int left = (length() + gridDim.x - 1) / gridDim.x, offset = blockIdx.x * left;
+    for (int build = locate(offset); left > 0 && build < n_builds; build++, offset = 0) {
+      const NodeRows span = rows_of(tree, lists, builds[build]);
+      if (!span.count) continue;
+      const int taken = min(span.count + overhead - offset, left);
+      if (offset + taken > overhead) work(build, span, max(offset - overhead, 0), offset + taken - overhead);
+      left -= taken;
+    }
   }
 };
 

@@ -17,10 +17,16 @@ def build_narrow(
     gpu: CudaLauncher, tree: TreeState, page: Page, lists: RowLists, gpairs: Array, hist: Histograms
 ) -> None:
     # Two tables halve the fetches from memory, but take twice as long to flush.
-    uncached = page.n_lanes > 32 and len(page.narrow) > CACHED_BYTES
-    tables = 2 if uncached and gpu.shared_bytes >= 2 * TABLE_BYTES else 1
+    uncached = len(page.narrow) + gpairs.nbytes > CACHED_BYTES
+    tables = 2 if uncached and page.n_lanes > 32 and gpu.shared_bytes >= 2 * TABLE_BYTES else 1
     grid, short = histogram_grid(gpu, hist), int(len(hist.short_in_built) > 0)
-    variant = {"TABLES": tables, "BUNDLES": page.has_bundles, "SHORT_SUMS": short}
+    variant = {
+        "TABLES": tables,
+        "TAIL_LANES": page.n_lanes % (32 * tables),
+        "IN_STEP": int(uncached and page.n_lanes <= 32),  # longer rows lose more by waiting
+        "BUNDLES": page.has_bundles,
+        "SHORT_SUMS": short,
+    }
     if short:
         gpu.launch("histogram.clear_narrow", grid, 1024, tree, page, lists, hist, **variant)
     args = tree, page, lists, gpairs, hist

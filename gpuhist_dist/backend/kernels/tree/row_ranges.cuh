@@ -10,7 +10,7 @@ struct NodeRows {
 
 DEVICE NodeRows rows_of(const TreeState& tree, const RowLists& lists, int node) {
   RowRange range = lists.ranges[node];
-  const int* rows = tree.nodes[node].depth & 1 ? lists.odd : lists.even;
+  const int* rows = lists.odd != lists.even && tree.nodes[node].depth & 1 ? lists.odd : lists.even;
   return {node || lists.root_is_listed ? rows : nullptr,
           node & 1 ? range.anchor : range.anchor - range.count, range.count,
           !(node & 1) && (node || lists.root_is_listed)};

@@ -23,6 +23,15 @@ def test_with_shared_memory_for_two_tables(columns, monkeypatch):
     assert grow(data, {"max_depth": 3}, "emulated, 227 KiB", 1).as_bytes() == expected
 
 
+@pytest.mark.parametrize("kind", ["emulated, 70 multiprocessors", CUDA])
+@pytest.mark.parametrize(("columns", "depth"), [(5, 8), (20, 3)])
+def test_blocks_in_step_with_one_build_each(kind, columns, depth):
+    data = with_heavy_first_rows(make_data(rows=9000, columns=columns, levels=30))
+    with as_if_large(bundles=False):
+        found = grow(data, {"max_depth": depth}, kind, 1)
+    assert found.as_bytes() == grow(data, {"max_depth": depth}, rounds=1).as_bytes()
+
+
 @pytest.mark.parametrize("kind", ["emulated", CUDA])
 def test_overflow_in_two_byte_bins(kind):
     data, params = (
