@@ -92,7 +92,7 @@ KERNEL(THREADS) build_wide(TreeState tree, Page page, RowLists lists, const floa
 KERNEL(THREADS) build_sparse(TreeState tree, Page page, RowLists lists, const float2* gpairs, Histograms hist,
                              i64 shared_bins, i64 n_tabled) {
   extern __shared__ __align__(16) int cells[];
-  constexpr int PER_ROW = 8, ROWS_AT_ONCE = THREADS / PER_ROW, EACH = 4, NOT_SHARED = -1;
+  constexpr int PER_ROW = 8, ROWS_AT_ONCE = THREADS / PER_ROW, EACH = 4, NOT_SHARED = -1, LONG_ROW = 256;
   const float g_scale = tree.scaled->g_scale, h_scale = tree.scaled->h_scale;
   const SharedSums sums(cells, shared_bins);
   int* starts = cells + 2 * shared_bins;
@@ -103,6 +103,26 @@ KERNEL(THREADS) build_sparse(TreeState tree, Page page, RowLists lists, const fl
   }
   __syncthreads();
   WorkList(tree, lists, hist, shared_bins / 16).visit_share([&](int build, NodeRows span, int first, int last) {
+    // This thread's part of the entries [begin, end), which `threads` threads share.
+    auto add_entries = [&](i64 begin, i64 end, int2 pair, int threads) {
+      for (i64 at = begin + threadIdx.x % threads; at < end; at += EACH * threads) {
+        int features[EACH], bins[EACH];
+#pragma unroll
+        for (int k = 0; k < EACH; k++) {
+          const i64 entry = min(at + k * threads, end - 1);
+          features[k] = page.features[entry], bins[k] = page.wide[entry];
+        }
+#pragma unroll
+        for (int k = 0; k < EACH; k++) {
+          if (at + k * threads >= end) break;
+          const Column& column = hist.columns[features[k]];
+          auto global_cell = [&] { return first_cell(hist, column, build) + 2 * bins[k]; };
+          const int start = features[k] < n_tabled ? starts[features[k]] : NOT_SHARED;
+          if (start != NOT_SHARED) sums.add(start + bins[k], pair, global_cell);
+          else if (column.bins) add_globally(global_cell(), pair);
+        }
+      }
+    };
     // A row's entries take three dependent loads, so its number and its bounds are fetched ahead.
     int i = first + threadIdx.x / PER_ROW, row = span.row(min(i, last - 1));
     i64 next_begin, next_end;
@@ -111,27 +131,18 @@ KERNEL(THREADS) build_sparse(TreeState tree, Page page, RowLists lists, const fl
       next_begin = page.row_start[row], next_end = page.row_start[row + 1], next_pair = gpairs[row];
       row = span.row(min(i + ROWS_AT_ONCE, last - 1));
     };
-    for (fetch(); i < last;) {
-      const i64 begin = next_begin, end = next_end;
+    for (fetch(); i - lane() / PER_ROW < last;) {
+      const i64 begin = next_begin, end = i < last ? next_end : begin;
       const int2 pair = fixed_point(next_pair, g_scale, h_scale);
       i += ROWS_AT_ONCE;
       fetch();
-      for (i64 at = begin + threadIdx.x % PER_ROW; at < end; at += EACH * PER_ROW) {
-        int features[EACH], bins[EACH];
-#pragma unroll
-        for (int k = 0; k < EACH; k++) {
-          const i64 entry = min(at + k * PER_ROW, end - 1);
-          features[k] = page.features[entry], bins[k] = page.wide[entry];
-        }
-#pragma unroll
-        for (int k = 0; k < EACH; k++) {
-          if (at + k * PER_ROW >= end) break;
-          const Column& column = hist.columns[features[k]];
-          auto global_cell = [&] { return first_cell(hist, column, build) + 2 * bins[k]; };
-          const int start = features[k] < n_tabled ? starts[features[k]] : NOT_SHARED;
-          if (start != NOT_SHARED) sums.add(start + bins[k], pair, global_cell);
-          else if (column.bins) add_globally(global_cell(), pair);
-        }
+      // A long row would keep the rest of its warp waiting, so all of them share it.
+      const bool is_long = end - begin > LONG_ROW;
+      if (!is_long) add_entries(begin, end, pair, PER_ROW);
+      for (u32 owners = __ballot_sync(ALL_LANES, is_long && lane() % PER_ROW == 0); owners; owners &= owners - 1) {
+        const int owner = __ffs(owners) - 1;
+        const int2 shared_pair = make_int2(__shfl_sync(ALL_LANES, pair.x, owner), __shfl_sync(ALL_LANES, pair.y, owner));
+        add_entries(__shfl_sync(ALL_LANES, begin, owner), __shfl_sync(ALL_LANES, end, owner), shared_pair, 32);
       }
     }
     if (!shared_bins) return;
