@@ -115,10 +115,15 @@ class Kernels(Protocol):
                            best_splits: BestSplits) -> None:
         """Write each item's best candidate at this rank's index, and zeros at the others."""
 
-    def expand_depthwise(self, tree: TreeState, best_splits: BestSplits, max_builds: int) -> None:
-        """Store the best splits, split nodes in order, and write the next step's lists."""
+    def expand_depthwise(self, tree: TreeState, best_splits: BestSplits, max_builds: int,
+                         sums: Array) -> None:
+        """Store the best splits, split nodes in order, and write the next step's lists.
 
-    def expand_leafwise(self, tree: TreeState, best_splits: BestSplits, max_builds: int) -> None:
+        Also clear that step's int64 `sums`, which saves a launch.
+        """
+
+    def expand_leafwise(self, tree: TreeState, best_splits: BestSplits, max_builds: int,
+                        sums: Array) -> None:
         """Likewise by highest gain. The next step gets at most `max_builds` builds."""
 
     def finish_tree(self, tree: TreeState) -> None:

@@ -63,9 +63,9 @@ class TreeAdder:
         if self._refit:
             self.updaters[0].find_leaves(self._refit.leaves)
             self._refit(self.grower.pool.tree, self.grower.pool.n_nodes, self._margins[0], output)
-        self.grower.pool.store_tree()
         for updater, margins in zip(self.updaters, self._margins, strict=True):
             updater.add_leaf_values(margins[output])
+        self.grower.pool.store_tree()  # last, so that the GPU is busy while the host queues it
 
     def close(self) -> None:
         self._graphs.clear()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuhist_dist.backend import Backend
+from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.backend.base import as_words
 from gpuhist_dist.backend.graphs import Graphs
 from gpuhist_dist.backend.records import BestSplits, Split, TreeCounters, TreeState
@@ -49,7 +49,7 @@ class Grower:
     finder: SplitFinder
     pool: NodePool
     schedule: Schedule
-    expand: Callable[[TreeState, BestSplits, int], None]  # the growth policy's kernel
+    expand: Callable[[TreeState, BestSplits, int, Array], None]  # the growth policy's kernel
     world: CountingGroup
     captures: bool  # whether a tree's work is recorded in CUDA graphs
     needs_host: bool  # whether the host must take part in every tree all the same
@@ -57,6 +57,7 @@ class Grower:
     margin_updater: Callable[[Shard], MarginUpdater]
     figures: dict[str, int | str]
     _inputs: InputTable | None = None
+    _last_blocks: int = 0
 
     def __post_init__(self) -> None:
         self._graphs = Graphs(self.backend, self.world.record)
@@ -86,8 +87,12 @@ class Grower:
             self._run(self.whole_tree)
             return
         self._run(self._begin)
-        while not self._is_done():
+        # Most trees take about as many blocks as the last, and each look at the flag idles the GPU.
+        blocks = 0
+        while blocks < self._last_blocks - 1 or not self._is_done():
             self._run(self._continue)
+            blocks += 1
+        self._last_blocks = blocks * self.captures
         self._graphs.run(self._finish, capturable=self.captures)
 
     def _run(self, work: Callable[[], Iterator[None]]) -> None:
@@ -128,7 +133,8 @@ class Grower:
                 kernels.set_root_sums(tree, self.finder.totals)
             self.features.allow(tree, step)
             self.finder.evaluate_splits(tree, step)
-            self.expand(tree, self._gather_best_splits(step), next_step.max_builds)
+            sums = self.finder.sums_to_clear(next_step)
+            self.expand(tree, self._gather_best_splits(step), next_step.max_builds, sums)
 
     def _gather_best_splits(self, step: Step) -> BestSplits:
         backend, tree, peers = self.backend, self.pool.tree, self.split_peers

@@ -149,6 +149,11 @@ class HistogramFinder(SplitFinder):
     def begin_tree(self, tree: TreeState) -> None:
         self._backend.clear(self._ranges)
 
+    def sums_to_clear(self, step: Step) -> Array:
+        if step.max_builds and not len(self._histograms(step).short_in_built):
+            return self._histograms(step).built
+        return self._built[:0]  # with short sums, `build_narrow` clears what it must
+
     def build_histograms(self, tree: TreeState, step: Step) -> None:
         backend, layout, hist = self._backend, self._layout, self._histograms(step)
         words = 2 * layout.parts * hist.stage_builds * layout.part_bins
@@ -159,7 +164,7 @@ class HistogramFinder(SplitFinder):
             for at in range(0, len(hist.built), words)
         ]
         with_header = self._built[: self._header + len(hist.built)]
-        if not len(hist.short_in_built):  # or else the kernel clears what it must
+        if step.is_root:
             backend.clear(with_header)
         for number, (_, stored) in enumerate(self._pages()):
             page = self._partition(tree, step, number, stored)

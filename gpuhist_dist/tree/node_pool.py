@@ -83,9 +83,10 @@ class NodePool:
         self.vectors = backend.zeros((2, n_outputs, capacity), np.float32)
         self._cover_factor = np.float32(cover_factor)
         self.n_nodes = capacity  # a bound on the node numbers of the last tree
-        # A tree that is not scheduled in advance may be huge, so it is downloaded from the pool.
         arrays = self.tree.nodes, self.tree.categories, self.vectors
-        node_bytes = 0 if schedule.repeated else sum(array.nbytes for array in arrays)
+        node_bytes = sum(array.nbytes for array in arrays)
+        if schedule.repeated and (capacity < limits.max_nodes or 4 * node_bytes > MAX_TABLE_BYTES):
+            node_bytes = 0  # the tree may be far smaller than its pool, so it is downloaded alone
         fitting = MAX_TABLE_BYTES // (node_bytes + n_features * INPUT_BYTES_PER_FEATURE + 1)
         self.max_trees = max(1, min(fitting, MAX_TREES))
         self._table = ResultTable(backend, arrays, self.max_trees) if node_bytes else None
@@ -120,7 +121,8 @@ class NodePool:
 
     def _start_export(self, pools: Array, categories: Array, vectors: Array) -> None:
         backend, check = self._backend, self._check
-        shape = records.OUT_WORDS + self.tree.category_words, len(pools), self.n_nodes
+        n_nodes = self.tree.capacity if self._table else self.n_nodes
+        shape = records.OUT_WORDS + self.tree.category_words, len(pools), n_nodes
         exported = backend.zeros(shape, np.int32)
         backend.kernels.export_trees(pools, categories, exported)
         read, read_vectors = backend.start_read(exported), backend.start_read(vectors)

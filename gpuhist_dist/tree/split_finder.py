@@ -31,6 +31,10 @@ class SplitFinder(ABC):
     def reserve(self, capacity: int) -> None:  # noqa: B027
         """Make room for this many nodes, keeping the state of the present ones."""
 
+    def sums_to_clear(self, step: Step) -> Array:
+        """What the step before this one must leave as zeros."""
+        return self.totals[:0]
+
     @abstractmethod
     def begin_tree(self, tree: TreeState) -> None: ...
 

@@ -1,6 +1,6 @@
 // The end of a step: each frontier node gets its best split, and the growth policy chooses which
-// nodes to split, whose children are the next frontier. All but `select_best_splits` run as one
-// block.
+// nodes to split, whose children are the next frontier. All but `select_best_splits` are the work
+// of one block.
 #include "common/random.cuh"
 #include "splits/gain.cuh"
 
@@ -159,8 +159,14 @@ DEVICE void store_counters(const TreeState& tree, TreeCounters counters, bool qu
   if (!threadIdx.x) *tree.counters = counters;
 }
 
+// The blocks after the first use the GPU, which is otherwise idle, to clear the next step's sums.
+DEVICE void clear_bins(longlong2* bins, i64 n_bins) {
+  for (i64 i = (blockIdx.x - 1) * blockDim.x + threadIdx.x; i < n_bins; i += (gridDim.x - 1) * blockDim.x) bins[i] = make_longlong2(0, 0);
+}
+
 // Nodes are split in the order of their numbers, until the next step has `max_builds` builds.
-KERNEL(512) expand_depthwise(TreeState tree, BestSplits best_splits, i64 max_builds) {
+KERNEL(512) expand_depthwise(TreeState tree, BestSplits best_splits, i64 max_builds, longlong2* next_bins, i64 n_bins) {
+  if (blockIdx.x) return clear_bins(next_bins, n_bins);
   TreeCounters counters = *tree.counters;
   apply_best_splits(tree, best_splits, counters);
   const int end = counters.n_nodes;
@@ -259,7 +265,8 @@ DEVICE int highest_overflowing(const TreeState& tree, int n_nodes, int max_split
 // best leaf, it speculatively expands the nodes most likely to follow. A node cannot be accepted
 // before its open ancestors, so its priority is the least gain among it and them: a node of gain 9
 // below an open one of gain 2 has priority 2.
-KERNEL(512) expand_leafwise(TreeState tree, BestSplits best_splits, i64 max_builds) {
+KERNEL(512) expand_leafwise(TreeState tree, BestSplits best_splits, i64 max_builds, longlong2* next_bins, i64 n_bins) {
+  if (blockIdx.x) return clear_bins(next_bins, n_bins);
   __shared__ TreeCounters after_accepting;
   __shared__ i64 shared_leaves[SHARED_LEAVES];
   __shared__ int2 gains_and_lefts[SHARED_NODES];

@@ -21,15 +21,17 @@ def select_best_splits(
 
 
 def expand_depthwise(
-    cpu: CpuLauncher, tree: TreeState, best_splits: BestSplits, max_builds: int
+    cpu: CpuLauncher, tree: TreeState, best_splits: BestSplits, max_builds: int, sums: Array
 ) -> None:
+    cpu.clear(sums)
     _apply_best_splits(tree, best_splits)
     _split_in_order(tree, max_builds)
 
 
 def expand_leafwise(
-    cpu: CpuLauncher, tree: TreeState, best_splits: BestSplits, max_builds: int
+    cpu: CpuLauncher, tree: TreeState, best_splits: BestSplits, max_builds: int, sums: Array
 ) -> None:
+    cpu.clear(sums)
     if not tree.counters["done"][0]:
         _apply_best_splits(tree, best_splits)
         end = int(tree.counters["n_nodes"][0])

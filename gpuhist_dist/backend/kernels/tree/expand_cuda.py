@@ -1,5 +1,6 @@
 """Launches expand.cu."""
 
+from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.contract import Candidates
 from gpuhist_dist.backend.records import BestSplits, TreeState
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
@@ -16,24 +17,25 @@ def select_best_splits(
 
 
 def expand_depthwise(
-    gpu: CudaLauncher, tree: TreeState, best_splits: BestSplits, max_builds: int
+    gpu: CudaLauncher, tree: TreeState, best_splits: BestSplits, max_builds: int, sums: Array
 ) -> None:
     max_frontier = len(best_splits.splits) // best_splits.ranks
-    gpu.launch(
-        "expand.expand_depthwise",
-        1,
-        min(512, -(-max_frontier // 32) * 32),
-        tree,
-        best_splits,
-        max_builds,
-    )
+    block = min(512, max(128 * bool(len(sums)), -(-max_frontier // 32) * 32))
+    args = tree, best_splits, max_builds, sums, len(sums) // 2
+    gpu.launch("expand.expand_depthwise", _grid(gpu, sums, block), block, *args)
 
 
 def expand_leafwise(
-    gpu: CudaLauncher, tree: TreeState, best_splits: BestSplits, max_builds: int
+    gpu: CudaLauncher, tree: TreeState, best_splits: BestSplits, max_builds: int, sums: Array
 ) -> None:
     block = min(512, max(128, -(-tree.max_leaves // 16) * 32))  # at least one for each digit
-    gpu.launch("expand.expand_leafwise", 1, block, tree, best_splits, max_builds)
+    args = tree, best_splits, max_builds, sums, len(sums) // 2
+    gpu.launch("expand.expand_leafwise", _grid(gpu, sums, block), block, *args)
+
+
+def _grid(gpu: CudaLauncher, sums: Array, block: int) -> int:
+    """One block for the tree, and others that clear `sums`."""
+    return 1 + min(-(-len(sums) // (32 * block)), gpu.multiprocessors)
 
 
 def finish_tree(gpu: CudaLauncher, tree: TreeState) -> None:
