@@ -201,8 +201,12 @@ class Kernels(Protocol):
         """From the `leaves` of all rows, do for the mask's rows what `traverse_tree` does."""
 
     # tree/traverse.cu
-    def traverse_tree(self, tree: TreeState, source: Page | RawRows, out: Array) -> None:
-        """Add each row's leaf value to float32 `out`, or write its leaf to int32 `out`."""
+    def traverse_tree(self, tree: TreeState, source: Page | RawRows, row_nodes: Array | None,
+                      out: Array) -> None:
+        """Add each row's leaf value to float32 `out`, or write its leaf to int32 `out`.
+
+        `row_nodes` are those of the page's `RowLists`, if this tree was partitioned by level.
+        """
 
     def resolve_leaves(self, tree: TreeState, positions: Array, out: Array) -> None:
         """Likewise from each row's node in `positions`, which may have been pruned."""

@@ -17,10 +17,9 @@ from gpuhist_dist.backend.arrays import Array
 
 NARROW_MISSING = 255  # the bin of a missing value in a one-byte column
 WIDE_MISSING = 65_535  # and in a two-byte column
-COARSE_STEP = 17  # gives bins the codes 0 to 14, and leaves 15 to missing values
 GROUP_LANES = 64  # one-byte columns stored together: what a GPU fetches from memory at once
 CURSOR_WORDS = 16  # a cache line, so that atomics on one cursor hold up nothing else
-MAX_LEVEL_SPLITS = 128  # `partition_level` keeps a row's item in a byte
+MAX_STORED_DEPTH = 7  # `partition_level` keeps a row's node in a byte
 PARTITION_TILE = 4096  # rows that a block partitions at once
 MAGNITUDE_BUCKETS = 4096  # the top 12 bits of a positive float32
 
@@ -152,8 +151,9 @@ class Page(NamedTuple):
     Lanes come in groups of 64, of which the last may have 32 or 16. With 1,000 rows and 80 lanes,
     lane 70 of row 5 is in the second group, at narrow[64 * 1000 + 5 * 16 + 6].
 
-    A *coarse* copy by column has `bin // COARSE_STEP` in four bits, two rows to a byte. That tells
-    the side of a split for all rows but those near the threshold, which are looked up in `narrow`.
+    A *coarse* copy by column has `2 ** coarseness` rows to a byte, each as a code: `bin // 17` in
+    four bits, or in one bit `bin // 255`, which is whether it is missing. A code tells the side of
+    a split for most rows, and the others are looked up in `narrow`.
     """
 
     narrow: Annotated[Array, uint8]  # [group][row][lane]
@@ -166,7 +166,8 @@ class Page(NamedTuple):
     n_rows: int
     n_lanes: int
     n_copied: int
-    is_coarse: int
+    all_copied: int  # whether the other lanes only pad
+    coarseness: int  # 0, 1 or 3
     n_wide: int
     has_bundles: int
     sparse: int
@@ -212,7 +213,7 @@ class RowLists(NamedTuple):
     odd: Annotated[Array, int32]
     ranges: Annotated[Array, RowRange]  # by node
     cursors: Annotated[Array, int64]  # zero between steps; CURSOR_WORDS for each partitioned node
-    row_items: Annotated[Array, uint8]  # each row's item for `partition_level`; otherwise empty
+    row_nodes: Annotated[Array, uint8]  # each row's node for `partition_level`; otherwise empty
     root_is_listed: int  # otherwise the root has every row, in order
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.backend.records import MAX_LEVEL_SPLITS, TreeState
+from gpuhist_dist.backend.records import MAX_STORED_DEPTH, TreeState
 from gpuhist_dist.collective.group import Group, SingleRank
 from gpuhist_dist.data.binning.binned import Binned, keeps_rows, quantise
 from gpuhist_dist.data.binning.column_shard import exchange_columns, own_columns
@@ -222,6 +222,7 @@ class _Builder:
         finder = (VectorFinder if self.has_vectors else HistogramFinder)(
             params, backend, self.row_peers, binned, pages, layout, schedule, *rows, rebin, by_level
         )
+        router.row_nodes = finder.row_nodes
         row_bytes = bytes_per_row(params, self.shard, by_level)
         figures: dict[str, int | str] = {
             "pages": len(binned.page_ranges),
@@ -295,12 +296,12 @@ class _Builder:
         return PositionRouter(self.backend, self._tree, sources, *columns, *rows)
 
     def _partitions_by_level(self, binned: Binned, schedule: Schedule, sample: AllRows) -> bool:
-        """Whether each step moves all rows by thresholds on columns that are stored by column."""
+        """Whether each step moves all rows by thresholds on lanes."""
         return (
             self.backend.name == "cuda"
             and not (sample.drops_rows or schedule.repeated or binned.cuts.categorical.any())
-            and binned.layout.places["column"].max(initial=0) < binned.layout.n_copied
-            and 2 ** (self.limits.max_depth - 2) <= MAX_LEVEL_SPLITS
+            and not (binned.layout.sparse or binned.layout.n_wide)
+            and self.limits.max_depth <= MAX_STORED_DEPTH + 2
         )
 
     def _capture(self, resident: bool) -> tuple[bool, int]:

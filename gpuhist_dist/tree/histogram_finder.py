@@ -102,12 +102,12 @@ class HistogramFinder(SplitFinder):
         self._packed = backend.scratch(longest * layout.n_lanes * layout.packs, np.uint8)
         # Partitioning by level never reads the previous lists, so one buffer is enough.
         self._rows = backend.scratch((1 if by_level else 2, len(sample.gpairs)), np.int32)
-        self._row_items = [
-            backend.empty(
-                -(-page_range.n_rows // PARTITION_TILE) * PARTITION_TILE * by_level, np.uint8
-            )
-            for page_range in binned.page_ranges
-        ]
+        self.row_nodes = {
+            first_row: backend.empty(-(-n_rows // PARTITION_TILE) * PARTITION_TILE, np.uint8)
+            for first_row, n_rows, _ in binned.page_ranges
+            if by_level
+        }
+        self._by_step: dict[Step, Histograms] = {}
         self._cursors = backend.zeros(schedule.max_builds * CURSOR_WORDS, np.int64)
         self._ranges = backend.zeros((len(binned.page_ranges), 0), np.int64)
 
@@ -117,16 +117,15 @@ class HistogramFinder(SplitFinder):
         if known.size:
             self._ranges[:, : known.shape[1]] = known
         self._by_page = []
-        for (first_row, n_rows, _), ranges, row_items in zip(
-            self._binned.page_ranges, self._ranges, self._row_items, strict=True
-        ):
+        pages = self._binned.page_ranges
+        for (first_row, n_rows, _), ranges in zip(pages, self._ranges, strict=True):
             rows = slice(first_row, first_row + n_rows)
             lists = RowLists(
                 self._rows[0, rows],
                 self._rows[-1, rows],
                 backend.as_records(as_words(ranges), RowRange),
                 self._cursors,
-                row_items,
+                self.row_nodes.get(first_row, backend.empty(0, np.uint8)),
                 +self._sample.drops_rows,
             )
             positions = None if self._positions is None else self._positions[rows]
@@ -161,6 +160,8 @@ class HistogramFinder(SplitFinder):
             hist._replace(
                 built=hist.built[at : at + words], first_build=at // words * hist.stage_builds
             )
+            if words < len(hist.built)
+            else hist
             for at in range(0, len(hist.built), words)
         ]
         with_header = self._built[: self._header + len(hist.built)]
@@ -171,7 +172,9 @@ class HistogramFinder(SplitFinder):
             lists, rows, _ = self._by_page[number]
             gpairs = self._sample.by_output[:, rows]
             for stage in stages:
-                self._add_page(tree, page, lists, gpairs, stage._replace(all_zero=int(number == 0)))
+                self._add_page(
+                    tree, page, lists, gpairs, stage._replace(all_zero=0) if number else stage
+                )
                 if number + 1 == len(self._by_page) and len(stages) > 1:
                     with backend.on_side_stream() if self._group.capturable else nullcontext():
                         self._exchange(stage.built)
@@ -226,6 +229,11 @@ class HistogramFinder(SplitFinder):
         return builds * self._layout.part_bytes > MIN_SHORTENED_BYTES
 
     def _histograms(self, step: Step) -> Histograms:
+        if step not in self._by_step:
+            self._by_step[step] = self._lay_out(step)
+        return self._by_step[step]
+
+    def _lay_out(self, step: Step) -> Histograms:
         layout = self._layout
         stages = layout.stages(step.max_builds)
         builds = step.max_builds * layout.n_outputs

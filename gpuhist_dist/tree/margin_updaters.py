@@ -30,6 +30,8 @@ class MarginUpdater:
 
     def __init__(self, backend: Backend, tree: Callable[[], TreeState], sources: Sources) -> None:
         self._backend, self._tree, self.sources = backend, tree, sources
+        # By a page's first row: the nodes that its rows reached while the tree grew, if known.
+        self.row_nodes: dict[int, Array] = {}
 
     def add_leaf_values(self, margins: Array) -> None:
         self._visit_leaves(margins)
@@ -40,7 +42,8 @@ class MarginUpdater:
     def _visit_leaves(self, out: Array) -> None:
         for first_row, source in self.sources.one_pass():
             rows = out if source.n_rows == len(out) else out[first_row : first_row + source.n_rows]
-            self._backend.kernels.traverse_tree(self._tree(), source, rows)
+            row_nodes = self.row_nodes.get(first_row)
+            self._backend.kernels.traverse_tree(self._tree(), source, row_nodes, rows)
 
 
 class RowRouter(MarginUpdater):

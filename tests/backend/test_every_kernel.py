@@ -56,6 +56,7 @@ def layouts(device):
     with as_if_large():
         fit(device, {"subsample": 0.6}, flags.y, flags.x, gh.QuantileDMatrix)
         fit(device, {}, data.y, data.x)
+        fit(device, {}, data.y, make_data(rows=ROWS, columns=70, missing=0.8).x)
         fit(device, {"grow_policy": "lossguide", "max_leaves": 4}, data.y, data.x)
 
 

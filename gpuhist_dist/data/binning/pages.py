@@ -38,8 +38,9 @@ class PageLayout:
     n_wide: int
     sparse: bool
     n_fine: int = 0  # lanes whose rows are spread over many bins
+    missing_share: float = 0  # of the lanes' values
     n_copied: int = 0  # lanes that are also stored by column
-    is_coarse: bool = False  # whether that copy has four bits a value; see Page
+    coarseness: int = 0  # of that copy; see Page
     commonest: tuple[int, ...] = ()  # if sparse: the features worth such a copy, in its order
 
     @classmethod
@@ -69,7 +70,8 @@ class PageLayout:
         n_narrow, n_wide = int(lanes.max(initial=-1)) + 1, len(places) - len(lanes)
         places["column"][~narrow] = lanes_for(n_narrow) + np.arange(n_wide)
         n_fine = int(np.count_nonzero(cuts.counts[narrow] >= MIN_FINE_BINS))
-        return cls(places, n_narrow, n_wide, False, n_fine)
+        missing_share = float(missing[narrow].sum()) / max(len(lanes), 1)
+        return cls(places, n_narrow, n_wide, False, n_fine, missing_share)
 
     @property
     def n_lanes(self) -> int:
@@ -117,7 +119,8 @@ class PageLayout:
                 page_range.n_rows,
                 self.n_lanes,
                 self.n_copied,
-                +self.is_coarse,
+                +(self.n_copied == self.n_narrow),
+                self.coarseness,
                 self.n_wide,
                 +self.has_bundles,
                 +self.sparse,
@@ -130,7 +133,7 @@ class PageLayout:
             return 0, rows * self.n_copied, 2 * values, 8 * (rows + 1), 4 * values
         return (
             rows * self.n_lanes,
-            (-(-rows // 2) if self.is_coarse else rows) * self.n_copied,
+            -(-rows >> self.coarseness) * self.n_copied,
             2 * rows * self.n_wide,
             0,
             0,

@@ -21,6 +21,7 @@ MAX_COPIED_LANES = 48
 MAX_COARSE_LANES = 2 * (MAX_COPIED_LANES + 3)
 MAX_COPIED_FEATURES = 96  # of a sparse page
 MIN_FINE_SHARE = 0.9
+MIN_MISSING_SHARE = 0.7  # from which one bit a value spares most lookups
 WHOLLY_COPIED_BYTES = 128 << 20
 OUTPUT_BYTES = 12  # a row's margin, gradient and hessian
 
@@ -104,8 +105,10 @@ def _with_copy_by_column(layout: PageLayout, n_bytes: int, backend: Backend) -> 
     lanes = layout.n_narrow
     if lanes <= MAX_COPIED_LANES or n_bytes <= WHOLLY_COPIED_BYTES:
         return dataclasses.replace(layout, n_copied=lanes)
-    # Four bits tell little of a column whose rows crowd into a few bins.
-    spread = layout.n_fine >= MIN_FINE_SHARE * lanes and not layout.has_bundles
-    if backend.name == "cuda" and lanes <= MAX_COARSE_LANES and spread:
-        return dataclasses.replace(layout, n_copied=lanes, is_coarse=True)
+    if backend.name == "cuda" and not layout.has_bundles:
+        if layout.missing_share >= MIN_MISSING_SHARE:
+            return dataclasses.replace(layout, n_copied=lanes, coarseness=3)
+        # Four bits tell little of a column whose rows crowd into a few bins.
+        if lanes <= MAX_COARSE_LANES and layout.n_fine >= MIN_FINE_SHARE * lanes:
+            return dataclasses.replace(layout, n_copied=lanes, coarseness=1)
     return dataclasses.replace(layout, n_copied=MAX_COPIED_LANES)

@@ -72,17 +72,23 @@ KERNEL(256) copy_by_column(Page page) {
   }
 }
 
+// Four threads share the rows of a byte, and each takes 16 lanes of every group.
 KERNEL(256) copy_coarsely(Page page) {
-  const i64 pairs = (page.n_rows + 1) / 2;
-  FOR_EACH(pair, pairs)
-  for (int first = 0; first < page.n_copied; first += 16) {
-    const uint4 even = *(const uint4*)(page.narrow + narrow_index(page.n_rows, page.n_lanes, 2 * pair, first));
-    const uint4 odd = *(const uint4*)(page.narrow + narrow_index(page.n_rows, page.n_lanes, min(2 * pair + 1, page.n_rows - 1), first));
-    const u32 words[2][4] = {{even.x, even.y, even.z, even.w}, {odd.x, odd.y, odd.z, odd.w}};
-    auto code = [&](int row, int k) { return (words[row][k / 4] >> 8 * (k % 4) & 255) / COARSE_STEP; };
+  const i64 n_bytes = copied_bytes(page);
+  FOR_EACH(i, 4 * n_bytes)
+  for (int first = i % 4 * 16; first < page.n_copied; first += GROUP_LANES) {
+    u32 codes[16] = {};
+#pragma unroll
+    for (int nth = 0; nth < 1 << COARSE; nth++) {
+      const i64 row = min((i / 4 << COARSE) + nth, page.n_rows - 1);
+      const uint4 bins = *(const uint4*)(page.narrow + narrow_index(page.n_rows, page.n_lanes, row, first));
+      const u32 words[4] = {bins.x, bins.y, bins.z, bins.w};
+#pragma unroll
+      for (int k = 0; k < 16; k++) codes[k] |= (words[k / 4] >> 8 * (k % 4) & 255) / COARSE_STEP << nth * CODE_BITS;
+    }
 #pragma unroll
     for (int k = 0; k < 16; k++)
-      if (first + k < page.n_copied) page.by_column[(first + k) * pairs + pair] = code(0, k) | code(1, k) << 4;
+      if (first + k < page.n_copied) page.by_column[(first + k) * n_bytes + i / 4] = codes[k];
   }
 }
 

@@ -33,8 +33,12 @@ def fill_sparse(
 
 
 def copy_by_column(gpu: CudaLauncher, page: Page) -> None:
-    kernel = "ellpack.copy_coarsely" if page.is_coarse else "ellpack.copy_by_column"
-    gpu.launch(kernel, gpu.grid(page.n_rows), 256, page)
+    if page.coarseness:
+        gpu.launch(
+            "ellpack.copy_coarsely", gpu.grid(page.n_rows), 256, page, COARSE=page.coarseness
+        )
+    else:
+        gpu.launch("ellpack.copy_by_column", gpu.grid(page.n_rows), 256, page)
 
 
 def pack_lanes(gpu: CudaLauncher, page: Page, columns: Array, packed: Page) -> None:

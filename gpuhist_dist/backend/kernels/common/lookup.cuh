@@ -26,6 +26,15 @@ DEVICE i64 narrow_index(i64 n_rows, i64 n_lanes, i64 row, int lane) {
   return (lane & -GROUP_LANES) * n_rows + row * group_width(n_lanes, lane) + (lane & (GROUP_LANES - 1));
 }
 
+#ifndef COARSE
+#define COARSE 0  // the page's coarseness
+#endif
+constexpr int CODE_BITS = 8 >> COARSE, MISSING_CODE = (1 << CODE_BITS) - 1, COARSE_STEP = NARROW_MISSING / MISSING_CODE;
+
+// The bytes that a lane takes in the copy by column, and a row's code within its byte.
+DEVICE u32 copied_bytes(const Page& page) { return (((int)page.n_rows - 1) >> COARSE) + 1; }
+DEVICE u32 code_in_byte(u32 byte, int row) { return byte >> (row & ((1 << COARSE) - 1)) * CODE_BITS & MISSING_CODE; }
+
 DEVICE int bin_in_byte(const Place& place, int byte) {
   const int bin = byte >> place.shift & place.mask;
   return bin == place.missing ? WIDE_MISSING : bin;

@@ -3,18 +3,10 @@
 // Integer sums ignore order, so the partition need not be stable, and needs no counting pass: tiles
 // of rows claim space from both ends of the parent's range. In [0, 10), a tile with 3 left rows and
 // 1 right row takes [0, 3) and [9, 10), and the next one continues inwards.
-#include "common/lookup.cuh"
+#include "tree/level_splits.cuh"
 #include "tree/row_ranges.cuh"
 
-#ifndef COARSE
-#define COARSE 0
-#endif
-constexpr int THREADS = 256, WARPS = THREADS / 32, EACH = 16, TILE = THREADS * EACH, MAX_TO_PARTITION = 1024;
-static_assert(TILE == PARTITION_TILE, "the host sizes buffers and grids by it");
-
-// The code in a coarse copy that does not tell a row's side, or none (16). For bins below 40 to go
-// left, codes 0 and 1 (bins 0 to 33) do, code 2 (34 to 50) is undecided, and the others go right.
-DEVICE int undecided_code(const Node& split) { return split.bin % COARSE_STEP ? split.bin / COARSE_STEP : 16; }
+constexpr int THREADS = TILE_THREADS, WARPS = THREADS / 32, MAX_TO_PARTITION = 1024;
 
 // Partitions any set of nodes, by any kind of split, reading their lists of rows. Each list is cut
 // into `phases`, and all nodes do one phase before the next, so that the bins that one node fetches
@@ -55,12 +47,12 @@ KERNEL(THREADS, 4) partition_nodes(TreeState tree, Page page, RowLists lists, co
                                 : page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, place.column);
       const u32 stride = copied ? 1 : group_width(page.n_lanes, place.column);
       if (COARSE && split.bin >= 0) {
-        const u8* codes = page.by_column + place.column * ((page.n_rows + 1) / 2);
+        const u8* codes = page.by_column + (i64)place.column * copied_bytes(page);
 #pragma unroll
-        for (int k = 0; k < EACH; k++) stored[k] = row[k] < 0 ? 255 : codes[row[k] >> 1];
+        for (int k = 0; k < EACH; k++) stored[k] = row[k] < 0 ? 255 : codes[row[k] >> COARSE];
 #pragma unroll
         for (int k = 0; k < EACH; k++) {
-          const int code = stored[k] >> 4 * (row[k] & 1) & 15;
+          const int code = code_in_byte(stored[k], row[k]);
           stored[k] = code == undecided_code(split) ? column[(u64)(u32)row[k] * stride] : code * COARSE_STEP;
         }
       } else {
@@ -129,113 +121,92 @@ KERNEL(THREADS, 4) partition_nodes(TreeState tree, Page page, RowLists lists, co
   }
 }
 
-constexpr int IN_A_LEAF = MAX_LEVEL_SPLITS;   // as a row's item: it has reached a leaf
 constexpr int NEXT_TILE = 1, BLOCKS_DONE = 2;  // spare words of the first cursor
 
-// Partitions a whole level, visiting the rows in the page's order. A byte holds each row's item, so
+// Partitions a whole level, visiting the rows in the page's order. A byte holds each row's node, so
 // columns are read sequentially, and only the children whose histograms are built get a list.
+// Children below MAX_STORED_DEPTH are never stored, and go by the low byte of their number here.
 KERNEL(THREADS, 4) partition_level(TreeState tree, Page page, RowLists lists) {
-  // By a row's item in the previous step: the column to read, and a `threshold_test`. Its free bits
-  // hold the left child's item from bit 8, and in bits 5 and 6 whether each child is built.
-  __shared__ int column_indices[IN_A_LEAF + 1];
-  __shared__ u32 tests[IN_A_LEAF + 1];
-  // With a coarse copy, also the undecided code and where the lane's bins are.
-  struct __align__(16) Lookup {
-    const u8* bins;
-    u32 stride, undecided;
-  };
-  __shared__ Lookup lookups[COARSE ? IN_A_LEAF + 1 : 1];
-  // A warp's rows to list: item << 24 | ordinal among those of that item << 12 | offset of the row.
+  __shared__ SplitLanes split_lanes;
+  // By node: a `threshold_test`. Its free bits hold the left child from bit 8, and in bits 5 and 6
+  // whether each child is built.
+  __shared__ u32 tests[LEVEL_NODES];
+  // A warp's rows to list: child << 24 | ordinal among those of that child << 12 | offset of the row.
   __shared__ u32 queues[WARPS][32 * EACH];
-  __shared__ int starts[WARPS][2 * MAX_LEVEL_SPLITS], next_tile;
+  __shared__ int starts[WARPS][LEVEL_NODES], next_tile;
   const int n_to_partition = tree.counters->n_to_partition, warp = threadIdx.x / 32, n_rows = page.n_rows;
   if (!n_to_partition) return;
-  FOR_BLOCK(item, IN_A_LEAF + 1) column_indices[item] = -1, tests[item] = (IN_A_LEAF - 1) << 8;  // always right
-  if (COARSE) FOR_BLOCK(item, IN_A_LEAF + 1) lookups[item].undecided = 16;
+  // The rows of a leaf go to the right of the node before it, and so stay where they are.
+  split_lanes.set_leaf(threadIdx.x), tests[threadIdx.x] = (u8)(threadIdx.x - 1) << 8;
   __syncthreads();
 
-  // The first threads each handle one split.
+  // The first threads each handle one split. Their children are numbered consecutively.
   const bool owns_split = threadIdx.x < n_to_partition;
-  const int node = tree.to_partition[owns_split ? threadIdx.x : 0], left_item = 2 * threadIdx.x;
+  const int own = owns_split ? threadIdx.x : 0, node = tree.to_partition[own];
   const Node& split = tree.nodes[node];
   const NodeRows span = rows_of(tree, lists, node);
-  const int depth = split.depth;
+  const int depth = split.depth, first_child = split.left - 2 * own;
+  const u8 left_child = split.left, right_child = split.left + 1;
   i64* cursor = lists.cursors + threadIdx.x * CURSOR_WORDS;
   u32 built = 0;
   if (owns_split) {
-    built = (tree.frontier[left_item].subtract_from < 0) | (tree.frontier[left_item + 1].subtract_from < 0) << 1;
+    built = (tree.frontier[2 * own].subtract_from < 0) | (tree.frontier[2 * own + 1].subtract_from < 0) << 1;
     const Place place = page.places[split.feature];
-    column_indices[split.frontier_index] = place.column;
-    tests[split.frontier_index] = threshold_test(place, split) | left_item << 8 | built << 5;
-    if (COARSE)
-      lookups[split.frontier_index] = {page.narrow + narrow_index(page.n_rows, page.n_lanes, 0, place.column),
-                                       (u32)group_width(page.n_lanes, place.column), (u32)undecided_code(split)};
+    split_lanes.set_split(node, split, page, place.column);
+    tests[node] = threshold_test(place, split) | left_child << 8 | built << 5;
   }
   __syncthreads();
 
   int* out = depth & 1 ? lists.even : lists.odd;
   u32* queue = queues[warp];
-  uint4* row_items = (uint4*)lists.row_items + threadIdx.x;  // a thread's 16 rows lie 32 apart, and share a word
-  uint4 loaded = depth ? row_items[blockIdx.x * THREADS] : make_uint4(0, 0, 0, 0);
-  const u32 column_bytes = (n_rows + COARSE) >> COARSE;
+  uint4* row_nodes = (uint4*)lists.row_nodes + threadIdx.x;
+  RowNodes before = depth ? row_nodes[blockIdx.x * THREADS] : RowNodes();
   const int n_tiles = (n_rows + TILE - 1) / TILE;
   // Tiles are handed out in order, which keeps the lists nearly sorted for the histograms.
   for (int tile = blockIdx.x; tile < n_tiles;) {
     const int next_claim = threadIdx.x ? 0 : atomic_add(lists.cursors + NEXT_TILE, 1);
-    const int first = tile * TILE + warp * 32 * EACH, mine = first + lane();
-    u32 before[4] = {loaded.x, loaded.y, loaded.z, loaded.w}, after[4] = {}, bins[EACH];
-    if (!depth && first + 32 * EACH > n_rows) {
-#pragma unroll
-      for (int k = 0; k < EACH; k++) before[k / 4] |= (u32)(mine + 32 * k < n_rows ? 0 : IN_A_LEAF) << k % 4 * 8;
-    }
-#pragma unroll
-    for (int k = 0; k < EACH; k++) {
-      const int column_index = column_indices[(u8)(before[k / 4] >> k % 4 * 8)];
-      bins[k] = column_index < 0 ? 0 : (page.by_column + (mine >> COARSE) + (u64)(u32)column_index * column_bytes)[32 * k >> COARSE];
-    }
-#pragma unroll
-    for (int k = 0; k < EACH * COARSE; k++) {
-      const Lookup lookup = lookups[(u8)(before[k / 4] >> k % 4 * 8)];
-      const u32 code = bins[k] >> lane() % 2 * 4 & 15;
-      bins[k] = code == lookup.undecided ? lookup.bins[(u64)(u32)(mine + 32 * k) * lookup.stride] : code * COARSE_STEP;
-    }
-    for (int item = lane(); item < 2 * n_to_partition; item += 32) starts[warp][item] = 0;
+    const int first = tile * TILE + warp * 32 * EACH;
+    if (!depth) before.mark_end(first + lane(), n_rows);
+    u32 bytes[EACH];
+    split_lanes.read(page, first + lane(), before, bytes);
+    for (int i = lane(); i < 2 * n_to_partition; i += 32) starts[warp][(u8)(first_child + i)] = 0;
+    RowNodes after;
     int queued = 0;
 #pragma unroll
     for (int k = 0; k < EACH; k++) {
-      const u32 test = tests[(u8)(before[k / 4] >> k % 4 * 8)], side = goes_right(test, bins[k]);
-      const u32 item = (u8)(test >> 8) + side, listed = test >> (5 + side) & 1, lanes = __ballot_sync(ALL_LANES, listed);
-      after[k / 4] |= item << k % 4 * 8;
-      if (listed) queue[queued + __popc(lanes & lanes_below())] = item << 24 | (32 * k + lane());
+      const u32 test = tests[before[k]], side = goes_right(test, bytes[k]);
+      const u32 child = (u8)(test >> 8) + side, listed = test >> (5 + side) & 1, lanes = __ballot_sync(ALL_LANES, listed);
+      after.set(k, child);
+      if (listed) queue[queued + __popc(lanes & lanes_below())] = child << 24 | (32 * k + lane());
       queued += __popc(lanes);
     }
-    if (depth + 2 < tree.max_depth) row_items[tile * THREADS] = make_uint4(after[0], after[1], after[2], after[3]);
+    if (depth < MAX_STORED_DEPTH) row_nodes[tile * THREADS] = after.stored();
     __syncwarp();
     for (int i = lane(); i - lane() < queued; i += 32) {
-      const u32 entry = i < queued ? queue[i] : 0, item = entry >> 24;
-      const u32 same_item = __match_any_sync(ALL_LANES, i < queued ? item : ~0u);
-      const int ordinal = starts[warp][item] + __popc(same_item & lanes_below());
+      const u32 entry = i < queued ? queue[i] : 0, child = entry >> 24;
+      const u32 same_child = __match_any_sync(ALL_LANES, i < queued ? child : ~0u);
+      const int ordinal = starts[warp][child] + __popc(same_child & lanes_below());
       __syncwarp();
       if (i < queued) queue[i] = entry | ordinal << 12;
-      if (i < queued && same_item >> lane() == 1) starts[warp][item] = ordinal + 1;
+      if (i < queued && same_child >> lane() == 1) starts[warp][child] = ordinal + 1;
       __syncwarp();
     }
     if (!threadIdx.x) next_tile = gridDim.x + next_claim;
     __syncthreads();
 
     tile = next_tile;
-    if (depth && tile < n_tiles) loaded = row_items[tile * THREADS];
+    if (depth && tile < n_tiles) before = row_nodes[tile * THREADS];
     if (owns_split) {
       i64 claim = 0;
 #pragma unroll
-      for (int w = 0; w < WARPS; w++) claim += (i64)starts[w][left_item + 1] << 32 | starts[w][left_item];
+      for (int w = 0; w < WARPS; w++) claim += (i64)starts[w][right_child] << 32 | starts[w][left_child];
       const i64 earlier = claim ? atomic_add(cursor, claim) : 0;
       // A right child is filled from its end: position -1 - i, which rises, stands for index i.
       int left_at = span.begin + (int)earlier, right_at = (earlier >> 32) - span.begin - span.count;
 #pragma unroll
       for (int w = 0; w < WARPS; w++) {
-        const int lefts = starts[w][left_item], rights = starts[w][left_item + 1];
-        starts[w][left_item] = left_at, starts[w][left_item + 1] = right_at;
+        const int lefts = starts[w][left_child], rights = starts[w][right_child];
+        starts[w][left_child] = left_at, starts[w][right_child] = right_at;
         left_at += lefts, right_at += rights;
       }
     }

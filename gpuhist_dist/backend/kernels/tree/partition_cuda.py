@@ -7,6 +7,11 @@ from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 PHASE_ROWS = 1 << 20
 
 
+def copy_variant(page: Page) -> dict[str, int]:
+    """The macros of level_splits.cuh."""
+    return {"COARSE": page.coarseness, "ALL_COPIED": page.all_copied}
+
+
 def partition_rows(
     gpu: CudaLauncher,
     tree: TreeState,
@@ -15,9 +20,9 @@ def partition_rows(
     positions: Array | None,
     max_builds: int,
 ) -> None:
-    blocks, variant = 4 * gpu.multiprocessors, {"COARSE": page.is_coarse}
-    if len(lists.row_items):
-        grid = min(blocks, len(lists.row_items) // PARTITION_TILE)
+    blocks, variant = 4 * gpu.multiprocessors, copy_variant(page)
+    if len(lists.row_nodes):
+        grid = min(blocks, len(lists.row_nodes) // PARTITION_TILE)
         gpu.launch("partition.partition_level", grid, 256, tree, page, lists, **variant)
         return
     # A phase gives each node a tile of its own, so very many nodes do better with fewer phases.

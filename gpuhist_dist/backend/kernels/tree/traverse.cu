@@ -1,5 +1,5 @@
 // Finds the leaf of each row in the tree that was just grown.
-#include "common/lookup.cuh"
+#include "tree/level_splits.cuh"
 
 constexpr int MAX_SHARED_NODES = 8192, STOP = 0;
 
@@ -89,6 +89,46 @@ KERNEL(512, 3) traverse_page(TreeState tree, Page page, float* margins, int* lea
   if (copies_rows) traverse_encoded<COPIED_ROW>(tree, encoded, copy, page, margins, leaves);
   else if (page.n_lanes <= 32) traverse_encoded<SHORT_ROW>(tree, encoded, copy, page, margins, leaves);
   else traverse_encoded<ANY_ROW>(tree, encoded, copy, page, margins, leaves);
+}
+
+// `partition_level` has left each row in a leaf or in a leaf's parent, so one split remains at most.
+KERNEL(TILE_THREADS, 4) traverse_last_level(TreeState tree, Page page, const uint4* row_nodes, float* margins, int* leaves) {
+  __shared__ SplitLanes split_lanes;
+  __shared__ u32 tests[LEVEL_NODES];
+  __shared__ int results[LEVEL_NODES][2];  // by node and side: the leaf, or the bits of its value
+  const int node = threadIdx.x, n_rows = page.n_rows;
+  split_lanes.set_leaf(node), tests[node] = 0;
+  if (node < min(tree.counters->n_nodes, NO_ROW)) {
+    const Node& split = tree.nodes[node];
+    for (int side = 0; side < 2; side++) {
+      const int leaf = split.left ? split.left + side : node;
+      results[node][side] = margins ? __float_as_int(tree.nodes[leaf].value) : leaf;
+    }
+    if (split.left) {
+      const Place place = page.places[split.feature];
+      split_lanes.set_split(node, split, page, place.column), tests[node] = threshold_test(place, split);
+    }
+  }
+  const bool was_partitioned = tree.max_leaves > 2 && tree.nodes[0].left;
+  __syncthreads();
+  // Backwards, to begin and end with the rows that the kernels around this one have in the L2 cache.
+  for (int tile = (n_rows - 1) / TILE - blockIdx.x; tile >= 0; tile -= gridDim.x) {
+    const int first_row = tile * TILE + threadIdx.x / 32 * 32 * EACH + lane();
+    RowNodes nodes = was_partitioned ? row_nodes[tile * TILE_THREADS + threadIdx.x] : RowNodes();
+    if (!was_partitioned) nodes.mark_end(first_row, n_rows);
+    float margin[EACH];
+#pragma unroll
+    for (int k = 0; k < EACH; k++) margin[k] = margins && first_row + 32 * k < n_rows ? margins[first_row + 32 * k] : 0.f;
+    u32 bytes[EACH];
+    split_lanes.read(page, first_row, nodes, bytes);
+#pragma unroll
+    for (int k = 0; k < EACH; k++) {
+      if (nodes[k] == NO_ROW) continue;
+      const int result = results[nodes[k]][goes_right(tests[nodes[k]], bytes[k])];
+      if (margins) margins[first_row + 32 * k] = margin[k] + __int_as_float(result);
+      else leaves[first_row + 32 * k] = result;
+    }
+  }
 }
 
 KERNEL(256) traverse_raw(TreeState tree, RawRows rows, float* margins, int* leaves) {

@@ -17,7 +17,9 @@ from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 ROWS_AT_ONCE, ANY_ROWS_AT_ONCE = 64, 16
 
 
-def traverse_tree(cpu: CpuLauncher, tree: TreeState, source: Page | RawRows, out: Array) -> None:
+def traverse_tree(
+    cpu: CpuLauncher, tree: TreeState, source: Page | RawRows, row_nodes: Array | None, out: Array
+) -> None:
     leaves, arrived = np.zeros(len(out), np.int32), False
     if isinstance(source, Page) and len(
         stored := source.by_column if source.sparse else source.narrow

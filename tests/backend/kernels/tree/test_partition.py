@@ -13,11 +13,20 @@ from tests.tree.growing import as_if_large, grow, make_data
     "params",
     [
         {"max_depth": 9},
+        {"max_depth": 8},
         {"max_depth": 10, "max_leaves": 256},
+        {"max_depth": 4, "max_leaves": 2},
         {"max_depth": 5, "max_leaves": 20, "max_cached_hist_node": 1},
         {"max_depth": 5, "gamma": 60, "page_rows": 4097},
     ],
-    ids=["widest", "too wide for a byte", "both children built", "early leaves on pages"],
+    ids=[
+        "widest",
+        "widest with leaves from bytes",
+        "too wide for a byte",
+        "never partitioned",
+        "both children built",
+        "early leaves on pages",
+    ],
 )
 def test_whole_levels_over_many_tiles(kind, params):
     data = make_data(rows=40_000, columns=3, levels=30, missing=0.1)
@@ -48,12 +57,24 @@ def test_whole_levels_when_ranks_and_pages_lack_some_nodes(kind, seed):
     ],
     ids=["levels", "sampled pages", "nodes"],
 )
-def test_a_coarse_copy_by_column(kind, params, categories):
-    data = make_data(rows=5001, columns=6, missing=0.1, categories=categories)
+@pytest.mark.parametrize("missing", [0.1, 0.75], ids=["four bits", "one bit"])
+def test_a_coarse_copy_by_column(kind, params, categories, missing):
+    data = make_data(rows=5001, columns=6, missing=missing, categories=categories)
     with as_if_large():
         coarse, exact = grow(data, params, kind), grow(data, params)
     assert coarse.as_bytes() == exact.as_bytes()
-    assert coarse.report["bytes_of_bins"] > exact.report["bytes_of_bins"]  # 3 a row against 2
+    # A row's copy takes 3 bytes or 0.75, against 2.
+    assert np.sign(coarse.report["bytes_of_bins"] - exact.report["bytes_of_bins"]) == np.sign(
+        0.5 - missing
+    )
+
+
+@pytest.mark.parametrize("kind", ["emulated", CUDA])
+@pytest.mark.parametrize("missing", [0.1, 0.75], ids=["some lanes copied", "one bit of each"])
+def test_whole_levels_of_long_rows(kind, missing):
+    data, params = make_data(rows=4500, columns=110, missing=missing), {"max_depth": 4}
+    with as_if_large(bundles=False):
+        assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()
 
 
 @pytest.mark.parametrize("params", [{}, {"page_rows": 700, "subsample": 0.7}, {"max_bin": 400}])
