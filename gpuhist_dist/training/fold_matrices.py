@@ -16,6 +16,7 @@ from gpuhist_dist.data.shard import Shard, Targets
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.params import Params
 from gpuhist_dist.training.folds import Order, Rows, Split
+from gpuhist_dist.training.row_memory import require_row_bytes
 from gpuhist_dist.tree.factory import refuse_impossible, takes_masks
 
 FoldMatrices = list[tuple[DMatrix, DMatrix]]  # each fold's rows to train on, and to hold out
@@ -55,10 +56,18 @@ def masked_folds(
         moved = {name: backend.asarray(values) for name, values in fields if values is not None}
         source = dataclasses.replace(source, targets=Targets(**moved))
     first, count = group.locate(whole.n_rows)
+    end = first + whole.n_rows
+
+    def count_own(rows: Rows) -> int:
+        own = rows[first:end] if rows.dtype == bool else (first <= rows) & (rows < end)
+        return int(np.count_nonzero(own))
+
+    trained, scored = (sum(map(count_own, side)) for side in zip(*splits, strict=True))
+    require_row_bytes(params, whole, trained, scored, backend, len(splits))
 
     def part(rows: Rows) -> DMatrix:
         rows = rows if rows.dtype == bool else np.bincount(rows, minlength=count)
-        own = rows[first : first + whole.n_rows]
+        own = rows[first:end]
         if rows.max() > 1:  # a mask cannot hold a row twice
             return DMatrix._wrap(take_rows(source, np.repeat(np.arange(whole.n_rows), own)))
         return DMatrix._wrap(subset_shard(source, own.astype(bool, copy=False), whole))

@@ -15,6 +15,7 @@ from gpuhist_dist.training.learner import Learner, ModelSpec
 from gpuhist_dist.training.pacing import MAX_WINDOW_ROUNDS
 from gpuhist_dist.training.progress import Scores
 from gpuhist_dist.training.round_grower import even_groups
+from gpuhist_dist.training.row_memory import require_row_bytes
 from gpuhist_dist.training.timing import PhaseTimer
 
 # Recording a tree takes a millisecond or two, so a larger round replays each grower's graph
@@ -45,6 +46,12 @@ class Session:
         self.backend, self.group, self.resumable = backend, group, resumable
         self.timer = PhaseTimer(backend, group, specs[0].params.verbosity >= 2)
         self._graphs = Graphs(backend)
+        if first := specs[0].dtrain:
+            trained = sum(spec.dtrain.num_row() for spec in specs if spec.dtrain)
+            evals = {each._shard for spec in specs for each, _ in spec.evals}
+            evals -= {spec.dtrain._shard for spec in specs if spec.dtrain}
+            scored = sum(shard.n_rows for shard in evals)
+            require_row_bytes(specs[0].params, first._shard, trained, scored, backend)
         # Collectives on several streams could start in another order on another rank.
         streams = backend.max_streams if group.size == 1 else 1
         each = streams // len(even_groups(specs, streams)[0])

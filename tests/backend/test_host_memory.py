@@ -1,5 +1,7 @@
 """Budgets follow the least limit on the process, and a fit that cannot fit says so."""
 
+import tracemalloc
+
 import numpy as np
 import psutil
 import pytest
@@ -80,3 +82,30 @@ def test_a_fit_that_cannot_fit_says_so_before_the_first_round(shape, params, adv
     with pytest.raises(gh.DeviceError, match=words) as refusal:
         gh.train(params | {"device": "cpu"}, matrix, 1)
     assert not hasattr(refusal.value, "booster")
+
+
+CPU = {"device": "cpu"}
+CLASSES = CPU | {"objective": "multi:softprob", "num_class": 1000}
+
+
+@pytest.mark.parametrize(
+    ("fit", "advice"),
+    [
+        (lambda rows: gh.train(CLASSES, rows, 1), "fewer rows"),
+        (lambda rows: gh.train(CLASSES, rows.slice([0, 1]), 1, [(rows, "valid")]), "fewer rows"),
+        (lambda rows: gh.cv(CPU, rows, 1, nfold=60), "in 60 folds .* lower nfold"),
+        (lambda rows: gh.tune(CPU, rows, 1, nfold=60, verbose=False), "in 60 folds .* lower nfold"),
+    ],
+    ids=["classes", "evaluation", "cv", "tune"],
+)
+def test_it_says_so_before_it_has_taken_the_memory(fit, advice, monkeypatch):
+    values = np.arange(100_000, dtype=np.float32) % 7
+    rows, limit = gh.DMatrix(values[:, None], values), 64 * MIB
+    monkeypatch.setattr(host_memory, "_room_left", lambda budget: [(limit, "the limit")])
+    tracemalloc.start()
+    try:
+        with pytest.raises(gh.DeviceError, match=advice):
+            fit(rows)
+        assert tracemalloc.get_traced_memory()[1] < limit
+    finally:
+        tracemalloc.stop()
