@@ -109,7 +109,8 @@ class _DaskFit(MatrixWorkload):
                     with contextlib.suppress(RanksAreAhead):
                         result = driver().run()[0]
                         break
-            fit.model = booster = self._callbacks.finish(self._booster_of(*result))
+                # In the block, so that an exception from a callback carries the finished model.
+                fit.model = booster = self._callbacks.finish(self._booster_of(*result))
         return {"booster": booster, "history": booster._history}
 
     def _booster_of(self, ensemble: Ensemble, params: Params, history: History) -> Booster:

@@ -188,6 +188,19 @@ def test_an_exception_on_another_rank_does_not_overtake_finished_rounds(client):
     assert failure.value.booster.save_raw("json") == train_locally(X, Y, rounds=3)[0]
 
 
+@pytest.mark.parametrize("where", [True, False], ids=["client", "workers"])
+def test_a_callback_that_fails_after_the_last_round_costs_no_model(client, where):
+    class Uploads(TrainingCallback):
+        on_client = where
+
+        def after_training(self, model):
+            raise ConnectionError("the registry is down")
+
+    with pytest.raises(ConnectionError, match="registry") as caught:
+        train_on_cluster(client, matrix_on(client), callbacks=[Uploads()])
+    assert (caught.value.booster.save_raw("json"), caught.value.history) == train_locally(X, Y)
+
+
 def test_a_callback_that_cannot_be_sent_is_named(client):
     callback = FailLate(threading.Lock())
     callback.on_client = False
