@@ -16,6 +16,7 @@ from mlflow.types.schema import AnyType
 
 from gpuhist_dist.booster import Booster
 from gpuhist_dist.errors import DataError, ModelError, ParameterError
+from gpuhist_dist.storage import as_storage_errors
 from gpuhist_dist.version import __version__
 
 FLAVOR_NAME = "gpuhist_dist"
@@ -54,7 +55,7 @@ def save_model(
         more = options.pop("extra_pip_requirements", None) or ()
         more = [f"-r {more}"] if isinstance(more, str) else more
         options["pip_requirements"] = [f"gpuhist_dist{extras}=={__version__}", *more]
-    with tempfile.TemporaryDirectory() as folder:
+    with as_storage_errors(f"cannot write {path}"), tempfile.TemporaryDirectory() as folder:
         xgb_model.save_model(file := Path(folder, f"model.{model_format}"))
         data = f"data/{file.name}"
         described.add_flavor(FLAVOR_NAME, version=__version__, data=data, model_class=class_name)

@@ -149,3 +149,9 @@ def test_mlflow_serves_text_and_gaps(classifier, tmp_path):
         os.killpg(server.pid, signal.SIGKILL)
         server.wait()
     assert answer.json() == {"predictions": classifier.predict(X).tolist()}
+
+
+def test_a_folder_that_cannot_be_written_is_a_storage_error(classifier, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(gh.StorageError, match=r"cannot write .*model: Not a directory"):
+        gh.mlflow.save_model(classifier, tmp_path / "file" / "model")
