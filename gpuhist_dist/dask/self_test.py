@@ -130,10 +130,12 @@ class SelfTest:
         self.warnings = before  # the restart's is expected
         if not restarts:
             raise CollectiveError("a worker was told to end its process, but training went on")
-        try:
-            self.client.wait_for_workers(count, RECOVERY_TIMEOUTS * self.timeout)
-        except TimeoutError:
-            raise CollectiveError("the killed worker was not started again by its nanny") from None
+        # `client.wait_for_workers` would wait for ever for a frozen scheduler.
+        deadline = time.monotonic() + RECOVERY_TIMEOUTS * self.timeout
+        while len(ask_scheduler(self.client, "ncores_running")) < count:
+            if time.monotonic() > deadline:
+                raise CollectiveError("the killed worker was not started again by its nanny")
+            time.sleep(0.1)
         rounds = booster.num_boosted_rounds()
         undisturbed = self._fit(matrix, params, lambda update: update.done >= rounds)
         return Recovery(restarts[0][0], _begin_alike(booster, undisturbed))

@@ -8,6 +8,7 @@ from typing import Any
 from distributed import Client, Future
 
 from gpuhist_dist.dask.cluster.driver import Driver, RankPlan, WantedWorkers, Workload
+from gpuhist_dist.dask.cluster.futures import fit_timeout
 from gpuhist_dist.dask.cluster.rank import RankFunction
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.fit import MatrixShards
@@ -62,9 +63,10 @@ class MatrixWorkload(Workload):
     ) -> Iterator[Callable[[], Driver]]:
         """Gives what makes a driver. `check` raises to end a wait."""
         cluster = self.client, self.params, self.settings
-        self._planner = LayoutPlanner(*cluster, note, check)
         try:
-            yield lambda: Driver(*cluster, self, check)
+            with fit_timeout(self.params.timeout):
+                self._planner = LayoutPlanner(*cluster, note, check)
+                yield lambda: Driver(*cluster, self, check)
         finally:
             for matrix in self.matrices:
                 matrix._drop_failed_partitions()

@@ -1,8 +1,10 @@
 """What a client asks of Dask outside a fit's ranks. Each wait can be cancelled, and can fail."""
 
+import contextlib
 import hashlib
 import pickle
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import dask.config
@@ -18,10 +20,23 @@ from gpuhist_dist.errors import CollectiveError
 # Half the size at which Dask warns of a large graph.
 LARGE_BROADCAST_BYTES = 5_000_000
 
+_fit_timeout: ContextVar[float | None] = ContextVar("fit_timeout", default=None)
 
-def _default_timeout() -> float:
+
+@contextlib.contextmanager
+def fit_timeout(seconds: float) -> Iterator[None]:
+    """For the waits of this module inside the block."""
+    token = _fit_timeout.set(seconds)
+    try:
+        yield
+    finally:
+        _fit_timeout.reset(token)
+
+
+def _timeout() -> float:
     """Outside a fit there is no `timeout`, so a wait gets the time that Dask gives a worker."""
-    return parse_timedelta(dask.config.get("distributed.scheduler.worker-ttl") or "5 minutes")
+    ttl = dask.config.get("distributed.scheduler.worker-ttl") or "5 minutes"
+    return _fit_timeout.get() or parse_timedelta(ttl)
 
 
 def ask_scheduler(client: Client, handler: str, /, **arguments: Any) -> Any:
@@ -29,7 +44,7 @@ def ask_scheduler(client: Client, handler: str, /, **arguments: Any) -> Any:
     try:
         return _reply(client, lambda: getattr(client.scheduler, handler)(**arguments))
     except OSError:
-        raise error_for(Message("scheduler-lost"), _default_timeout()) from None
+        raise error_for(Message("scheduler-lost"), _timeout()) from None
 
 
 def run_on_workers(
@@ -40,7 +55,7 @@ def run_on_workers(
         _reply(client, lambda: client.run(function, workers=workers))
     except OSError:
         raise CollectiveError(
-            f"a worker or the scheduler is gone, or silent for {_default_timeout():g} s"
+            f"a worker or the scheduler is gone, or silent for {_timeout():g} s"
         ) from None
 
 
@@ -50,7 +65,7 @@ def _reply(client: Client, request: Callable[[], Awaitable[Any]]) -> Any:
 
     check_caller(client)
     with naming_lost_client(client):
-        return result_of(on_loop(client, ask(_default_timeout())), lambda: check_caller(client))
+        return result_of(on_loop(client, ask(_timeout())), lambda: check_caller(client))
 
 
 def fetch(client: Client, futures: Sequence[Future]) -> list[Any]:
@@ -61,7 +76,7 @@ def fetch(client: Client, futures: Sequence[Future]) -> list[Any]:
 
     try:
         gathering = on_loop(client, gather())
-        return watched_result(client, gathering, futures, _default_timeout(), "collection")
+        return watched_result(client, gathering, futures, _timeout(), "collection")
     finally:
         # This also ends an unfinished gather. Cancelling it would cancel other callers' too, since
         # Dask merges concurrent gathers.

@@ -94,6 +94,16 @@ def test_a_worker_that_does_not_answer_a_call_is_given_up(client):
         run_on_workers(client, hang)
 
 
+def test_a_scheduler_that_falls_silent_while_workers_are_chosen_is_given_up(client, monkeypatch):
+    async def hang(**_):
+        await asyncio.sleep(10)
+
+    matrix = matrix_on(client)
+    monkeypatch.setitem(client.cluster.scheduler.handlers, "ncores_running", hang)
+    with pytest.raises(CollectiveError, match=r"scheduler.* 2 s"):
+        train_on_cluster(client, matrix, {"workers": "auto", "timeout": 2})
+
+
 class Stick(TrainingCallback):
     def after_iteration(self, model, epoch, evals_log):
         if (get_rank(), epoch) == (1, 2):
