@@ -19,7 +19,7 @@ from gpuhist_dist import version
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
 from gpuhist_dist.dask.cluster.coordinator import Coordinator
-from gpuhist_dist.dask.cluster.local import LOOPBACK
+from gpuhist_dist.dask.cluster.local import KEEP_LOST_WORKERS, LOOPBACK
 from tests import waiting
 
 PARAMS = {
@@ -31,8 +31,6 @@ PARAMS = {
     "seed": 7,
 }
 ROUNDS = 8
-# Or a local cluster would give up on a worker that happens to be dead again 15 s after a kill.
-KEEP_LOST_WORKERS = {"distributed.deploy.lost-worker-timeout": "1h"}
 
 eventually = functools.partial(waiting.eventually, seconds=60)
 

@@ -93,7 +93,9 @@ def short_fits(monkeypatch):
 @pytest.mark.skipif(not gpu_problem(), reason="these workers would share one GPU")
 def test_scaling_on_this_machine(capsys, short_fits, monkeypatch):
     monkeypatch.setattr("dask.system.CPU_COUNT", 2)
-    with quick_workers(), pytest.raises(SystemExit) as stop:
+    # As on a machine that takes longer to start the killed worker again than Dask would wait.
+    impatient = {"distributed.deploy.lost-worker-timeout": "1ms"}
+    with quick_workers(), dask.config.set(impatient), pytest.raises(SystemExit) as stop:
         main(["doctor", "--scaling"])
     said = capsys.readouterr().out
     assert stop.value.code == 0 and said.endswith("No problem found.\n")

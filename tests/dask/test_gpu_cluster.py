@@ -25,7 +25,7 @@ from gpuhist_dist import dask as dgh
 from gpuhist_dist.backend import open_backend
 from gpuhist_dist.callback import EarlyStopping, LearningRateScheduler, TrainingCallback
 from gpuhist_dist.collective import get_rank
-from gpuhist_dist.dask.cluster.local import local_cluster
+from gpuhist_dist.dask.cluster.local import KEEP_LOST_WORKERS, local_cluster
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.doctor import examine
 from gpuhist_dist.dask.layout.hardware import LinkSpeed
@@ -34,7 +34,6 @@ from gpuhist_dist.errors import CollectiveError, DeviceError, GPUHistWarning
 from gpuhist_dist.params import parse_params
 from gpuhist_dist.training.pacing import WINDOW_SECONDS
 from tests.dask.clusters import (
-    KEEP_LOST_WORKERS,
     SendSignal,
     chunked,
     signal_on_call,

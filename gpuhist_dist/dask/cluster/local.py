@@ -23,6 +23,9 @@ LOOPBACK: dict[str, Any] = {
     # A task's error reaches the caller; its worker need not print the traceback too.
     "silence_logs": logging.CRITICAL,
 }
+# Dask closes a dead worker's nanny if the next worker has not joined within 15 s, which a busy
+# machine or a large RMM pool can exceed. The cluster would then stay one worker short.
+KEEP_LOST_WORKERS = {"distributed.deploy.lost-worker-timeout": "365d"}
 
 
 @contextmanager
@@ -31,7 +34,7 @@ def local_cluster(workers: int | None = None, device: str = "auto") -> Iterator[
     start = _gpu_cluster if uses_gpu(device) else _cpu_cluster
     options = LOOPBACK | {"protocol": "tls", "security": LocalSecurity(new_credentials())}
     with (
-        dask.config.set(private_config()),
+        dask.config.set(private_config() | KEEP_LOST_WORKERS),
         start(workers, options) as cluster,
         Client(cluster) as client,
     ):
