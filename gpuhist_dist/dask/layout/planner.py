@@ -26,7 +26,7 @@ from gpuhist_dist.dask.layout.hardware import LinkSpeed, WorkerProfile, spans_ho
 from gpuhist_dist.dask.layout.links import LinkStore, link_among
 from gpuhist_dist.dask.layout.measuring import measure_link, profile_of
 from gpuhist_dist.dask.layout.work import FitShape, SplitMode
-from gpuhist_dist.errors import GPUHistWarning, ParameterError
+from gpuhist_dist.errors import DeviceError, GPUHistWarning, ParameterError
 from gpuhist_dist.monitor import current_monitor
 from gpuhist_dist.params import Params
 
@@ -174,7 +174,7 @@ class LayoutPlanner:
             async with asyncio.timeout(params.timeout):
                 arguments = params.device, params.nthread
                 answers = await client.run(_profile_off_the_loop, *arguments, workers=[address])
-            return WorkerProfile(*answers[address])
+            return answers[address] and WorkerProfile(*answers[address])
 
         async def ask_all(addresses: list[str]) -> list[Any]:
             return await asyncio.gather(*map(ask, addresses), return_exceptions=True)
@@ -199,8 +199,13 @@ def _splits(params: Params, workers: str | int) -> tuple[SplitMode, ...]:
 
 
 async def _profile_off_the_loop(device: str, nthread: int, dask_worker: Worker) -> tuple[Any, ...]:
+    """Empty if the device cannot be used. Dask would log a traceback for that on every worker."""
+
     def profile() -> tuple[Any, ...]:
         with set_thread_state(execution_state=dask_worker.execution_state):  # for its memory limit
             return tuple(profile_of(dask_worker, device, nthread))
 
-    return await asyncio.to_thread(profile)
+    try:
+        return await asyncio.to_thread(profile)
+    except DeviceError:
+        return ()

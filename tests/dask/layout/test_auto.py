@@ -11,12 +11,13 @@ import scipy.sparse
 
 import gpuhist_dist as gh
 from gpuhist_dist import dask as dgh
+from gpuhist_dist.backend import gpu_problem
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.layout import costs, planner
 from gpuhist_dist.dask.layout.hardware import LinkSpeed
 from gpuhist_dist.dask.layout.inputs import shape_of
 from gpuhist_dist.dask.layout.links import LinkStore, forget_links
-from gpuhist_dist.errors import GPUHistWarning
+from gpuhist_dist.errors import DeviceError, GPUHistWarning
 from gpuhist_dist.jobs.runner import run_job
 from gpuhist_dist.jobs.spec import parse_job
 from gpuhist_dist.params import parse_params
@@ -80,6 +81,14 @@ def test_a_small_fit_takes_one_worker_and_leaves_the_others_free(client, links, 
         found, (line,) = held.result()
     assert found == expected and not links.load()
     assert re.fullmatch(r"Training on 1 of 4 workers: about .* s, against .* on all 4 by .*", line)
+
+
+@pytest.mark.skipif(not gpu_problem(), reason="needs a machine without a GPU")
+def test_a_missing_gpu_is_one_error_and_not_a_traceback_on_each_worker(client):
+    with pytest.raises(DeviceError, match="needs a usable GPU"):
+        train_on_cluster(client, matrix_on(client), {"workers": "auto", "device": "cuda"})
+    ask = planner._profile_off_the_loop
+    assert not any(client.run(ask, "cuda", 0).values()) and all(client.run(ask, "cpu", 0).values())
 
 
 def test_links_are_measured_once_for_all_fits(client, links, slow_cores):
