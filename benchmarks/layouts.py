@@ -1,7 +1,7 @@
 """Auto beside every fixed layout: python -m benchmarks.layouts [--rate 1gbit] [DATA ...].
 
 With --rate, the workers are CPU processes in network namespaces, whose links tc throttles; that
-needs root, and a core for each worker and one more. Otherwise they share this machine's GPU.
+needs root, iproute2, and a core for each worker and one more. Otherwise they share one GPU.
 A time is the least of some whole `dask.train` calls, on partitions spread over all the workers.
 """
 
@@ -117,8 +117,11 @@ def main() -> None:
     device, count = "cpu" if options.rate else "cuda", options.workers
     with throttled_cluster(count, options.rate) if options.rate else sharing_a_gpu(count) as client:
         client.run(load_kernels, device)
-        # The cluster's first fit, which measures the links.
-        fit(client, DATA[False]["tiny"][0], 1, {"device": device, "workers": count}, 3600)
+        # These measure the links, and load the kernels that only several ranks use. A layout that
+        # had to compile them would look hopeless.
+        for split in ("row", "col"):
+            params = {"device": device, "workers": count, "data_split_mode": split}
+            fit(client, DATA[False]["wide"][0], 1, params, 3600)
         for name in options.data:
             compare(client, name, device, options.repeats)
 

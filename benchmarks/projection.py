@@ -6,11 +6,12 @@ measures several GPUs. The workload "billion" is a billion rows of airline's sha
 """
 
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
 import gpuhist_dist as gh
-from benchmarks.timing import hardware, release_memory, seconds, xp
+from benchmarks.timing import hardware, release_memory, xp
 from benchmarks.workloads import WORKLOADS, Workload, generate
 from gpuhist_dist.backend import Array, Backend
 from gpuhist_dist.collective.group import Group
@@ -21,6 +22,7 @@ from gpuhist_dist.data.column_sample import sample_columns
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.params import parse_params
 from gpuhist_dist.training.loop import run
+from gpuhist_dist.training.progress import Event
 
 SIZES = (1, 2, 4, 8, 16, 64)
 ROUNDS, AUTO_ROUNDS, AUTO_GPUS = 20, 10_000, 8
@@ -61,31 +63,25 @@ class SimulatedGroup(Group):
         pass
 
 
-class RoundsOnly(gh.callback.TrainingCallback):
-    """Leaves out the collectives of the set-up, and of the check that ends a fit."""
-
-    def __init__(self, group: SimulatedGroup) -> None:
-        self.group = group
-
-    def before_training(self, model: gh.Booster) -> gh.Booster:
-        self.group.sent.clear()
-        return model
-
-    def after_training(self, model: gh.Booster) -> gh.Booster:
-        self.sent = self.group.sent.copy()
-        return model
-
-
 def one_rank(params: dict[str, Any], matrix: gh.DMatrix, size: int) -> tuple[float, Sums]:
-    """Seconds a round, and one round's collectives."""
+    """Seconds a round after the first, and one round's collectives."""
     group = SimulatedGroup(size)
-    rounds_only = RoundsOnly(group)
-    run(params, matrix, 1, group=group, callbacks=[rounds_only])
-    short, long = (
-        min(seconds(lambda n=n: run(params, matrix, n, group=group)) for _ in range(2))
-        for n in (1, ROUNDS + 1)
-    )
-    return (long - short) / ROUNDS, rounds_only.sent if size > 1 else []
+    # An estimated intercept would be one rank's sum of labels over all the ranks' rows.
+    params = params | {"base_score": 0.5}
+
+    def stamps(rounds: int) -> list[tuple[float, int]]:
+        """The time, and the number of sums so far: after the set-up, and after each round."""
+        found = []
+
+        def note(event: Event) -> None:
+            found.append((time.perf_counter(), len(group.sent)))
+
+        run(params, matrix, rounds, group=group, emit=note)
+        return found
+
+    (_, begin), (_, end) = stamps(1)
+    seconds = min(last[0] - first[0] for _, first, *_, last in map(stamps, 2 * [1 + ROUNDS]))
+    return seconds / ROUNDS, group.sent[begin:end] if size > 1 else []
 
 
 def summing_seconds(sums: Sums, link: LinkSpeed, size: int) -> float:
@@ -126,7 +122,7 @@ def project(name: str) -> None:
             found[size] = one_rank(params, gh.DMatrix(x[share], y[share]), size)
             release_memory()
         megabytes = sum(n_bytes for _, n_bytes in found[AUTO_GPUS][1]) / 1e6
-        label = f"{name}, {split}, {megabytes:.3g} MB"
+        label = f"{name}, {split}, {megabytes:,.1f} MB"
         print_row(label, "One rank's work", [work for work, _ in found.values()])
         for kind, link in LINKS.items():
             times = [work + summing_seconds(sums, link, n) for n, (work, sums) in found.items()]
