@@ -3,13 +3,17 @@
 The columns are those of `benchmarks.everyday`. Times run from the arrays to the result, after a
 small warm-up. XGBoost repeats the trials of `tune` with `xgboost.train`, on folds that are binned
 beforehand: the same settings, the same folds and at most as many rounds as ours grew.
+With --sample it runs only a few rounds of each fit, and the others are priced at their median.
 """
 
 import argparse
 import functools
+import time
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import xgboost
 from sklearn.model_selection import StratifiedKFold
 
@@ -28,23 +32,36 @@ def table(rows: float) -> tuple[Any, Any]:
     return Job(0, COLUMNS, 0, BINARY).data(int(rows), 0)
 
 
-def five_folds(lib: ModuleType, data: Any, rounds: int = CV_ROUNDS) -> float:
-    return float(
-        lib.cv(CV_PARAMS, lib.DMatrix(*data), rounds, nfold=5)["test-logloss-mean"].iloc[-1]
-    )
+class RoundClock(xgboost.callback.TrainingCallback):
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def after_iteration(self, *_: Any, **__: Any) -> bool:
+        self.times.append(time.perf_counter())
+        return False
+
+
+def xgboost_seconds(fit: Callable[..., Any], rounds: int, sample: int | None) -> float:
+    clock, run = RoundClock(), min(sample or rounds, rounds)
+    took = seconds(lambda: fit(run, callbacks=[clock]))
+    return took + (rounds - run) * float(np.median(np.diff(clock.times)))
+
+
+def five_folds(lib: ModuleType, data: Any, rounds: int, **more: Any) -> None:
+    lib.cv(CV_PARAMS, lib.DMatrix(*data), rounds, nfold=5, **more)
 
 
 def cv(options: argparse.Namespace) -> None:
-    print(
-        "| Rows | Ours, s | XGBoost, s | Speed-up | Loss against XGBoost's |\n" + "|---" * 5 + "|"
-    )
+    print("| Rows | Ours, s | XGBoost, s | Speed-up |\n" + "|---" * 4 + "|")
     for rows in options.rows:
-        data, took, losses = table(rows * options.scale), [], []
+        data = table(rows * options.scale)
         for lib in (gpuhist_dist, xgboost):
             five_folds(lib, [each[:20_000] for each in data], 2)
-            took.append(seconds(lambda: losses.append(five_folds(lib, data))))  # noqa: B023
-        ratios = f"{took[1] / took[0]:.1f}x | {losses[0] / losses[1] - 1:+.2%}"
-        print(f"| {len(data[1]):,} | {took[0]:.3g} | {took[1]:.3g} | {ratios} |", flush=True)
+        ours = seconds(functools.partial(five_folds, gpuhist_dist, data, CV_ROUNDS))
+        print(f"| {len(data[1]):,} | {ours:.3g} ", end="", flush=True)
+        fit = functools.partial(five_folds, xgboost, data)
+        theirs = xgboost_seconds(fit, CV_ROUNDS, options.sample)
+        print(f"| {theirs:.3g} | {theirs / ours:.1f}x |", flush=True)
 
 
 def tune(options: argparse.Namespace) -> None:
@@ -66,22 +83,18 @@ def tune(options: argparse.Namespace) -> None:
         train = xgboost.QuantileDMatrix(x[rows[0]], y[rows[0]])
         folds.append((train, xgboost.QuantileDMatrix(x[rows[1]], y[rows[1]], ref=train)))
 
-    def repeat(own: dict[str, Any], count: int, n_folds: int) -> float:
+    def repeat(own: dict[str, Any], count: int) -> float:
         params = PARAMS | {name: value for name, value in own.items() if value == value}
-        fit = functools.partial(xgboost.train, params, num_boost_round=count, verbose_eval=False)
-        return seconds(
-            lambda: [fit(train, evals=[(test, "test")]) for train, test in folds[:n_folds]]
-        )
+        fits = [
+            functools.partial(xgboost.train, params, train, evals=[(test, "t")], verbose_eval=False)
+            for train, test in folds[: 1 if options.sample else None]
+        ]
+        return 5 * float(np.mean([xgboost_seconds(fit, count, options.sample) for fit in fits]))
 
-    def estimate(own: dict[str, Any], count: int) -> float:
-        """A fit's set-up is left out."""
-        return 5 * count * (repeat(own, 2 + options.sample, 1) - repeat(own, 2, 1)) / options.sample
-
-    repeat({}, 2, 5)
-    fits = zip(settings.to_dict("records"), rounds, strict=True)
-    theirs = sum(estimate(*fit) if options.sample else repeat(*fit, 5) for fit in fits)
+    repeat({}, 2)
+    theirs = sum(map(repeat, settings.to_dict("records"), rounds))
     scaled = f", from {options.sample} rounds of each trial" * bool(options.sample)
-    print(f"XGBoost: {theirs:.3g} s{scaled}. Speed-up {theirs / ours:.1f}x")
+    print(f"XGBoost: {theirs:.3g} s{scaled}. Speed-up {theirs / ours:.1f}x", flush=True)
 
 
 def memory(options: argparse.Namespace) -> None:
