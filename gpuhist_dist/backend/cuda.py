@@ -134,7 +134,8 @@ class CudaBackend(CudaKernels):
                 self._branches[parent.ptr, position] = cupy.cuda.Stream(non_blocking=True)
             branches.append(self._branches[parent.ptr, position])
             branches[-1].wait_event(forked)
-        self.multiprocessors = max(1, min(whole, int(OVERSUBSCRIPTION * whole / count)))
+        running = min(count, self.max_streams)
+        self.multiprocessors = max(1, min(whole, int(OVERSUBSCRIPTION * whole / running)))
         try:
             yield branches
         finally:  # also after an error, since the caller then frees the work's memory

@@ -78,19 +78,36 @@ class Session:
         self, obj: CustomObjective | None, etas: Sequence[float | None] = (None,)
     ) -> None:
         """Queue a window: a round for each learning rate, where None is that of the parameters."""
-        self.backend.in_turns([self.queue_in_steps(obj, etas)])
+        self.backend.in_turns(self.window_works(obj, etas))
 
-    def queue_in_steps(
+    def window_works(
         self, obj: CustomObjective | None, etas: Sequence[float | None]
-    ) -> Iterator[None]:
-        """`queue_rounds`, with a pause after each round."""
-        learners, on_gpu = self.learners, self.backend.name == "cuda"
+    ) -> list[Iterator[None]]:
+        """`queue_rounds` as independent works, each of which pauses after each round."""
+        learners, on_gpu = tuple(self.learners), self.backend.name == "cuda"
         # Whether a CUDA graph can hold all models' gradients, their trees, and their scores.
         by_phase = (
             on_gpu and not obj and all(learner.loss.capturable for learner in learners),
             all(learner.trees.never_waits for learner in learners),
             on_gpu and all(learner.scorer.capturable for learner in learners),
         )
+        # Graphs without branches overlap on several streams, and those with branches do not. So
+        # models get a work and a graph each, or one for all that share their memory.
+        count = self._at_once if all(by_phase) and not self.timer.enabled else 1
+        at_once = self._at_once // count
+        return [
+            self._queue_window(learners[place::count], at_once, obj, etas, by_phase)
+            for place in range(count)
+        ]
+
+    def _queue_window(
+        self,
+        learners: tuple[Learner, ...],
+        at_once: int,
+        obj: CustomObjective | None,
+        etas: Sequence[float | None],
+        by_phase: tuple[bool, bool, bool],
+    ) -> Iterator[None]:
         one_graph = (
             all(by_phase)
             and all(learner.trees.in_one_wave for learner in learners)
@@ -102,27 +119,34 @@ class Session:
         for _ in etas:
             for learner in learners:
                 learner.begin_round()
-            self._graphs.run(self._queue_round, obj, *by_phase, capturable=one_graph)
+            args = learners, at_once, obj, by_phase
+            self._graphs.run(self._queue_round, *args, capturable=one_graph)
             yield
         for learner in learners:
             learner.trees.end_window()
             learner.scorer.start_download(len(etas))
 
     def _queue_round(
-        self, obj: CustomObjective | None, gradients: bool, trees: bool, scores: bool
+        self,
+        learners: tuple[Learner, ...],
+        at_once: int,
+        obj: CustomObjective | None,
+        by_phase: tuple[bool, bool, bool],
     ) -> None:
         """Each phase covers all models before the next begins: their trees are independent."""
-        with self.timer("gradients"):
-            self._for_all(lambda learner: learner.queue_gradients(obj, gradients), gradients)
-        self._for_all(lambda learner: learner.trees.queue_round(), trees)
-        with self.timer("evaluation"):
-            self._for_all(lambda learner: learner.queue_scores(scores), scores)
+        gradients, trees, scores = by_phase
 
-    def _for_all(self, queue: Callable[[Learner], None], capturable: bool) -> None:
-        works = [functools.partial(queue, learner) for learner in self.learners]
-        at_once = self._at_once if capturable and not self.timer.enabled else 1
-        for together in even_groups(works, at_once):
-            self.backend.side_by_side(together)
+        def for_all(queue: Callable[[Learner], None], capturable: bool) -> None:
+            works = [functools.partial(queue, learner) for learner in learners]
+            width = at_once if capturable and not self.timer.enabled else 1
+            for together in even_groups(works, width):
+                self.backend.side_by_side(together)
+
+        with self.timer("gradients"):
+            for_all(lambda learner: learner.queue_gradients(obj, gradients), gradients)
+        for_all(lambda learner: learner.trees.queue_round(), trees)
+        with self.timer("evaluation"):
+            for_all(lambda learner: learner.queue_scores(scores), scores)
 
     def finish_round(self) -> tuple[list[list[Tree]], list[Scores]]:
         """Add the oldest queued round to the models, and return each one's trees and scores."""

@@ -91,7 +91,8 @@ class RunningTrial:
             # A custom metric may raise anything, and our own errors about values are ValueErrors.
             if not (isinstance(error, ValueError) or self._shared.plan.custom_metric):
                 raise
-            self._error = str(error) if isinstance(error, ValueError) else repr(error)
+            message = str(error) if isinstance(error, ValueError) else repr(error)
+            self._error = self._error or message  # of the first fold, if several fail
 
     @property
     def _certain_rounds(self) -> int:
@@ -102,27 +103,34 @@ class RunningTrial:
     def growing(self) -> bool:
         return bool(self._session) and not self._error and len(self._losses) < self._certain_rounds
 
-    def queue(self, runs_ahead: bool) -> Iterator[None]:
-        """Queue a window of rounds if one is due, with a pause after each.
+    def next_window(self, runs_ahead: bool) -> list[Iterator[None]]:
+        """The works that queue a window of rounds, if one is due. Then call `save_margins`.
 
-        With `runs_ahead` two may be queued, with rounds that early stopping will discard. That
-        keeps a GPU busy, and spares the host many short windows.
+        With `runs_ahead` two may be queued, with as many rounds as the patience that early stopping
+        may discard. That keeps a GPU busy, and spares the host many short windows.
         """
         assert self._session
         if self._shared.plan.custom_metric:  # it runs now, and may fail only in its round's turn
             runs_ahead, self._window_rounds = False, 1
         queued = len(self._losses) + sum(self._windows)
-        wanted = self._certain_rounds + runs_ahead * min(self._window_rounds, queued)
-        if len(self._windows) > runs_ahead or queued >= wanted:
-            return
-        last = self._shared.problem.shape.max_rounds if runs_ahead else wanted
-        if (count := min(self._window_rounds, last - queued)) > 0:
-            self._queued_at = time.perf_counter()
-            with self._recording_failure():
-                yield from self._session.queue_in_steps(None, [None] * count)
-                self._windows.append(count)
-                margins = [learner.sets[0].margins for learner in self._session.learners]
-                self._saved_margins[queued + count] = [each.copy() for each in margins]
+        wanted = self._certain_rounds + runs_ahead * min(self._patience, queued)
+        wanted = min(wanted, self._shared.problem.shape.max_rounds)
+        count = min(self._window_rounds, self._patience, wanted - queued)
+        if len(self._windows) > runs_ahead or count <= 0:
+            return []
+        self._queued_at = time.perf_counter()
+        self._windows.append(count)
+        return list(map(self._guarded, self._session.window_works(None, [None] * count)))
+
+    def _guarded(self, work: Iterator[None]) -> Iterator[None]:
+        with self._recording_failure():
+            yield from work
+
+    def save_margins(self) -> None:
+        queued = len(self._losses) + sum(self._windows)
+        if self._session and self._windows and self.growing and queued not in self._saved_margins:
+            learners = self._session.learners
+            self._saved_margins[queued] = [each.sets[0].margins.copy() for each in learners]
 
     def finish_window(self) -> None:
         if not (self._windows and self.growing):

@@ -135,8 +135,11 @@ class _Scheduler:
             began = time.monotonic()
             group.check()
             for _ in range(1 + on_gpu):
-                if works := [trial.queue(on_gpu) for trial in growing if trial.growing]:
+                by_trial = (trial.next_window(on_gpu) for trial in growing if trial.growing)
+                if works := [work for own in by_trial for work in own]:
                     backend.in_turns(works)
+                    for trial in growing:
+                        trial.save_margins()
             for trial in growing:
                 trial.finish_window()
             self._own_pass = time.monotonic() - began

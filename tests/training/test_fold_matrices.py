@@ -83,7 +83,7 @@ def test_folds_that_take_turns_share_their_working_memory(extra_bytes, gpu, monk
     monkeypatch.setattr("gpuhist_dist.training.session.MAX_EXTRA_SCRATCH_BYTES", extra_bytes)
     params = {"objective": "binary:logistic", "eval_metric": ["logloss", "auc"], "subsample": 0.8}
     session = compare(params, X[:, :4], {"label": X[:, 0] > 0}, gpu, rounds=2)
-    assert session._at_once == (2 if extra_bytes else 1)
+    assert len(session.window_works(None, [None])) == (2 if extra_bytes else 1)
 
 
 def test_a_row_given_twice_counts_twice(cpu):
