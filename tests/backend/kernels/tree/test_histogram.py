@@ -64,3 +64,13 @@ def test_overflow_in_a_sparse_page(kind, columns):
     data = make_data(rows=6000, columns=columns, missing=0.8, sparse=True)
     data, params = with_heavy_first_rows(data), {"max_depth": 2, "max_bin": 700}
     assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()
+
+
+@pytest.mark.parametrize("kind", ["emulated", CUDA])
+def test_long_rows_among_short_ones_in_a_sparse_page(kind):
+    data, params = make_data(rows=203, columns=300, levels=4, sparse=True), {"max_depth": 2}
+    short = np.ones(len(data.y), bool)
+    short[[0, 1, 77, -1]] = False
+    data.x[short, 9:] = np.nan
+    data.y[~short] += 20 * data.x[~short, -1]
+    assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()
