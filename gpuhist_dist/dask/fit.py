@@ -7,7 +7,7 @@ from typing import Any
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.dask.matrix import shard_cache
-from gpuhist_dist.dask.worker_callbacks import warning_of_collected_items
+from gpuhist_dist.dask.worker_callbacks import warning_of_lost_results
 from gpuhist_dist.matrix import DMatrix
 from gpuhist_dist.params import Params
 from gpuhist_dist.training.progress import RunState
@@ -34,7 +34,7 @@ class Fit:
         from gpuhist_dist.training.loop import run
 
         matrices = load_matrices(self.matrices, self.params, group, backend)
-        with warning_of_collected_items(self.options.get("callbacks") or (), group.rank):
+        with warning_of_lost_results(self.options.get("callbacks") or (), group.rank):
             booster = run(
                 self.params,
                 matrices[self.training],

@@ -22,7 +22,7 @@ from gpuhist_dist.dask.cluster.settings import NetworkSettings
 from gpuhist_dist.dask.fit import MatrixShards, load_matrices
 from gpuhist_dist.dask.fold_callbacks import RemoteFolds
 from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix
-from gpuhist_dist.dask.worker_callbacks import warning_of_collected_items
+from gpuhist_dist.dask.worker_callbacks import warning_of_lost_results
 from gpuhist_dist.dask.workload import MatrixWorkload
 from gpuhist_dist.data.convert.queries import grouping_order
 from gpuhist_dist.data.shard import Shard
@@ -195,7 +195,7 @@ def _cross_validate(
     context = RankContext(
         group.rank, group.size, lambda line: emit((next(numbers), line)), group.allgather
     )
-    with as_rank(context), warning_of_collected_items(plan.callbacks, group.rank):
+    with as_rank(context), warning_of_lost_results(plan.callbacks, group.rank):
         return plan.run(shard, order, backend, group, emit if sends_scores else None)
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import gpuhist_dist as gh
 from gpuhist_dist.dask import DaskDMatrix, DaskQuantileDMatrix, DaskXGBRegressor, cv, train
+from gpuhist_dist.dask.worker_callbacks import warning_of_lost_results
 from tests.dask.clusters import cpu_cluster
 
 xgboost = pytest.importorskip("xgboost")
@@ -142,10 +143,28 @@ def test_items_that_stay_on_the_workers_are_warned_of(client, matrix, fit):
         callbacks = [InAttribute(), InClosure(), Meant(), *built_in]
         fit(client, {}, matrix, 2, callbacks=callbacks, verbose_eval=True, **options)
     texts = [str(each.message) for each in caught if each.category is gh.GPUHistWarning]
-    assert [text.partition(" stayed there")[0] for text in texts] == [
-        "InAttribute ran on the workers, so what it added to 'epochs'",
-        "InClosure ran on the workers, so what it added to 'outer'",
+    assert [text.partition(" stays. ")[0] for text in texts] == [
+        "InAttribute runs on the workers, where what it added to 'epochs'",
+        "InClosure runs on the workers, where what it added to 'outer'",
     ]
+
+
+def test_a_tracker_that_is_called_on_the_workers_is_warned_of():
+    mlflow = pytest.importorskip("mlflow")
+    log_metric = mlflow.log_metric
+
+    class ByModule(gh.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            mlflow.log_metric("epoch", epoch)
+
+    class ByFunction(gh.callback.TrainingCallback):
+        def before_iteration(self, model, epoch, evals_log):
+            log_metric("epoch", epoch)
+
+    for kind in ByModule, ByFunction:
+        expected = pytest.warns(gh.GPUHistWarning, match="the client's run of mlflow is not active")
+        with expected, warning_of_lost_results([kind()], rank=0):
+            pass
 
 
 def test_one_that_cannot_be_copied_may_not_set_parameters(client, matrix):
