@@ -9,6 +9,7 @@ from typer import Argument, Option
 from gpuhist_dist.cli import remote
 from gpuhist_dist.cli.options import text
 from gpuhist_dist.errors import ParameterError
+from gpuhist_dist.terminal import say
 
 if TYPE_CHECKING:
     from gpuhist_dist.service.users import UserFile
@@ -41,8 +42,10 @@ def create(
     """Print a new user's token. Only its hash is kept, so it cannot be shown again."""
     if admin and read_only:
         raise ParameterError("give either --admin or --read-only, not both")
-    users = _users(state, must_exist=False)
+    users, is_new = _users(state, must_exist=False), not state.exists()
     print(users.create(name, "administrator" if admin else "read-only" if read_only else "user"))
+    if is_new:  # perhaps a slip, and then the token would be refused without a reason
+        say(f"{state} is a new state folder; only a service that runs on it accepts this token")
 
 
 @app.command("list")

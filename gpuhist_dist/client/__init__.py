@@ -5,7 +5,6 @@ booster = client.submit({"data": "flights/", "label": "arr_delay"}).wait().model
 """
 
 import builtins
-import json
 import os
 import re
 import uuid
@@ -17,6 +16,7 @@ from typing import Any, Self
 import httpx
 
 from gpuhist_dist.client.connection import Json, ServiceConnection, through_outage
+from gpuhist_dist.client.encoding import job_as_json
 from gpuhist_dist.client.errors import InvalidRequest, ServiceError, Unreachable
 from gpuhist_dist.client.job import RemoteJob, job_path
 from gpuhist_dist.errors import GPUHistWarning, ParameterError
@@ -82,7 +82,7 @@ class Client:
         if key and not re.fullmatch(IDEMPOTENCY_KEY, key):
             raise ParameterError("a key is up to 200 ASCII characters, with no space at either end")
         headers = {"Idempotency-Key": key or uuid.uuid4().hex, "Content-Type": "application/json"}
-        body = json.dumps(dict(job), default=_plain)
+        body = job_as_json(job)
 
         def post() -> Json:
             return self._connection.json("POST", "/v1/jobs", content=body, headers=headers)
@@ -143,12 +143,3 @@ def _token(token: str | None, file: str | os.PathLike[str] | None) -> str:
         "give a token, or set GPUHIST_TOKEN or GPUHIST_TOKEN_FILE; gpuhist tokens create makes "
         "one, and the administrator's is in STATE/token"
     )
-
-
-def _plain(value: Any) -> Any:
-    """For what JSON has no form of, such as a path, a date or NumPy's numbers."""
-    if isinstance(value, RemoteJob):
-        return f"job://{value.id}"
-    if isinstance(value, Mapping):
-        return dict(value)
-    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -23,7 +23,10 @@ UNITS = {"predict": "row", "tune": "trial"}
 
 
 def job_path(job: str) -> str:
-    if not job.strip("."):
+    if not isinstance(job, str):
+        raise TypeError(f"a job's id is a str, not {type(job).__name__}")
+    job = job.removeprefix("job://")
+    if not job.strip(".") or "/" in job:
         raise ParameterError(f"there is no job {job!r}")
     return f"/v1/jobs/{quote(job, safe='')}"
 

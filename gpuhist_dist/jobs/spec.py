@@ -60,7 +60,7 @@ class _Basics(BaseModel):
     params: Annotated[dict[str, Any], AfterValidator(_checked_params)] = {}
     """Parameters, with XGBoost's names."""
     workers: Annotated[int, Field(ge=1, le=4096)] | None = None
-    """How many workers to run on: a number, `all` or `auto`. Unset is `auto`."""
+    """How many workers to run on: a number, all or auto. Unset is auto."""
     priority: Annotated[int, Field(ge=-100, le=100)] = 0
     """In the service's queue. A higher priority starts sooner, and may suspend a lower one."""
 
@@ -115,7 +115,7 @@ class TrainJob(ModelJob):
     valid: Location | None = None
     """Data to score after each round."""
     valid_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """The share of the rows, or of the queries, to hold out for that instead."""
+    """The share of the rows, or of the queries, to hold out and score after each round."""
     early_stopping_rounds: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     """Stop after this many rounds without a better validation score, and keep the best round."""
 
@@ -135,8 +135,8 @@ class TuneJob(ModelJob):
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] = 32
     """How many settings to try."""
     space: dict[str, Any] | None = None
-    """What to search instead of the built-in space: for each parameter a list of values, or a
-    mapping of low, high and perhaps log."""
+    """What to search instead of the built-in space: for each parameter a list of values, such as
+    [4, 6, 8], or a range, such as {"low": 0.01, "high": 0.3, "log": true}."""
     metric: Annotated[str, Field(max_length=200)] | None = None
     """What trials are judged by. The objective's own when unset."""
     time_budget: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
@@ -171,7 +171,7 @@ class PredictJob(_Job):
 
     kind: Literal["predict"] = "predict"
     model: Location
-    """The model's file."""
+    """The model: a file or, in the service, job://ID."""
     id: Texts = ()
     """Columns to copy into the predictions."""
     ignore: Texts = ()
@@ -199,4 +199,9 @@ def parse_job(fields: Any) -> Job:
     kind = fields.get("kind", "predict" if "model" in fields else "train")
     if not isinstance(kind, str) or kind not in JOB_KINDS:
         raise ParameterError(f"kind: Input should be {' or '.join(map(repr, JOB_KINDS))}")
+    for field in (field for field in fields if field not in JOB_KINDS[kind].model_fields):
+        if others := [name for name, other in JOB_KINDS.items() if field in other.model_fields]:
+            raise ParameterError(
+                f"{field}: no such field in a job of kind {kind}, only in {' and '.join(others)}"
+            )
     return parse_fields(JOB_KINDS[kind], fields)

@@ -91,13 +91,19 @@ def draw_settings(space: Space, first: dict[str, Any], seed: int, number: int) -
     return first | {name: space[name].at(shares[name]) for name in space}
 
 
+def range_as_mapping(given: Any) -> Any:
+    """A range in the form that JSON keeps. As a list, its ends would become two choices."""
+    if isinstance(given, tuple) and len(given) > 1 and given[2:] in ((), ("log",)):
+        return {"low": given[0], "high": given[1], "log": len(given) > 2}
+    if isinstance(given, range) and given.step == 1 and given:
+        return {"low": given[0], "high": given[-1], "log": False}
+    return given
+
+
 def _dimension(name: str, given: Any) -> Choices | Interval:
+    given = range_as_mapping(given)
     if isinstance(given, Mapping) and {"low", "high"} <= given.keys() <= {"low", "high", "log"}:
         return _interval(name, given["low"], given["high"], bool(given.get("log")))
-    if isinstance(given, tuple) and len(given) > 1 and given[2:] in ((), ("log",)):
-        return _interval(name, given[0], given[1], len(given) > 2)
-    if isinstance(given, range) and given.step == 1 and given:
-        return _interval(name, given[0], given[-1], False)
     if not isinstance(given, list | range | np.ndarray):
         raise ParameterError(f"space has {name}={given!r}, but it needs {FORMS}")
     if len(given[: MAX_CHOICES + 1]) > MAX_CHOICES:

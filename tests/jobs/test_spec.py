@@ -33,6 +33,7 @@ def test_a_job_with_a_model_is_a_prediction():
 @pytest.mark.parametrize(
     "change, message",
     [
+        ({"trials": 3}, "trials: no such field in a job of kind train, only in tune"),
         ({"round": 3}, "round: no such field; did you mean 'rounds'"),
         ({"rounds": -1}, "rounds: Input should be greater than or equal to 0"),
         ({"data": None}, "data: "),

@@ -10,9 +10,10 @@ import pytest
 import yaml
 
 import gpuhist_dist as gh
-from gpuhist_dist.client import Client, ServiceError, Unreachable
+from gpuhist_dist.client import Client, InvalidRequest, ServiceError, Unreachable
 from gpuhist_dist.client.predictions import read_predictions
-from tests.service.servers import ENDLESS, JOB, PARAMS, TOKEN, table
+from gpuhist_dist.tuning.space import parse_space
+from tests.service.servers import ENDLESS, JOB, PARAMS, TOKEN, TUNING, table
 
 
 @pytest.fixture
@@ -70,6 +71,20 @@ def test_a_job_from_a_file_is_waited_for_cancelled_retried_and_deleted(server, c
     with pytest.raises(ServiceError, match="there is no job") as raised:
         client.get(job.id)
     assert raised.value.status == 404
+
+
+def test_pythons_values_keep_their_meaning(server, client):
+    space = {"eta": (0.1, 0.9, "log"), "subsample": (0.5, 1), "max_depth": range(1, 4)}
+    space |= {"gamma": [0, 1], "max_bin": range(8, 25, 8), "alpha": np.arange(2)}
+    job = client.submit(TUNING | {"space": space, "params": {}, "ignore": {"b", "a"}}).cancel()
+    stored = client.get(f"job://{job.id}").record["job"]
+    assert parse_space(stored["space"], {}) == parse_space(space, {})
+    assert stored["ignore"] == ["a", "b"]
+    with pytest.raises(InvalidRequest, match=r"a DataFrame cannot be sent.*to a file") as raised:
+        client.submit(JOB | {"data": table(3).to_pandas()})
+    assert raised.value.field == "data"
+    with pytest.raises(TypeError, match="id is a str, not RemoteJob"):
+        client.get(job)
 
 
 def test_errors_are_ours_and_name_the_field(server, client):
