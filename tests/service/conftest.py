@@ -30,6 +30,8 @@ def server(shared_server):
     """A service with two workers. Jobs that a test leaves unfinished are cancelled."""
     yield shared_server
     for state in ("queued", "running"):
+        if state == "running":
+            shared_server.unblock()
         for job in shared_server.http.get("/v1/jobs", params={"state": state}).json()["jobs"]:
             shared_server.http.post(f"/v1/jobs/{job['id']}/cancel")
             shared_server.finished(job["id"])

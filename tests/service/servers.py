@@ -5,6 +5,7 @@ import copy
 import json
 import os
 import re
+import secrets
 import sqlite3
 import subprocess
 import sys
@@ -74,6 +75,7 @@ class Server:
         self.state, self.log, self.root = folder / "state", folder / "service.log", root
         self.options, self.token, self.verify = options, token, verify
         self.port = 0
+        self._pipes = []
 
     def arguments(self):
         locations = ["--state", self.state, "--data-root", self.root, "--port", self.port]
@@ -155,6 +157,20 @@ class Server:
         response = self.http.post("/v1/jobs", json=job | changes)
         assert response.status_code == 201, response.text
         return response.json()["id"]
+
+    def block(self, **changes):
+        """Occupy the workers until `unblock`. Unlike an endless job, this one takes no CPU."""
+        os.mkfifo(pipe := self.root / f"{secrets.token_hex(8)}.json")  # opening it waits
+        self._pipes.append(pipe)
+        job = self.submit({"model": pipe.name, "data": JOB["data"]}, **changes)
+        self.wait_until(job, lambda found: found["state"] == "running")
+        return job
+
+    def unblock(self):
+        """Each blocking job fails, for want of a model."""
+        while self._pipes:
+            with (pipe := self._pipes.pop()).open("r+b", buffering=0):
+                pipe.unlink()
 
     def job(self, job):
         return self.http.get(f"/v1/jobs/{job}").raise_for_status().json()

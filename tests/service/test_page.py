@@ -53,6 +53,7 @@ def test_signing_in_following_a_job_and_collecting_a_model(server, page):
     row = page.locator("tr", has_text=done)
     expect(row).to_contain_text(f"{MARKUP}train · admin · {done}succeeded")
 
+    expect(page.locator("tr", has_text=failed)).to_contain_text(f"has no column '{MARKUP}'")
     page.get_by_role("link", name=failed).click()
     expect(page.locator("#error")).to_contain_text(f"has no column '{MARKUP}'")
     page.get_by_role("link", name="All jobs").click()
@@ -84,19 +85,20 @@ def test_signing_in_following_a_job_and_collecting_a_model(server, page):
     expect(page.get_by_label("Token")).to_be_visible()
 
 
-@pytest.mark.parametrize("from_first_release", [False, True])
-def test_an_early_stopped_job_shows_the_rounds_and_score_of_its_model(
-    server, page, from_first_release
-):
+def test_an_early_stopped_job_shows_the_rounds_and_score_of_its_model(server, page):
     job = server.submit(EARLY_STOPPED)
     booster = gh.Booster(model_file=bytearray(server.model(job)))
-    if from_first_release:
-        server.as_first_release_stored_it(job)
     best, score = booster.num_boosted_rounds(), f"{booster.best_score:.5g}"
-    trained = len(curve := server.curve(job))
-    assert trained == best + 8 and score != f"{curve[-1]:.5g}"
-
+    curve = server.curve(job)
+    assert len(curve) == best + 8 and score != f"{curve[-1]:.5g}"
     sign_in(page, server)
+    assert_best_round_is_shown(page, job, best, score, curve)
+    server.as_first_release_stored_it(job)
+    assert_best_round_is_shown(page, job, best, score, curve)
+
+
+def assert_best_round_is_shown(page, job, best, score, curve):
+    trained = len(curve)
     page.get_by_role("link", name=job).click()
     expect(page.locator("#log")).to_contain_text("succeeded")
     assert page.locator("figcaption .valid").inner_text().endswith(f"valid {score}")
@@ -113,7 +115,7 @@ def test_an_early_stopped_job_shows_the_rounds_and_score_of_its_model(
 
     page.get_by_role("link", name="All jobs").click()
     expect(page.locator("tr", has_text=job)).to_contain_text(
-        f"succeeded{best}best of {trained}{score}valid rmse"
+        f"succeeded{best} roundsbest of {trained}{score}valid rmse"
     )
 
 
@@ -207,6 +209,35 @@ def test_jobs_are_submitted_copied_and_compared_by_keyboard_in_a_narrow_window(s
     assert fits(page)
 
 
+def test_what_was_typed_is_kept_and_a_model_is_trained_further(server, page):
+    first = server.submit(name="nightly")
+    sign_in(page, server, f"#job={first}")
+    page.get_by_role("link", name="Train further").click()
+    name, rounds = (page.get_by_label(field, exact=True) for field in ("name", "rounds"))
+    name.fill("a slip")
+    page.get_by_role("button", name="Reset").click()
+    expect(name).to_have_value("nightly")
+    rounds.fill("2")
+    page.get_by_label("ignore", exact=True).fill("absent")
+    page.get_by_role("link", name="tune").click()
+    expect(page.get_by_label("trials", exact=True)).to_be_visible()
+    expect(page.get_by_label("ignore", exact=True)).to_have_value("absent")
+    page.get_by_label("ignore", exact=True).fill("")
+    page.get_by_role("link", name="All jobs").click()
+    expect(page.locator("h1")).to_have_text("Jobs")
+    page.go_back()
+    page.get_by_role("link", name="train", exact=True).click()
+    expect(rounds).to_have_value("2")
+    page.get_by_role("button", name="Submit").click()
+    second = page.locator("#id").inner_text()
+    assert server.finished(second)["model_rounds"] == JOB["rounds"] + 2
+    page.go_back()
+    expect(rounds).to_have_value(str(JOB["rounds"]))
+
+    page.goto(f"{server.url}/#compare={first},{second}")
+    expect(page.locator("thead a")).to_have_text([f"nightly ({j[:6]})" for j in (first, second)])
+
+
 def test_eight_tabs_stay_live_on_one_connection_and_share_a_token(server, tabs):
     def streams():
         found = re.search(
@@ -215,12 +246,13 @@ def test_eight_tabs_stay_live_on_one_connection_and_share_a_token(server, tabs):
         return int(found[1]) if found else 0
 
     user, before = server.as_user(server.new_token("tabs")), streams()
+    server.block(workers=1)
     jobs = [user.submit(ENDLESS, workers=1) for _ in range(8)]
     pages = [tabs.new_page() for _ in jobs]
     sign_in(pages[0], user)
     for page, job in zip(pages, jobs, strict=True):
         page.goto(f"{server.url}/#job={job}")
-    expect(pages[-1].locator("#waiting")).to_have_text("Place 6: behind 5 jobs")
+    expect(pages[-1].locator("#waiting")).to_have_text("Place 7: behind 6 jobs")
     for page, job in reversed(list(zip(pages, jobs, strict=True))):
         user.cancel(job)
         expect(page.locator("#log li").last).to_contain_text("cancelled")
@@ -254,7 +286,7 @@ def test_updates_touch_only_what_has_changed(server, page):
 
 
 def test_a_list_is_found_as_it_was_left(server, page):
-    server.submit(ENDLESS, priority=1)
+    server.block()
     jobs = [server.submit(name=f"Many {number}") for number in range(80)]
     for job in jobs:
         server.http.post(f"/v1/jobs/{job}/cancel")
@@ -362,8 +394,9 @@ def test_a_tuning_job_is_submitted_and_shows_its_trials(server, page):
 
 
 def test_only_what_a_user_may_do_is_offered(server, page):
-    job = server.submit(ENDLESS)
-    for role, offered in (("read-only", []), ("user", ["Copy", "Predict"])):
+    server.block()
+    job = server.submit()
+    for role, offered in (("read-only", []), ("user", ["Copy", "Predict", "Train further"])):
         sign_in(page, server.as_user(server.new_token(f"a-{role}", role)), f"#job={job}")
         expect(page.locator("#owner")).to_have_text("admin")
         assert page.locator(".actions > *").all_inner_texts() == offered

@@ -12,17 +12,27 @@ import { loadError } from "./messages.js";
 const curveName = ({ data, metric }) => `${data} ${metric}`;
 const colour = (position) => `series-${position}`;
 
+// A copy keeps its original's name, so equal names get the start of their ids.
+function label(job, jobs) {
+  const isUnique = jobs.filter((other) => title(other) === title(job)).length === 1;
+  return isUnique ? title(job) : `${title(job)} (${job.id.slice(0, 6)})`;
+}
+
 function differencesTable({ jobs, differences }) {
   const row = (name, cells) =>
     element("tr", {}, element("th", { scope: "row" }, name), cells.map((cell) => element("td", {}, cell)));
-  const names = jobs.map((job, position) => [element("span", { class: colour(position) }, "● "), jobLink(job)]);
+  const names = jobs.map((job, position) => [
+    element("span", { class: colour(position) }, "● "),
+    jobLink(job, label(job, jobs)),
+  ]);
   const settings = Object.entries(differences).map(([name, values]) =>
     row(element("code", {}, name), values.map((value) => (value === null ? "–" : valueText(value)))),
   );
   const rows = [
     row("State", jobs.map(badge)),
+    row("Owner", jobs.map(({ owner }) => owner)),
     row("Score", jobs.map(mainScore)),
-    row("Progress", jobs.map(progress)),
+    row("Progress", jobs.map((job) => progress(job))),
     row("Time", jobs.map(duration)),
   ];
   return [
@@ -64,10 +74,10 @@ export function showComparison({ root, signal, ready }) {
     const curves = found.jobs.map((job, position) => {
       const kept = lastKeptRound(job);
       const best = job.job.early_stopping_rounds && kept;
-      return curveOf(job) && { ...curveOf(job), label: title(job), colour: colour(position), kept, best };
+      return curveOf(job) && { ...curveOf(job), label: label(job, found.jobs), colour: colour(position), kept, best };
     });
     chart.show(name, curves.filter(Boolean));
-    const without = found.jobs.filter((job) => !curveOf(job)).map(title);
+    const without = found.jobs.filter((job) => !curveOf(job)).map((job) => label(job, found.jobs));
     patch(absent, without.length > 0 && `No ${name ?? "learning"} curve: ${without.join(", ")}`);
     patch(differences, differencesTable(found));
   }

@@ -2,7 +2,7 @@
 // Values are only converted here. The service checks them.
 
 import { ApiError } from "./api.js";
-import { element } from "./dom.js";
+import { element, muted } from "./dom.js";
 import { valueText } from "./format.js";
 
 const lines = (text) => text.split("\n").map((line) => line.trim()).filter(Boolean);
@@ -61,15 +61,19 @@ export function makeField(name, schema, initial, required) {
   const id = `field-${name}`;
   const error = element("p", { id: `${id}-error`, class: "field-error" });
   const help = element("p", { id: `${id}-help`, class: "muted" }, [schema.description, hint].join(" ").trim());
-  Object.assign(control, { id, spellcheck: false, value: initial === undefined ? "" : format(initial) });
+  Object.assign(control, { id, name, spellcheck: false, value: initial === undefined ? "" : format(initial) });
   control.setAttribute("aria-describedby", `${error.id} ${help.id}`);
   control.setAttribute("aria-required", required);
   const unedited = control.value;
   return {
     control,
-    node: element("div", { class: "field" }, element("label", { for: id }, name), control, error, help),
+    node: element("div", { class: "field" }, element("label", { for: id }, name), required && muted(" required"), control, error, help),
     // What was copied and not edited is sent exactly as it was.
     value: () => (control.value === unedited ? initial : control.value.trim() ? parse(control.value) : undefined),
+    reset() {
+      control.value = unedited;
+      this.setError("");
+    },
     setError(text) {
       error.textContent = text;
       control.setAttribute("aria-invalid", Boolean(text));

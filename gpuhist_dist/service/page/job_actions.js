@@ -34,7 +34,8 @@ export function jobActions(job, user, refresh) {
   const mayAdd = user.role !== "read-only";
   const mayChange = user.role === "administrator" || (mayAdd && user.name === job.owner);
   const mayRetry = mayChange && ["failed", "cancelled"].includes(job.state);
-  const mayPredict = result === "model" && (job.model_rounds !== null || !isFinished(job));
+  const hasModel = result === "model" && (job.model_rounds !== null || !isFinished(job)); // or will have
+  const model = `job://${job.id}`;
 
   const post = (action) => () => request(`${path}/${action}`, { method: "POST" }).then(refresh);
   const download = () => request(`${path}/${result}`, { read: saveAsFile });
@@ -51,7 +52,8 @@ export function jobActions(job, user, refresh) {
 
   return [
     mayAdd && link("Copy", { new: job.kind, copy: job.id }),
-    mayAdd && mayPredict && link("Predict", { new: "predict", model: `job://${job.id}` }),
+    mayAdd && hasModel && link("Predict", { new: "predict", model }),
+    mayAdd && hasModel && link("Train further", { new: "train", copy: job.id, base_model: model }),
     mayChange && !isFinished(job) &&
       button("Cancel job", "cancelled", post("cancel"), { question: "Cancel this job?" }),
     mayRetry && button("Retry", "retried", post("retry")),

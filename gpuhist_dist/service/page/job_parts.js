@@ -9,7 +9,9 @@ export const isFinished = ({ state }) => ["succeeded", "failed", "cancelled"].in
 // A name that shows as nothing would leave nothing to click.
 export const title = ({ name, id }) => (/[^\s\p{C}\p{DI}]/u.test(name ?? "") ? name : id);
 
-export const jobLink = (job) => element("a", { href: address({ job: job.id }) }, title(job));
+export const jobLink = (job, text = title(job)) => element("a", { href: address({ job: job.id }) }, text);
+
+export const UNITS = { train: "Rounds", tune: "Trials", predict: "Rows" };
 
 export const backLink = () => element("a", { href: lastList() }, "← All jobs");
 
@@ -26,13 +28,13 @@ export const bar = (share) => element("progress", { value: share, "aria-hidden":
 
 export const place = ({ waiting }) => waiting && `Place ${count(waiting.place)}: ${waiting.text}`;
 
-export function progress(job) {
+export function progress(job, unit = null) {
   const { done, total } = job.progress;
   if (total == null) return "–";
   if ((lastKeptRound(job) ?? done) < done) {
-    return [count(job.model_rounds), muted(`best of ${count(job.base_rounds + done)}`, "div")];
+    return [count(job.model_rounds), unit, muted(`best of ${count(job.base_rounds + done)}`, "div")];
   }
-  return [`${count(done)} / ${count(total)}`, job.state === "running" && bar(done / (total || 1))];
+  return [`${count(done)} / ${count(total)}`, unit, job.state === "running" && bar(done / (total || 1))];
 }
 
 export function mainScore(job) {

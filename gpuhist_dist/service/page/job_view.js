@@ -7,12 +7,10 @@ import { count, dateTime, duration } from "./format.js";
 import { jobActions } from "./job_actions.js";
 import { followEvents } from "./job_events.js";
 import { curvesPanel, importancePanel, logPanel } from "./job_panels.js";
-import { backLink, badge, mainScore, place, progress, title } from "./job_parts.js";
+import { UNITS, backLink, badge, mainScore, place, progress, title } from "./job_parts.js";
 import { listen, refresher } from "./live.js";
 import { loadError } from "./messages.js";
 import { trialsPanel } from "./trials_panel.js";
-
-const UNITS = { train: "Rounds", tune: "Trials", predict: "Rows" };
 
 function facts(job) {
   const fact = (id, label, value) =>
@@ -72,6 +70,7 @@ export function showJob({ root, query, user, signal, ready }) {
     document.title = `${title(job)} · gpuhist`;
     [learning.hidden, rest.hidden] = [job.kind === "predict", false];
     [curves.node.hidden, trials.node.hidden] = [job.kind === "tune", job.kind !== "tune"];
+    learning.classList.toggle("whole", job.kind === "tune"); // the trials have many columns
     patch(definition, JSON.stringify(job.job, null, 2));
     for (const panel of [curves, trials, importance, log]) panel.show(job);
   }

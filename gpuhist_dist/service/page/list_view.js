@@ -4,7 +4,7 @@ import { address, amend, query, rememberList } from "./address.js";
 import { request } from "./api.js";
 import { element, heading, muted, patch } from "./dom.js";
 import { dateTime, duration } from "./format.js";
-import { badge, jobLink, mainScore, place, progress, title } from "./job_parts.js";
+import { UNITS, badge, jobLink, mainScore, place, progress, title } from "./job_parts.js";
 import { listen, refresher } from "./live.js";
 import { loadError } from "./messages.js";
 
@@ -39,6 +39,13 @@ function searchForm(onChange) {
 
 const picked = () => query().get("pick")?.split(",") ?? [];
 
+// Why it waits, why it failed, or how far it is.
+function status(job) {
+  if (job.waiting) return muted(place(job));
+  if (job.error) return element("span", { class: "muted reason", title: job.error }, job.error);
+  return progress(job, muted(` ${UNITS[job.kind].toLowerCase()}`));
+}
+
 function row(job, onPick) {
   const checked = picked().includes(job.id);
   const box = element("input", {
@@ -48,7 +55,8 @@ function row(job, onPick) {
     disabled: !checked && picked().length >= MAX_COMPARED,
     onchange: () => onPick(checked ? picked().filter((id) => id !== job.id) : [...picked(), job.id]),
   });
-  const about = [job.kind, job.owner, title(job) !== job.id && job.id].filter(Boolean).join(" · ");
+  const priority = job.priority !== 0 && `priority ${job.priority}`;
+  const about = [job.kind, job.owner, priority, title(job) !== job.id && job.id].filter(Boolean).join(" · ");
   const cell = (name, ...content) => element("td", { class: name }, content);
   return element(
     "tr",
@@ -56,7 +64,7 @@ function row(job, onPick) {
     cell("pick", box),
     cell("name", jobLink(job), muted(about, "div")),
     cell("state", badge(job)),
-    cell("progress", job.waiting ? muted(place(job)) : progress(job)),
+    cell("progress", status(job)),
     cell("score", mainScore(job)),
     cell("when", dateTime(job.submitted_at), job.started_at && muted(duration(job), "div")),
   );
@@ -100,6 +108,7 @@ export function showList({ root, user, signal, ready }) {
     const link = (key, text, fields) => element("a", { "data-key": key, class: `button ${key}`, href: address(fields) }, text);
     patch(
       actions,
+      !ids.length && page?.jobs.length > 1 && element("span", { class: "muted hint" }, "Tick jobs to compare them"),
       ids.length > 0 && element("button", { onclick: () => change({ pick: null }) }, "Clear"),
       ids.length > 0 && link("compare", `Compare ${ids.length}`, { compare: ids.join() }),
       user.role !== "read-only" && link("primary", "New job", { new: "train" }),
@@ -123,7 +132,7 @@ export function showList({ root, user, signal, ready }) {
     clearTimeout(typing);
     typing = setTimeout(jobs.now, TYPING_MS);
   });
-  root.append(element("div", { class: "heading" }, heading("Jobs"), actions), form, results);
+  root.append(element("div", { class: "heading pinned" }, heading("Jobs"), actions), form, results);
   rememberList();
 
   listen((events) => {
