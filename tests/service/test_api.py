@@ -234,7 +234,7 @@ def test_a_name_stays_text_in_headers_and_logs(server):
 
 
 def test_pages_hold_each_job_once(server):
-    server.submit(ENDLESS)
+    server.block()
     added = [server.submit(name=f"job {number}") for number in range(5)]
     seen, query = [], {"limit": 2, "state": "queued"}
     while query.get("cursor", True):

@@ -65,12 +65,11 @@ def test_a_suspended_tuning_job_gives_the_same_model_to_its_users(server, gpuhis
 
 def test_users_take_turns_in_the_order_that_is_shown(server):
     busy, other = (server.as_user(server.new_token(name)) for name in ("busy", "occasional"))
-    blocker = busy.submit(ENDLESS, priority=5)
-    server.wait_until(blocker, lambda job: job["state"] == "running")
+    busy.block()
     first, second, theirs = (user.submit(rounds=1) for user in (busy, busy, other))
     expected = [theirs, first, second]
     assert [server.job(job)["waiting"]["place"] for job in expected] == [1, 2, 3]
-    busy.cancel(blocker)
+    busy.unblock()
     assert sorted(expected, key=lambda job: server.finished(job)["started_at"]) == expected
 
 
@@ -98,10 +97,10 @@ def test_a_pipeline_waits_fails_as_one_and_is_retried(server):
 
 
 def test_a_failure_is_passed_on_with_its_cause(server):
-    blocker = server.submit(ENDLESS)
+    blocker = server.block()
     source = server.submit(label="absent")
     waiting = server.submit(scoring(source))
-    server.cancel(blocker)
+    server.unblock()
     error = server.finished(waiting)["error"]
     assert f"job {source} failed" in error and "no column 'absent'" in error
     for name in ("", "unknown", f"{source}/../{blocker}"):
@@ -110,7 +109,7 @@ def test_a_failure_is_passed_on_with_its_cause(server):
 
 def test_a_model_that_a_waiting_job_needs_cannot_be_deleted(server):
     server.finished(trained := server.submit())
-    server.submit(ENDLESS)
+    server.block()
     waiting = server.submit(scoring(trained))
     refused = server.http.delete(f"/v1/jobs/{trained}")
     assert refused.status_code == 409 and f"job {waiting} of admin" in refused.json()["detail"]

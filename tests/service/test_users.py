@@ -57,7 +57,7 @@ def test_every_route_against_every_kind_of_token(server):
         {"model": f"job://{trained}", "data": JOB["data"]}
     )
     assert (server.finished(scored)["state"], server.job(scored)["owner"]) == ("succeeded", "other")
-    server.wait_until(server.submit(ENDLESS), lambda job: job["state"] == "running")
+    server.block()
     jobs = {
         None: lambda: None,
         "trained": lambda: trained,
@@ -146,6 +146,13 @@ def test_a_bad_request_changes_no_token(command, tmp_path, arguments, words):
     before = (tmp_path / "new" / "users.json").read_bytes()
     assert words in command("tokens", *arguments, "--state", tmp_path / "new", status=1)
     assert (tmp_path / "new" / "users.json").read_bytes() == before
+
+
+def test_a_token_for_a_new_state_folder_comes_with_a_note(command, tmp_path):
+    first, second = (
+        command("tokens", "create", name, "--state", tmp_path / "slip", both=True) for name in "ab"
+    )
+    assert len(first.out.split()) == 1 and "is a new state folder" in first.err and not second.err
 
 
 def test_tokens_that_are_made_at_once_are_all_kept(tmp_path):
