@@ -82,8 +82,10 @@ def test_every_kind_of_page(params, x, more, backend):
 def test_folds_that_take_turns_share_their_working_memory(extra_bytes, gpu, monkeypatch):
     monkeypatch.setattr("gpuhist_dist.training.session.MAX_EXTRA_SCRATCH_BYTES", extra_bytes)
     params = {"objective": "binary:logistic", "eval_metric": ["logloss", "auc"], "subsample": 0.8}
+    streams, queue = [], gpu.in_turns
+    monkeypatch.setattr(gpu, "in_turns", lambda works: queue(works) or streams.append(len(works)))
     session = compare(params, X[:, :4], {"label": X[:, 0] > 0}, gpu, rounds=2)
-    assert len(session.window_works(None, [None])) == (2 if extra_bytes else 1)
+    assert session._at_once == streams[0] == (2 if extra_bytes else 1)
 
 
 def test_a_row_given_twice_counts_twice(cpu):
