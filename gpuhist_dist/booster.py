@@ -1,7 +1,9 @@
 """A trained model, with the methods of XGBoost's `Booster`."""
 
+import contextlib
 import copy
 import os
+import pickle
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self, TextIO, cast
 
@@ -68,6 +70,7 @@ class Booster:
         if isinstance(model_file, Booster):
             self._ensemble, self._params = model_file._ensemble.copy(), model_file._params
             self._history = copy.deepcopy(model_file._history)
+            vars(self).update(model_file._user_fields())
         elif hasattr(model_file, "save_raw"):  # XGBoost's own
             self.load_model(cast(Any, model_file).save_raw("ubj"))
         elif model_file is not None:
@@ -422,11 +425,21 @@ class Booster:
         self._ensemble = self._ensemble.copy()
         return self
 
+    def _user_fields(self) -> dict[str, Any]:
+        """What a script has hung on this object, such as `booster.threshold = 0.3`."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
     def __getstate__(self) -> dict[str, Any]:
         """Only the model's file and plain values, so that later releases can read the pickle.
 
-        A GPU `device` is left out, since the reader may have none.
+        A GPU `device` is left out, since the reader may have none. The user's own fields are kept
+        if they can be pickled.
         """
+        fields = {}
+        for name, value in self._user_fields().items():
+            with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
+                pickle.dumps(value)
+                fields[name] = value
         params = self._params.given()
         if self._params.device != "cpu":
             params.pop("device", None)
@@ -437,6 +450,7 @@ class Booster:
             "history": self._history,
             "whole_kinds": self._ensemble.schema.whole_kinds,
             "attributes": self.attributes(),  # a booster without a model has them too
+            "user_fields": fields,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -446,6 +460,7 @@ class Booster:
         self._params, self._history = parse_params(state["params"]), state["history"]
         self._ensemble.attributes = state["attributes"]
         self._ensemble.schema.whole_kinds.update(state.get("whole_kinds", {}))
+        vars(self).update(state.get("user_fields", {}))
 
 
 def _stepping() -> Any:

@@ -68,6 +68,8 @@ ADVICE = {
         "use_label_encoder": "leave it out, since classes may have any labels",
         "use_rmm use_cuda_async_pool": "a pool of RMM's is used if there is one",
         "num_feature": "the data gives the number of columns",
+        "num_output_group": "use num_class or num_target",
+        "boost_from_average": "the intercept is the best constant unless base_score is set",
         "feature_selector top_k lambda_bias": "it belongs to linear models",
         "cache_opt deterministic_histogram extmem_single_page opt_dense_col sketch_ratio "
         "single_precision_histogram sparse_threshold": "it tunes XGBoost's own code",
@@ -439,6 +441,8 @@ def main_names(given: ParamsLike) -> dict[str, Any]:
         main = ALIASES.get(name, name)
         # An XGBoost estimator's repr, which people paste, lists its dropped names as None.
         if value is None and (main in Params.model_fields or main in ADVICE or main in REFUSED):
+            continue
+        if name == "default_direction" and str(value) == "learn":  # XGBoost's default
             continue
         if main not in Params.model_fields:
             raise ParameterError(_unknown(str(name)))

@@ -54,6 +54,10 @@ def test_mistakes_are_named(params, error, words):
         parse_params(params)
 
 
+def test_the_default_direction_that_we_take_may_be_asked_for():
+    assert parse_params({"default_direction": "learn"}).given() == {}
+
+
 def test_no_advice_hides_a_parameter():
     assert not ADVICE.keys() & {*Params.model_fields, *ALIASES}
 

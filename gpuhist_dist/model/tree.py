@@ -29,6 +29,8 @@ class Tree:
     cover: NDArray[np.float32]  # sum of hessians
     categories: Mapping[int, NDArray[np.int32]] = field(default_factory=dict)  # node: sorted codes
     vectors: NDArray[np.float32] | None = None  # [node, output], with zeros for a split
+    # Its file had other base_weights than the values for its leaves, and gets them back on saving.
+    keeps_leaf_weights: bool = False
 
     def __len__(self) -> int:
         return len(self.left)

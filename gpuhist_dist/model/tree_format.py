@@ -58,7 +58,8 @@ def write_tree(tree: Tree, number: int, n_features: int) -> dict[str, Any]:
 def _base_weights(tree: Tree) -> NDArray[np.float32]:
     """As in XGBoost's hist: a split's weight, and a leaf's value with the learning rate."""
     weights = tree.weight.reshape(len(tree), -1)
-    if weights.shape != tree.leaf_values.shape:  # XGBoost grew it from a reduced gradient
+    # The shapes differ if XGBoost grew the tree from a reduced gradient.
+    if tree.keeps_leaf_weights or weights.shape != tree.leaf_values.shape:
         return weights
     return np.where((tree.left == LEAF)[:, None], tree.leaf_values, weights)
 
@@ -89,6 +90,7 @@ def read_tree(stored: Section, n_features: int, n_outputs: int) -> Tree:
     )
     if np.isnan(value).any() or np.isinf(value[~is_split]).any():
         raise stored.error("split_conditions", "holds a NaN or an infinite leaf")
+    leaves = value[~is_split] if vectors is None else vectors[~is_split]
     return Tree(
         left=left.astype(np.int32),
         feature=feature.astype(np.int32),
@@ -99,6 +101,7 @@ def read_tree(stored: Section, n_features: int, n_outputs: int) -> Tree:
         cover=_finite(cover),
         categories=categories,
         vectors=vectors,
+        keeps_leaf_weights=not np.array_equal(weight[~is_split], leaves),
     )
 
 

@@ -2,6 +2,7 @@ import functools
 import io
 import json
 import tarfile
+import zipfile
 import warnings
 
 import numpy as np
@@ -75,6 +76,15 @@ def test_our_first_format_is_still_read_and_written(suffix):
     rows = frame().assign(size=pd.to_timedelta(frame()["size"], "s"))
     np.testing.assert_allclose(booster.inplace_predict(rows), expected, rtol=1e-6)
     assert booster.save_raw(suffix) == path.read_bytes()
+
+
+def test_a_loaded_leaf_keeps_a_base_weight_without_the_learning_rate():
+    with zipfile.ZipFile(FOLDER.parents[1] / "training/format1/checkpoint-000002.zip") as archive:
+        raw = archive.read("model.ubj")
+    booster = Booster(model_file=raw)
+    tree = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"][0]
+    assert tree["split_conditions"][-1] == pytest.approx(0.3 * tree["base_weights"][-1])
+    assert booster.save_raw() == booster[:].save_raw() == raw
 
 
 def test_our_first_configuration_is_still_read():

@@ -1,6 +1,8 @@
 """Training, models and estimators, beside XGBoost's."""
 
+import copy
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -231,6 +233,20 @@ def test_xgboosts_own_booster_is_copied_and_its_matrix_named():
     assert_allclose(ours.inplace_predict(X), theirs.inplace_predict(X), atol=1e-5)
     with pytest.raises(TypeError, match=r"gpuhist_dist DMatrix, not xgboost\.core\.DMatrix"):
         ours.predict(xgb.DMatrix(X))
+
+
+@pytest.mark.parametrize("library", [gh, xgb])
+def test_a_scripts_own_fields_go_with_a_booster(library):
+    booster = library.train({}, library.DMatrix(X, Y), 1)
+    booster.threshold = 0.3
+    for twin in pickle.loads(pickle.dumps(booster)), copy.deepcopy(booster), booster.copy():
+        assert twin.threshold == 0.3
+
+
+def test_a_field_that_cannot_be_pickled_is_left_out():
+    booster = gh.train({}, rows := gh.DMatrix(X, Y), 1)
+    booster.rows, booster.rule, booster.note = rows, lambda: 1, "kept"
+    assert pickle.loads(pickle.dumps(booster))._user_fields() == {"note": "kept"}
 
 
 def test_build_info_has_xgboosts_flags():
