@@ -64,8 +64,11 @@ class DaskExecutor(DaskTaskRunner, Executor):
         return _as_array(result) if result.ndim > 1 else result
 
     def leaves(self, booster: Booster, data: Any, missing: float, **options: Any) -> Any:
-        """An array, as in XGBoost. For a frame, a matrix finds the sizes of its chunks."""
-        rows = data if isinstance(data, da.Array) else self.matrix(data, missing, True)
+        """A frame gives a frame, except for a forest of several classes. Scripts reshape its
+        leaves by round, class and tree, so a matrix finds the sizes of an array's chunks."""
+        model, rows = booster._ensemble, data
+        if model.num_class > 1 and model.num_parallel_tree > 1 and not isinstance(data, da.Array):
+            rows = self.matrix(data, missing, True)
         return prediction.predict(
             self.client, booster, rows, missing=missing, pred_leaf=True, **options
         )

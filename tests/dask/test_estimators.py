@@ -112,7 +112,15 @@ def test_an_asynchronous_client_awaits_each_call(two_workers):
     np.testing.assert_array_equal(asyncio.run(work()), expected)
 
 
-def test_the_leaves_of_a_frame_are_an_array_of_known_shape(client):
+def test_the_leaves_of_a_frame_keep_its_index(client):
+    table = FRAME.set_axis(FRAME.index * 2)
+    fitted = gh.XGBClassifier(n_estimators=2, max_depth=2).fit(table, GRADES)
+    leaves = fitted.apply(dd.from_pandas(table, npartitions=3)).compute()
+    assert leaves.index.equals(table.index)
+    np.testing.assert_array_equal(leaves, fitted.apply(table))
+
+
+def test_the_leaves_of_a_forest_of_classes_are_an_array_of_known_shape(client):
     frame = dd.from_pandas(FRAME.assign(y=GRADES), npartitions=3)
     fitted = dgh.DaskXGBClassifier(n_estimators=2, num_parallel_tree=2, max_depth=2)
     leaves = fitted.fit(frame[list(FRAME)], frame.y).apply(frame[list(FRAME)])

@@ -2,8 +2,8 @@ import functools
 import io
 import json
 import tarfile
-import zipfile
 import warnings
+import zipfile
 
 import numpy as np
 import pandas as pd

@@ -104,10 +104,10 @@ def test_xgboost_loads_our_configuration(given):
     loaded.load_config(ours.save_config())
     assert settings(loaded) == settings(theirs)
     loaded.update(rows := xgb.DMatrix(FRAME, **fields), 1)
-    scores = [loaded.eval(rows)]
+    loaded.set_param("device", "cpu")  # ours names a GPU if there is one, where scores round apart
+    scores = loaded.eval(rows)
     loaded.load_config(theirs.save_config())
-    scores.append(loaded.eval(rows))
-    assert_allclose(*([float(x.split(":")[1]) for x in line.split()[1:]] for line in scores))
+    assert loaded.eval(rows) == scores
     before = ours._params
     ours.load_config(ours.save_config())
     assert (ours._params, ours._params.given()) == (before, before.given())
