@@ -86,7 +86,7 @@ class SplitTranslator:
         order = _order_after_swaps(tree.left, self._of_unknown[columns] >= tree.value)
         arrays = {name: own[order] for name, own in vars(tree).items() if type(own) is np.ndarray}
         arrays["feature"] = columns[order]
-        return Tree(**arrays, categories={})
+        return Tree(**arrays, categories={}, keeps_leaf_weights=tree.keeps_leaf_weights)
 
     def sets(self, left: Codes, columns: Codes, thresholds: NDArray[Any]) -> dict[int, Codes]:
         """The categories that go right at each split of a stored tree."""

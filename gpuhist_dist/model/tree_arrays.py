@@ -64,6 +64,7 @@ def _as_trees(arrays: Arrays) -> list[Tree]:
         Tree(
             **{name: column[own] for name, column in columns.items()},
             categories=dict(zip(nodes[sets], codes[sets], strict=True)),
+            keeps_leaf_weights=False,
         )
         for own, sets in zip(_spans(arrays["n_nodes"]), _spans(arrays["n_sets"]), strict=True)
     ]

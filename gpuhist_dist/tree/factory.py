@@ -14,7 +14,7 @@ from gpuhist_dist.data.loading import BatchLoader
 from gpuhist_dist.data.row_subset import shared_bins
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DataError, ParameterError
-from gpuhist_dist.params import Params
+from gpuhist_dist.params import GROWING_UPDATERS, Params
 from gpuhist_dist.tree import exact_finder
 from gpuhist_dist.tree.approx import Rebinner
 from gpuhist_dist.tree.counting_group import CountingGroup
@@ -100,10 +100,13 @@ def takes_masks(params: Params, group: Group) -> bool:
 
 def refuse_impossible(params: Params, shard: Shard) -> None:
     method, schema = params.tree_method, shard.schema
+    chosen = f"tree_method={method!r}"
+    if GROWING_UPDATERS.keys() & params.updaters:
+        chosen += f" (which updater={params.updater!r} stands for)"
     if params.multi_strategy == "multi_output_tree":
         if method in ("approx", "exact"):
             raise ParameterError(
-                f"multi_strategy='multi_output_tree' cannot work with tree_method={method!r}; "
+                f"multi_strategy='multi_output_tree' cannot work with {chosen}; "
                 "use tree_method='hist'"
             )
     elif params.split_outputs:
@@ -113,19 +116,19 @@ def refuse_impossible(params: Params, shard: Shard) -> None:
         )
     if method in ("approx", "exact") and shard.binned and shard.binned.raw_released:
         raise ParameterError(
-            f"tree_method={method!r} needs the raw values, and a quantile matrix keeps only their "
+            f"{chosen} needs the raw values, and a quantile matrix keeps only their "
             "bins; use a DMatrix, or tree_method='hist'"
         )
     if method != "exact":
         return
     if params.external_memory in ("host", "disk"):
         raise ParameterError(
-            "tree_method='exact' keeps its sorted columns in memory, so it cannot work with "
+            f"{chosen} keeps its sorted columns in memory, so it cannot work with "
             f"external_memory={params.external_memory!r}; use tree_method='hist'"
         )
     if "c" in (types := schema.types or ()):
         raise ParameterError(
-            "tree_method='exact' cannot split on categories, and "
+            f"{chosen} cannot split on categories, and "
             f"{schema.column(types.index('c'))} is categorical; use tree_method='hist' or 'approx'"
         )
 

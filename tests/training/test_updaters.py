@@ -173,6 +173,7 @@ def test_growing_updaters_are_tree_methods(updater, same):
         ({"updater": "refresh"}, {}, "updater='refresh'.*process_type='default'"),
         ({"process_type": "update"}, {}, "process_type='update'.*updater=None"),
         (REFRESH | {"updater": "grow_gpu_hist"}, {}, "process_type.*updater='grow_gpu_hist'"),
+        ({"updater": "grow_colmaker", "external_memory": "disk"}, {}, "updater=.*external_memory"),
         ({"updater": "prune,grow_colmaker"}, {}, "updater=.*followed by"),
         ({"updater": "grow_colmaker,refresh", "subsample": 0.5}, {}, "updater.*subsample"),
         (REFRESH | {"one_drop": True}, {}, "one_drop.*process_type"),
