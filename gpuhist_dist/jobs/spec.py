@@ -203,5 +203,6 @@ def parse_job(fields: Any) -> Job:
         if others := [name for name, other in JOB_KINDS.items() if field in other.model_fields]:
             raise ParameterError(
                 f"{field}: no such field in a job of kind {kind}, only in {' and '.join(others)}"
+                + "; the file to write is named by out" * (field == "output")
             )
     return parse_fields(JOB_KINDS[kind], fields)

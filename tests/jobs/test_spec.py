@@ -34,6 +34,7 @@ def test_a_job_with_a_model_is_a_prediction():
     "change, message",
     [
         ({"trials": 3}, "trials: no such field in a job of kind train, only in tune"),
+        ({"output": "m.json"}, "only in predict; the file to write is named by out"),
         ({"round": 3}, "round: no such field; did you mean 'rounds'"),
         ({"rounds": -1}, "rounds: Input should be greater than or equal to 0"),
         ({"data": None}, "data: "),
