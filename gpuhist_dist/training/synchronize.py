@@ -2,13 +2,14 @@
 
 import hashlib
 import itertools
-from dataclasses import fields
+from dataclasses import MISSING, fields
 
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.errors import SynchronizationError
 from gpuhist_dist.model.tree import Tree
 
-COLUMNS = [field.name for field in fields(Tree) if field.name not in ("categories", "vectors")]
+# The fields that have no default are the arrays that every tree has, with an entry for each node.
+COLUMNS = [each.name for each in fields(Tree) if each.default is each.default_factory is MISSING]
 
 
 def compare_trees(group: Group, trees: list[Tree], first_number: int) -> None:

@@ -72,7 +72,7 @@ class Grown:
 
     def as_bytes(self):
         fields = [value for tree in self.trees for value in vars(tree).values()]
-        stored = [plain(value) for value in fields if value is not None]
+        stored = [plain(value) for value in fields if isinstance(value, np.ndarray | dict)]
         return self.margins.tobytes() + repr(stored).encode()
 
 
