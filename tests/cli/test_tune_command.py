@@ -3,6 +3,7 @@ import shlex
 import signal
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -21,9 +22,9 @@ def rows(empty_folder):
     FRAME.assign(y=Y).to_csv("rows.csv", index=False)
 
 
-def expected(trials=3, **options):
+def expected(trials=3, ignore=(), **options):
     params = {"objective": "binary:logistic", "eta": 0.5}
-    matrix = gh.DMatrix.from_files("rows.csv", "y")
+    matrix = gh.DMatrix.from_files("rows.csv", "y", ignore=ignore)
     return gh.tune(params, matrix, trials, nfold=2, max_trees=40, verbose=False, **options)
 
 
@@ -43,14 +44,34 @@ def test_the_model_is_the_librarys_and_the_best_trial_can_be_trained(run, gpuhis
     assert written() == raw(gh.train(result.params, matrix, result.rounds))
 
 
+def test_a_column_that_is_no_feature_can_decide_the_folds(run):
+    shuffled = np.random.default_rng(0).permutation(200)
+    others = {
+        "customer": pd.Series(shuffled // 10).map("c{}".format),
+        "id": 2**60 + shuffled // 10,  # all one value in float32
+        "day": pd.to_datetime(shuffled, unit="D"),
+    }
+    rows = FRAME.assign(y=Y, **others).astype({"y": "Int64"})
+    pd.concat([rows[:1].assign(y=pd.NA), rows]).to_csv("more.csv", index=False)
+    command = f"{TUNE} --ignore customer,id,day --drop-unlabelled"
+    command = command.replace("rows.csv", "more.csv").replace("--trials 3", "--trials 1")
+    for way, name in ("groups", "customer"), ("groups", "id"), ("time", "day"):
+        run(f"{command} --{way} {name}")
+        assert written() == raw(expected(1, **{way: others[name]}).booster)
+    assert "'customer' holds text" in run(f"{command} --time customer", 1)
+
+
 def test_a_job_file_runs_on_a_cluster(run):
     Path("job.yaml").write_text(
         "kind: tune\ndata: rows.csv\nlabel: y\nout: m.json\ntrials: 3\nnfold: 2\nmax_trees: 40\n"
         "params: {eta: 0.5, device: cpu}\nspace: {gamma: {low: 0, high: 2}}\n"
+        "time: day\nignore: [day]\n"
     )
+    FRAME.assign(y=Y, day=-np.arange(200)).to_csv("rows.csv", index=False)
     assert "run it with gpuhist tune" in run("train job.yaml", 1)
     run("tune job.yaml --workers 2")
-    assert written() == raw(expected(space={"gamma": (0, 2)}).booster)
+    result = expected(ignore=["day"], space={"gamma": (0, 2)}, time=-np.arange(200))
+    assert written() == raw(result.booster)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -84,7 +105,6 @@ def test_ctrl_c_writes_the_best_so_far_and_the_command_resumes(run, monkeypatch,
         ("--metric rsme", "did you mean 'rmse'"),
         ("--time-budget 0", "time_budget"),
         ("--groups x0 --time x1", "either groups or time"),
-        ("--groups x0 --ignore x0", "must be a feature"),
         ("-p objective=reg:gamma", "column 'y', is 0"),
     ],
 )

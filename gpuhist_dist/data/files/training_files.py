@@ -8,14 +8,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
 from gpuhist_dist.data.column_sample import ColumnSample
 from gpuhist_dist.data.convert.schemas import merge_schemas
 from gpuhist_dist.data.files import labels
 from gpuhist_dist.data.files.advice import ReadError, advise, options_named_as
-from gpuhist_dist.data.files.batches import BatchCache, ColumnRoles, convert_batch
+from gpuhist_dist.data.files.batches import BatchCache, BatchTargets, ColumnRoles, convert_batch
 from gpuhist_dist.data.files.column_types import ExpectedType, expected_by_model
-from gpuhist_dist.data.files.conversion import TypedBatch
+from gpuhist_dist.data.files.conversion import ColumnTypes, TypedBatch, value_type
 from gpuhist_dist.data.files.fields import TrainingFields, parse_fields
+from gpuhist_dist.data.files.pieces import SourcePiece
 from gpuhist_dist.data.files.plan import ENTRIES
 from gpuhist_dist.data.files.rows import BatchReader, FileRows, Integers, SplitSummary
 from gpuhist_dist.data.files.source import DataSource
@@ -27,6 +30,7 @@ from gpuhist_dist.model import attributes
 from gpuhist_dist.model.ensemble import Ensemble
 from gpuhist_dist.model.schema import Schema
 from gpuhist_dist.params import Params, ParamsLike, parse_params
+from gpuhist_dist.pipeline import Calls
 
 SCHEMAS_MERGED_AT_ONCE = 16
 
@@ -122,6 +126,15 @@ class TrainingFiles:
         source.warn_of_unseen_indices(survey.width, self.width)
         return data
 
+    def read_column(self, name: str) -> pa.Table:
+        """Any one column, in passes of its own: its cells in the rows that have a label."""
+        roles = ColumnRoles(self.roles.labels, None, None, (name,), sparse=False)
+        survey = Survey(self.source, _expected_types(self.fields, self.source, roles))
+        survey.run()
+        calls = functools.partial(_labelled_cells, roles, survey.types)
+        tables = list(self.source.runner.stream(calls, survey.pieces))
+        return pa.concat_tables(tables, promote_options="permissive")
+
     def _read(
         self,
         survey: Survey,
@@ -205,6 +218,15 @@ def read_matrix(
 
 def _keep(roles: ColumnRoles, device: str, batch: TypedBatch, cache: BatchCache) -> None:
     cache.add(batch.origin, convert_batch(batch, roles, device))
+
+
+def _labelled_cells(roles: ColumnRoles, types: ColumnTypes, piece: SourcePiece) -> Calls:
+    def read(batch: TypedBatch) -> pa.Table:
+        table = batch.features(roles.features).take(BatchTargets(batch, roles).rows_in_batch())
+        # Otherwise a file that stores text as a dictionary could not join one that does not.
+        return table.cast(pa.schema({one.name: value_type(one.type) for one in table.schema}))
+
+    return piece.calls(read, types)
 
 
 class _SplitTotals:
