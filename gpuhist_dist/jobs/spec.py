@@ -146,9 +146,9 @@ class TuneJob(ModelJob):
     nfold: Annotated[int, Field(ge=2, le=MAX_FOLDS)] = 5
     """How many folds each trial has."""
     groups: ColumnName | None = None
-    """A feature whose rows of one value stay in one fold."""
+    """A column whose rows of one value stay in one fold."""
     time: ColumnName | None = None
-    """A feature by which each fold tests on one period, and trains on the earlier ones."""
+    """A column by which each fold tests on one period, and trains on the earlier ones."""
 
     @model_validator(mode="after")
     def _search_is_possible(self) -> Self:
