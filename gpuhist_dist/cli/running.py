@@ -156,3 +156,8 @@ def connect(address: str) -> "Client":
         return Client(address, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:
         raise CollectiveError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+    except TypeError:  # Dask's answer to a TLS address without a certificate
+        raise CollectiveError(
+            f"{address} speaks TLS, but Dask's configuration has no certificate; set DASK_CONFIG "
+            "to a file that has distributed.comm.tls"
+        ) from None

@@ -86,6 +86,7 @@ def test_job_files_run_and_options_override_them(gpuhist, folder):
         ([*TRAIN, "--label", "\x1b[2Jz"], r"no column '\x1b[2Jz'"),
         ([*TRAIN, "--valid", "absent\x1b.csv"], r"absent\x1b.csv: there is no such file"),
         ([*TRAIN, "--scheduler", "nothing://at-all"], "cannot reach a Dask scheduler"),
+        ([*TRAIN, "--scheduler", "tls://127.0.0.1:1"], "has no certificate; set DASK_CONFIG"),
         (["train", "rows.csv", "--label", "y"], "--out FILE"),
         (["train", "rows.csv", "--out", "model.json", "-p", "device=cpu"], "--label COLUMN"),
         (["train", "absent.yaml"], "absent.yaml: No such file"),

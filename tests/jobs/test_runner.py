@@ -5,6 +5,7 @@ import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import dask.config
 import numpy as np
 import pandas as pd
 import pytest
@@ -243,7 +244,9 @@ def test_jobs_that_ask_for_some_workers_run_side_by_side(tmp_path, pets, client)
 def test_the_command_line_on_a_scheduler(tmp_path, pets, client, capsys):
     out, address = tmp_path / "remote.json", client.scheduler.address
     arguments = f"train {pets} --label kind --rounds 3 --out {out} --scheduler {address}"
-    with pytest.raises(SystemExit, match="0"):
+    (pem := tmp_path / "cluster.pem").write_text(client.security.credentials)
+    tls = {f"distributed.comm.tls.{key}": str(pem) for key in ("ca-file", "client.cert")}
+    with dask.config.set(tls), pytest.raises(SystemExit, match="0"):
         main(arguments.split())
     assert "which has 2 workers" in capsys.readouterr().err
     assert out.read_bytes() == train(tmp_path, pets, label="kind")

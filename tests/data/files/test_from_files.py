@@ -109,7 +109,8 @@ def test_a_matrix_of_files_predicts_in_the_order_of_its_rows(data, client):
 
 def test_an_asynchronous_client_awaits_the_matrix(data, client):
     async def rows():
-        async with Client(client.scheduler.address, asynchronous=True, set_as_default=False) as own:
+        options = {"asynchronous": True, "set_as_default": False, "security": client.security}
+        async with Client(client.scheduler.address, **options) as own:
             return (await dgh.DaskQuantileDMatrix.from_files(own, data, "x")).num_row()
 
     assert asyncio.run(rows()) == len(ROWS)
