@@ -111,6 +111,7 @@ def _evaluate_numeric(
     for number in range(tree.counters[0].n_frontier):
         item = tree.frontier[number]
         parent = tree.nodes[item.node]
+        highest = 1  # as bits; a column with less than an earlier one needs no candidate
         for column_index in range(thread, hist.n_columns, threads):
             column, best = (
                 hist.columns[column_index],
@@ -136,7 +137,8 @@ def _evaluate_numeric(
                     top = _find_gains(scaled, parent, True, direction, g, h, extra, count, gains)
                 else:
                     top = _find_gains(scaled, parent, False, direction, g, h, extra, count, gains)
-                for i in range(count if top else 0):
+                highest = max(highest, top)
+                for i in range(count if top == highest else 0):
                     if load(gains, i) == top:
                         cut = (filled[i] if g[i] | h[i] else 0) if missing_left else filled[i] + 1
                         gain, left_g, left_h = (

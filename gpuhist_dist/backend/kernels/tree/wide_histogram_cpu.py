@@ -21,7 +21,7 @@ from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 # A block of rows is added to a few wide columns at a time, so that their sums stay in the cache.
-BLOCK_ROWS, WIDE_COLUMNS_AT_ONCE = 2048, 4
+BLOCK_ROWS, WIDE_COLUMNS_AT_ONCE = 2048, 16
 
 
 def group_wide_columns(cpu: CpuLauncher, bins: Sequence[int]) -> WideGroups:
