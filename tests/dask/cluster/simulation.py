@@ -62,6 +62,8 @@ class Fit:
 
     def handle(self, message):
         self.carry_out(self.state.handle(message))
+        if message.kind == "event":  # the journal's rounds are the model that an error carries
+            assert message.details.epoch in self.rounds, "a round that arrived was not kept"
 
     def carry_out(self, instructions):
         for action, argument in instructions:
@@ -272,12 +274,16 @@ class World:
             for rank in live if attempt.silent_for > TIMEOUT else ():
                 self.end_rank(attempt, rank, "interrupted", ("heard nothing", unheard[rank]))
         elif attempt.next_round < ROUNDS:
-            finished = Round(attempt.next_round, [], [], [], [], {}, {}, False)
-            self.apply("report", attempt.name, [Message("event", 0, finished)], None)
-            attempt.next_round += 1
+            self.send_round(attempt)
         else:
             for rank in self.rng.sample(live, len(live)):
                 self.end_rank(attempt, rank, "done", rank)
+
+    def send_round(self, attempt):
+        message = Message("event", 0, Round(attempt.next_round, [], [], [], [], {}, {}, False))
+        self.apply("report", attempt.name, [message], None)
+        assert message in attempt.from_coordinator, "a round was not sent on"
+        attempt.next_round += 1
 
     def end_rank(self, attempt, rank, outcome, details):
         del attempt.ranks[rank]
@@ -356,7 +362,11 @@ class World:
                 attempt.from_futures.append(Message("task-failed", None, ReportLost("unheard")))
             else:
                 outcome = "connect-failed" if kind == 1 else "raised"
+                lease = self.table.leases.get(attempt.name)
+                training = lease and lease.phase == "running" and attempt.next_round < ROUNDS
                 self.end_rank(attempt, rank, outcome, ShardMoved() if kind == 2 else KeyError())
+                if training and 0 in attempt.ranks:  # the news has overtaken rank 0's last round
+                    self.send_round(attempt)
 
     def leave_rank_stuck(self, name, fit):
         """One rank raises, and another never notices."""
