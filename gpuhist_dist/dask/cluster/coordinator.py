@@ -6,9 +6,10 @@ Nor can they be Dask events, which the scheduler keeps. So all sides call one ha
 
 import asyncio
 import contextlib
+import itertools
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,8 @@ POLL_SECONDS = 1.0
 TICK_SECONDS = 0.25
 MISSED_HEARTBEATS = 4
 NANNY_SECONDS = 60
+# A worker with a task in one of these states has a thread at work, or soon will.
+BUSY_STATES = ("ready", "constrained", "executing", "cancelled", "resumed")
 
 
 @dataclass
@@ -166,13 +169,19 @@ class Coordinator(SchedulerPlugin):
         blocked: dict[str, Message] = {}
         watching = {name: box.watched for name, box in self._mailboxes.items() if box.watched}
         seen: set[TaskState] = set()
-        for first, reason in _tasks_that_cannot_start(self.scheduler) if watching else ():
+        starting = [keys for name, keys in watching.items() if self.table.is_starting(name)]
+        causes = itertools.chain(
+            _tasks_that_cannot_start(self.scheduler),
+            _tasks_that_lack_inputs(self.scheduler, itertools.chain(*starting)),
+        )
+        for first, reason in causes if watching else ():
             stack = [first]
             while stack:
                 if (task := stack.pop()) not in seen:
                     seen.add(task)
                     stack += task.waiters or ()
-                    blocked |= {name: reason for name, keys in watching.items() if task.key in keys}
+                    reached = {name: reason for name, keys in watching.items() if task.key in keys}
+                    blocked = reached | blocked  # the first reason is the surest
             if len(blocked) == len(watching):
                 break
         return blocked
@@ -217,6 +226,27 @@ def _tasks_that_cannot_start(scheduler: Scheduler) -> Iterator[tuple[TaskState, 
                 yield task, Message("worker-paused", waiting_for[0])
             elif not task.loose_restrictions:
                 yield task, Message("task-pinned", task.prefix.name, allowed)
+
+
+def _tasks_that_lack_inputs(
+    scheduler: Scheduler, keys: Iterable[Any]
+) -> Iterator[tuple[TaskState, Message]]:
+    """Dask tries for ever to fetch an input, and waits for ever for one whose last copy was
+    dropped. The second is sought only among the inputs of `keys`.
+
+    The details are what changes when a result arrives, and what stays alike during one transfer.
+    """
+    for task in filter(None, map(scheduler.tasks.get, keys)):
+        if any(each.state == "memory" and not each.who_has for each in task.waiting_on or ()):
+            yield task, Message("input-missing", None, (None, time.monotonic()))
+    for worker in scheduler.running:
+        counts, transfer = (worker.metrics.get(name, {}) for name in ("task_counts", "transfer"))
+        if not any(map(counts.get, BUSY_STATES)):
+            under_way = transfer.get("incoming_count")
+            ended = transfer["incoming_count_total"] - under_way if under_way else worker.last_seen
+            held = worker.address, len(worker.has_what), worker.nbytes
+            for task in worker.processing - worker.long_running:
+                yield task, Message("input-missing", worker.address, (held, ended))
 
 
 async def _is_set_within(seconds: float, event: asyncio.Event) -> bool:

@@ -80,6 +80,9 @@ class LeaseTable:
     def holders(self) -> list[LeaseState]:
         return [self.leases[name] for name in self.queue.held]
 
+    def is_starting(self, name: str) -> bool:
+        return self.leases[name].phase == "starting"
+
     # Events from clients
 
     def open(self, name: str, client: str, timeout: float, purpose: Purpose) -> None:
@@ -182,7 +185,15 @@ class LeaseTable:
                     self.evict(worker, f"gave no sign of life for {timeout:g} s", restart=True)
         for name, lease in self.leases.items():
             self._count_heartbeats(lease)
-            if stall := self._stall_of(lease, blocked.get(name)):
+            stall = self._stall_of(lease, blocked.get(name))
+            if stall and stall.kind == "input-missing":
+                # One transfer may take any time. Transfers that end and bring nothing have failed.
+                results, transfers = stall.details
+                nothing_arrives = expired("results", name, results, 2 * lease.timeout)
+                one_transfer = expired("transfers", name, transfers, lease.timeout)
+                if nothing_arrives and not one_transfer:
+                    self._end(lease, stall)
+            elif stall:
                 activity = [view.activity for view in self._workers.values()]
                 progress = activity if stall.kind == "worker-paused" else None
                 if expired("stalled", name, progress, lease.timeout):

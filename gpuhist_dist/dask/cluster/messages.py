@@ -16,6 +16,7 @@ Stall = Literal[
     "no-workers",
     "worker-paused",  # about the worker
     "task-pinned",  # about the task, with the workers that it may run on
+    "input-missing",  # about the worker that lacks it, if the task has one
 ]
 MessageKind = (
     RankOutcome
@@ -71,6 +72,9 @@ def error_for(message: Message, timeout: float) -> GPUHistError:
             f"Dask has paused worker {subject} for {timeout:g} s, for want of memory; "
             "raise its memory limit or add workers"
         )
+    if kind == "input-missing":
+        where = f" to worker {subject}; check its links to the others" if subject else ""
+        return RetryableError(f"for {2 * timeout:g} s Dask has not delivered a task's input{where}")
     if kind == "task-pinned":
         return DataError(
             f"task {subject} may run only on {', '.join(details)}, which the cluster has lacked "

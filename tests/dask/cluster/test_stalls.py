@@ -104,6 +104,44 @@ def test_a_scheduler_that_falls_silent_while_workers_are_chosen_is_given_up(clie
         train_on_cluster(client, matrix, {"workers": "auto", "timeout": 2})
 
 
+def test_a_shard_whose_last_copy_was_dropped_is_made_again(client):
+    matrix, scheduler = matrix_on(client), client.cluster.scheduler
+    train_on_cluster(client, matrix)
+    placement = matrix._placements[0]
+
+    async def drop():
+        holder, key = next(iter(placement.workers)), placement.shards[0].key
+        scheduler.request_remove_replicas(holder, [key], stimulus_id="drop")
+
+    client.sync(drop)
+    with pytest.warns(GPUHistWarning, match="has not delivered a task's input; training goes on"):
+        assert train_on_cluster(client, matrix, {"timeout": 2}) == train_locally(X, Y)
+
+
+@pytest.mark.parametrize("link", ["slow", "broken"])
+def test_a_transfer_is_waited_for_unless_it_keeps_failing(link):
+    with on_threads(2, memory_limit=0) as cluster, Client(cluster) as client:
+        sender = cluster.workers[0]
+        rows = da.from_delayed(client.scatter(X, workers=[sender.address]), X.shape, X.dtype)
+        matrix, get_data, calls = (
+            dgh.DaskDMatrix(client, rows, chunked(Y, 500)),
+            sender.get_data,
+            [],
+        )
+
+        async def faulty(comm, **request):
+            calls.append(request)
+            await asyncio.sleep(7 if link == "slow" and len(calls) == 1 else 0.3)
+            return await get_data(comm, **request) if link == "slow" else comm.abort()
+
+        sender.handlers["get_data"], params = faulty, {"timeout": 2, "max_restarts": 0}
+        if link == "slow":
+            assert train_on_cluster(client, matrix, params) == train_locally(X, Y) and calls
+        else:
+            with pytest.raises(CollectiveError, match=f"to worker {cluster.workers[1].address}"):
+                train_on_cluster(client, matrix, params)
+
+
 class Stick(TrainingCallback):
     def after_iteration(self, model, epoch, evals_log):
         if (get_rank(), epoch) == (1, 2):

@@ -354,7 +354,10 @@ def test_a_quantile_matrix_keeps_to_its_max_bin_and_ref(client):
     assert train_on_cluster(client, matrix)[0] == gh.train(PARAMS, local, ROUNDS).save_raw("json")
 
 
-def test_shards_survive_a_rebalance(client):
+def test_shards_survive_a_rebalance(client, request):
+    # It might drop one copy of the shard's result, and this test would then drop the last.
+    client.amm.stop()
+    request.addfinalizer(client.amm.start)
     data = client.persist(chunked(X, 50))
     wait(futures_of(data))
     matrix = dgh.DaskDMatrix(client, data, chunked(Y, 50))
