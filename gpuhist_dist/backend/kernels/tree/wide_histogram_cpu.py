@@ -133,7 +133,7 @@ def _build_sparse(
     builds = tree.builds[: tree.counters[0].n_builds][hist.first_build :][: hist.stage_builds]
     total = count_rows(lists, builds, len(builds))
     mine_begin, mine_end = total * thread // threads, total * (thread + 1) // threads
-    part_words, known_stride = 2 * hist.part_bins, 0
+    part_words, known_stride, most_bins = 2 * hist.part_bins, 0, 0
     for build in range(len(builds)):
         node, built = i64(builds[build]), hist.built[build * part_words :]
         n_rows = i64(lists.ranges[node].count)
@@ -151,10 +151,14 @@ def _build_sparse(
                 column = hist.columns[feature]
                 cell = column.part * part_stride + 2 * column.offset
                 first_cells[feature] = cell if column.bins else -1
+                most_bins = max(most_bins, column.bins)
         for start in range(first, last, BLOCK_ROWS):
             count = min(BLOCK_ROWS, last - start)
             _load_block(tree, lists, node, start, count, gpairs, block)
-            _add_sparse_rows(page, block, count, first_cells, sums)
+            if most_bins > 1:  # a constant in each call, for a loop with no test of it
+                _add_sparse_rows(page, block, count, first_cells, sums, True)
+            else:
+                _add_sparse_rows(page, block, count, first_cells, sums, False)
         for part in range(hist.parts if shared else 0):
             for word in range(part_words):
                 value = load(local, part * part_words + word)
@@ -164,15 +168,19 @@ def _build_sparse(
 
 
 @helper
-def _add_sparse_rows(page: Page, block: Array, count: int, first_cells: Array, sums: Array) -> None:
+def _add_sparse_rows(
+    page: Page, block: Array, count: int, first_cells: Array, sums: Array, reads_bins: bool
+) -> None:
+    """Indicator columns have one bin each, so a third of their page need not be read."""
     for i in range(count):
         prefetch(page.row_start, _row_ahead(block, i + 2 * ROWS_AHEAD, count))
         ahead = _row_ahead(block, i + ROWS_AHEAD, count)
         for at in range(load(page.row_start, ahead), load(page.row_start, ahead + 1) + 15, 16):
             prefetch(page.features, at)
-            prefetch(page.wide, at)
+            if reads_bins:
+                prefetch(page.wide, at)
         row, g, h = _block_row(block, i)
         for at in range(load(page.row_start, row), load(page.row_start, row + 1)):
-            cell, bin = load(first_cells, load(page.features, at)), i64(load(page.wide, at))
-            if cell >= 0 and bin != WIDE_MISSING:
-                add_pair(sums, cell + 2 * bin, g, h)
+            cell = load(first_cells, load(page.features, at))
+            if cell >= 0:
+                add_pair(sums, cell + 2 * i64(load(page.wide, at)) if reads_bins else cell, g, h)

@@ -74,3 +74,14 @@ def test_long_rows_among_short_ones_in_a_sparse_page(kind):
     data.x[short, 9:] = np.nan
     data.y[~short] += 20 * data.x[~short, -1]
     assert grow(data, params, kind, 1).as_bytes() == grow(data, params, rounds=1).as_bytes()
+
+
+@pytest.mark.parametrize("with_a_number", [False, True])
+def test_sparse_indicators_give_the_trees_of_dense_ones(with_a_number):
+    data = make_data(columns=8, missing=0.6)
+    data.x[:, with_a_number:] = data.x[:, with_a_number:] * 0 + 1
+    params = {"max_depth": 3, "colsample_bytree": 0.6}
+    dense = grow(data, params, rounds=4)
+    data.sparse = True
+    assert grow(data, params, rounds=4).as_bytes() == dense.as_bytes()
+    assert len(dense.trees[0]) > 1
