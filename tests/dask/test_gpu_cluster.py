@@ -307,6 +307,25 @@ def test_a_callback_at_the_client_stops_nccl_ranks_that_are_ahead(three):
     assert found == train_locally(X, Y, rounds=ROUNDS) and set(three.nthreads()) == before
 
 
+@pytest.mark.parametrize("split", ["col", "row"])
+def test_fits_that_are_stopped_with_rounds_queued_leave_the_gpus_sound(three, split):
+    """Column split sums indices, which an aborted sum must not hand to the queued kernels."""
+    params = CUDA | {"data_split_mode": split, "max_depth": 5}
+    on_nccl = params | {"collective": "nccl"}
+    matrix, before = dgh.DaskDMatrix(three, on_gpu(X), on_gpu(Y)), set(three.nthreads())
+    for rounds in (1, 2, 3, 1, 2, 3) if split == "col" else (1, 2):
+
+        def stop(finished, rounds=rounds):
+            if finished.done == rounds:
+                raise KeyboardInterrupt
+
+        with monitoring(stop), pytest.raises(KeyboardInterrupt) as stopped:
+            train_on_cluster(three, matrix, on_nccl, 1000)
+        assert stopped.value.booster.save_raw("json") == train_locally(X, Y, params, rounds)[0]
+    assert train_on_cluster(three, matrix, on_nccl, 2) == train_locally(X, Y, params, 2)
+    assert set(three.nthreads()) == before
+
+
 def test_an_nccl_rank_killed_in_mid_tree_is_recovered_from(three):
     # A rank reads a tree straight after queueing its graph, so the kill finds all in mid-tree.
     signal_on_call(three, min(three.nthreads()), "gpuhist_dist.tree.grower", "Grower.take_tree", 2)

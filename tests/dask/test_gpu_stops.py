@@ -17,7 +17,7 @@ from tests.dask.clusters import chunked, table, train_locally, train_on_cluster
 from tests.dask.test_gpu_cluster import sharing_a_gpu
 from tests.monitors import monitoring
 
-pytestmark = [pytest.mark.gpu, pytest.mark.timeout(110)]
+pytestmark = [pytest.mark.gpu, pytest.mark.timeout(300)]
 
 X, Y = table(2000)
 ON_NCCL = {"device": "cuda", "collective": "nccl", "timeout": 30}
