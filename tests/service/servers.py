@@ -136,7 +136,8 @@ class Server:
         self.process.kill() if kill else self.process.terminate()
         try:
             status = self.process.wait(90)
-            eventually(lambda: all(map(is_gone, descendants)), 60)
+            # A fork server that has just started ends only after its imports.
+            eventually(lambda: all(map(is_gone, descendants)))
         finally:
             self.http.close()
             self.process.kill()
