@@ -12,6 +12,7 @@ import warnings
 import zipfile
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Generic, Protocol, TypeVar
 
 from gpuhist_dist.booster import Booster
@@ -202,5 +203,10 @@ class CheckpointStore(CheckpointFolder[RunState]):
     def _restored(
         self, state: dict[str, Any], archive: zipfile.ZipFile, params: Params
     ) -> RunState:
-        model = Booster(model_file=bytearray(archive.read("model.ubj")))
-        return RunState(model._ensemble, params, **{key: state[key] for key in STATE})
+        model = Booster(model_file=bytearray(archive.read("model.ubj")))._ensemble
+        # The first release wrote other base_weights. The run's own trees get today's, as they
+        # would have in an undisturbed run.
+        first = model.round_starts[max(0, model.n_rounds - state["epochs"])]
+        own = model.trees[first:]
+        model.trees[first:] = [replace(tree, keeps_leaf_weights=False) for tree in own]
+        return RunState(model, params, **{key: state[key] for key in STATE})

@@ -142,7 +142,8 @@ class RoundUpdater:
 
     def queue_round(self) -> None:
         plans, backend, original = self._planned.popleft(), self._backend, self._original
-        params, trees = plans[0].params, [original.trees[plan.number] for plan in plans]
+        params = plans[0].params
+        trees = [replace(original.trees[plan.number], keeps_leaf_weights=False) for plan in plans]
         new_leaves = params.refresh_leaf and "refresh" in params.updaters
         # New leaves are whole steps, which DART's weights would cut to a small part.
         kept = {} if new_leaves else original.tree_weights

@@ -38,7 +38,7 @@ def refreshed(
     gain = np.where(is_split, score[tree.left] + score[tree.left + 1] - score, 0)
     with np.errstate(over="ignore"):
         weight, gain, cover = np.array([weight, gain, h], np.float32)
-    tree = replace(tree, weight=weight, gain=gain, cover=cover, keeps_leaf_weights=False)
+    tree = replace(tree, weight=weight, gain=gain, cover=cover)
     return _with_new_leaves(tree, ~is_split, plan) if params.refresh_leaf else tree
 
 

@@ -96,6 +96,7 @@ def settings(booster):
 )
 def test_xgboost_loads_our_configuration(given):
     params = given | {"quantile_alpha": 0.25, "expectile_alpha": [0.25, 0.5]}
+    params["device"] = "cpu"  # the two defaults differ where there is a GPU, and so would scores
     params |= {"num_class": 2} if "multi" in given.get("objective", "") else {}
     fields = {"label": np.ones(120), "label_lower_bound": X[:, 0] + 1}
     fields["label_upper_bound"] = X[:, 0] + 2
@@ -104,13 +105,20 @@ def test_xgboost_loads_our_configuration(given):
     loaded.load_config(ours.save_config())
     assert settings(loaded) == settings(theirs)
     loaded.update(rows := xgb.DMatrix(FRAME, **fields), 1)
-    loaded.set_param("device", "cpu")  # ours names a GPU if there is one, where scores round apart
     scores = loaded.eval(rows)
     loaded.load_config(theirs.save_config())
     assert loaded.eval(rows) == scores
     before = ours._params
     ours.load_config(ours.save_config())
     assert (ours._params, ours._params.given()) == (before, before.given())
+
+
+def test_xgboost_trains_on_the_device_that_auto_stands_for():
+    ours = gh.train({}, gh.DMatrix(X, Y), 1)
+    loaded = ours.to_xgboost()
+    loaded.load_config(ours.save_config())
+    loaded.update(xgb.DMatrix(X, Y), 1)
+    assert loaded.num_boosted_rounds() == 2
 
 
 def test_an_edit_overrides_a_value_that_was_written_for_xgboost():
