@@ -20,11 +20,12 @@ def cache_on_disk(shard: Shard) -> Callable[[], Iterator[Batch]]:
 
     The file has no name, so it goes away with its mapping, however the process ends.
     """
-    with _writing():
-        file = tempfile.TemporaryFile(dir=shard.page_folder)  # noqa: SIM115
+    folder = shard.page_folder
+    with _writing(folder):
+        file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
     with file.raw:  # closing the buffered file would repeat a write that has failed
-        stored = [[_append(file, array) for array in _arrays(batch)] for batch in shard.batches()]
-        _append(file, np.zeros(1, np.uint8))  # an empty file cannot be mapped
+        stored = [[_append(file, folder, one) for one in _arrays(rows)] for rows in shard.batches()]
+        _append(file, folder, np.zeros(1, np.uint8))  # an empty file cannot be mapped
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def batches() -> Iterator[Batch]:
@@ -44,18 +45,18 @@ def _arrays(batch: Batch) -> list[Array]:
     return [batch]
 
 
-def _append(file: IO[bytes], array: Array) -> tuple[Any, Any, int]:
+def _append(file: IO[bytes], folder: str | None, array: Array) -> tuple[Any, Any, int]:
     """Returns the array's shape, type and position in the file."""
     host, start = np.ascontiguousarray(to_host(array)), file.tell()
-    with _writing():
+    with _writing(folder):
         file.write(host.data)
         file.write(bytes(-host.nbytes % ALIGNMENT))
         file.flush()
     return host.shape, host.dtype, start
 
 
-def _writing() -> AbstractContextManager[None]:
+def _writing(folder: str | None) -> AbstractContextManager[None]:
     return as_storage_errors(
-        "cannot keep the iterator's rows on disk",
+        f"cannot keep the iterator's rows in {folder or 'the temporary folder'}",
         "give it a cache_prefix in a folder with room, or set TMPDIR",
     )
