@@ -36,6 +36,7 @@ from gpuhist_dist.training.pacing import WINDOW_SECONDS
 from tests.dask.clusters import (
     SendSignal,
     chunked,
+    eventually,
     signal_on_call,
     table,
     train_locally,
@@ -95,7 +96,7 @@ def three(growing):
 @pytest.mark.parametrize("workers", [1, 2, 3])
 def test_nccl_ranks_give_the_bytes_of_one_cpu_process(growing, workers):
     grow(growing, workers)
-    assert len(growing.nthreads()) == workers
+    eventually(lambda: len(growing.nthreads()) == workers)  # in another order, some must leave
     check_same_bytes(growing, {"collective": "nccl", "debug_synchronize": True})
 
 
