@@ -306,6 +306,7 @@ def test_a_killed_worker_has_its_files_read_again(tmp_path, pets, client, monkey
     fields = {"label": "size", "rounds": 150, "valid_fraction": 0.2}
     expected = train(tmp_path, pets, **fields)
     monkeypatch.setattr("gpuhist_dist.data.files.source.PIECE_BYTES", 700)
+    fields["workers"] = "all"  # auto would take one, which need not be the victim
     with pytest.warns(GPUHistWarning, match="training goes on"):
         assert train(tmp_path, pets, client, monitoring(kill), **fields) == expected
     client.wait_for_workers(2)
