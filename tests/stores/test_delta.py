@@ -161,7 +161,7 @@ def test_a_job_keeps_its_version_when_a_worker_is_lost(client, tmp_path):
     signal_on_call(client, min(before), "gpuhist_dist.training.session", "Session.__init__", 1)
     monitor = Monitor(approve=overwrite)
     with pytest.warns(gh.GPUHistWarning, match="is gone"):
-        assert train(tmp_path, client=client, monitor=monitor, **fit) == expected
+        assert train(tmp_path, client=client, monitor=monitor, workers="all", **fit) == expected
     assert min(before) not in client.nthreads()
     assert train(tmp_path, **fit) != expected
 
