@@ -295,7 +295,6 @@ class TrainingCheckPoint(TrainingCallback):
         return False
 
 
-@functools.lru_cache(maxsize=256)
 def direction(metric: str, first_score: float, maximize: bool | None) -> tuple[bool, bool]:
     """Whether higher is better, and whether that is certain."""
     by_name, certain = _direction_by_name(metric, first_score < 0)
@@ -305,6 +304,7 @@ def direction(metric: str, first_score: float, maximize: bool | None) -> tuple[b
     return bool(maximize), not certain or bool(maximize) == by_name
 
 
+@functools.lru_cache(maxsize=256)
 def _direction_by_name(metric: str, negative: bool) -> tuple[bool, bool]:
     if (family := metric.partition("@")[0].removesuffix("-")) in FAMILIES:
         return family in MAXIMISED, True
