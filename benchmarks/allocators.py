@@ -1,5 +1,6 @@
-"""Fits and predictions under RMM's modes, against CuPy's pool: python -m benchmarks.allocators."""
+"""RMM's modes against CuPy's pool: python -m benchmarks.allocators [MODE ...]."""
 
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,7 @@ from benchmarks.workloads import WORKLOADS, generate
 
 POOL_BYTES, TURNS = 8 << 30, 4
 RESOURCES: dict[str, Callable[[], Any]] = {
-    "no pool": rmm.mr.CudaMemoryResource,
+    "plain": rmm.mr.CudaMemoryResource,
     "pool": lambda: rmm.mr.PoolMemoryResource(rmm.mr.CudaMemoryResource(), POOL_BYTES),
     "async": lambda: rmm.mr.CudaAsyncMemoryResource(POOL_BYTES),
     "managed": rmm.mr.ManagedMemoryResource,
@@ -43,8 +44,8 @@ def main() -> None:
     }
     print(f"{hardware()}: milliseconds, and times those with CuPy's pool, in turns")
     plain = rmm.mr.CudaMemoryResource(), cp.get_default_memory_pool().malloc
-    for mode, make in RESOURCES.items():
-        times = []
+    for mode in sys.argv[1:] or RESOURCES:
+        make, times = RESOURCES[mode], []
         # Importing cuDF gives CuPy this allocator.
         for resource, allocator in TURNS * [(make(), rmm_cupy_allocator), plain]:
             rmm.mr.set_current_device_resource(resource)

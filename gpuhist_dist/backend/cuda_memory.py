@@ -101,7 +101,7 @@ class BlockCache:
         _small_pool.set_limit(SMALL_POOL_BYTES)  # on this GPU
 
     def allocate(self, n_bytes: int) -> Any:
-        if not n_bytes or runtime.getDevice() != self._ordinal:
+        if runtime.getDevice() != self._ordinal:
             return self.fallback(n_bytes)
         if n_bytes <= MAX_SMALL_BYTES:
             try:

@@ -14,6 +14,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar, cast
 
 from gpuhist_dist.backend import gpu_problem
@@ -63,19 +64,24 @@ def on_gpu(ordinal: int) -> Iterator[None]:
 def on_its_gpu(function: Function) -> Function:
     """Run the function on the GPU that holds its first argument, if that is a CuPy array or matrix.
 
-    CuPy computes on the current GPU, wherever the operands are.
+    CuPy computes on the current GPU, wherever the operands are. The function allocates as a back
+    end does, since RMM without a pool takes milliseconds over a large block.
     """
 
     @functools.wraps(function)
     def run(array: Array, *args: Any, **options: Any) -> Any:
         ordinal = _cupy_ordinal(array)
-        if ordinal is None or ordinal == _current_gpu():
+        if ordinal is None:
             return function(array, *args, **options)
         import cupy
 
-        with on_gpu(ordinal):
+        from gpuhist_dist.backend.cuda_memory import allocator
+
+        elsewhere = ordinal != _current_gpu()
+        with on_gpu(ordinal), own_allocator(allocator()):
             result = function(array, *args, **options)
-            cupy.cuda.get_current_stream().synchronize()  # the caller waits only for its own GPU
+            if elsewhere:  # the caller waits only for its own GPU
+                cupy.cuda.get_current_stream().synchronize()
         return result
 
     return cast(Function, run)
@@ -111,32 +117,29 @@ def own_stream(ordinal: int, stream: Any, wait: Callable[[Check], None]) -> Iter
             caller.wait_event(stream.record())
 
 
-@contextlib.contextmanager
-def own_allocator(allocator: Callable[[int], Any] | None) -> Iterator[None]:
+def own_allocator(allocator: Callable[[int], Any] | None) -> AbstractContextManager[None]:
     """Allocate with this in all but `user_code`. None changes nothing."""
-    if allocator is None:
-        yield
-        return
-    from cupy.cuda import memory
-
-    with _allocator(allocator, (*_thread.caller_allocators, memory._get_thread_local_allocator())):
-        yield
+    return contextlib.nullcontext() if allocator is None else _Allocating(allocator, ours=True)
 
 
-@contextlib.contextmanager
-def _allocator(allocator: Any, callers: tuple[Any, ...]) -> Iterator[None]:
+class _Allocating:
     """Unlike CuPy's `using_allocator`, this can go back to the process's allocator, with None.
     Until then CuPy refuses `set_allocator`, and so `import cudf` fails."""
-    from cupy.cuda import memory
 
-    previous, previous_callers = memory._get_thread_local_allocator(), _thread.caller_allocators
-    memory._set_thread_local_allocator(allocator)
-    _thread.caller_allocators = callers
-    try:
-        yield
-    finally:
-        memory._set_thread_local_allocator(previous)
-        _thread.caller_allocators = previous_callers
+    def __init__(self, allocator: Any, *, ours: bool) -> None:
+        import cupy
+
+        self._allocator, self._ours, self._memory = allocator, ours, cupy.cuda.memory
+
+    def __enter__(self) -> None:
+        self._previous = self._memory._get_thread_local_allocator()
+        self._callers = _thread.caller_allocators
+        self._memory._set_thread_local_allocator(self._allocator)
+        _thread.caller_allocators = (*self._callers, self._previous) if self._ours else ()
+
+    def __exit__(self, *error: object) -> None:
+        self._memory._set_thread_local_allocator(self._previous)
+        _thread.caller_allocators = self._callers
 
 
 @contextlib.contextmanager
@@ -148,7 +151,7 @@ def user_code(check: Check = lambda: None) -> Iterator[None]:
         return
     scope.wait(check)  # by polling, since a queued collective never ends if a peer has died
     callers = _thread.caller_allocators
-    theirs = _allocator(callers[0], ()) if callers else contextlib.nullcontext()
+    theirs = _Allocating(callers[0], ours=False) if callers else contextlib.nullcontext()
     with _switched(scope.caller_stream, None), on_gpu(scope.ordinal), theirs:
         yield
 

@@ -105,6 +105,22 @@ def test_blocks_are_reused_and_few_are_kept_from_other_libraries(use_rmm):
     assert counter.allocation_counts.current_bytes == 0
 
 
+def test_a_second_fit_and_prediction_ask_rmm_for_nothing(use_rmm):
+    import cupy
+    import rmm
+
+    rows = cupy.random.default_rng(0).random((300_000, 6), np.float32)
+    label = rows[:, 0].copy()
+    counter = rmm.mr.StatisticsResourceAdaptor(use_rmm("no pool"))
+    rmm.mr.set_current_device_resource(counter)
+    counts = []
+    for _ in range(2):
+        gh.train({"device": "cuda"}, gh.DMatrix(rows, label), 2).inplace_predict(rows[:10])
+        gc.collect()
+        counts.append(counter.allocation_counts.total_count)
+    assert counts[0] == counts[1] > 0
+
+
 def test_small_blocks_come_from_rmm_once_their_own_pool_is_full(use_rmm):
     import rmm
 

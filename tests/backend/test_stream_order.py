@@ -63,6 +63,8 @@ def cuda(monkeypatch):
     )
     cupy = SimpleNamespace(cuda=cuda, asarray=view, from_dlpack=view)
     monkeypatch.setitem(sys.modules, "cupy", cupy)
+    without_rmm = SimpleNamespace(allocator=lambda: None)
+    monkeypatch.setitem(sys.modules, "gpuhist_dist.backend.cuda_memory", without_rmm)
     return cuda
 
 
