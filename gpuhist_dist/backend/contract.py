@@ -201,11 +201,11 @@ class Kernels(Protocol):
         """From the `leaves` of all rows, do for the mask's rows what `traverse_tree` does."""
 
     # tree/traverse.cu
-    def traverse_tree(self, tree: TreeState, source: Page | RawRows, row_nodes: Array | None,
+    def traverse_tree(self, tree: TreeState, source: Page | RawRows, lists: RowLists | None,
                       out: Array) -> None:
         """Add each row's leaf value to float32 `out`, or write its leaf to int32 `out`.
 
-        `row_nodes` are those of the page's `RowLists`, if this tree was partitioned by level.
+        `lists` are the page's, if the tree was grown on it. They spare most of the walk.
         """
 
     def resolve_leaves(self, tree: TreeState, positions: Array, out: Array) -> None:

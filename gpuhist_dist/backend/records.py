@@ -154,6 +154,9 @@ class Page(NamedTuple):
     A *coarse* copy by column has `2 ** coarseness` rows to a byte, each as a code: `bin // 17` in
     four bits, or in one bit `bin // 255`, which is whether it is missing. A code tells the side of
     a split for most rows, and the others are looked up in `narrow`.
+
+    On the CPU a sparse page may have a copy by column too. Its rare features share bits there, and
+    have a `missing` of -1: the bit is set in rows that have none of them, and others are searched.
     """
 
     narrow: Annotated[Array, uint8]  # [group][row][lane]
@@ -162,7 +165,7 @@ class Page(NamedTuple):
     row_start: Annotated[Array, int64]
     features: Annotated[Array, int32]
     places: Annotated[Array, Place]  # by feature
-    copied_as: Annotated[Array, int16]  # if sparse and on the CPU: each feature's copy, or -1
+    copies: Annotated[Array, Place]  # by feature, in a sparse page's `by_column`
     n_rows: int
     n_lanes: int
     n_copied: int

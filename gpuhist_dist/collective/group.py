@@ -40,11 +40,11 @@ class Group(ABC):
 
     def all(self, own: bool) -> bool:
         """Whether it holds on every rank. A rank must not decide alone how it queues its sums."""
-        return all(self.gather_json(bool(own)))
+        return bool(own) if self.size == 1 else all(self.gather_json(bool(own)))
 
     def locate(self, n_rows: int) -> tuple[int, int]:
         """The number of this rank's first row among all ranks' rows, and the total of those."""
-        counts = self.gather_json(n_rows)
+        counts = [n_rows] if self.size == 1 else self.gather_json(n_rows)
         return sum(counts[: self.rank]), sum(counts)
 
     def concatenate(self, backend: Backend, part: Array) -> Array:

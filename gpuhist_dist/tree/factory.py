@@ -208,8 +208,9 @@ class _Builder:
             self.features.per_tree,
             len(self.sample.by_output),
         )
-        parts = histogram_parts(HistogramLayout(*geometry, 1), self.row_peers)
-        layout = HistogramLayout(*geometry, parts)
+        layout = HistogramLayout(*geometry, 1)
+        if (parts := histogram_parts(layout, self.row_peers)) > 1:
+            layout = HistogramLayout(*geometry, parts)
         categories = binned.cuts.max_counts[binned.cuts.categorical].max(initial=0)
         max_categories = max(self.world.gather_json(int(categories)))
         captures, repeats = self._capture(binned.resident)
@@ -225,7 +226,7 @@ class _Builder:
         finder = (VectorFinder if self.has_vectors else HistogramFinder)(
             params, backend, self.row_peers, binned, pages, layout, schedule, *rows, rebin, by_level
         )
-        router.row_nodes = finder.row_nodes
+        router.row_lists = finder.row_lists
         row_bytes = bytes_per_row(params, self.shard, by_level)
         figures: dict[str, int | str] = {
             "pages": len(binned.page_ranges),

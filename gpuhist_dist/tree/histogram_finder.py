@@ -102,7 +102,8 @@ class HistogramFinder(SplitFinder):
         self._packed = backend.scratch(longest * layout.n_lanes * layout.packs, np.uint8)
         # Partitioning by level never reads the previous lists, so one buffer is enough.
         self._rows = backend.scratch((1 if by_level else 2, len(sample.gpairs)), np.int32)
-        self.row_nodes = {
+        self.row_lists: dict[int, RowLists] = {}  # by a page's first row
+        self._row_nodes = {
             first_row: backend.empty(-(-n_rows // PARTITION_TILE) * PARTITION_TILE, np.uint8)
             for first_row, n_rows, _ in binned.page_ranges
             if by_level
@@ -120,12 +121,12 @@ class HistogramFinder(SplitFinder):
         pages = self._binned.page_ranges
         for (first_row, n_rows, _), ranges in zip(pages, self._ranges, strict=True):
             rows = slice(first_row, first_row + n_rows)
-            lists = RowLists(
+            lists = self.row_lists[first_row] = RowLists(
                 self._rows[0, rows],
                 self._rows[-1, rows],
                 backend.as_records(as_words(ranges), RowRange),
                 self._cursors,
-                self.row_nodes.get(first_row, backend.empty(0, np.uint8)),
+                self._row_nodes.get(first_row, backend.empty(0, np.uint8)),
                 +self._sample.drops_rows,
             )
             positions = None if self._positions is None else self._positions[rows]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.backend.records import Page, RawRows, TreeState
+from gpuhist_dist.backend.records import Page, RawRows, RowLists, TreeState
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import Pages
 from gpuhist_dist.data.loading import BatchLoader
@@ -30,8 +30,8 @@ class MarginUpdater:
 
     def __init__(self, backend: Backend, tree: Callable[[], TreeState], sources: Sources) -> None:
         self._backend, self._tree, self.sources = backend, tree, sources
-        # By a page's first row: the nodes that its rows reached while the tree grew, if known.
-        self.row_nodes: dict[int, Array] = {}
+        # By a page's first row: where its rows got to while the tree grew, if known.
+        self.row_lists: dict[int, RowLists] = {}
 
     def add_leaf_values(self, margins: Array) -> None:
         self._visit_leaves(margins)
@@ -42,8 +42,8 @@ class MarginUpdater:
     def _visit_leaves(self, out: Array) -> None:
         for first_row, source in self.sources.one_pass():
             rows = out if source.n_rows == len(out) else out[first_row : first_row + source.n_rows]
-            row_nodes = self.row_nodes.get(first_row)
-            self._backend.kernels.traverse_tree(self._tree(), source, row_nodes, rows)
+            lists = self.row_lists.get(first_row)
+            self._backend.kernels.traverse_tree(self._tree(), source, lists, rows)
 
 
 class RowRouter(MarginUpdater):

@@ -1,7 +1,7 @@
 """The layout of an ELLPACK page: one block of bytes that holds the bins of consecutive rows."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,9 @@ ALIGNMENT = 256
 # Separating a bundle's histograms costs a few microseconds a step, which fewer bytes do not repay.
 MIN_BYTES_SAVED = 12 << 20
 MIN_FINE_BINS = 200  # quantiles give fewer bins only if a few values hold many of the rows
-MIN_COPIED_SHARE = 1 / 16  # of rows that have a sparse feature; an entry takes six bytes
+# A sparse feature is copied by column if that takes at most 16 bytes an entry, beside its own six.
+MAX_BITS_PER_ENTRY, MAX_COPIED_BITS = 128, 96 * 8
+SHARED_BITS_PER_ENTRY = 32  # of the other features; about one row in so many is searched in vain
 DTYPES = (np.uint8, np.uint8, np.uint16, np.int64, np.int32)  # of Page's arrays, in order
 
 
@@ -41,7 +43,7 @@ class PageLayout:
     missing_share: float = 0  # of the lanes' values
     n_copied: int = 0  # lanes that are also stored by column
     coarseness: int = 0  # of that copy; see Page
-    commonest: tuple[int, ...] = ()  # if sparse: the features worth such a copy, in its order
+    copies: NDArray[np.void] = field(default_factory=lambda: np.zeros(0, Place))  # see Page
 
     @classmethod
     def of(
@@ -53,9 +55,7 @@ class PageLayout:
         narrow = cuts.max_counts <= NARROW_MISSING
         if sparse:
             places["column"] = np.arange(len(places))
-            common = np.flatnonzero((missing <= 1 - MIN_COPIED_SHARE) & narrow)
-            commonest = common[np.argsort(missing[common], kind="stable")]
-            return cls(places, 0, 0, True, commonest=tuple(commonest.tolist()))
+            return cls(places, 0, 0, True, copies=_sparse_copies(cuts.max_counts, 1 - missing))
         has_missing = missing[narrow] > 0
         bits = np.maximum(np.frexp(cuts.max_counts[narrow] + has_missing - 1)[1], 1)
         lanes, shifts = bundle(bits)
@@ -96,13 +96,6 @@ class PageLayout:
         features[nth, columns] = order
         return features
 
-    @functools.cached_property
-    def _copied_as(self) -> NDArray[np.int16]:
-        lanes = np.full(len(self.places) * (self.sparse and self.n_copied > 0), -1, np.int16)
-        copied = list(self.commonest[: self.n_copied])
-        lanes[copied] = np.arange(len(copied))
-        return lanes
-
     def n_bytes(self, page_range: PageRange) -> int:
         return sum(_aligned(size) for size in self._sizes(page_range))
 
@@ -115,7 +108,7 @@ class PageLayout:
             [
                 *arrays,
                 places,
-                self._copied_as,
+                self.copies[: None if self.n_copied else 0],
                 page_range.n_rows,
                 self.n_lanes,
                 self.n_copied,
@@ -157,6 +150,28 @@ def bundle(bits: NDArray[np.int32]) -> tuple[NDArray[np.int64], NDArray[np.int64
             lanes[placed], shifts[placed] = fitting, taken[fitting]
             taken[fitting] += width
     return lanes, shifts
+
+
+def _sparse_copies(n_bins: NDArray[np.int32], present: NDArray[np.float64]) -> NDArray[np.void]:
+    """The features with most entries for their bits get fields of their own, and the rest share.
+
+    Widths are powers of two and the widest come first, so that no field spans two lanes.
+    """
+    bits = np.select([n_bins < 2, n_bins < 4, n_bins < 16], [1, 2, 4], 8)
+    worth = np.flatnonzero((bits <= MAX_BITS_PER_ENTRY * present) & (n_bins <= NARROW_MISSING))
+    worth = worth[np.argsort(bits[worth] / present[worth], kind="stable")]
+    own = worth[np.cumsum(bits[worth]) <= MAX_COPIED_BITS]
+    own = own[np.argsort(-bits[own], kind="stable")]
+    rest = np.setdiff1d(np.arange(len(bits)), own)
+    shared_bits = 1 + int(SHARED_BITS_PER_ENTRY * present[rest].sum())
+
+    copies, first_bits = np.zeros(len(bits), Place), np.zeros_like(bits)
+    first_bits[own] = np.cumsum(bits[own]) - bits[own]
+    first_bits[rest] = bits[own].sum() + np.arange(len(rest)) % shared_bits
+    copies["column"], copies["shift"] = np.divmod(first_bits, 8)
+    copies["mask"], copies["missing"] = 1, -1
+    copies["mask"][own] = copies["missing"][own] = (1 << bits[own]) - 1
+    return copies
 
 
 def lanes_for(n_narrow: int) -> int:

@@ -19,7 +19,6 @@ USABLE_SHARE = 0.8
 MAX_COPIED_LANES = 48
 # At half a byte each. A copy of all lanes allows shorter row lists, which frees three bytes more.
 MAX_COARSE_LANES = 2 * (MAX_COPIED_LANES + 3)
-MAX_COPIED_FEATURES = 96  # of a sparse page
 MIN_FINE_SHARE = 0.9
 MIN_MISSING_SHARE = 0.7  # from which one bit a value spares most lookups
 WHOLLY_COPIED_BYTES = 128 << 20
@@ -101,7 +100,9 @@ def plan_pages(
 
 def _with_copy_by_column(layout: PageLayout, n_bytes: int, backend: Backend) -> PageLayout:
     if layout.sparse and backend.name == "cpu":  # a GPU searches rows quickly enough
-        return dataclasses.replace(layout, n_copied=min(len(layout.commonest), MAX_COPIED_FEATURES))
+        return dataclasses.replace(
+            layout, n_copied=int(layout.copies["column"].max(initial=-1)) + 1
+        )
     lanes = layout.n_narrow
     if lanes <= MAX_COPIED_LANES or n_bytes <= WHOLLY_COPIED_BYTES:
         return dataclasses.replace(layout, n_copied=lanes)

@@ -114,9 +114,10 @@ def _fill_sparse(begin: int, end: int, rows: RawRows, edges: Edges, bins: Array)
 def _copy_entries(begin: int, end: int, page: Page) -> None:
     for row in range(begin, end):
         for at in range(page.row_start[row], page.row_start[row + 1]):
-            lane = i64(page.copied_as[page.features[at]])
-            if lane >= 0:
-                page.by_column[lane * page.n_rows + row] = min(page.wide[at], NARROW_MISSING)
+            place = page.copies[page.features[at]]
+            bin = min(i64(page.wide[at]), i64(place.mask)) if place.missing >= 0 else 0
+            unset = i64(place.mask) - bin  # all bits are set at first, which stands for missing
+            page.by_column[place.column * page.n_rows + row] &= ~(unset << i64(place.shift))
 
 
 @bare

@@ -8,7 +8,6 @@ from numba.extending import overload
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.records import (
     GROUP_LANES,
-    NARROW_MISSING,
     WIDE_MISSING,
     Page,
     RawRows,
@@ -67,18 +66,14 @@ def narrow_index(n_rows: int, n_lanes: int, row: int, lane: int) -> int:
 
 
 @helper
-def copy_of(page: Page, feature: int) -> int:
-    """Where a sparse page's copy by column has the feature, or -1."""
-    lane = i64(load(page.copied_as, feature)) if page.n_copied else -1
-    return lane * page.n_rows if lane >= 0 else -1
-
-
-@helper
 def bin_at(page: Page, row: int, feature: int) -> int:
     """WIDE_MISSING for a missing value of any column."""
-    if page.sparse and copy_of(page, feature) >= 0:
-        byte = i64(load(page.by_column, copy_of(page, feature) + row))
-        return byte | -i64(byte == NARROW_MISSING) & WIDE_MISSING
+    if len(page.copies):
+        place = page.copies[feature]
+        byte = i64(load(page.by_column, place.column * page.n_rows + row))
+        bin = byte >> i64(place.shift) & i64(place.mask)
+        if place.missing >= 0 or bin:
+            return bin | -i64(bin == place.mask) & WIDE_MISSING
     if page.sparse:
         at = find_entry(page.row_start, page.features, row, feature)
         # Masks, not branches: whether a row has the feature is hard to guess.

@@ -1,5 +1,6 @@
 """The best threshold of each numeric column for each frontier node."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -44,11 +45,19 @@ def evaluate_numeric(
     candidates: Candidates,
     max_frontier: int,
 ) -> None:
-    threads = cpu.threads_for(4 * max_frontier * hist.part_bins)
+    threads = cpu.threads_for(max_frontier * (4 * hist.part_bins + 16 * hist.n_columns))
     room = min(hist.part_bins, WIDE_MISSING) + 1
     scratch = np.empty((threads, 5 * room), np.int64)
-    args = threads, tree, hist, edges, candidates.splits
-    cpu.run_parallel(_evaluate_numeric, [(n, *args, scratch[n]) for n in range(threads)])
+    shares = zip(_columns_by_thread(hist.n_columns, threads), scratch, strict=True)
+    args = tree, hist, edges, candidates.splits
+    cpu.run_parallel(_evaluate_numeric, [(*args, *share) for share in shares])
+
+
+@functools.lru_cache(64)
+def _columns_by_thread(n_columns: int, threads: int) -> list[Array]:
+    """Threads take runs of columns in turn, since neighbours of few bins share cache lines."""
+    owners = np.arange(n_columns) // max(1, n_columns // (8 * threads)) % threads
+    return [np.flatnonzero(owners == thread) for thread in range(threads)]
 
 
 @helper
@@ -97,12 +106,11 @@ def _find_gains(
 
 @bare
 def _evaluate_numeric(
-    thread: int,
-    threads: int,
     tree: TreeState,
     hist: Histograms,
     edges: Array,
     candidates: Array,
+    own_columns: Array,
     scratch: Array,
 ) -> None:
     scaled, room = tree.scaled[0], len(scratch) // 5
@@ -112,7 +120,7 @@ def _evaluate_numeric(
         item = tree.frontier[number]
         parent = tree.nodes[item.node]
         highest = 1  # as bits; a column with less than an earlier one needs no candidate
-        for column_index in range(thread, hist.n_columns, threads):
+        for column_index in own_columns:
             column, best = (
                 hist.columns[column_index],
                 candidates[number * hist.n_columns + column_index],

@@ -5,13 +5,12 @@ import numpy as np
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.lookup_cpu import (
     bin_at,
-    copy_of,
     group_width,
     is_listed,
     narrow_index,
 )
 from gpuhist_dist.backend.kernels.tree.row_ranges_cpu import count_rows, rows_of
-from gpuhist_dist.backend.records import NARROW_MISSING, WIDE_MISSING, Page, RowLists, TreeState
+from gpuhist_dist.backend.records import WIDE_MISSING, Page, RowLists, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import fetch_add, load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
@@ -28,11 +27,11 @@ def partition_rows(
     max_builds: int,
 ) -> None:
     absent = np.empty(0, np.int32)
-    searches = page.sparse and positions is None
+    searches = page.sparse and not page.n_copied and positions is None
     sparse_bins = _find_split_bins(cpu, tree, page, lists) if searches else absent
     positions = absent if positions is None else positions
     anchors_and_counts = lists.ranges.view(np.int32)
-    threads = cpu.threads_for(page.n_rows)
+    threads = cpu.threads_for(2 * page.n_rows)
     args = threads, tree, page, lists, anchors_and_counts, positions, sparse_bins
     cpu.run_parallel(
         _partition, [(thread, *args, np.empty(4 * TILE, np.int32)) for thread in range(threads)]
@@ -40,13 +39,11 @@ def partition_rows(
 
 
 def _find_split_bins(cpu: CpuLauncher, tree: TreeState, page: Page, lists: RowLists) -> Array:
-    """Each sparse row's bin of the feature that splits its node, unless that has a copy.
+    """Each sparse row's bin of the feature that splits its node.
 
     Searching the rows in the page's order is several times quicker than node by node.
     """
     nodes = tree.to_partition[: tree.counters["n_to_partition"][0]]
-    if page.n_copied:
-        nodes = nodes[page.copied_as[tree.nodes["feature"][nodes]] < 0]
     if not len(nodes):
         return np.empty(0, np.int32)
     by_row, cost = np.full(page.n_rows, -1, np.int32), page.n_rows // 64 + 1
@@ -78,18 +75,13 @@ def _gather_bins(
     page: Page, sparse_bins: Array, feature: int, rows: Array, count: int, bins: Array
 ) -> int:
     """Write the feature's bin of each row. Return the bin that stands for a missing value."""
-    if page.sparse and copy_of(page, feature) >= 0:
-        start = copy_of(page, feature)
-        for k in range(count):
-            store(bins, k, load(page.by_column, start + load(rows, k)))
-        return NARROW_MISSING
-    if page.sparse:
+    if page.sparse and not page.n_copied:
         for k in range(count):
             store(bins, k, load(sparse_bins, load(rows, k)))
         return WIDE_MISSING
-    place = page.places[feature]
+    place = page.copies[feature] if page.sparse else page.places[feature]
     column, shift, mask = i64(place.column), i64(place.shift), i64(place.mask)
-    if column >= page.n_lanes:
+    if column >= page.n_lanes and not page.sparse:
         for k in range(count):
             store(bins, k, load(page.wide, load(rows, k) * page.n_wide + column - page.n_lanes))
         return WIDE_MISSING
@@ -99,6 +91,11 @@ def _gather_bins(
         stored, stride = page.narrow, group_width(page.n_lanes, column)
     for k in range(count):
         store(bins, k, i64(load(stored, start + load(rows, k) * stride)) >> shift & mask)
+    if page.sparse and place.missing < 0:
+        for k in range(count):
+            bin = WIDE_MISSING if load(bins, k) else bin_at(page, i64(load(rows, k)), feature)
+            store(bins, k, bin)
+        return WIDE_MISSING
     return i64(place.missing)
 
 

@@ -4,27 +4,30 @@ import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.common.lookup_cpu import (
-    copy_of,
     goes_left,
     group_width,
     narrow_index,
 )
-from gpuhist_dist.backend.records import KEPT, NARROW_MISSING, Page, RawRows, TreeState
+from gpuhist_dist.backend.kernels.tree.row_ranges_cpu import rows_of
+from gpuhist_dist.backend.records import KEPT, Page, RawRows, RowLists, TreeState
 from gpuhist_dist.backend.runtime.cpu.intrinsics import load, store
 from gpuhist_dist.backend.runtime.cpu.jit import bare, helper, i64
 from gpuhist_dist.backend.runtime.cpu.launcher import CpuLauncher
 
 ROWS_AT_ONCE, ANY_ROWS_AT_ONCE = 64, 16
+TEST_WORDS = 7
 
 
 def traverse_tree(
-    cpu: CpuLauncher, tree: TreeState, source: Page | RawRows, row_nodes: Array | None, out: Array
+    cpu: CpuLauncher, tree: TreeState, source: Page | RawRows, lists: RowLists | None, out: Array
 ) -> None:
     leaves, arrived = np.zeros(len(out), np.int32), False
+    if lists and not lists.root_is_listed:  # or the rows that were left out would hold up the rest
+        _start_at_listed_nodes(tree, lists, np.zeros(len(lists.ranges), np.bool_), leaves)
     if isinstance(source, Page) and len(
         stored := source.by_column if source.sparse else source.narrow
     ):
-        tests = np.empty((tree.counters["n_nodes"][0], 6), np.int64)
+        tests = np.empty((tree.counters["n_nodes"][0], TEST_WORDS), np.int64)
         arrived = _encode_nodes(tree, source, tests)
         cpu.parallel_for(_traverse_narrow, len(out), tests, stored, leaves, cost=8)
     if not arrived:
@@ -69,6 +72,18 @@ def _write_leaf(nodes: Array, node: int, row: int, margins: Array, leaves: Array
 
 
 @bare
+def _start_at_listed_nodes(
+    tree: TreeState, lists: RowLists, is_divided: Array, leaves: Array
+) -> None:
+    """Write each row's deepest node that has a list. No other node's list has overwritten that."""
+    for node in range(tree.counters[0].n_nodes - 1, 0, -1):
+        rows, begin, count, _ = rows_of(tree, lists, node)
+        is_divided[tree.nodes[node].parent] |= count > 0
+        for i in range(0 if is_divided[node] else count):
+            store(leaves, load(rows, begin + i), node)
+
+
+@bare
 def _traverse(begin: int, end: int, tree: TreeState, source: Page | RawRows, leaves: Array) -> None:
     """From the nodes in `leaves`. A few rows take each step together, so their searches overlap."""
     for first in range(begin, end, ANY_ROWS_AT_ONCE):
@@ -87,31 +102,31 @@ def _traverse(begin: int, end: int, tree: TreeState, source: Page | RawRows, lea
 
 @bare
 def _encode_nodes(tree: TreeState, page: Page, tests: Array) -> bool:
-    """A test is: left child, lane's start and stride, the feature's bits in the lane, and in those
-    bits the first right bin and a bin that goes left.
+    """A test is: left child, lane's start and stride, the feature's bits in the lane, in those bits
+    the first right bin and a bin that goes left, and the way from the left child to the right.
 
-    Any node but a threshold on a byte becomes a test that keeps its rows there. Returns whether
-    those are only leaves.
+    Rows that a byte cannot route stay at their node. Returns whether that is only so at leaves.
     """
     is_complete = True
     for number in range(len(tests)):
         node, test = tree.nodes[number], tests[number]
-        test[0], test[1], test[2], test[3], test[4], test[5] = number, 0, 0, 0, 1, -1
+        test[0], test[1], test[2], test[3], test[4], test[5], test[6] = number, 0, 0, 0, 1, -1, 1
         if not node.left:
             continue
-        place = page.places[node.feature]
-        if node.bin >= 0 and page.sparse and copy_of(page, i64(node.feature)) >= 0:
-            test[0], test[1], test[2] = node.left, copy_of(page, i64(node.feature)), 1
-            test[3], test[4] = NARROW_MISSING, node.bin
-            test[5] = NARROW_MISSING if node.missing_left else -1
-        elif node.bin >= 0 and place.column < page.n_lanes:
-            lane, shift = i64(place.column), i64(place.shift)
-            test[0], test[1] = node.left, narrow_index(page.n_rows, page.n_lanes, i64(0), lane)
-            test[2], test[3] = group_width(page.n_lanes, lane), i64(place.mask) << shift
-            test[4] = node.bin << shift
-            test[5] = place.missing << shift if node.missing_left else -1
-        else:
+        place = page.copies[node.feature] if page.sparse else page.places[node.feature]
+        lane, shift = i64(place.column), i64(place.shift)
+        if node.bin < 0 or not (page.sparse or lane < page.n_lanes):
             is_complete = False
+            continue
+        test[1], test[2], test[3] = lane * page.n_rows, 1, i64(place.mask) << shift
+        if not page.sparse:
+            test[1] = narrow_index(page.n_rows, page.n_lanes, i64(0), lane)
+            test[2] = group_width(page.n_lanes, lane)
+        elif place.missing < 0:  # a shared bit routes only the rows that lack the feature
+            test[6], is_complete = node.left + (not node.missing_left) - number, False
+            continue
+        test[0], test[4] = node.left, node.bin << shift
+        test[5] = place.missing << shift if node.missing_left else -1
     return is_complete
 
 
@@ -125,10 +140,11 @@ def _traverse_narrow(begin: int, end: int, tests: Array, narrow: Array, leaves: 
             moved = 0
             for row in range(first, last):
                 node = i64(load(leaves, row))
-                byte = load(narrow, load(tests, 6 * node + 1) + row * load(tests, 6 * node + 2))
-                bin = i64(byte) & load(tests, 6 * node + 3)
-                right = (bin >= load(tests, 6 * node + 4)) & (bin != load(tests, 6 * node + 5))
-                child = load(tests, 6 * node) + right
+                at = TEST_WORDS * node
+                byte = load(narrow, load(tests, at + 1) + row * load(tests, at + 2))
+                bin = i64(byte) & load(tests, at + 3)
+                right = (bin >= load(tests, at + 4)) & (bin != load(tests, at + 5))
+                child = load(tests, at) + right * load(tests, at + 6)
                 store(leaves, row, child)
                 moved |= child - node
 

@@ -4,22 +4,29 @@ import numpy as np
 
 from gpuhist_dist.backend.arrays import Array
 from gpuhist_dist.backend.kernels.tree.partition_cuda import copy_variant
-from gpuhist_dist.backend.records import MAX_STORED_DEPTH, PARTITION_TILE, Page, RawRows, TreeState
+from gpuhist_dist.backend.records import (
+    MAX_STORED_DEPTH,
+    PARTITION_TILE,
+    Page,
+    RawRows,
+    RowLists,
+    TreeState,
+)
 from gpuhist_dist.backend.runtime.cuda.launcher import CudaLauncher
 
 MAX_SHARED_NODES = 8192
 
 
 def traverse_tree(
-    gpu: CudaLauncher, tree: TreeState, source: Page | RawRows, row_nodes: Array | None, out: Array
+    gpu: CudaLauncher, tree: TreeState, source: Page | RawRows, lists: RowLists | None, out: Array
 ) -> None:
     args = tree, source, *_outputs(out)
     if isinstance(source, RawRows):
         gpu.launch("traverse.traverse_raw", gpu.grid(len(out)), 256, *args)
         return
-    if row_nodes is not None and tree.max_depth <= MAX_STORED_DEPTH + 1:
-        grid = min(4 * gpu.multiprocessors, len(row_nodes) // PARTITION_TILE)
-        last = tree, source, row_nodes, *_outputs(out)
+    if lists and len(lists.row_nodes) and tree.max_depth <= MAX_STORED_DEPTH + 1:
+        grid = min(4 * gpu.multiprocessors, len(lists.row_nodes) // PARTITION_TILE)
+        last = tree, source, lists.row_nodes, *_outputs(out)
         gpu.launch("traverse.traverse_last_level", grid, 256, *last, **copy_variant(source))
         return
     shared, rows_bytes = 8 * min(tree.capacity, MAX_SHARED_NODES), 512 * source.n_lanes

@@ -39,7 +39,7 @@ class CudaLauncher(Backend, ABC):
         file, name = kernel.split(".")
         blocks = grid if isinstance(grid, tuple) else (grid, 1)
         if blocks[0] and blocks[1]:
-            packed = tuple(self._pack(arg) for arg in args)
+            packed = tuple(map(self._pack, args))
             self._start(file, name, tuple(defines.items()), blocks, block, shared, packed)
 
     def grid(self, count: int, block: int = 256) -> int:
@@ -50,6 +50,8 @@ class CudaLauncher(Backend, ABC):
         return words.reshape(-1, record.itemsize // 8)
 
     def _pack(self, arg: Any) -> Any:
+        if known := self._structs.get(id(arg)):
+            return known[1]
         if isinstance(arg, np.generic):
             return arg
         if isinstance(arg, int):
@@ -57,8 +59,6 @@ class CudaLauncher(Backend, ABC):
         if isinstance(arg, float):
             return np.float64(arg)
         if isinstance(arg, tuple):
-            if known := self._structs.get(id(arg)):
-                return known[1]
             words = [field if isinstance(field, int) else self._address(field) for field in arg]
             struct = np.array(words, np.int64).view(f"V{8 * len(words)}")
             if self.recording:

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from gpuhist_dist.data.binning import paging
+from gpuhist_dist.data.binning import pages
 from tests.conftest import CUDA
-from tests.tree.growing import as_if_large, grow, make_data
+from tests.tree.growing import Data, as_if_large, grow, make_data
 
 
 @pytest.mark.parametrize("kind", ["emulated", CUDA])
@@ -81,8 +81,23 @@ def test_whole_levels_of_long_rows(kind, missing):
 def test_a_sparse_page_with_some_features_copied(params, monkeypatch):
     data = make_data(rows=2000, columns=7, missing=0.6, categories=(5,), sparse=True)
     found = []
-    for most in (0, 3, 7):
-        monkeypatch.setattr(paging, "MAX_COPIED_FEATURES", most)
+    for most in (0, 24, 56):
+        monkeypatch.setattr(pages, "MAX_COPIED_BITS", most)
         found.append(grow(data, params))
     assert len({grown.as_bytes() for grown in found}) == 1
     assert found[0].report["bytes_of_bins"] < found[1].report["bytes_of_bins"]
+
+
+@pytest.mark.parametrize("params", [{}, {"tree_method": "approx"}, {"subsample": 0.7}], ids=str)
+def test_sparse_features_of_few_bins_share_lanes(params, monkeypatch):
+    rng = np.random.default_rng(0)
+    levels = np.tile([1, 2, 3, 4, 15, 16, 255, 300], 3)
+    x = (1 + rng.integers(levels, size=(3000, len(levels)))).astype(np.float32)
+    x[rng.random(x.shape) > np.repeat([0.9, 0.3, 0.02], 8)] = np.nan
+    y = np.nan_to_num(x / levels, nan=-1) @ rng.normal(size=len(levels))
+    data = Data(x, y.astype(np.float32), sparse=True)
+    copied = grow(data, params | {"max_bin": 400})
+    monkeypatch.setattr(pages, "MAX_COPIED_BITS", 0)
+    searched = grow(data, params | {"max_bin": 400})
+    assert copied.as_bytes() == searched.as_bytes()
+    assert copied.report["bytes_of_bins"] > searched.report["bytes_of_bins"]
