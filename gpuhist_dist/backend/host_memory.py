@@ -102,4 +102,5 @@ def _dask_worker_limit(budget: bool) -> int:
     limit = worker.memory_manager.memory_limit or 0
     if budget:
         return int(limit * (worker.memory_manager.memory_pause_fraction or 1))
-    return limit if worker.nanny else 0  # only a nanny kills
+    kill_share = sys.modules["dask"].config.get("distributed.worker.memory.terminate")
+    return int(limit * kill_share) if worker.nanny else 0  # only a nanny kills

@@ -214,6 +214,9 @@ class _DaskSearch(_FoldWorkload):
                 driver().run()
             return self._journal.finish()
 
+    def going_on(self) -> str:
+        return "the search goes on"
+
     def rounds_left(self) -> int:
         return self._plan.n_trials * self._plan.rule.n_folds * MAX_ROUNDS // 4
 

@@ -99,9 +99,7 @@ def test_a_search_survives_a_lost_worker_and_an_interrupt(client, tmp_path):
     assert_workers_are_free(client)
     worker = min(client.nthreads())
     signal_on_call(client, worker, "gpuhist_dist.tuning.running", "RunningTrial._start", 2)
-    # The worker may die before the first report of a trial has reached the client.
-    goes_on = r"the search goes on with \d+ of its trials|training goes on after round 0"
-    with pytest.warns(gh.GPUHistWarning, match=goes_on):
+    with pytest.warns(gh.GPUHistWarning, match="the search goes on"):
         result = dgh.tune(client, params, matrix, **options)
     assert same(result, tune(FAST, gh.DMatrix(X, Y), **options))
 

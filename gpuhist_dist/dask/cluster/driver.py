@@ -14,7 +14,7 @@ from distributed import Client, Future
 
 from gpuhist_dist.config import get_config
 from gpuhist_dist.dask.cluster.calling import PRIORITY, RANK_TASK
-from gpuhist_dist.dask.cluster.fit_state import FitState, Instruction
+from gpuhist_dist.dask.cluster.fit_state import FROM_START, FitState, Instruction
 from gpuhist_dist.dask.cluster.futures import ask_scheduler
 from gpuhist_dist.dask.cluster.lease import Lease, unpickled_error
 from gpuhist_dist.dask.cluster.messages import Message
@@ -48,6 +48,10 @@ class RankPlan(NamedTuple):
 class Workload:
     """What is to run on the ranks. One that has no data need only say so in `place`."""
 
+    def going_on(self) -> str:
+        """For the warning of a restart that comes before any event."""
+        return FROM_START
+
     def inputs(self) -> Iterable[Future]:
         """Start computing what `place` needs."""
         return ()
@@ -80,7 +84,7 @@ class Driver:
     ) -> None:
         self._client, self._params, self._settings = client, params, settings
         self._workload, self._check = workload, check
-        self._state = FitState(params.timeout, params.max_restarts)
+        self._state = FitState(params.timeout, params.max_restarts, workload.going_on())
         self._warn_once = WarnOnce()
         self._lease = Lease(client, params.timeout, check)
         self._wanted = WantedWorkers()

@@ -28,6 +28,11 @@ from gpuhist_dist.tuning.trial import Reports
 
 # Rank 0 sends its rounds in batches, which another rank's exception can overtake.
 DRAINING_SECONDS = 2.0
+FROM_START = "training goes on after round 0"
+MEMORY_ADVICE = (
+    "; no round had been reported, so see the workers' logs for whether they ran out of memory, "
+    "and if so use more or larger workers"
+)
 
 State = Literal["reading", "queued", "placing", "running", "draining", "diagnosing", "ended"]
 
@@ -53,9 +58,11 @@ class Instruction(NamedTuple):
 
 
 class FitState:
-    def __init__(self, timeout: float, max_restarts: int) -> None:
-        self._timeout, self._max_restarts = timeout, max_restarts
-        self._going_on = "training goes on after round 0"
+    """`going_on` says where a restart takes up the work, until rank 0 reports some progress."""
+
+    def __init__(self, timeout: float, max_restarts: int, going_on: str = FROM_START) -> None:
+        self._timeout, self._max_restarts, self._going_on = timeout, max_restarts, going_on
+        self._has_trained = False
         self._restarts = 0  # since the last finished round
 
     def start(self) -> list[Instruction]:
@@ -78,12 +85,13 @@ class FitState:
             self._training = True
             if isinstance(details, Round):
                 self._going_on = f"training goes on after round {details.epoch + 1}"
-                self._restarts, self._has_round = 0, True
+                self._restarts, self._has_round, self._has_trained = 0, True, True
             elif isinstance(details, RunState):
                 self._going_on = f"training goes on after round {details.epochs}"
             elif isinstance(details, Reports):
                 self._going_on = f"the search goes on with {details.n_settled} of its trials done"
-                self._restarts *= not any(each.settled or each.parts for each in details.trials)
+                if any(each.settled or each.parts for each in details.trials):
+                    self._restarts, self._has_trained = 0, True
             return [Instruction("record", details)]
         if kind in get_args(RankOutcome):
             self._outcomes[subject] = message
@@ -186,7 +194,10 @@ class FitState:
             return [*self._abandon(), *self.start()]
         if self._restarts == self._max_restarts:
             limit = f"max_restarts={self._max_restarts} allows no further attempt"
-            return self._fail(CollectiveError(f"{error}, and {limit}"))
+            killed_early = str(error).endswith("is gone") and not self._has_trained
+            return self._fail(
+                CollectiveError(f"{error}, and {limit}{MEMORY_ADVICE * killed_early}")
+            )
         self._restarts += 1
         text = f"{error}; {self._going_on}"
         return [*self._abandon(), Instruction("warn_of_restart", text), *self.start()]

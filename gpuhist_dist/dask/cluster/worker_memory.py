@@ -6,7 +6,8 @@ from distributed import Client
 from gpuhist_dist.dask.cluster.futures import ask_scheduler
 from gpuhist_dist.errors import DeviceError
 
-MIN_BYTES = 128 << 20  # less than any worker needs for itself, and not worth asking about
+OWN_BYTES = 128 << 20  # less than any worker needs for itself
+MIN_BYTES = 64 << 20  # smaller shares are not worth asking about
 
 
 def require_worker_bytes(
@@ -18,17 +19,19 @@ def require_worker_bytes(
     """
     if max(shares.values()) * max(host_bytes, gpu_bytes) < MIN_BYTES:
         return
-    terminates = dask.config.get("distributed.worker.memory.terminate")
+    kill_share = dask.config.get("distributed.worker.memory.terminate") or 0
     for address, worker in ask_scheduler(client, "identity", n_workers=-1)["workers"].items():
-        is_killed = terminates and worker["nanny"]
+        if not (share := shares.get(address)):
+            continue
+        killed_at = worker["nanny"] and int(kill_share * (worker["memory_limit"] or 0))
         limits = {
-            "its memory_limit is": (host_bytes, is_killed and worker["memory_limit"]),
-            "its GPU has": (gpu_bytes, worker.get("gpu", {}).get("memory-total")),
+            "its memory_limit has it killed at": (OWN_BYTES + share * host_bytes, killed_at),
+            "its GPU has": (share * gpu_bytes, worker.get("gpu", {}).get("memory-total")),
         }
-        for name, (total, limit) in limits.items():
-            if limit and (needed := int(shares.get(address, 0) * total)) > limit:
+        for name, (needed, limit) in limits.items():
+            if limit and needed > limit:
                 raise DeviceError(
-                    f"worker {address} needs at least {needed:,} bytes of memory for its share of "
-                    f"the rows, and {name} {limit:,}; use more or larger workers, or fewer rows or "
-                    "columns"
+                    f"worker {address} needs at least {int(needed):,} bytes of memory with its "
+                    f"share of the rows, and {name} {limit:,}; use more or larger workers, or "
+                    "fewer rows or columns"
                 )

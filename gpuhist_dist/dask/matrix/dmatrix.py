@@ -308,6 +308,7 @@ class DaskDMatrix:
             return self._keep(Placement(workers, shards, np.diff(bounds).tolist(), binning))
         shares = dict(zip(workers, np.diff(bounds) / max(self.num_row(), 1), strict=True))
         host_bytes = sum(info.host_bytes for info in self._infos["data"])
+        host_bytes += sum(info.copy_bytes for info in self._infos["data"] if binning is None)
         gpu_bytes = sum(info.gpu_bytes for info in self._infos["data"])
         require_worker_bytes(self._client, shares, host_bytes, gpu_bytes)
         slicer = PartitionSlicer(self._client, self._partitions(), self._infos)

@@ -47,6 +47,7 @@ class PartitionInfo:
     sparse: bool = False
     host_bytes: int = 0
     gpu_bytes: int = 0
+    copy_bytes: int = 0  # on the host, for a shard that keeps a frame's rows
     sample: ColumnSample | None = None
     queries: tuple[NDArray[np.int64], NDArray[np.int64]] | None = None  # runs: ids and lengths
     warnings: list[str] = field(default_factory=list)
@@ -110,6 +111,7 @@ def _inspect(
         found.sparse = is_sparse(partition)
         if isinstance(partition, np.ndarray | pd.DataFrame):
             found.host_bytes = sizeof(partition)
+            found.copy_bytes = 4 * partition.size if frame else 0
         elif type(partition).__module__.startswith(("cupy", "cudf")):
             found.gpu_bytes = sizeof(partition)
     elif name == "qid":

@@ -8,6 +8,7 @@ from gpuhist_dist.collective.abort import ATTEMPT_OVER
 from gpuhist_dist.dask.cluster.fit_state import DRAINING_SECONDS, FitState
 from gpuhist_dist.dask.cluster.lease_table import Evict, LeaseTable, Send, WorkerView
 from gpuhist_dist.dask.cluster.messages import Message
+from gpuhist_dist.training.progress import Round
 from tests.dask.cluster.simulation import ROUNDS, TICK, TIMEOUT, World
 
 HARMLESS = [World.add_worker, World.add_fit, World.occupy, World.hold_up_client]
@@ -183,3 +184,13 @@ def test_workers_that_a_restart_will_end_are_not_leased():
     table.observe(old | {"new": WorkerView("2", "running", 0)})
     table.tick(TICK, 0, {})
     assert [lease.workers for lease in table.holders] == [("new",)]
+
+
+@pytest.mark.parametrize("rounds", [0, 1])
+def test_workers_that_die_before_any_round_point_to_memory(rounds):
+    state = FitState(TIMEOUT, 0)
+    state.start()
+    for epoch in range(rounds):
+        state.handle(Message("event", 0, Round(epoch, [], [], [], [], {}, {}, False, {})))
+    *_, (action, error) = state.handle(Message("worker-lost", "a", "is gone"))
+    assert action == "fail" and ("out of memory" in str(error)) == (not rounds)

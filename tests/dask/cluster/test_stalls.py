@@ -270,10 +270,21 @@ def test_categories_are_merged_on_the_workers(client, monkeypatch):
 def test_rows_that_no_worker_could_hold_are_refused_before_they_move(client, monkeypatch):
     matrix = matrix_on(client)
     monkeypatch.setattr(worker_memory, "MIN_BYTES", 0)
+    monkeypatch.setattr(worker_memory, "OWN_BYTES", 100)
     for worker in client.cluster.scheduler.workers.values():
         monkeypatch.setattr(worker, "memory_limit", 2000)
-    with pytest.raises(DeviceError, match=r"at least 2,500 bytes.*memory_limit is 2,000; use more"):
+    with pytest.raises(DeviceError, match=r"at least 2,600 bytes.*killed at 1,900; use more"):
         train_on_cluster(client, matrix)
+
+
+def test_the_copy_of_a_frame_counts_towards_a_workers_share():
+    rows = da.random.default_rng(0).random((1_500_000, 50), np.float32, chunks=(100_000, 50))
+    frame, params = dd.from_dask_array(rows), {"device": "cpu", "workers": 1}
+    with cpu_cluster(2, memory_limit="700MB") as client:
+        matrix, workers = dgh.DaskDMatrix(client, frame, frame[0]), set(client.nthreads())
+        with pytest.raises(DeviceError, match=r"at least 73\d,\d+,\d+ .* killed at 665,000,000"):
+            dgh.train(client, params, matrix, 1)
+        assert set(client.nthreads()) == workers
 
 
 def test_wide_histograms_keep_within_the_workers_memory_limit():
