@@ -39,12 +39,12 @@ class Network:
 
 
 def listen(network: Network) -> socket.socket:
-    family = socket.AF_INET6 if ":" in network.host else socket.AF_INET
     for port in network.ports:
         try:
-            return socket.create_server(
-                (network.host, port), family=family, backlog=socket.SOMAXCONN
-            )
+            address, family = (network.host, port), _family(network.host)
+            listener = socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
+            _avoid_bbr(listener)
+            return listener
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise CollectiveError(f"cannot listen on {network.host}:{port}: {error}") from None
@@ -52,6 +52,32 @@ def listen(network: Network) -> socket.socket:
         f"no port from {network.ports[0]} to {network.ports[-1]} is free on {network.host}; "
         "gpuhist.port-range needs one for each worker of a host"
     )
+
+
+def _dial(address: Address) -> socket.socket:
+    with contextlib.ExitStack() as on_failure:
+        link = on_failure.enter_context(socket.socket(_family(address[0])))
+        _avoid_bbr(link)
+        link.settimeout(CONNECT_SECONDS)
+        link.connect(address)
+        on_failure.pop_all()
+    return link
+
+
+def _family(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+def _avoid_bbr(link: socket.socket) -> None:
+    """Under BBR, a large sum among four ranks on a fast link can take ten times as long.
+
+    Reno is the one alternative that Linux allows every user. A connection that has begun with BBR
+    may stay paced, so this comes first; accepted sockets follow their listener.
+    """
+    with contextlib.suppress(AttributeError, OSError):  # not Linux, or a sandbox without the option
+        option = socket.IPPROTO_TCP, socket.TCP_CONGESTION
+        if link.getsockopt(*option, 16).startswith(b"bbr"):
+            link.setsockopt(*option, b"reno")
 
 
 @dataclass(frozen=True)
@@ -133,7 +159,7 @@ class _Connector:
         peers = self.peers
         while True:
             try:
-                link = socket.create_connection(peers.addresses[peer], CONNECT_SECONDS)
+                link = _dial(peers.addresses[peer])
                 link = _prepared(link, self.network.client_tls, server_side=False)
                 break
             except TimeoutError:

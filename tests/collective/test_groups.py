@@ -243,3 +243,24 @@ def test_nccl_on_the_cpu_is_refused():
 def test_groups_leave_no_threads():
     results(3, lambda group: group.allgather(b""))
     assert not [thread for thread in threading.enumerate() if thread.name == "gpuhist-heartbeat"]
+
+
+def congestion_control(link):
+    return link.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).rstrip(b"\0")
+
+
+@pytest.mark.parametrize("default", [b"bbr", b"cubic"])
+def test_both_ends_of_a_link_avoid_bbr_and_nothing_else(default, monkeypatch):
+    class WithDefault(socket.socket):
+        def __init__(self, family=-1, kind=-1, proto=-1, fileno=None):
+            super().__init__(family, kind, proto, fileno)
+            if fileno is None:
+                self.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, default)
+
+    try:
+        WithDefault().close()
+    except OSError:
+        pytest.skip(f"this user cannot choose {default.decode()}")
+    monkeypatch.setattr(socket, "socket", WithDefault)
+    found = results(2, lambda group: congestion_control(group._links[1 - group.rank]))
+    assert found == 2 * [b"reno" if default == b"bbr" else default]
