@@ -6,6 +6,7 @@ end allocates from RMM through a `BlockCache`. Every function is about the curre
 """
 
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -109,15 +110,17 @@ class BlockCache:
             except MemoryError:
                 pass
         stream, size = cupy.cuda.get_current_stream(), -(-n_bytes // ALIGNMENT) * ALIGNMENT
+        # Each thread's own default stream has the same handle.
+        queue = -threading.get_ident() if stream.ptr == cupy.cuda.Stream.ptds.ptr else stream.ptr
         try:
-            block = self._idle[stream.ptr, size].pop()
+            block = self._idle[queue, size].pop()
             self.idle_bytes -= size
         except LookupError:
             block = self._new_block(size, stream)
         if block is None:  # RMM may be at a limit that CuPy's own pool does not have
             return self.fallback(n_bytes)
         self.lent_bytes += size
-        owner = _BlockOwner(self, stream.ptr, block)
+        owner = _BlockOwner(self, queue, block)
         memory = cupy.cuda.UnownedMemory(block.ptr, size, owner, self._ordinal)
         return cupy.cuda.MemoryPointer(memory, 0)
 

@@ -102,5 +102,11 @@ def _dask_worker_limit(budget: bool) -> int:
     limit = worker.memory_manager.memory_limit or 0
     if budget:
         return int(limit * (worker.memory_manager.memory_pause_fraction or 1))
-    kill_share = sys.modules["dask"].config.get("distributed.worker.memory.terminate")
-    return int(limit * kill_share) if worker.nanny else 0  # only a nanny kills
+    return int(limit * dask_kill_share()) if worker.nanny else 0
+
+
+def dask_kill_share() -> float:
+    """The share of its `memory_limit` at which a nanny kills a worker, or 0 if it never does."""
+    import dask.config
+
+    return float(dask.config.get("distributed.worker.memory.terminate") or 0)

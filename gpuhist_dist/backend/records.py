@@ -103,7 +103,7 @@ RowRange = _record(anchor=int32, count=int32)
 Place = _record(
     column=int32,  # its lane, or n_lanes + its wide column
     shift=uint8, mask=uint8,
-    missing=int16,  # the bin of a missing value in a lane: `mask`, or -1 if the page has none
+    missing=int16,  # the bin of a missing value in a lane: `mask`, or -1 if no bin means that
 )  # fmt: skip
 
 # A column of a page, as the current tree uses it. They are in the order of the lanes, then come the

@@ -11,19 +11,16 @@ Nothing here touches CUDA unless a GPU is in use, and a round without user code 
 """
 
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 from gpuhist_dist.backend import gpu_problem
 from gpuhist_dist.backend.arrays import Array, on_device
 from gpuhist_dist.backend.base import Check
 
 DLPACK_CUDA, DLPACK_PINNED, DLPACK_MANAGED = 2, 3, 13
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Scope(NamedTuple):
@@ -61,39 +58,13 @@ def on_gpu(ordinal: int) -> Iterator[None]:
         cupy.cuda.runtime.setDevice(previous)
 
 
-def on_its_gpu(function: Function) -> Function:
-    """Run the function on the GPU that holds its first argument, if that is a CuPy array or matrix.
-
-    CuPy computes on the current GPU, wherever the operands are. The function allocates as a back
-    end does, since RMM without a pool takes milliseconds over a large block.
-    """
-
-    @functools.wraps(function)
-    def run(array: Array, *args: Any, **options: Any) -> Any:
-        ordinal = _cupy_ordinal(array)
-        if ordinal is None:
-            return function(array, *args, **options)
-        import cupy
-
-        from gpuhist_dist.backend.cuda_memory import allocator
-
-        elsewhere = ordinal != _current_gpu()
-        with on_gpu(ordinal), own_allocator(allocator()):
-            result = function(array, *args, **options)
-            if elsewhere:  # the caller waits only for its own GPU
-                cupy.cuda.get_current_stream().synchronize()
-        return result
-
-    return cast(Function, run)
-
-
-def _cupy_ordinal(value: Any) -> int | None:
+def cupy_ordinal(value: Any) -> int | None:
     if type(value).__module__.startswith("cupyx"):  # a sparse matrix, whose `device` raises
         value = value.data
     return getattr(getattr(value, "device", None), "id", None)
 
 
-def _current_gpu() -> int:
+def current_gpu() -> int:
     import cupy
 
     return int(cupy.cuda.runtime.getDevice())
@@ -206,7 +177,7 @@ def import_array(data: Any) -> Array | None:
         return array
     interface = data.__cuda_array_interface__
     address = interface["data"][0]  # 0 for an empty array
-    ordinal = cupy.cuda.runtime.pointerGetAttributes(address).device if address else _current_gpu()
+    ordinal = cupy.cuda.runtime.pointerGetAttributes(address).device if address else current_gpu()
     with on_gpu(ordinal):  # or CuPy would copy it to the current one
         array = cupy.asarray(data)  # which waits for the interface's stream
     if "stream" not in interface:  # before version 3
@@ -238,7 +209,7 @@ def _ordinal(value: Any) -> int | None:
         or (kind == DLPACK_PINNED and not gpu_problem())
         or on_device(value)
     ):
-        return _cupy_ordinal(value) if hasattr(value, "tocsr") else _current_gpu()
+        return cupy_ordinal(value) if hasattr(value, "tocsr") else current_gpu()
     return None
 
 

@@ -6,7 +6,8 @@ import warnings
 
 import numpy as np
 
-from gpuhist_dist.backend import Array, streams
+from gpuhist_dist.backend import Array
+from gpuhist_dist.backend.array_functions import on_its_gpu
 from gpuhist_dist.errors import DataError, GPUHistWarning
 from gpuhist_dist.model.schema import Categories, Schema
 
@@ -79,7 +80,7 @@ def warn_of_dates_as_text(names: Categories, column: str) -> None:
         )
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def has_large_values(values: Array) -> bool:
     """A quick test that rules out most columns for `is_rounded`."""
     if values.itemsize < 4 or values.dtype == "float32" or not values.size:
@@ -89,7 +90,7 @@ def has_large_values(values: Array) -> bool:
     return max(int(values.max()), -int(values.min())) > EXACT_INTEGERS
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def is_rounded(values: Array) -> bool:
     """Whether a column of integers, which may be floats with NaN, does not fit float32."""
     if values.dtype.itemsize < 4 or values.dtype == "float32" or not len(values):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhist_dist.backend import Array, Backend, on_device, streams, to_host
+from gpuhist_dist.backend import Array, Backend, on_device, to_host
+from gpuhist_dist.backend.array_functions import on_its_gpu
 from gpuhist_dist.backend.records import RawRows
 from gpuhist_dist.data.column_batch import NOTHING_MISSING, ColumnBatch, convert_on_threads
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch, values_of
@@ -143,7 +144,7 @@ def batch_bytes(batch: Batch) -> int:
     return int(batch.nbytes)
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def slice_rows(batch: Batch, begin: int, end: int) -> Batch:
     if not isinstance(batch, SparseBatch):
         return batch[begin:end]

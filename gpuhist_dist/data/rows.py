@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuhist_dist.backend import streams, to_host
+from gpuhist_dist.backend.array_functions import on_its_gpu
 from gpuhist_dist.data.convert.arrays import array_module, concatenate
 from gpuhist_dist.data.convert.queries import grouping_order
 from gpuhist_dist.data.convert.sparse import stack_sparse, take_sparse_rows
@@ -45,7 +46,7 @@ def group_queries(shard: Shard) -> Shard:
     return shard if order is None else take_rows(shard, order)
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def take_from_batch(batch: Batch, rows: NDArray[np.int64]) -> Batch:
     if isinstance(batch, SparseBatch):
         return take_sparse_rows(batch, array_module(batch.values).asarray(rows))
@@ -56,7 +57,7 @@ def count_present(shard: Shard) -> int:
     return sum(map(_present_in, shard.converted_batches()))
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def _present_in(batch: Batch) -> int:
     if isinstance(batch, SparseBatch):
         return len(batch.values)

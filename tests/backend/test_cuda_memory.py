@@ -1,6 +1,7 @@
 """RMM in the modes that Dask-CUDA and cuDF set up."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -119,6 +120,20 @@ def test_a_second_fit_and_prediction_ask_rmm_for_nothing(use_rmm):
         gc.collect()
         counts.append(counter.allocation_counts.total_count)
     assert counts[0] == counts[1] > 0
+
+
+def test_threads_on_their_own_default_streams_share_no_block(use_rmm):
+    import cupy
+
+    from gpuhist_dist.backend.cuda_memory import allocator
+
+    def address():
+        with cupy.cuda.Stream.ptds:
+            return allocator()(MIB).ptr
+
+    use_rmm("no pool")
+    with ThreadPoolExecutor(1) as pool:
+        assert address() == address() != pool.submit(address).result()
 
 
 def test_small_blocks_come_from_rmm_once_their_own_pool_is_full(use_rmm):

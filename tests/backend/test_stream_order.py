@@ -10,6 +10,7 @@ import pytest
 
 import gpuhist_dist as gh
 from gpuhist_dist.backend import streams
+from gpuhist_dist.backend.array_functions import on_its_gpu
 from gpuhist_dist.data.convert.arrays import take, to_float32
 from gpuhist_dist.data.convert.queries import as_ids
 
@@ -182,7 +183,7 @@ def test_a_sparse_matrix_is_on_the_gpu_of_its_values(cuda):
         def device(self):
             raise NotImplementedError
 
-    assert streams.on_its_gpu(lambda matrix: cuda.runtime.device)(Csr()) == 1
+    assert on_its_gpu(lambda matrix: cuda.runtime.device)(Csr()) == 1
     streams.wait_for_writers(Csr())
     assert cuda.log == ["wait for default", "wait for GPU 1"]
 

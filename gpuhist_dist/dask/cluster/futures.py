@@ -49,10 +49,10 @@ def ask_scheduler(client: Client, handler: str, /, **arguments: Any) -> Any:
 
 def run_on_workers(
     client: Client, function: Callable[[], Any], workers: list[str] | None = None
-) -> None:
+) -> Any:
     """`client.run`, which by itself would wait for ever for a frozen worker or scheduler."""
     try:
-        _reply(client, lambda: client.run(function, workers=workers))
+        return _reply(client, lambda: client.run(function, workers=workers))
     except OSError:
         raise CollectiveError(
             f"a worker or the scheduler is gone, or silent for {_timeout():g} s"

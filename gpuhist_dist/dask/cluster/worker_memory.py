@@ -1,9 +1,9 @@
 """Refuses rows that would get their worker killed, which no restart could mend."""
 
-import dask.config
 from distributed import Client
 
-from gpuhist_dist.dask.cluster.futures import ask_scheduler
+from gpuhist_dist.backend.host_memory import dask_kill_share
+from gpuhist_dist.dask.cluster.futures import ask_scheduler, run_on_workers
 from gpuhist_dist.errors import DeviceError
 
 OWN_BYTES = 128 << 20  # less than any worker needs for itself
@@ -19,13 +19,17 @@ def require_worker_bytes(
     """
     if max(shares.values()) * max(host_bytes, gpu_bytes) < MIN_BYTES:
         return
-    kill_share = dask.config.get("distributed.worker.memory.terminate") or 0
     for address, worker in ask_scheduler(client, "identity", n_workers=-1)["workers"].items():
         if not (share := shares.get(address)):
             continue
-        killed_at = worker["nanny"] and int(kill_share * (worker["memory_limit"] or 0))
+        on_host, killed_at = OWN_BYTES + share * host_bytes, 0
+        memory_limit = worker["nanny"] and worker["memory_limit"]
+        if memory_limit and on_host > dask_kill_share() * memory_limit > 0:
+            # The worker's own setting counts, which may differ from the client's.
+            kill_share = run_on_workers(client, dask_kill_share, [address])[address]
+            killed_at = int(kill_share * memory_limit)
         limits = {
-            "its memory_limit has it killed at": (OWN_BYTES + share * host_bytes, killed_at),
+            "its memory_limit has it killed at": (on_host, killed_at),
             "its GPU has": (share * gpu_bytes, worker.get("gpu", {}).get("memory-total")),
         }
         for name, (needed, limit) in limits.items():

@@ -15,9 +15,9 @@ ALIGNMENT = 256
 # Separating a bundle's histograms costs a few microseconds a step, which fewer bytes do not repay.
 MIN_BYTES_SAVED = 12 << 20
 MIN_FINE_BINS = 200  # quantiles give fewer bins only if a few values hold many of the rows
-# A sparse feature is copied by column if that takes at most 16 bytes an entry, beside its own six.
+# A sparse page's copy by column. A feature that enough rows have gets bits of its own.
 MAX_BITS_PER_ENTRY, MAX_COPIED_BITS = 128, 96 * 8
-SHARED_BITS_PER_ENTRY = 32  # of the other features; about one row in so many is searched in vain
+SHARED_BITS_PER_ENTRY = 16  # of the other features, so that 1 row in 16 needs a search for one
 DTYPES = (np.uint8, np.uint8, np.uint16, np.int64, np.int32)  # of Page's arrays, in order
 
 
@@ -162,7 +162,7 @@ def _sparse_copies(n_bins: NDArray[np.int32], present: NDArray[np.float64]) -> N
     worth = worth[np.argsort(bits[worth] / present[worth], kind="stable")]
     own = worth[np.cumsum(bits[worth]) <= MAX_COPIED_BITS]
     own = own[np.argsort(-bits[own], kind="stable")]
-    rest = np.setdiff1d(np.arange(len(bits)), own)
+    rest = np.delete(np.arange(len(bits)), own)
     shared_bits = 1 + int(SHARED_BITS_PER_ENTRY * present[rest].sum())
 
     copies, first_bits = np.zeros(len(bits), Place), np.zeros_like(bits)

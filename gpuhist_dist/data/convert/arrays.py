@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuhist_dist.backend import Array, on_device, streams
+from gpuhist_dist.backend.array_functions import on_its_gpu
 from gpuhist_dist.data.column_batch import NOTHING_MISSING, convert_on_threads
 from gpuhist_dist.errors import DataError
 
@@ -122,7 +123,7 @@ def missing_value(missing: float | None) -> np.float32:
         return np.float32(missing)
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def to_float32(array: Array, missing: float | None = None, *, copy: bool = False) -> Array:
     """With NaN for `missing`. Numbers beyond float32 become infinite, and are refused later."""
     convert = needs_conversion(array, missing)
@@ -155,7 +156,7 @@ def float32_batches(matrix: Array, missing: float | None) -> Iterator[Array]:
         yield to_float32(matrix[start : start + step], missing)
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def copied(array: Array) -> Array:
     xp = array_module(array)
     copy = xp.empty_like(array, order="F" if array.flags.f_contiguous else "C")
@@ -163,7 +164,7 @@ def copied(array: Array) -> Array:
     return copy
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def take(array: Array, rows: Array) -> Array:
     return array[array_module(array).asarray(rows)]
 
@@ -175,7 +176,7 @@ def concatenate(arrays: Sequence[Array]) -> Array:
     return _joined(next(filter(on_device, arrays), arrays[0]), arrays)
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def _joined(like: Array, arrays: Sequence[Array]) -> Array:
     xp = array_module(like)
     return xp.concatenate([xp.asarray(array) for array in arrays])

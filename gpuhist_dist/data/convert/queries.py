@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuhist_dist.backend import Array, streams, to_host
+from gpuhist_dist.backend import Array, to_host
+from gpuhist_dist.backend.array_functions import on_its_gpu
 from gpuhist_dist.data.convert.arrays import array_module, take
 from gpuhist_dist.errors import DataError
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def as_ids(qid: Array, first_row: int) -> Array:
     """Ids of any type as int64. Only their equality matters, so text is hashed."""
     if qid.dtype.kind in "biu":
@@ -41,7 +42,7 @@ def from_sizes(sizes: Array, n_rows: int, first_row: int) -> NDArray[np.int64]:
     return np.repeat(first_row + np.cumsum(sizes) - sizes, sizes)
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def run_starts(qid: Array) -> NDArray[np.int64]:
     """Where each run of equal ids begins, and lastly the number of rows."""
     if not len(qid):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuhist_dist.backend import Array, streams
+from gpuhist_dist.backend.array_functions import on_its_gpu
 from gpuhist_dist.data.convert.arrays import array_module, as_numbers, concatenate, to_float32
 from gpuhist_dist.data.shard import Batch, SparseBatch
 from gpuhist_dist.errors import DataError
@@ -21,7 +22,7 @@ def sparse_shape(matrix: Any) -> tuple[int, int]:
     return int(matrix.shape[0]), int(matrix.shape[1])
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def sparse_batch(matrix: Any, missing: float | None, n_features: int, copy: bool) -> SparseBatch:
     rows = matrix.tocsr()
     _check_structure(rows)
@@ -52,7 +53,7 @@ def _check_structure(rows: Any) -> None:
         )
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def as_sparse(batch: Batch) -> SparseBatch:
     if isinstance(batch, SparseBatch):
         return batch
@@ -83,7 +84,7 @@ def take_sparse_rows(batch: SparseBatch, rows: Array) -> SparseBatch:
     return SparseBatch(row_start, batch.features[entries], batch.values[entries], batch.n_features)
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def _row_lengths(batch: SparseBatch) -> Array:
     return batch.row_start[1:] - batch.row_start[:-1]
 
@@ -98,7 +99,7 @@ def stack_sparse(batches: Sequence[SparseBatch]) -> SparseBatch:
     )
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def _offsets(counts: Array) -> Array:
     xp = array_module(counts)
     offsets = xp.zeros(len(counts) + 1, np.int64)

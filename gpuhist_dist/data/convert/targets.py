@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuhist_dist.backend import Array, streams, to_host
+from gpuhist_dist.backend.array_functions import on_its_gpu
 from gpuhist_dist.data.convert import queries
 from gpuhist_dist.data.convert.arrays import (
     array_module,
@@ -181,7 +182,7 @@ def _sized(values: Array, name: str, n_rows: int) -> Array:
     return values
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def _floats(values: Array, name: str, n_rows: int, first_row: int, qid: Array | None) -> Array:
     if name not in MATRICES:
         values = _vector(values, name)
@@ -199,7 +200,7 @@ def _floats(values: Array, name: str, n_rows: int, first_row: int, qid: Array | 
     return array_module(values).ascontiguousarray(_sized(values, name, n_rows))
 
 
-@streams.on_its_gpu
+@on_its_gpu
 def _check_values(array: Array, name: str, first_row: int) -> None:
     """A sum shows any NaN or infinity, and CuPy needs to compile no kernel for it."""
     with np.errstate(all="ignore"):

@@ -287,6 +287,21 @@ def test_the_copy_of_a_frame_counts_towards_a_workers_share():
         assert set(client.nthreads()) == workers
 
 
+@pytest.mark.parametrize("off", [False, None])
+def test_workers_that_are_never_killed_are_not_refused(client, monkeypatch, off):
+    setting = "distributed.worker.memory.terminate"
+    monkeypatch.setattr(worker_memory, "MIN_BYTES", 0)
+    monkeypatch.setattr(worker_memory, "OWN_BYTES", 1 << 50)
+    for worker in client.cluster.scheduler.workers.values():
+        monkeypatch.setattr(worker, "memory_limit", 1 << 40)
+    before = dask.config.get(setting)
+    client.run(lambda: bool(dask.config.set({setting: off})))
+    try:
+        assert train_on_cluster(client, matrix_on(client)) == train_locally(X, Y)
+    finally:
+        client.run(lambda: bool(dask.config.set({setting: before})))
+
+
 def test_wide_histograms_keep_within_the_workers_memory_limit():
     wide = da.random.default_rng(0).random((len(Y), 5000), np.float32, chunks=(250, 5000))
     params, lines = {"device": "cpu", "max_depth": 10, "max_restarts": 0, "verbosity": 2}, []

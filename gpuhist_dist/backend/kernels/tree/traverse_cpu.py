@@ -22,7 +22,8 @@ def traverse_tree(
     cpu: CpuLauncher, tree: TreeState, source: Page | RawRows, lists: RowLists | None, out: Array
 ) -> None:
     leaves, arrived = np.zeros(len(out), np.int32), False
-    if lists and not lists.root_is_listed:  # or the rows that were left out would hold up the rest
+    # A sample or a fold lists only some rows, so each block would still walk from the root.
+    if lists and not lists.root_is_listed:
         _start_at_listed_nodes(tree, lists, np.zeros(len(lists.ranges), np.bool_), leaves)
     if isinstance(source, Page) and len(
         stored := source.by_column if source.sparse else source.narrow
@@ -75,7 +76,10 @@ def _write_leaf(nodes: Array, node: int, row: int, margins: Array, leaves: Array
 def _start_at_listed_nodes(
     tree: TreeState, lists: RowLists, is_divided: Array, leaves: Array
 ) -> None:
-    """Write each row's deepest node that has a list. No other node's list has overwritten that."""
+    """Write each row's deepest node that has a list.
+
+    That list is intact, since only a node's descendants reuse its range.
+    """
     for node in range(tree.counters[0].n_nodes - 1, 0, -1):
         rows, begin, count, _ = rows_of(tree, lists, node)
         is_divided[tree.nodes[node].parent] |= count > 0
@@ -103,9 +107,10 @@ def _traverse(begin: int, end: int, tree: TreeState, source: Page | RawRows, lea
 @bare
 def _encode_nodes(tree: TreeState, page: Page, tests: Array) -> bool:
     """A test is: left child, lane's start and stride, the feature's bits in the lane, in those bits
-    the first right bin and a bin that goes left, and the way from the left child to the right.
+    the first right bin and a bin that goes left, and what to add to the child to go right.
 
-    Rows that a byte cannot route stay at their node. Returns whether that is only so at leaves.
+    Rows that a byte cannot route have their own node as that child, and stay. Returns whether that
+    is only so at leaves.
     """
     is_complete = True
     for number in range(len(tests)):
