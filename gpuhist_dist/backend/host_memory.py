@@ -10,6 +10,7 @@ import resource
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -21,9 +22,12 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 MIN_BYTES = 32 << 20
 
 
-def free_host_bytes() -> int:
-    """For budgets. These also keep a Dask worker below the share at which Dask pauses it."""
-    free = [psutil.virtual_memory().available, *(room for room, _ in _room_left(budget=True))]
+def free_host_bytes(dask_worker: Any = None) -> int:
+    """For budgets. These also keep a Dask worker below the share at which Dask pauses it.
+
+    Outside a task, the worker must be given.
+    """
+    free = [psutil.virtual_memory().available, *(room for room, _ in _room_left(True, dask_worker))]
     return max(min(free), MIN_BYTES)
 
 
@@ -40,7 +44,7 @@ def require_host_bytes(needed: int, purpose: str, advice: str) -> None:
         )
 
 
-def _room_left(budget: bool) -> Iterator[tuple[int, str]]:
+def _room_left(budget: bool, dask_worker: Any = None) -> Iterator[tuple[int, str]]:
     for folder, limit, usage, prefix in _limited_cgroups(CGROUP_ROOT, MEMBERSHIP):
         with contextlib.suppress(OSError):
             stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
@@ -50,7 +54,7 @@ def _room_left(budget: bool) -> Iterator[tuple[int, str]]:
             yield limit - used, "the container's or job's limit"
     limits = {
         "Slurm's limit": _slurm_limit(),
-        "the Dask worker's memory_limit": _dask_worker_limit(budget),
+        "the Dask worker's memory_limit": _dask_worker_limit(budget, dask_worker),
         "ulimit -m": resource.getrlimit(resource.RLIMIT_RSS)[1] if budget else 0,
     }
     for name, limit in limits.items():
@@ -92,11 +96,11 @@ def _slurm_limit() -> int:
     return (number("MEM_PER_NODE") or number("MEM_PER_CPU") * number("CPUS_ON_NODE")) << 20
 
 
-def _dask_worker_limit(budget: bool) -> int:
+def _dask_worker_limit(budget: bool, worker: Any) -> int:
     if (distributed := sys.modules.get("distributed")) is None:
         return 0
     try:
-        worker = distributed.get_worker()
+        worker = worker or distributed.get_worker()
     except ValueError:  # this is not a task's thread
         return 0
     limit = worker.memory_manager.memory_limit or 0

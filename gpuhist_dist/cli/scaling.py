@@ -6,7 +6,7 @@ from distributed import Client
 
 from gpuhist_dist.dask.doctor import ClusterReport
 from gpuhist_dist.dask.layout.explanation import SPLIT_NAMES, describe_link
-from gpuhist_dist.dask.self_test import LayoutResult, SelfTest
+from gpuhist_dist.dask.self_test import MAX_ROUNDS, LayoutResult, SelfTest
 from gpuhist_dist.errors import GPUHistError
 
 HEADER = "  Workers  Split    First round  Later rounds  Speed-up  Model"
@@ -30,7 +30,7 @@ def _layouts(test: SelfTest, problems: list[str]) -> Iterator[str]:
         yield HEADER
         for result in test.layouts(table):
             yield _row(result)
-            yield from [f"    {result.choice}"] if result.choice else ()
+            yield from [f"    For {MAX_ROUNDS:,} rounds: {result.choice}"] if result.choice else ()
             if not result.same_bytes:
                 layout = f"workers={result.workers!r} and data_split_mode={result.split!r}"
                 problems.append(f"{layout} gave another model than one worker, {DIFFERS}")

@@ -101,7 +101,9 @@ CLASSES = CPU | {"objective": "multi:softprob", "num_class": 1000}
 def test_it_says_so_before_it_has_taken_the_memory(fit, advice, monkeypatch):
     values = np.arange(100_000, dtype=np.float32) % 7
     rows, limit = gh.DMatrix(values[:, None], values), 64 * MIB
-    monkeypatch.setattr(host_memory, "_room_left", lambda budget: [(limit, "the limit")])
+    monkeypatch.setattr(
+        host_memory, "_room_left", lambda budget, worker=None: [(limit, "the limit")]
+    )
     tracemalloc.start()
     try:
         with pytest.raises(gh.DeviceError, match=advice):

@@ -36,6 +36,6 @@ def require_worker_bytes(
             if limit and needed > limit:
                 raise DeviceError(
                     f"worker {address} needs at least {int(needed):,} bytes of memory with its "
-                    f"share of the rows, and {name} {limit:,}; use more or larger workers, or "
-                    "fewer rows or columns"
+                    f"{share:.0%} of the rows, and {name} {limit:,}; use more or larger workers, "
+                    "or fewer rows or columns"
                 )

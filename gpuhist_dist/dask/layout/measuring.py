@@ -37,7 +37,7 @@ def profile_of(worker: Worker, device: str, nthread: int) -> WorkerProfile:
         get_address_host(worker.address),
         on_gpu,
         *(_gpu(open_backend(device)) if on_gpu else _cores(threads)),
-        host_bytes=free_host_bytes(),
+        host_bytes=free_host_bytes(worker),
         machine=machine_id(),
         machine_bytes=psutil.virtual_memory().available,
     )

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from distributed import Client, Worker, get_worker
-from distributed.utils import set_thread_state
 
 from gpuhist_dist.backend import Backend
 from gpuhist_dist.collective.group import Group
@@ -82,6 +81,8 @@ class LayoutPlanner:
         # A job's number of workers is a limit, which a smaller cluster need not reach.
         self._limit = max_workers.get()
         self._wanted = self._limit if self._limit and params.workers == "all" else params.workers
+        if self._limit and isinstance(self._wanted, int):
+            self._wanted = min(self._wanted, self._limit)
         self._noted = ""
         self._advice: tuple[float, str] | None = None  # after how many rounds to warn, and of what
         self._may_advise = self._wanted == "all" and params.verbosity > 0
@@ -200,12 +201,7 @@ def _splits(params: Params, workers: str | int) -> tuple[SplitMode, ...]:
 
 async def _profile_off_the_loop(device: str, nthread: int, dask_worker: Worker) -> tuple[Any, ...]:
     """Empty if the device cannot be used. Dask would log a traceback for that on every worker."""
-
-    def profile() -> tuple[Any, ...]:
-        with set_thread_state(execution_state=dask_worker.execution_state):  # for its memory limit
-            return tuple(profile_of(dask_worker, device, nthread))
-
     try:
-        return await asyncio.to_thread(profile)
+        return tuple(await asyncio.to_thread(profile_of, dask_worker, device, nthread))
     except DeviceError:
         return ()

@@ -4,6 +4,7 @@ import concurrent.futures
 import re
 import warnings
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,6 +27,7 @@ from tests.dask.clusters import (
     SendSignal,
     WaitForFile,
     chunked,
+    cpu_cluster,
     eventually,
     lease_table,
     matrix_on,
@@ -186,6 +188,10 @@ def test_a_quantile_matrix_gives_the_same_model_in_both_splits(client, case):
         ({"workers": 2}, []),
         ({"params": {"workers": "all"}}, []),
         ({"workers": 2, "params": {"workers": "auto"}}, ["Training on 1 of 4 workers"]),
+        (
+            {"workers": 1, "params": {"workers": 2, "data_split_mode": "auto"}},
+            ["Training on 1 of 4 workers"],
+        ),
     ],
 )
 def test_a_job_is_automatic_unless_it_names_workers(client, tmp_path, fields, said):
@@ -195,6 +201,14 @@ def test_a_job_is_automatic_unless_it_names_workers(client, tmp_path, fields, sa
     notes = []
     run_job(parse_job(job | {"rounds": 2} | fields), client, monitoring(log=notes.append))
     assert [note.split(":")[0] for note in notes if note.startswith("Training on")] == said
+
+
+def test_auto_passes_over_a_layout_that_passes_a_workers_memory_limit():
+    rows = da.random.default_rng(0).random((600_000, 100), np.float32, chunks=(50_000, 100))
+    with cpu_cluster(2, memory_limit="700MB") as client:
+        matrix, params = dgh.DaskDMatrix(client, rows, rows[:, 0]), {"workers": "auto"}
+        _, notes = with_notes(client, matrix, params | {"max_bin": 4}, 0, evals=[])
+    assert notes[0].startswith("Training on 2 of 2 workers") and "memory looks short" in notes[0]
 
 
 def test_the_size_of_histograms_is_judged_from_a_few_rows(client, tmp_path):

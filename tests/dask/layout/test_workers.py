@@ -68,7 +68,9 @@ def test_columns_that_a_rank_cannot_hold_are_refused(monkeypatch):
 
     X, y = table()
     monkeypatch.setattr(host_memory, "MIN_BYTES", 0)
-    monkeypatch.setattr(host_memory, "_room_left", lambda budget: [(8000, "the limit")])
+    monkeypatch.setattr(
+        host_memory, "_room_left", lambda budget, worker=None: [(8000, "the limit")]
+    )
     with pytest.raises(DeviceError, match=r"columns of all the rows needs .*data_split_mode='row'"):
         on_ranks(2, fit)
 
