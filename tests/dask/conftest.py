@@ -20,6 +20,12 @@ def four_workers():
 @pytest.fixture
 def client(four_workers):
     """Once the workers that an earlier test killed have been replaced."""
-    four_workers.wait_for_workers(4, timeout=60)
+    try:
+        four_workers.wait_for_workers(4, timeout=60)
+    except TimeoutError:
+        # `client.restart()` closes a nanny for good if it is slow to end its worker.
+        cluster = four_workers.cluster
+        cluster.scale(len(cluster.worker_spec) + 4 - len(four_workers.nthreads()))
+        four_workers.wait_for_workers(4, timeout=60)
     with four_workers.as_current():
         yield four_workers
