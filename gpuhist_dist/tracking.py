@@ -16,7 +16,7 @@ from typing import Any
 class TrackedFit:
     """The base of trackers, which keeps nothing. Only `end` may wait, and none may fail."""
 
-    model: Any = None  # a Booster or an estimator, once the fit has ended well
+    model: Any = None  # a Booster or an estimator, from the fit's success until `end` returns
 
     def begin(self, params: dict[str, Any]) -> None:
         """Given the parameters that the user set. Only the first call counts."""
@@ -47,3 +47,5 @@ def tracked() -> Iterator[TrackedFit]:
         fit.end(None)
     finally:
         current_fit.reset(token)
+        # An event loop's timers and connections keep the context in which they were made.
+        fit.model = None

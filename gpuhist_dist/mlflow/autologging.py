@@ -146,7 +146,7 @@ class MlflowFit(tracking.TrackedFit):
             name = f"feature_importance_{kind}.json"
             self._calls.put(functools.partial(self._call_client, "log_dict", scores, name))
         if self._settings.model_options is not None:
-            self._calls.put(self._upload_model)
+            self._calls.put(functools.partial(self._upload_model, self.model))
 
     @contextlib.contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -182,7 +182,7 @@ class MlflowFit(tracking.TrackedFit):
         if self._run_id:
             getattr(mlflow.MlflowClient(), method)(self._run_id, *arguments, **options)
 
-    def _upload_model(self) -> None:
+    def _upload_model(self, model: Any) -> None:
         if self._run_id:
             run = mlflow.MlflowClient().get_run(self._run_id)
             # Left to itself, MLflow would use the current experiment, which need not be the run's.
@@ -192,7 +192,7 @@ class MlflowFit(tracking.TrackedFit):
             # The server answers, so a large model may take as long as MLflow's own limits allow.
             self._deadline = float("inf")
             options = self._settings.model_options or {}
-            log_model(self.model, name="model", run_id=self._run_id, model_id=model_id, **options)
+            log_model(model, name="model", run_id=self._run_id, model_id=model_id, **options)
             self._model_id = model_id
 
 

@@ -20,6 +20,7 @@ from gpuhist_dist.dask.cluster.messages import (
     RetryableError,
     ShardMoved,
     Stall,
+    WorkerGone,
     error_for,
 )
 from gpuhist_dist.errors import CollectiveError
@@ -194,7 +195,7 @@ class FitState:
             return [*self._abandon(), *self.start()]
         if self._restarts == self._max_restarts:
             limit = f"max_restarts={self._max_restarts} allows no further attempt"
-            killed_early = str(error).endswith("is gone") and not self._has_trained
+            killed_early = isinstance(error, WorkerGone) and not self._has_trained
             return self._fail(
                 CollectiveError(f"{error}, and {limit}{MEMORY_ADVICE * killed_early}")
             )
@@ -213,8 +214,10 @@ class FitState:
         drop = [] if self.state in ("reading", "queued") else [Instruction("drop_shards")]
         return [*drop, Instruction("close_lease")]
 
-    def _lost_worker(self, worker: str, reason: str) -> RetryableError:
+    def _lost_worker(self, worker: str, reason: str | None) -> RetryableError:
         rank = f" (rank {self._workers.index(worker)})" if worker in self._workers else ""
+        if reason is None:
+            return WorkerGone(f"worker {worker}{rank} is gone")
         return RetryableError(f"worker {worker}{rank} {reason}")
 
     def _rank_error(self, message: Message) -> BaseException:

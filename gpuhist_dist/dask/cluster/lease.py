@@ -16,7 +16,7 @@ from distributed.core import clean_exception, error_message
 from gpuhist_dist.dask.cluster import coordinator
 from gpuhist_dist.dask.cluster.coordinator import Coordinator
 from gpuhist_dist.dask.cluster.lease_table import Purpose
-from gpuhist_dist.dask.cluster.messages import Message, MessageKind, RetryableError, error_for
+from gpuhist_dist.dask.cluster.messages import Message, MessageKind, WorkerGone, error_for
 from gpuhist_dist.dask.cluster.polling import CHECK_SECONDS, check_caller, on_loop, result_of
 from gpuhist_dist.dask.cluster.releases import refuse_other_version
 from gpuhist_dist.errors import CollectiveError, DataError
@@ -175,7 +175,7 @@ def _error_of(future: Future) -> BaseException:
         return DataError(LOST_DATA)
     error: Any = future._state.exception  # type: ignore[union-attr]
     if isinstance(error, KilledWorker) and key_split(error.task).startswith("gpuhist"):
-        return RetryableError(f"worker {error.last_worker.address} is gone")
+        return WorkerGone(f"worker {error.last_worker.address} is gone")
     # Raising Dask's own object would tie our frames, and the futures in them, to the client.
     return unpickled_error(error_message(error)["exception"].data)
 

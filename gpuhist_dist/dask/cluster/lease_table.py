@@ -148,7 +148,7 @@ class LeaseTable:
         self._workers = workers
 
     def remove_worker(self, worker: str) -> None:
-        reason = self._eviction_reasons.pop(worker, "is gone")
+        reason = self._eviction_reasons.pop(worker, None)
         for lease in self.leases.values():
             if worker in lease.workers:
                 self._stop(lease, Message("worker-lost", worker, reason))

@@ -27,7 +27,7 @@ MessageKind = (
         "warning",
         # From the coordinator
         "granted",  # with each worker's address and id
-        "worker-lost",  # with the reason
+        "worker-lost",  # with the reason for its eviction, if it was evicted
         "workers-checked",  # the answer to the call `check_workers`
         "client-silent",
         # From the client itself
@@ -52,6 +52,10 @@ class Message(NamedTuple):
 
 class RetryableError(CollectiveError):
     """The attempt failed for a reason that another one may not meet."""
+
+
+class WorkerGone(RetryableError):
+    """A worker has died or left, without having been evicted."""
 
 
 class ShardMoved(RetryableError):

@@ -116,7 +116,7 @@ def running_on_two_ranks():
 
 @pytest.mark.parametrize(
     ("answer", "action"),
-    [(Message("worker-lost", "b", "is gone"), "open_lease"), (Message("workers-checked"), "fail")],
+    [(Message("worker-lost", "b"), "open_lease"), (Message("workers-checked"), "fail")],
 )
 def test_a_task_that_fails_in_mid_run_is_blamed_on_a_lost_worker_if_there_is_one(answer, action):
     state = running_on_two_ranks()
@@ -186,11 +186,12 @@ def test_workers_that_a_restart_will_end_are_not_leased():
     assert [lease.workers for lease in table.holders] == [("new",)]
 
 
+@pytest.mark.parametrize("evicted_for", [None, "is cut off (rank 1 is gone)"])
 @pytest.mark.parametrize("rounds", [0, 1])
-def test_workers_that_die_before_any_round_point_to_memory(rounds):
+def test_workers_that_die_before_any_round_point_to_memory(rounds, evicted_for):
     state = FitState(TIMEOUT, 0)
     state.start()
     for epoch in range(rounds):
         state.handle(Message("event", 0, Round(epoch, [], [], [], [], {}, {}, False, {})))
-    *_, (action, error) = state.handle(Message("worker-lost", "a", "is gone"))
-    assert action == "fail" and ("out of memory" in str(error)) == (not rounds)
+    *_, (action, error) = state.handle(Message("worker-lost", "a", evicted_for))
+    assert action == "fail" and ("out of memory" in str(error)) == (not (rounds or evicted_for))

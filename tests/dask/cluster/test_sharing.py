@@ -5,6 +5,7 @@ import ctypes
 import gc
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
@@ -21,6 +22,7 @@ from gpuhist_dist.errors import (
     ParameterError,
     TrainingStopped,
 )
+from gpuhist_dist.monitor import Monitor
 from tests.dask.clusters import (
     FOREVER,
     PARAMS,
@@ -167,6 +169,18 @@ class UseTheCluster(TrainingCallback):
 def test_a_callback_cannot_wait_for_its_own_cluster(client):
     with pytest.raises(ParameterError, match="its own fit is holding"):
         train_on_cluster(client, matrix_on(client), callbacks=[UseTheCluster()])
+
+
+def test_the_event_loop_does_not_keep_a_finished_model(client):
+    def start_a_timer(update):
+        client.loop.add_callback(lambda: timers.append(client.loop.call_later(3600, int)))
+
+    timers = []
+    with Monitor(start_a_timer):
+        model = weakref.ref(dgh.train(client, PARAMS, matrix_on(client), 2)["booster"])
+    eventually(lambda: timers)
+    gc.collect()
+    assert model() is None
 
 
 def usage():
