@@ -210,7 +210,8 @@ def _view(worker: WorkerState) -> WorkerView:
     # A task that has seceded may be the very one that waits for this worker.
     busy = any(task not in worker.long_running for task in worker.executing)
     activity = worker.last_seen if busy else worker.memory.spilled
-    return WorkerView(worker.server_id, "paused", worker.last_seen, activity)
+    memory = worker.memory.process, worker.memory_limit
+    return WorkerView(worker.server_id, "paused", worker.last_seen, activity, memory)
 
 
 def _tasks_that_cannot_start(scheduler: Scheduler) -> Iterator[tuple[TaskState, Message]]:

@@ -32,6 +32,7 @@ class WorkerView(NamedTuple):
     status: Literal["running", "paused", "leaving"]
     last_seen: float
     activity: Any = None  # changes for as long as a paused worker runs a task or spills
+    memory: tuple[int, int] = 0, 0  # of a paused worker: the bytes that it uses, and its limit
 
 
 class Send(NamedTuple):
@@ -194,8 +195,10 @@ class LeaseTable:
                 if nothing_arrives and not one_transfer:
                     self._end(lease, stall)
             elif stall:
-                activity = [view.activity for view in self._workers.values()]
-                progress = activity if stall.kind == "worker-paused" else None
+                progress = None
+                if stall.kind == "worker-paused":
+                    progress = [view.activity for view in self._workers.values()]
+                    stall = stall._replace(details=self._workers[stall.subject].memory)
                 if expired("stalled", name, progress, lease.timeout):
                     self._end(lease, stall)
             if name in self.queue.held and lease.phase != "running":  # which needs no client

@@ -14,7 +14,7 @@ RankOutcome = Literal[
 # Why Dask has run none of the tasks that a client waits for, for all of its timeout.
 Stall = Literal[
     "no-workers",
-    "worker-paused",  # about the worker
+    "worker-paused",  # about the worker, with the bytes that it uses and its limit
     "task-pinned",  # about the task, with the workers that it may run on
     "input-missing",  # about the worker that lacks it, if the task has one
 ]
@@ -72,8 +72,10 @@ def error_for(message: Message, timeout: float) -> GPUHistError:
     if kind == "no-workers":
         return CollectiveError(f"the cluster has had no running worker for {timeout:g} s")
     if kind == "worker-paused":
+        used, limit = details
+        usage = f": it uses {used:,} bytes of its {limit:,}" if limit else ""
         return CollectiveError(
-            f"Dask has paused worker {subject} for {timeout:g} s, for want of memory; "
+            f"Dask has paused worker {subject} for {timeout:g} s, for want of memory{usage}; "
             "raise its memory limit or add workers"
         )
     if kind == "input-missing":

@@ -293,6 +293,15 @@ class DaskDMatrix:
         self._placements = [placement, *self._placements]
         return placement
 
+    def _require_memory(self, workers: Iterable[str], bounds: Any, keeps_rows: bool) -> None:
+        shares = dict(zip(workers, np.diff(bounds) / max(self.num_row(), 1), strict=True))
+        infos = self._infos["data"]
+        peak = sum(info.host_bytes + info.copy_bytes * keeps_rows for info in infos)
+        # A shard holds each partition, or its values as float32.
+        kept = sum(min(info.host_bytes, 4 * info.rows * self.num_col()) for info in infos)
+        gpu_bytes = sum(info.gpu_bytes for info in infos)
+        require_worker_bytes(self._client, shares, peak, kept, gpu_bytes)
+
     def _place(self, workers: dict[str, str], binning: Any, schema: Any = None) -> Placement:
         """Give each worker its even share of consecutive rows."""
         self._drop_placements(workers)
@@ -306,11 +315,7 @@ class DaskDMatrix:
                 self._client, self._files, list(workers), bounds, by_query, schema or self._schema
             )
             return self._keep(Placement(workers, shards, np.diff(bounds).tolist(), binning))
-        shares = dict(zip(workers, np.diff(bounds) / max(self.num_row(), 1), strict=True))
-        host_bytes = sum(info.host_bytes for info in self._infos["data"])
-        host_bytes += sum(info.copy_bytes for info in self._infos["data"] if binning is None)
-        gpu_bytes = sum(info.gpu_bytes for info in self._infos["data"])
-        require_worker_bytes(self._client, shares, host_bytes, gpu_bytes)
+        self._require_memory(workers, bounds, keeps_rows=binning is None)
         slicer = PartitionSlicer(self._client, self._partitions(), self._infos)
         check_name_order(self._columns["feature_names"], schema or self._schema)
         options = {

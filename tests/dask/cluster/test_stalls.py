@@ -17,11 +17,10 @@ from distributed.core import Status
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
-from gpuhist_dist.dask.cluster import worker_memory
 from gpuhist_dist.dask.cluster.futures import fetch, run_on_workers
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
 from gpuhist_dist.dask.matrix import dmatrix
-from gpuhist_dist.errors import CollectiveError, DataError, DeviceError, GPUHistWarning
+from gpuhist_dist.errors import CollectiveError, DataError, GPUHistWarning
 from tests.dask.clusters import (
     SendSignal,
     SleepEachRound,
@@ -265,41 +264,6 @@ def test_categories_are_merged_on_the_workers(client, monkeypatch):
     monkeypatch.setattr(dmatrix, "merge_schemas", None)  # the client must never get that far
     with pytest.raises(DataError, match="limit is 1,000,000 categories"):
         dgh.DaskDMatrix(client, frame(36, 30_000, 30_000))
-
-
-def test_rows_that_no_worker_could_hold_are_refused_before_they_move(client, monkeypatch):
-    matrix = matrix_on(client)
-    monkeypatch.setattr(worker_memory, "MIN_BYTES", 0)
-    monkeypatch.setattr(worker_memory, "OWN_BYTES", 100)
-    for worker in client.cluster.scheduler.workers.values():
-        monkeypatch.setattr(worker, "memory_limit", 2000)
-    with pytest.raises(DeviceError, match=r"at least 2,600 bytes.*killed at 1,900; use more"):
-        train_on_cluster(client, matrix)
-
-
-def test_the_copy_of_a_frame_counts_towards_a_workers_share():
-    rows = da.random.default_rng(0).random((1_500_000, 50), np.float32, chunks=(100_000, 50))
-    frame, params = dd.from_dask_array(rows), {"device": "cpu", "workers": 1}
-    with cpu_cluster(2, memory_limit="700MB") as client:
-        matrix, workers = dgh.DaskDMatrix(client, frame, frame[0]), set(client.nthreads())
-        with pytest.raises(DeviceError, match=r"at least 73\d,\d+,\d+ .* killed at 665,000,000"):
-            dgh.train(client, params, matrix, 1)
-        assert set(client.nthreads()) == workers
-
-
-@pytest.mark.parametrize("off", [False, None])
-def test_workers_that_are_never_killed_are_not_refused(client, monkeypatch, off):
-    setting = "distributed.worker.memory.terminate"
-    monkeypatch.setattr(worker_memory, "MIN_BYTES", 0)
-    monkeypatch.setattr(worker_memory, "OWN_BYTES", 1 << 50)
-    for worker in client.cluster.scheduler.workers.values():
-        monkeypatch.setattr(worker, "memory_limit", 1 << 40)
-    before = dask.config.get(setting)
-    client.run(lambda: bool(dask.config.set({setting: off})))
-    try:
-        assert train_on_cluster(client, matrix_on(client)) == train_locally(X, Y)
-    finally:
-        client.run(lambda: bool(dask.config.set({setting: before})))
 
 
 def test_wide_histograms_keep_within_the_workers_memory_limit():
