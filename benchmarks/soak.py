@@ -11,19 +11,23 @@ resume. Every fit must end with the bytes and the history of an undisturbed one-
 import argparse
 import asyncio
 import collections
+import ctypes
 import faulthandler
 import gc
 import re
 import statistics
+import sys
 import tempfile
 import threading
 import time
 import warnings
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+from dask.utils import key_split
 from distributed import KilledWorker
 from distributed.core import ConnectionPool
 
@@ -43,14 +47,16 @@ from gpuhist_dist.monitor import Monitor, Update
 HANG_SECONDS = 180
 EXPECTED_ERRORS = (CollectiveError, KilledWorker, OSError, StorageError, TrainingStopped)
 NAMES = r" tcp:\S+| \(.*?\)|(?<=rank) \d+"  # of workers and ranks, in a warning
-# From before the first fault to after the last: threads, sockets and MiB.
-MAX_GROWTH = (8, 16, 64)
+USAGE = "threads, sockets, MiB, thousands of Python objects"
+# From the end of the first stage, in which caches fill and code is loaded, to the end of the last.
+MAX_GROWTH = (4, 8, 16, 20)
 
 
-def usage() -> tuple[int, int, int]:
+def usage() -> tuple[int, ...]:
     process = psutil.Process()
     sockets = len(process.net_connections("all"))
-    return threading.active_count(), sockets, process.memory_info().rss >> 20
+    mebibytes, objects = process.memory_info().rss >> 20, sys.getallocatedblocks() // 1000
+    return threading.active_count(), sockets, mebibytes, objects
 
 
 async def usage_at_rest() -> tuple[int, ...]:
@@ -60,7 +66,9 @@ async def usage_at_rest() -> tuple[int, ...]:
     for connection in idle:
         connection.abort()
     await asyncio.sleep(0.5)
+    key_split.cache_clear()  # Dask's, of the last 100,000 tasks
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or memory that is free would count
     return *usage(), len(idle)
 
 
@@ -78,6 +86,7 @@ class Soak:
         self.cluster = SoakCluster(X, y, folder, options.workers)
         self.injector = FaultInjector(self.cluster, options, self.rival_fit)
         self.fits, self.rival_fits, self.errors = 0, 0, collections.Counter[str]()
+        self.restarts, self.faulty = collections.Counter[str](), False
         self.rounds, self.saved_rounds = 0, 0  # of this fit: that arrived, and are surely saved
 
     def on_update(self, update: Update) -> None:
@@ -100,8 +109,28 @@ class Soak:
             time.sleep(0.2)
         if (out["booster"].save_raw(), out["history"]) != (self.booster.save_raw(), self.history):
             raise SystemExit(f"fit {self.fits} differs from the undisturbed run")
-        log(f"fit {self.fits} has the undisturbed bytes; threads, sockets and MiB: {usage()}")
+        log(f"fit {self.fits} has the undisturbed bytes; {USAGE}: {usage()}")
         self.fits += 1
+
+    def fit_under_faults(self, total: int, seconds: float) -> None:
+        self.faulty = True
+        injecting = Future[None]()
+
+        def inject() -> None:
+            try:
+                injecting.set_result(self.injector.run(total, seconds))
+            except BaseException as error:
+                injecting.set_exception(error)
+
+        # A daemon, since it waits for rounds that never come once a check has failed.
+        threading.Thread(target=inject, daemon=True).start()
+        while not injecting.done():
+            self.fit()
+        injecting.result()
+
+    def count_restart(self, warning: Warning | str, *origin: Any) -> None:
+        if "training goes on" in str(warning):
+            self.restarts[re.sub(NAMES, "", str(warning).partition(";")[0])] += 1
 
     def rival_fit(self) -> None:
         """It has no checkpoints, and is not made again after an error."""
@@ -125,7 +154,7 @@ class Soak:
                 return dgh.train(client, params, matrix, rounds, evals=evals, verbose_eval=False)
         except EXPECTED_ERRORS as error:
             log(f"the call failed: {error!r}")
-            if self.injector.ident is None:  # no fault can be the cause
+            if not self.faulty:  # no fault can be the cause
                 raise
             self.errors[type(error).__name__] += 1
             if self.injector.starts > starts and self.rounds:
@@ -146,6 +175,18 @@ class Soak:
         of_workers = np.max(list(client.run(usage_at_rest).values()), axis=0)
         return np.array([client.sync(usage_at_rest), of_workers])
 
+    def report(self, seconds: float) -> None:
+        injector = self.injector
+        print(f"{injector.done.total()} faults in {seconds:.0f} s, ", end="")
+        print(f"{injector.during_recovery} of them during recovery: {dict(injector.done)}")
+        print(f"{self.fits} fits, and {self.rival_fits} of another client")
+        print(f"{self.restarts.total()} restarts: {dict(self.restarts)}")
+        print(f"{self.errors.total()} failed calls: {dict(self.errors)}")
+        print("no round was lost, and every fit gave the same bytes and history")
+        if times := injector.seconds_after_kill:
+            middle, most = statistics.median(times), max(times)
+            print(f"from a kill to the next round: median {middle:.1f} s, longest {most:.1f} s")
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -153,6 +194,7 @@ def main() -> None:
     parser.add_argument("--kinds", nargs="+", choices=FAULTS, default=FAULTS)
     parser.add_argument("--keep-cluster", action="store_true", help="so that a leak adds up")
     parser.add_argument("--seconds", type=float, default=np.inf, help="for the faults, at most")
+    parser.add_argument("--stages", type=int, default=4, help="each ends in a measure of usage")
     parser.add_argument("--workers", type=int, default=3)
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--seed", type=int, default=0)
@@ -164,34 +206,22 @@ def main() -> None:
 
     start_fork_server(options.nccl)
     faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True) as caught:
+    with tempfile.TemporaryDirectory() as folder:
+        soak, measures, began = Soak(options, Path(folder)), [], time.monotonic()
         warnings.simplefilter("always", GPUHistWarning)
-        soak = Soak(options, Path(folder))
+        warnings.showwarning = soak.count_restart
         try:
-            before, began, injector = soak.settled_usage(), time.monotonic(), soak.injector
-            injector.start()
-            while injector.is_alive():
-                soak.fit()
-            if not injector.finished:
-                raise SystemExit("the faults stopped early")
-            texts = [str(each.message) for each in caught]
-            causes = (text.partition(";")[0] for text in texts if "training goes on" in text)
-            restarts = collections.Counter(re.sub(NAMES, "", cause) for cause in causes)
-            print(f"{injector.done.total()} faults in {time.monotonic() - began:.0f} s, ", end="")
-            print(f"{injector.during_recovery} of them during recovery: {dict(injector.done)}")
-            print(f"{soak.fits} fits, and {soak.rival_fits} of another client")
-            print(f"{restarts.total()} restarts: {dict(restarts)}")
-            print(f"{soak.errors.total()} failed calls: {dict(soak.errors)}")
-            print("no round was lost, and every fit gave the same bytes and history", flush=True)
-            if seconds := injector.seconds_after_kill:
-                middle, most = statistics.median(seconds), max(seconds)
-                print(f"from a kill to the next round: median {middle:.1f} s, longest {most:.1f} s")
-            after = soak.settled_usage()
+            for stage in range(options.stages + 1):
+                if stage:
+                    total = options.faults * stage // options.stages
+                    soak.fit_under_faults(total, options.seconds / options.stages)
+                measures.append(soak.settled_usage())
+                print(f"{USAGE} and idle connections after {soak.injector.done.total()} faults:")
+                print("  client and scheduler {}, a worker {}".format(*measures[-1]), flush=True)
         finally:
             soak.cluster.close()
-    for who, first, last in zip(("client and scheduler", "a worker"), before, after, strict=True):
-        print(f"threads, sockets, MiB and idle connections of {who}: {first} -> {last}")
-    if ((after - before)[:, :3] > MAX_GROWTH).any():
+    soak.report(time.monotonic() - began)
+    if ((measures[-1] - measures[options.stages > 1])[:, :-1] > MAX_GROWTH).any():
         threads = [thread.name for thread in threading.enumerate()]
         raise SystemExit(f"that is a growth of more than {MAX_GROWTH}; threads left: {threads}")
 

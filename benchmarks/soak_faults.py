@@ -18,10 +18,12 @@ from typing import Any
 
 import dask
 import dask.array as da
+import distributed
 import numpy as np
 import psutil
 from distributed import Client, LocalCluster, WorkerPlugin
 from distributed.core import _expects_comm
+from distributed.deploy import Cluster
 from distributed.utils import LoopRunner
 
 from benchmarks.soak_stall import stall_after_next_round
@@ -37,6 +39,12 @@ INTERRUPTING += ["slow_reads", "fail_reads", "stall"]
 FAULTS = [*INTERRUPTING, "add", "pause", "fail_writes", "compete"]
 # This share of the faults does not wait for training to run again after the one before.
 OVERLAPPING_SHARE = 0.5
+WORKER_START_SECONDS = 30
+
+# Dask keeps a span for every computation that there has been, with no setting to bound them. This
+# runs on import, and so in the workers too.
+for server in (distributed.scheduler, distributed.worker):
+    del server.DEFAULT_EXTENSIONS["spans"]
 
 
 def log(text: str) -> None:
@@ -54,7 +62,6 @@ def start_fork_server(on_gpu: bool) -> None:
             "distributed.worker.profile.enabled": False,
             "distributed.admin.tick.interval": "500ms",
             "distributed.admin.system-monitor.interval": "5s",
-            "distributed.deploy.lost-worker-timeout": "1h",
             # Dask's records of past messages, tasks and workers would hide a leak while they fill.
             "distributed.admin.log-length": 10,
             "distributed.admin.low-level-log-length": 10,
@@ -63,6 +70,12 @@ def start_fork_server(on_gpu: bool) -> None:
             "distributed.scheduler.events-cleanup-delay": "10s",
         }
     )
+
+
+class RestartingCluster(LocalCluster):
+    """Starts no timer to close a lost worker's nanny, which may be slow to restart it."""
+
+    _update_worker_status = Cluster._update_worker_status
 
 
 class OwnHost(WorkerPlugin):
@@ -102,7 +115,7 @@ class SoakCluster:
         with self.lock:
             if self.cluster is None:
                 quiet = LOOPBACK | {"silence_logs": 60, "loop": self.loop_runner.loop}
-                self.cluster = LocalCluster(n_workers=self.workers, threads_per_worker=1, **quiet)
+                self.cluster = RestartingCluster(None, self.workers, threads_per_worker=1, **quiet)
                 self.client, self.other = (Client(self.cluster, set_as_default=False) for _ in "12")
                 self.client.register_plugin(OwnHost())
                 self.matrix = dgh.DaskDMatrix(self.client, *self.arrays)
@@ -116,8 +129,13 @@ class SoakCluster:
         """Back to the first number of workers. It waits, so as to close no nanny in mid-restart."""
         client, _ = self.connect()
         cluster = self.cluster
-        client.wait_for_workers(len(cluster.worker_spec), timeout=60)
-        cluster.sync(cluster.scale_down, list(cluster.worker_spec)[self.workers :])
+        with contextlib.suppress(TimeoutError):  # a nanny closes if it is slow to end its worker
+            client.wait_for_workers(len(cluster.worker_spec), timeout=WORKER_START_SECONDS)
+        present = {worker.name for worker in list(cluster.scheduler.workers.values())}
+        kept = [name for name in cluster.worker_spec if name in present][: self.workers]
+        cluster.sync(cluster.scale_down, [name for name in cluster.worker_spec if name not in kept])
+        cluster.scale(self.workers)
+        client.wait_for_workers(self.workers, timeout=WORKER_START_SECONDS)
         return client
 
     def close(self) -> None:
@@ -125,9 +143,7 @@ class SoakCluster:
             if self.cluster is not None:
                 for each in (self.cluster, self.client, self.other):
                     each.close()
-                # Dask would keep the closed scheduler, through a timer and in a cache.
-                self.cluster.scheduler = None
-                _expects_comm.cache_clear()
+                _expects_comm.cache_clear()  # which would keep the closed scheduler
             self.cluster = None
             self.end_stray_workers()
 
@@ -139,21 +155,20 @@ class SoakCluster:
                 child.kill()
 
 
-class FaultInjector(threading.Thread):
+class FaultInjector:
     """Has a method for each of FAULTS."""
 
     def __init__(
         self, soak: SoakCluster, options: argparse.Namespace, rival: Callable[[], None]
     ) -> None:
-        super().__init__(daemon=True)
         self.soak, self.options, self.random = soak, options, random.Random(options.seed)
         self.rival, self.rivals = rival, ThreadPoolExecutor(1)
         self.rival_fits: list[Future[None]] = []
         self.monitor = Monitor()  # of the call under way
         self.done: collections.Counter[str] = collections.Counter()
+        self.kinds_left: list[str] = []  # each kind comes once before any comes again
         self.seconds_after_kill: list[float] = []
         self.starts = self.rounds_since_start = self.during_recovery = 0
-        self.finished = False
         self.changed = threading.Condition()
 
     def on_start(self) -> None:
@@ -168,12 +183,14 @@ class FaultInjector(threading.Thread):
     def has_recovered(self, starts: int) -> bool:
         return self.starts > starts and self.rounds_since_start > 0
 
-    def run(self) -> None:
-        end, kinds = time.monotonic() + self.options.seconds, []
+    def run(self, total: int, seconds: float) -> None:
+        """Until there have been this many faults in all, or for this long."""
+        end, kinds = time.monotonic() + seconds, self.kinds_left
         interrupted = None  # the count of starts at a fault that training has yet to recover from
-        while self.done.total() < self.options.faults and time.monotonic() < end:
+        while self.done.total() < total and time.monotonic() < end:
             time.sleep(self.random.uniform(0, 0.5))
-            kinds = kinds or self.random.sample(self.options.kinds, len(self.options.kinds))
+            if not kinds:
+                kinds += self.random.sample(self.options.kinds, len(self.options.kinds))
             self.soak.connect()
             kind, starts, began = kinds.pop(), self.starts, time.monotonic()
             recovering = interrupted is not None and not self.has_recovered(interrupted)
@@ -193,10 +210,8 @@ class FaultInjector(threading.Thread):
             if kind == "kill" and not recovering:
                 self.seconds_after_kill.append(time.monotonic() - began)
             interrupted = None
-        self.rivals.shutdown()
-        for fit in self.rival_fits:
-            fit.result()
-        self.finished = True
+        while self.rival_fits:
+            self.rival_fits.pop().result()
 
     def _nanny(self) -> Any:
         """Never the first, so that one worker lives long enough to show a leak."""
