@@ -14,8 +14,9 @@ from gpuhist_dist.dask import folds, prediction, training
 from gpuhist_dist.dask.cluster import calling
 from gpuhist_dist.dask.cluster.futures import fetch
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
-from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, by_rows
+from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix
 from gpuhist_dist.dask.matrix.partition_tasks import summarize
+from gpuhist_dist.dask.matrix.partitions import by_rows
 from gpuhist_dist.data.convert.arrays import array_module
 from gpuhist_dist.executor import Executor, is_dask
 from gpuhist_dist.monitor import Monitor

@@ -16,10 +16,11 @@ from gpuhist_dist.booster import Booster
 from gpuhist_dist.dask.cluster.calling import client_or_default, for_caller
 from gpuhist_dist.dask.cluster.futures import broadcast, fetch
 from gpuhist_dist.dask.cluster.warning_relay import WarningRelay
-from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix, by_rows
+from gpuhist_dist.dask.matrix.dmatrix import DaskDMatrix
 from gpuhist_dist.dask.matrix.layout import PartitionRange, aligned_ranges
 from gpuhist_dist.dask.matrix.partition_info import take
 from gpuhist_dist.dask.matrix.partition_tasks import as_partitions, graph_over, summarize
+from gpuhist_dist.dask.matrix.partitions import by_rows
 from gpuhist_dist.data.convert.arrays import concatenate
 from gpuhist_dist.data.convert.conform import match_columns
 from gpuhist_dist.data.convert.targets import read_targets

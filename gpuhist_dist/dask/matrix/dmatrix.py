@@ -12,9 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import dask
 import dask.array as da
 import numpy as np
-from dask.base import collections_to_expr
-from dask.core import flatten
-from distributed import Client, Future, futures_of
+from distributed import Client, Future
 
 from gpuhist_dist.dask.cluster.calling import PRIORITY, client_or_default, for_caller
 from gpuhist_dist.dask.cluster.cores import count_by_host, workers_per_host
@@ -28,6 +26,7 @@ from gpuhist_dist.dask.matrix.partition_info import (
     inspect_partition,
     merge_infos,
 )
+from gpuhist_dist.dask.matrix.partitions import Partitions, by_rows, persist_together
 from gpuhist_dist.dask.matrix.slicing import PartitionSlicer
 from gpuhist_dist.data.column_sample import ColumnSample
 from gpuhist_dist.data.convert.conform import check_name_order
@@ -45,22 +44,6 @@ if TYPE_CHECKING:
 MAX_INFOS_MERGED = 16  # by one task, or by the client
 
 Names = Iterable[str] | None
-Partitions = dict[str, list[Future]]  # of each collection
-
-
-def by_rows(collection: Any, name: str) -> Any:
-    """The collection, if it is one, with each partition holding whole rows."""
-    if isinstance(collection, da.Array):
-        if collection.ndim not in (1, 2) or (name == "data" and collection.ndim == 1):
-            raise DataError(f"{name} cannot have shape {collection.shape}")
-        if collection.ndim == 2 and collection.numblocks[1] > 1:
-            return collection.rechunk({1: -1})
-    elif not (dask.is_dask_collection(collection) and hasattr(collection, "divisions")):
-        raise DataError(
-            f"{name} must be a Dask array, DataFrame or Series, not {type(collection).__name__}; "
-            "see dask.array.from_array and dask.dataframe.from_pandas"
-        )
-    return collection
 
 
 @dataclass(eq=False)
@@ -200,7 +183,7 @@ class DaskDMatrix:
         """Start computing the partitions, unless they are held already."""
         computed = self._held_partitions()
         if computed is None:
-            computed = self._computed = _persist(self._client, self._lazy)
+            computed = self._computed = persist_together(self._client, self._lazy)
             retry_failed(self._client, itertools.chain(*computed.values()))
         return computed
 
@@ -412,29 +395,6 @@ def _check_ref(ref: Any) -> None:
 def _query_layout(runs: Iterable[tuple[Any, Any] | None]) -> layout.QueryLayout | None:
     columns = list(map(np.concatenate, zip(*filter(None, runs), strict=True)))
     return layout.QueryLayout.of_runs(*columns) if columns else None
-
-
-def _persist(client: Client, collections: dict[str, Any]) -> Partitions:
-    """Tasks that features and labels share must run once, or random ones would mispair rows. So
-    arrays go in one graph, and so do frames. Optimised one by one, each frame would read the files
-    for its own columns; fused, each would repeat the tasks that they share."""
-    arrays = {name: each for name, each in collections.items() if isinstance(each, da.Array)}
-    frames = {name: each for name, each in collections.items() if name not in arrays}
-    if frames:
-        optimised = collections_to_expr(list(frames.values())).optimize(fuse=False).operands
-        frames = {n: type(frames[n])(expr) for n, expr in zip(frames, optimised, strict=True)}
-    persisted: dict[str, Any] = {}
-    for alike in filter(None, (arrays, frames)):
-        persisted |= zip(alike, client.persist(list(alike.values())), strict=True)
-    return {name: _futures_in_order(persisted[name]) for name in collections}
-
-
-def _futures_in_order(persisted: Any) -> list[Future]:
-    futures = {future.key: future for future in futures_of(persisted)}
-    if isinstance(persisted, da.Array):
-        return [futures[key] for key in flatten(persisted.__dask_keys__())]
-    # Where Dask has merged small files, the frame itself still claims one partition for each.
-    return [futures[key] for key in persisted.expr.operand("keys")]
 
 
 def _listed(names: Any) -> Any:
