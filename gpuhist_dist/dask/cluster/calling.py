@@ -16,8 +16,6 @@ from gpuhist_dist.dask.cluster.releases import check_releases
 from gpuhist_dist.errors import ParameterError, TrainingStopped
 
 RANK_TASK = "gpuhist-rank"
-# Ahead of a user's queued tasks: every other fit waits while this one holds the workers.
-PRIORITY = 1000
 
 # A job that asks for some of the workers sets this, and leaves the rest to other such jobs.
 max_workers: ContextVar[int | None] = ContextVar("max_workers", default=None)

@@ -17,6 +17,7 @@ from distributed import Client, get_client
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.callback import TrainingCallback
 from gpuhist_dist.collective import get_rank
+from gpuhist_dist.dask.cluster.rank import CoordinatorClient
 from gpuhist_dist.dask.matrix import shard_cache
 from gpuhist_dist.errors import (
     ParameterError,
@@ -169,6 +170,24 @@ class UseTheCluster(TrainingCallback):
 def test_a_callback_cannot_wait_for_its_own_cluster(client):
     with pytest.raises(ParameterError, match="its own fit is holding"):
         train_on_cluster(client, matrix_on(client), callbacks=[UseTheCluster()])
+
+
+def close_ranks_slowly():
+    close = CoordinatorClient.close
+    CoordinatorClient.close = lambda connection: (close(connection), time.sleep(1))
+
+
+def test_fits_in_a_row_do_not_keep_other_tasks_waiting():
+    """NCCL is so slow to close that the next fit's rank is ready before the thread is free."""
+    with cpu_cluster(1) as client:
+        client.run(close_ranks_slowly)
+        matrix = matrix_on(client)
+        dgh.train(client, PARAMS, matrix, 1)
+        ran_at = client.submit(time.time)
+        for _ in range(3):
+            dgh.train(client, PARAMS, matrix, 1)
+        ended_at = time.time()
+        assert ran_at.result() < ended_at
 
 
 def test_the_event_loop_does_not_keep_a_finished_model(client):
