@@ -34,6 +34,7 @@ from distributed.core import ConnectionPool
 import gpuhist_dist as gh
 from benchmarks.soak_faults import (
     FAULTS,
+    HANG_SECONDS,
     PARAMS,
     FaultInjector,
     SoakCluster,
@@ -44,7 +45,6 @@ from gpuhist_dist import dask as dgh
 from gpuhist_dist.errors import CollectiveError, GPUHistWarning, StorageError, TrainingStopped
 from gpuhist_dist.monitor import Monitor, Update
 
-HANG_SECONDS = 180
 EXPECTED_ERRORS = (CollectiveError, KilledWorker, OSError, StorageError, TrainingStopped)
 NAMES = r" tcp:\S+| \(.*?\)|(?<=rank) \d+"  # of workers and ranks, in a warning
 USAGE = "threads, sockets, MiB, thousands of Python objects"

@@ -39,7 +39,7 @@ INTERRUPTING += ["slow_reads", "fail_reads", "stall"]
 FAULTS = [*INTERRUPTING, "add", "pause", "fail_writes", "compete"]
 # This share of the faults does not wait for training to run again after the one before.
 OVERLAPPING_SHARE = 0.5
-WORKER_START_SECONDS = 30
+HANG_SECONDS, WORKER_START_SECONDS = 180, 30
 
 # Dask keeps a span for every computation that there has been, with no setting to bound them. This
 # runs on import, and so in the workers too.
@@ -211,7 +211,7 @@ class FaultInjector:
                 self.seconds_after_kill.append(time.monotonic() - began)
             interrupted = None
         while self.rival_fits:
-            self.rival_fits.pop().result()
+            self.rival_fits.pop(0).result(HANG_SECONDS)
 
     def _nanny(self) -> Any:
         """Never the first, so that one worker lives long enough to show a leak."""
