@@ -36,7 +36,7 @@ class Operations(NamedTuple):
 # By whether it is a GPU: a core of an AMD EPYC (Zen 4), and an H100. `benchmarks.rates` fits them.
 RATES = {
     False: Operations(1.2e-4, 6e-9, 6e-9, 1e-9, 2.5e-9, 7.5e-9, 7e-8, 3e-8),
-    True: Operations(3e-5, 9.5e-12, 6e-12, 6e-13, 1e-12, 1.5e-11, 5e-11, 5e-10),
+    True: Operations(2.6e-5, 8.4e-12, 6e-12, 5.6e-13, 1e-12, 1e-11, 3.6e-11, 3.2e-10),
 }
 
 
