@@ -12,11 +12,17 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
 
+from gpuhist_dist.host_memory import free_host_bytes
 from gpuhist_dist.threads import MAX_THREADS, thread_count, thread_limit, thread_pool
 
 CHECK_SECONDS = 0.1
+BYTES_PER_THREAD = 256 << 20  # an open Parquet file alone has some 3 MiB of buffers a column
 
 Calls = Iterable[Callable[[], Any]]
+
+
+def threads_within_memory() -> int:
+    return min(thread_count(), max(free_host_bytes() // BYTES_PER_THREAD, 1))
 
 
 def run_in_order(
@@ -32,7 +38,7 @@ def run_in_order(
     at once while their blocks are parsed. With `lazy`, only a few results wait for the caller.
     `check` is called between results and during waits, and may raise.
     """
-    run = _Run(min(thread_count(), max_threads), lazy)
+    run = _Run(min(threads_within_memory(), max_threads), lazy)
     starting = map(run.start, sources)
     try:
         run.sources += itertools.islice(starting, run.threads + 1 if lazy else None)
@@ -85,6 +91,7 @@ class _Run:
                 reader.join()
             for _ in range(self.threads):
                 self._idle.acquire()
+            _release_arrow_memory()
 
     def _read(self) -> None:
         while (source := self._unread.get()) and not self._closed:
@@ -106,7 +113,7 @@ class _Run:
                 return
             self._idle.acquire()
             try:
-                pool = thread_pool("decode", self.threads)
+                pool = thread_pool("decode", MAX_THREADS)
                 future = pool.submit(contextvars.copy_context().run, _alone, call)
             except BaseException:  # such as for lack of threads; `close` must not wait for it
                 self._idle.release()
@@ -114,6 +121,15 @@ class _Run:
             future.add_done_callback(lambda _: self._idle.release())
             source.futures.put(future)
             del call, future  # which hold a batch, while the next one is read
+
+
+def _release_arrow_memory() -> None:
+    """Arrow keeps what it has freed, which is quicker, but counts against a tight limit."""
+    import pyarrow
+
+    pool = pyarrow.default_memory_pool()
+    if 8 * pool.max_memory() > free_host_bytes():
+        pool.release_unused()
 
 
 def _alone(call: Callable[[], Any]) -> Any:

@@ -2,7 +2,9 @@ import functools
 import subprocess
 import sys
 import threading
+import time
 
+import psutil
 import pytest
 
 from gpuhist_dist.pipeline import run_in_order
@@ -14,6 +16,23 @@ def source(values, made=None):
         if made is not None:
             made.append(value)
         yield functools.partial(divmod, 12, value)
+
+
+@pytest.mark.parametrize(("free_mib", "threads"), [(100, 1), (640, 2)])
+def test_no_more_calls_run_at_once_than_memory_allows(monkeypatch, free_mib, threads):
+    def call():
+        running.append(None)
+        meeting.wait()
+        most = len(running)
+        meeting.wait()
+        running.pop()
+        return most
+
+    running, meeting = [], threading.Barrier(threads, lambda: time.sleep(0.05), timeout=60)
+    limit = (psutil.Process().memory_info().rss >> 20) + free_mib
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", str(limit))
+    with thread_limit(8):
+        assert max(run_in_order([[call] * 8])) == threads
 
 
 def test_calls_run_side_by_side_and_their_results_come_in_order():

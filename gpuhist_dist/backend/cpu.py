@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from gpuhist_dist.backend.arrays import Array, to_host
 from gpuhist_dist.backend.base import Check, Work
-from gpuhist_dist.backend.host_memory import free_host_bytes
 from gpuhist_dist.backend.kernels.cpu import CpuKernels
+from gpuhist_dist.host_memory import free_host_bytes
 
 
 class CpuBackend(CpuKernels):

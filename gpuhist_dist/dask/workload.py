@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from distributed import Client, Future
@@ -98,6 +98,9 @@ class MatrixWorkload(Workload):
     def wanted_workers(self) -> WantedWorkers:
         shape = shape_of(self.params, self.rounds_left(), self.dtrain, self.matrices)
         return self._planner.wanted_workers(shape, locations_of(self.dtrain, shape))
+
+    def fits_on(self, workers: Sequence[str]) -> bool:
+        return self._planner.fits_on(workers)
 
     def place(self, workers: dict[str, str]) -> RankPlan | None:
         workers = self._workers = self.dtrain._rank_order(workers)

@@ -6,9 +6,9 @@ It must come before they are allocated. A GPU needs no such check: there an allo
 import math
 
 from gpuhist_dist.backend import Backend
-from gpuhist_dist.backend.host_memory import require_host_bytes
 from gpuhist_dist.data.binning.paging import OUTPUT_BYTES, count_outputs
 from gpuhist_dist.data.shard import Shard
+from gpuhist_dist.host_memory import require_host_bytes
 from gpuhist_dist.params import Params
 
 MARGIN_BYTES = LABEL_BYTES = 4

@@ -1,12 +1,12 @@
 """How many histograms a step builds and the cache holds. Neither changes the tree."""
 
 from gpuhist_dist.backend import Backend
-from gpuhist_dist.backend.host_memory import require_host_bytes
 from gpuhist_dist.backend.records import Split
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.binning.binned import Binned
 from gpuhist_dist.data.binning.cuts import MAX_KEYS_AT_ONCE, sample_size
 from gpuhist_dist.errors import DeviceError
+from gpuhist_dist.host_memory import require_host_bytes
 from gpuhist_dist.params import Params
 from gpuhist_dist.tree import exact_finder
 from gpuhist_dist.tree.histogram_layout import BIN_BYTES, HistogramLayout

@@ -60,6 +60,10 @@ class Workload:
         """Asked for each attempt, before it holds any."""
         return WantedWorkers()
 
+    def fits_on(self, workers: Sequence[str]) -> bool:
+        """By a rough estimate of their memory. Asked once workers have been lost."""
+        return True
+
     def place(self, workers: dict[str, str]) -> RankPlan | None:
         """Given each worker's address and id. None means that `inputs` must be computed again."""
         raise NotImplementedError
@@ -147,6 +151,10 @@ class Driver:
     def request_workers(self) -> None:
         self._wanted = self._workload.wanted_workers()
         self._lease.call("request_workers", **self._wanted._asdict())
+
+    def check_memory(self, workers: dict[str, str]) -> Message:
+        fits = self._workload.fits_on(list(workers))
+        return Message("memory-enough" if fits else "memory-short", None, workers)
 
     def place_rows(self, workers: dict[str, str]) -> Message:
         plan = self._plan = self._workload.place(workers)

@@ -5,8 +5,9 @@ for the driver. lease_table.py is the scheduler's half. It keeps the deadlines t
 and sends a message when one passes. The scheduler's own silence comes as "scheduler-lost".
 
     reading -> queued -> placing -> running -> ended
-       ^                               |-> draining -> ended      a rank has raised
-       '------------ restart ----------'-> diagnosing             ranks have lost contact
+       ^                    |          |-> draining -> ended      a rank has raised
+       |------------ restart ----------'-> diagnosing             ranks have lost contact
+       '------ waiting <----'                                     too few workers are left
 """
 
 from collections import Counter
@@ -29,19 +30,24 @@ from gpuhist_dist.tuning.trial import Reports
 
 # Rank 0 sends its rounds in batches, which another rank's exception can overtake.
 DRAINING_SECONDS = 2.0
+# How often a fit that waits for lost workers asks again.
+WAITING_SECONDS = 0.5
 FROM_START = "training goes on after round 0"
 MEMORY_ADVICE = (
     "; no round had been reported, so see the workers' logs for whether they ran out of memory, "
     "and if so use more or larger workers"
 )
 
-State = Literal["reading", "queued", "placing", "running", "draining", "diagnosing", "ended"]
+State = Literal[
+    "reading", "queued", "placing", "waiting", "running", "draining", "diagnosing", "ended"
+]
 
 
 class Instruction(NamedTuple):
     action: Literal[
         "open_lease",  # and compute the inputs
         "request_workers",
+        "check_memory",  # of these workers
         "place_rows",  # on these workers
         "wait_for_shards",
         "start_ranks",
@@ -65,6 +71,8 @@ class FitState:
         self._timeout, self._max_restarts, self._going_on = timeout, max_restarts, going_on
         self._has_trained = False
         self._restarts = 0  # since the last finished round
+        self._last_size = 0  # of the latest attempt whose rows were placed
+        self._wait_left = 0.0  # seconds, for lost workers to come back
 
     def start(self) -> list[Instruction]:
         self.state: State = "reading"
@@ -72,7 +80,7 @@ class FitState:
         self._reuses_shards = self._training = self._has_round = False
         self._outcomes: dict[int, Message] = {}
         self._cause = Message("error")  # of draining or diagnosing
-        self._drained_seconds = 0.0
+        self._ticked_seconds = 0.0  # of draining or waiting
         return [Instruction("open_lease")]
 
     def handle(self, message: Message) -> list[Instruction]:
@@ -123,13 +131,25 @@ class FitState:
                 return [Instruction("request_workers")]
             case "queued", "granted":
                 self.state = "placing"
+                may_wait = len(message.details) < self._last_size and self._wait_left > 0
+                return [Instruction("check_memory" if may_wait else "place_rows", message.details)]
+            case "placing", "memory-enough":
                 return [Instruction("place_rows", message.details)]
+            case "placing", "memory-short":
+                # A nanny brings its worker back in seconds, and the rows would overload the others.
+                self.state = "waiting"
+            case "waiting", "tick":
+                self._ticked_seconds += message.details
+                if self._ticked_seconds >= WAITING_SECONDS:
+                    self._wait_left -= self._ticked_seconds
+                    return [Instruction("close_lease"), *self.start()]
             case "placing", "inputs-released":
                 # Inputs are never computed under a lease: one of their tasks may itself start a
                 # fit, which would wait for this one for ever.
                 return [Instruction("close_lease"), *self.start()]
             case "placing", "placed":
                 self._workers, self._reuses_shards = message.details
+                self._last_size = len(self._workers)
                 if len(self._workers) > 1:
                     # A rank that started early could hold the thread that another's rows need.
                     return [Instruction("wait_for_shards")]
@@ -163,8 +183,8 @@ class FitState:
 
     def _drain(self, message: Message) -> list[Instruction]:
         if message.kind == "tick":
-            self._drained_seconds += message.details
-        if 0 in self._outcomes or self._drained_seconds >= DRAINING_SECONDS:
+            self._ticked_seconds += message.details
+        if 0 in self._outcomes or self._ticked_seconds >= DRAINING_SECONDS:
             return self._restart_or_fail(self._rank_error(self._cause))
         return []
 
@@ -199,7 +219,7 @@ class FitState:
             return self._fail(
                 CollectiveError(f"{error}, and {limit}{MEMORY_ADVICE * killed_early}")
             )
-        self._restarts += 1
+        self._restarts, self._wait_left = self._restarts + 1, self._timeout
         text = f"{error}; {self._going_on}"
         return [*self._abandon(), Instruction("warn_of_restart", text), *self.start()]
 

@@ -32,6 +32,8 @@ MessageKind = (
         "client-silent",
         # From the client itself
         "inputs-ready",
+        "memory-enough",  # with the workers that were checked
+        "memory-short",
         "inputs-released",  # the rows cannot be placed without computing partitions again
         "placed",  # with the workers in rank order, and whether an earlier fit's shards are used
         "shards-ready",

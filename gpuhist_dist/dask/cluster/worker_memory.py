@@ -3,9 +3,9 @@
 import dask.config
 from distributed import Client
 
-from gpuhist_dist.backend.host_memory import dask_kill_share
 from gpuhist_dist.dask.cluster.futures import ask_scheduler, run_on_workers
 from gpuhist_dist.errors import DeviceError
+from gpuhist_dist.host_memory import dask_kill_share
 
 OWN_BYTES = 128 << 20  # less than any worker needs for itself
 MIN_BYTES = 64 << 20  # smaller shares are not worth asking about

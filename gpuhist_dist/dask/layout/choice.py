@@ -26,6 +26,8 @@ MOVED_BYTES_PER_SECOND = 500e6
 MAX_UNMEASURED_BYTES = 1 << 20
 # Raw rows are copied as they become a shard.
 RAW_COPIES = 2
+# Workers with this many times the free memory are tried beside those that come first.
+MORE_MEMORY = 1.5
 MAX_SIZES_TRIED_ONE_BY_ONE = 16
 
 Profiles = Sequence[WorkerProfile]
@@ -111,20 +113,25 @@ class LayoutChoice:
         tried = {sizes[-1], *range(1, MAX_SIZES_TRIED_ONE_BY_ONE)}
         tried |= {each << power for each in (2, 3) for power in range(sizes[-1].bit_length())}
         groups: list[Profiles] = [ordered[:size] for size in sorted(tried) if size in sizes]
+        by_memory = sorted(ordered, key=lambda worker: (not worker.on_gpu, -worker.free_bytes))
+        for group in list(groups):
+            largest = by_memory[: len(group)]
+            if largest[-1].free_bytes > MORE_MEMORY * min(each.free_bytes for each in group):
+                groups.append(largest)
         for placed in self.locations.placed:
             group = [worker for worker in ordered if worker.address in placed]
             groups += [group] if len(group) == len(placed) and len(placed) in sizes else []
         return groups
 
     def best(self, groups: Sequence[Profiles]) -> Estimate:
-        """If none fits, the largest: the estimates of memory are rough, and training checks."""
+        """If none fits, the nearest: the estimates of memory are rough, and training checks."""
         found = [
             self.estimate(group, split)
             for group in groups
             for split in (self.splits if 1 < len(group) <= self.shape.columns else self.splits[:1])
         ]
         if not (fitting := [each for each in found if each.fits]):
-            return max(found, key=lambda each: len(each.workers))
+            return min(found, key=lambda each: each.missing_bytes)
         limit = MARGIN * min(each.seconds for each in fitting)
         return min(
             (each for each in fitting if each.seconds <= limit),

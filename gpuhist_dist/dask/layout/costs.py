@@ -42,7 +42,7 @@ class Estimate(NamedTuple):
     workers: tuple[str, ...]
     split: SplitMode
     link: LinkSpeed | None
-    fits: bool
+    missing_bytes: float  # of memory, on the worker that lacks the most
     paged: bool
     pack_above: int | None  # the bytes from which a sum is packed, if any is
     # Seconds, over the whole fit
@@ -50,6 +50,10 @@ class Estimate(NamedTuple):
     moving_rows: float
     computing: float
     summing: float
+
+    @property
+    def fits(self) -> bool:
+        return self.missing_bytes <= 0
 
     @property
     def seconds(self) -> float:
@@ -73,7 +77,7 @@ def estimate(
     """A group is as slow as its slowest rank. `link` is None for a group of one."""
     ranks, shares = len(group), shares_of(group)
     reuses_bins = rows.binned and split == "row"
-    fits = reuses_bins or all(_fits(shape, ranks, split, rows, share) for share in shares)
+    missing = max(_missing_bytes(shape, ranks, split, rows, share) for share in shares)
     paged = {
         share: 0 if reuses_bins else _paged_bytes(shape, ranks, split, rows, share)
         for share in shares
@@ -95,7 +99,7 @@ def estimate(
         workers=tuple(worker.address for worker in group),
         split=split,
         link=link,
-        fits=fits,
+        missing_bytes=0 if reuses_bins else missing,
         paged=any(paged.values()),
         pack_above=pack_above,
         starting=FIT_SECONDS + ranks * RANK_SECONDS + (link.connect_seconds if link else 0),
@@ -175,13 +179,12 @@ def _bytes_of_bins(shape: FitShape, ranks: int) -> float:
     return shape.entries / ranks * (6 if shape.sparse else 1 + (shape.params.max_bin > 256))
 
 
-def _fits(
+def _missing_bytes(
     shape: FitShape, ranks: int, split: SplitMode, rows: RowsToPlace, share: WorkerShare
-) -> bool:
+) -> float:
     resident = _bytes_of_bins(shape, ranks) * (shape.params.external_memory == "off")
-    return rows.host_bytes <= share.host_bytes and resident <= _room(
-        shape, ranks, split, rows, share
-    )
+    room = _room(shape, ranks, split, rows, share)
+    return max(rows.host_bytes - share.host_bytes, resident - room)
 
 
 def _paged_bytes(

@@ -18,9 +18,13 @@ class WorkerProfile(NamedTuple):
     threads: int  # how many of those it uses
     speed: float  # of a core or the GPU, where 1 is the hardware of `work.RATES`
     gpu_bytes: int  # free on its GPU
-    host_bytes: int  # free within its own limit
+    host_bytes: int  # free within its own limit, once Dask has spilled what it can
     machine: str  # names the computer, whose memory other workers may share
     machine_bytes: int  # free there
+
+    @property
+    def free_bytes(self) -> int:
+        return self.gpu_bytes if self.on_gpu else self.host_bytes
 
 
 class WorkerShare(NamedTuple):

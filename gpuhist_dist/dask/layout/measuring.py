@@ -14,10 +14,10 @@ from distributed import Worker
 from distributed.comm import get_address_host
 
 from gpuhist_dist.backend import Backend, open_backend, uses_gpu
-from gpuhist_dist.backend.host_memory import free_host_bytes
 from gpuhist_dist.collective.choice import machine_id
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.dask.layout.hardware import LinkSpeed, WorkerProfile
+from gpuhist_dist.host_memory import free_host_bytes
 
 # Of the hardware of `work.RATES`.
 BINCOUNT_SECONDS = 1e-4
@@ -32,12 +32,14 @@ REPEATS, SMALL_SUMS_AT_ONCE = 3, 4
 def profile_of(worker: Worker, device: str, nthread: int) -> WorkerProfile:
     on_gpu = uses_gpu(device)
     threads = nthread if nthread > 0 else worker.state.nthreads
+    # A worker without a memory limit keeps its results in a plain dict.
+    spillable = int(getattr(getattr(worker.data, "fast", None), "total_weight", 0))
     return WorkerProfile(
         worker.address,
         get_address_host(worker.address),
         on_gpu,
         *(_gpu(open_backend(device)) if on_gpu else _cores(threads)),
-        host_bytes=free_host_bytes(worker),
+        host_bytes=free_host_bytes(worker) + spillable,
         machine=machine_id(),
         machine_bytes=psutil.virtual_memory().available,
     )

@@ -121,6 +121,10 @@ class LayoutPlanner:
             if self._choice.links == choice.links:  # other fits hold those workers
                 return best.workers
 
+    def fits_on(self, workers: Sequence[str]) -> bool:
+        group = self._profiles(workers)
+        return not group or replace(self._choice, cluster=group).best([group]).fits
+
     def split_for(self, workers: Sequence[str]) -> SplitMode:
         """These may be others than were wanted, if another fit holds those."""
         choice = self._choice
@@ -167,8 +171,8 @@ class LayoutPlanner:
             self._may_advise = False
             warnings.warn(self._advice[1], GPUHistWarning, stacklevel=2)
 
-    def _profiles(self) -> list[WorkerProfile]:
-        """Of the running workers. One that fails to answer is left for the lease to deal with."""
+    def _profiles(self, workers: Sequence[str] = ()) -> list[WorkerProfile]:
+        """Of these, or all that run. One that fails to answer is left to the lease."""
         client, params = self._client, self._params
 
         async def ask(address: str) -> Any:
@@ -184,7 +188,7 @@ class LayoutPlanner:
             self._check()
             check_caller(client)
 
-        running = list(ask_scheduler(client, "ncores_running"))
+        running = list(workers or ask_scheduler(client, "ncores_running"))
         answers = result_of(on_loop(client, ask_all(running)), check)
         return [answer for answer in answers if isinstance(answer, WorkerProfile)]
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuhist_dist.backend import Array, Backend
-from gpuhist_dist.backend.host_memory import require_host_bytes
 from gpuhist_dist.collective.group import Group
 from gpuhist_dist.data.loading import BatchLoader, batch_bytes, slice_rows
 from gpuhist_dist.data.shard import Batch, Shard, SparseBatch, Targets
+from gpuhist_dist.host_memory import require_host_bytes
 from gpuhist_dist.model.schema import Schema
 
 EXCHANGED_BYTES = 32 << 20

@@ -4,11 +4,11 @@ import dataclasses
 import math
 
 from gpuhist_dist.backend import Backend
-from gpuhist_dist.backend.host_memory import free_host_bytes, require_host_bytes
 from gpuhist_dist.data.binning.page_stores import DiskStore, InMemoryStore, PageStore, PinnedStore
 from gpuhist_dist.data.binning.pages import PageLayout, PageRange
 from gpuhist_dist.data.shard import Shard
 from gpuhist_dist.errors import DeviceError
+from gpuhist_dist.host_memory import free_host_bytes, require_host_bytes
 from gpuhist_dist.params import Params
 
 MAX_PAGE_ROWS = 1 << 30  # row lists hold 32-bit numbers

@@ -19,7 +19,12 @@ from gpuhist_dist.data.files.plan import ENTRIES, PIECE_BYTES, FilePlan, ReadOpt
 from gpuhist_dist.data.limits import check_width
 from gpuhist_dist.errors import DataError, ParameterError
 from gpuhist_dist.executor import TaskRunner
+from gpuhist_dist.host_memory import free_host_bytes
+from gpuhist_dist.pipeline import threads_within_memory
 
+MIN_PIECE_BYTES = 2**20
+# As float64 a piece takes four times its bytes. A thread holds three, and may have half the memory.
+MEMORY_PER_PIECE_BYTE = 24
 NAMES_SHOWN = 12
 POSITION = re.compile(r"-?[0-9]{1,9}")
 NAMES = (ExpectedType.NONE, ExpectedType.CATEGORY, ExpectedType.TEXT)
@@ -78,7 +83,7 @@ class DataSource:
                     )
 
     def _plan(self) -> list[FilePlan]:
-        return self.runner.map(functools.partial(plan_file, options=self.options), self._files)
+        return self.runner.map(functools.partial(_plan_within_memory, self.options), self._files)
 
     def check_as_wide(self, other: "DataSource") -> None:
         """Columns without names are matched by position, which one more or fewer would shift."""
@@ -184,6 +189,13 @@ class DataSource:
                     + advise("one number; if the column holds names, list it in {categorical}")
                 )
                 return
+
+
+def _plan_within_memory(options: ReadOptions, file: DataFile) -> FilePlan:
+    """This runs on a worker, if there are any, and so sees its limits."""
+    room = free_host_bytes() // (threads_within_memory() * MEMORY_PER_PIECE_BYTE)
+    piece_bytes = min(options.piece_bytes, max(room, MIN_PIECE_BYTES))
+    return plan_file(file, dataclasses.replace(options, piece_bytes=piece_bytes))
 
 
 def _match(name: str, columns: Collection[str]) -> str | None:

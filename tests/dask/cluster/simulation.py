@@ -54,6 +54,7 @@ class Fit:
         self.has_shards = self.disk_full = self.cancelled = False
         self.suspended_until = self.stuck_until = 0.0
         self.pinned_to = rng.choice([None, None, None, *world.workers])
+        self.workers_needed, self.waits = rng.choice([1, 1, 2, 4]), 0
         self.carry_out(self.state.start())
 
     @property
@@ -92,6 +93,11 @@ class Fit:
 
     def request_workers(self, _):
         self.call("request_workers", self.max_workers)
+
+    def check_memory(self, workers):
+        enough = len(workers) >= self.workers_needed
+        self.waits += not enough
+        return Message("memory-enough" if enough else "memory-short", None, workers)
 
     def place_rows(self, workers):
         if self.has_shards and self.world.rng.random() < 0.3:

@@ -5,7 +5,7 @@ import collections
 import pytest
 
 from gpuhist_dist.collective.abort import ATTEMPT_OVER
-from gpuhist_dist.dask.cluster.fit_state import DRAINING_SECONDS, FitState
+from gpuhist_dist.dask.cluster.fit_state import DRAINING_SECONDS, WAITING_SECONDS, FitState
 from gpuhist_dist.dask.cluster.lease_table import Evict, LeaseTable, Send, WorkerView
 from gpuhist_dist.dask.cluster.messages import Message
 from gpuhist_dist.training.progress import Round
@@ -14,7 +14,7 @@ from tests.dask.cluster.simulation import ROUNDS, TICK, TIMEOUT, World
 HARMLESS = [World.add_worker, World.add_fit, World.occupy, World.hold_up_client]
 OF_WORKERS = [World.kill, World.retire, World.freeze_or_thaw, World.pause_or_resume, World.cut_link]
 OF_FITS = [World.cancel, World.fail_write, World.fail_read, World.fail_rank, World.suspend_client]
-OF_FITS += [World.leave_rank_stuck]
+OF_FITS += 3 * [World.leave_rank_stuck]  # which needs several ranks that have joined
 OF_DASK = [
     World.restart_cluster,
     World.restart_scheduler,
@@ -56,8 +56,10 @@ def test_any_order_of_faults_ends_every_fit_and_frees_every_worker():
         except Exception as error:
             error.add_note(f"seed {seed}")
             raise
+        endings["waited"] += any(fit.waits for fit in world.fits)
         endings.update(repr(fit.error) if fit.error else bool(fit.restarts) for fit in world.fits)
     assert endings[True] > 100 and endings[False] > 100  # models, with and without restarts
+    assert endings["waited"] > 20
     causes = ["no running worker", "has paused", "may run only on", "max_restarts", "is cut off"]
     causes += ["no sign of life", "takes no more", "scheduler is gone", "StorageError", "KeyError"]
     causes += ["does not stop"]
@@ -79,13 +81,36 @@ def test_restarts_that_follow_progress_are_not_counted():
         (fit,) = world.fits
         fit.pinned_to, replaced_after = None, 0
         while not fit.ended:
-            if len(fit.rounds) > replaced_after and fit.state.state == "running":
+            progress = len(fit.rounds) > replaced_after and not fit.restarts_in_a_row
+            if progress and fit.state.state == "running":
                 replaced_after = len(fit.rounds)
                 world.add_worker()
                 world.remove(fit.attempt.workers[0])
             world.step()
         assert bool(fit.result) == (fit.max_restarts > 0), (seed, fit.error)
         assert fit.restarts > fit.max_restarts or not fit.result
+
+
+@pytest.mark.parametrize(("comes_back", "size"), [(True, 2), (False, 1)])
+def test_rows_that_need_a_lost_worker_wait_for_it_for_one_timeout(comes_back, size):
+    for seed in range(50):
+        world = World(seed)
+        world.workers.clear()
+        world.add_worker(), world.add_worker(), world.add_fit()
+        (fit,) = world.fits
+        fit.state, fit.max_restarts = FitState(TIMEOUT, 1), 1
+        fit.state.start()
+        fit.pinned_to, fit.max_workers, fit.workers_needed = None, None, 2
+        while not fit.rounds:
+            world.step()
+        world.remove(fit.attempt.workers[0])
+        while not (fit.waits or fit.ended):
+            world.step()
+        if comes_back:
+            world.add_worker()
+        world.run_until_ended(SECONDS_FOR_A_FIT)
+        assert (len(fit.result), fit.restarts) == (size, 1), seed
+        assert fit.waits == (1 if comes_back else TIMEOUT / WAITING_SECONDS), seed
 
 
 @pytest.mark.parametrize("how", ["suspended_until", "stuck_until"])

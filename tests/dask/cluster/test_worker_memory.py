@@ -10,8 +10,15 @@ import pytest
 
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.dask.cluster import worker_memory
-from gpuhist_dist.errors import CollectiveError, DeviceError
-from tests.dask.clusters import cpu_cluster, matrix_on, table, train_locally, train_on_cluster
+from gpuhist_dist.errors import CollectiveError, DeviceError, GPUHistWarning
+from tests.dask.clusters import (
+    SendSignal,
+    cpu_cluster,
+    matrix_on,
+    table,
+    train_locally,
+    train_on_cluster,
+)
 
 ON_ONE = {"device": "cpu", "workers": 1}
 
@@ -61,6 +68,15 @@ def test_a_worker_that_its_shard_has_paused_is_named_with_its_bytes(monkeypatch)
             dgh.train(client, ON_ONE | {"timeout": 4}, matrix, 1)
     used = re.search(r"uses (\S+) bytes", str(failure.value))[1]
     assert int(used.replace(",", "")) > rows.nbytes
+
+
+def test_rows_that_need_both_workers_wait_for_the_one_that_was_killed(tmp_path):
+    rows, params = megabytes(700), {"device": "cpu", "max_depth": 2, "max_bin": 4}
+    with cpu_cluster(2, memory_limit="1000MB") as client:
+        matrix = dgh.DaskQuantileDMatrix(client, rows, rows[:, 0])
+        with pytest.warns(GPUHistWarning, match="is gone") as caught:
+            out = dgh.train(client, params, matrix, 3, callbacks=[SendSignal(tmp_path, 1, 1)])
+    assert len(caught) == 1 and out["booster"].num_boosted_rounds() == 3
 
 
 @pytest.mark.parametrize("off", [False, None])

@@ -81,6 +81,17 @@ def test_memory_forces_more_workers_than_are_quickest():
     assert len(best.workers) == 8 and "memory looks short in every" in explain(choice, best)
 
 
+@pytest.mark.parametrize(("large", "fits"), [(80 * GIB, True), (6 * GIB, False)])
+@pytest.mark.parametrize("position", range(3))
+def test_one_large_worker_is_preferred_to_small_ones_that_cannot_hold_a_share(
+    position, large, fits
+):
+    fit, cluster = shape(100_000_000, 28, external_memory="off"), gpus(3, memory=GIB // 4)
+    cluster[position] = cluster[position]._replace(gpu_bytes=large)
+    _, best = choose(fit, cluster, [NVLINK])
+    assert (best.workers, best.fits) == ((cluster[position].address,), fits)
+
+
 def test_one_host_is_preferred_to_a_slow_network():
     _, best = choose(shape(10**8, 100, rounds=10_000), gpus(16), [NVLINK, ETHERNET.resized(16)])
     assert best.workers == tuple(worker.address for worker in gpus(8))

@@ -5,7 +5,7 @@ import concurrent.futures
 import pytest
 
 import gpuhist_dist as gh
-from gpuhist_dist.backend import host_memory
+from gpuhist_dist import host_memory
 from gpuhist_dist.cli import main
 from gpuhist_dist.errors import DeviceError, ParameterError
 from gpuhist_dist.jobs.spec import parse_job

@@ -176,7 +176,7 @@ def test_auto_pages_only_when_memory_is_short(device, monkeypatch, capsys):
 
 def test_auto_keeps_within_a_limit_on_the_process(device, monkeypatch, capsys):
     data = make_data(rows=40_000, columns=64, levels=5)
-    monkeypatch.setattr("gpuhist_dist.backend.host_memory.MIN_BYTES", 2 << 20)
+    monkeypatch.setattr("gpuhist_dist.host_memory.MIN_BYTES", 2 << 20)
     if device == "cuda":
         monkeypatch.setattr(type(make_backend(device)), "free_bytes", lambda self: 3 << 20)
 

@@ -6,6 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
@@ -13,8 +14,11 @@ from hypothesis import strategies as st
 
 import gpuhist_dist as gh
 from gpuhist_dist.data.files import source, survey
+from gpuhist_dist.data.files.column_types import ExpectedType
+from gpuhist_dist.data.files.fields import FileFields
 from gpuhist_dist.data.files.pieces import SourcePiece
 from gpuhist_dist.errors import DataError, TrainingStopped
+from gpuhist_dist.executor import LocalTaskRunner
 from gpuhist_dist.monitor import Monitor
 from tests.jobs.reading import read
 from tests.jobs.running import predict, train
@@ -50,6 +54,20 @@ def reads(monkeypatch):
     monkeypatch.setattr(SourcePiece, "calls", counted)
     monkeypatch.setattr(source, "PIECE_BYTES", 8000)
     return counts
+
+
+def test_little_memory_gives_smaller_pieces_and_the_same_model(write, monkeypatch):
+    def pieces_and_model():
+        files = source.DataSource(LocalTaskRunner(), str(path), FileFields(), ["y"])
+        matrix = gh.QuantileDMatrix.from_files(path, label="x", params={"device": "cpu"})
+        pieces = files.pieces({"x": ExpectedType.NONE}, {})
+        return len(pieces), gh.train({"device": "cpu"}, matrix, 2).save_raw()
+
+    path = write(pd.concat([ROWS] * 100).to_csv(index=False).encode(), "large.csv")
+    few, expected = pieces_and_model()
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", str((psutil.Process().memory_info().rss >> 20) + 40))
+    many, model = pieces_and_model()
+    assert few == 1 < many and model == expected
 
 
 @pytest.mark.parametrize("name", FORMS)

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 import gpuhist_dist as gh
-from gpuhist_dist.backend import host_memory
-from gpuhist_dist.backend.host_memory import free_host_bytes
+from gpuhist_dist import host_memory
+from gpuhist_dist.host_memory import free_host_bytes
 
 MIB = 1 << 20
 
