@@ -32,7 +32,7 @@ def draw(task: str, outputs: int, rows: int, seed: int) -> tuple[Any, Any]:
 
 def measure(fit: Fit, fresh: tuple[Any, Any], rounds: int, repeats: int) -> tuple[float, ...]:
     """Milliseconds a round, the loss on fresh rows, and milliseconds to predict."""
-    fit(1)
+    fit(rounds)  # later rounds have kernels of their own to compile
     per_round = fit.round_and_setup_ms(rounds - 1, repeats)[0]
     loss = fit.loss(*fresh)
     return per_round, loss, 1e3 * seconds(lambda: fit.booster.inplace_predict(fit.x), 3)

@@ -38,7 +38,7 @@ def run_in_order(
     at once while their blocks are parsed. With `lazy`, only a few results wait for the caller.
     `check` is called between results and during waits, and may raise.
     """
-    run = _Run(min(threads_within_memory(), max_threads), lazy)
+    run = _Run(max_threads, lazy)
     starting = map(run.start, sources)
     try:
         run.sources += itertools.islice(starting, run.threads + 1 if lazy else None)
@@ -63,7 +63,10 @@ class _Source(NamedTuple):
 
 
 class _Run:
-    def __init__(self, threads: int, lazy: bool) -> None:
+    def __init__(self, max_threads: int, lazy: bool) -> None:
+        # Pools are kept by their size, which must not follow the free memory.
+        self._pool_size = min(thread_count(), max_threads)
+        threads = min(threads_within_memory(), max_threads)
         self.threads, self._lazy, self._closed = threads, lazy, False
         self.sources = collections.deque[_Source]()
         self._unread = queue.SimpleQueue[_Source | None]()
@@ -113,7 +116,7 @@ class _Run:
                 return
             self._idle.acquire()
             try:
-                pool = thread_pool("decode", MAX_THREADS)
+                pool = thread_pool("decode", self._pool_size)
                 future = pool.submit(contextvars.copy_context().run, _alone, call)
             except BaseException:  # such as for lack of threads; `close` must not wait for it
                 self._idle.release()

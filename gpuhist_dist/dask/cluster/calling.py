@@ -11,11 +11,13 @@ from typing import Any
 from distributed import Client, get_client, secede
 from distributed.utils import thread_state
 
+from gpuhist_dist.dask.cluster.messages import RANK_TASK
 from gpuhist_dist.dask.cluster.polling import cancellation, naming_lost_client
 from gpuhist_dist.dask.cluster.releases import check_releases
 from gpuhist_dist.errors import ParameterError, TrainingStopped
 
-RANK_TASK = "gpuhist-rank"
+# Ahead of a user's tasks, since the fit holds its workers meanwhile. backlog.py gives those a turn.
+PRIORITY = 1000
 
 # A job that asks for some of the workers sets this, and leaves the rest to other such jobs.
 max_workers: ContextVar[int | None] = ContextVar("max_workers", default=None)

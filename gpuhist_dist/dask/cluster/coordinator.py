@@ -17,6 +17,7 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState, heartbeat_interval
 
+from gpuhist_dist.dask.cluster.backlog import Backlog
 from gpuhist_dist.dask.cluster.lease_table import Evict, LeaseTable, Send, WorkerView
 from gpuhist_dist.dask.cluster.messages import Message, RankOutcome
 from gpuhist_dist.version import __version__
@@ -52,6 +53,7 @@ class Coordinator(SchedulerPlugin):
             return
         self.scheduler = scheduler
         self.table = LeaseTable()
+        self._backlog = Backlog(scheduler)
         self._mailboxes: dict[str, Mailbox] = {}
         self._ticking = False
         self._tasks: set[asyncio.Task[None]] = set()
@@ -66,7 +68,8 @@ class Coordinator(SchedulerPlugin):
     def _apply(self, event: Callable[..., None], *arguments: Any, **named: Any) -> None:
         """Give the table an event, and carry out its instructions."""
         table = self.table
-        table.observe({name: _view(each) for name, each in self.scheduler.workers.items()})
+        workers = {name: _view(each) for name, each in self.scheduler.workers.items()}
+        table.observe(workers, self._backlog.size(table.cluster_is_held))
         event(*arguments, **named)
         instructions, table.instructions = table.instructions, []
         for instruction in instructions:

@@ -13,11 +13,11 @@ import cloudpickle
 from distributed import Client, Future
 
 from gpuhist_dist.config import get_config
-from gpuhist_dist.dask.cluster.calling import RANK_TASK
+from gpuhist_dist.dask.cluster.calling import PRIORITY
 from gpuhist_dist.dask.cluster.fit_state import FROM_START, FitState, Instruction
 from gpuhist_dist.dask.cluster.futures import ask_scheduler
 from gpuhist_dist.dask.cluster.lease import Lease, unpickled_error
-from gpuhist_dist.dask.cluster.messages import Message
+from gpuhist_dist.dask.cluster.messages import RANK_TASK, Message
 from gpuhist_dist.dask.cluster.polling import naming_lost_client
 from gpuhist_dist.dask.cluster.rank import RankConfig, RankFunction, run_rank
 from gpuhist_dist.dask.cluster.settings import NetworkSettings
@@ -183,7 +183,6 @@ class Driver:
             shares_cluster=self._wanted.max_workers is not None,
             global_config=get_config(),
         )
-        # With a higher priority, a series of fits would keep all other tasks from ever running.
         self._tasks = [
             self._client.submit(
                 run_rank,
@@ -193,6 +192,7 @@ class Driver:
                 *(by_rank[rank] for by_rank in plan.shards),
                 key=(RANK_TASK, lease.name, rank),
                 workers=[worker],
+                priority=PRIORITY,
             )
             for rank, worker in enumerate(plan.workers)
         ]

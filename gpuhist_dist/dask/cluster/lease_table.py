@@ -58,6 +58,7 @@ class LeaseState:
     timeout: float
     purpose: Purpose
     phase: Phase = "reading"
+    whole_cluster: bool = False
     workers: tuple[str, ...] = ()
     addresses: dict[int, Any] = field(default_factory=dict)  # where the ranks that joined listen
     ranks_done: int = 0
@@ -72,6 +73,7 @@ class LeaseTable:
         self.queue = WorkerQueue()
         self.instructions: list[Send | WakeRanks | Evict] = []
         self._workers: Mapping[str, WorkerView] = {}
+        self._backlog, self._backlog_is_stuck = 0, False
         self._restarting: set[str] = set()  # the ids of workers that `client.restart()` will end
         self._eviction_reasons: dict[str, str] = {}
         # By suspected fault: a value that changes while all is well, and for how long it has not.
@@ -80,6 +82,10 @@ class LeaseTable:
     @property
     def holders(self) -> list[LeaseState]:
         return [self.leases[name] for name in self.queue.held]
+
+    @property
+    def cluster_is_held(self) -> bool:
+        return any(lease.whole_cluster for lease in self.holders)
 
     def is_starting(self, name: str) -> bool:
         return self.leases[name].phase == "starting"
@@ -93,7 +99,7 @@ class LeaseTable:
 
     def request_workers(self, name: str, max_workers: int | None, **options: Any) -> None:
         if (lease := self.leases[name]).phase == "reading":
-            lease.phase = "queued"
+            lease.phase, lease.whole_cluster = "queued", max_workers is None
             self.queue.request(name, lease.client, max_workers, **options)
             self._grant()
 
@@ -144,9 +150,12 @@ class LeaseTable:
 
     # Events from Dask
 
-    def observe(self, workers: Mapping[str, WorkerView]) -> None:
-        """The workers as they are now. It comes before any event that may lead to a grant."""
-        self._workers = workers
+    def observe(self, workers: Mapping[str, WorkerView], backlog: int = 0) -> None:
+        """The workers as they are now, and the number of tasks that must run before another fit.
+
+        It comes before any event that may lead to a grant.
+        """
+        self._workers, self._backlog = workers, backlog
 
     def remove_worker(self, worker: str) -> None:
         reason = self._eviction_reasons.pop(worker, None)
@@ -176,6 +185,9 @@ class LeaseTable:
             self._stalls[fault, subject] = value, stalled
             return stalled > max(timeout, min_timeout)
 
+        queued = [lease.timeout for lease in self.leases.values() if lease.phase == "queued"]
+        deferred = bool(self._backlog and queued) and not self.cluster_is_held
+        self._backlog_is_stuck = deferred and expired("backlog", "", self._backlog, min(queued))
         self._grant()
         # One fit's short timeout must not cost another its workers.
         own = {worker: lease.timeout for lease in self.holders for worker in lease.workers}
@@ -237,7 +249,7 @@ class LeaseTable:
             self.instructions.append(Send(lease.name, Message("workers-checked")))
 
     def _grant(self) -> None:
-        if not self.queue.waiting:
+        if not self.queue.waiting or (self._backlog and not self._backlog_is_stuck):
             return
         unusable = self._workers.keys() - self._running()
         for name, allocation in self.queue.grant(list(self._workers), unusable).items():

@@ -4,6 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 from gpuhist_dist.errors import CollectiveError, DataError, GPUHistError
 
+RANK_TASK = "gpuhist-rank"  # the prefix of a rank's key
+
 # How a rank ends. Each is its last message.
 RankOutcome = Literal[
     "done",  # with its result

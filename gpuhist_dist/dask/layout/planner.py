@@ -31,6 +31,7 @@ from gpuhist_dist.params import Params
 
 # The warning waits until using all the workers has lost this much, which a short fit never does.
 MIN_LOST_SECONDS = 0.5
+WAITING = "Waiting up to {:g} s for the lost workers, since memory looks short on the others"
 
 
 class GroupReport(NamedTuple):
@@ -122,8 +123,15 @@ class LayoutPlanner:
                 return best.workers
 
     def fits_on(self, workers: Sequence[str]) -> bool:
-        group = self._profiles(workers)
-        return not group or replace(self._choice, cluster=group).best([group]).fits
+        """Rows from files do not count, since they are read again if there is no room."""
+        group, locations = self._profiles(workers), replace(self._choice.locations, read_bytes=0)
+        choice = replace(self._choice, cluster=group, locations=locations)
+        if not group or choice.best([group]).fits:
+            return True
+        if self._params.verbosity and self._noted != WAITING:
+            self._noted = WAITING
+            self._note(WAITING.format(self._params.timeout))
+        return False
 
     def split_for(self, workers: Sequence[str]) -> SplitMode:
         """These may be others than were wanted, if another fit holds those."""

@@ -14,7 +14,7 @@ import dask.array as da
 import numpy as np
 from distributed import Client, Future
 
-from gpuhist_dist.dask.cluster.calling import client_or_default, for_caller
+from gpuhist_dist.dask.cluster.calling import PRIORITY, client_or_default, for_caller
 from gpuhist_dist.dask.cluster.cores import count_by_host, workers_per_host
 from gpuhist_dist.dask.cluster.futures import fetch, retry_failed, through_restarts
 from gpuhist_dist.dask.cluster.task_runner import DaskTaskRunner
@@ -325,6 +325,7 @@ class DaskDMatrix:
                 binning is None,
                 key=("gpuhist-shard", slicer.token, rank),
                 workers=[list(workers)[rank]],
+                priority=PRIORITY,
             )
             shards.append(shard)
         if binning is not None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from distributed import Client, Future
 
+from gpuhist_dist.dask.cluster.calling import PRIORITY
 from gpuhist_dist.dask.cluster.cores import core_share, count_by_host
 from gpuhist_dist.dask.cluster.tasks import worker_task
 from gpuhist_dist.dask.matrix import shard_cache
@@ -46,6 +47,7 @@ def submit_shards(
             *(__version__, rows, caches.get(worker), schema, hosts, transfers[worker]),
             key=("gpuhist-shard", token, rank),
             workers=[worker],
+            priority=PRIORITY,
         )
         for rank, (worker, rows) in enumerate(zip(workers, by_rank, strict=True))
     ]
@@ -64,7 +66,7 @@ def _send_batches(
         """The fit notices the loss of its own workers, but would wait for any other."""
         where = {"workers": [worker], "allow_other_workers": worker not in by_worker}
         key = ("gpuhist-batch", uuid.uuid4().hex)
-        return client.submit(function, *arguments, key=key, **where)
+        return client.submit(function, *arguments, key=key, priority=PRIORITY, **where)
 
     def send(cache: BatchCache, origin: "BatchOrigin", keep: bool, *after: Any) -> Any:
         return cache.send(origin, keep)

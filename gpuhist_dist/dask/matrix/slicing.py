@@ -9,6 +9,7 @@ import numpy as np
 from distributed import Client, Future
 from numpy.typing import NDArray
 
+from gpuhist_dist.dask.cluster.calling import PRIORITY
 from gpuhist_dist.dask.matrix.checksum import checksum
 from gpuhist_dist.dask.matrix.layout import PartitionRange, aligned_ranges
 from gpuhist_dist.dask.matrix.partition_info import PartitionInfo, query_ids, take
@@ -58,7 +59,7 @@ class PartitionSlicer:
 
     def _submit(self, function: Any, *arguments: Any) -> Future:
         key = ("gpuhist-slice", self.token, next(self._numbers))
-        return self._client.submit(function, *arguments, key=key)
+        return self._client.submit(function, *arguments, key=key, priority=PRIORITY)
 
 
 def verified(partition: Any, expected: bytes | None) -> Any:

@@ -176,6 +176,7 @@ class World:
         self.table, self.scheduler_frozen = LeaseTable(), False
         self.workers, self.attempts, self.fits, self.cut_links = {}, {}, [], set()
         self.evicted, self.leaving_at = [], {}
+        self.backlog, self.backlog_moves = 0, True
         for _ in range(self.rng.randint(1, 4)):
             self.add_worker()
 
@@ -186,7 +187,8 @@ class World:
     def apply(self, event, *arguments):
         """Plays the coordinator."""
         workers = self.workers.items()
-        self.table.observe({name: WorkerView(name, w.status, w.last_seen) for name, w in workers})
+        views = {name: WorkerView(name, w.status, w.last_seen) for name, w in workers}
+        self.table.observe(views, self.backlog)
         getattr(self.table, event)(*arguments)
         instructions, self.table.instructions = self.table.instructions, []
         for each in instructions:
@@ -204,6 +206,8 @@ class World:
 
     def step(self):
         self.now += TICK
+        if self.backlog and self.backlog_moves and not self.table.cluster_is_held:
+            self.backlog -= 1
         if not self.scheduler_frozen:
             for name in [name for name, when in self.leaving_at.items() if when <= self.now]:
                 del self.leaving_at[name]
@@ -321,6 +325,9 @@ class World:
 
     def occupy(self, name, fit):
         self.workers[name].busy_until = self.now + 3 * TIMEOUT
+
+    def submit_tasks(self, name, fit):
+        self.backlog, self.backlog_moves = self.rng.randint(1, 12), self.rng.random() < 0.7
 
     def cut_link(self, name, fit):
         if others := sorted(self.workers.keys() - {name}):

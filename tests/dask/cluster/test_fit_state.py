@@ -12,6 +12,7 @@ from gpuhist_dist.training.progress import Round
 from tests.dask.cluster.simulation import ROUNDS, TICK, TIMEOUT, World
 
 HARMLESS = [World.add_worker, World.add_fit, World.occupy, World.hold_up_client]
+HARMLESS += [World.submit_tasks]
 OF_WORKERS = [World.kill, World.retire, World.freeze_or_thaw, World.pause_or_resume, World.cut_link]
 OF_FITS = [World.cancel, World.fail_write, World.fail_read, World.fail_rank, World.suspend_client]
 OF_FITS += 3 * [World.leave_rank_stuck]  # which needs several ranks that have joined
@@ -209,6 +210,24 @@ def test_workers_that_a_restart_will_end_are_not_leased():
     table.observe(old | {"new": WorkerView("2", "running", 0)})
     table.tick(TICK, 0, {})
     assert [lease.workers for lease in table.holders] == [("new",)]
+
+
+@pytest.mark.parametrize(("left", "ticks"), [(range(20, -1, -1), 21), (30 * [5], 8)])
+def test_tasks_that_waited_for_a_fit_go_before_the_next_while_they_move(left, ticks):
+    table = LeaseTable()
+    table.observe({"w": WorkerView("id", "running", 0)})
+    for name in ("first", "second"):
+        table.open(name, name, TIMEOUT, "fit")
+        table.request_workers(name, None)
+    table.observe({"w": WorkerView("id", "running", 0)}, backlog=1)
+    table.close("first")
+    for step, backlog in enumerate(left):
+        if table.holders:
+            break
+        table.observe({"w": WorkerView("id", "running", step)}, backlog)
+        table.tick(TICK, 0, {})
+        ticks -= 1
+    assert ticks == 0 and [lease.name for lease in table.holders] == ["second"]
 
 
 @pytest.mark.parametrize("evicted_for", [None, "is cut off (rank 1 is gone)"])

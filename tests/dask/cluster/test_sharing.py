@@ -1,6 +1,7 @@
 """Many fits on one cluster."""
 
 import asyncio
+import contextvars
 import ctypes
 import gc
 import threading
@@ -12,7 +13,7 @@ import dask.array as da
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, get_client
+from distributed import Client, Event, get_client
 
 from gpuhist_dist import dask as dgh
 from gpuhist_dist.callback import TrainingCallback
@@ -177,17 +178,44 @@ def close_ranks_slowly():
     CoordinatorClient.close = lambda connection: (close(connection), time.sleep(1))
 
 
-def test_fits_in_a_row_do_not_keep_other_tasks_waiting():
-    """NCCL is so slow to close that the next fit's rank is ready before the thread is free."""
-    with cpu_cluster(1) as client:
-        client.run(close_ranks_slowly)
-        matrix = matrix_on(client)
+def fits_in_a_row():
+    client = get_client()
+    matrix = matrix_on(client)
+    dgh.train(client, PARAMS, matrix, 1)
+    Event("first fit").set()
+    for _ in range(4):
         dgh.train(client, PARAMS, matrix, 1)
+    return time.time()
+
+
+@pytest.mark.parametrize("in_a_task", [False, True])
+def test_fits_in_a_row_do_not_keep_other_tasks_waiting(in_a_task):
+    """NCCL is so slow to close that the next fit's rank is ready before the thread is free."""
+    with cpu_cluster(1) as client, client.as_current(), ThreadPoolExecutor(1) as pool:
+        client.run(close_ranks_slowly)
+        if in_a_task:
+            series = client.submit(fits_in_a_row)
+        else:
+            series = pool.submit(contextvars.copy_context().run, fits_in_a_row)
+        Event("first fit", client).wait(60)
         ran_at = client.submit(time.time)
-        for _ in range(3):
-            dgh.train(client, PARAMS, matrix, 1)
-        ended_at = time.time()
-        assert ran_at.result() < ended_at
+        for _ in range(20):
+            ran_at = client.submit(lambda before: time.time(), ran_at)
+        assert ran_at.result() < series.result()
+
+
+def test_a_fit_goes_ahead_of_a_task_that_would_wait_for_a_ranks_thread(client):
+    """If the task ran first, it would hold one worker and wait for another, as would the fit."""
+    first, second, *_ = client.nthreads()
+    matrix, expected = matrix_on(client), train_locally(*table())
+    assert train_on_cluster(client, matrix) == expected
+    busy = client.submit(time.sleep, 2, workers=[first], pure=False)
+    eventually(lambda: client.cluster.scheduler.workers[first].executing)
+    nested = client.submit(
+        lambda: get_client().submit(int, workers=[second], pure=False).result(60), workers=[first]
+    )
+    assert train_on_cluster(client, matrix) == expected
+    assert client.gather([busy, nested]) == [None, 0]
 
 
 def test_the_event_loop_does_not_keep_a_finished_model(client):

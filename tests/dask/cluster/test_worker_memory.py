@@ -74,9 +74,9 @@ def test_rows_that_need_both_workers_wait_for_the_one_that_was_killed(tmp_path):
     rows, params = megabytes(700), {"device": "cpu", "max_depth": 2, "max_bin": 4}
     with cpu_cluster(2, memory_limit="1000MB") as client:
         matrix = dgh.DaskQuantileDMatrix(client, rows, rows[:, 0])
-        with pytest.warns(GPUHistWarning, match="is gone") as caught:
+        with pytest.warns(GPUHistWarning, match="is gone"):
             out = dgh.train(client, params, matrix, 3, callbacks=[SendSignal(tmp_path, 1, 1)])
-    assert len(caught) == 1 and out["booster"].num_boosted_rounds() == 3
+    assert out["booster"].num_boosted_rounds() == 3
 
 
 @pytest.mark.parametrize("off", [False, None])
