@@ -131,7 +131,7 @@ def _release_arrow_memory() -> None:
     import pyarrow
 
     pool = pyarrow.default_memory_pool()
-    if 8 * pool.max_memory() > free_host_bytes():
+    if 8 * (pool.max_memory() or 0) > free_host_bytes():
         pool.release_unused()
 
 

@@ -214,6 +214,7 @@ def test_a_fit_goes_ahead_of_a_task_that_would_wait_for_a_ranks_thread(client):
     nested = client.submit(
         lambda: get_client().submit(int, workers=[second], pure=False).result(60), workers=[first]
     )
+    time.sleep(0.3)  # Dask keeps no order among tasks that are submitted within 0.1 s
     assert train_on_cluster(client, matrix) == expected
     assert client.gather([busy, nested]) == [None, 0]
 

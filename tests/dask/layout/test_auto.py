@@ -52,8 +52,8 @@ def slow_cores(monkeypatch):
     """To the client each worker has a core of its own, so slow that even a small table is work."""
     profiles = planner.LayoutPlanner._profiles
 
-    def slow(self):
-        return [one._replace(processor=one.address, speed=1e-5) for one in profiles(self)]
+    def slow(*arguments):
+        return [one._replace(processor=one.address, speed=1e-5) for one in profiles(*arguments)]
 
     monkeypatch.setattr(planner.LayoutPlanner, "_profiles", slow)
 
