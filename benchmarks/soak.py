@@ -124,7 +124,13 @@ class Soak:
 
         # A daemon, since it waits for rounds that never come once a check has failed.
         threading.Thread(target=inject, daemon=True).start()
+        count, counted_at = -1, 0.0
         while not injecting.done():
+            if count != self.injector.done.total():
+                count, counted_at = self.injector.done.total(), time.monotonic()
+            elif time.monotonic() - counted_at > HANG_SECONDS:
+                faulthandler.dump_traceback()
+                raise SystemExit(f"fits go on, but fault {count + 1} does not come")
             self.fit()
         injecting.result()
 

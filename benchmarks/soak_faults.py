@@ -93,6 +93,10 @@ def read(folder: Path, name: str, begin: int) -> np.ndarray:
     return np.load(folder / f"{name}.npy")[begin : begin + PARTITION_ROWS]
 
 
+def is_frozen(pid: int) -> bool:
+    return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+
+
 class SoakCluster:
     def __init__(self, X: np.ndarray, y: np.ndarray, folder: Path, workers: int) -> None:
         self.workers = workers
@@ -218,7 +222,9 @@ class FaultInjector:
         cluster = self.soak.cluster
         present = set(cluster.scheduler.workers)
         nannies = [nanny for name, nanny in list(cluster.workers.items()) if name != 0]
-        return self.random.choice([n for n in nannies if n.worker_address in present and n.pid])
+        alive = [n for n in nannies if n.worker_address in present and n.pid]
+        # `client.run` would wait for a frozen worker, which stays for as long as no fit needs it.
+        return self.random.choice([nanny for nanny in alive if not is_frozen(nanny.pid)])
 
     def kill(self) -> None:
         psutil.Process(self._nanny().pid).kill()
